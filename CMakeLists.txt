@@ -1,0 +1,22 @@
+cmake_minimum_required(VERSION 3.18...3.31)
+project(fprev LANGUAGES CXX)
+
+option(FPREV_WERROR "Treat compiler warnings as errors" OFF)
+
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(nanobind CONFIG REQUIRED)
+find_package(Threads REQUIRED)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS fprev/native/*.cpp)
+# NOMINSIZE: the search and the replay are hot loops, not glue.
+nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS ${sources})
+target_compile_features(_core PRIVATE cxx_std_17)
+target_include_directories(_core PRIVATE fprev/native)
+target_link_libraries(_core PRIVATE Threads::Threads)
+# Replay must round exactly where its source says so.
+target_compile_options(_core PRIVATE -ffp-contract=off -fno-fast-math -Wall -Wextra -Wshadow)
+if(FPREV_WERROR)
+  target_compile_options(_core PRIVATE -Werror)
+endif()
+
+install(TARGETS _core LIBRARY DESTINATION fprev)

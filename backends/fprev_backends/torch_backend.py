@@ -1,0 +1,208 @@
+"""PyTorch, on any of its devices."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from fprev.targets import (
+    ALIGNMENT,
+    Array,
+    Backend,
+    Bias,
+    Domain,
+    Format,
+    FprevError,
+    Function,
+    Layout,
+    Op,
+    Operation,
+    Setting,
+    SettingValue,
+    element_strides,
+    storage_size,
+    variables,
+)
+
+_OPERATIONS = {
+    "sum": Operation(Op.SUM),
+    "mean": Operation(Op.SUM),
+    "dot": Operation(Op.DOT),
+    "matvec": Operation(Op.MATVEC),
+    "matmul": Operation(Op.MATMUL),
+    "addmm": Operation(Op.MATMUL, Bias.FULL),
+    # The second operand is the weight's transpose, so "F" is a weight stored as usual.
+    "linear": Operation(Op.MATMUL, Bias.ROW, ("C", "F", "C")),
+}
+
+_SETTINGS = {
+    "threads": Setting(int, "CPU threads"),
+    "tf32": Setting(bool, "let float32 products on CUDA use TF32"),
+    "reduced_precision_reduction": Setting(bool, "let cuBLAS round partial sums to 16 bits"),
+    "fp16_accumulation": Setting(bool, "let cuBLAS accumulate float16 products in float16"),
+}
+
+
+def to_numpy(tensor: Any) -> Array:
+    """Through raw bits where NumPy itself lacks the type."""
+    import torch
+
+    tensor = tensor.detach().cpu()
+    name = str(tensor.dtype).removeprefix("torch.")
+    if hasattr(np, name):
+        return np.asarray(tensor.numpy())
+    import ml_dtypes
+
+    raw = tensor.view(getattr(torch, f"int{8 * tensor.element_size()}")).numpy()
+    return np.asarray(raw.view(getattr(ml_dtypes, name)))
+
+
+class TorchTarget:
+    def __init__(self, function: Function, domain: Domain) -> None:
+        import torch
+
+        self._torch = torch
+        self._device = _device(domain.device)
+        self._function = _built_in(function, domain) if isinstance(function, str) else function
+        places = list(zip(domain.operand_shapes, domain.layouts, domain.dtypes, strict=True))
+        self._operands = [self._allocate(*place) for place in places]
+        # Writing raw bits works for every dtype, and cannot flush a subnormal.
+        self._bits = [each.view(getattr(torch, f"int{8 * each.element_size()}")) for each in self._operands]
+        # A user's function may overwrite its arguments, so it gets copies.
+        self._copies = None if isinstance(function, str) else [self._allocate(*place) for place in places]
+
+    def _allocate(self, shape: tuple[int, ...], layout: Layout, format: Format) -> Any:
+        dtype = getattr(self._torch, format.name)
+        storage = self._torch.zeros(storage_size(shape, layout, format), dtype=dtype, device=self._device)
+        start = (-storage.data_ptr() % ALIGNMENT + layout.offset) // storage.element_size()
+        return storage.as_strided(shape, element_strides(shape, layout), start)
+
+    def _upload(self, values: Array) -> Any:
+        raw = np.require(values, requirements=["C", "W"]).view(f"i{values.itemsize}")
+        return self._torch.from_numpy(raw).to(self._device)
+
+    def write(self, operand: int, values: Array) -> None:
+        self._bits[operand].copy_(self._upload(values))
+
+    def scatter(self, operand: int, index: tuple[Array, ...], values: Array) -> None:
+        self._bits[operand].index_put_([self._upload(axis) for axis in index], self._upload(values))
+
+    def call(self) -> Any:
+        arguments = self._operands
+        if self._copies is not None:
+            arguments = [copy.copy_(each).detach() for copy, each in zip(self._copies, arguments, strict=True)]
+        result = self._function(*arguments)
+        return to_numpy(result) if isinstance(result, self._torch.Tensor) else result
+
+    def environment(self) -> dict[str, str]:
+        torch = self._torch
+        found = {"library": f"PyTorch {torch.__version__}"}
+        if self._device.type == "cuda":
+            gpu = torch.cuda.get_device_properties(self._device)
+            return found | {
+                "hardware": gpu.name,
+                "gpu": f"{gpu.name}, sm_{gpu.major}{gpu.minor}, {gpu.multi_processor_count} SMs",
+                "cuda": str(torch.version.cuda or torch.version.hip),
+                "fp32_precision": str(torch.backends.cuda.matmul.fp32_precision),
+                **variables("CUBLAS_WORKSPACE_CONFIG", "NVIDIA_TF32_OVERRIDE", "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE"),
+            }
+        build = torch.__config__.show()
+        versions = {"mkl": r"Math Kernel Library Version (\S+)", "onednn": r"MKL-DNN (\S+)"}
+        return found | {
+            "kernels": torch.backends.cpu.get_cpu_capability(),
+            "threads": str(torch.get_num_threads()),
+            **{name: match[1] for name, pattern in versions.items() if (match := re.search(pattern, build))},
+            **variables("MKL_CBWR", "MKL_ENABLE_INSTRUCTIONS", "ATEN_CPU_CAPABILITY", "ONEDNN_MAX_CPU_ISA"),
+        }
+
+
+def _built_in(name: str, domain: Domain) -> Callable[..., Any]:
+    import torch
+
+    functions: dict[str, Callable[..., Any]] = {
+        "sum": torch.sum,
+        "mean": torch.mean,
+        "dot": torch.dot,
+        "matvec": torch.mv,
+        "matmul": torch.matmul,
+        "addmm": lambda a, b, c, **options: torch.addmm(c, a, b, **options),
+        "linear": lambda a, b, c: torch.nn.functional.linear(a, b.T, c),
+    }
+    if domain.out_dtype is None or domain.out_dtype == domain.dtypes[0]:
+        return functions[name]
+    out_dtype = getattr(torch, domain.out_dtype.name)
+    if domain.op is Op.SUM:
+        return partial(functions[name], dtype=out_dtype)
+    if name in ("matmul", "addmm") and domain.device.startswith("cuda"):
+        return partial(torch.mm if name == "matmul" else functions[name], out_dtype=out_dtype)
+    raise FprevError(f"torch.{name} cannot choose its result type on {domain.device}")
+
+
+def _devices() -> list[str]:
+    import torch
+
+    accelerator = torch.accelerator.current_accelerator() if torch.accelerator.is_available() else None
+    return ["cpu"] + ([accelerator.type] if accelerator else [])
+
+
+def _device(name: str) -> Any:
+    import torch
+
+    if name.partition(":")[0] not in _devices():
+        detail = "; this build has no CUDA support" if "cuda" in name and not torch.backends.cuda.is_built() else ""
+        raise FprevError(f"PyTorch has no device {name!r} here, only {', '.join(_devices())}{detail}")
+    return torch.device(name)
+
+
+def _apply(settings: Mapping[str, SettingValue], restore: ExitStack) -> None:
+    import torch
+
+    matmul = torch.backends.cuda.matmul
+
+    def switch(name: str, value: object, old: object = None) -> None:
+        restore.callback(setattr, matmul, name, getattr(matmul, name) if old is None else old)
+        setattr(matmul, name, value)
+
+    if "threads" in settings:
+        restore.callback(torch.set_num_threads, torch.get_num_threads())
+        torch.set_num_threads(settings["threads"])
+    if "tf32" in settings:
+        switch("fp32_precision", "tf32" if settings["tf32"] else "ieee")
+    if "fp16_accumulation" in settings:
+        switch("allow_fp16_accumulation", settings["fp16_accumulation"])
+    if "reduced_precision_reduction" in settings:
+        for name in ("allow_fp16_reduced_precision_reduction", "allow_bf16_reduced_precision_reduction"):
+            # Assigning a plain flag would also reset the choice of split-K.
+            split_k = getattr(matmul, f"{name}_split_k", None)
+            old = None if split_k is None else (getattr(matmul, name), split_k)
+            switch(name, settings["reduced_precision_reduction"], old)
+
+
+@contextmanager
+def _open(function: Function, domain: Domain) -> Iterator[TorchTarget]:
+    import torch
+
+    with ExitStack() as restore, torch.no_grad():
+        _apply(domain.settings, restore)
+        yield TorchTarget(function, domain)
+
+
+def _hints(domain: Domain, reason: str | None) -> list[str]:
+    on_cuda_cores = domain.device.startswith("cuda") and domain.op is Op.MATMUL and not domain.settings.get("tf32")
+    if on_cuda_cores and domain.dtypes[0].name == "float32":
+        return ["To see the Tensor Cores, add --dtype float16 (or bfloat16, or --set tf32=true)."]
+    return []
+
+
+BACKEND = Backend(
+    module="torch",
+    install="pip install torch",
+    operations=_OPERATIONS,
+    open=_open,
+    devices=_devices,
+    settings=_SETTINGS,
+    hints=_hints,
+)

@@ -1,0 +1,39 @@
+"""Reveal the order and arithmetic in which a library adds floating-point numbers.
+
+The public names load on first use, so that ``fprev --help`` does not wait for NumPy.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from fprev.export import export_code
+    from fprev.model.errors import FprevError, TargetError, UnexplainedError
+    from fprev.model.spec import Spec, load
+    from fprev.probe.revealing import reveal
+    from fprev.probe.verifying import verify
+
+__all__ = ["FprevError", "Spec", "TargetError", "UnexplainedError", "export_code", "load", "reveal", "verify"]
+
+_HOMES = {
+    "FprevError": "fprev.model.errors",
+    "Spec": "fprev.model.spec",
+    "TargetError": "fprev.model.errors",
+    "UnexplainedError": "fprev.model.errors",
+    "export_code": "fprev.export",
+    "load": "fprev.model.spec",
+    "reveal": "fprev.probe.revealing",
+    "verify": "fprev.probe.verifying",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'fprev' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return sorted([*globals(), *__all__])

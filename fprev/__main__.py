@@ -1,0 +1,3 @@
+from fprev.cli.main import main
+
+main()

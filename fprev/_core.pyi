@@ -1,0 +1,60 @@
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+_T = TypeVar("_T")
+_Ints = NDArray[np.int32]
+_Floats = NDArray[np.float64]
+_Call = Callable[[_Ints, _Ints, _Ints, int], _Ints]
+
+PLUS_MASK: int
+MINUS_MASK: int
+
+class Contradiction(Exception): ...
+
+class Topology:
+    def __init__(self, parents: _Ints) -> None: ...
+    leaves: int
+    parents: _Ints
+    sizes: _Ints
+    first_leaf: _Ints
+    last_leaf: _Ints
+    child_start: _Ints
+    child_list: _Ints
+    def height(self) -> int: ...
+    def heaviest_child(self, node: int) -> int: ...
+    def path(self, node: int) -> _Ints: ...
+    def canonical_numbers(self) -> _Ints: ...
+
+class Program:
+    def __init__(
+        self,
+        tree: Topology,
+        step_of_node: _Ints,
+        steps: Sequence[object],
+        finish: object,
+        factor_formats: Sequence[object],
+        bias_format: object | None,
+        live: _Ints | None,
+    ) -> None: ...
+    def run(
+        self,
+        x: _Floats,
+        y: _Floats | None,
+        bias: _Floats | None,
+        rows: NDArray[np.int64],
+        columns: NDArray[np.int64],
+        threads: int,
+    ) -> _Floats: ...
+    def steer(self, steering: object, seed: int) -> tuple[_Floats, _Floats, float]: ...
+
+def fold(tree: Topology, steps: _Ints) -> list[Any]: ...
+def unfold(parts: Sequence[Any], leaves: int) -> tuple[_Ints, _Ints]: ...
+def search_on_demand(
+    call: _Call, width: int, capacity: int, leaves: int, seed: int, may_guess: bool, suspects: _Ints
+) -> tuple[_Ints, bool]: ...
+def search_all_pairs(call: _Call, width: int, capacity: int, leaves: int) -> tuple[_Ints, bool]: ...
+def round_values(values: _Floats, rounding: object) -> _Floats: ...
+def call_in_default_environment(function: Callable[[], _T]) -> _T: ...

@@ -1,0 +1,113 @@
+"""What happens to a value at each leaf and node of a tree, and to the total."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+from typing import Any
+
+import numpy as np
+
+from fprev.model.core import core
+from fprev.model.formats import Floats, Format, Ints, widen
+
+
+class NativeEnum(StrEnum):
+    """Members stand in the order of the native enumeration of the same name."""
+
+    @property
+    def ordinal(self) -> int:
+        return list(type(self)).index(self)
+
+
+class Mode(NativeEnum):
+    NEAREST_EVEN = "nearest-even"
+    NEAREST_AWAY = "nearest-away"
+    TOWARD_ZERO = "toward-zero"
+    UP = "up"
+    DOWN = "down"
+
+
+class Flush(NativeEnum):
+    """Whether a value below the least normal number becomes zero, and when it is judged to be below."""
+
+    NEVER = "never"
+    AFTER_ROUNDING = "after-rounding"
+    BEFORE_ROUNDING = "before-rounding"
+
+
+class Scaling(NativeEnum):
+    NONE = "none"
+    MULTIPLY = "multiply"
+    DIVIDE = "divide"
+
+
+@dataclass(frozen=True)
+class Rounding:
+    format: Format
+    mode: Mode = Mode.NEAREST_EVEN
+    flush: Flush = Flush.NEVER
+
+    def apply(self, values: Any) -> Floats:
+        wide = widen(values)
+        return core.round_values(wide.reshape(-1), self).reshape(wide.shape)
+
+
+@dataclass(frozen=True)
+class Step:
+    """A node takes the exact sum of its children, and a leaf the exact product of its factors; then:"""
+
+    #: Applied in turn. The first is the operation's own, and later ones narrow the value on its way to the
+    #: parent. A product with none is fused into its parent's addition.
+    roundings: tuple[Rounding, ...] = ()
+    #: Leaves only: applied to each factor before use, as in TF32. Either none, or one for each factor.
+    factors: tuple[Rounding, ...] = ()
+    #: +0 is added to the exact value first, as when an accumulator starts from zero.
+    plus_zero: bool = False
+
+
+@dataclass(frozen=True)
+class Finish:
+    """From the root's value to the result: +0, then an exact scaling, then the roundings."""
+
+    roundings: tuple[Rounding, ...]
+    scaling: Scaling = Scaling.NONE
+    constant: float = 1.0
+    plus_zero: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Arithmetic:
+    steps: tuple[Step, ...]
+    step_of_node: Ints = field(repr=False)
+    finish: Finish
+
+    @staticmethod
+    def canonical(steps: Sequence[Step], step_of_node: Ints, finish: Finish) -> "Arithmetic":
+        """With each distinct step once, in order of first use, so that equal arithmetic has equal fields."""
+        first_use = np.full(len(steps), len(step_of_node))
+        starts = np.flatnonzero(np.diff(step_of_node, prepend=-1))
+        np.minimum.at(first_use, step_of_node[starts], starts)
+        numbers: dict[Step, int] = {}
+        renumber = np.zeros(len(steps), np.int32)
+        for old in np.argsort(first_use)[: np.count_nonzero(first_use < len(step_of_node))]:
+            renumber[old] = numbers.setdefault(steps[old], len(numbers))
+        return Arithmetic(tuple(numbers), renumber[step_of_node], finish)
+
+    def step(self, node: int) -> Step:
+        return self.steps[int(self.step_of_node[node])]
+
+    def changed(self, nodes: Any, change: Callable[[Step], Step]) -> "Arithmetic":
+        """With ``change`` applied to the steps of ``nodes``, which is any NumPy index."""
+        step_of_node = self.step_of_node.copy()
+        step_of_node[nodes] += len(self.steps)
+        return Arithmetic.canonical([*self.steps, *map(change, self.steps)], step_of_node, self.finish)
+
+    def finished(self, **changes: Any) -> "Arithmetic":
+        return replace(self, finish=replace(self.finish, **changes))
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, Arithmetic)
+            and (self.steps, self.finish) == (other.steps, other.finish)
+            and np.array_equal(self.step_of_node, other.step_of_node)
+        )

@@ -1,0 +1,14 @@
+"""The one place that imports the compiled extension, so that its absence explains itself."""
+
+from pathlib import Path
+
+try:
+    import fprev._core as core
+except ModuleNotFoundError as error:
+    raise ImportError(
+        f"fprev was imported from {Path(__file__).parent.parent}, which lacks its compiled core. "
+        "Python started in a source checkout finds the sources before the installed package: "
+        "start it in another folder, or install the checkout with `pip install -e .`"
+    ) from error
+
+__all__ = ["core"]

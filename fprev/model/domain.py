@@ -1,0 +1,147 @@
+"""What a spec is about: one operation, at one shape, on operands of given types and layouts."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from fprev.model import limits
+from fprev.model.errors import FprevError
+from fprev.model.formats import Format
+
+SettingValue = bool | int | str
+
+
+class Op(StrEnum):
+    SUM = "sum"
+    DOT = "dot"
+    MATVEC = "matvec"
+    MATMUL = "matmul"
+
+    @property
+    def factors(self) -> int:
+        return 1 if self is Op.SUM else 2
+
+    @property
+    def dimensions(self) -> tuple[str, ...]:
+        return {Op.MATVEC: ("M", "K"), Op.MATMUL: ("M", "K", "N")}.get(self, ("n",))
+
+
+class Bias(StrEnum):
+    """The shape of an accumulator or bias, which is the last operand and the last leaf."""
+
+    FULL = "full"  #: like the result
+    ROW = "row"  #: one value for each column, as in a linear layer
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How an operand lies in memory. Written as "F" or "C:step=2:offset=8"."""
+
+    order: str = "C"
+    step: int = 1  #: elements between neighbours along the fastest axis
+    offset: int = 0  #: bytes past an aligned address
+
+    @staticmethod
+    def parse(text: str) -> "Layout":
+        order, numbers = "C", {}
+        for word in text.strip().split(":"):
+            name, _, value = word.partition("=")
+            if word.upper() in ("C", "F"):
+                order = word.upper()
+            elif name in ("step", "offset") and value.isdecimal() and len(value) < 10:
+                numbers[name] = int(value)
+            else:
+                raise FprevError(f"bad layout {text!r}: join C or F, step=ELEMENTS and offset=BYTES with colons")
+        return Layout(order, **numbers)
+
+    def __str__(self) -> str:
+        extras = [f"step={self.step}"] * (self.step != 1) + [f"offset={self.offset}"] * (self.offset != 0)
+        return ":".join([self.order, *extras])
+
+
+@dataclass(frozen=True)
+class Domain:
+    op: Op
+    shape: tuple[int, ...]
+    dtypes: tuple[Format, ...]  #: one for each operand
+    layouts: tuple[Layout, ...]
+    #: In a spec, what the target returned. In a request, what to ask the library for, if anything.
+    out_dtype: Format | None = None
+    bias: Bias | None = None
+    device: str = "cpu"
+    settings: Mapping[str, SettingValue] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        names = self.op.dimensions
+        if len(self.shape) != len(names):
+            raise FprevError(f"a {self.op} needs the shape ({', '.join(names)}), not {self.shape}")
+        if min(self.shape) < 1:
+            raise FprevError(f"every dimension must be at least 1, but the shape is {self.shape_text}")
+        if self.bias is Bias.ROW and self.op is not Op.MATMUL:
+            raise FprevError("only a matmul can have a row bias")
+        operands = len(self.operand_shapes)
+        for what, given in (("dtype", self.dtypes), ("layout", self.layouts)):
+            if len(given) != operands:
+                raise FprevError(f"this {self.op} has {operands} operand(s), but {len(given)} {what}s were given")
+        _check_limit("terms in a sum", self.length, limits.MOST_TERMS)
+        _check_limit("outputs", math.prod(self.grid), limits.MOST_OUTPUTS)
+        for shape, layout, format in zip(self.operand_shapes, self.layouts, self.dtypes, strict=True):
+            _check_limit("elements in an operand", math.prod(shape) * layout.step, limits.MOST_OPERAND_ELEMENTS)
+            _check_limit("bytes of offset", layout.offset, limits.MOST_OFFSET_BYTES)
+            if layout.step < 1 or (layout.offset and layout.offset % format.dtype.itemsize):
+                raise FprevError(f"bad layout {layout}: it needs a step of 1 or more, and whole {format} elements")
+
+    @property
+    def length(self) -> int:
+        """The dimension that is summed over."""
+        return self.shape[min(1, len(self.shape) - 1)]
+
+    @property
+    def leaves(self) -> int:
+        return self.length + (self.bias is not None)
+
+    @property
+    def result_shape(self) -> tuple[int, ...]:
+        return self.shape[::2] if len(self.shape) > 1 else ()
+
+    @property
+    def grid(self) -> tuple[int, int]:
+        """The result as rows and columns."""
+        rows, columns, *_ = (*self.result_shape, 1, 1)
+        return rows, columns
+
+    @property
+    def operand_shapes(self) -> tuple[tuple[int, ...], ...]:
+        factors = (self.shape[:2], self.shape[1:]) if len(self.shape) > 1 else (self.shape,) * self.op.factors
+        if self.bias is None:
+            return factors
+        return (*factors, self.shape[2:] if self.bias is Bias.ROW else self.result_shape)
+
+    @property
+    def factor_dtypes(self) -> tuple[Format, ...]:
+        return self.dtypes[: self.op.factors]
+
+    @property
+    def result(self) -> Format:
+        return self.out_dtype or self.dtypes[0]
+
+    @property
+    def shape_text(self) -> str:
+        return f"n={self.shape[0]}" if len(self.shape) == 1 else "x".join(map(str, self.shape))
+
+    def cell(self, output: tuple[int, ...]) -> tuple[int, int]:
+        """The row and column of an index into the result."""
+        shape = self.result_shape
+        if len(output) != len(shape) or not all(0 <= i < size for i, size in zip(output, shape, strict=True)):
+            raise FprevError(f"there is no output {output} in a result of shape {shape}")
+        row, column, *_ = (*output, 0, 0)
+        return row, column
+
+    def output(self, row: int, column: int) -> tuple[int, ...]:
+        return (int(row), int(column))[: len(self.result_shape)]
+
+
+def _check_limit(what: str, value: int, limit: int) -> None:
+    if value > limit:
+        raise FprevError(f"{value:,} {what} is past the limit of {limit:,}")

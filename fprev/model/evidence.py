@@ -1,0 +1,52 @@
+"""Why a spec should be believed."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+
+import numpy as np
+
+from fprev.model.formats import Array, Floats, Format
+
+
+class Status(StrEnum):
+    EXACT = "exact"
+    ORDER_ONLY = "order-only"
+
+
+@dataclass(frozen=True)
+class Recording:
+    """What the target returned in one output, for operands made by :func:`sample_values`."""
+
+    seed: int
+    output: tuple[int, ...]
+    value: float
+
+
+@dataclass(frozen=True)
+class Evidence:
+    status: Status
+    reason: str | None  #: why the status is not exact
+    method: str
+    seed: int
+    calls: int  #: every call of the target, checks included
+    calls_by_phase: Mapping[str, int]
+    seconds: float
+    #: Inputs run, by kind. A spec exists only if they all passed.
+    checks: Mapping[str, int]
+    special_values: tuple[str, ...]
+    recordings: tuple[Recording, ...]
+
+
+def sample_values(seed: int, operand: int, indices: Array, format: Format) -> Floats:
+    """Elements of a recorded input, by their index in C order. Part of the file format: it must never change.
+
+    Exported programs make the same values for their self-test, so this uses nothing but integer arithmetic.
+    """
+    z = (indices.astype(np.uint64) + np.uint64((seed << 34) + (operand << 32) + 1)) * np.uint64(0x9E3779B97F4A7C15)
+    for shift, multiplier in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        z = (z ^ (z >> np.uint64(shift))) * np.uint64(multiplier)
+    z ^= z >> np.uint64(31)
+    significand = (z | np.uint64(1 << 63)) >> np.uint64(64 - format.precision)
+    magnitude = np.ldexp(significand.astype(np.float64), (z & np.uint64(3)).astype(np.int32) - 3 - format.precision)
+    return np.where(z & np.uint64(4), -magnitude, magnitude)

@@ -1,0 +1,45 @@
+"""Writing files so that a failure leaves the old one whole."""
+
+import os
+import shutil
+from pathlib import Path
+
+from fprev.model.errors import FprevError
+
+PathLike = str | os.PathLike[str]
+
+
+def check_writable(path: PathLike) -> None:
+    """Lets a command refuse before long work, rather than after it."""
+    place = Path(path)
+    if place.is_dir():
+        raise FprevError(f"cannot write {place}: it is a folder")
+    if not place.absolute().parent.is_dir():
+        raise FprevError(f"cannot write {place}: there is no folder {place.parent}")
+    if not os.access(place if place.exists() else place.absolute().parent, os.W_OK):
+        raise FprevError(f"cannot write {place}: permission denied")
+
+
+def write_atomically(path: PathLike, content: bytes) -> None:
+    check_writable(path)
+    try:
+        if Path(path).exists() and not Path(path).is_file():
+            Path(path).write_bytes(content)  # a pipe or a device, which must not be replaced
+        else:
+            _replace(Path(path).resolve(), content)
+    except OSError as error:
+        raise FprevError(f"cannot write {path}: {error.strerror or error}") from None
+
+
+def _replace(place: Path, content: bytes) -> None:
+    draft = place.with_name(f".fprev-{os.urandom(6).hex()}.tmp")
+    try:
+        with draft.open("xb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        if place.exists():
+            shutil.copymode(place, draft)
+        draft.replace(place)
+    finally:
+        draft.unlink(missing_ok=True)

@@ -1,0 +1,119 @@
+"""Binary floating-point formats as data, and lossless moves between them and float64."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fprev.model.core import core
+from fprev.model.errors import unknown
+
+Array = NDArray[Any]
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int32]
+Bools = NDArray[np.bool_]
+
+
+@dataclass(frozen=True)
+class Format:
+    name: str
+    precision: int  #: significand bits, the leading one included
+    min_exponent: int  #: of the least normal number
+    max_exponent: int
+
+    @property
+    def least_exponent(self) -> int:
+        """Of the least subnormal number."""
+        return self.min_exponent - self.precision + 1
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        if hasattr(np, self.name):
+            return np.dtype(self.name)
+        import ml_dtypes
+
+        return np.dtype(getattr(ml_dtypes, self.name))
+
+    def holds(self, other: "Format") -> bool:
+        """Whether every value of ``other`` is also one of this format."""
+        return (
+            self.precision >= other.precision
+            and self.max_exponent >= other.max_exponent
+            and self.least_exponent <= other.least_exponent
+        )
+
+    def __str__(self) -> str:
+        return self.name
+
+
+def _ieee(name: str, exponent_bits: int, precision: int) -> Format:
+    max_exponent = 2 ** (exponent_bits - 1) - 1
+    return Format(name, precision, 1 - max_exponent, max_exponent)
+
+
+FLOAT64 = _ieee("float64", 11, 53)
+FLOAT32 = _ieee("float32", 8, 24)
+FLOAT16 = _ieee("float16", 5, 11)
+BFLOAT16 = _ieee("bfloat16", 8, 8)
+TF32 = _ieee("tf32", 8, 11)
+X87 = _ieee("x87", 15, 64)
+FLOAT128 = _ieee("float128", 15, 113)
+
+#: Formats that arrays can have.
+DTYPES = {format.name: format for format in (FLOAT64, FLOAT32, FLOAT16, BFLOAT16)}
+#: Formats that arithmetic can round to, narrowest first. Others are named by their fields, as in "e8m13".
+ARITHMETIC_FORMATS = (BFLOAT16, FLOAT16, TF32, FLOAT32, FLOAT64, X87, FLOAT128)
+
+_ALIASES = {"double": "float64", "half": "float16", "single": "float32", "bf16": "bfloat16"} | {
+    f"{prefix}{bits}": f"float{bits}" for prefix in ("f", "fp") for bits in (16, 32, 64)
+}
+
+
+def with_fields(exponent_bits: int, precision: int) -> Format:
+    plain = _ieee(f"e{exponent_bits}m{precision - 1}", exponent_bits, precision)
+    return next((known for known in ARITHMETIC_FORMATS if known.holds(plain) and plain.holds(known)), plain)
+
+
+def arithmetic_format(name: str) -> Format:
+    fields = re.fullmatch(r"e(\d{1,2})m(\d{1,3})", name)
+    if fields and 2 <= int(fields[1]) <= 15 and 1 <= int(fields[2]) < FLOAT128.precision:
+        return with_fields(int(fields[1]), int(fields[2]) + 1)
+    known = DTYPES | {format.name: format for format in ARITHMETIC_FORMATS}
+    if name not in known:
+        raise unknown("number format", name, known)
+    return known[name]
+
+
+def dtype_format(dtype: object) -> Format:
+    """The format of a name, or of a NumPy, PyTorch or JAX dtype."""
+    if isinstance(dtype, Format):
+        return dtype
+    name = "float64" if dtype is float else getattr(dtype, "name", None) or getattr(dtype, "__name__", str(dtype))
+    name = str(name).strip().lower().rpartition(".")[2]
+    name = _ALIASES.get(name, name)
+    if name not in DTYPES:
+        raise unknown("dtype", name, DTYPES)
+    return DTYPES[name]
+
+
+def convert(values: Any, format: Format) -> Array:
+    """Values that ``format`` can hold, as a C-ordered array of it, whatever the processor's flush setting."""
+    return core.call_in_default_environment(lambda: _astype(np.asarray(values), format.dtype))
+
+
+def _astype(values: Array, dtype: np.dtype[Any]) -> Array:
+    if values.dtype == dtype:
+        return np.asarray(values, order="C")
+    with np.errstate(all="ignore"):  # a signalling NaN counts as invalid
+        return values.astype(dtype, order="C")
+
+
+def widen(values: Any) -> Floats:
+    return convert(values, FLOAT64)
+
+
+def same_bits(a: Floats, b: Floats) -> Bools:
+    """Elementwise. Zeros of different sign differ, and all NaNs are equal."""
+    return np.asarray((a.view(np.int64) == b.view(np.int64)) | (np.isnan(a) & np.isnan(b)))

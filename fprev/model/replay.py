@@ -1,0 +1,100 @@
+"""Running a tree and its arithmetic in the compiled core."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fprev.model.arithmetic import Arithmetic, Rounding
+from fprev.model.core import core
+from fprev.model.domain import Domain
+from fprev.model.errors import FprevError
+from fprev.model.formats import Array, Floats, Format, widen
+from fprev.model.outputs import OutputMap
+from fprev.model.tree import Tree
+
+THREADS = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+_OUTPUTS_AT_ONCE = 2**20
+
+
+@dataclass(frozen=True)
+class Operands:
+    """In float64, each factor with the summed dimension last: x is M x K, y is N x K, and the bias M x N."""
+
+    x: Floats
+    y: Floats | None = None
+    bias: Floats | None = None
+
+    @staticmethod
+    def of(domain: Domain, arrays: Sequence[Array]) -> "Operands":
+        x = widen(arrays[0]).reshape(-1, domain.length)
+        y = widen(arrays[1].T).reshape(-1, domain.length) if domain.op.factors == 2 else None
+        if domain.bias is None:
+            return Operands(x, y)
+        return Operands(x, y, np.broadcast_to(widen(arrays[-1]).reshape(-1, domain.grid[1]), domain.grid))
+
+
+class Program:
+    """Computes outputs of one class. With ``live`` leaves given, all other terms count as zero."""
+
+    def __init__(self, domain: Domain, tree: Tree, arithmetic: Arithmetic, live: Any = None) -> None:
+        self.domain = domain
+        self.native = core.Program(
+            tree.topology,
+            arithmetic.step_of_node,
+            arithmetic.steps,
+            arithmetic.finish,
+            [Rounding(format) for format in domain.factor_dtypes],
+            Rounding(domain.dtypes[-1]) if domain.bias else None,
+            None if live is None else np.asarray(live, np.int32),
+        )
+
+    def outputs(self, operands: Operands, rows: Array, columns: Array) -> Floats:
+        bias = None if operands.bias is None else operands.bias[rows, columns]
+        return self.native.run(operands.x, operands.y, bias, rows, columns, THREADS)
+
+    def dots(self, x: Floats, y: Floats) -> Floats:
+        """One output for each row of x and y, which have a column for each leaf. A bias is in x."""
+        x, y = np.atleast_2d(x, y)
+        each = np.arange(len(x))
+        bias = x[:, -1].copy() if self.domain.bias else None
+        return self.native.run(x, y if self.domain.op.factors == 2 else None, bias, each, each, THREADS)
+
+
+def replay_all(programs: Sequence[Program], outputs: OutputMap, operands: Operands) -> Floats:
+    results = np.empty((len(outputs.row_kinds), len(outputs.column_kinds)))
+    for number, program in enumerate(programs):
+        for rows, columns in outputs.blocks(number):
+            for some in np.array_split(rows, -(-len(rows) * len(columns) // _OUTPUTS_AT_ONCE)):
+                cells = np.repeat(some, len(columns)), np.tile(columns, len(some))
+                results[cells] = program.outputs(operands, *cells)
+    return results
+
+
+def checked_operands(domain: Domain, factors: Sequence[Any], bias: Any) -> list[Array]:
+    """The arrays, once they are known to lie in the domain."""
+    if len(factors) != domain.op.factors:
+        raise FprevError(f"a {domain.op} takes {domain.op.factors} operand(s), not {len(factors)}")
+    if (bias is None) != (domain.bias is None):
+        raise FprevError("this spec needs its accumulator or bias, c" if domain.bias else "this spec has no bias, c")
+    given = dict(zip("ab", factors, strict=False)) | ({"c": bias} if domain.bias else {})
+    return [
+        checked_array(f"operand {name}", value, shape, format)
+        for (name, value), shape, format in zip(given.items(), domain.operand_shapes, domain.dtypes, strict=True)
+    ]
+
+
+def checked_array(name: str, value: Any, shape: tuple[int, ...], format: Format) -> Array:
+    if np.ma.isMaskedArray(value):
+        raise FprevError(f"{name} is a masked array; fill it first")
+    try:
+        array = np.asarray(value)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise FprevError(f"{name} is not a NumPy array, and cannot be read as one: {error}") from None
+    if array.dtype.name != format.name:
+        raise FprevError(f"{name} is {array.dtype.name}, but the spec is for {format}; fprev never casts operands")
+    if array.shape != shape:
+        raise FprevError(f"{name} has shape {array.shape}, but the spec is for {shape}")
+    return array

@@ -1,0 +1,30 @@
+#pragma once
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+
+#include "tree/topology.hpp"
+
+namespace fprev {
+
+namespace nb = nanobind;
+
+template <class T, size_t Dimensions = 1>
+using Input = nb::ndarray<const T, nb::ndim<Dimensions>, nb::c_contig, nb::device::cpu>;
+
+template <class T>
+using Output = nb::ndarray<nb::numpy, T, nb::ndim<1>>;
+
+inline Indices to_indices(const Input<int32_t>& array) { return {array.data(), array.data() + array.size()}; }
+
+template <class T>
+Output<T> to_array(std::vector<T> values) {
+  auto* owned = new std::vector<T>(std::move(values));
+  nb::capsule owner(owned, [](void* pointer) noexcept { delete static_cast<std::vector<T>*>(pointer); });
+  return Output<T>(owned->data(), {owned->size()}, owner);
+}
+
+void bind_tree(nb::module_& module);
+void bind_search(nb::module_& module);
+void bind_replay(nb::module_& module);
+
+}  // namespace fprev

@@ -1,0 +1,67 @@
+#include "replay/program.hpp"
+
+#include <algorithm>
+#include <stdexcept>
+
+namespace fprev {
+namespace {
+
+void validate(const Topology& tree, const Indices& step_of_node, const Arithmetic& arithmetic) {
+  if (static_cast<int32_t>(step_of_node.size()) != tree.nodes()) throw std::invalid_argument("each node needs a step");
+  if (arithmetic.factor_formats.empty() || arithmetic.factor_formats.size() > 2)
+    throw std::invalid_argument("a term has one or two factors");
+  for (int32_t node = 0; node < tree.nodes(); ++node) {
+    const Step& step = arithmetic.steps.at(step_of_node[node]);
+    if (node >= tree.leaves && step.roundings.empty()) throw std::invalid_argument("an addition needs a rounding");
+  }
+}
+
+}  // namespace
+
+Program::Program(const Topology& tree, const Indices& step_of_node, Arithmetic given, const Indices* live)
+    : arithmetic(std::move(given)), leaves(tree.leaves), bias_leaf(arithmetic.bias_format ? leaves - 1 : -1) {
+  validate(tree, step_of_node, arithmetic);
+  std::vector<bool> is_live(tree.nodes(), live == nullptr);
+  if (live) {
+    if (live->empty()) throw std::invalid_argument("at least one leaf must be live");
+    for (int32_t leaf : *live) {
+      if (leaf < 0 || leaf >= leaves) throw std::out_of_range("no such leaf");
+      for (int32_t node = leaf; node >= 0 && !is_live[node]; node = tree.parents[node]) is_live[node] = true;
+    }
+  }
+
+  // The heaviest child goes first, which keeps the stack logarithmic. Reversed, this order is a post-order.
+  Indices order, pending{tree.root()};
+  while (!pending.empty()) {
+    const int32_t node = pending.back();
+    pending.pop_back();
+    if (node < leaves) continue;
+    order.push_back(node);
+    const int32_t heaviest = tree.heaviest_child(node);
+    if (is_live[heaviest]) pending.push_back(heaviest);
+    for (int32_t child : tree.children(node))
+      if (child != heaviest && is_live[child]) pending.push_back(child);
+  }
+
+  Indices stack;
+  for (auto node = order.rbegin(); node != order.rend(); ++node) {
+    const int32_t first = static_cast<int32_t>(operands.size()), step = step_of_node[*node];
+    const Span children = tree.children(*node);
+    const auto inner = std::count_if(children.begin(), children.end(), [&](int32_t c) { return c >= leaves && is_live[c]; });
+    for (auto source = stack.end() - inner; source != stack.end(); ++source) operands.push_back({~*source, 0});
+    for (int32_t child : children)
+      if (child < leaves && is_live[child]) operands.push_back({child, step_of_node[child]});
+    const int32_t count = static_cast<int32_t>(operands.size()) - first;
+    if (inner == 1 && count == 1 && instructions.back().step == step && instructions.back().operands == 1) {
+      operands.pop_back();  // adding zero in the same way again changes nothing
+      continue;
+    }
+    stack.resize(stack.size() - inner);
+    stack.push_back(static_cast<int32_t>(instructions.size()));
+    stack_size = std::max(stack_size, static_cast<int32_t>(stack.size()));
+    instructions.push_back({step, first, count});
+  }
+  result = stack.empty() ? Operand{0, step_of_node[0]} : Operand{~stack.back(), 0};
+}
+
+}  // namespace fprev

@@ -1,0 +1,32 @@
+// A tree and its arithmetic as straight-line code for a stack machine.
+#pragma once
+#include "replay/arithmetic.hpp"
+#include "tree/topology.hpp"
+
+namespace fprev {
+
+struct Operand {
+  int32_t source;  // a leaf, or ~i for the result of instruction i
+  int32_t step;    // of a leaf
+  bool is_leaf() const { return source >= 0; }
+};
+
+struct Instruction {
+  int32_t step, first_operand, operands;  // results on the stack come first, in the order they were pushed
+};
+
+class Program {
+ public:
+  // With `live` leaves given, all others count as zero and cost nothing; the sign of a zero result is then not kept.
+  Program(const Topology& tree, const Indices& step_of_node, Arithmetic arithmetic, const Indices* live);
+
+  const Operand* operands_of(const Instruction& instruction) const { return &operands[instruction.first_operand]; }
+
+  Arithmetic arithmetic;
+  int32_t leaves, bias_leaf, stack_size = 1;
+  std::vector<Instruction> instructions;
+  std::vector<Operand> operands;
+  Operand result;
+};
+
+}  // namespace fprev

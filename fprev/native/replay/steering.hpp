@@ -1,0 +1,23 @@
+// Check inputs whose power does not fade with n.
+//
+// In a random input, partial sums grow and their rounding buries a small difference made further down. Here each
+// node is instead steered to a coarse value near 2^precision plus a few units, and the root to a few units. Every
+// rounding then happens at the same scale, so a difference made at any node reaches the result with fixed odds.
+#pragma once
+#include "replay/program.hpp"
+
+namespace fprev {
+
+struct Steering {
+  int precision;      // the format under test
+  bool rounds;        // whether nodes exceed 2^precision; if not, the claimed order alone is exact
+  bool full_products;  // whether y has random significands
+  int unit_exponent;  // the unit is 2^unit_exponent
+  int coarse_y_exponent, fine_y_exponent;  // y takes these powers of two where x alone lacks the range
+};
+
+// Fills x and y (unused in a sum) at the program's leaves; a bias goes in x.
+// Returns the total, which is exact when nothing rounds.
+double steer(const Program& program, const Steering& steering, uint64_t seed, double* x, double* y);
+
+}  // namespace fprev

@@ -1,0 +1,61 @@
+// The one question that the search can ask: with +M at one leaf and -M at another, how many of the live units
+// lie outside their lowest common ancestor (LCA)?
+#pragma once
+#include <functional>
+#include <memory>
+#include <stdexcept>
+
+#include "tree/topology.hpp"
+
+namespace fprev {
+
+// The answers fit no tree.
+struct Contradiction : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+// The leaves that hold units, ascending. All others hold zero.
+struct Live {
+  Indices leaves;
+  bool binary_weights = false;  // leaf k holds 2^k units, so that the answer names the leaves outside
+};
+using LivePtr = std::shared_ptr<const Live>;
+
+inline LivePtr make_live(Indices leaves, bool binary_weights = false) {
+  return std::make_shared<const Live>(Live{std::move(leaves), binary_weights});
+}
+
+struct Pair {
+  int32_t plus, minus;
+};
+
+struct Probe {
+  Pair masks;
+  LivePtr live;
+};
+
+constexpr int32_t kPlusMask = -1, kMinusMask = -2;
+
+// What changed since the last call. A code is a number of units or one of the two masks. No place occurs twice.
+struct Writes {
+  Indices slots, leaves, codes;
+};
+
+class Oracle {
+ public:
+  // Applies the writes, calls the target once, and returns the counts of the first `used` slots.
+  using Call = std::function<Indices(Writes&&, size_t used)>;
+
+  Oracle(Call call, size_t slots, size_t most_units) : width(slots), capacity(most_units), call_(std::move(call)) {}
+  Indices ask(const std::vector<Probe>& probes);
+  int32_t ask(Pair masks, LivePtr live) { return ask({Probe{masks, std::move(live)}})[0]; }
+
+  const size_t width;     // probes in one call
+  const size_t capacity;  // units that one probe can both swallow and count
+
+ private:
+  Call call_;
+  std::vector<Probe> in_slot_;
+};
+
+}  // namespace fprev

@@ -1,0 +1,76 @@
+#include "bindings.hpp"
+
+#include "tree/fold.hpp"
+
+namespace fprev {
+namespace {
+
+// In Python: a part is (step, start, items), an item (step, terms, count, stride, body), a placement (part, offset).
+nb::tuple to_python(Placed placed) { return nb::make_tuple(placed.part, placed.offset); }
+
+nb::list to_python(const std::vector<Item>& items) {
+  nb::list result;
+  for (const Item& item : items) {
+    nb::list terms;
+    for (Placed term : item.terms) terms.append(to_python(term));
+    result.append(nb::make_tuple(item.step, terms, item.count, item.stride, to_python(item.body)));
+  }
+  return result;
+}
+
+Placed placed_from(nb::handle pair) { return {nb::cast<int32_t>(pair[0]), nb::cast<int32_t>(pair[1])}; }
+
+std::vector<Item> items_from(nb::handle sequence) {
+  std::vector<Item> items;
+  for (nb::handle given : sequence) {
+    Item item{nb::cast<int32_t>(given[0]), {}, nb::cast<int32_t>(given[2]), nb::cast<int32_t>(given[3]), items_from(given[4])};
+    for (nb::handle term : nb::object(given[1])) item.terms.push_back(placed_from(term));
+    items.push_back(std::move(item));
+  }
+  return items;
+}
+
+template <Indices Topology::*Member>
+auto view(const Topology& tree) {
+  return nb::ndarray<nb::numpy, const int32_t, nb::ndim<1>>((tree.*Member).data(), {(tree.*Member).size()});
+}
+
+int32_t inner_node(const Topology& tree, int32_t node) {
+  if (node < tree.leaves || node >= tree.nodes()) throw std::out_of_range("no such inner node");
+  return node;
+}
+
+}  // namespace
+
+void bind_tree(nb::module_& module) {
+  nb::class_<Topology>(module, "Topology")
+      .def("__init__", [](Topology* self, Input<int32_t> parents) { new (self) Topology(to_indices(parents)); })
+      .def_ro("leaves", &Topology::leaves)
+      .def_prop_ro("parents", view<&Topology::parents>)
+      .def_prop_ro("sizes", view<&Topology::sizes>)
+      .def_prop_ro("first_leaf", view<&Topology::first_leaf>)
+      .def_prop_ro("last_leaf", view<&Topology::last_leaf>)
+      .def_prop_ro("child_start", view<&Topology::child_start>)
+      .def_prop_ro("child_list", view<&Topology::child_list>)
+      .def("height", &Topology::height)
+      .def("heaviest_child", [](const Topology& tree, int32_t node) { return tree.heaviest_child(inner_node(tree, node)); })
+      .def("path", [](const Topology& tree, int32_t node) { return to_array(tree.path(node)); })
+      .def("canonical_numbers", [](const Topology& tree) { return to_array(tree.canonical_numbers()); });
+
+  module.def("fold", [](const Topology& tree, Input<int32_t> steps) {
+    if (static_cast<int32_t>(steps.size()) != tree.nodes()) throw std::invalid_argument("each node needs a step");
+    nb::list parts;
+    for (const Part& part : fold(tree, to_indices(steps)))
+      parts.append(nb::make_tuple(part.step, to_python(part.start), to_python(part.items)));
+    return parts;
+  });
+
+  module.def("unfold", [](nb::sequence given, int32_t leaves) {
+    std::vector<Part> parts;
+    for (nb::handle part : given) parts.push_back({nb::cast<int32_t>(part[0]), placed_from(part[1]), items_from(part[2])});
+    Unfolded tree = unfold(parts, leaves);
+    return nb::make_tuple(to_array(std::move(tree.parents)), to_array(std::move(tree.steps)));
+  });
+}
+
+}  // namespace fprev

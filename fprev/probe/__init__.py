@@ -1,0 +1,1 @@
+"""Learning a spec from a target, by calls alone. `revealing` and `verifying` are the two ways in."""

@@ -1,0 +1,119 @@
+"""Finding masks and units that work on a target, by trying them."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from fprev.model.domain import Domain
+from fprev.model.errors import UnexplainedError
+from fprev.probe import diagnosis
+from fprev.probe.masks import Masks
+from fprev.probe.slots import Slots, Sparse
+
+_TRIPLES = 3
+_MOST_COUNT_BITS = 24
+#: Masks and units, as exponents, to try in turn. The later ones survive narrower steps inside the target.
+_RANGES = ((500, 0), (100, -40), (30, -48), (30, -24), (15, -24), (15, -14))
+
+
+def calibrate(slots: Slots, random: np.random.Generator) -> Masks:
+    domain = slots.caller.domain
+    scale = diagnosis.require_linear(slots, random)
+    triples = [random.choice(domain.leaves, 3, replace=False).tolist() for _ in range(_TRIPLES * (domain.leaves > 2))]
+    best: Masks | None = None
+    countable: list[Masks] = []
+    for candidate in _candidates(domain, scale):
+        bits = _count_bits(slots, candidate, random)
+        if not bits:
+            continue
+        countable.append(candidate)
+        masks = _swallowing(slots, candidate, triples, bits)
+        if masks and (best is None or masks.capacity > best.capacity):
+            best = masks
+        # With these, a wider range would add little.
+        if best and (best.capacity >= min(2**bits - 1, 255) or best.leaves_residue):
+            break
+    if best is None:
+        raise UnexplainedError(diagnosis.why_masks_fail(slots, countable, triples, random))
+    return best
+
+
+def _candidates(domain: Domain, scale: float) -> Iterator[Masks]:
+    x, result = domain.dtypes[0], domain.result
+    y_low, y_high = (domain.dtypes[1].min_exponent, domain.dtypes[1].max_exponent) if domain.op.factors == 2 else (0, 0)
+    # A scaled count needs spare bits below it to be told from its neighbours.
+    least = result.least_exponent + (0 if scale == 1 else 2 - math.floor(math.log2(scale)))
+    top = domain.dtypes[-1].max_exponent if domain.bias else x.max_exponent + y_high
+    if domain.bias:
+        least = max(least, domain.dtypes[-1].least_exponent)
+    found: list[Masks] = []
+    # One factor first, since then a whole column of outputs can share y.
+    for low, high in ((0, 0), (y_low, y_high)):
+        for wanted_mask, wanted_unit in _RANGES:
+            mask, unit = min(wanted_mask, x.max_exponent + high, top), max(wanted_unit, x.least_exponent + low, least)
+            y_unit = max(min(0, unit - x.min_exponent), low)
+            masks = Masks(domain, mask, unit, (max(0, mask - x.max_exponent), y_unit), scale)
+            if masks not in found and mask > unit:
+                found.append(masks)
+    yield from sorted(found, key=lambda each: (each.needs_own_columns, each.unit_exponent - each.mask_exponent))
+
+
+def _count_bits(slots: Slots, masks: Masks, random: np.random.Generator) -> int:
+    """The number of bits in which the target counts these units exactly, or 0 if it cannot."""
+    domain = masks.domain
+    most = min(_MOST_COUNT_BITS, *(format.precision for format in (*domain.dtypes, domain.result)))
+    most -= 0 if masks.scale == 1 else 4
+    most = min(most, domain.dtypes[0].max_exponent + masks.y_exponents[1] - masks.unit_exponent + 1)
+    ends = (0, domain.leaves - 1)
+    pairs = [ends, ends[::-1], *(random.choice(domain.leaves, 2, replace=domain.leaves < 2) for _ in range(2))]
+    for bits in (bits for bits in (most, 13, 11, 8, 6, 4, 2, 1) if 1 <= bits <= most):
+        high = 2 ** (bits - 1) if bits > 1 and domain.leaves > 1 else 0
+        inputs = [[masks.units(i)] + [masks.units(j, high)] * (high > 0) for i, j in pairs]
+        if np.all(masks.counts(slots.sparse(inputs)) == high + 1):
+            return bits
+    return 0
+
+
+def triple_probes(masks: Masks, triples: list[list[int]], units: int = 1) -> list[Sparse]:
+    """For each three leaves, each in turn holds the units while the other two hold the masks."""
+    return [
+        [*masks.pair(leaves[turn - 2], leaves[turn - 1]), masks.units(leaves[turn], units)]
+        for leaves in triples
+        for turn in range(3)
+    ]
+
+
+def _swallowing(slots: Slots, plain: Masks, triples: list[list[int]], bits: int) -> Masks | None:
+    """Of any three leaves, at most one lies outside the LCA of the others. Masks work if that is what they show."""
+    for masks in (plain, replace(plain, sign=-1), replace(plain, leaves_residue=True)):
+        inputs = triple_probes(masks, triples)
+        # Both ways round, since a directed rounding treats the two masks differently.
+        inputs += [[*masks.pair(minus.leaf, plus.leaf), unit] for plus, minus, unit in inputs]
+        results = slots.sparse(inputs)
+        if not np.all(np.isfinite(results)):
+            return None
+        counts = masks.counts(results).reshape(2, -1)
+        if not np.isin(counts, (0, 1)).all():
+            continue
+        if np.any(counts[0] != counts[1]) or np.any(counts[0].reshape(-1, 3).sum(axis=1) > 1):
+            return None
+        if masks.leaves_residue:
+            return masks
+        swallowed = [terms for terms, count in zip(inputs, counts[0], strict=False) if count == 0]
+        return replace(masks, capacity=max(1, 2 ** _swallowed_bits(slots, masks, swallowed, bits) - 1))
+    return None
+
+
+def _swallowed_bits(slots: Slots, masks: Masks, swallowed: list[Sparse], most: int) -> int:
+    def swallows(bits: int) -> bool:
+        return not any(slots.sparse([[*terms[:2], masks.units(terms[2].leaf, 2**bits)] for terms in swallowed]))
+
+    good, bad = 0, most
+    if swallows(most):
+        return most
+    while bad - good > 1:
+        middle = (good + bad) // 2
+        good, bad = (middle, bad) if swallows(middle) else (good, middle)
+    return good

@@ -1,0 +1,118 @@
+"""Every call of a target goes through here, to be counted, checked and explained if it fails."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from fprev.model.domain import Bias
+from fprev.model.errors import FprevError, TargetError, UnexplainedError, one_line
+from fprev.model.formats import DTYPES, Array, Floats, convert, widen
+from fprev.targets.protocol import Target
+from fprev.targets.request import Request
+
+#: Told the phase and the number of calls so far, after each call.
+Progress = Callable[[str, int], None]
+
+
+class Caller:
+    def __init__(self, request: Request, target: Target, progress: Progress | None = None) -> None:
+        self._request, self._target, self._progress = request, target, progress
+        self.domain = request.domain
+        self.calls: Counter[str] = Counter()
+        #: Whoever last set up the operands, and so knows what they hold.
+        self.owner: object = None
+        self._phase = "calibration"
+        self._result_dtype: np.dtype[Any] | None = None
+
+        # Operands start as zeros. What they give fixes the result's type.
+        self.result_of_zeros = widen(self.call(lambda: "operands of zeros"))
+        assert self._result_dtype is not None
+        result = DTYPES[self._result_dtype.name]
+        if self.domain.out_dtype not in (None, result):
+            raise FprevError(f"{request.label} returns {result}, not the {self.domain.out_dtype} asked for")
+        self.domain = replace(self.domain, out_dtype=result)
+
+    @contextmanager
+    def phase(self, name: str) -> Iterator[None]:
+        outer, self._phase = self._phase, name
+        try:
+            yield
+        finally:
+            self._phase = outer
+
+    def call(self, describe: Callable[[], str]) -> Array:
+        """The result as rows and columns, in its own dtype. ``describe`` says what the operands hold."""
+        self.calls[self._phase] += 1
+        try:
+            result = np.asarray(self._target.call())
+        except FprevError:
+            raise
+        except (Exception, SystemExit) as error:
+            advice = f"; {self._request.advice}" if self._request.advice else ""
+            raise TargetError(
+                f"{self._request.label} raised {one_line(error)} (in call {self.calls.total()}, on {describe()}; "
+                f"{self.domain.dtypes[0]}, {self.domain.shape_text}{advice})"
+            ) from error
+        if result.dtype != self._result_dtype or result.shape != self.domain.result_shape:
+            self._check_result(result, describe)
+        if self._progress:
+            self._progress(self._phase, self.calls.total())
+        return result.reshape(self.domain.grid)
+
+    def _check_result(self, result: Array, describe: Callable[[], str]) -> None:
+        label, expected = self._request.label, self.domain.result_shape
+        if result.dtype.name not in DTYPES:
+            kind = type(result.item()).__name__ if result.dtype == object and result.size == 1 else result.dtype
+            raise UnexplainedError(f"{label} returns {kind}, which is none of {', '.join(DTYPES)}")
+        if [size for size in result.shape if size != 1] != [size for size in expected if size != 1]:
+            raise FprevError(f"{label} returns shape {result.shape}, but this {self.domain.op} has shape {expected}")
+        if self._result_dtype is not None and result.dtype != self._result_dtype:
+            raise UnexplainedError(f"{label} returned {self._result_dtype} at first, and {result.dtype} on {describe()}")
+        self._result_dtype = result.dtype
+
+    def on_arrays(self, arrays: Sequence[Any], description: str) -> Floats:
+        """Calls with these operands, each of which broadcasts to its shape."""
+        self.write(arrays)
+        return widen(self.call(lambda: description))
+
+    def on_dot(self, x: Floats, y: Floats, description: str) -> Array:
+        """Calls with operands that make every output the same dot product."""
+        self.write(self.dot_arrays(x, y))
+        return self.call(lambda: description)
+
+    def dot_arrays(self, x: Floats, y: Floats) -> list[Any]:
+        length = self.domain.length
+        factors = [x[:length], y[:length, None] if len(self.domain.shape) == 3 else y[:length]]
+        return [*factors[: self.domain.op.factors], *x[length:]]
+
+    def write(self, arrays: Sequence[Any], owner: object = None) -> None:
+        self.owner = owner
+        for operand, (values, format) in enumerate(zip(arrays, self.domain.dtypes, strict=True)):
+            self._target.write(operand, convert(values, format))
+
+    def scatter_x(self, rows: Array, columns: Array, leaves: Array, values: Array) -> None:
+        """Sets the first factor, or the bias, of these leaves of these outputs."""
+        domain = self.domain
+        if domain.bias and (is_bias := leaves == domain.length).any():
+            cell = rows[is_bias], columns[is_bias]
+            index = cell[1:] if domain.bias is Bias.ROW else cell[: len(domain.result_shape)]
+            bias = convert(values[is_bias], domain.dtypes[-1])
+            if index:
+                self._target.scatter(domain.op.factors, index, bias)
+            else:
+                self._target.write(domain.op.factors, bias.reshape(()))
+            rows, leaves, values = rows[~is_bias], leaves[~is_bias], values[~is_bias]
+        index = (rows, leaves) if len(domain.shape) > 1 else (leaves,)
+        self._target.scatter(0, index, convert(values, domain.dtypes[0]))
+
+    def scatter_y(self, columns: Array, leaves: Array, values: Array) -> None:
+        """Sets the second factor. A bias has none."""
+        domain = self.domain
+        if domain.op.factors == 2:
+            kept = leaves < domain.length
+            index = (leaves[kept], columns[kept])[: len(domain.operand_shapes[1])]
+            self._target.scatter(1, index, convert(values[kept], domain.dtypes[1]))

@@ -1,0 +1,135 @@
+"""Many probes in one call: outputs that share a tree, but not a row, are independent dot products."""
+
+from collections.abc import Generator, Iterable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from fprev.model.domain import Bias
+from fprev.model.formats import Array, Bools, Floats, widen
+from fprev.probe.caller import Caller
+
+T = TypeVar("T")
+
+
+class Term(NamedTuple):
+    leaf: int
+    x: float
+    y: float = 1.0  #: must be 1 in a sum, and for a bias
+
+
+#: An input in which all other terms are zero.
+Sparse = Sequence[Term]
+#: A measurement that chooses each batch of inputs from the results of the last.
+Experiment = Generator[Sequence[Sparse], Sequence[float], T]
+
+
+class Slots:
+    """Outputs in different rows. Each has its own x; those in one column share y."""
+
+    def __init__(self, caller: Caller, rows: Array, columns: Array) -> None:
+        self.caller, self.rows, self.columns = caller, rows, columns
+        self.width = len(rows)
+
+    @staticmethod
+    def among(caller: Caller, members: Bools, own_columns: bool = False) -> "Slots":
+        rows = np.flatnonzero(members.any(axis=1))
+        if not own_columns and caller.domain.bias is not Bias.ROW:
+            return Slots(caller, rows, members.argmax(axis=1)[rows])
+        free, cells = members.any(axis=0), []
+        for row in rows:
+            column = (members[row] & free).argmax()
+            if members[row, column] and free[column]:
+                free[column] = False
+                cells.append((row, column))
+                if not free.any():
+                    break
+        return Slots(caller, *map(np.array, zip(*cells, strict=True)))
+
+    def claim(self, owner: object, y: float = 1.0) -> None:
+        """Clears the operands, unless ``owner`` was the last to use them."""
+        if self.caller.owner is not owner:
+            domain = self.caller.domain
+            self.caller.write([0.0, y][: domain.op.factors] + [0.0] * (domain.bias is not None), owner)
+
+    def set_x(self, slots: Array, leaves: Array, values: Array) -> None:
+        if self.width == 1 and not self.caller.domain.result_shape and not self.caller.domain.bias:
+            self.caller.scatter_x(slots, slots, leaves, values)  # rows and columns go unused
+        else:
+            self.caller.scatter_x(self.rows[slots], self.columns[slots], leaves, values)
+
+    def set_y(self, slots: Array, leaves: Array, values: Array) -> None:
+        self.caller.scatter_y(self.columns[slots], leaves, values)
+
+    def read(self, result: Array, used: int) -> Floats:
+        return widen(result[self.rows[:used], self.columns[:used]])
+
+    def dense(self, inputs: Sequence[tuple[Floats, Floats]], description: str) -> Floats:
+        """One call, for up to ``width`` inputs. The slots must have their own columns."""
+        self.claim(object())
+        leaves = self.caller.domain.leaves
+        places = np.repeat(np.arange(len(inputs)), leaves), np.tile(np.arange(leaves), len(inputs))
+        self.set_x(*places, np.concatenate([x for x, _ in inputs]))
+        self.set_y(*places, np.concatenate([y for _, y in inputs]))
+        return self.read(self.caller.call(lambda: description), len(inputs))
+
+    def sparse(self, inputs: Sequence[Sparse]) -> list[float]:
+        results = [0.0] * len(inputs)
+        for batch in self._batches(inputs):
+            for index, value in zip(batch, self._call_sparse([inputs[i] for i in batch]), strict=True):
+                results[index] = value
+        return results
+
+    def _batches(self, inputs: Sequence[Sparse]) -> list[list[int]]:
+        """Fills calls with inputs that agree about y wherever they share it."""
+        full: list[list[int]] = []
+        filling: list[tuple[list[int], dict[tuple[int, int], float]]] = []
+        for index, terms in enumerate(inputs):
+            for batch, ys in [*filling[-16:], ([], {})]:
+                column = int(self.columns[len(batch)])
+                if all(ys.get((column, term.leaf), term.y) == term.y for term in terms):
+                    break
+            if not batch:
+                filling.append((batch, ys))
+            batch.append(index)
+            ys.update({(column, term.leaf): term.y for term in terms})
+            if len(batch) == self.width:
+                full.append(batch)
+                filling = [each for each in filling if each[0] is not batch]
+        return full + [batch for batch, _ in filling]
+
+    def _call_sparse(self, inputs: Sequence[Sparse]) -> list[float]:
+        self.claim(self)
+        slots = np.array([slot for slot, terms in enumerate(inputs) for _ in terms], np.int64)
+        leaves, x, y = map(np.array, zip(*(term for terms in inputs for term in terms), strict=True))
+        sets_y = bool(np.any(y != 1))
+        self.set_x(slots, leaves, x.astype(np.float64))
+        if sets_y:
+            self.set_y(slots, leaves, y)
+        results = self.read(self.caller.call(lambda: _describe(inputs[0])), len(inputs))
+        self.set_x(slots, leaves, np.zeros(len(slots)))
+        if sets_y:
+            self.set_y(slots, leaves, np.ones(len(slots)))
+        return [float(value) for value in results]
+
+    def run(self, experiments: Iterable[Experiment[T]]) -> list[T]:
+        """Runs experiments side by side, so that their inputs share calls."""
+        running = dict(enumerate(experiments))
+        conclusions: dict[int, T] = {}
+        replies: dict[int, Any] = dict.fromkeys(running)
+        while running:
+            asked = {}
+            for key, experiment in list(running.items()):
+                try:
+                    asked[key] = experiment.send(replies[key])
+                except StopIteration as stop:
+                    conclusions[key] = stop.value
+                    del running[key]
+            results = iter(self.sparse([terms for inputs in asked.values() for terms in inputs]))
+            replies = {key: [next(results) for _ in inputs] for key, inputs in asked.items()}
+        return [conclusions[key] for key in sorted(conclusions)]
+
+
+def _describe(terms: Sparse) -> str:
+    listed = ", ".join(f"{term.x * term.y:.6g} at {term.leaf}" for term in terms[:4])
+    return f"terms of zero except {listed}{' and more' * (len(terms) > 4)}"

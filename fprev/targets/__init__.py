@@ -1,0 +1,30 @@
+"""What fprev calls. Backends, ours and third parties', use only the names exported here."""
+
+from fprev.model.domain import Bias, Domain, Layout, Op, SettingValue
+from fprev.model.errors import FprevError
+from fprev.model.formats import Array, Format
+from fprev.targets.environment import blas_libraries, variables
+from fprev.targets.memory import ALIGNMENT, HostOperands, element_strides, storage_size
+from fprev.targets.protocol import Backend, Function, Operation, Setting, Target
+
+__all__ = [
+    "ALIGNMENT",
+    "Array",
+    "Backend",
+    "Bias",
+    "Domain",
+    "Format",
+    "FprevError",
+    "Function",
+    "HostOperands",
+    "Layout",
+    "Op",
+    "Operation",
+    "Setting",
+    "SettingValue",
+    "Target",
+    "blas_libraries",
+    "element_strides",
+    "storage_size",
+    "variables",
+]

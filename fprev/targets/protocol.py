@@ -1,0 +1,80 @@
+"""The contract between fprev and a library. An adapter moves numbers and calls; it knows nothing of trees."""
+
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from fprev.model.domain import Bias, Domain, Op, SettingValue
+from fprev.model.errors import FprevError
+from fprev.model.formats import Array
+
+#: The name of one of a backend's operations, or a user's callable that takes that library's arrays.
+Function = str | Callable[..., Any]
+
+
+class Target(Protocol):
+    """One function with its operands, which start as zeros and keep their values from call to call.
+
+    Values arrive as NumPy arrays of the operand's dtype.
+    """
+
+    def write(self, operand: int, values: Array) -> None:
+        """Sets the whole operand. ``values`` broadcasts to its shape."""
+
+    def scatter(self, operand: int, index: tuple[Array, ...], values: Array) -> None:
+        """``operand[index] = values``, with one index array for each axis."""
+
+    def call(self) -> Any:
+        """The result, as anything that ``numpy.asarray`` reads without changing its type."""
+
+    def environment(self) -> Mapping[str, str]:
+        """Versions, hardware and variables. "library" and "hardware" head the report."""
+
+
+@dataclass(frozen=True)
+class Operation:
+    op: Op
+    bias: Bias | None = None
+    layouts: tuple[str, ...] = ("C",)  #: used unless the user asks for others
+
+
+@dataclass(frozen=True)
+class Setting:
+    """A switch that users may set. It takes a flag, a positive whole number, or one of some words."""
+
+    kind: type[bool] | type[int] | tuple[str, ...]
+    help: str
+
+    def parse(self, name: str, value: object) -> SettingValue:
+        text = str(value).strip().lower()
+        if self.kind is bool and text in ("true", "on", "yes", "1", "false", "off", "no", "0"):
+            return text in ("true", "on", "yes", "1")
+        if self.kind is int and text.isdecimal() and len(text) < 10 and int(text) > 0:
+            return int(text)
+        if isinstance(self.kind, tuple) and text in self.kind:
+            return text
+        raise FprevError(f"the setting {name} takes {self.values}, not {value!r}")
+
+    @property
+    def values(self) -> str:
+        if isinstance(self.kind, tuple):
+            return ", ".join(self.kind)
+        return "true or false" if self.kind is bool else "a positive whole number"
+
+
+@dataclass(frozen=True)
+class Backend:
+    """Register one under the entry-point group "fprev.backends". Importing it must not import its library."""
+
+    module: str  #: the library's import name
+    install: str  #: how to get it
+    operations: Mapping[str, Operation]
+    #: Applies the domain's settings, gives the target, and restores the settings afterwards.
+    open: Callable[[Function, Domain], AbstractContextManager[Target]]
+    #: Those that are usable here.
+    devices: Callable[[], list[str]] = lambda: ["cpu"]
+    default_device: str = "cpu"
+    settings: Mapping[str, Setting] = field(default_factory=dict)
+    #: Advice for the report, given the domain and why the spec is not exact, if it is not.
+    hints: Callable[[Domain, str | None], list[str]] = lambda domain, reason: []

@@ -1,0 +1,70 @@
+"""The installed backends, found through entry points."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+from importlib import import_module
+from importlib.metadata import EntryPoint, entry_points
+from importlib.util import find_spec
+
+from fprev.model.errors import FprevError, one_line, unknown
+from fprev.targets.protocol import Backend
+
+GROUP = "fprev.backends"
+
+
+@cache
+def _entry_points() -> dict[str, EntryPoint]:
+    return {entry.name: entry for entry in entry_points(group=GROUP)}
+
+
+def backend_names() -> list[str]:
+    return sorted(_entry_points())
+
+
+def load_backend(name: str) -> Backend:
+    if name not in _entry_points():
+        raise unknown("backend", name, backend_names())
+    try:
+        backend = _entry_points()[name].load()
+    except Exception as error:
+        raise FprevError(f"the backend {name} failed to load: {one_line(error)}") from error
+    if not isinstance(backend, Backend):
+        raise FprevError(f"the entry point {name} is not an fprev.targets.Backend")
+    return backend
+
+
+def require_library(name: str, backend: Backend) -> None:
+    if find_spec(backend.module) is None:
+        raise FprevError(f"{name} needs {backend.module}, which is not installed: {backend.install}")
+    try:
+        import_module(backend.module)
+    except Exception as error:
+        raise FprevError(f"{backend.module} is installed, but failed to import: {one_line(error)}") from error
+
+
+def target_names() -> Iterator[str]:
+    for name in backend_names():
+        try:
+            yield from (f"{name}.{operation}" for operation in load_backend(name).operations)
+        except FprevError:
+            continue  # a broken plug-in is reported when it is asked for, and by `fprev list`
+
+
+@dataclass(frozen=True)
+class Availability:
+    name: str
+    backend: Backend | None
+    devices: list[str]
+    problem: str | None
+
+
+def availability(name: str) -> Availability:
+    backend = None
+    try:
+        backend = load_backend(name)
+        require_library(name, backend)
+        devices = backend.devices()
+    except Exception as error:
+        return Availability(name, backend, [], str(error) if isinstance(error, FprevError) else one_line(error))
+    return Availability(name, backend, devices, None if devices else f"{name} finds no device here")

@@ -1,0 +1,175 @@
+"""From what a user asks for to a backend, a function and a domain."""
+
+import operator
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from enum import StrEnum
+from pathlib import Path
+from typing import Any, TypeVar
+
+from fprev.model.domain import Bias, Domain, Layout, Op
+from fprev.model.errors import FprevError, TargetError, one_line, unknown
+from fprev.model.formats import dtype_format
+from fprev.targets import registry
+from fprev.targets.protocol import Backend, Function, Operation, Target
+from fprev.targets.user_code import UserCode, load_user_code, required_parameters
+
+DEFAULT_N = 256
+DEFAULT_DTYPE = "float32"
+_SHORT_NAMES = {"np": "numpy", "jnp": "jax", "cp": "cupy"}
+
+E = TypeVar("E", bound=StrEnum)
+
+
+@dataclass(frozen=True)
+class Options:
+    """As users give them. :func:`fprev.reveal` describes each."""
+
+    n: int | None = None
+    shape: Sequence[int] | int | None = None
+    dtype: Any = None
+    out_dtype: Any = None
+    device: str | None = None
+    layout: str | Sequence[str] | None = None
+    settings: Mapping[str, object] | None = None
+    backend: str | None = None
+    op: str | None = None
+    bias: str | None = None
+
+
+@dataclass(frozen=True)
+class Request:
+    label: str
+    backend_name: str
+    backend: Backend = field(repr=False)
+    function: Function
+    domain: Domain
+    advice: str | None = None  #: a likely cause, should the function raise
+
+    @contextmanager
+    def open(self) -> Iterator[Target]:
+        registry.require_library(self.backend_name, self.backend)
+        with ExitStack() as stack:
+            try:
+                target = stack.enter_context(self.backend.open(self.function, self.domain))
+            except FprevError:
+                raise
+            except Exception as error:
+                raise TargetError(f"cannot set up {self.label}: {one_line(error)}") from error
+            yield target
+
+
+def resolve(target: Function, options: Options) -> Request:
+    shape = _given_shape(options)
+    function: Function
+    advice = None
+    if isinstance(target, str) and re.fullmatch(r"[\w.]*", target.strip()):
+        name, function = _built_in(target.strip(), options)
+        backend, label = registry.load_backend(name), f"{name}.{function}"
+        operation = backend.operations[function]
+        for what, given, own in (("op", options.op, operation.op), ("bias", options.bias, operation.bias)):
+            if given not in (None, own):
+                raise FprevError(f"{label} has {what}={own}, which cannot be changed to {given}")
+    else:
+        code, label = _user_code(target)
+        name = options.backend or "numpy"
+        if others := sorted(code.packages.intersection(registry.backend_names()) - {name, "numpy"}):
+            advice = f"it was given {name} arrays; for {others[0]} arrays, set the backend to {others[0]}"
+        backend, function = registry.load_backend(name), code.function
+        operation = _operation_of(code, label, shape, options)
+    return Request(label, name, backend, function, _domain(name, backend, operation, shape, options), advice)
+
+
+def whole_numbers(what: str, values: Any) -> tuple[int, ...]:
+    try:
+        items = list(values) if isinstance(values, Sequence) or getattr(values, "ndim", 0) else [values]
+        if not any(isinstance(item, bool) for item in items):
+            return tuple(map(operator.index, items))
+    except TypeError:
+        pass
+    raise FprevError(f"{what} takes whole numbers, not {values!r}")
+
+
+def choice(kind: type[E], what: str, value: object) -> E:
+    if value not in list(kind):
+        raise unknown(what, value, map(str, kind))
+    return kind(str(value))
+
+
+def _given_shape(options: Options) -> tuple[int, ...] | None:
+    if options.n is not None and options.shape is not None:
+        raise FprevError("give n or shape, not both")
+    return None if options.shape is None else whole_numbers("shape", options.shape)
+
+
+def _built_in(text: str, options: Options) -> tuple[str, str]:
+    name, _, operation = text.partition(".")
+    name = _SHORT_NAMES.get(name, name)
+    if name not in registry.backend_names() or operation not in registry.load_backend(name).operations:
+        error = unknown("target", text, registry.target_names())
+        if text.endswith(".py"):
+            raise FprevError(f"name the function too, as in {text}:my_sum")
+        suggestion = str(error) if "did you mean" in str(error) else f"unknown target {text!r}."
+        raise FprevError(f"{suggestion} See `fprev list`, or give module:function or an expression in x")
+    if options.backend not in (None, name):
+        raise FprevError(f"{text} belongs to the backend {name}, not {options.backend}")
+    return name, operation
+
+
+def _user_code(target: Function) -> tuple[UserCode, str]:
+    if isinstance(target, str):
+        text = target.strip()
+        # A spec travels, so it keeps a file's name but not its folder.
+        return load_user_code(text), Path(text).name if re.search(r"\.py:[\w.]+$", text) else text
+    if not callable(target):
+        raise FprevError(f"a target is a name or a callable, not {type(target).__name__}")
+    home = str(getattr(target, "__module__", "")).partition(".")[0]
+    return UserCode(target, frozenset([home])), str(getattr(target, "__name__", type(target).__name__))
+
+
+def _operation_of(code: UserCode, label: str, shape: tuple[int, ...] | None, options: Options) -> Operation:
+    parameters = required_parameters(code.function)
+    if options.op is not None:
+        op = choice(Op, "op", options.op)
+    elif parameters is None:
+        raise FprevError(f"{label} has no signature to tell its operation; set op to one of: {', '.join(Op)}")
+    elif parameters == 1:
+        op = Op.SUM
+    else:
+        op = {2: Op.MATVEC, 3: Op.MATMUL}.get(len(shape or ()), Op.DOT)
+    if parameters and parameters > op.factors + 1:
+        raise FprevError(f"{label} needs {parameters} arguments, but a {op} has {op.factors} and at most one bias")
+    if options.bias is not None:
+        return Operation(op, choice(Bias, "bias", options.bias))
+    return Operation(op, Bias.FULL if parameters == op.factors + 1 else None)
+
+
+def _for_each_operand(given: Any, operation: Operation) -> list[Any]:
+    values = given.split(",") if isinstance(given, str) else list(given) if isinstance(given, Sequence) else [given]
+    return values * (operation.op.factors + (operation.bias is not None)) if len(values) == 1 else values
+
+
+def _domain(name: str, backend: Backend, operation: Operation, shape: tuple[int, ...] | None, options: Options) -> Domain:
+    if shape is None:
+        shape = whole_numbers("n", [DEFAULT_N if options.n is None else options.n]) * len(operation.op.dimensions)
+    if not isinstance(options.settings or {}, Mapping):
+        raise FprevError(f"settings is a mapping from names to values, not {options.settings!r}")
+    settings = {}
+    for key, value in (options.settings or {}).items():
+        if key not in backend.settings:
+            raise unknown(f"{name} setting", key, backend.settings)
+        settings[key] = backend.settings[key].parse(key, value)
+    dtype = DEFAULT_DTYPE if options.dtype is None else options.dtype
+    layouts = _for_each_operand(options.layout or operation.layouts, operation)
+    return Domain(
+        op=operation.op,
+        shape=shape,
+        dtypes=tuple(map(dtype_format, _for_each_operand(dtype, operation))),
+        layouts=tuple(Layout.parse(str(layout)) for layout in layouts),
+        out_dtype=None if options.out_dtype is None else dtype_format(options.out_dtype),
+        bias=operation.bias,
+        device=str(options.device or backend.default_device).lower(),
+        settings=settings,
+    )

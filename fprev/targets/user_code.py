@@ -1,0 +1,104 @@
+"""Users' own targets, given as text: ``module:function``, ``file.py:function``, or an expression."""
+
+import ast
+import builtins
+import importlib.util
+import inspect
+import operator
+import re
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from fprev.model.errors import FprevError, one_line
+
+_OPERANDS = ("x", "y", "c")
+_MODULES = {"np": "numpy", "jnp": "jax.numpy", "cp": "cupy", "F": "torch.nn.functional"}
+_REFERENCE = re.compile(r"(?P<home>.+\.py|[^\W\d][\w.]*):(?P<name>[^\W\d][\w.]*)")
+
+
+@dataclass(frozen=True)
+class UserCode:
+    function: Callable[..., Any]
+    #: The packages that the text names, which hint at whose arrays it expects.
+    packages: frozenset[str] = frozenset()
+
+
+def required_parameters(function: Callable[..., Any]) -> int | None:
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):
+        return None
+    positional = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+    return sum(each.kind in positional and each.default is each.empty for each in parameters) or None
+
+
+def load_user_code(text: str) -> UserCode:
+    if reference := _REFERENCE.fullmatch(text):
+        return _load_reference(reference["home"], reference["name"])
+    return _compile_expression(text)
+
+
+def _load_reference(home: str, name: str) -> UserCode:
+    if home.endswith(".py") and not Path(home).is_file():
+        raise FprevError(f"there is no file {home}")
+    try:
+        module = _import_file(Path(home)) if home.endswith(".py") else _import_module(home)
+    except (Exception, SystemExit) as error:
+        raise FprevError(f"cannot import {home}: {one_line(error)}") from error
+    try:
+        function = operator.attrgetter(name)(module)
+    except AttributeError:
+        raise FprevError(f"{home} has nothing named {name}") from None
+    if not callable(function):
+        raise FprevError(f"{home}:{name} is not callable")
+    return UserCode(function, frozenset([home.partition(".")[0]]))
+
+
+def _search_also(folder: Path) -> None:
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))
+
+
+def _import_module(name: str) -> ModuleType:
+    _search_also(Path.cwd())  # as `python -m` would, but a console script does not
+    return importlib.import_module(name)
+
+
+def _import_file(path: Path) -> ModuleType:
+    _search_also(path.resolve().parent)
+    found = importlib.util.spec_from_file_location(f"_fprev_target_{path.stem}", path)
+    assert found and found.loader
+    module = sys.modules[found.name] = importlib.util.module_from_spec(found)
+    found.loader.exec_module(module)
+    return module
+
+
+def _compile_expression(text: str) -> UserCode:
+    try:
+        expression = ast.parse(text, mode="eval").body
+    except (SyntaxError, ValueError) as error:
+        problem = getattr(error, "msg", error)
+        raise FprevError(f"{text!r} is no target name, module:function or expression in x: {problem}") from None
+    names = [node for node in ast.walk(expression) if isinstance(node, ast.Name)]
+    bound = {node.id for node in names if isinstance(node.ctx, ast.Store)}
+    bound |= {node.arg for node in ast.walk(expression) if isinstance(node, ast.arg)}
+    free = {node.id for node in names} - bound
+    if not isinstance(expression, ast.Lambda):
+        if "x" not in free:
+            raise FprevError(f"the expression {text!r} must use x, and may use y and a bias c")
+        if "c" in free and "y" not in free:
+            raise FprevError(f"the expression {text!r} has a bias c, so it must be a product of x and y")
+        text = f"lambda {', '.join(name for name in _OPERANDS if name in free)}: ({text}\n)"
+
+    modules = {name: _MODULES.get(name, name) for name in free - {*_OPERANDS, *vars(builtins)}}
+    scope = {}
+    for name, module in modules.items():
+        try:
+            scope[name] = _import_module(module)
+        except Exception as error:
+            raise FprevError(f"the expression uses {name}, which cannot be imported: {one_line(error)}") from error
+    return UserCode(eval(text, scope), frozenset(module.partition(".")[0] for module in modules.values()))
