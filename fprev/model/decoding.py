@@ -79,6 +79,7 @@ def _domain(field: Field) -> Domain:
         bias=field.get("bias", None).optional(lambda bias: bias.member(Bias)),
         device=field.get("device").text(),
         settings=field.get("settings").mapping(setting),
+        out_dtype_asked=field.get("out_dtype_asked").flag(),
     )
 
 

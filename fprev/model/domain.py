@@ -71,6 +71,7 @@ class Domain:
     bias: Bias | None = None
     device: str = "cpu"
     settings: Mapping[str, SettingValue] = field(default_factory=dict)
+    out_dtype_asked: bool = False  #: asking can choose another kernel, so a repeat of the call must ask too
 
     def __post_init__(self) -> None:
         names = self.op.dimensions

@@ -46,6 +46,7 @@ def encode_domain(domain: Domain) -> Json:
         "shape": list(domain.shape),
         "dtypes": [format.name for format in domain.dtypes],
         "out_dtype": domain.result.name,
+        "out_dtype_asked": domain.out_dtype_asked,
         "layouts": [str(layout) for layout in domain.layouts],
         "bias": domain.bias,
         "device": domain.device,

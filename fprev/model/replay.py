@@ -62,6 +62,13 @@ class Program:
         bias = x[:, -1].copy() if self.domain.bias else None
         return self.native.run(x, y if self.domain.op.factors == 2 else None, bias, each, each, THREADS)
 
+    def sparse_dots(self, leaves: Sequence[int], x: Floats, y: Floats) -> Floats:
+        """The same, where x and y have a column for each of a few ``leaves`` only."""
+        dense_x, dense_y, results = np.zeros(self.domain.leaves), np.zeros(self.domain.leaves), []
+        for dense_x[leaves], dense_y[leaves] in zip(x, y, strict=True):
+            results.append(self.dots(dense_x, dense_y)[0])
+        return np.array(results)
+
 
 def replay_all(programs: Sequence[Program], outputs: OutputMap, operands: Operands) -> Floats:
     results = np.empty((len(outputs.row_kinds), len(outputs.column_kinds)))

@@ -13,6 +13,7 @@ from fprev.probe.masks import Masks
 from fprev.probe.slots import Slots, Sparse
 
 _TRIPLES = 3
+_WIDEST_NODE = 256
 _MOST_COUNT_BITS = 24
 #: Masks and units, as exponents, to try in turn. The later ones survive narrower steps inside the target.
 _RANGES = ((500, 0), (100, -40), (30, -48), (30, -24), (15, -24), (15, -14))
@@ -37,6 +38,10 @@ def calibrate(slots: Slots, random: np.random.Generator) -> Masks:
             break
     if best is None:
         raise UnexplainedError(diagnosis.why_masks_fail(slots, countable, triples, random))
+    # Sorting looks like one node that takes every term, and no adder is that wide.
+    looks_flat = domain.leaves > _WIDEST_NODE and not best.counts(slots.sparse(triple_probes(best, triples))).any()
+    if looks_flat and not diagnosis.depends_on_position(slots, random):
+        raise UnexplainedError(diagnosis.POSITION_FREE)
     return best
 
 

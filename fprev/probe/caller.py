@@ -26,12 +26,11 @@ class Caller:
         #: Whoever last set up the operands, and so knows what they hold.
         self.owner: object = None
         self._phase = "calibration"
-        self._result_dtype: np.dtype[Any] | None = None
+        self._result_type: type | None = None
 
         # Operands start as zeros. What they give fixes the result's type.
-        self.result_of_zeros = widen(self.call(lambda: "operands of zeros"))
-        assert self._result_dtype is not None
-        result = DTYPES[self._result_dtype.name]
+        first = self.call(lambda: "operands of zeros")
+        self.result_of_zeros, result = widen(first), DTYPES[first.dtype.name]
         if self.domain.out_dtype not in (None, result):
             raise FprevError(f"{request.label} returns {result}, not the {self.domain.out_dtype} asked for")
         self.domain = replace(self.domain, out_dtype=result)
@@ -57,7 +56,7 @@ class Caller:
                 f"{self._request.label} raised {one_line(error)} (in call {self.calls.total()}, on {describe()}; "
                 f"{self.domain.dtypes[0]}, {self.domain.shape_text}{advice})"
             ) from error
-        if result.dtype != self._result_dtype or result.shape != self.domain.result_shape:
+        if (result.dtype.type, result.shape) != (self._result_type, self.domain.result_shape):
             self._check_result(result, describe)
         if self._progress:
             self._progress(self._phase, self.calls.total())
@@ -70,9 +69,9 @@ class Caller:
             raise UnexplainedError(f"{label} returns {kind}, which is none of {', '.join(DTYPES)}")
         if [size for size in result.shape if size != 1] != [size for size in expected if size != 1]:
             raise FprevError(f"{label} returns shape {result.shape}, but this {self.domain.op} has shape {expected}")
-        if self._result_dtype is not None and result.dtype != self._result_dtype:
-            raise UnexplainedError(f"{label} returned {self._result_dtype} at first, and {result.dtype} on {describe()}")
-        self._result_dtype = result.dtype
+        if self._result_type not in (None, result.dtype.type):
+            raise UnexplainedError(f"{label} returned {self.domain.result} at first, and {result.dtype} on {describe()}")
+        self._result_type = result.dtype.type
 
     def on_arrays(self, arrays: Sequence[Any], description: str) -> Floats:
         """Calls with these operands, each of which broadcasts to its shape."""

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from fprev.model.errors import UnexplainedError
-from fprev.model.formats import Floats, same_bits, widen
+from fprev.model.formats import Array, Floats, same_bits
 from fprev.probe.caller import Caller
 from fprev.probe.inputs import order_sensitive
 from fprev.probe.masks import MaskOracle, Masks
@@ -23,7 +23,11 @@ def require_zero(caller: Caller) -> None:
 
 
 def require_repeatable(caller: Caller, x: Floats, y: Floats, times: int) -> None:
-    first, *others = (widen(caller.on_dot(x, y, "an input that it had before")) for _ in range(times))
+    require_same_again(caller, caller.dot_arrays(x, y), times)
+
+
+def require_same_again(caller: Caller, arrays: Sequence[Array], times: int = 4) -> None:
+    first, *others = (caller.on_arrays(arrays, "an input that it had before") for _ in range(times))
     if not all(same_bits(first, other).all() for other in others):
         raise UnexplainedError(NOT_REPEATABLE)
 
@@ -34,7 +38,7 @@ def require_linear(slots: Slots, random: np.random.Generator) -> float:
     last = domain.leaves - 1
     leaves = sorted({0, last, *random.integers(domain.leaves, size=3).tolist()})
     # Large enough for its mean to be a normal number.
-    size = 2.0 ** min(format.max_exponent - 2 for format in (*domain.dtypes, domain.result) if format.max_exponent)
+    size = 2.0 ** min(format.max_exponent - 2 for format in (*domain.dtypes, domain.result))
     size = min(size, 2.0**13)
     singles = slots.sparse([[Term(leaf, size)] for leaf in leaves])
     one = sorted(singles, key=lambda value: (singles.count(value), value == size))[-1]
@@ -145,11 +149,16 @@ def why_masks_fail(slots: Slots, tried: list[Masks], triples: list[list[int]], r
     return POSITION_FREE
 
 
-def why_no_tree(slots: Slots, masks: Masks, random: np.random.Generator, symptom: str) -> str:
-    """After masks that worked at first have given answers that fit no tree."""
+def require_orderly(slots: Slots, masks: Masks, random: np.random.Generator) -> None:
+    """The causes of a failed search that no further search can overcome."""
     for kind in (0, 1):
         require_repeatable(slots.caller, *order_sensitive(masks.domain, random, kind), 8)
     require_each_once(slots, masks, math.inf)
+
+
+def why_no_tree(slots: Slots, masks: Masks, random: np.random.Generator, symptom: str) -> str:
+    """After masks that worked at first have given answers that fit no tree."""
+    require_orderly(slots, masks, random)
     if not depends_on_position(slots, random):
         return POSITION_FREE
     return f"{symptom}; the order may depend on the values, or the sum may be compensated"

@@ -4,7 +4,7 @@ import operator
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from pathlib import Path
 from typing import Any, TypeVar
@@ -69,9 +69,10 @@ def resolve(target: Function, options: Options) -> Request:
         name, function = _built_in(target.strip(), options)
         backend, label = registry.load_backend(name), f"{name}.{function}"
         operation = backend.operations[function]
-        for what, given, own in (("op", options.op, operation.op), ("bias", options.bias, operation.bias)):
-            if given not in (None, own):
-                raise FprevError(f"{label} has {what}={own}, which cannot be changed to {given}")
+        if options.op not in (None, operation.op):
+            raise FprevError(f"{label} is a {operation.op}, not a {options.op}")
+        if options.bias not in (None, operation.bias):
+            raise FprevError(f"{label} takes no {options.bias} bias")
     else:
         code, label = _user_code(target)
         name = options.backend or "numpy"
@@ -80,6 +81,32 @@ def resolve(target: Function, options: Options) -> Request:
         backend, function = registry.load_backend(name), code.function
         operation = _operation_of(code, label, shape, options)
     return Request(label, name, backend, function, _domain(name, backend, operation, shape, options), advice)
+
+
+def request_like(
+    domain: Domain,
+    target: Function,
+    device: str | None = None,
+    layout: str | Sequence[str] | None = None,
+    settings: Mapping[str, object] | None = None,
+    backend: str | None = None,
+) -> Request:
+    """A request for ``target`` on a spec's domain."""
+    options = Options(
+        shape=domain.shape,
+        dtype=domain.dtypes,
+        device=device or domain.device,
+        layout=layout or [str(each) for each in domain.layouts],
+        backend=backend,
+        op=domain.op,
+        bias=domain.bias,
+    )
+    request = resolve(target, options)
+    if request.domain.bias != domain.bias:
+        raise FprevError(f"{request.label} takes a bias, and the spec has none")
+    inherited = {name: value for name, value in domain.settings.items() if name in request.backend.settings}
+    asked = domain.out_dtype if domain.out_dtype_asked and isinstance(request.function, str) else None
+    return resolve(target, replace(options, settings=inherited | dict(settings or {}), out_dtype=asked))
 
 
 def whole_numbers(what: str, values: Any) -> tuple[int, ...]:
@@ -172,4 +199,5 @@ def _domain(name: str, backend: Backend, operation: Operation, shape: tuple[int,
         bias=operation.bias,
         device=str(options.device or backend.default_device).lower(),
         settings=settings,
+        out_dtype_asked=options.out_dtype is not None,
     )

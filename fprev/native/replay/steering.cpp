@@ -74,13 +74,15 @@ class Steerer {
       const Instruction& instruction = program_.instructions[i];
       int left = node_coarse_[i];
       const int32_t first = instruction.first_operand;
-      const int32_t last_pick = static_cast<int32_t>(random_.below(instruction.operands));
+      const bool large_product = instruction.operands == 2 && may_be_large(program_.operands[first + 1]) && random_.below(2);
+      const int32_t last_pick = large_product ? 1 : static_cast<int32_t>(random_.below(instruction.operands));
+      const int reach = large_product ? 2 * kMostCoarse : kMostCoarse;
       for (int32_t turn = 1; turn <= instruction.operands; ++turn) {
         const int32_t k = first + (last_pick + turn) % instruction.operands;
         const Operand operand = program_.operands[k];
         int share = left;
         if (turn < instruction.operands) {
-          const int low = std::max(-kMostCoarse, left - kMostCoarse), high = std::min(kMostCoarse, left + kMostCoarse);
+          const int low = std::max(-kMostCoarse, left - reach), high = std::min(kMostCoarse, left + reach);
           share = low + static_cast<int>(random_.below(high - low + 1));
           const Operand last = program_.operands[first + last_pick];
           if (prefers_small(operand, narrow_stays_small)) share = 0;
@@ -91,6 +93,14 @@ class Steerer {
         if (!operand.is_leaf()) node_coarse_[~operand.source] = static_cast<int8_t>(share);
       }
     }
+  }
+
+  // A product larger than its node has a rounding error that the node cannot hide, and may overflow if stored.
+  bool may_be_large(Operand operand) const {
+    if (!operand.is_leaf() || !steering_.rounds || program_.arithmetic.factor_formats.size() < 2) return false;
+    const std::vector<Rounding>& roundings = program_.arithmetic.steps[operand.step].roundings;
+    return operand.source != program_.bias_leaf &&
+           (roundings.empty() || exponent_of(2 * kMostCoarse * coarse_step_) <= roundings.back().max_exponent);
   }
 
   bool prefers_small(Operand operand, size_t narrow_stays_small) {

@@ -1,0 +1,134 @@
+"""From a tree to its arithmetic: measure a little, generalise, check, and measure again where the check fails."""
+
+from itertools import combinations
+
+import numpy as np
+
+from fprev.model.arithmetic import Arithmetic, Finish, Rounding, Step
+from fprev.model.replay import Program
+from fprev.model.tree import Tree
+from fprev.probe import diagnosis
+from fprev.probe.examiner import Examiner
+from fprev.probe.masks import Masks
+from fprev.probe.order import agrees_on
+from fprev.probe.roles import Roles
+from fprev.probe.scaling import fit_scaling
+from fprev.probe.slots import Experiment, Slots
+from fprev.probe.steering import underflow_plan, main_plan
+from fprev.probe.step_meter import StepMeter, Unmodelled
+from fprev.probe.subnormals import fit_flushing
+from fprev.probe.zero_sign import fit_zero_sign
+
+_MOST_REPAIRS = 24
+#: Measuring every node takes up to a dozen probes each. That is done after a few repairs, if nodes per slot are few.
+_REPAIRS_BEFORE_ALL, _MOST_NODES_FOR_ALL = 3, 20_000
+_MOST_MEASURED = 5_000
+_SAMPLED_LEAVES = 4
+
+
+class WrongOrder(Exception):
+    """The target does not join these leaves as the tree says."""
+
+    def __init__(self, leaves: list[int]) -> None:
+        self.leaves = leaves
+
+
+class MixedClass(Exception):
+    """Some of the probed outputs turned out to belong to another class."""
+
+
+class ArithmeticFit:
+    def __init__(self, slots: Slots, masks: Masks, tree: Tree, examiner: Examiner, random: np.random.Generator) -> None:
+        self._slots, self._masks, self._tree, self._examiner, self._random = slots, masks, tree, examiner, random
+        self._domain, self._caller = masks.domain, slots.caller
+        self._meter = StepMeter(masks, tree)
+        self.roles = Roles(tree, self._domain.length if self._domain.bias else None, self._measure)
+        #: Where a check last failed.
+        self.failing_leaves: list[int] = []
+
+    def run(self) -> Arithmetic:
+        """Raises ``Unmodelled``, ``WrongOrder`` or ``MixedClass`` unless the result has passed the steered checks."""
+        with self._caller.phase("arithmetic"):
+            arithmetic = fit_flushing(self._slots, self._tree, self._fit_steps())
+            with self._caller.phase("checks"):
+                program = Program(self._domain, self._tree, arithmetic)
+                if self._examiner.find_failure(program, underflow_plan(self._domain, arithmetic)):
+                    raise Unmodelled("subnormal values are not treated alike at every node")
+            return fit_zero_sign(self._slots, self._examiner, self._tree, arithmetic, self._random)
+
+    def _measure(self, nodes: list[int]) -> list[Step]:
+        return self._slots.run(map(self._measure_one, nodes))
+
+    def _measure_one(self, node: int) -> Experiment[Step]:
+        if node == self._tree.root and self._masks.scale != 1:
+            return Step((Rounding(self._domain.result),) * (self._tree.n > 1))  # until the scaling is fitted
+        return (yield from self._meter.measure(node))
+
+    def _hypothesis(self) -> Arithmetic:
+        steps, step_of_node = self.roles.generalise(_MOST_MEASURED)
+        arithmetic = Arithmetic.canonical(steps, step_of_node, Finish((Rounding(self._domain.result),)))
+        if self._masks.scale == 1:
+            return arithmetic
+        return fit_scaling(self._slots, self._masks, self._tree, arithmetic, self._random)
+
+    def _fit_steps(self) -> Arithmetic:
+        tree = self._tree
+        self.roles.add(self.roles.typical_nodes())
+        if self._meter.fusion_hides and any(step.roundings for node, step in self.roles.measured.items() if node < tree.n):
+            self.roles.add(self._sample_of_leaves())
+        for repair in range(_MOST_REPAIRS):
+            arithmetic = self._hypothesis()
+            with self._caller.phase("checks"):
+                program = Program(self._domain, tree, arithmetic)
+                failure = self._examiner.find_failure(program, main_plan(self._domain, arithmetic))
+            if failure is None:
+                return arithmetic
+            diagnosis.require_repeatable(self._caller, failure.x, failure.y, 3)
+            if not self._examiner.members[self._slots.rows, self._slots.columns].all():
+                raise MixedClass
+            leaves = self.failing_leaves = self._examiner.shrink(tree, arithmetic, failure.steering)
+            diagnosis.require_alone_once(self._slots, self._masks, leaves)
+            if not agrees_on(self._slots, self._masks, tree, list(combinations(leaves, 3))[:60]):
+                raise WrongOrder(leaves)
+            new = self.roles.add(self._nodes_around(leaves, arithmetic))
+            learned = any(self.roles.measured[node] != arithmetic.step(node) for node in new)
+            if not learned and len(leaves) <= 6 and repair:
+                break
+            if repair + 1 >= _REPAIRS_BEFORE_ALL and len(tree.parents) <= _MOST_NODES_FOR_ALL * self._slots.width:
+                self.roles.add(range(len(tree.parents)))
+        raise Unmodelled("no choice of precisions, roundings and fused products reproduces its results")
+
+    def _sample_of_leaves(self) -> list[int]:
+        """Once one product has overflowed, no check can see the others, so these have to be measured singly."""
+        n, size = self._tree.n, _SAMPLED_LEAVES * self._slots.width
+        if n <= 3 * size:
+            return list(range(n))
+        return [*range(size), *range(n - size, n), *self._random.integers(n, size=size).tolist()]
+
+    def _nodes_around(self, leaves: list[int], arithmetic: Arithmetic) -> list[int]:
+        """The nodes that can be at fault: where these leaves meet, and on their way where steps change."""
+        tree = self._tree
+        meetings = {tree.lca(i, j): (i, j) for i, j in combinations(leaves, 2)}
+        nodes = {*leaves, *meetings}
+        for leaf in leaves:
+            path = tree.topology.path(leaf)
+            steps = arithmetic.step_of_node[path]
+            landmarks = np.flatnonzero(np.isin(path, list(meetings)) | (np.diff(steps, prepend=-1) != 0))[:16]
+            nodes.update(path[np.clip(np.add.outer(landmarks, [-1, 0, 1]), 0, len(path) - 1)].ravel().tolist())
+        starts = [(node, pair) for node, pair in meetings.items() if node != tree.root]
+        nodes.update(self._slots.run(self._first_narrowing(node, pair, arithmetic) for node, pair in starts))
+        return sorted(nodes)
+
+    def _first_narrowing(self, start: int, pair: tuple[int, int], arithmetic: Arithmetic) -> Experiment[int]:
+        """Bisects the way from ``start`` to the root for the first node that loses bits it is thought to keep."""
+        path = self._tree.topology.path(start)[:-1]
+        widths = np.array([step.roundings[-1].format.precision if step.roundings else 0 for step in arithmetic.steps])
+        claimed = np.minimum.accumulate(widths[arithmetic.step_of_node[path]])
+        good, bad = -1, len(path) - 1
+        while bad - good > 1:
+            middle = (good + bad) // 2
+            node = int(path[middle])
+            bits = min(int(claimed[middle]) - 1, self._meter.depth(node))
+            (kept,) = yield from self._meter.keeps(node, self._meter.two_leaves(node, *pair), bits)
+            good, bad = (middle, bad) if kept else (good, middle)
+        return int(path[bad])

@@ -1,0 +1,94 @@
+"""Holding one class of outputs against a tree and its arithmetic, on inputs steered for them."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+
+from fprev.model.arithmetic import Arithmetic
+from fprev.model.formats import Array, Bools, Floats, same_bits, widen
+from fprev.model.replay import Program
+from fprev.model.tree import Tree
+from fprev.probe.caller import Caller
+from fprev.probe.slots import Slots
+from fprev.probe.steering import Steering
+
+_FEW_LEAVES = 6
+_TRIES_FOR_EACH_SUBSET = 40
+_STEERED = "terms steered to test each node"
+
+
+@dataclass(frozen=True)
+class Failure:
+    steering: Steering
+    x: Floats
+    y: Floats
+    expected: float
+    results: Floats  #: of all outputs
+
+
+class Examiner:
+    def __init__(self, caller: Caller, members: Bools, random: np.random.Generator) -> None:
+        self._caller, self._random = caller, random
+        self.members = members.copy()
+        self.cell = np.unravel_index(members.argmax(), members.shape)
+        #: Inputs that passed since the last failure.
+        self.passed: Counter[str] = Counter()
+
+    def steer(self, program: Program, steering: Steering) -> tuple[Floats, Floats, float]:
+        return program.native.steer(steering, int(self._random.integers(2**63)))
+
+    def observe(self, x: Floats, y: Floats, description: str = _STEERED) -> float:
+        """The result in the class's first output. Members that differ from it leave the class."""
+        result = self._last_result = self._caller.on_dot(x, y, description)
+        first = widen(result[self.cell])
+        if result.size > 1:
+            raw = result.view(f"i{result.itemsize}")
+            self.members &= np.isnan(result) if np.isnan(first) else raw == raw[self.cell]
+        return float(first)
+
+    def find_failure(self, program: Program, plan: Sequence[Steering], strict: bool = False) -> Failure | None:
+        """With ``strict``, a member that differs is a failure too."""
+        size = np.count_nonzero(self.members)
+        for steering in plan:
+            x, y, _ = self.steer(program, steering)
+            (expected,) = program.dots(x, y)
+            observed = self.observe(x, y)
+            # The sign of a zero has its own checks.
+            agrees = observed == expected or bool(same_bits(widen(observed), widen(expected)))
+            if not agrees or (strict and np.count_nonzero(self.members) < size):
+                self.passed.clear()
+                return Failure(steering, x, y, expected, widen(self._last_result))
+            self.passed["steered"] += 1
+        return None
+
+    def shrink(self, tree: Tree, arithmetic: Arithmetic, steering: Steering) -> list[int]:
+        """A few leaves on which the target and the replay still differ, with all other terms zero."""
+        slots = Slots.among(self._caller, self.members, own_columns=True)
+        live = np.argsort(tree.parents[: tree.n], kind="stable")  # neighbours in the tree, side by side
+        while len(live) > _FEW_LEAVES:
+            trials = self._trials(tree, arithmetic, live)
+            smaller = None
+            while smaller is None and (batch := list(islice(trials, min(slots.width, 64)))):
+                inputs = [self.steer(program, steering)[:2] for _, program in batch]
+                results = slots.dense(inputs, _STEERED)
+                for (subset, program), terms, result in zip(batch, inputs, results, strict=True):
+                    if not np.array_equal(program.dots(*terms), [result], equal_nan=True):
+                        smaller = subset
+            if smaller is None:
+                break
+            live = smaller
+        return [int(leaf) for leaf in self._random.permutation(live)[: 2 * _FEW_LEAVES]]
+
+    def _trials(self, tree: Tree, arithmetic: Arithmetic, live: Array) -> Iterator[tuple[Array, Program]]:
+        """Ranges keep a fault low in the tree together; a random share keeps a leaf under each side of a high one."""
+        size, domain = len(live), self._caller.domain
+        half = (size + 1) // 2 + 1
+        for _ in range(4):
+            subsets = [live[start : start + half] for start in (0, size - half, (size - half) // 2)]
+            subsets += [live[np.sort(self._random.choice(size, kept, replace=False))] for kept in (half, size * 7 // 8)]
+            programs = [(subset, Program(domain, tree, arithmetic, subset)) for subset in subsets]
+            for _ in range(_TRIES_FOR_EACH_SUBSET // 4):
+                yield from programs

@@ -1,0 +1,101 @@
+"""Revealing one class of outputs: its tree, its arithmetic, and which outputs really belong to it."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fprev.model.arithmetic import Arithmetic
+from fprev.model.core import core
+from fprev.model.errors import UnexplainedError
+from fprev.model.formats import Bools
+from fprev.model.tree import Tree
+from fprev.probe import compensation, diagnosis
+from fprev.probe.arithmetic_fit import ArithmeticFit, MixedClass, WrongOrder
+from fprev.probe.caller import Caller
+from fprev.probe.examiner import Examiner
+from fprev.probe.masks import Masks
+from fprev.probe.order import Method, search
+from fprev.probe.order_only import check_order
+from fprev.probe.slots import Slots
+from fprev.probe.step_meter import Unmodelled
+
+_MOST_GUESSES = 6
+_CAUTIOUS_CAPACITY = 127  # what any format can count
+
+
+@dataclass(frozen=True)
+class Finding:
+    members: Bools
+    tree: Tree
+    arithmetic: Arithmetic | None
+    reason: str | None  #: why there is no arithmetic
+    checks: Counter[str]
+
+
+class ClassSearch:
+    """Each setback makes the next attempt more careful, until there is nothing left to give up."""
+
+    def __init__(self, caller: Caller, masks: Masks, members: Bools, method: Method, random: np.random.Generator) -> None:
+        self._caller, self._masks, self._method, self._random = caller, masks, method, random
+        self._examiner = Examiner(caller, members, random)
+        self._suspects: list[int] = []
+        self._guesses = 0
+        self._one_slot = False
+
+    def run(self) -> Finding:
+        while True:
+            slots = self._slots()
+            try:
+                if finding := self._attempt(slots):
+                    return finding
+            except MixedClass:
+                pass
+            except core.Contradiction as error:
+                self._retreat(slots, str(error))
+            except WrongOrder as error:
+                self._suspects += error.leaves
+                self._retreat(slots, "which terms meet first differs from one masked input to another")
+
+    def _slots(self) -> Slots:
+        if self._one_slot:
+            return Slots(self._caller, *(np.array([index]) for index in self._examiner.cell))
+        return Slots.among(self._caller, self._examiner.members, self._masks.needs_own_columns)
+
+    def _attempt(self, slots: Slots) -> Finding | None:
+        masks, examiner = self._masks, self._examiner
+        tree, guessed = search(slots, masks, self._method, int(self._random.integers(2**63)), self._suspects)
+        examiner.passed.clear()
+        fit = ArithmeticFit(slots, masks, tree, examiner, self._random)
+        try:
+            arithmetic = fit.run()
+        except Unmodelled as error:
+            reason = str(error)
+        else:
+            return Finding(examiner.members, tree, arithmetic, None, examiner.passed)
+
+        with self._caller.phase("checks"):
+            if tree.n > 2 and tree.root == tree.n:
+                raise UnexplainedError(diagnosis.why_no_tree(slots, masks, self._random, "all terms meet in one step"))
+            diagnosis.require_each_once(slots, masks, np.inf)
+            checks = check_order(slots, masks, tree, list(fit.roles.measured.values()), examiner, guessed, self._random)
+            if checks is None:
+                self._method = Method.ON_DEMAND
+                return None
+            if compensation.is_compensated(slots, masks, tree, fit.failing_leaves or [0, tree.n - 1]):
+                reason = compensation.REASON
+        return Finding(examiner.members, tree, None, reason, checks)
+
+    def _retreat(self, slots: Slots, symptom: str) -> None:
+        if self._guesses == 0:
+            diagnosis.require_orderly(slots, self._masks, self._random)
+        self._guesses += 1
+        if self._method is Method.AUTO and self._guesses < _MOST_GUESSES:
+            self._one_slot = self._guesses >= _MOST_GUESSES // 2
+        elif self._method is Method.AUTO:
+            self._method, self._one_slot = Method.ON_DEMAND, False
+        elif slots.width > 1 or self._masks.capacity > _CAUTIOUS_CAPACITY:
+            self._one_slot = True
+            self._masks = replace(self._masks, capacity=min(self._masks.capacity, _CAUTIOUS_CAPACITY))
+        else:
+            raise UnexplainedError(diagnosis.why_no_tree(slots, self._masks, self._random, symptom))

@@ -1,0 +1,87 @@
+"""Which steered inputs a tree's arithmetic calls for. native/replay/steering.hpp explains what they are."""
+
+import math
+from dataclasses import dataclass
+
+from fprev.model.arithmetic import Arithmetic, Rounding, Scaling
+from fprev.model.domain import Domain
+from fprev.model.formats import FLOAT32, Format
+
+# Inputs of each kind for each precision in a tree. benchmarks/check_power.py measures what they catch.
+ROUNDING_INPUTS = 96
+EXACT_INPUTS = 24
+EDGE_INPUTS = 12
+
+
+@dataclass(frozen=True)
+class Steering:
+    precision: int
+    rounds: bool
+    unit_exponent: int
+    full_products: bool = False
+    coarse_y_exponent: int = 0
+    fine_y_exponent: int = 0
+
+
+def _roundings(arithmetic: Arithmetic) -> list[Rounding]:
+    return [rounding for step in arithmetic.steps for rounding in step.roundings]
+
+
+def _input_formats(domain: Domain, arithmetic: Arithmetic) -> list[Format]:
+    return [*domain.dtypes, *(factor.format for step in arithmetic.steps for factor in step.factors)]
+
+
+def at_level(domain: Domain, arithmetic: Arithmetic, precision: int, rounds: bool) -> Steering:
+    """Fits 2^precision units into the range of every format on the way, lowering the precision if it must."""
+    x, y = domain.dtypes[0], domain.dtypes[1] if domain.op.factors == 2 else None
+    inputs, finish = _input_formats(domain, arithmetic), arithmetic.finish
+    carriers = [each.format for each in _roundings(arithmetic)] + [each for each in inputs if each not in domain.factor_dtypes]
+    ceiling = min([format.max_exponent for format in carriers] + [x.max_exponent + (y.max_exponent if y else 0)])
+    floor = max(domain.result.least_exponent, x.least_exponent + (y.min_exponent if y else 0))
+    if finish.scaling is not Scaling.NONE:
+        floor += 1 + math.ceil(abs(math.log2(finish.constant)))
+    precision = min(precision, ceiling - floor - 1)
+    unit = max(floor, min(0, min(ceiling, x.max_exponent) - precision - 1))
+    return Steering(
+        precision,
+        rounds,
+        unit,
+        full_products=rounds and y is not None and precision <= min(format.precision for format in inputs),
+        coarse_y_exponent=max(0, unit + precision + 1 - x.max_exponent),
+        fine_y_exponent=max(y.min_exponent, min(0, unit - x.min_exponent)) if y else 0,
+    )
+
+
+def main_plan(domain: Domain, arithmetic: Arithmetic) -> list[Steering]:
+    """Inputs that expose the order, each precision and each product, interleaved so that a fault shows early."""
+    levels = {step.roundings[-1].format.precision for step in arithmetic.steps if step.roundings}
+    levels = levels or {domain.result.precision}
+    counts = {at_level(domain, arithmetic, level, True): ROUNDING_INPUTS for level in sorted(levels)}
+    counts |= {at_level(domain, arithmetic, level, False): EXACT_INPUTS for level in sorted(levels)}
+    if domain.op.factors == 2:
+        # A product rounded to the inputs' format is far easier to see than a node.
+        narrowest = min(format.precision for format in _input_formats(domain, arithmetic))
+        counts.setdefault(at_level(domain, arithmetic, narrowest, True), EXACT_INPUTS)
+    if fusion_shows_only_in_overflow(domain):
+        x = domain.dtypes[0]
+        counts[Steering(x.precision, True, x.max_exponent - x.precision, coarse_y_exponent=2)] = EXACT_INPUTS
+    return [each for turn in range(max(counts.values())) for each, count in counts.items() if turn < count]
+
+
+def underflow_plan(domain: Domain, arithmetic: Arithmetic) -> list[Steering]:
+    """Inputs that keep every node near the least normal number."""
+    x = domain.dtypes[0]
+    return [
+        Steering(x.precision, True, x.least_exponent + turn % 2, full_products=domain.op.factors == 2)
+        for turn in range(EDGE_INPUTS)
+    ]
+
+
+def fusion_shows_only_in_overflow(domain: Domain) -> bool:
+    """A bfloat16 product is exact in float32, so only its range can tell whether it was stored in one."""
+    formats = domain.factor_dtypes
+    return (
+        len(formats) == 2
+        and sum(format.precision for format in formats) <= FLOAT32.precision
+        and min(format.max_exponent for format in formats) >= FLOAT32.max_exponent
+    )

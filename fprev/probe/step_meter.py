@@ -1,0 +1,242 @@
+"""Measuring what happens at one leaf or node, with three or four non-zero terms.
+
+A big term and a small one meet at the node, and the big one is cancelled under the node's sibling. What is left
+tells what the node did to the small one.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+
+from fprev.model.arithmetic import Mode, Rounding, Step
+from fprev.model.formats import (
+    ARITHMETIC_FORMATS,
+    FLOAT16,
+    FLOAT32,
+    FLOAT64,
+    FLOAT128,
+    X87,
+    Format,
+    with_fields,
+)
+from fprev.model.tree import Tree
+from fprev.probe.masks import Masks
+from fprev.probe.order import sibling
+from fprev.probe.slots import Experiment, Sparse, Term
+from fprev.probe.steering import fusion_shows_only_in_overflow
+
+#: Terms that make a node's exact value sign * big * (1 + excess), given the sign and the excess.
+Builder = Callable[[int, float], list[Term]]
+
+_WIDE_FORMATS = (FLOAT32, FLOAT64, X87)
+
+
+class Unmodelled(Exception):
+    """The arithmetic is none that a spec can state. The message says how."""
+
+
+class StepMeter:
+    def __init__(self, masks: Masks, tree: Tree) -> None:
+        self._masks, self._tree, self._domain = masks, tree, masks.domain
+        self._last_precision = self._domain.dtypes[0].precision
+        self.fusion_hides = fusion_shows_only_in_overflow(self._domain)
+
+    def measure(self, node: int) -> Experiment[Step]:
+        if node >= self._tree.n:
+            return (yield from self._addition(node))
+        if node == self._domain.length or self._domain.op.factors == 1:
+            return (yield from self._plain_leaf(node))
+        return (yield from self._product(node))
+
+    def big(self, node: int) -> float:
+        top = self._masks.mask_exponent
+        return math.ldexp(0.5, min(top, self._domain.result.max_exponent) if node == self._tree.root else top)
+
+    def depth(self, node: int) -> int:
+        """The most bits by which a small term can lie below the big one."""
+        return int(math.log2(self.big(node))) - self._masks.unit_exponent
+
+    def excesses(self, node: int, inputs: Sequence[tuple[int, Sparse]]) -> Experiment[list[float]]:
+        """For terms under ``node`` that come to about sign * big: the excess with which they leave it."""
+        big, tree = self.big(node), self._tree
+        if node == tree.root:
+            results = yield [terms for _, terms in inputs]
+            return [result / (sign * big) - 1 for (sign, _), result in zip(inputs, results, strict=True)]
+        cancel = tree.first_leaf(sibling(tree, node))
+        results = yield [[*terms, self._masks.term(cancel, -sign * big)] for sign, terms in inputs]
+        return [result / (sign * big * self._masks.scale) for (sign, _), result in zip(inputs, results, strict=True)]
+
+    def two_leaves(self, node: int, i: int, j: int) -> Builder:
+        big, term = self.big(node), self._masks.term
+        return lambda sign, excess: [term(i, sign * big), term(j, sign * big * excess)]
+
+    def keeps(self, node: int, build: Builder, *bits: int) -> Experiment[list[bool]]:
+        """Whether 1 + 2^-k leaves the node unchanged, for each k."""
+        left = yield from self.excesses(node, [(1, build(1, 2.0**-k)) for k in bits])
+        return [math.isclose(value, 2.0**-k, rel_tol=0.3) for value, k in zip(left, bits, strict=True)]
+
+    def _precision(self, node: int, build: Builder, most: int, likely: int) -> Experiment[int]:
+        """The least k for which 1 + 2^-k is not kept, or most + 1."""
+        kept, lost = 0, most + 1
+        guesses = [likely, *(format.precision for format in (FLOAT32, *ARITHMETIC_FORMATS))]
+        while lost - kept > 1:
+            guess = next((each for each in guesses if kept < each <= lost), (kept + lost + 1) // 2)
+            bits = [k for k in (guess - 1, guess) if kept < k < lost]
+            for k, is_kept in zip(bits, (yield from self.keeps(node, build, *bits)), strict=True):
+                kept, lost = (max(kept, k), lost) if is_kept else (kept, min(lost, k))
+            if kept >= lost:
+                raise Unmodelled("a step keeps a smaller term but loses a larger one")
+        return lost
+
+    def _mode(self, node: int, build: Builder, precision: int) -> Experiment[Mode]:
+        ulp = 2.0 ** (1 - precision)
+        left = yield from self.excesses(node, [(1, build(1, 0.75 * ulp)), (-1, build(-1, 0.75 * ulp)), (1, build(1, ulp / 2))])
+        positive_grows, negative_grows, tie_grows = (value > ulp / 2 for value in left)
+        if positive_grows and negative_grows:
+            return Mode.NEAREST_AWAY if tie_grows else Mode.NEAREST_EVEN
+        return Mode.UP if positive_grows else Mode.DOWN if negative_grows else Mode.TOWARD_ZERO
+
+    def format_of(self, precision: int) -> Format:
+        if precision > FLOAT128.precision or precision < 2:
+            raise Unmodelled("a step behaves like no floating-point format")
+        if precision == FLOAT16.precision and self._masks.mask_exponent <= FLOAT16.max_exponent:
+            return FLOAT16
+        return with_fields(8 if precision <= 24 else 11 if precision <= 53 else 15, precision)
+
+    def _addition(self, node: int) -> Experiment[Step]:
+        children = self._tree.children(node)
+        if len(children) > 2:
+            raise Unmodelled(f"a node adds {len(children)} terms in one step, and no model of a fused unit fits it")
+        build = self.two_leaves(node, *map(self._tree.first_leaf, children))
+        most = min(self.depth(node), FLOAT128.precision)
+        precision = yield from self._precision(node, build, most, self._last_precision)
+        if precision > most and most < FLOAT128.precision:
+            # No input can make this node round, so any format that is wide enough will do.
+            return Step((Rounding(next(each for each in ARITHMETIC_FORMATS if each.precision >= precision)),))
+        self._last_precision = precision
+        last = Rounding(self.format_of(precision), (yield from self._mode(node, build, precision)))
+        first = yield from self._wider_first_rounding(node, last)
+        if first and node == self._tree.root and last == Rounding(self._domain.result):
+            return Step((first,))  # the last rounding is the result's own
+        return Step((first, last) if first else (last,))
+
+    def _wider_first_rounding(self, node: int, last: Rounding) -> Experiment[Rounding | None]:
+        """Finds a double rounding: a sum a hair past a threshold, where a first rounding loses the hair."""
+        precision = last.format.precision
+        wider = [format for format in _WIDE_FORMATS if precision + 1 < format.precision < self.depth(node)]
+        for build, reach in self._threshold_builders(node, last):
+            # The control has a hair that any wider format keeps. It fails if the children cannot carry these terms.
+            formats = [format for format in wider if format.precision < reach]
+            if not formats:
+                continue
+            hairs = [0.0, 2.0 ** -(precision + 2), *(2.0 ** -(format.precision + 1) for format in formats)]
+            base, control = yield from self.excesses(node, [(1, build(hair)) for hair in hairs[:2]])
+            if base == control:
+                continue
+            for format, hair in zip(formats, hairs[2:], strict=True):
+                if (yield from self.excesses(node, [(1, build(hair))])) == [base]:
+                    return Rounding(format)
+            return None
+        return None
+
+    def _threshold_builders(self, node: int, last: Rounding) -> list[tuple[Callable[[float], list[Term]], float]]:
+        """Ways to put a hair beside a rounding threshold, each with the number of bits down to which it can."""
+        tree, big, term = self._tree, self.big(node), self._masks.term
+        precision, input_precision = last.format.precision, min(each.precision for each in self._domain.dtypes)
+        toward = 1 if last.mode in (Mode.NEAREST_EVEN, Mode.UP) else -1
+        one, two = sorted(tree.children(node), key=lambda child: -tree.sizes[child])
+        i, j, tie = tree.first_leaf(one), tree.first_leaf(two), 2.0**-precision
+        if last.mode not in (Mode.NEAREST_EVEN, Mode.NEAREST_AWAY):
+            return [(lambda hair: [term(i, big), term(j, big * toward * hair)], math.inf)]
+
+        def in_child(child: int, other: int) -> Callable[[float], list[Term]]:
+            parts = [tree.first_leaf(each) for each in tree.children(child)[:2]]
+            carried = [term(parts[0], big), term(parts[1], big * tie)] if parts else [term(child, big * (1 + tie))]
+            return lambda hair: [*carried, term(other, big * toward * hair)]
+
+        def in_product(hair: float) -> list[Term]:
+            # (1 + e)(1 - e) falls short of a tie by a hair. Beside an odd value, that tie would round up.
+            e, half = math.sqrt(2.0 ** (2 * math.floor(math.log2(hair / tie) / 2))) if hair else 0.0, term(j, big * tie)
+            return [term(i, big * (1 + 2 * tie)), Term(j, half.x * (1 + e), half.y * (1 - e))]
+
+        builders = [
+            (in_child(child, other), math.inf)
+            for child, other in ((one, j), (two, i))
+            if child >= tree.n or input_precision > precision
+        ]
+        if input_precision >= precision:
+            if self._domain.op.factors == 2 and two < self._domain.length:
+                builders.append((in_product, precision + 2 * input_precision - 4))
+            builders.append((lambda hair: [term(i, big), term(j, big * (tie + toward * hair))], 2 * precision - 1))
+        return builders
+
+    def _narrowing(self, leaf: int, build: Builder, own: Format) -> Experiment[Rounding | None]:
+        """The rounding, if any, that a value of format ``own`` meets before its first addition."""
+        most = min(own.precision - 1, self.depth(leaf), self._domain.result.precision - 1 if self._tree.n == 1 else 99)
+        precision = yield from self._precision(leaf, build, most, most + 1)
+        if precision > most:
+            return None
+        mode = Mode.NEAREST_EVEN if precision + 2 > own.precision else (yield from self._mode(leaf, build, precision))
+        return Rounding(self.format_of(precision), mode)
+
+    def _factor(self, leaf: int, which: int) -> Builder:
+        one = self._masks.term(leaf, self.big(leaf))
+        if which == 0:
+            return lambda sign, excess: [Term(leaf, sign * one.x * (1 + excess), one.y)]
+        return lambda sign, excess: [Term(leaf, one.x, sign * one.y * (1 + excess))]
+
+    def _plain_leaf(self, leaf: int) -> Experiment[Step]:
+        own = self._domain.dtypes[-1]
+        rounding = yield from self._narrowing(leaf, self._factor(leaf, 0), own)
+        return Step(factors=(rounding,) if rounding else ())
+
+    def _product(self, leaf: int) -> Experiment[Step]:
+        own = self._domain.factor_dtypes
+        narrowed = []
+        for which, format in enumerate(own):
+            narrowed.append((yield from self._narrowing(leaf, self._factor(leaf, which), format)))
+        factors = tuple(found or Rounding(format) for found, format in zip(narrowed, own, strict=True))
+        one = self._masks.term(leaf, self.big(leaf))
+        if narrowed[0] and narrowed[0] == narrowed[1] and narrowed[0].mode is Mode.NEAREST_EVEN:
+            # Each factor alone would round down, and their product up.
+            ulp = 2.0 ** (1 - narrowed[0].format.precision)
+            grown = 1 + 0.375 * ulp
+            if (yield from self.excesses(leaf, [(1, [Term(leaf, one.x * grown, one.y * grown)])]))[0] > ulp / 2:
+                return Step(roundings=(narrowed[0],))
+        rounding = yield from self._product_rounding(leaf, one, [each.format for each in factors])
+        return Step((rounding,) if rounding else (), factors if any(narrowed) else ())
+
+    def _product_rounding(self, leaf: int, one: Term, formats: list[Format]) -> Experiment[Rounding | None]:
+        def shortfalls(*cases: tuple[int, int]) -> Experiment[list[float]]:
+            """(1 + 2^-k)(1 - 2^-k) is 1 - 2^-2k: what is left of that 2^-2k, for each sign and k."""
+            inputs = [(sign, [Term(leaf, sign * one.x * (1 + 2.0**-k), one.y * (1 - 2.0**-k))]) for sign, k in cases]
+            left = yield from self.excesses(leaf, inputs)
+            return [-value * 4.0**k for value, (_, k) in zip(left, cases, strict=True)]
+
+        if self._tree.n == 1:
+            return (yield from self._lone_product_rounding(one, formats))
+        most = min(min(format.precision for format in formats) - 1, self.depth(leaf) // 2)
+        positive, negative = yield from shortfalls((1, most), (-1, most))
+        if math.isclose(positive, 1, rel_tol=0.3):
+            return (yield from self._overflow_rounding(leaf)) if self.fusion_hides else None
+        mode = {(0, 0): Mode.NEAREST_EVEN, (1, 1): Mode.TOWARD_ZERO, (0, 1): Mode.UP, (1, 0): Mode.DOWN}
+        likely = sorted(ARITHMETIC_FORMATS, key=lambda format: format not in self._domain.dtypes)
+        for format in (each for each in likely if each.precision < 2 * most):
+            kept, lost = yield from shortfalls((1, format.precision // 2), (1, format.precision // 2 + 1))
+            if math.isclose(kept, 1, rel_tol=0.3) and not math.isclose(lost, 1, rel_tol=0.3):
+                return Rounding(self.format_of(format.precision), mode[positive > 0, negative > 0])
+        raise Unmodelled("a product is rounded to an unknown format")
+
+    def _overflow_rounding(self, leaf: int) -> Experiment[Rounding | None]:
+        top = FLOAT32.max_exponent
+        cancel = self._tree.first_leaf(sibling(self._tree, leaf))
+        (result,) = yield [[Term(leaf, 2.0**top, 2.0), Term(cancel, -(2.0**top))]]
+        return None if math.isfinite(result) else Rounding(FLOAT32)
+
+    def _lone_product_rounding(self, one: Term, formats: list[Format]) -> Experiment[Rounding | None]:
+        """With no sibling to cancel against, only a result wider than the factors can show a rounding."""
+        narrowest = min(formats, key=lambda format: format.precision)
+        k = narrowest.precision // 2 + 1
+        if 2 * k > self._domain.result.precision:
+            return None
+        (left,) = yield from self.excesses(0, [(1, [Term(0, one.x * (1 + 2.0**-k), one.y * (1 - 2.0**-k))])])
+        return None if left else Rounding(narrowest)

@@ -1,0 +1,92 @@
+"""Whether subnormal inputs and results are flushed to zero."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import product
+
+import numpy as np
+
+from fprev.model.arithmetic import Arithmetic, Flush, Rounding, Step
+from fprev.model.domain import Domain
+from fprev.model.formats import Floats, Format
+from fprev.model.replay import Program
+from fprev.model.tree import Tree
+from fprev.probe.inputs import nearest
+from fprev.probe.order import sibling
+from fprev.probe.slots import Slots, Term
+from fprev.probe.step_meter import Unmodelled
+
+
+def fit_flushing(slots: Slots, tree: Tree, arithmetic: Arithmetic) -> Arithmetic:
+    """The least flushing that explains a few terms near the least normal number of each format in use."""
+    domain = slots.caller.domain
+    formats = list(dict.fromkeys(each.format for step in (*arithmetic.steps, arithmetic.finish) for each in step.roundings))
+    cases = [(live, *_inputs(domain, formats, live)) for live in _places(tree, domain)]
+    observed = [
+        slots.sparse([list(map(Term, live, *terms)) for terms in zip(x, y, strict=True)]) for live, x, y in cases
+    ]
+    for candidate in _candidates(domain, tree, arithmetic, formats):
+        if all(
+            np.array_equal(Program(domain, tree, candidate, live).sparse_dots(live, x, y), results, equal_nan=True)
+            for (live, x, y), results in zip(cases, observed, strict=True)
+        ):
+            return candidate
+    raise Unmodelled("subnormal values are neither kept nor flushed in one way throughout")
+
+
+def _places(tree: Tree, domain: Domain) -> list[list[int]]:
+    """Two leaves that meet, and one that joins them next: at the first node, and at the first with a running sum."""
+    if tree.n < 3:
+        return [list(range(tree.n)), list(range(tree.n))[::-1]]
+    nodes = dict.fromkeys([tree.n, min(tree.n + 1, tree.root - 1)]) if tree.root > tree.n else {}
+    places = [[*map(tree.first_leaf, tree.children(node)[:-3:-1]), tree.first_leaf(sibling(tree, node))] for node in nodes]
+    return places or [[0, 1, 2]]
+
+
+def _inputs(domain: Domain, formats: list[Format], live: list[int]) -> tuple[Floats, Floats]:
+    cases = []
+    x = domain.dtypes[0]
+    for format in dict.fromkeys([*domain.dtypes, *formats]):
+        least = 2.0**format.min_exponent if format.min_exponent >= -1022 else 0.0
+        # y brings a product down to where x alone cannot reach.
+        y = 2.0 ** min(0, format.min_exponent - x.min_exponent) if domain.op.factors == 2 and least else 1.0
+        for terms in ((0.25, 1, 0), (1.5, -1, 0), (1.5, -1, 2)):
+            cases.append([(term * least / y, y) for term in terms])
+        if domain.op.factors == 2:
+            e = 2.0 ** (1 - min(each.precision for each in domain.factor_dtypes))
+            for other in (0, 1):  # a product that is subnormal, and one that rounds up to normal
+                cases.append([(least / y, y / 4), (other * least / y, y), (0, 1)])
+                cases.append([(2 * least / y * (1 + e), y / 2 * (1 - e)), (0, 1), (other * least / y, y)])
+    if domain.op.factors == 2:
+        cases.append([(2.0**x.min_exponent / 4, 64), (0, 1), (0, 1)])
+        cases.append([(64, 2.0 ** domain.dtypes[1].min_exponent / 4), (0, 1), (0, 1)])
+    xs, ys = np.moveaxis(np.array(cases)[:, : len(live)], 2, 0).copy()
+    for column, leaf in enumerate(live):
+        if leaf == domain.length:
+            xs[:, column], ys[:, column] = nearest(xs[:, column] * ys[:, column], domain.dtypes[-1]), 1
+        else:
+            xs[:, column], ys[:, column] = nearest(xs[:, column], x), nearest(ys[:, column], domain.factor_dtypes[-1])
+    used = xs.any(axis=1)
+    return xs[used], ys[used]
+
+
+def _candidates(domain: Domain, tree: Tree, arithmetic: Arithmetic, formats: list[Format]) -> Iterator[Arithmetic]:
+    options = product((False, True), *(tuple(Flush) for _ in formats))
+    for inputs, *flushes in sorted(options, key=lambda option: sum(each not in (False, Flush.NEVER) for each in option)):
+        yield _with_flushing(domain, arithmetic, bool(inputs), dict(zip(formats, flushes, strict=True)))
+
+
+def _with_flushing(domain: Domain, arithmetic: Arithmetic, inputs: bool, flushes: dict[Format, Flush]) -> Arithmetic:
+    def flushed(roundings: tuple[Rounding, ...]) -> tuple[Rounding, ...]:
+        return tuple(replace(each, flush=flushes[each.format]) for each in roundings)
+
+    def flush_factors(step: Step, own: tuple[Format, ...]) -> Step:
+        factors = step.factors or map(Rounding, own)
+        return replace(step, factors=tuple(replace(each, flush=Flush.BEFORE_ROUNDING) for each in factors))
+
+    result = replace(arithmetic, steps=tuple(replace(step, roundings=flushed(step.roundings)) for step in arithmetic.steps))
+    result = result.finished(roundings=flushed(arithmetic.finish.roundings))
+    if inputs:
+        result = result.changed(slice(domain.length), lambda step: flush_factors(step, domain.factor_dtypes))
+        result = result.changed(slice(domain.length, domain.leaves), lambda step: flush_factors(step, domain.dtypes[-1:]))
+    return result
