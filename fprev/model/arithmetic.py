@@ -46,6 +46,8 @@ class Rounding:
     format: Format
     mode: Mode = Mode.NEAREST_EVEN
     flush: Flush = Flush.NEVER
+    #: For a factor that the kernel also multiplies by a zero of padding.
+    nan_for_infinity: bool = False
 
     def apply(self, values: Any) -> Floats:
         wide = widen(values)

@@ -9,6 +9,7 @@ from fprev.model.replay import Program
 from fprev.model.tree import Tree
 from fprev.probe import diagnosis
 from fprev.probe.examiner import Examiner
+from fprev.probe.infinities import fit_infinities
 from fprev.probe.masks import Masks
 from fprev.probe.order import agrees_on
 from fprev.probe.roles import Roles
@@ -54,6 +55,7 @@ class ArithmeticFit:
                 program = Program(self._domain, self._tree, arithmetic)
                 if self._examiner.find_failure(program, underflow_plan(self._domain, arithmetic)):
                     raise Unmodelled("subnormal values are not treated alike at every node")
+            arithmetic = fit_infinities(self._examiner, self._domain, arithmetic)
             return fit_zero_sign(self._slots, self._examiner, self._tree, arithmetic, self._random)
 
     def _measure(self, nodes: list[int]) -> list[Step]:

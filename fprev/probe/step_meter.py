@@ -148,24 +148,22 @@ class StepMeter:
         if last.mode not in (Mode.NEAREST_EVEN, Mode.NEAREST_AWAY):
             return [(lambda hair: [term(i, big), term(j, big * toward * hair)], math.inf)]
 
-        def in_child(child: int, other: int) -> Callable[[float], list[Term]]:
-            parts = [tree.first_leaf(each) for each in tree.children(child)[:2]]
-            carried = [term(parts[0], big), term(parts[1], big * tie)] if parts else [term(child, big * (1 + tie))]
+        def carriers(child: int) -> list[Term]:
+            """Terms under ``child`` that come to a tie above an even value, if it has the bits."""
+            if child >= tree.n:
+                return [term(tree.first_leaf(each), big * part) for each, part in zip(tree.children(child), (1, tie), strict=False)]
+            if input_precision > precision:
+                return [term(child, big * (1 + tie))]
+            if self._domain.op.factors == 2 and child < self._domain.length and precision < 2 * input_precision - 2:
+                plain = term(child, big)
+                return [Term(child, plain.x * (1 + 2.0 ** -(precision // 2)), plain.y * (1 + 2.0 ** (precision // 2 - precision)))]
+            return []
+
+        def beside(carried: list[Term], other: int) -> Callable[[float], list[Term]]:
             return lambda hair: [*carried, term(other, big * toward * hair)]
 
-        def in_product(hair: float) -> list[Term]:
-            # (1 + e)(1 - e) falls short of a tie by a hair. Beside an odd value, that tie would round up.
-            e, half = math.sqrt(2.0 ** (2 * math.floor(math.log2(hair / tie) / 2))) if hair else 0.0, term(j, big * tie)
-            return [term(i, big * (1 + 2 * tie)), Term(j, half.x * (1 + e), half.y * (1 - e))]
-
-        builders = [
-            (in_child(child, other), math.inf)
-            for child, other in ((one, j), (two, i))
-            if child >= tree.n or input_precision > precision
-        ]
+        builders = [(beside(carried, other), math.inf) for child, other in ((one, j), (two, i)) if (carried := carriers(child))]
         if input_precision >= precision:
-            if self._domain.op.factors == 2 and two < self._domain.length:
-                builders.append((in_product, precision + 2 * input_precision - 4))
             builders.append((lambda hair: [term(i, big), term(j, big * (tie + toward * hair))], 2 * precision - 1))
         return builders
 

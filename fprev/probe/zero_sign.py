@@ -71,7 +71,7 @@ class _Probes:
         self._slots, self._tree = slots, tree
         domain = self._domain = slots.caller.domain
         x, y = domain.dtypes[0], domain.factor_dtypes[-1]
-        roundings = [each for step in arithmetic.steps for each in step.roundings]
+        roundings = [step.roundings[-1] for step in arithmetic.steps if step.roundings]
         floor = min((each.format.least_exponent for each in roundings), default=domain.result.least_exponent)
         self._tiny = (-(2.0**x.min_exponent), 2.0**y.min_exponent)
         self._products_underflow = domain.op.factors == 2 and x.min_exponent + y.min_exponent < floor - 1
