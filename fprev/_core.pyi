@@ -37,6 +37,8 @@ class Program:
         finish: object,
         factor_formats: Sequence[object],
         bias_format: object | None,
+        block: int,
+        least_scale_exponent: int,
         live: _Ints | None,
     ) -> None: ...
     def run(
@@ -44,10 +46,13 @@ class Program:
         x: _Floats,
         y: _Floats | None,
         bias: _Floats | None,
+        x_scales: _Floats | None,
+        y_scales: _Floats | None,
         rows: NDArray[np.int64],
         columns: NDArray[np.int64],
         threads: int,
     ) -> _Floats: ...
+    def validate(self) -> None: ...
     def steer(self, steering: object, seed: int) -> tuple[_Floats, _Floats, float]: ...
 
 def fold(tree: Topology, steps: _Ints) -> list[Any]: ...

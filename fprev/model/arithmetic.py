@@ -41,6 +41,17 @@ class Scaling(NativeEnum):
     DIVIDE = "divide"
 
 
+class Carry(NativeEnum):
+    """Kahan's compensation. The node adds to its heaviest child, and takes over that child's carry:
+
+    ``y = term - carry; sum = running + y; carry = (sum - running) - y``, and a carry that is not finite is 0.
+    """
+
+    NONE = "none"
+    PASSED = "passed"
+    SETTLED = "settled"  #: and then ``sum - carry``
+
+
 @dataclass(frozen=True)
 class Rounding:
     format: Format
@@ -54,6 +65,42 @@ class Rounding:
         return core.round_values(wide.reshape(-1), self).reshape(wide.shape)
 
 
+MOST_ALIGNMENT = 40
+
+
+@dataclass(frozen=True)
+class Merge:
+    """A second stage of a unit, which aligns the sum of the products with the accumulator."""
+
+    sum_bits: int
+    accumulator_bits: int
+    mode: Mode
+    drops_beyond: int | None = None  #: an accumulator more binades below than this counts as zero
+
+
+@dataclass(frozen=True)
+class Unit:
+    """A fused adder, as in a Tensor Core. With E the largest exponent among its non-zero terms, it cuts each
+    term to a multiple of 2^(E - alignment), and adds them exactly. Its width is the node's number of children."""
+
+    alignment: int
+    mode: Mode = Mode.TOWARD_ZERO  #: of the cut
+    #: Otherwise a product's exponent is the sum of its factors', and its significand may reach almost 4.
+    normalises_products: bool = False
+    #: Otherwise a subnormal factor has its format's minimum exponent.
+    normalises_subnormals: bool = False
+    floor: int | None = None  #: the least E
+    #: Even when the rounding is directed, and IEEE 754 would give the largest finite number.
+    overflows_to_infinity: bool = True
+    product_limit: int | None = None  #: products of 2^limit and more are infinite
+    #: Products in each aligned run of this many are first added exactly, and take their block scales' exponent.
+    run: int = 1
+    #: Even and odd products are summed apart, and the two sums cut in this mode.
+    odd_even: Mode | None = None
+    #: Otherwise the accumulator is aligned along with the products.
+    late: Merge | None = None
+
+
 @dataclass(frozen=True)
 class Step:
     """A node takes the exact sum of its children, and a leaf the exact product of its factors; then:"""
@@ -65,6 +112,8 @@ class Step:
     factors: tuple[Rounding, ...] = ()
     #: +0 is added to the exact value first, as when an accumulator starts from zero.
     plus_zero: bool = False
+    carry: Carry = Carry.NONE
+    unit: Unit | None = None  #: the sum is this unit's, not the exact one
 
 
 @dataclass(frozen=True)

@@ -2,22 +2,24 @@
 
 import json
 import math
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from fprev.model import limits
-from fprev.model.arithmetic import Arithmetic, Finish, Flush, Mode, Rounding, Scaling, Step
-from fprev.model.domain import Bias, Domain, Layout, Op, SettingValue
+from fprev.model.arithmetic import MOST_ALIGNMENT, Arithmetic, Carry, Finish, Flush, Merge, Mode, Rounding, Scaling, Step, Unit
+from fprev.model.domain import BLOCK_FORMATS, Bias, BlockFormat, Domain, Layout, Op, SettingValue
 from fprev.model.encoding import FORMAT, VERSION
-from fprev.model.errors import FprevError
+from fprev.model.errors import FprevError, unknown
 from fprev.model.evidence import Evidence, Recording, Status
 from fprev.model.fields import Field
 from fprev.model.folding import Item, Part, Placed, unfold
 from fprev.model.formats import FLOAT64, Format, Ints, arithmetic_format, dtype_format
 from fprev.model.outputs import OutputMap
 from fprev.model.record import OutputClass, SpecRecord
+from fprev.model.replay import Program
 from fprev.model.tree import Tree
 
 _DEEPEST_REPEAT = 24  # each level at least doubles the number of terms
@@ -70,6 +72,11 @@ def _domain(field: Field) -> Domain:
     def setting(each: Field) -> SettingValue:
         return each.value if isinstance(each.value, bool | str) else each.signed()
 
+    def block(each: Field) -> BlockFormat:
+        if each.text() not in BLOCK_FORMATS:
+            raise unknown("block format", each.text(), BLOCK_FORMATS)
+        return BLOCK_FORMATS[each.text()]
+
     return Domain(
         op=field.get("op").member(Op),
         shape=field.get("shape").each(lambda size: size.integer(0, 2**63)),
@@ -80,6 +87,7 @@ def _domain(field: Field) -> Domain:
         device=field.get("device").text(),
         settings=field.get("settings").mapping(setting),
         out_dtype_asked=field.get("out_dtype_asked").flag(),
+        block=field.get("block", None).optional(block),
     )
 
 
@@ -103,6 +111,7 @@ def _evidence(field: Field, domain: Domain) -> Evidence:
         checks=field.get("checks").mapping(Field.integer),
         special_values=field.get("special_values").each(Field.text),
         recordings=field.get("recordings").each(recording, 1),
+        not_observable=field.get("not_observable").each(Field.text),
     )
 
 
@@ -147,11 +156,12 @@ def _check_steps_fit(field: Field, domain: Domain, tree: Tree, arithmetic: Arith
 
     if any(not step.roundings or step.factors for step in used(slice(tree.n, None))):
         raise field.error("has an addition with no rounding, or with factors")
-    if np.any(tree.arities > 2):
-        raise field.error("has a plain addition of more than two terms")
+    if any(step.unit or step.carry is not Carry.NONE for step in used(slice(tree.n))):
+        raise field.error("has a leaf with a unit or a carry")
     for leaves, factors in ((slice(domain.length), domain.op.factors), (slice(domain.length, tree.n), 1)):
         if any(len(step.factors) not in (0, factors) for step in used(leaves)):
             raise field.error(f"has a leaf that does not round each of its {factors} factor(s)")
+    Program(domain, tree, arithmetic).validate()
 
 
 def _part(field: Field, steps: int) -> Part:
@@ -181,13 +191,44 @@ def _rounding(field: Field) -> Rounding:
     )
 
 
+def _unit(field: Field) -> Unit:
+    def exponent(each: Field) -> int:
+        return each.integer(-800, 800)
+
+    def mode(each: Field) -> Mode:
+        return each.member(Mode)
+
+    def merge(each: Field) -> Merge:
+        each.only(*(known.name for known in fields(Merge)))
+        sum_bits, accumulator_bits = (each.get(name).integer(0, MOST_ALIGNMENT) for name in ("sum_bits", "accumulator_bits"))
+        return Merge(sum_bits, accumulator_bits, mode(each.get("mode")), each.get("drops_beyond", None).optional(exponent))
+
+    field.only(*(known.name for known in fields(Unit)))
+    return Unit(
+        alignment=field.get("alignment").integer(0, MOST_ALIGNMENT),
+        mode=mode(field.get("mode")),
+        normalises_products=field.get("normalises_products", False).flag(),
+        normalises_subnormals=field.get("normalises_subnormals", False).flag(),
+        floor=field.get("floor", None).optional(exponent),
+        overflows_to_infinity=field.get("overflows_to_infinity", False).flag(),
+        product_limit=field.get("product_limit", None).optional(exponent),
+        run=field.get("run", 1).integer(1, 1024),
+        odd_even=field.get("odd_even", None).optional(mode),
+        late=field.get("late", None).optional(merge),
+    )
+
+
 def _step(field: Field) -> Step:
-    field.only("round", "factors", "plus_zero")
+    field.only("round", "factors", "plus_zero", "carry", "unit")
     step = Step(
         roundings=field.get("round", []).each(_rounding, 0, 8),
         factors=field.get("factors", []).each(_rounding, 0, 2),
         plus_zero=field.get("plus_zero", False).flag(),
+        carry=field.get("carry", Carry.NONE).member(Carry),
+        unit=field.get("unit", None).optional(_unit),
     )
+    if step.unit and step.carry is not Carry.NONE:
+        raise field.error("has both a unit and a carry")
     if not all(FLOAT64.holds(factor.format) for factor in step.factors):
         raise field.error("rounds a factor to more than float64")
     return step

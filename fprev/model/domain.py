@@ -7,7 +7,7 @@ from enum import StrEnum
 
 from fprev.model import limits
 from fprev.model.errors import FprevError
-from fprev.model.formats import Format
+from fprev.model.formats import E2M1, E4M3, E5M2, E8M0, FLOAT32, RESULT_DTYPES, Format
 
 SettingValue = bool | int | str
 
@@ -61,6 +61,27 @@ class Layout:
 
 
 @dataclass(frozen=True)
+class BlockFormat:
+    """Each ``size`` elements along the summed dimension share a scale. Scales are two more operands, the last."""
+
+    name: str
+    element: Format
+    scale: Format
+    size: int
+
+
+BLOCK_FORMATS = {
+    format.name: format
+    for format in (
+        BlockFormat("mxfp8", E4M3, E8M0, 32),
+        BlockFormat("mxfp8_e5m2", E5M2, E8M0, 32),
+        BlockFormat("mxfp4", E2M1, E8M0, 32),
+        BlockFormat("nvfp4", E2M1, E4M3, 16),
+    )
+}
+
+
+@dataclass(frozen=True)
 class Domain:
     op: Op
     shape: tuple[int, ...]
@@ -72,6 +93,7 @@ class Domain:
     device: str = "cpu"
     settings: Mapping[str, SettingValue] = field(default_factory=dict)
     out_dtype_asked: bool = False  #: asking can choose another kernel, so a repeat of the call must ask too
+    block: BlockFormat | None = None
 
     def __post_init__(self) -> None:
         names = self.op.dimensions
@@ -81,6 +103,12 @@ class Domain:
             raise FprevError(f"every dimension must be at least 1, but the shape is {self.shape_text}")
         if self.bias is Bias.ROW and self.op is not Op.MATMUL:
             raise FprevError("only a matmul can have a row bias")
+        if self.block and (self.op is not Op.MATMUL or self.length % self.block.size):
+            raise FprevError(f"{self.block.name} needs a matmul whose K is a multiple of {self.block.size}")
+        if self.block and set(self.factor_dtypes) != {self.block.element}:
+            raise FprevError(f"{self.block.name} has elements of {self.block.element}")
+        if self.out_dtype and self.out_dtype.name not in RESULT_DTYPES:
+            raise FprevError(f"a result can be {', '.join(RESULT_DTYPES)}, but not {self.out_dtype}")
         operands = len(self.operand_shapes)
         for what, given in (("dtype", self.dtypes), ("layout", self.layouts)):
             if len(given) != operands:
@@ -125,7 +153,17 @@ class Domain:
 
     @property
     def result(self) -> Format:
-        return self.out_dtype or self.dtypes[0]
+        return self.out_dtype or (self.dtypes[0] if self.dtypes[0].name in RESULT_DTYPES else FLOAT32)
+
+    @property
+    def scale_shapes(self) -> tuple[tuple[int, int], ...]:
+        blocks = self.length // self.block.size if self.block else 0
+        return ((self.grid[0], blocks), (blocks, self.grid[1])) if blocks else ()
+
+    @property
+    def dtype_text(self) -> str:
+        names = [self.block.name] if self.block else list(dict.fromkeys(format.name for format in self.dtypes))
+        return ",".join(names) + (f"->{self.result}" if self.result != self.dtypes[0] else "")
 
     @property
     def shape_text(self) -> str:

@@ -2,11 +2,12 @@
 
 import json
 from collections.abc import Sequence
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 
-from fprev.model.arithmetic import Finish, Flush, Mode, Rounding, Scaling, Step
+from fprev.model.arithmetic import Carry, Finish, Flush, Mode, Rounding, Scaling, Step, Unit
 from fprev.model.domain import Domain
 from fprev.model.evidence import Evidence
 from fprev.model.folding import Item, Part, fold
@@ -49,6 +50,7 @@ def encode_domain(domain: Domain) -> Json:
         "out_dtype_asked": domain.out_dtype_asked,
         "layouts": [str(layout) for layout in domain.layouts],
         "bias": domain.bias,
+        "block": domain.block and domain.block.name,
         "device": domain.device,
         "settings": dict(domain.settings),
     }
@@ -65,6 +67,7 @@ def encode_evidence(evidence: Evidence) -> Json:
         "seconds": evidence.seconds,
         "checks": dict(evidence.checks),
         "special_values": list(evidence.special_values),
+        "not_observable": list(evidence.not_observable),
         "recordings": [
             {"seed": each.seed, "output": list(each.output), "value": each.value.hex()} for each in evidence.recordings
         ],
@@ -73,7 +76,7 @@ def encode_evidence(evidence: Evidence) -> Json:
 
 def _without_defaults(**fields: Any) -> Json:
     """Leaving defaults out keeps files short, and fingerprints stable when a field is added."""
-    return {name: value for name, value in fields.items() if value not in (None, [], False)}
+    return {name: value for name, value in fields.items() if value is not None and value is not False and value != []}
 
 
 def _encode_roundings(roundings: Sequence[Rounding]) -> list[Json]:
@@ -88,9 +91,18 @@ def _encode_roundings(roundings: Sequence[Rounding]) -> list[Json]:
     ]
 
 
+def encode_unit(unit: Unit) -> Json:
+    fields = _without_defaults(**asdict(unit) | {"run": unit.run > 1 and unit.run})
+    return fields | ({"late": _without_defaults(**asdict(unit.late))} if unit.late else {})
+
+
 def encode_step(step: Step) -> Json:
     return _without_defaults(
-        factors=_encode_roundings(step.factors), plus_zero=step.plus_zero, round=_encode_roundings(step.roundings)
+        factors=_encode_roundings(step.factors),
+        unit=step.unit and encode_unit(step.unit),
+        carry=step.carry is not Carry.NONE and step.carry,
+        plus_zero=step.plus_zero,
+        round=_encode_roundings(step.roundings),
     )
 
 

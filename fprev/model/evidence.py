@@ -36,6 +36,8 @@ class Evidence:
     checks: Mapping[str, int]
     special_values: tuple[str, ...]
     recordings: tuple[Recording, ...]
+    #: Parameters of a fused unit that no operands of this domain can expose. The spec gives them defaults.
+    not_observable: tuple[str, ...] = ()
 
 
 def sample_values(seed: int, operand: int, indices: Array, format: Format) -> Floats:

@@ -17,6 +17,7 @@ def fingerprint(spec: SpecRecord) -> str:
         for each in spec.classes
     ]
     head = [domain.op, domain.shape, [format.name for format in (*domain.dtypes, domain.result)], domain.bias]
+    head += [domain.block.name] if domain.block else []
     digest.update(json.dumps([head, arithmetic], sort_keys=True).encode())
     arrays = [spec.outputs.row_kinds, spec.outputs.column_kinds, spec.outputs.table]
     for each in spec.classes:

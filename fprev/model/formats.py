@@ -22,6 +22,8 @@ class Format:
     precision: int  #: significand bits, the leading one included
     min_exponent: int  #: of the least normal number
     max_exponent: int
+    #: Of a format that has no infinity, and uses its last codes for something else than IEEE 754 would.
+    largest: float | None = None
 
     @property
     def least_exponent(self) -> int:
@@ -60,15 +62,22 @@ BFLOAT16 = _ieee("bfloat16", 8, 8)
 TF32 = _ieee("tf32", 8, 11)
 X87 = _ieee("x87", 15, 64)
 FLOAT128 = _ieee("float128", 15, 113)
+E4M3 = Format("float8_e4m3fn", 4, -6, 8, 448.0)
+E5M2 = _ieee("float8_e5m2", 5, 3)
+E4M3_FNUZ = Format("float8_e4m3fnuz", 4, -7, 7, 240.0)
+E5M2_FNUZ = Format("float8_e5m2fnuz", 3, -15, 15, 57344.0)
+E2M1 = Format("float4_e2m1fn", 2, 0, 2, 6.0)
+E8M0 = Format("float8_e8m0fnu", 1, -127, 127, 2.0**127)
 
-#: Formats that arrays can have.
-DTYPES = {format.name: format for format in (FLOAT64, FLOAT32, FLOAT16, BFLOAT16)}
+#: Formats that results can have, and those that operands can.
+RESULT_DTYPES = {format.name: format for format in (FLOAT64, FLOAT32, FLOAT16, BFLOAT16)}
+DTYPES = RESULT_DTYPES | {format.name: format for format in (E4M3, E5M2, E4M3_FNUZ, E5M2_FNUZ, E2M1)}
 #: Formats that arithmetic can round to, narrowest first. Others are named by their fields, as in "e8m13".
 ARITHMETIC_FORMATS = (BFLOAT16, FLOAT16, TF32, FLOAT32, FLOAT64, X87, FLOAT128)
 
-_ALIASES = {"double": "float64", "half": "float16", "single": "float32", "bf16": "bfloat16"} | {
-    f"{prefix}{bits}": f"float{bits}" for prefix in ("f", "fp") for bits in (16, 32, 64)
-}
+_ALIASES = {"double": "float64", "half": "float16", "single": "float32", "bf16": "bfloat16"}
+_ALIASES |= {f"{prefix}{bits}": f"float{bits}" for prefix in ("f", "fp") for bits in (16, 32, 64)}
+_ALIASES |= {"e4m3": E4M3.name, "e5m2": E5M2.name, "e4m3fnuz": E4M3_FNUZ.name, "e5m2fnuz": E5M2_FNUZ.name}
 
 
 def with_fields(exponent_bits: int, precision: int) -> Format:

@@ -26,14 +26,17 @@ class Operands:
     x: Floats
     y: Floats | None = None
     bias: Floats | None = None
+    x_scales: Floats | None = None
+    y_scales: Floats | None = None
 
     @staticmethod
     def of(domain: Domain, arrays: Sequence[Array]) -> "Operands":
+        """From arrays as a target takes them: factors, any bias, any block scales."""
         x = widen(arrays[0]).reshape(-1, domain.length)
         y = widen(arrays[1].T).reshape(-1, domain.length) if domain.op.factors == 2 else None
-        if domain.bias is None:
-            return Operands(x, y)
-        return Operands(x, y, np.broadcast_to(widen(arrays[-1]).reshape(-1, domain.grid[1]), domain.grid))
+        bias = widen(arrays[domain.op.factors]).reshape(-1, domain.grid[1]) if domain.bias else None
+        scales = (widen(arrays[-2]), widen(arrays[-1].T)) if domain.block else ()
+        return Operands(x, y, None if bias is None else np.broadcast_to(bias, domain.grid), *scales)
 
 
 class Program:
@@ -48,19 +51,27 @@ class Program:
             arithmetic.finish,
             [Rounding(format) for format in domain.factor_dtypes],
             Rounding(domain.dtypes[-1]) if domain.bias else None,
+            domain.block.size if domain.block else 0,
+            domain.block.scale.min_exponent if domain.block else 0,
             None if live is None else np.asarray(live, np.int32),
         )
 
+    def validate(self) -> None:
+        try:
+            self.native.validate()
+        except ValueError as error:
+            raise FprevError(str(error)) from None
+
     def outputs(self, operands: Operands, rows: Array, columns: Array) -> Floats:
         bias = None if operands.bias is None else operands.bias[rows, columns]
-        return self.native.run(operands.x, operands.y, bias, rows, columns, THREADS)
+        return self.native.run(operands.x, operands.y, bias, operands.x_scales, operands.y_scales, rows, columns, THREADS)
 
     def dots(self, x: Floats, y: Floats) -> Floats:
         """One output for each row of x and y, which have a column for each leaf. A bias is in x."""
         x, y = np.atleast_2d(x, y)
         each = np.arange(len(x))
         bias = x[:, -1].copy() if self.domain.bias else None
-        return self.native.run(x, y if self.domain.op.factors == 2 else None, bias, each, each, THREADS)
+        return self.native.run(x, y if self.domain.op.factors == 2 else None, bias, None, None, each, each, THREADS)
 
     def sparse_dots(self, leaves: Sequence[int], x: Floats, y: Floats) -> Floats:
         """The same, where x and y have a column for each of a few ``leaves`` only."""
@@ -80,17 +91,23 @@ def replay_all(programs: Sequence[Program], outputs: OutputMap, operands: Operan
     return results
 
 
-def checked_operands(domain: Domain, factors: Sequence[Any], bias: Any) -> list[Array]:
+def checked_operands(domain: Domain, factors: Sequence[Any], bias: Any, scales: Sequence[Any] | None) -> list[Array]:
     """The arrays, once they are known to lie in the domain."""
     if len(factors) != domain.op.factors:
         raise FprevError(f"a {domain.op} takes {domain.op.factors} operand(s), not {len(factors)}")
     if (bias is None) != (domain.bias is None):
         raise FprevError("this spec needs its accumulator or bias, c" if domain.bias else "this spec has no bias, c")
+    if len(scales or ()) != len(domain.scale_shapes):
+        raise FprevError("this spec needs two arrays of block scales" if domain.block else "this spec has no scales")
     given = dict(zip("ab", factors, strict=False)) | ({"c": bias} if domain.bias else {})
-    return [
+    arrays = [
         checked_array(f"operand {name}", value, shape, format)
         for (name, value), shape, format in zip(given.items(), domain.operand_shapes, domain.dtypes, strict=True)
     ]
+    for name, value, shape in zip("ab", scales or (), domain.scale_shapes, strict=False):
+        assert domain.block
+        arrays.append(checked_array(f"the scale of {name}", value, shape, domain.block.scale))
+    return arrays
 
 
 def checked_array(name: str, value: Any, shape: tuple[int, ...], format: Format) -> Array:

@@ -1,5 +1,6 @@
 """The spec: how one operation, at one shape, adds its terms."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -47,10 +48,13 @@ class Spec(SpecRecord):
             raise UnexplainedError(f"cannot {purpose} an order-only spec: {self.evidence.reason}")
         return [(each.tree, each.arithmetic) for each in self.classes if each.arithmetic]
 
-    def replay(self, *operands: Any, c: Any = None) -> Array:
-        """The target's whole result for these operands, bit for bit. ``c`` is the accumulator or bias."""
+    def replay(self, *operands: Any, c: Any = None, scales: Sequence[Any] | None = None) -> Array:
+        """The target's whole result for these operands, bit for bit.
+
+        ``c`` is the accumulator or bias, and ``scales`` the block scales of the two factors.
+        """
         programs = [Program(self.domain, *each) for each in self.exact_classes("replay")]
-        arrays = checked_operands(self.domain, operands, c)
+        arrays = checked_operands(self.domain, operands, c, scales)
         results = replay_all(programs, self.outputs, Operands.of(self.domain, arrays))
         return convert(results, self.domain.result).reshape(self.domain.result_shape)[()]
 
@@ -63,7 +67,7 @@ class Spec(SpecRecord):
 
     def __repr__(self) -> str:
         domain = self.domain
-        return f"<Spec {self.target!r} {domain.dtypes[0]} {domain.shape_text}: {self.evidence.status}>"
+        return f"<Spec {self.target!r} {domain.dtype_text} {domain.shape_text}: {self.evidence.status}>"
 
 
 def load(path: PathLike) -> Spec:

@@ -46,6 +46,8 @@ class ArithmeticFit:
         self.roles = Roles(tree, self._domain.length if self._domain.bias else None, self._measure)
         #: Where a check last failed.
         self.failing_leaves: list[int] = []
+        #: The tree has passed the steered checks, even if special values later defeat the arithmetic.
+        self.order_is_checked = False
 
     def run(self) -> Arithmetic:
         """Raises ``Unmodelled``, ``WrongOrder`` or ``MixedClass`` unless the result has passed the steered checks."""
@@ -84,21 +86,25 @@ class ArithmeticFit:
                 program = Program(self._domain, tree, arithmetic)
                 failure = self._examiner.find_failure(program, main_plan(self._domain, arithmetic))
             if failure is None:
+                self.order_is_checked = True
                 return arithmetic
             diagnosis.require_repeatable(self._caller, failure.x, failure.y, 3)
             if not self._examiner.members[self._slots.rows, self._slots.columns].all():
                 raise MixedClass
+            if repair == 0 and self._learns_from(self.roles.nodes_of_all_sizes(), arithmetic):
+                continue
             leaves = self.failing_leaves = self._examiner.shrink(tree, arithmetic, failure.steering)
             diagnosis.require_alone_once(self._slots, self._masks, leaves)
             if not agrees_on(self._slots, self._masks, tree, list(combinations(leaves, 3))[:60]):
                 raise WrongOrder(leaves)
-            new = self.roles.add(self._nodes_around(leaves, arithmetic))
-            learned = any(self.roles.measured[node] != arithmetic.step(node) for node in new)
-            if not learned and len(leaves) <= 6 and repair:
+            if not self._learns_from(self._nodes_around(leaves, arithmetic), arithmetic) and repair > 1:
                 break
             if repair + 1 >= _REPAIRS_BEFORE_ALL and len(tree.parents) <= _MOST_NODES_FOR_ALL * self._slots.width:
                 self.roles.add(range(len(tree.parents)))
         raise Unmodelled("no choice of precisions, roundings and fused products reproduces its results")
+
+    def _learns_from(self, nodes: list[int], arithmetic: Arithmetic) -> bool:
+        return any(self.roles.measured[node] != arithmetic.step(node) for node in self.roles.add(nodes))
 
     def _sample_of_leaves(self) -> list[int]:
         """Once one product has overflowed, no check can see the others, so these have to be measured singly."""

@@ -10,7 +10,7 @@ import numpy as np
 
 from fprev.model.domain import Bias
 from fprev.model.errors import FprevError, TargetError, UnexplainedError, one_line
-from fprev.model.formats import DTYPES, Array, Floats, convert, widen
+from fprev.model.formats import RESULT_DTYPES, Array, Floats, convert, widen
 from fprev.targets.protocol import Target
 from fprev.targets.request import Request
 
@@ -30,7 +30,7 @@ class Caller:
 
         # Operands start as zeros. What they give fixes the result's type.
         first = self.call(lambda: "operands of zeros")
-        self.result_of_zeros, result = widen(first), DTYPES[first.dtype.name]
+        self.result_of_zeros, result = widen(first), RESULT_DTYPES[first.dtype.name]
         if self.domain.out_dtype not in (None, result):
             raise FprevError(f"{request.label} returns {result}, not the {self.domain.out_dtype} asked for")
         self.domain = replace(self.domain, out_dtype=result)
@@ -64,9 +64,9 @@ class Caller:
 
     def _check_result(self, result: Array, describe: Callable[[], str]) -> None:
         label, expected = self._request.label, self.domain.result_shape
-        if result.dtype.name not in DTYPES:
+        if result.dtype.name not in RESULT_DTYPES:
             kind = type(result.item()).__name__ if result.dtype == object and result.size == 1 else result.dtype
-            raise UnexplainedError(f"{label} returns {kind}, which is none of {', '.join(DTYPES)}")
+            raise UnexplainedError(f"{label} returns {kind}, which is none of {', '.join(RESULT_DTYPES)}")
         if [size for size in result.shape if size != 1] != [size for size in expected if size != 1]:
             raise FprevError(f"{label} returns shape {result.shape}, but this {self.domain.op} has shape {expected}")
         if self._result_type not in (None, result.dtype.type):

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from fprev.model.arithmetic import Arithmetic, Rounding, Step
+from fprev.model.arithmetic import Arithmetic, Carry, Rounding, Step
 from fprev.model.domain import Domain
 from fprev.probe.examiner import Examiner
 from fprev.probe.step_meter import Unmodelled
@@ -15,7 +15,10 @@ _MOST_LEAVES = 64
 
 def fit_infinities(examiner: Examiner, domain: Domain, arithmetic: Arithmetic) -> Arithmetic:
     """Infinities of one sign add up to infinity, so one call clears any number of leaves."""
+    carries = any(step.carry is not Carry.NONE for step in arithmetic.steps)
     for which in range(domain.op.factors):
+        if domain.dtypes[which].largest:
+            continue  # a format with no infinity
         found: list[int] = []
         pending = [range(domain.length)]
         while pending:
@@ -26,7 +29,7 @@ def fit_infinities(examiner: Examiner, domain: Domain, arithmetic: Arithmetic) -
                 continue
             if len(leaves) > 1:
                 pending += [leaves[: len(leaves) // 2], leaves[len(leaves) // 2 :]]
-            elif len(found) < _MOST_LEAVES:
+            elif len(found) < _MOST_LEAVES and domain.op.factors == 2 and not carries:
                 found.append(leaves[0])
             else:
                 raise Unmodelled("infinite terms of one sign give NaN")

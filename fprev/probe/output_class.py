@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fprev.model.arithmetic import Arithmetic
+from fprev.model.arithmetic import Arithmetic, Carry
 from fprev.model.core import core
 from fprev.model.errors import UnexplainedError
 from fprev.model.formats import Bools
@@ -78,11 +78,16 @@ class ClassSearch:
             if tree.n > 2 and tree.root == tree.n:
                 raise UnexplainedError(diagnosis.why_no_tree(slots, masks, self._random, "all terms meet in one step"))
             diagnosis.require_each_once(slots, masks, np.inf)
-            checks = check_order(slots, masks, tree, list(fit.roles.measured.values()), examiner, guessed, self._random)
+            measured = list(fit.roles.measured.values())
+            unchecked_guesses = guessed and not fit.order_is_checked
+            checks = check_order(slots, masks, tree, measured, examiner, unchecked_guesses, self._random)
             if checks is None:
                 self._method = Method.ON_DEMAND
                 return None
-            if compensation.is_compensated(slots, masks, tree, fit.failing_leaves or [0, tree.n - 1]):
+            checks += examiner.passed
+            if (fit.order_is_checked and any(step.carry is not Carry.NONE for step in measured)) or compensation.is_compensated(
+                slots, masks, tree, fit.failing_leaves or [0, tree.n - 1]
+            ):
                 reason = compensation.REASON
         return Finding(examiner.members, tree, None, reason, checks)
 

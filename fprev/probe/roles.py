@@ -42,6 +42,15 @@ class Roles:
             nodes += [int(members[place]) for place in places]
         return nodes
 
+    def nodes_of_all_sizes(self) -> list[int]:
+        """Of each role, the first and last in each octave of size."""
+        nodes = []
+        for members in self._members.values():
+            octaves = np.frexp(self._tree.sizes[members])[1]
+            for octave in np.flatnonzero(np.bincount(octaves)):
+                nodes += members[octaves == octave][[0, -1]].tolist()
+        return nodes
+
     def add(self, nodes: Iterable[int]) -> list[int]:
         """Measures those that are new, and returns them."""
         new = sorted(set(nodes) - self.measured.keys())

@@ -7,7 +7,7 @@ tells what the node did to the small one.
 import math
 from collections.abc import Callable, Sequence
 
-from fprev.model.arithmetic import Mode, Rounding, Step
+from fprev.model.arithmetic import Carry, Mode, Rounding, Step
 from fprev.model.formats import (
     ARITHMETIC_FORMATS,
     FLOAT16,
@@ -112,12 +112,46 @@ class StepMeter:
         if precision > most and most < FLOAT128.precision:
             # No input can make this node round, so any format that is wide enough will do.
             return Step((Rounding(next(each for each in ARITHMETIC_FORMATS if each.precision >= precision)),))
+        if carrying := (yield from self._carrying(node, precision)):
+            return carrying
         self._last_precision = precision
         last = Rounding(self.format_of(precision), (yield from self._mode(node, build, precision)))
         first = yield from self._wider_first_rounding(node, last)
         if first and node == self._tree.root and last == Rounding(self._domain.result):
             return Step((first,))  # the last rounding is the result's own
         return Step((first, last) if first else (last,))
+
+    def _carrying(self, node: int, precision: int) -> Experiment[Step | None]:
+        """A carry that the next addition takes up makes a node look one bit wider than its format."""
+        tree, big, term = self._tree, self.big(node), self._masks.term
+        formats = {format.precision: format for format in (FLOAT32, FLOAT64, *self._domain.dtypes)}
+        if precision - 1 in formats and node != tree.root:
+            return Step((Rounding(formats[precision - 1]),), carry=Carry.PASSED)
+        if precision not in formats or precision + 1 > self.depth(node):
+            return None
+        running = tree.topology.heaviest_child(node)
+        joining = sibling(tree, running)
+        ulp, roundings = 2.0 ** (1 - precision), (Rounding(formats[precision]),)
+        odd = [term(leaf, big * part) for leaf, part in zip(self._two_under(joining), (1, ulp), strict=False)]
+        if not odd and precision <= min(format.precision for format in self._domain.dtypes):
+            odd = [term(joining, big * (1 + ulp))]
+        if odd:
+            # An odd term on half an ulp rounds up, and leaves a whole ulp in the carry. Three quarters leave none.
+            sums = [(1, [*odd, term(tree.first_leaf(running), big * ulp * part)]) for part in (0.5, 0.75, 0.25)]
+            if [round(each / ulp) for each in (yield from self.excesses(node, sums[:1]))] == [1] and [
+                round(each / ulp) for each in (yield from self.excesses(node, sums[1:]))
+            ] == [2, 1]:
+                return Step(roundings, carry=Carry.SETTLED)
+        if running >= tree.n and len(tree.children(running)) == 2:
+            build = self.two_leaves(running, *self._two_under(running))
+            if (yield from self.keeps(running, build, precision)) == [True] and (
+                yield from self.keeps(running, build, precision + 1)
+            ) == [False]:
+                return Step(roundings, carry=Carry.PASSED)
+        return None
+
+    def _two_under(self, node: int) -> list[int]:
+        return [self._tree.first_leaf(child) for child in self._tree.children(node)[:2]]
 
     def _wider_first_rounding(self, node: int, last: Rounding) -> Experiment[Rounding | None]:
         """Finds a double rounding: a sum a hair past a threshold, where a first rounding loses the hair."""
@@ -151,7 +185,7 @@ class StepMeter:
         def carriers(child: int) -> list[Term]:
             """Terms under ``child`` that come to a tie above an even value, if it has the bits."""
             if child >= tree.n:
-                return [term(tree.first_leaf(each), big * part) for each, part in zip(tree.children(child), (1, tie), strict=False)]
+                return [term(leaf, big * part) for leaf, part in zip(self._two_under(child), (1, tie), strict=True)]
             if input_precision > precision:
                 return [term(child, big * (1 + tie))]
             if self._domain.op.factors == 2 and child < self._domain.length and precision < 2 * input_precision - 2:

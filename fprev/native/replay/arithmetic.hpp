@@ -7,9 +7,29 @@
 
 namespace fprev {
 
+struct Merge {
+  int sum_bits, accumulator_bits;
+  Mode mode;
+  std::optional<int> drops_beyond;
+};
+
+struct Unit {
+  int alignment;
+  Mode mode;
+  bool normalises_products, normalises_subnormals, overflows_to_infinity;
+  std::optional<int> floor, product_limit;
+  int run;
+  std::optional<Mode> odd_even;
+  std::optional<Merge> late;
+};
+
+enum class Carry : uint8_t { kNone, kPassed, kSettled };
+
 struct Step {
   std::vector<Rounding> factors, roundings;
   bool plus_zero = false;
+  Carry carry = Carry::kNone;
+  std::optional<Unit> unit;
 };
 
 enum class Scaling : uint8_t { kNone, kMultiply, kDivide };
@@ -24,6 +44,7 @@ struct Finish {
 struct Arithmetic {
   std::vector<Rounding> factor_formats;  // one for a sum, two for products
   std::optional<Rounding> bias_format;   // the last leaf is an accumulator or bias
+  int block = 0, least_scale_exponent = 0;  // block scales: products under one pair, and their format's minimum
   std::vector<Step> steps;
   Finish finish;
 };
@@ -32,6 +53,7 @@ struct Arithmetic {
 struct Terms {
   const double *x, *y;
   double bias;
+  const double *x_scales, *y_scales;
 };
 
 }  // namespace fprev

@@ -2,20 +2,46 @@
 
 #include <algorithm>
 #include <stdexcept>
+#include <type_traits>
 
 #include "replay/doubles.hpp"
 
 namespace fprev {
 namespace {
 
+Real as_real(double value) { return to_real(value); }
+Real as_real(const Real& value) { return value; }
+double as_double(double value) { return value; }
+double as_double(const Real& value) { return to_double(value); }
+
+template <class Value, class Given>
+Value as(const Given& given) {
+  if constexpr (std::is_same_v<Value, double>) return as_double(given);
+  else return as_real(given);
+}
+
+Real negated(Real value) {
+  value.negative = !value.negative;
+  return value;
+}
+
 Real round_in_turn(Real value, const std::vector<Rounding>& roundings) {
   for (const Rounding& rounding : roundings) value = round(value, rounding);
   return value;
 }
 
-Real finish_step(Real exact, const Step& step) {
-  if (step.plus_zero && exact.kind == Real::kZero) exact.negative = false;
-  return round_in_turn(exact, step.roundings);
+double round_further(double value, const Step& step) {
+  for (size_t i = 1; i < step.roundings.size(); ++i) value = round_double(value, step.roundings[i]);
+  return value;
+}
+
+Real with_zero(Real exact, bool plus_zero) {
+  if (plus_zero && exact.kind == Real::kZero) exact.negative = false;
+  return exact;
+}
+
+inline double factor(double value, const Step& step, size_t which) {
+  return which < step.factors.size() ? round_double(value, step.factors[which]) : value;
 }
 
 bool is_nearest_double(const Rounding& rounding) {
@@ -25,41 +51,54 @@ bool is_nearest_double(const Rounding& rounding) {
 }  // namespace
 
 Evaluator::Evaluator(const Program& program)
-    : program_(program), doubles_(program.stack_size), reals_(program.stack_size) {
-  const Arithmetic& arithmetic = program.arithmetic;
-  for (const Instruction& instruction : program.instructions)
-    if (instruction.operands > 2) throw std::invalid_argument("a plain addition has two operands");
-  in_doubles_ = std::all_of(arithmetic.steps.begin(), arithmetic.steps.end(), [](const Step& step) {
+    : program_(program),
+      arithmetic_(program.arithmetic),
+      doubles_(program.stack_size),
+      reals_(program.stack_size),
+      carries_(program.stack_size) {
+  in_doubles_ = std::all_of(arithmetic_.steps.begin(), arithmetic_.steps.end(), [](const Step& step) {
     return std::all_of(step.roundings.begin(), step.roundings.end(), fits_double);
   });
-  const std::vector<Rounding>& formats = arithmetic.factor_formats;
-  exact_products_ = formats.size() == 1 || std::all_of(formats.begin(), formats.end(), [](const Rounding& format) {
-                      return format.precision <= 26 && format.max_exponent < 400;
-                    });
+  auto is_narrow = [](const Rounding& format) { return format.precision <= 26 && format.max_exponent < 400; };
+  const bool narrow = std::all_of(arithmetic_.factor_formats.begin(), arithmetic_.factor_formats.end(), is_narrow);
+  exact_products_ = narrow || arithmetic_.factor_formats.size() == 1;
+  for (const Step& step : arithmetic_.steps) {
+    has_carries_ |= step.carry != Carry::kNone;
+    if (step.unit && !(narrow && in_doubles_ && (!arithmetic_.bias_format || is_narrow(*arithmetic_.bias_format))))
+      throw std::invalid_argument("a fused unit takes nothing wider than float32");
+  }
+  for (const Instruction& instruction : program.instructions) {
+    if (instruction.operands > 2 && !arithmetic_.steps[instruction.step].unit)
+      throw std::invalid_argument("a plain addition has two operands");
+    if (fused_terms_.size() < static_cast<size_t>(instruction.operands)) fused_terms_.resize(instruction.operands);
+  }
 }
 
-inline double Evaluator::factor(double value, const Step& step, size_t which) const {
-  return which < step.factors.size() ? round_double(value, step.factors[which]) : value;
+inline double Evaluator::block_scale(Operand leaf, const Terms& terms) const {
+  const int32_t block = leaf.source / arithmetic_.block;
+  return terms.x_scales[block] * terms.y_scales[block];
 }
 
 Real Evaluator::leaf_real(Operand leaf, const Terms& terms) const {
-  const Step& step = program_.arithmetic.steps[leaf.step];
-  if (leaf.source == program_.bias_leaf) return finish_step(to_real(factor(terms.bias, step, 0)), step);
-  const Real x = to_real(factor(terms.x[leaf.source], step, 0));
-  return finish_step(terms.y ? multiply(x, to_real(factor(terms.y[leaf.source], step, 1))) : x, step);
+  const Step& step = arithmetic_.steps[leaf.step];
+  const bool is_bias = leaf.source == program_.bias_leaf;
+  Real value = to_real(factor(is_bias ? terms.bias : terms.x[leaf.source], step, 0));
+  if (terms.y && !is_bias) value = multiply(value, to_real(factor(terms.y[leaf.source], step, 1)));
+  if (arithmetic_.block && !is_bias) value = multiply(value, to_real(block_scale(leaf, terms)));
+  return round_in_turn(with_zero(value, step.plus_zero), step.roundings);
 }
 
 inline bool Evaluator::needs_real(Operand operand) const {
-  return operand.is_leaf() && operand.source != program_.bias_leaf &&
-         program_.arithmetic.steps[operand.step].roundings.empty();
+  return operand.is_leaf() && operand.source != program_.bias_leaf && arithmetic_.steps[operand.step].roundings.empty();
 }
 
 inline double Evaluator::leaf_double(Operand leaf, const Terms& terms) const {
-  const Step& step = program_.arithmetic.steps[leaf.step];
+  const Step& step = arithmetic_.steps[leaf.step];
   const bool is_bias = leaf.source == program_.bias_leaf;
   double value = factor(is_bias ? terms.bias : terms.x[leaf.source], step, 0);
   if (terms.y && !is_bias) {
     value *= factor(terms.y[leaf.source], step, 1);
+    if (arithmetic_.block) value *= block_scale(leaf, terms);
     if (!exact_products_ && !(is_nearest_double(step.roundings[0]) && well_inside(value, step.roundings[0])))
       return to_double(leaf_real(leaf, terms));
   }
@@ -68,67 +107,115 @@ inline double Evaluator::leaf_double(Operand leaf, const Terms& terms) const {
   return value;
 }
 
-// The first rounding of an addition that takes an unrounded product too wide for a double.
-double Evaluator::add_wide_products(const Instruction& instruction, const double* inner, const Terms& terms) const {
-  const Step& step = program_.arithmetic.steps[instruction.step];
+template <class Value>
+Real Evaluator::add_exactly(const Instruction& instruction, const Value* inner, const Terms& terms) const {
+  const Step& step = arithmetic_.steps[instruction.step];
+  const Operand* operands = program_.operands_of(instruction);
+  auto value = [&](int i) { return i < instruction.inner ? as_real(inner[i]) : leaf_real(operands[i], terms); };
+  const Real sum = instruction.operands == 2 ? add(value(0), value(1), step.roundings[0].mode) : value(0);
+  return round_in_turn(with_zero(sum, step.plus_zero), step.roundings);
+}
+
+inline double Evaluator::add_plain(const Instruction& instruction, const double* inner, const Terms& terms) const {
+  const Step& step = arithmetic_.steps[instruction.step];
   const Rounding& to = step.roundings[0];
   const Operand* operands = program_.operands_of(instruction);
-  if (instruction.operands == 2 && is_nearest_double(to) && needs_real(operands[0]) != needs_real(operands[1])) {
-    const Operand product = operands[needs_real(operands[1])], other = operands[needs_real(operands[0])];
-    const Step& leaf = program_.arithmetic.steps[product.step];
-    const double sum = std::fma(factor(terms.x[product.source], leaf, 0), factor(terms.y[product.source], leaf, 1),
-                                other.is_leaf() ? leaf_double(other, terms) : *inner);
-    if (well_inside(sum, to)) return sum;
-  }
-  auto value = [&](int i) { return operands[i].is_leaf() ? leaf_real(operands[i], terms) : to_real(*inner); };
-  Real sum = instruction.operands == 2 ? add(value(0), value(1), to.mode) : value(0);
-  if (step.plus_zero && sum.kind == Real::kZero) sum.negative = false;
-  return to_double(round(sum, to));
-}
-
-double Evaluator::run_doubles(const Terms& terms) {
-  if (program_.result.is_leaf()) return run_reals(terms);
-  double* top = doubles_.data();
-  for (const Instruction& instruction : program_.instructions) {
-    const Step& step = program_.arithmetic.steps[instruction.step];
-    const Operand first = program_.operands_of(instruction)[0];
-    const Operand last = program_.operands_of(instruction)[instruction.operands - 1];
-    const bool binary = instruction.operands == 2;
-    top -= !first.is_leaf() + (binary && !last.is_leaf());
-    double value;
-    if (!exact_products_ && (needs_real(first) || needs_real(last))) {
-      value = add_wide_products(instruction, top, terms);
-    } else {
-      double a = first.is_leaf() ? leaf_double(first, terms) : top[0];
-      const double b = !binary ? 0 : last.is_leaf() ? leaf_double(last, terms) : top[1];
-      if (step.plus_zero) a += 0.0;
-      value = add_doubles(a, b, step.roundings[0]);
+  auto value = [&](int i) { return i < instruction.inner ? inner[i] : leaf_double(operands[i], terms); };
+  if (instruction.operands == 2) {
+    const bool wide_first = !exact_products_ && needs_real(operands[0]);
+    const bool wide_second = !exact_products_ && needs_real(operands[1]);
+    if (!wide_first && !wide_second)
+      return round_further(add_doubles(step.plus_zero ? value(0) + 0.0 : value(0), value(1), to), step);
+    if (wide_first != wide_second && is_nearest_double(to)) {
+      const Operand product = operands[wide_second];
+      const Step& leaf = arithmetic_.steps[product.step];
+      const double sum = std::fma(factor(terms.x[product.source], leaf, 0), factor(terms.y[product.source], leaf, 1),
+                                  value(wide_first));
+      if (well_inside(sum, to)) return round_further(sum, step);
     }
-    for (size_t i = 1; i < step.roundings.size(); ++i) value = round_double(value, step.roundings[i]);
-    *top++ = value;
   }
-  return finish(to_real(doubles_[0]));
+  return to_double(add_exactly(instruction, inner, terms));
 }
 
-double Evaluator::run_reals(const Terms& terms) {
-  Real* top = reals_.data();
+template <class Value>
+Real Evaluator::add_compensated(const Instruction& instruction, const Value* inner, Real* carries, const Terms& terms) const {
+  const Step& step = arithmetic_.steps[instruction.step];
+  const Rounding& to = step.roundings[0];
+  auto plus = [&](const Real& a, const Real& b) { return round(add(a, b, to.mode), to); };
+  Real running, term, carry;
+  for (int i = 0; i < instruction.operands; ++i) {
+    const bool is_inner = i < instruction.inner;
+    (i == instruction.running ? running : term) =
+        is_inner ? as_real(inner[i]) : leaf_real(program_.operands_of(instruction)[i], terms);
+    if (i == instruction.running && is_inner) carry = carries[i];
+  }
+  term = plus(term, negated(carry));
+  Real sum = round(with_zero(add(running, term, to.mode), step.plus_zero), to);
+  carry = plus(plus(sum, negated(running)), negated(term));
+  if (carry.kind != Real::kFinite) carry = Real();
+  carries[0] = step.carry == Carry::kSettled ? Real() : carry;
+  return round_in_turn(step.carry == Carry::kSettled ? plus(sum, negated(carry)) : sum, step.roundings);
+}
+
+inline int Evaluator::product_exponent(Operand leaf, const Unit& unit, const Terms& terms) const {
+  const Step& step = arithmetic_.steps[leaf.step];
+  int exponent = 0;
+  if (arithmetic_.block)
+    for (const double* scales : {terms.x_scales, terms.y_scales})
+      exponent += std::max(exponent_of(scales[leaf.source / arithmetic_.block]), arithmetic_.least_scale_exponent);
+  for (size_t which = 0; which < arithmetic_.factor_formats.size() && unit.run == 1; ++which) {
+    const Rounding& format = which < step.factors.size() ? step.factors[which] : arithmetic_.factor_formats[which];
+    const int own = exponent_of(factor((which ? terms.y : terms.x)[leaf.source], step, which));
+    exponent += unit.normalises_subnormals ? own : std::max(own, format.min_exponent);
+  }
+  return exponent;
+}
+
+template <class Value>
+double Evaluator::add_fused(const Instruction& instruction, const Value* inner, const Terms& terms) {
+  const Step& step = arithmetic_.steps[instruction.step];
+  const Operand* operands = program_.operands_of(instruction);
+  for (int i = 0; i < instruction.operands; ++i) {
+    const double value = i < instruction.inner ? as_double(inner[i]) : leaf_double(operands[i], terms);
+    if (i < instruction.inner || operands[i].source == program_.bias_leaf)
+      fused_terms_[i] = {value, std::max(exponent_of(value), step.roundings[0].min_exponent), -1};
+    else if (step.unit->normalises_products && step.unit->run == 1)
+      fused_terms_[i] = {value, exponent_of(value), operands[i].source};
+    else
+      fused_terms_[i] = {value, product_exponent(operands[i], *step.unit, terms), operands[i].source};
+  }
+  return round_further(fuse(step, fused_terms_.data(), instruction.operands), step);
+}
+
+template <class Value>
+Real Evaluator::run(const Terms& terms, std::vector<Value>& stack) {
+  if (program_.result.is_leaf()) return leaf_real(program_.result, terms);
+  size_t top = 0;
   for (const Instruction& instruction : program_.instructions) {
-    const Step& step = program_.arithmetic.steps[instruction.step];
-    const Operand* operands = program_.operands_of(instruction);
-    auto take = [&](int i) { return operands[i].is_leaf() ? leaf_real(operands[i], terms) : *--top; };
-    Real sum = take(0);
-    if (instruction.operands == 2) sum = add(sum, take(1), step.roundings[0].mode);
-    *top++ = finish_step(sum, step);
+    const Step& step = arithmetic_.steps[instruction.step];
+    top -= instruction.inner;
+    Value* inner = &stack[top];
+    if (step.unit) {
+      *inner = as<Value>(add_fused(instruction, inner, terms));
+    } else if (step.carry != Carry::kNone) {
+      *inner = as<Value>(add_compensated(instruction, inner, &carries_[top], terms));
+    } else if constexpr (std::is_same_v<Value, double>) {
+      *inner = add_plain(instruction, inner, terms);
+    } else {
+      *inner = add_exactly(instruction, inner, terms);
+    }
+    if (has_carries_ && step.carry == Carry::kNone) carries_[top] = Real();
+    ++top;
   }
-  return finish(program_.result.is_leaf() ? leaf_real(program_.result, terms) : reals_[0]);
+  return as_real(stack[0]);
 }
 
-double Evaluator::finish(Real total) const {
-  const Finish& last = program_.arithmetic.finish;
-  if (last.plus_zero && total.kind == Real::kZero) total.negative = false;
-  if (last.scaling == Scaling::kDivide) total = divide(total, to_real(last.constant));
-  if (last.scaling == Scaling::kMultiply) total = multiply(total, to_real(last.constant));
-  return to_double(round_in_turn(total, last.roundings));
+double Evaluator::operator()(const Terms& terms) {
+  const Finish& finish = arithmetic_.finish;
+  Real total = with_zero(in_doubles_ ? run(terms, doubles_) : run(terms, reals_), finish.plus_zero);
+  if (finish.scaling == Scaling::kDivide) total = divide(total, to_real(finish.constant));
+  if (finish.scaling == Scaling::kMultiply) total = multiply(total, to_real(finish.constant));
+  return to_double(round_in_turn(total, finish.roundings));
 }
 
 }  // namespace fprev

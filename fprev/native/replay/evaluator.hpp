@@ -1,5 +1,6 @@
 // Runs a program on the inputs of one output.
 #pragma once
+#include "replay/fused.hpp"
 #include "replay/program.hpp"
 
 namespace fprev {
@@ -7,24 +8,36 @@ namespace fprev {
 // Holds scratch space, so each thread needs its own, and a DefaultEnvironment.
 class Evaluator {
  public:
+  // Throws std::invalid_argument if the program has a step that means nothing.
   explicit Evaluator(const Program& program);
-  double operator()(const Terms& terms) { return in_doubles_ ? run_doubles(terms) : run_reals(terms); }
+  double operator()(const Terms& terms);
 
  private:
-  double run_doubles(const Terms& terms);
-  double run_reals(const Terms& terms);
-  double factor(double value, const Step& step, size_t which) const;
+  template <class Value>
+  Real run(const Terms& terms, std::vector<Value>& stack);
+  // Each takes the instruction's operands that are on the stack, and applies all of its roundings.
+  double add_plain(const Instruction& instruction, const double* inner, const Terms& terms) const;
+  template <class Value>
+  Real add_exactly(const Instruction& instruction, const Value* inner, const Terms& terms) const;
+  template <class Value>
+  Real add_compensated(const Instruction& instruction, const Value* inner, Real* carries, const Terms& terms) const;
+  template <class Value>
+  double add_fused(const Instruction& instruction, const Value* inner, const Terms& terms);
+
   Real leaf_real(Operand leaf, const Terms& terms) const;
   double leaf_double(Operand leaf, const Terms& terms) const;
+  int product_exponent(Operand leaf, const Unit& unit, const Terms& terms) const;
+  double block_scale(Operand leaf, const Terms& terms) const;
   bool needs_real(Operand operand) const;
-  double add_wide_products(const Instruction& instruction, const double* inner, const Terms& terms) const;
-  double finish(Real total) const;
 
   const Program& program_;
+  const Arithmetic& arithmetic_;
   bool in_doubles_;      // every node's value is a double
   bool exact_products_;  // and so is every unrounded product
+  bool has_carries_ = false;
   std::vector<double> doubles_;
-  std::vector<Real> reals_;
+  std::vector<Real> reals_, carries_;
+  std::vector<FusedTerm> fused_terms_;
 };
 
 }  // namespace fprev

@@ -49,17 +49,23 @@ Program::Program(const Topology& tree, const Indices& step_of_node, Arithmetic g
     const Span children = tree.children(*node);
     const auto inner = std::count_if(children.begin(), children.end(), [&](int32_t c) { return c >= leaves && is_live[c]; });
     for (auto source = stack.end() - inner; source != stack.end(); ++source) operands.push_back({~*source, 0});
-    for (int32_t child : children)
-      if (child < leaves && is_live[child]) operands.push_back({child, step_of_node[child]});
+    const int32_t heaviest = tree.heaviest_child(*node);
+    int32_t running = heaviest >= leaves && is_live[heaviest] ? 0 : -1;
+    for (int32_t child : children) {
+      if (child >= leaves || !is_live[child]) continue;
+      if (child == heaviest) running = static_cast<int32_t>(operands.size()) - first;
+      operands.push_back({child, step_of_node[child]});
+    }
     const int32_t count = static_cast<int32_t>(operands.size()) - first;
-    if (inner == 1 && count == 1 && instructions.back().step == step && instructions.back().operands == 1) {
+    if (inner == 1 && count == 1 && instructions.back().step == step && instructions.back().operands == 1 &&
+        arithmetic.steps[step].carry == Carry::kNone && !arithmetic.steps[step].unit) {
       operands.pop_back();  // adding zero in the same way again changes nothing
       continue;
     }
     stack.resize(stack.size() - inner);
     stack.push_back(static_cast<int32_t>(instructions.size()));
     stack_size = std::max(stack_size, static_cast<int32_t>(stack.size()));
-    instructions.push_back({step, first, count});
+    instructions.push_back({step, first, count, static_cast<int32_t>(inner), running});
   }
   result = stack.empty() ? Operand{0, step_of_node[0]} : Operand{~stack.back(), 0};
 }

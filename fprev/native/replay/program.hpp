@@ -12,7 +12,9 @@ struct Operand {
 };
 
 struct Instruction {
-  int32_t step, first_operand, operands;  // results on the stack come first, in the order they were pushed
+  int32_t step, first_operand, operands;
+  int32_t inner;    // how many operands are results on the stack; they come first, in the order they were pushed
+  int32_t running;  // which operand is the heaviest child, if that is live
 };
 
 class Program {

@@ -18,10 +18,12 @@ void replay(const Program& program, const Batch& batch, int threads, const std::
     for (size_t from; (from = next.fetch_add(task_size)) < batch.outputs;) {
       if (from && between_tasks) between_tasks();
       const DefaultEnvironment environment;
-      for (size_t t = from; t < std::min(from + task_size, batch.outputs); ++t)
-        batch.results[t] = evaluate({batch.x + batch.rows[t] * batch.length,
-                                     batch.y ? batch.y + batch.columns[t] * batch.length : nullptr,
-                                     batch.bias ? batch.bias[t] : 0});
+      for (size_t t = from; t < std::min(from + task_size, batch.outputs); ++t) {
+        const size_t row = batch.rows[t], column = batch.y ? batch.columns[t] : 0;
+        batch.results[t] = evaluate({batch.x + row * batch.length, batch.y + column * batch.length,
+                                     batch.bias ? batch.bias[t] : 0, batch.x_scales + row * batch.blocks,
+                                     batch.y_scales + column * batch.blocks});
+      }
     }
   };
   std::vector<std::future<void>> helpers;

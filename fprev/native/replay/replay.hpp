@@ -5,11 +5,11 @@
 
 namespace fprev {
 
-// Output t takes row rows[t] of x and row columns[t] of y, both `length` long, and bias[t].
+// Output t takes row rows[t] of x and its scales, row columns[t] of y and its scales, and bias[t].
 struct Batch {
-  const double *x, *y, *bias;
+  const double *x, *y, *bias, *x_scales, *y_scales;
   const int64_t *rows, *columns;
-  size_t length, outputs;
+  size_t length, blocks, outputs;
   double* results;
 };
 
