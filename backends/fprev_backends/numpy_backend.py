@@ -52,6 +52,8 @@ class NumpyTarget(HostOperands):
 
 
 def _built_in(name: str, domain: Domain) -> Callable[..., Any]:
+    if domain.block:
+        raise FprevError(f"numpy.{name} takes no block scales; see the sim backend, or give a callable")
     function = _FUNCTIONS[name][1]
     # np.dot has no such argument, and is refused later if it returns another type.
     return partial(function, dtype=domain.out_dtype.dtype) if domain.out_dtype and name != "dot" else function
@@ -76,4 +78,5 @@ BACKEND = Backend(
     operations={name: Operation(op) for name, (op, _) in _FUNCTIONS.items()},
     open=_open,
     settings={"threads": Setting(int, "threads of the BLAS library")},
+    takes_block_scales=True,
 )

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
 from fprev.model import limits
@@ -168,6 +168,15 @@ class Domain:
     @property
     def shape_text(self) -> str:
         return f"n={self.shape[0]}" if len(self.shape) == 1 else "x".join(map(str, self.shape))
+
+    @property
+    def operands(self) -> list[tuple[tuple[int, ...], Layout, Format]]:
+        """Each array that a target takes: the factors, any bias, and any block scales."""
+        scales = [(shape, Layout(), self.block.scale) for shape in self.scale_shapes if self.block]
+        return [*zip(self.operand_shapes, self.layouts, self.dtypes, strict=True), *scales]
+
+    def returning(self, result: Format) -> "Domain":
+        return replace(self, out_dtype=result)
 
     def cell(self, output: tuple[int, ...]) -> tuple[int, int]:
         """The row and column of an index into the result."""

@@ -50,5 +50,6 @@ def sample_values(seed: int, operand: int, indices: Array, format: Format) -> Fl
         z = (z ^ (z >> np.uint64(shift))) * np.uint64(multiplier)
     z ^= z >> np.uint64(31)
     significand = (z | np.uint64(1 << 63)) >> np.uint64(64 - format.precision)
-    magnitude = np.ldexp(significand.astype(np.float64), (z & np.uint64(3)).astype(np.int32) - 3 - format.precision)
+    binade = np.minimum((z & np.uint64(3)).astype(np.int32) + max(format.min_exponent, -4), format.max_exponent)
+    magnitude = np.ldexp(significand.astype(np.float64), binade + 1 - format.precision)
     return np.where(z & np.uint64(4), -magnitude, magnitude)

@@ -5,10 +5,12 @@ from itertools import combinations
 import numpy as np
 
 from fprev.model.arithmetic import Arithmetic, Finish, Rounding, Step
+from fprev.model.formats import FLOAT64
 from fprev.model.replay import Program
 from fprev.model.tree import Tree
 from fprev.probe import diagnosis
 from fprev.probe.examiner import Examiner
+from fprev.probe.fused_meter import FusedMeter
 from fprev.probe.infinities import fit_infinities
 from fprev.probe.masks import Masks
 from fprev.probe.order import agrees_on
@@ -18,6 +20,7 @@ from fprev.probe.slots import Experiment, Slots
 from fprev.probe.steering import underflow_plan, main_plan
 from fprev.probe.step_meter import StepMeter, Unmodelled
 from fprev.probe.subnormals import fit_flushing
+from fprev.probe.unit_discovery import UnitDiscovery
 from fprev.probe.zero_sign import fit_zero_sign
 
 _MOST_REPAIRS = 24
@@ -48,15 +51,22 @@ class ArithmeticFit:
         self.failing_leaves: list[int] = []
         #: The tree has passed the steered checks, even if special values later defeat the arithmetic.
         self.order_is_checked = False
+        self.not_observable: tuple[str, ...] = ()
 
     def run(self) -> Arithmetic:
         """Raises ``Unmodelled``, ``WrongOrder`` or ``MixedClass`` unless the result has passed the steered checks."""
         with self._caller.phase("arithmetic"):
+            if self._tree.n > 2 and self._tree.arities.max() > 2:
+                (found,) = self._slots.run([UnitDiscovery(self._masks, self._tree, self._random).run()])
+                self._meter = FusedMeter(self._masks, self._tree, found.step, self._random)
+                self.not_observable = found.not_observable
             arithmetic = fit_flushing(self._slots, self._tree, self._fit_steps())
             with self._caller.phase("checks"):
                 program = Program(self._domain, self._tree, arithmetic)
                 if self._examiner.find_failure(program, underflow_plan(self._domain, arithmetic)):
                     raise Unmodelled("subnormal values are not treated alike at every node")
+                if self._examiner.find_tie_failure(program, self._tree, arithmetic):
+                    raise Unmodelled("the last addition rounds in a way that no model reproduces")
             arithmetic = fit_infinities(self._examiner, self._domain, arithmetic)
             return fit_zero_sign(self._slots, self._examiner, self._tree, arithmetic, self._random)
 
@@ -71,6 +81,8 @@ class ArithmeticFit:
     def _hypothesis(self) -> Arithmetic:
         steps, step_of_node = self.roles.generalise(_MOST_MEASURED)
         arithmetic = Arithmetic.canonical(steps, step_of_node, Finish((Rounding(self._domain.result),)))
+        if any(step.unit for step in steps) and not all(FLOAT64.holds(each.format) for step in steps for each in step.roundings):
+            raise Unmodelled("a fused unit is combined with additions wider than float64")
         if self._masks.scale == 1:
             return arithmetic
         return fit_scaling(self._slots, self._masks, self._tree, arithmetic, self._random)
@@ -93,6 +105,7 @@ class ArithmeticFit:
                 raise MixedClass
             if repair == 0 and self._learns_from(self.roles.nodes_of_all_sizes(), arithmetic):
                 continue
+            assert failure.steering
             leaves = self.failing_leaves = self._examiner.shrink(tree, arithmetic, failure.steering)
             diagnosis.require_alone_once(self._slots, self._masks, leaves)
             if not agrees_on(self._slots, self._masks, tree, list(combinations(leaves, 3))[:60]):
@@ -136,7 +149,7 @@ class ArithmeticFit:
         while bad - good > 1:
             middle = (good + bad) // 2
             node = int(path[middle])
-            bits = min(int(claimed[middle]) - 1, self._meter.depth(node))
-            (kept,) = yield from self._meter.keeps(node, self._meter.two_leaves(node, *pair), bits)
+            bits = min(int(claimed[middle]) - 1, self._meter.depth)
+            (kept,) = yield from self._meter.keeps(node, self._meter.two_leaves(*pair), bits)
             good, bad = (middle, bad) if kept else (good, middle)
         return int(path[bad])

@@ -12,7 +12,7 @@ from fprev.probe import diagnosis
 from fprev.probe.masks import Masks
 from fprev.probe.slots import Slots, Sparse
 
-_TRIPLES = 3
+_TRIPLES = 2
 _WIDEST_NODE = 256
 _MOST_COUNT_BITS = 24
 #: Masks and units, as exponents, to try in turn. The later ones survive narrower steps inside the target.
@@ -23,6 +23,8 @@ def calibrate(slots: Slots, random: np.random.Generator) -> Masks:
     domain = slots.caller.domain
     scale = diagnosis.require_linear(slots, random)
     triples = [random.choice(domain.leaves, 3, replace=False).tolist() for _ in range(_TRIPLES * (domain.leaves > 2))]
+    # A short tail may be added in a wider format than all the rest.
+    triples += [[0, domain.leaves // 2, domain.leaves - 1]] * (domain.leaves > 4)
     best: Masks | None = None
     countable: list[Masks] = []
     for candidate in _candidates(domain, scale):
@@ -47,18 +49,19 @@ def calibrate(slots: Slots, random: np.random.Generator) -> Masks:
 
 def _candidates(domain: Domain, scale: float) -> Iterator[Masks]:
     x, result = domain.dtypes[0], domain.result
-    y_low, y_high = (domain.dtypes[1].min_exponent, domain.dtypes[1].max_exponent) if domain.op.factors == 2 else (0, 0)
+    y_low, y_high = (domain.dtypes[1].least_exponent, domain.dtypes[1].max_exponent) if domain.op.factors == 2 else (0, 0)
     # A scaled count needs spare bits below it to be told from its neighbours.
     least = result.least_exponent + (0 if scale == 1 else 2 - math.floor(math.log2(scale)))
     top = domain.dtypes[-1].max_exponent if domain.bias else x.max_exponent + y_high
     if domain.bias:
         least = max(least, domain.dtypes[-1].least_exponent)
+    normal_low = domain.factor_dtypes[-1].min_exponent
     found: list[Masks] = []
     # One factor first, since then a whole column of outputs can share y.
     for low, high in ((0, 0), (y_low, y_high)):
         for wanted_mask, wanted_unit in _RANGES:
             mask, unit = min(wanted_mask, x.max_exponent + high, top), max(wanted_unit, x.least_exponent + low, least)
-            y_unit = max(min(0, unit - x.min_exponent), low)
+            y_unit = max(min(0, unit - x.min_exponent), min(unit - x.least_exponent, normal_low), low)
             masks = Masks(domain, mask, unit, (max(0, mask - x.max_exponent), y_unit), scale)
             if masks not in found and mask > unit:
                 found.append(masks)
@@ -68,9 +71,9 @@ def _candidates(domain: Domain, scale: float) -> Iterator[Masks]:
 def _count_bits(slots: Slots, masks: Masks, random: np.random.Generator) -> int:
     """The number of bits in which the target counts these units exactly, or 0 if it cannot."""
     domain = masks.domain
-    most = min(_MOST_COUNT_BITS, *(format.precision for format in (*domain.dtypes, domain.result)))
+    most = min(_MOST_COUNT_BITS, domain.result.precision)
     most -= 0 if masks.scale == 1 else 4
-    most = min(most, domain.dtypes[0].max_exponent + masks.y_exponents[1] - masks.unit_exponent + 1)
+    most = min(most, min(format.max_exponent for format in domain.dtypes) + masks.y_exponents[1] - masks.unit_exponent + 1)
     ends = (0, domain.leaves - 1)
     pairs = [ends, ends[::-1], *(random.choice(domain.leaves, 2, replace=domain.leaves < 2) for _ in range(2))]
     for bits in (bits for bits in (most, 13, 11, 8, 6, 4, 2, 1) if 1 <= bits <= most):

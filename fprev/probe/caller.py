@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -33,7 +32,7 @@ class Caller:
         self.result_of_zeros, result = widen(first), RESULT_DTYPES[first.dtype.name]
         if self.domain.out_dtype not in (None, result):
             raise FprevError(f"{request.label} returns {result}, not the {self.domain.out_dtype} asked for")
-        self.domain = replace(self.domain, out_dtype=result)
+        self.domain = self.domain.returning(result)
 
     @contextmanager
     def phase(self, name: str) -> Iterator[None]:
@@ -90,7 +89,7 @@ class Caller:
 
     def write(self, arrays: Sequence[Any], owner: object = None) -> None:
         self.owner = owner
-        for operand, (values, format) in enumerate(zip(arrays, self.domain.dtypes, strict=True)):
+        for operand, (values, (_, _, format)) in enumerate(zip(arrays, self.domain.operands, strict=True)):
             self._target.write(operand, convert(values, format))
 
     def scatter_x(self, rows: Array, columns: Array, leaves: Array, values: Array) -> None:

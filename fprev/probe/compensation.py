@@ -27,16 +27,16 @@ def is_compensated(slots: Slots, masks: Masks, tree: Tree, leaves: list[int]) ->
 def _carries(meter: StepMeter, masks: Masks, tree: Tree, run: tuple[int, ...], precision: int) -> Experiment[bool]:
     """A big term meets three quarter-ulps in turn. Plain additions lose each; wider ones would keep a far smaller one."""
     top, start = int(tree.parents[run[-1]]), tree.first_leaf(run[0])
-    if precision + 6 > meter.depth(top) or (top == tree.root and masks.scale != 1):
+    if precision + 6 > meter.depth or (top == tree.root and masks.scale != 1):
         return False
-    big, joining = meter.big(top), [tree.first_leaf(sibling(tree, node)) for node in run]
+    big, joining = meter.big, [tree.first_leaf(sibling(tree, node)) for node in run]
     quarters = [masks.term(leaf, big * 2.0 ** -(precision + 1)) for leaf in joining]
     (together,) = yield from meter.excesses(top, [(1, [masks.term(start, big), *quarters])])
     if not 0 < together < 2.0 ** (2 - precision):
         return False
     for node, leaf in zip(run, joining, strict=True):
         parent = int(tree.parents[node])
-        (left,) = yield from meter.excesses(parent, [(1, meter.two_leaves(parent, start, leaf)(1, 2.0 ** -(precision + 5)))])
+        (left,) = yield from meter.excesses(parent, [(1, meter.two_leaves(start, leaf)(1, 2.0 ** -(precision + 5)))])
         if left:
             return False
     return True

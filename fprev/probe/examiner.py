@@ -2,18 +2,19 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 
 import numpy as np
 
 from fprev.model.arithmetic import Arithmetic
-from fprev.model.formats import Array, Bools, Floats, same_bits, widen
+from fprev.model.formats import Array, Bools, Floats, widen
 from fprev.model.replay import Program
 from fprev.model.tree import Tree
 from fprev.probe.caller import Caller
 from fprev.probe.slots import Slots
 from fprev.probe.steering import Steering
+from fprev.probe.ties import tie_inputs
 
 _FEW_LEAVES = 6
 _TRIES_FOR_EACH_SUBSET = 40
@@ -22,11 +23,12 @@ _STEERED = "terms steered to test each node"
 
 @dataclass(frozen=True)
 class Failure:
-    steering: Steering
+    check: str
     x: Floats
     y: Floats
     expected: float
     results: Floats  #: of all outputs
+    steering: Steering | None = None
 
 
 class Examiner:
@@ -51,18 +53,24 @@ class Examiner:
 
     def find_failure(self, program: Program, plan: Sequence[Steering], strict: bool = False) -> Failure | None:
         """With ``strict``, a member that differs is a failure too."""
-        size = np.count_nonzero(self.members)
         for steering in plan:
-            x, y, _ = self.steer(program, steering)
-            (expected,) = program.dots(x, y)
-            observed = self.observe(x, y)
-            # The sign of a zero has its own checks.
-            agrees = observed == expected or bool(same_bits(widen(observed), widen(expected)))
-            if not agrees or (strict and np.count_nonzero(self.members) < size):
-                self.passed.clear()
-                return Failure(steering, x, y, expected, widen(self._last_result))
-            self.passed["steered"] += 1
+            if failure := self.try_input(program, *self.steer(program, steering)[:2], "steered", strict):
+                return replace(failure, steering=steering)
         return None
+
+    def find_tie_failure(self, program: Program, tree: Tree, arithmetic: Arithmetic, strict: bool = False) -> Failure | None:
+        inputs = tie_inputs(program.domain, tree, arithmetic, self._random)
+        return next(filter(None, (self.try_input(program, x, y, "ties", strict) for x, y in inputs)), None)
+
+    def try_input(self, program: Program, x: Floats, y: Floats, check: str, strict: bool) -> Failure | None:
+        size = np.count_nonzero(self.members)
+        (expected,), observed = program.dots(x, y), self.observe(x, y)
+        # The sign of a zero has its own checks.
+        if np.array_equal(observed, expected, equal_nan=True) and not (strict and np.count_nonzero(self.members) < size):
+            self.passed[check] += 1
+            return None
+        self.passed.clear()
+        return Failure(check, x, y, expected, widen(self._last_result))
 
     def shrink(self, tree: Tree, arithmetic: Arithmetic, steering: Steering) -> list[int]:
         """A few leaves on which the target and the replay still differ, with all other terms zero."""

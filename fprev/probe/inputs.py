@@ -9,20 +9,27 @@ import numpy as np
 
 from fprev.model.arithmetic import Rounding
 from fprev.model.domain import Domain
-from fprev.model.formats import Floats, Format
+from fprev.model.formats import Floats, Format, convert, widen
 
 
 def nearest(values: Floats, format: Format) -> Floats:
     return Rounding(format).apply(values)
 
 
+def storable(values: Floats, format: Format) -> Floats:
+    """The nearest values that an array of this dtype can hold. Some have no infinity, NaN or -0."""
+    if format.largest is None:
+        return nearest(values, format)
+    return widen(convert(nearest(np.clip(values, -format.largest, format.largest), format), format))
+
+
 def representable(domain: Domain, x: Floats, y: Floats) -> tuple[Floats, Floats]:
     """Rounds a dot product's factors, and the bias that ends x, to their dtypes."""
     length, formats = domain.length, domain.dtypes
-    x = np.concatenate([nearest(x[:length], formats[0]), nearest(x[length:], formats[-1])])
+    x = np.concatenate([storable(x[:length], formats[0]), storable(x[length:], formats[-1])])
     if domain.op.factors == 1:
         return x, np.ones_like(x)
-    return x, np.concatenate([nearest(y[:length], formats[1]), np.ones(domain.leaves - length)])
+    return x, np.concatenate([storable(y[:length], formats[1]), np.ones(domain.leaves - length)])
 
 
 def order_sensitive(domain: Domain, random: np.random.Generator, kind: int) -> tuple[Floats, Floats]:

@@ -31,6 +31,7 @@ class Finding:
     arithmetic: Arithmetic | None
     reason: str | None  #: why there is no arithmetic
     checks: Counter[str]
+    not_observable: tuple[str, ...] = ()
 
 
 class ClassSearch:
@@ -72,7 +73,7 @@ class ClassSearch:
         except Unmodelled as error:
             reason = str(error)
         else:
-            return Finding(examiner.members, tree, arithmetic, None, examiner.passed)
+            return Finding(examiner.members, tree, arithmetic, None, examiner.passed, fit.not_observable)
 
         with self._caller.phase("checks"):
             if tree.n > 2 and tree.root == tree.n:

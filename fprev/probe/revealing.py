@@ -113,6 +113,7 @@ def reveal_request(
             checks=dict(checks),
             special_values=() if reason else tuple(SPECIAL),
             recordings=recordings,
+            not_observable=() if reason else tuple(sorted({name for each in findings for name in each.not_observable})),
         )
         return Spec(request.label, caller.domain, classes, outputs, output, evidence, machine() | dict(target.environment()))
 

@@ -58,6 +58,8 @@ def main_plan(domain: Domain, arithmetic: Arithmetic) -> list[Steering]:
     levels = levels or {domain.result.precision}
     counts = {at_level(domain, arithmetic, level, True): ROUNDING_INPUTS for level in sorted(levels)}
     counts |= {at_level(domain, arithmetic, level, False): EXACT_INPUTS for level in sorted(levels)}
+    for alignment in {step.unit.alignment for step in arithmetic.steps if step.unit}:
+        counts.setdefault(at_level(domain, arithmetic, alignment, True), EXACT_INPUTS)
     if domain.op.factors == 2:
         # A product rounded to the inputs' format is far easier to see than a node.
         narrowest = min(format.precision for format in _input_formats(domain, arithmetic))

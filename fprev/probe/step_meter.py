@@ -38,43 +38,42 @@ class StepMeter:
     def __init__(self, masks: Masks, tree: Tree) -> None:
         self._masks, self._tree, self._domain = masks, tree, masks.domain
         self._last_precision = self._domain.dtypes[0].precision
+        top = min(masks.mask_exponent, self._domain.result.max_exponent) - 1
+        self.big = 2.0**top
+        #: The most bits by which a small term can lie below the big one.
+        self.depth = top - masks.unit_exponent
         self.fusion_hides = fusion_shows_only_in_overflow(self._domain)
 
     def measure(self, node: int) -> Experiment[Step]:
         if node >= self._tree.n:
             return (yield from self._addition(node))
         if node == self._domain.length or self._domain.op.factors == 1:
-            return (yield from self._plain_leaf(node))
+            return Step(factors=(yield from self.factor_roundings(node)))
         return (yield from self._product(node))
 
-    def big(self, node: int) -> float:
-        top = self._masks.mask_exponent
-        return math.ldexp(0.5, min(top, self._domain.result.max_exponent) if node == self._tree.root else top)
+    def excesses(self, node: int | None, inputs: Sequence[tuple[int, Sparse]]) -> Experiment[list[float]]:
+        """For terms under ``node`` that come to about sign * big: the excess with which they leave it.
 
-    def depth(self, node: int) -> int:
-        """The most bits by which a small term can lie below the big one."""
-        return int(math.log2(self.big(node))) - self._masks.unit_exponent
-
-    def excesses(self, node: int, inputs: Sequence[tuple[int, Sparse]]) -> Experiment[list[float]]:
-        """For terms under ``node`` that come to about sign * big: the excess with which they leave it."""
-        big, tree = self.big(node), self._tree
+        With no node, the terms cancel their big part themselves.
+        """
+        big, tree = self.big, self._tree
         if node == tree.root:
             results = yield [terms for _, terms in inputs]
             return [result / (sign * big) - 1 for (sign, _), result in zip(inputs, results, strict=True)]
-        cancel = tree.first_leaf(sibling(tree, node))
-        results = yield [[*terms, self._masks.term(cancel, -sign * big)] for sign, terms in inputs]
+        cancel = [] if node is None else [tree.first_leaf(sibling(tree, node))]
+        results = yield [[*terms, *(self._masks.term(leaf, -sign * big) for leaf in cancel)] for sign, terms in inputs]
         return [result / (sign * big * self._masks.scale) for (sign, _), result in zip(inputs, results, strict=True)]
 
-    def two_leaves(self, node: int, i: int, j: int) -> Builder:
-        big, term = self.big(node), self._masks.term
+    def two_leaves(self, i: int, j: int) -> Builder:
+        big, term = self.big, self._masks.term
         return lambda sign, excess: [term(i, sign * big), term(j, sign * big * excess)]
 
-    def keeps(self, node: int, build: Builder, *bits: int) -> Experiment[list[bool]]:
+    def keeps(self, node: int | None, build: Builder, *bits: int) -> Experiment[list[bool]]:
         """Whether 1 + 2^-k leaves the node unchanged, for each k."""
         left = yield from self.excesses(node, [(1, build(1, 2.0**-k)) for k in bits])
         return [math.isclose(value, 2.0**-k, rel_tol=0.3) for value, k in zip(left, bits, strict=True)]
 
-    def _precision(self, node: int, build: Builder, most: int, likely: int) -> Experiment[int]:
+    def precision(self, node: int | None, build: Builder, most: int, likely: int) -> Experiment[int]:
         """The least k for which 1 + 2^-k is not kept, or most + 1."""
         kept, lost = 0, most + 1
         guesses = [likely, *(format.precision for format in (FLOAT32, *ARITHMETIC_FORMATS))]
@@ -87,7 +86,7 @@ class StepMeter:
                 raise Unmodelled("a step keeps a smaller term but loses a larger one")
         return lost
 
-    def _mode(self, node: int, build: Builder, precision: int) -> Experiment[Mode]:
+    def mode(self, node: int | None, build: Builder, precision: int) -> Experiment[Mode]:
         ulp = 2.0 ** (1 - precision)
         left = yield from self.excesses(node, [(1, build(1, 0.75 * ulp)), (-1, build(-1, 0.75 * ulp)), (1, build(1, ulp / 2))])
         positive_grows, negative_grows, tie_grows = (value > ulp / 2 for value in left)
@@ -103,19 +102,16 @@ class StepMeter:
         return with_fields(8 if precision <= 24 else 11 if precision <= 53 else 15, precision)
 
     def _addition(self, node: int) -> Experiment[Step]:
-        children = self._tree.children(node)
-        if len(children) > 2:
-            raise Unmodelled(f"a node adds {len(children)} terms in one step, and no model of a fused unit fits it")
-        build = self.two_leaves(node, *map(self._tree.first_leaf, children))
-        most = min(self.depth(node), FLOAT128.precision)
-        precision = yield from self._precision(node, build, most, self._last_precision)
+        build = self.two_leaves(*self.two_under(node))
+        most = min(self.depth, FLOAT128.precision)
+        precision = yield from self.precision(node, build, most, self._last_precision)
         if precision > most and most < FLOAT128.precision:
             # No input can make this node round, so any format that is wide enough will do.
             return Step((Rounding(next(each for each in ARITHMETIC_FORMATS if each.precision >= precision)),))
         if carrying := (yield from self._carrying(node, precision)):
             return carrying
         self._last_precision = precision
-        last = Rounding(self.format_of(precision), (yield from self._mode(node, build, precision)))
+        last = Rounding(self.format_of(precision), (yield from self.mode(node, build, precision)))
         first = yield from self._wider_first_rounding(node, last)
         if first and node == self._tree.root and last == Rounding(self._domain.result):
             return Step((first,))  # the last rounding is the result's own
@@ -123,16 +119,16 @@ class StepMeter:
 
     def _carrying(self, node: int, precision: int) -> Experiment[Step | None]:
         """A carry that the next addition takes up makes a node look one bit wider than its format."""
-        tree, big, term = self._tree, self.big(node), self._masks.term
+        tree, big, term = self._tree, self.big, self._masks.term
         formats = {format.precision: format for format in (FLOAT32, FLOAT64, *self._domain.dtypes)}
         if precision - 1 in formats and node != tree.root:
             return Step((Rounding(formats[precision - 1]),), carry=Carry.PASSED)
-        if precision not in formats or precision + 1 > self.depth(node):
+        if precision not in formats or precision + 1 > self.depth:
             return None
         running = tree.topology.heaviest_child(node)
         joining = sibling(tree, running)
         ulp, roundings = 2.0 ** (1 - precision), (Rounding(formats[precision]),)
-        odd = [term(leaf, big * part) for leaf, part in zip(self._two_under(joining), (1, ulp), strict=False)]
+        odd = [term(leaf, big * part) for leaf, part in zip(self.two_under(joining), (1, ulp), strict=False)]
         if not odd and precision <= min(format.precision for format in self._domain.dtypes):
             odd = [term(joining, big * (1 + ulp))]
         if odd:
@@ -143,20 +139,20 @@ class StepMeter:
             ] == [2, 1]:
                 return Step(roundings, carry=Carry.SETTLED)
         if running >= tree.n and len(tree.children(running)) == 2:
-            build = self.two_leaves(running, *self._two_under(running))
+            build = self.two_leaves(*self.two_under(running))
             if (yield from self.keeps(running, build, precision)) == [True] and (
                 yield from self.keeps(running, build, precision + 1)
             ) == [False]:
                 return Step(roundings, carry=Carry.PASSED)
         return None
 
-    def _two_under(self, node: int) -> list[int]:
+    def two_under(self, node: int) -> list[int]:
         return [self._tree.first_leaf(child) for child in self._tree.children(node)[:2]]
 
     def _wider_first_rounding(self, node: int, last: Rounding) -> Experiment[Rounding | None]:
         """Finds a double rounding: a sum a hair past a threshold, where a first rounding loses the hair."""
         precision = last.format.precision
-        wider = [format for format in _WIDE_FORMATS if precision + 1 < format.precision < self.depth(node)]
+        wider = [format for format in _WIDE_FORMATS if precision + 1 < format.precision < self.depth]
         for build, reach in self._threshold_builders(node, last):
             # The control has a hair that any wider format keeps. It fails if the children cannot carry these terms.
             formats = [format for format in wider if format.precision < reach]
@@ -174,7 +170,7 @@ class StepMeter:
 
     def _threshold_builders(self, node: int, last: Rounding) -> list[tuple[Callable[[float], list[Term]], float]]:
         """Ways to put a hair beside a rounding threshold, each with the number of bits down to which it can."""
-        tree, big, term = self._tree, self.big(node), self._masks.term
+        tree, big, term = self._tree, self.big, self._masks.term
         precision, input_precision = last.format.precision, min(each.precision for each in self._domain.dtypes)
         toward = 1 if last.mode in (Mode.NEAREST_EVEN, Mode.UP) else -1
         one, two = sorted(tree.children(node), key=lambda child: -tree.sizes[child])
@@ -185,7 +181,7 @@ class StepMeter:
         def carriers(child: int) -> list[Term]:
             """Terms under ``child`` that come to a tie above an even value, if it has the bits."""
             if child >= tree.n:
-                return [term(leaf, big * part) for leaf, part in zip(self._two_under(child), (1, tie), strict=True)]
+                return [term(leaf, big * part) for leaf, part in zip(self.two_under(child), (1, tie), strict=True)]
             if input_precision > precision:
                 return [term(child, big * (1 + tie))]
             if self._domain.op.factors == 2 and child < self._domain.length and precision < 2 * input_precision - 2:
@@ -201,41 +197,41 @@ class StepMeter:
             builders.append((lambda hair: [term(i, big), term(j, big * (tie + toward * hair))], 2 * precision - 1))
         return builders
 
-    def _narrowing(self, leaf: int, build: Builder, own: Format) -> Experiment[Rounding | None]:
-        """The rounding, if any, that a value of format ``own`` meets before its first addition."""
-        most = min(own.precision - 1, self.depth(leaf), self._domain.result.precision - 1 if self._tree.n == 1 else 99)
-        precision = yield from self._precision(leaf, build, most, most + 1)
-        if precision > most:
-            return None
-        mode = Mode.NEAREST_EVEN if precision + 2 > own.precision else (yield from self._mode(leaf, build, precision))
-        return Rounding(self.format_of(precision), mode)
+    def factor_roundings(self, leaf: int, visible_bits: int = FLOAT128.precision) -> Experiment[tuple[Rounding, ...]]:
+        """What each factor is rounded to before use, or nothing if none is."""
+        domain = self._domain
+        own = domain.dtypes[-1:] if leaf == domain.length else domain.factor_dtypes
+        visible_bits = min(visible_bits, self.depth, *[domain.result.precision - 1] * (self._tree.n == 1))
+        roundings = []
+        for which, format in enumerate(own):
+            build, most = self._factor(leaf, which), min(format.precision - 1, visible_bits)
+            precision = yield from self.precision(leaf, build, most, most + 1)
+            if precision > most:
+                roundings.append(Rounding(format))
+            elif precision + 2 > format.precision:
+                roundings.append(Rounding(self.format_of(precision)))
+            else:
+                roundings.append(Rounding(self.format_of(precision), (yield from self.mode(leaf, build, precision))))
+        return () if roundings == list(map(Rounding, own)) else tuple(roundings)
 
     def _factor(self, leaf: int, which: int) -> Builder:
-        one = self._masks.term(leaf, self.big(leaf))
+        one = self._masks.term(leaf, self.big)
         if which == 0:
             return lambda sign, excess: [Term(leaf, sign * one.x * (1 + excess), one.y)]
         return lambda sign, excess: [Term(leaf, one.x, sign * one.y * (1 + excess))]
 
-    def _plain_leaf(self, leaf: int) -> Experiment[Step]:
-        own = self._domain.dtypes[-1]
-        rounding = yield from self._narrowing(leaf, self._factor(leaf, 0), own)
-        return Step(factors=(rounding,) if rounding else ())
-
     def _product(self, leaf: int) -> Experiment[Step]:
-        own = self._domain.factor_dtypes
-        narrowed = []
-        for which, format in enumerate(own):
-            narrowed.append((yield from self._narrowing(leaf, self._factor(leaf, which), format)))
-        factors = tuple(found or Rounding(format) for found, format in zip(narrowed, own, strict=True))
-        one = self._masks.term(leaf, self.big(leaf))
-        if narrowed[0] and narrowed[0] == narrowed[1] and narrowed[0].mode is Mode.NEAREST_EVEN:
-            # Each factor alone would round down, and their product up.
-            ulp = 2.0 ** (1 - narrowed[0].format.precision)
+        factors = yield from self.factor_roundings(leaf)
+        one = self._masks.term(leaf, self.big)
+        if factors and factors[0] == factors[1] and factors[0].mode is Mode.NEAREST_EVEN:
+            # It may be the product that is narrowed: each factor alone would round down, and their product up.
+            ulp = 2.0 ** (1 - factors[0].format.precision)
             grown = 1 + 0.375 * ulp
             if (yield from self.excesses(leaf, [(1, [Term(leaf, one.x * grown, one.y * grown)])]))[0] > ulp / 2:
-                return Step(roundings=(narrowed[0],))
-        rounding = yield from self._product_rounding(leaf, one, [each.format for each in factors])
-        return Step((rounding,) if rounding else (), factors if any(narrowed) else ())
+                return Step(roundings=factors[:1])
+        formats = [each.format for each in factors] or list(self._domain.factor_dtypes)
+        rounding = yield from self._product_rounding(leaf, one, formats)
+        return Step((rounding,) if rounding else (), factors)
 
     def _product_rounding(self, leaf: int, one: Term, formats: list[Format]) -> Experiment[Rounding | None]:
         def shortfalls(*cases: tuple[int, int]) -> Experiment[list[float]]:
@@ -246,7 +242,7 @@ class StepMeter:
 
         if self._tree.n == 1:
             return (yield from self._lone_product_rounding(one, formats))
-        most = min(min(format.precision for format in formats) - 1, self.depth(leaf) // 2)
+        most = min(min(format.precision for format in formats) - 1, self.depth // 2)
         positive, negative = yield from shortfalls((1, most), (-1, most))
         if math.isclose(positive, 1, rel_tol=0.3):
             return (yield from self._overflow_rounding(leaf)) if self.fusion_hides else None

@@ -11,7 +11,7 @@ from fprev.model.domain import Domain
 from fprev.model.formats import Floats, Format
 from fprev.model.replay import Program
 from fprev.model.tree import Tree
-from fprev.probe.inputs import nearest
+from fprev.probe.inputs import storable
 from fprev.probe.order import sibling
 from fprev.probe.slots import Slots, Term
 from fprev.probe.step_meter import Unmodelled
@@ -63,15 +63,17 @@ def _inputs(domain: Domain, formats: list[Format], live: list[int]) -> tuple[Flo
     xs, ys = np.moveaxis(np.array(cases)[:, : len(live)], 2, 0).copy()
     for column, leaf in enumerate(live):
         if leaf == domain.length:
-            xs[:, column], ys[:, column] = nearest(xs[:, column] * ys[:, column], domain.dtypes[-1]), 1
+            xs[:, column], ys[:, column] = storable(xs[:, column] * ys[:, column], domain.dtypes[-1]), 1
         else:
-            xs[:, column], ys[:, column] = nearest(xs[:, column], x), nearest(ys[:, column], domain.factor_dtypes[-1])
+            xs[:, column], ys[:, column] = storable(xs[:, column], x), storable(ys[:, column], domain.factor_dtypes[-1])
     used = xs.any(axis=1)
     return xs[used], ys[used]
 
 
 def _candidates(domain: Domain, tree: Tree, arithmetic: Arithmetic, formats: list[Format]) -> Iterator[Arithmetic]:
-    options = product((False, True), *(tuple(Flush) for _ in formats))
+    # A fused unit's flushing has been measured already.
+    known = {step.roundings[0].format: step.roundings[0].flush for step in arithmetic.steps if step.unit}
+    options = product((False, True), *((known[format],) if known.get(format, Flush.NEVER) is not Flush.NEVER else tuple(Flush) for format in formats))
     for inputs, *flushes in sorted(options, key=lambda option: sum(each not in (False, Flush.NEVER) for each in option)):
         yield _with_flushing(domain, arithmetic, bool(inputs), dict(zip(formats, flushes, strict=True)))
 

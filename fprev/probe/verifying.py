@@ -55,13 +55,14 @@ def verify(
             raise FprevError(f"{request.label} returns {domain.result}, but the spec is for {spec.domain.result}")
         programs, grid = [Program(domain, *each) for each in classes], spec.outputs.grid()
         with caller.phase("checks"):
-            for number, ((_, arithmetic), program) in enumerate(zip(classes, programs, strict=True)):
+            for number, ((tree, arithmetic), program) in enumerate(zip(classes, programs, strict=True)):
                 examiner = Examiner(caller, grid == number, random)
                 plan = main_plan(domain, arithmetic) + underflow_plan(domain, arithmetic)
-                if failure := examiner.find_failure(program, plan, strict=True):
+                failure = examiner.find_failure(program, plan, strict=True)
+                if failure := failure or examiner.find_tie_failure(program, tree, arithmetic, strict=True):
                     expected = np.where(grid == number, failure.expected, failure.results)
                     arrays = caller.dot_arrays(failure.x, failure.y)
-                    return Verification(caller.calls.total(), passed, Mismatch.find(domain, "steered", arrays, failure.results, expected))
+                    return Verification(caller.calls.total(), passed, Mismatch.find(domain, failure.check, arrays, failure.results, expected))
                 passed += examiner.passed
             mismatch = check_whole(caller, programs, spec.outputs, random, passed)
     return Verification(caller.calls.total(), passed, mismatch)

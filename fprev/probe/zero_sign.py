@@ -73,8 +73,11 @@ class _Probes:
         x, y = domain.dtypes[0], domain.factor_dtypes[-1]
         roundings = [step.roundings[-1] for step in arithmetic.steps if step.roundings]
         floor = min((each.format.least_exponent for each in roundings), default=domain.result.least_exponent)
-        self._tiny = (-(2.0**x.min_exponent), 2.0**y.min_exponent)
-        self._products_underflow = domain.op.factors == 2 and x.min_exponent + y.min_exponent < floor - 1
+        # Hundreds of tiny products must still underflow together. Normal factors are safer, where they are enough.
+        exponents = [(x.min_exponent, y.min_exponent), (x.least_exponent, y.least_exponent)]
+        low, other = next((pair for pair in exponents if sum(pair) < floor - 9), exponents[0])
+        self._tiny = (-(2.0**low), 2.0**other)
+        self._products_underflow = domain.op.factors == 2 and low + other < floor - 9
         self._least_normal = 2.0**x.min_exponent
 
         def flushes(step: Step) -> bool:

@@ -32,7 +32,7 @@ class HostOperands:
     """The operand half of a target whose library reads NumPy arrays. Add ``call`` and ``environment``."""
 
     def __init__(self, domain: Domain) -> None:
-        self.arrays = list(map(_allocate, domain.operand_shapes, domain.layouts, domain.dtypes))
+        self.arrays = [_allocate(*operand) for operand in domain.operands]
 
     def write(self, operand: int, values: Array) -> None:
         self.arrays[operand][...] = values

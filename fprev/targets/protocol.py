@@ -76,5 +76,7 @@ class Backend:
     devices: Callable[[], list[str]] = lambda: ["cpu"]
     default_device: str = "cpu"
     settings: Mapping[str, Setting] = field(default_factory=dict)
+    #: Whether its targets can take the two extra operands of a block-scaled format.
+    takes_block_scales: bool = False
     #: Advice for the report, given the domain and why the spec is not exact, if it is not.
     hints: Callable[[Domain, str | None], list[str]] = lambda domain, reason: []

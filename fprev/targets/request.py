@@ -9,9 +9,9 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any, TypeVar
 
-from fprev.model.domain import Bias, Domain, Layout, Op
+from fprev.model.domain import BLOCK_FORMATS, Bias, BlockFormat, Domain, Layout, Op
 from fprev.model.errors import FprevError, TargetError, one_line, unknown
-from fprev.model.formats import dtype_format
+from fprev.model.formats import FLOAT32, RESULT_DTYPES, Format, dtype_format
 from fprev.targets import registry
 from fprev.targets.protocol import Backend, Function, Operation, Target
 from fprev.targets.user_code import UserCode, load_user_code, required_parameters
@@ -94,7 +94,7 @@ def request_like(
     """A request for ``target`` on a spec's domain."""
     options = Options(
         shape=domain.shape,
-        dtype=domain.dtypes,
+        dtype=domain.block.name if domain.block else domain.dtypes,
         device=device or domain.device,
         layout=layout or [str(each) for each in domain.layouts],
         backend=backend,
@@ -158,6 +158,10 @@ def _user_code(target: Function) -> tuple[UserCode, str]:
 
 def _operation_of(code: UserCode, label: str, shape: tuple[int, ...] | None, options: Options) -> Operation:
     parameters = required_parameters(code.function)
+    if parameters and _block_format(options):
+        if parameters < 4:
+            raise FprevError(f"{label} must take two factors, any bias, and then the two arrays of block scales")
+        parameters -= 2
     if options.op is not None:
         op = choice(Op, "op", options.op)
     elif parameters is None:
@@ -178,6 +182,18 @@ def _for_each_operand(given: Any, operation: Operation) -> list[Any]:
     return values * (operation.op.factors + (operation.bias is not None)) if len(values) == 1 else values
 
 
+def _block_format(options: Options) -> BlockFormat | None:
+    return BLOCK_FORMATS.get(options.dtype.strip().lower()) if isinstance(options.dtype, str) else None
+
+
+def _dtypes(given: Any, out_dtype: Format | None, operation: Operation) -> tuple[Format, ...]:
+    dtypes = [dtype_format(each) for each in _for_each_operand(DEFAULT_DTYPE if given is None else given, replace(operation, bias=None))]
+    if operation.bias and len(dtypes) == operation.op.factors:
+        # Unless it is given its own, a bias has the result's type.
+        dtypes.append(out_dtype or (dtypes[0] if dtypes[0].name in RESULT_DTYPES else FLOAT32))
+    return tuple(dtypes)
+
+
 def _domain(name: str, backend: Backend, operation: Operation, shape: tuple[int, ...] | None, options: Options) -> Domain:
     if shape is None:
         shape = whole_numbers("n", [DEFAULT_N if options.n is None else options.n]) * len(operation.op.dimensions)
@@ -188,16 +204,20 @@ def _domain(name: str, backend: Backend, operation: Operation, shape: tuple[int,
         if key not in backend.settings:
             raise unknown(f"{name} setting", key, backend.settings)
         settings[key] = backend.settings[key].parse(key, value)
-    dtype = DEFAULT_DTYPE if options.dtype is None else options.dtype
+    block = _block_format(options)
+    if block and not backend.takes_block_scales:
+        raise FprevError(f"the {name} backend has no block-scaled formats")
+    out_dtype = None if options.out_dtype is None else dtype_format(options.out_dtype)
     layouts = _for_each_operand(options.layout or operation.layouts, operation)
     return Domain(
         op=operation.op,
         shape=shape,
-        dtypes=tuple(map(dtype_format, _for_each_operand(dtype, operation))),
+        dtypes=_dtypes(block.element if block else options.dtype, out_dtype, operation),
         layouts=tuple(Layout.parse(str(layout)) for layout in layouts),
-        out_dtype=None if options.out_dtype is None else dtype_format(options.out_dtype),
+        out_dtype=out_dtype,
         bias=operation.bias,
         device=str(options.device or backend.default_device).lower(),
         settings=settings,
-        out_dtype_asked=options.out_dtype is not None,
+        out_dtype_asked=out_dtype is not None,
+        block=block,
     )

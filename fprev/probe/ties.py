@@ -1,0 +1,50 @@
+"""Totals beside a tie of the result's format. Steering keeps the root small, so only these test its rounding."""
+
+import math
+
+import numpy as np
+
+from fprev.model.arithmetic import Arithmetic, Scaling
+from fprev.model.domain import Domain
+from fprev.model.formats import Floats
+from fprev.model.tree import Tree
+from fprev.probe.inputs import storable
+
+TIE_INPUTS = 12
+
+
+def near_ties(domain: Domain, scale: float, bits: Floats, random: np.random.Generator) -> tuple[Floats, Floats]:
+    """Totals that scale to a tie, and for each a nudge of a few parts in 2^bits."""
+    precision = domain.result.precision
+    top = min(min(format.max_exponent for format in domain.dtypes) - 2, 13) + math.floor(math.log2(scale))
+    ties = np.ldexp(random.integers(2 ** (precision - 1), 2**precision, len(bits)) + 0.5, top - precision) / scale
+    return ties, np.ldexp(random.integers(-2, 3, len(bits)), np.frexp(ties)[1] - 1 - bits.astype(int))
+
+
+def spread(domain: Domain, tree: Tree, totals: Floats, nudges: Floats) -> tuple[Floats, list[int]]:
+    """Each total as a few terms under one child of the root, and its nudge under another. Returns their leaves too."""
+    children = sorted(tree.children(tree.root), key=lambda child: tree.sizes[child]) or [0]
+    nodes = children[1:] or children
+    while len(nodes) < 6 and max(nodes) >= tree.n:
+        nodes.sort()
+        nodes += tree.children(nodes.pop())
+    live = [tree.first_leaf(node) for node in nodes[:6] + children[: len(children) > 1]]
+    terms = np.zeros((len(totals), len(live)))
+    for column, leaf in enumerate(live):
+        wanted = totals - terms.sum(axis=1) + nudges * (column == len(live) - 1)
+        terms[:, column] = storable(wanted, domain.dtypes[-1 if leaf == domain.length else 0])
+    return terms, live
+
+
+def tie_inputs(domain: Domain, tree: Tree, arithmetic: Arithmetic, random: np.random.Generator) -> list[tuple[Floats, Floats]]:
+    finish, inputs = arithmetic.finish, []
+    scale = 1 / finish.constant if finish.scaling is Scaling.DIVIDE else finish.constant
+    widest = max(each.format.precision for each in (*arithmetic.step(tree.root).roundings, *finish.roundings))
+    # Past the root's precision a nudge must vanish, and within it it must not.
+    bits = widest + np.resize([2.0, -1.0, 2.0, 0.0], TIE_INPUTS)
+    terms, live = spread(domain, tree, *near_ties(domain, scale, bits, random))
+    for row in terms:
+        x = np.zeros(domain.leaves)
+        x[live] = row
+        inputs.append((x, np.ones_like(x)))
+    return inputs

@@ -1,0 +1,99 @@
+"""Choosing among candidate steps for one node, by asking the target about inputs on which they disagree."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from fprev.model.arithmetic import Arithmetic, Finish, Rounding, Step
+from fprev.model.domain import Bias, Domain, Layout, Op
+from fprev.model.formats import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, Array, Floats
+from fprev.model.replay import Program
+from fprev.model.tree import Tree
+from fprev.probe.inputs import storable
+from fprev.probe.masks import Masks
+from fprev.probe.order import sibling
+from fprev.probe.slots import Experiment, Term
+
+#: What libraries do to a partial sum on its way out of a node.
+EDGES: tuple[tuple[Rounding, ...], ...] = ((), (Rounding(FLOAT16),), (Rounding(BFLOAT16),))
+
+_ASKED_AT_ONCE = 6
+_MOST_PRODUCTS = 18
+
+
+class Candidate(NamedTuple):
+    step: Step
+    leaf: Step
+
+
+class TrialNode:
+    """A model of one node alone. An input has a column for some of its products, then one for a term under its
+    sibling if it is to be cancelled there, then one for its accumulator if it has one."""
+
+    def __init__(self, masks: Masks, tree: Tree, node: int, cancelled: bool) -> None:
+        self.masks, real = masks, masks.domain
+        children = tree.children(node)
+        self.products = [child for child in children if child < real.length][:_MOST_PRODUCTS]
+        self.accumulator = [tree.first_leaf(child) for child in children if child >= real.length][:1]
+        self.canceller = [tree.first_leaf(sibling(tree, node))] if cancelled and node != tree.root else []
+        self.leaves = [*self.products, *self.canceller, *self.accumulator]
+        self._is_root = node == tree.root
+        self._parent_is_fused = bool(self.canceller) and min(tree.children(int(tree.parents[node]))) < real.length
+
+        factors, bias = (*real.factor_dtypes, *real.factor_dtypes)[:2], (FLOAT32,) * len(self.accumulator)
+        length, dtypes = len(self.products) + len(self.canceller), factors + bias
+        self._domain = Domain(Op.DOT, (length,), dtypes, (Layout(),) * len(dtypes), real.result, Bias.FULL if bias else None)
+        n = len(self.leaves)
+        parents = [n] * len(self.products) + [n + 1] * len(self.canceller) + [n] * len(bias)
+        self._tree = Tree([*parents, *[n + 1] * len(self.canceller), -1])
+
+    def _predict(self, candidate: Candidate, x: Floats, y: Floats) -> Floats:
+        step, n = candidate.step, len(self.leaves)
+        parent = replace(step, roundings=step.roundings[:1]) if self._parent_is_fused else Step((Rounding(FLOAT64),))
+        step_of_node = np.array([0] * self._domain.length + [1] * len(self.accumulator) + [2, 3][: len(self._tree.parents) - n], np.int32)
+        arithmetic = Arithmetic((candidate.leaf, Step(), step, parent), step_of_node, Finish((Rounding(self._domain.result),)))
+        if self.accumulator:
+            x = np.column_stack([x[:, :-1], x[:, -1] * y[:, -1]])
+        return Program(self._domain, self._tree, arithmetic).dots(x, y)
+
+    def _agree(self, a: Array, b: Array) -> Array:
+        # The nodes above may narrow a value on its way to the result, which matters to none of these inputs.
+        return np.isclose(a, b, rtol=0 if self._is_root else 2.0**-7, atol=0, equal_nan=True)
+
+    def factors_for(self, values: Floats, y_significands: Floats | float = 1.0) -> tuple[Floats, Floats]:
+        """Factors whose products are as near to ``values`` as the dtypes allow, with x normal where it can be."""
+        domain = self.masks.domain
+        x_format, y_format = domain.dtypes[0], domain.factor_dtypes[-1]
+        exponents = np.frexp(values / y_significands)[1] - 1
+        shifts = exponents - np.clip(exponents, x_format.min_exponent, x_format.max_exponent - 1)
+        y = np.ldexp(y_significands, np.clip(shifts, y_format.least_exponent, y_format.max_exponent - 1))
+        y = storable(y, y_format) if domain.op.factors == 2 else np.ones_like(values)
+        x = storable(values / y, x_format)
+        if domain.length in self.leaves:
+            column = self.leaves.index(domain.length)
+            x[:, column], y[:, column] = storable(values[:, column], domain.dtypes[-1]), 1
+        return x, y
+
+    def survivors(
+        self, candidates: Sequence[Candidate], draw: Callable[[int], tuple[Floats, Floats]], inputs: int
+    ) -> Experiment[list[Candidate]]:
+        """Those that match the target on all that it was asked, in their order. ``draw`` makes random inputs."""
+        alive, drawn = list(candidates), 0
+        while len(alive) > 1 and drawn < inputs:
+            x, y = draw(min(inputs, max(64, 20_000 // len(alive))))
+            drawn += len(x)
+            predicted = np.array([self._predict(candidate, x, y) for candidate in alive])
+            while len(alive) > 1:
+                dissent = np.count_nonzero(~self._agree(predicted, predicted[0]), axis=0)
+                evenness = np.minimum(dissent, len(alive) - dissent)
+                asked = [i for i in np.argsort(-evenness, kind="stable")[:_ASKED_AT_ONCE] if dissent[i]]
+                if not asked:
+                    break
+                results = yield [[Term(*term) for term in zip(self.leaves, x[i], y[i], strict=True)] for i in asked]
+                fits = self._agree(predicted[:, asked], np.array(results)).all(axis=1)
+                alive = [candidate for candidate, fit in zip(alive, fits, strict=True) if fit]
+                predicted = predicted[fits]
+                predicted[:, asked] = 0
+        return alive
