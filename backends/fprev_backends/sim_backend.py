@@ -3,7 +3,18 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from fprev.targets import Array, Backend, Bias, Domain, FprevError, Function, HostOperands, Op, Operation, Setting
+from fprev.targets import (
+    Array,
+    Backend,
+    Bias,
+    Domain,
+    FprevError,
+    Function,
+    HostOperands,
+    Op,
+    Operation,
+    Setting,
+)
 from fprev.units import GPU_ALIASES, INSTRUCTIONS, Instruction, Kernel, Mode, Simulation, input_name
 
 _GPUS = list(dict.fromkeys(row.gpu for row in INSTRUCTIONS))
@@ -21,7 +32,9 @@ _SETTINGS = {
 def _instruction(domain: Domain) -> Instruction:
     gpu = GPU_ALIASES.get(domain.device, domain.device)
     if gpu not in _GPUS:
-        raise FprevError(f"sim has no device {domain.device!r}; choose from: {', '.join([*_GPUS, *GPU_ALIASES])}")
+        raise FprevError(
+            f"sim has no device {domain.device!r}; choose from: {', '.join([*_GPUS, *GPU_ALIASES])}"
+        )
     inputs = {domain.block.name} if domain.block else set(map(input_name, domain.factor_dtypes))
     accumulator, name = domain.settings.get("accumulator", "float32"), domain.settings.get("instruction")
     rows = [row for row in INSTRUCTIONS if row.gpu == gpu]
@@ -29,7 +42,9 @@ def _instruction(domain: Domain) -> Instruction:
         if inputs <= set(row.inputs) and row.accumulator.name == accumulator and name in (None, row.name):
             return row
     known = "; ".join(f"{row.name} {'/'.join(row.inputs)} into {row.accumulator}" for row in rows)
-    raise FprevError(f"the simulated {gpu} has no {name or 'instruction'} for {'/'.join(sorted(inputs))} into {accumulator}: {known}")
+    raise FprevError(
+        f"the simulated {gpu} has no {name or 'instruction'} for {'/'.join(sorted(inputs))} into {accumulator}: {known}"
+    )
 
 
 class SimTarget(HostOperands):
@@ -43,7 +58,9 @@ class SimTarget(HostOperands):
             promote_every=int(settings.get("promote", 0)) or None,
             tf32_mode=Mode(str(settings.get("tf32_rounding", Mode.TOWARD_ZERO))),
         )
-        self._simulation = Simulation(kernel, domain.returning(domain.out_dtype or self._instruction.accumulator))
+        self._simulation = Simulation(
+            kernel, domain.returning(domain.out_dtype or self._instruction.accumulator)
+        )
 
     def call(self) -> Array:
         return self._simulation(*self.arrays)
@@ -67,7 +84,8 @@ def _open(function: Function, domain: Domain) -> Iterator[SimTarget]:
 BACKEND = Backend(
     module="numpy",
     install="it comes with fprev",
-    operations={op.value: Operation(op) for op in (Op.DOT, Op.MATVEC, Op.MATMUL)} | {"addmm": Operation(Op.MATMUL, Bias.FULL)},
+    operations={op.value: Operation(op) for op in (Op.DOT, Op.MATVEC, Op.MATMUL)}
+    | {"addmm": Operation(Op.MATMUL, Bias.FULL)},
     open=_open,
     devices=lambda: _GPUS,
     default_device="h100",

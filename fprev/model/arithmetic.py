@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from fprev.model.formats import Floats, Format, Ints, widen
 class NativeEnum(StrEnum):
     """Members stand in the order of the native enumeration of the same name."""
 
-    @property
+    @cached_property
     def ordinal(self) -> int:
         return list(type(self)).index(self)
 

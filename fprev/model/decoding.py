@@ -9,7 +9,19 @@ from typing import Any
 import numpy as np
 
 from fprev.model import limits
-from fprev.model.arithmetic import MOST_ALIGNMENT, Arithmetic, Carry, Finish, Flush, Merge, Mode, Rounding, Scaling, Step, Unit
+from fprev.model.arithmetic import (
+    MOST_ALIGNMENT,
+    Arithmetic,
+    Carry,
+    Finish,
+    Flush,
+    Merge,
+    Mode,
+    Rounding,
+    Scaling,
+    Step,
+    Unit,
+)
 from fprev.model.domain import BLOCK_FORMATS, Bias, BlockFormat, Domain, Layout, Op, SettingValue
 from fprev.model.encoding import FORMAT, VERSION
 from fprev.model.errors import FprevError, unknown
@@ -43,7 +55,9 @@ def read_document(path: Path) -> Field:
         raise FprevError(f'{path} is not an fprev spec: it lacks "format": "{FORMAT}"')
     version = document.get("version")
     if isinstance(version, int | float) and version > VERSION:
-        raise FprevError(f"{path} has format version {version}, newer than {VERSION}; upgrade fprev to read it")
+        raise FprevError(
+            f"{path} has format version {version}, newer than {VERSION}; upgrade fprev to read it"
+        )
     return Field(document)
 
 
@@ -142,7 +156,9 @@ def _kinds(field: Field, size: int) -> Ints:
 
 def _class(field: Field, domain: Domain, exact: bool) -> OutputClass:
     steps = field.get("steps").each(_step, 1) if exact else (Step(),)
-    tree, step_of_node = unfold(field.get("parts").each(lambda part: _part(part, len(steps)), 1), domain.leaves)
+    tree, step_of_node = unfold(
+        field.get("parts").each(lambda part: _part(part, len(steps)), 1), domain.leaves
+    )
     if not exact:
         return OutputClass(tree, None)
     arithmetic = Arithmetic.canonical(steps, step_of_node, _finish(field.get("finish"), domain))
@@ -200,8 +216,15 @@ def _unit(field: Field) -> Unit:
 
     def merge(each: Field) -> Merge:
         each.only(*(known.name for known in fields(Merge)))
-        sum_bits, accumulator_bits = (each.get(name).integer(0, MOST_ALIGNMENT) for name in ("sum_bits", "accumulator_bits"))
-        return Merge(sum_bits, accumulator_bits, mode(each.get("mode")), each.get("drops_beyond", None).optional(exponent))
+        sum_bits, accumulator_bits = (
+            each.get(name).integer(0, MOST_ALIGNMENT) for name in ("sum_bits", "accumulator_bits")
+        )
+        return Merge(
+            sum_bits,
+            accumulator_bits,
+            mode(each.get("mode")),
+            each.get("drops_beyond", None).optional(exponent),
+        )
 
     field.only(*(known.name for known in fields(Unit)))
     return Unit(

@@ -69,14 +69,19 @@ def encode_evidence(evidence: Evidence) -> Json:
         "special_values": list(evidence.special_values),
         "not_observable": list(evidence.not_observable),
         "recordings": [
-            {"seed": each.seed, "output": list(each.output), "value": each.value.hex()} for each in evidence.recordings
+            {"seed": each.seed, "output": list(each.output), "value": each.value.hex()}
+            for each in evidence.recordings
         ],
     }
 
 
 def _without_defaults(**fields: Any) -> Json:
     """Leaving defaults out keeps files short, and fingerprints stable when a field is added."""
-    return {name: value for name, value in fields.items() if value is not None and value is not False and value != []}
+    return {
+        name: value
+        for name, value in fields.items()
+        if value is not None and value is not False and value != []
+    }
 
 
 def _encode_roundings(roundings: Sequence[Rounding]) -> list[Json]:
@@ -134,7 +139,11 @@ def _encode_part(part: Part) -> Json:
 
 def _encode_item(item: Item) -> Json:
     if item.rounds:
-        return {"repeat": item.rounds, "stride": item.stride, "body": [_encode_item(each) for each in item.body]}
+        return {
+            "repeat": item.rounds,
+            "stride": item.stride,
+            "body": [_encode_item(each) for each in item.body],
+        }
     return {"add": [list(term) for term in item.terms], "step": item.step}
 
 

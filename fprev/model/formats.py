@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,15 @@ Array = NDArray[Any]
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int32]
 Bools = NDArray[np.bool_]
+
+
+@cache
+def dtype_named(name: str) -> np.dtype[Any]:
+    if hasattr(np, name):
+        return np.dtype(name)
+    import ml_dtypes  # slow to import, so only for the types that need it
+
+    return np.dtype(getattr(ml_dtypes, name))
 
 
 @dataclass(frozen=True)
@@ -32,11 +42,7 @@ class Format:
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        if hasattr(np, self.name):
-            return np.dtype(self.name)
-        import ml_dtypes
-
-        return np.dtype(getattr(ml_dtypes, self.name))
+        return dtype_named(self.name)
 
     def holds(self, other: "Format") -> bool:
         """Whether every value of ``other`` is also one of this format."""
@@ -99,7 +105,11 @@ def dtype_format(dtype: object) -> Format:
     """The format of a name, or of a NumPy, PyTorch or JAX dtype."""
     if isinstance(dtype, Format):
         return dtype
-    name = "float64" if dtype is float else getattr(dtype, "name", None) or getattr(dtype, "__name__", str(dtype))
+    name = (
+        "float64"
+        if dtype is float
+        else getattr(dtype, "name", None) or getattr(dtype, "__name__", str(dtype))
+    )
     name = str(name).strip().lower().rpartition(".")[2]
     name = _ALIASES.get(name, name)
     if name not in DTYPES:

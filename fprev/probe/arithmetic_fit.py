@@ -17,7 +17,7 @@ from fprev.probe.order import agrees_on
 from fprev.probe.roles import Roles
 from fprev.probe.scaling import fit_scaling
 from fprev.probe.slots import Experiment, Slots
-from fprev.probe.steering import underflow_plan, main_plan
+from fprev.probe.steering import main_plan, underflow_plan
 from fprev.probe.step_meter import StepMeter, Unmodelled
 from fprev.probe.subnormals import fit_flushing
 from fprev.probe.unit_discovery import UnitDiscovery
@@ -42,8 +42,16 @@ class MixedClass(Exception):
 
 
 class ArithmeticFit:
-    def __init__(self, slots: Slots, masks: Masks, tree: Tree, examiner: Examiner, random: np.random.Generator) -> None:
-        self._slots, self._masks, self._tree, self._examiner, self._random = slots, masks, tree, examiner, random
+    def __init__(
+        self, slots: Slots, masks: Masks, tree: Tree, examiner: Examiner, random: np.random.Generator
+    ) -> None:
+        self._slots, self._masks, self._tree, self._examiner, self._random = (
+            slots,
+            masks,
+            tree,
+            examiner,
+            random,
+        )
         self._domain, self._caller = masks.domain, slots.caller
         self._meter = StepMeter(masks, tree)
         self.roles = Roles(tree, self._domain.length if self._domain.bias else None, self._measure)
@@ -81,7 +89,9 @@ class ArithmeticFit:
     def _hypothesis(self) -> Arithmetic:
         steps, step_of_node = self.roles.generalise(_MOST_MEASURED)
         arithmetic = Arithmetic.canonical(steps, step_of_node, Finish((Rounding(self._domain.result),)))
-        if any(step.unit for step in steps) and not all(FLOAT64.holds(each.format) for step in steps for each in step.roundings):
+        if any(step.unit for step in steps) and not all(
+            FLOAT64.holds(each.format) for step in steps for each in step.roundings
+        ):
             raise Unmodelled("a fused unit is combined with additions wider than float64")
         if self._masks.scale == 1:
             return arithmetic
@@ -90,7 +100,9 @@ class ArithmeticFit:
     def _fit_steps(self) -> Arithmetic:
         tree = self._tree
         self.roles.add(self.roles.typical_nodes())
-        if self._meter.fusion_hides and any(step.roundings for node, step in self.roles.measured.items() if node < tree.n):
+        if self._meter.fusion_hides and any(
+            step.roundings for node, step in self.roles.measured.items() if node < tree.n
+        ):
             self.roles.add(self._sample_of_leaves())
         for repair in range(_MOST_REPAIRS):
             arithmetic = self._hypothesis()
@@ -112,7 +124,10 @@ class ArithmeticFit:
                 raise WrongOrder(leaves)
             if not self._learns_from(self._nodes_around(leaves, arithmetic), arithmetic) and repair > 1:
                 break
-            if repair + 1 >= _REPAIRS_BEFORE_ALL and len(tree.parents) <= _MOST_NODES_FOR_ALL * self._slots.width:
+            if (
+                repair + 1 >= _REPAIRS_BEFORE_ALL
+                and len(tree.parents) <= _MOST_NODES_FOR_ALL * self._slots.width
+            ):
                 self.roles.add(range(len(tree.parents)))
         raise Unmodelled("no choice of precisions, roundings and fused products reproduces its results")
 
@@ -135,7 +150,9 @@ class ArithmeticFit:
             path = tree.topology.path(leaf)
             steps = arithmetic.step_of_node[path]
             landmarks = np.flatnonzero(np.isin(path, list(meetings)) | (np.diff(steps, prepend=-1) != 0))[:16]
-            nodes.update(path[np.clip(np.add.outer(landmarks, [-1, 0, 1]), 0, len(path) - 1)].ravel().tolist())
+            nodes.update(
+                path[np.clip(np.add.outer(landmarks, [-1, 0, 1]), 0, len(path) - 1)].ravel().tolist()
+            )
         starts = [(node, pair) for node, pair in meetings.items() if node != tree.root]
         nodes.update(self._slots.run(self._first_narrowing(node, pair, arithmetic) for node, pair in starts))
         return sorted(nodes)
@@ -143,7 +160,9 @@ class ArithmeticFit:
     def _first_narrowing(self, start: int, pair: tuple[int, int], arithmetic: Arithmetic) -> Experiment[int]:
         """Bisects the way from ``start`` to the root for the first node that loses bits it is thought to keep."""
         path = self._tree.topology.path(start)[:-1]
-        widths = np.array([step.roundings[-1].format.precision if step.roundings else 0 for step in arithmetic.steps])
+        widths = np.array(
+            [step.roundings[-1].format.precision if step.roundings else 0 for step in arithmetic.steps]
+        )
         claimed = np.minimum.accumulate(widths[arithmetic.step_of_node[path]])
         good, bad = -1, len(path) - 1
         while bad - good > 1:

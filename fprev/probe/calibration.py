@@ -12,19 +12,21 @@ from fprev.probe import diagnosis
 from fprev.probe.masks import Masks
 from fprev.probe.slots import Slots, Sparse
 
-_TRIPLES = 2
+_TRIPLES = 1
 _WIDEST_NODE = 256
 _MOST_COUNT_BITS = 24
 #: Masks and units, as exponents, to try in turn. The later ones survive narrower steps inside the target.
-_RANGES = ((500, 0), (100, -40), (30, -48), (30, -24), (15, -24), (15, -14))
+_RANGES = ((500, -40), (100, -40), (30, -48), (30, -24), (15, -24), (15, -14))
 
 
 def calibrate(slots: Slots, random: np.random.Generator) -> Masks:
     domain = slots.caller.domain
     scale = diagnosis.require_linear(slots, random)
-    triples = [random.choice(domain.leaves, 3, replace=False).tolist() for _ in range(_TRIPLES * (domain.leaves > 2))]
-    # A short tail may be added in a wider format than all the rest.
-    triples += [[0, domain.leaves // 2, domain.leaves - 1]] * (domain.leaves > 4)
+    triples = [
+        random.choice(domain.leaves, 3, replace=False).tolist() for _ in range(_TRIPLES * (domain.leaves > 2))
+    ]
+    # A short tail may be added in a wider format than all the rest, and so may the first few terms.
+    triples += [[0, domain.leaves // 2, domain.leaves - 1], [0, 1, 4]] * (domain.leaves > 4)
     best: Masks | None = None
     countable: list[Masks] = []
     for candidate in _candidates(domain, scale):
@@ -41,7 +43,9 @@ def calibrate(slots: Slots, random: np.random.Generator) -> Masks:
     if best is None:
         raise UnexplainedError(diagnosis.why_masks_fail(slots, countable, triples, random))
     # Sorting looks like one node that takes every term, and no adder is that wide.
-    looks_flat = domain.leaves > _WIDEST_NODE and not best.counts(slots.sparse(triple_probes(best, triples))).any()
+    looks_flat = (
+        domain.leaves > _WIDEST_NODE and not best.counts(slots.sparse(triple_probes(best, triples))).any()
+    )
     if looks_flat and not diagnosis.depends_on_position(slots, random):
         raise UnexplainedError(diagnosis.POSITION_FREE)
     return best
@@ -49,7 +53,9 @@ def calibrate(slots: Slots, random: np.random.Generator) -> Masks:
 
 def _candidates(domain: Domain, scale: float) -> Iterator[Masks]:
     x, result = domain.dtypes[0], domain.result
-    y_low, y_high = (domain.dtypes[1].least_exponent, domain.dtypes[1].max_exponent) if domain.op.factors == 2 else (0, 0)
+    y_low, y_high = (
+        (domain.dtypes[1].least_exponent, domain.dtypes[1].max_exponent) if domain.op.factors == 2 else (0, 0)
+    )
     # A scaled count needs spare bits below it to be told from its neighbours.
     least = result.least_exponent + (0 if scale == 1 else 2 - math.floor(math.log2(scale)))
     top = domain.dtypes[-1].max_exponent if domain.bias else x.max_exponent + y_high
@@ -60,12 +66,19 @@ def _candidates(domain: Domain, scale: float) -> Iterator[Masks]:
     # One factor first, since then a whole column of outputs can share y.
     for low, high in ((0, 0), (y_low, y_high)):
         for wanted_mask, wanted_unit in _RANGES:
-            mask, unit = min(wanted_mask, x.max_exponent + high, top), max(wanted_unit, x.least_exponent + low, least)
+            if wanted_mask > max(100, x.max_exponent):
+                continue
+            mask, unit = (
+                min(wanted_mask, x.max_exponent + high, top),
+                max(wanted_unit, x.least_exponent + low, least),
+            )
             y_unit = max(min(0, unit - x.min_exponent), min(unit - x.least_exponent, normal_low), low)
             masks = Masks(domain, mask, unit, (max(0, mask - x.max_exponent), y_unit), scale)
             if masks not in found and mask > unit:
                 found.append(masks)
-    yield from sorted(found, key=lambda each: (each.needs_own_columns, each.unit_exponent - each.mask_exponent))
+    yield from sorted(
+        found, key=lambda each: (each.needs_own_columns, each.unit_exponent - each.mask_exponent)
+    )
 
 
 def _count_bits(slots: Slots, masks: Masks, random: np.random.Generator) -> int:
@@ -73,12 +86,19 @@ def _count_bits(slots: Slots, masks: Masks, random: np.random.Generator) -> int:
     domain = masks.domain
     most = min(_MOST_COUNT_BITS, domain.result.precision)
     most -= 0 if masks.scale == 1 else 4
-    most = min(most, min(format.max_exponent for format in domain.dtypes) + masks.y_exponents[1] - masks.unit_exponent + 1)
+    most = min(
+        most,
+        min(format.max_exponent for format in domain.dtypes) + masks.y_exponents[1] - masks.unit_exponent + 1,
+    )
     ends = (0, domain.leaves - 1)
-    pairs = [ends, ends[::-1], *(random.choice(domain.leaves, 2, replace=domain.leaves < 2) for _ in range(2))]
+    pairs = [
+        ends,
+        ends[::-1],
+        *(random.choice(domain.leaves, 2, replace=domain.leaves < 2) for _ in range(2)),
+    ]
     for bits in (bits for bits in (most, 13, 11, 8, 6, 4, 2, 1) if 1 <= bits <= most):
         high = 2 ** (bits - 1) if bits > 1 and domain.leaves > 1 else 0
-        inputs = [[masks.units(i)] + [masks.units(j, high)] * (high > 0) for i, j in pairs]
+        inputs = [[masks.units(int(i))] + [masks.units(int(j), high)] * (high > 0) for i, j in pairs]
         if np.all(masks.counts(slots.sparse(inputs)) == high + 1):
             return bits
     return 0
@@ -116,7 +136,9 @@ def _swallowing(slots: Slots, plain: Masks, triples: list[list[int]], bits: int)
 
 def _swallowed_bits(slots: Slots, masks: Masks, swallowed: list[Sparse], most: int) -> int:
     def swallows(bits: int) -> bool:
-        return not any(slots.sparse([[*terms[:2], masks.units(terms[2].leaf, 2**bits)] for terms in swallowed]))
+        return not any(
+            slots.sparse([[*terms[:2], masks.units(terms[2].leaf, 2**bits)] for terms in swallowed])
+        )
 
     good, bad = 0, most
     if swallows(most):

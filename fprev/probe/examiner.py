@@ -51,22 +51,28 @@ class Examiner:
             self.members &= np.isnan(result) if np.isnan(first) else raw == raw[self.cell]
         return float(first)
 
-    def find_failure(self, program: Program, plan: Sequence[Steering], strict: bool = False) -> Failure | None:
+    def find_failure(
+        self, program: Program, plan: Sequence[Steering], strict: bool = False
+    ) -> Failure | None:
         """With ``strict``, a member that differs is a failure too."""
         for steering in plan:
             if failure := self.try_input(program, *self.steer(program, steering)[:2], "steered", strict):
                 return replace(failure, steering=steering)
         return None
 
-    def find_tie_failure(self, program: Program, tree: Tree, arithmetic: Arithmetic, strict: bool = False) -> Failure | None:
+    def find_tie_failure(
+        self, program: Program, tree: Tree, arithmetic: Arithmetic, strict: bool = False
+    ) -> Failure | None:
         inputs = tie_inputs(program.domain, tree, arithmetic, self._random)
         return next(filter(None, (self.try_input(program, x, y, "ties", strict) for x, y in inputs)), None)
 
     def try_input(self, program: Program, x: Floats, y: Floats, check: str, strict: bool) -> Failure | None:
         size = np.count_nonzero(self.members)
         (expected,), observed = program.dots(x, y), self.observe(x, y)
-        # The sign of a zero has its own checks.
-        if np.array_equal(observed, expected, equal_nan=True) and not (strict and np.count_nonzero(self.members) < size):
+        # The sign of a zero is fitted last, and has its own checks.
+        if np.array_equal(observed, expected, equal_nan=True) and not (
+            strict and np.count_nonzero(self.members) < size
+        ):
             self.passed[check] += 1
             return None
         self.passed.clear()
@@ -96,7 +102,10 @@ class Examiner:
         half = (size + 1) // 2 + 1
         for _ in range(4):
             subsets = [live[start : start + half] for start in (0, size - half, (size - half) // 2)]
-            subsets += [live[np.sort(self._random.choice(size, kept, replace=False))] for kept in (half, size * 7 // 8)]
+            subsets += [
+                live[np.sort(self._random.choice(size, kept, replace=False))]
+                for kept in (half, size * 7 // 8)
+            ]
             programs = [(subset, Program(domain, tree, arithmetic, subset)) for subset in subsets]
             for _ in range(_TRIES_FOR_EACH_SUBSET // 4):
                 yield from programs

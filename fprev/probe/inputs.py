@@ -41,7 +41,9 @@ def order_sensitive(domain: Domain, random: np.random.Generator, kind: int) -> t
     # Large terms cancel in pairs. What is left is small, and has been rounded at their scale.
     top = min(format.max_exponent - 2, 100)
     span = min(top - format.least_exponent - 2, max(24, format.precision) if kind % 3 == 2 else 200)
-    pairs = random.permutation(domain.length)[: 2 * min(max(1, domain.length // 3), domain.length // 2, 512)].reshape(2, -1)
+    pairs = random.permutation(domain.length)[
+        : 2 * min(max(1, domain.length // 3), domain.length // 2, 512)
+    ].reshape(2, -1)
     sizes = np.ldexp(1.0, top - random.integers(3 if kind % 3 == 2 else span, size=pairs.shape[1]))
     x = np.ldexp(x, top - span) / max(1, np.sqrt(n) / 16)
     y = np.copysign(1 + random.random(n), y) / 2
@@ -60,7 +62,9 @@ def _cancelling(domain: Domain, random: np.random.Generator, kind: int) -> tuple
 
 def _wide_exponents(domain: Domain, random: np.random.Generator, kind: int) -> tuple[Floats, Floats]:
     reach = min(format.max_exponent for format in domain.dtypes) // (2 * domain.op.factors) >> kind % 3
-    x, y = np.ldexp(random.uniform(-1, 1, (2, domain.leaves)), random.integers(-reach, reach + 1, (2, domain.leaves)))
+    x, y = np.ldexp(
+        random.uniform(-1, 1, (2, domain.leaves)), random.integers(-reach, reach + 1, (2, domain.leaves))
+    )
     return representable(domain, x, y)
 
 
@@ -89,7 +93,9 @@ def _subnormal(domain: Domain, random: np.random.Generator, kind: int) -> tuple[
     """Subnormal x, subnormal y, or normal factors with subnormal products."""
     x, y = random.uniform(-2, 2, (2, domain.leaves))
     x_least, y_least = domain.dtypes[0].min_exponent, domain.factor_dtypes[-1].min_exponent
-    shifts = [(x_least, 0), (x_least, 8), (8, y_least), (x_least // 2, y_least // 2)][kind % 4 * (domain.op.factors - 1)]
+    shifts = [(x_least, 0), (x_least, 8), (8, y_least), (x_least // 2, y_least // 2)][
+        kind % 4 * (domain.op.factors - 1)
+    ]
     x *= random.random(domain.leaves) < (1 if kind % 8 < 4 else 4 / domain.leaves)
     x[domain.length :] *= 2.0 ** (domain.dtypes[-1].min_exponent - shifts[0])
     return representable(domain, np.ldexp(x, shifts[0]), np.ldexp(y, shifts[1]))
@@ -108,9 +114,16 @@ def zero_sums(domain: Domain, random: np.random.Generator, kind: int) -> tuple[F
         x[:] = -(2.0 ** domain.dtypes[0].least_exponent)  # which is -0 where inputs are flushed
     elif kind > 3:
         index = np.arange(n)
-        tiny = [index >= 0, index == place, index != place, index <= place, index >= place][kind - 4] if kind < 9 else None
+        tiny = (
+            [index >= 0, index == place, index != place, index <= place, index >= place][kind - 4]
+            if kind < 9
+            else None
+        )
         tiny = (random.random(n) < 0.5 if tiny is None else tiny) & (index < domain.length)
-        x[tiny], y[tiny] = -(2.0 ** domain.dtypes[0].min_exponent), 2.0 ** domain.factor_dtypes[-1].min_exponent
+        x[tiny], y[tiny] = (
+            -(2.0 ** domain.dtypes[0].min_exponent),
+            2.0 ** domain.factor_dtypes[-1].min_exponent,
+        )
     return representable(domain, x, y)
 
 
@@ -123,7 +136,10 @@ ORDINARY: dict[str, tuple[Family, int]] = {
     "cancelling": (_cancelling, 4),
 }
 SPECIAL: dict[str, tuple[Family, int]] = {
-    "infinities": (_with_special([(np.inf, 1), (-np.inf, 1, np.inf, 1), (np.inf, 0), (0, np.inf), (1, -np.inf)]), 5),
+    "infinities": (
+        _with_special([(np.inf, 1), (-np.inf, 1, np.inf, 1), (np.inf, 0), (0, np.inf), (1, -np.inf)]),
+        5,
+    ),
     "NaN": (_with_special([(np.nan, 1), (np.nan, 0), (0, np.nan)]), 3),
     "overflow": (_overflowing, 4),
     "subnormals": (_subnormal, 8),

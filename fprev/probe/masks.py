@@ -39,16 +39,26 @@ class Masks:
         return Term(leaf, value / y, y)
 
     def units(self, leaf: int, count: int = 1) -> Term:
-        return self.term(leaf, self.sign * count * 2.0**self.unit_exponent)
+        return self._with_y(leaf, self.sign * count * 2.0**self.unit_exponent, self.y_exponents[1])
 
     def pair(self, plus: int, minus: int) -> list[Term]:
-        return [self.term(plus, 2.0**self.mask_exponent), self.term(minus, -(2.0**self.mask_exponent))]
+        mask = 2.0**self.mask_exponent
+        return [
+            self._with_y(plus, mask, self.y_exponents[0]),
+            self._with_y(minus, -mask, self.y_exponents[0]),
+        ]
+
+    def _with_y(self, leaf: int, value: float, exponent: int) -> Term:
+        y = 1.0 if leaf == self.domain.length else 2.0**exponent
+        return Term(leaf, value / y, y)
 
     def counts(self, results: Floats | list[float]) -> Ints:
         """Results as numbers of units, and -1 for those that are none."""
         counts = np.asarray(results) / (self.sign * self.scale * 2.0**self.unit_exponent)
         nearest = np.rint(counts)
-        valid = (np.abs(counts - nearest) <= (0 if self.scale == 1 else 0.4)) & (nearest >= 0) & (nearest < 2**31)
+        valid = (
+            (np.abs(counts - nearest) <= (0 if self.scale == 1 else 0.4)) & (nearest >= 0) & (nearest < 2**31)
+        )
         if self.leaves_residue:
             return (valid & (nearest == 1)).astype(np.int32)
         return np.where(valid, nearest, -1).astype(np.int32)

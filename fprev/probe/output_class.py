@@ -21,6 +21,7 @@ from fprev.probe.slots import Slots
 from fprev.probe.step_meter import Unmodelled
 
 _MOST_GUESSES = 6
+_AMPLE_RANGE = 64
 _CAUTIOUS_CAPACITY = 127  # what any format can count
 
 
@@ -37,7 +38,9 @@ class Finding:
 class ClassSearch:
     """Each setback makes the next attempt more careful, until there is nothing left to give up."""
 
-    def __init__(self, caller: Caller, masks: Masks, members: Bools, method: Method, random: np.random.Generator) -> None:
+    def __init__(
+        self, caller: Caller, masks: Masks, members: Bools, method: Method, random: np.random.Generator
+    ) -> None:
         self._caller, self._masks, self._method, self._random = caller, masks, method, random
         self._examiner = Examiner(caller, members, random)
         self._suspects: list[int] = []
@@ -77,7 +80,9 @@ class ClassSearch:
 
         with self._caller.phase("checks"):
             if tree.n > 2 and tree.root == tree.n:
-                raise UnexplainedError(diagnosis.why_no_tree(slots, masks, self._random, "all terms meet in one step"))
+                raise UnexplainedError(
+                    diagnosis.why_no_tree(slots, masks, self._random, "all terms meet in one step")
+                )
             diagnosis.require_each_once(slots, masks, np.inf)
             measured = list(fit.roles.measured.values())
             unchecked_guesses = guessed and not fit.order_is_checked
@@ -86,9 +91,9 @@ class ClassSearch:
                 self._method = Method.ON_DEMAND
                 return None
             checks += examiner.passed
-            if (fit.order_is_checked and any(step.carry is not Carry.NONE for step in measured)) or compensation.is_compensated(
-                slots, masks, tree, fit.failing_leaves or [0, tree.n - 1]
-            ):
+            if (
+                fit.order_is_checked and any(step.carry is not Carry.NONE for step in measured)
+            ) or compensation.is_compensated(slots, masks, tree, fit.failing_leaves or [0, tree.n - 1]):
                 reason = compensation.REASON
         return Finding(examiner.members, tree, None, reason, checks)
 
@@ -96,6 +101,10 @@ class ClassSearch:
         if self._guesses == 0:
             diagnosis.require_orderly(slots, self._masks, self._random)
         self._guesses += 1
+        masks = self._masks
+        if masks.mask_exponent - masks.unit_exponent < _AMPLE_RANGE and masks.capacity > _CAUTIOUS_CAPACITY:
+            self._masks = replace(masks, capacity=_CAUTIOUS_CAPACITY)  # some step may be wider than those tried
+            return
         if self._method is Method.AUTO and self._guesses < _MOST_GUESSES:
             self._one_slot = self._guesses >= _MOST_GUESSES // 2
         elif self._method is Method.AUTO:

@@ -3,28 +3,31 @@
 import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from fprev.model import limits
 from fprev.model.errors import FprevError, UnexplainedError
-from fprev.model.evidence import Evidence, Recording, Status, sample_values
-from fprev.model.formats import Array, widen
+from fprev.model.evidence import Evidence, Recording, Status, sample_operands
+from fprev.model.formats import FLOAT32, Array, widen
 from fprev.model.outputs import OutputMap
 from fprev.model.record import OutputClass
 from fprev.model.replay import Program
 from fprev.model.spec import Spec
 from fprev.probe import diagnosis
+from fprev.probe.block_view import BlockView
 from fprev.probe.calibration import calibrate
 from fprev.probe.caller import Caller, Progress
 from fprev.probe.inputs import SPECIAL, order_sensitive
 from fprev.probe.order import Method
 from fprev.probe.output_class import ClassSearch, Finding
+from fprev.probe.scaled_checks import ScaledChecks
 from fprev.probe.slots import Slots
 from fprev.probe.whole_checks import check_whole
 from fprev.targets.environment import machine
-from fprev.targets.protocol import Function
+from fprev.targets.protocol import Function, Target
 from fprev.targets.request import Options, Request, choice, resolve, whole_numbers
 
 _GROUPING_INPUTS = 6
@@ -78,7 +81,11 @@ def seeded(seed: int) -> np.random.Generator:
 
 
 def reveal_request(
-    request: Request, at: Sequence[int] | int | None = None, method: str = "auto", seed: int = 0, progress: Progress | None = None
+    request: Request,
+    at: Sequence[int] | int | None = None,
+    method: str = "auto",
+    seed: int = 0,
+    progress: Progress | None = None,
 ) -> Spec:
     domain, random, chosen = request.domain, seeded(seed), choice(Method, "method", method)
     output = domain.output(*domain.cell(domain.output(0, 0) if at is None else whole_numbers("at", at)))
@@ -87,20 +94,15 @@ def reveal_request(
 
     with request.open() as target, np.errstate(all="ignore"):
         started = time.perf_counter()
-        caller = Caller(request, target, progress)
         try:
-            findings = _find_classes(caller, chosen, random)
+            outcome = (_reveal_scaled if domain.block else _reveal_plain)(
+                request, target, chosen, random, progress
+            )
         except UnexplainedError as error:
             raise UnexplainedError(f"{request.label} has no summation tree: {error}") from None
-        checks = sum((finding.checks for finding in findings), Counter[str]())
-        reason = next((finding.reason for finding in findings if finding.reason), None)
-        classes, outputs = _merged(findings, exact=reason is None)
+        caller, reason = outcome.caller, outcome.reason
+        classes, outputs = _merged(outcome.classes, outcome.grid, exact=reason is None)
         with caller.phase("checks"):
-            programs = [Program(caller.domain, each.tree, each.arithmetic) for each in classes if each.arithmetic]
-            if programs and (mismatch := check_whole(caller, programs, outputs, random, checks)):
-                diagnosis.require_same_again(caller, mismatch.operands)
-                reason = f"replay matches on steered inputs, but not on {mismatch.check}"
-                classes, outputs = _merged(findings, exact=False)
             recordings = _record(caller, outputs, len(classes))
         evidence = Evidence(
             status=Status.ORDER_ONLY if reason else Status.EXACT,
@@ -110,12 +112,85 @@ def reveal_request(
             calls=caller.calls.total(),
             calls_by_phase=dict(caller.calls),
             seconds=round(time.perf_counter() - started, 3),
-            checks=dict(checks),
+            checks=dict(outcome.checks),
             special_values=() if reason else tuple(SPECIAL),
             recordings=recordings,
-            not_observable=() if reason else tuple(sorted({name for each in findings for name in each.not_observable})),
+            not_observable=() if reason else tuple(sorted(outcome.not_observable)),
         )
-        return Spec(request.label, caller.domain, classes, outputs, output, evidence, machine() | dict(target.environment()))
+        return Spec(
+            request.label,
+            caller.domain,
+            classes,
+            outputs,
+            output,
+            evidence,
+            machine() | dict(target.environment()),
+        )
+
+
+@dataclass
+class _Outcome:
+    caller: Caller
+    classes: list[OutputClass]
+    grid: Array  #: the class of each output
+    checks: Counter[str]
+    reason: str | None
+    not_observable: set[str]
+
+
+def _reveal_plain(
+    request: Request, target: Target, method: Method, random: np.random.Generator, progress: Progress | None
+) -> _Outcome:
+    caller = Caller(request, target, progress)
+    findings = _find_classes(caller, method, random)
+    outcome = _Outcome(
+        caller,
+        classes=[OutputClass(each.tree, each.arithmetic) for each in findings],
+        grid=np.zeros(caller.domain.grid, np.int16),
+        checks=sum((each.checks for each in findings), Counter[str]()),
+        reason=next((each.reason for each in findings if each.reason), None),
+        not_observable={name for each in findings for name in each.not_observable},
+    )
+    for number, each in enumerate(findings):
+        outcome.grid[each.members] = number
+    if outcome.reason is None:
+        programs = [
+            Program(caller.domain, each.tree, each.arithmetic) for each in findings if each.arithmetic
+        ]
+        with caller.phase("checks"):
+            if mismatch := check_whole(
+                caller, programs, OutputMap.from_grid(outcome.grid), random, outcome.checks
+            ):
+                diagnosis.require_same_again(caller, mismatch.operands)
+                outcome.reason = f"replay matches on steered inputs, but fails the check on {mismatch.check}"
+    return outcome
+
+
+def _reveal_scaled(
+    request: Request, target: Target, method: Method, random: np.random.Generator, progress: Progress | None
+) -> _Outcome:
+    view = BlockView(request.domain, target)
+    outcome = _reveal_plain(replace(request, domain=view.domain), view, method, random, progress)
+    outcome.caller = Caller(request, target, progress, outcome.caller.calls)
+    outcome.classes = [view.lift(each) for each in outcome.classes]
+    if not all(each.arithmetic for each in outcome.classes):
+        outcome.reason = outcome.reason or "too few blocks meet in one step for the unit to be measured"
+    if outcome.reason is None:
+        with outcome.caller.phase("checks"):
+            checks = ScaledChecks(outcome.caller, random)
+        variants, outputs = (
+            view.variants(outcome.classes, outcome.not_observable),
+            OutputMap.from_grid(outcome.grid),
+        )
+        fitting = next(
+            (each for each in variants if not checks.mismatch(each, outputs, outcome.checks)), None
+        )
+        outcome.not_observable -= {"alignment", "normalises_subnormals"}
+        if request.domain.block and request.domain.block.scale.max_exponent >= FLOAT32.max_exponent:
+            outcome.not_observable -= {"floor", "overflows_to_infinity", "product_limit"}  # such scales reach them
+        outcome.classes = fitting or outcome.classes
+        outcome.reason = None if fitting else "the scales are applied in a way that no model reproduces"
+    return outcome
 
 
 def _find_classes(caller: Caller, method: Method, random: np.random.Generator) -> list[Finding]:
@@ -126,8 +201,13 @@ def _find_classes(caller: Caller, method: Method, random: np.random.Generator) -
     findings: list[Finding] = []
     masks = None
     while pending.any():
-        if len(findings) >= limits.MOST_CLASSES or (len(findings) + 1) * caller.domain.length > limits.MOST_SPEC_TERMS:
-            raise FprevError(f"the outputs fall into more than {len(findings)} classes, which is past the limit")
+        if (
+            len(findings) >= limits.MOST_CLASSES
+            or (len(findings) + 1) * caller.domain.length > limits.MOST_SPEC_TERMS
+        ):
+            raise FprevError(
+                f"the outputs fall into more than {len(findings)} classes, which is past the limit"
+            )
         members = pending & (groups == groups.flat[pending.argmax()])
         slots = Slots.among(caller, members, own_columns=True)
         if masks is None:
@@ -142,31 +222,30 @@ def _group_outputs(caller: Caller, random: np.random.Generator) -> Array:
     """A first sorting into classes: given one dot product everywhere, outputs of one class agree."""
     groups = np.zeros(caller.domain.grid, np.uint64)
     for kind in range(_GROUPING_INPUTS * (groups.size > 1)):
-        result = widen(caller.on_dot(*order_sensitive(caller.domain, random, kind), "equal rows and equal columns"))
+        result = widen(
+            caller.on_dot(*order_sensitive(caller.domain, random, kind), "equal rows and equal columns")
+        )
         bits = np.where(np.isnan(result), 0.0, result).view(np.uint64)
         groups = (groups ^ bits ^ (bits >> np.uint64(32))) * np.uint64(0x9E3779B97F4A7C15)
     return groups
 
 
-def _merged(findings: list[Finding], exact: bool) -> tuple[tuple[OutputClass, ...], OutputMap]:
-    classes: list[OutputClass] = []
-    grid = np.zeros(findings[0].members.shape, np.int16)
-    for finding in findings:
-        found = OutputClass(finding.tree, finding.arithmetic if exact else None)
-        if found not in classes:
-            classes.append(found)
-        grid[finding.members] = classes.index(found)
-    return tuple(classes), OutputMap.from_grid(grid)
+def _merged(found: list[OutputClass], grid: Array, exact: bool) -> tuple[tuple[OutputClass, ...], OutputMap]:
+    found = found if exact else [OutputClass(each.tree, None) for each in found]
+    classes = [each for number, each in enumerate(found) if each not in found[:number]]
+    return tuple(classes), OutputMap.from_grid(
+        np.array([classes.index(each) for each in found], np.int16)[grid]
+    )
 
 
 def _record(caller: Caller, outputs: OutputMap, classes: int) -> tuple[Recording, ...]:
     """Results on fixed inputs, with which an exported program tests itself."""
     domain, recordings = caller.domain, []
     rows, columns = domain.grid
-    cells = dict.fromkeys([*map(outputs.first_cell, range(classes)), (rows // 2, columns // 2), (rows - 1, columns - 1)])
+    cells = dict.fromkeys(
+        [*map(outputs.first_cell, range(classes)), (rows // 2, columns // 2), (rows - 1, columns - 1)]
+    )
     for seed in range(1 + (len(cells) < 4) * 3 // len(cells)):
-        places = enumerate(zip(domain.operand_shapes, domain.dtypes, strict=True))
-        arrays = [sample_values(seed, i, np.arange(np.prod(shape, dtype=int)), format).reshape(shape) for i, (shape, format) in places]
-        result = caller.on_arrays(arrays, "a recorded input")
+        result = caller.on_arrays(sample_operands(domain, seed), "a recorded input")
         recordings += [Recording(seed, domain.output(*cell), float(result[cell])) for cell in cells]
     return tuple(recordings)

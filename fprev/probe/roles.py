@@ -21,24 +21,41 @@ _SMALL_PERIODS = (2, 3, 4, 8)
 
 
 class Roles:
-    def __init__(self, tree: Tree, bias_leaf: int | None, measure: Callable[[list[int]], list[Step]], known: Ints | None = None) -> None:
+    def __init__(
+        self,
+        tree: Tree,
+        bias_leaf: int | None,
+        measure: Callable[[list[int]], list[Step]],
+        known: Ints | None = None,
+    ) -> None:
         """Nodes with different ``known`` labels have different roles."""
         self._tree, self._measure = tree, measure
         self.measured: dict[int, Step] = {}
         self._role = _roles(tree, bias_leaf) if known is None else _roles(tree, bias_leaf) + _ROLES * known
-        self._members = {int(role): np.flatnonzero(self._role == role) for role in np.flatnonzero(np.bincount(self._role))}
+        self._members = {
+            int(role): np.flatnonzero(self._role == role) for role in np.flatnonzero(np.bincount(self._role))
+        }
         self._sorted: dict[int, tuple[_Ordering, Array]] = {}
 
     @cached_property
     def _features(self) -> dict[str, Ints]:
         topology = self._tree.topology
-        return {"position": topology.last_leaf, "size": topology.sizes, "parent": topology.sizes[topology.parents]}
+        return {
+            "position": topology.last_leaf,
+            "size": topology.sizes,
+            "parent": topology.sizes[topology.parents],
+        }
 
     def typical_nodes(self) -> list[int]:
         """Of each role: both ends, the largest, and one from the middle."""
         topology, nodes = self._tree.topology, []
         for members in self._members.values():
-            places = (0, len(members) // 2, topology.last_leaf[members].argmax(), topology.sizes[members].argmax())
+            places = (
+                0,
+                len(members) // 2,
+                topology.last_leaf[members].argmax(),
+                topology.sizes[members].argmax(),
+            )
             nodes += [int(members[place]) for place in places]
         return nodes
 
@@ -100,7 +117,10 @@ class Roles:
             spacing = int(np.gcd.reduce(np.diff(self._features[feature][rare]))) if len(rare) > 1 else 0
             orderings += [(feature, modulus) for modulus in (*_SMALL_PERIODS, spacing) if modulus > 1]
         # A modulus can fit a few points by luck, so it has to win clearly.
-        return min(orderings, key=lambda each: np.count_nonzero(np.diff(labels[self._order(nodes, each)])) + (each[1] > 0))
+        return min(
+            orderings,
+            key=lambda each: np.count_nonzero(np.diff(labels[self._order(nodes, each)])) + (each[1] > 0),
+        )
 
 
 def _roles(tree: Tree, bias_leaf: int | None) -> Array:
@@ -114,7 +134,9 @@ def _roles(tree: Tree, bias_leaf: int | None) -> Array:
     is_first[topology.child_list[topology.child_start[:-1]]] = True
 
     role = np.empty(tree.root + 1, np.uint8)
-    role[:n] = np.where(multiway[parent[:n]], 0, np.where(leaf_children[parent[:n]] == 2, 1 + is_first[:n], 3))
+    role[:n] = np.where(
+        multiway[parent[:n]], 0, np.where(leaf_children[parent[:n]] == 2, 1 + is_first[:n], 3)
+    )
     # A chain's last node, which hands its sum on, often differs from the rest.
     role[n:-1] = 4 + leaf_children[:-1] + 3 * multiway[:-1] + 6 * (leaf_children[parent[n:]] > 0)
     role[-1] = 16

@@ -35,8 +35,12 @@ def at_level(domain: Domain, arithmetic: Arithmetic, precision: int, rounds: boo
     """Fits 2^precision units into the range of every format on the way, lowering the precision if it must."""
     x, y = domain.dtypes[0], domain.dtypes[1] if domain.op.factors == 2 else None
     inputs, finish = _input_formats(domain, arithmetic), arithmetic.finish
-    carriers = [each.format for each in _roundings(arithmetic)] + [each for each in inputs if each not in domain.factor_dtypes]
-    ceiling = min([format.max_exponent for format in carriers] + [x.max_exponent + (y.max_exponent if y else 0)])
+    carriers = [each.format for each in _roundings(arithmetic)] + [
+        each for each in inputs if each not in domain.factor_dtypes
+    ]
+    ceiling = min(
+        [format.max_exponent for format in carriers] + [x.max_exponent + (y.max_exponent if y else 0)]
+    )
     floor = max(domain.result.least_exponent, x.least_exponent + (y.min_exponent if y else 0))
     if finish.scaling is not Scaling.NONE:
         floor += 1 + math.ceil(abs(math.log2(finish.constant)))

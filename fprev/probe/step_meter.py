@@ -61,8 +61,13 @@ class StepMeter:
             results = yield [terms for _, terms in inputs]
             return [result / (sign * big) - 1 for (sign, _), result in zip(inputs, results, strict=True)]
         cancel = [] if node is None else [tree.first_leaf(sibling(tree, node))]
-        results = yield [[*terms, *(self._masks.term(leaf, -sign * big) for leaf in cancel)] for sign, terms in inputs]
-        return [result / (sign * big * self._masks.scale) for (sign, _), result in zip(inputs, results, strict=True)]
+        results = yield [
+            [*terms, *(self._masks.term(leaf, -sign * big) for leaf in cancel)] for sign, terms in inputs
+        ]
+        return [
+            result / (sign * big * self._masks.scale)
+            for (sign, _), result in zip(inputs, results, strict=True)
+        ]
 
     def two_leaves(self, i: int, j: int) -> Builder:
         big, term = self.big, self._masks.term
@@ -88,7 +93,9 @@ class StepMeter:
 
     def mode(self, node: int | None, build: Builder, precision: int) -> Experiment[Mode]:
         ulp = 2.0 ** (1 - precision)
-        left = yield from self.excesses(node, [(1, build(1, 0.75 * ulp)), (-1, build(-1, 0.75 * ulp)), (1, build(1, ulp / 2))])
+        left = yield from self.excesses(
+            node, [(1, build(1, 0.75 * ulp)), (-1, build(-1, 0.75 * ulp)), (1, build(1, ulp / 2))]
+        )
         positive_grows, negative_grows, tie_grows = (value > ulp / 2 for value in left)
         if positive_grows and negative_grows:
             return Mode.NEAREST_AWAY if tie_grows else Mode.NEAREST_EVEN
@@ -111,9 +118,13 @@ class StepMeter:
         if carrying := (yield from self._carrying(node, precision)):
             return carrying
         self._last_precision = precision
-        last = Rounding(self.format_of(precision), (yield from self.mode(node, build, precision)))
+        result = self._domain.result
+        format = (
+            result if node == self._tree.root and precision == result.precision else self.format_of(precision)
+        )
+        last = Rounding(format, (yield from self.mode(node, build, precision)))
         first = yield from self._wider_first_rounding(node, last)
-        if first and node == self._tree.root and last == Rounding(self._domain.result):
+        if first and node == self._tree.root and last == Rounding(result):
             return Step((first,))  # the last rounding is the result's own
         return Step((first, last) if first else (last,))
 
@@ -133,7 +144,9 @@ class StepMeter:
             odd = [term(joining, big * (1 + ulp))]
         if odd:
             # An odd term on half an ulp rounds up, and leaves a whole ulp in the carry. Three quarters leave none.
-            sums = [(1, [*odd, term(tree.first_leaf(running), big * ulp * part)]) for part in (0.5, 0.75, 0.25)]
+            sums = [
+                (1, [*odd, term(tree.first_leaf(running), big * ulp * part)]) for part in (0.5, 0.75, 0.25)
+            ]
             if [round(each / ulp) for each in (yield from self.excesses(node, sums[:1]))] == [1] and [
                 round(each / ulp) for each in (yield from self.excesses(node, sums[1:]))
             ] == [2, 1]:
@@ -168,10 +181,15 @@ class StepMeter:
             return None
         return None
 
-    def _threshold_builders(self, node: int, last: Rounding) -> list[tuple[Callable[[float], list[Term]], float]]:
+    def _threshold_builders(
+        self, node: int, last: Rounding
+    ) -> list[tuple[Callable[[float], list[Term]], float]]:
         """Ways to put a hair beside a rounding threshold, each with the number of bits down to which it can."""
         tree, big, term = self._tree, self.big, self._masks.term
-        precision, input_precision = last.format.precision, min(each.precision for each in self._domain.dtypes)
+        precision, input_precision = (
+            last.format.precision,
+            min(each.precision for each in self._domain.dtypes),
+        )
         toward = 1 if last.mode in (Mode.NEAREST_EVEN, Mode.UP) else -1
         one, two = sorted(tree.children(node), key=lambda child: -tree.sizes[child])
         i, j, tie = tree.first_leaf(one), tree.first_leaf(two), 2.0**-precision
@@ -181,23 +199,43 @@ class StepMeter:
         def carriers(child: int) -> list[Term]:
             """Terms under ``child`` that come to a tie above an even value, if it has the bits."""
             if child >= tree.n:
-                return [term(leaf, big * part) for leaf, part in zip(self.two_under(child), (1, tie), strict=True)]
+                return [
+                    term(leaf, big * part) for leaf, part in zip(self.two_under(child), (1, tie), strict=True)
+                ]
             if input_precision > precision:
                 return [term(child, big * (1 + tie))]
-            if self._domain.op.factors == 2 and child < self._domain.length and precision < 2 * input_precision - 2:
+            if (
+                self._domain.op.factors == 2
+                and child < self._domain.length
+                and precision < 2 * input_precision - 2
+            ):
                 plain = term(child, big)
-                return [Term(child, plain.x * (1 + 2.0 ** -(precision // 2)), plain.y * (1 + 2.0 ** (precision // 2 - precision)))]
+                return [
+                    Term(
+                        child,
+                        plain.x * (1 + 2.0 ** -(precision // 2)),
+                        plain.y * (1 + 2.0 ** (precision // 2 - precision)),
+                    )
+                ]
             return []
 
         def beside(carried: list[Term], other: int) -> Callable[[float], list[Term]]:
             return lambda hair: [*carried, term(other, big * toward * hair)]
 
-        builders = [(beside(carried, other), math.inf) for child, other in ((one, j), (two, i)) if (carried := carriers(child))]
+        builders = [
+            (beside(carried, other), math.inf)
+            for child, other in ((one, j), (two, i))
+            if (carried := carriers(child))
+        ]
         if input_precision >= precision:
-            builders.append((lambda hair: [term(i, big), term(j, big * (tie + toward * hair))], 2 * precision - 1))
+            builders.append(
+                (lambda hair: [term(i, big), term(j, big * (tie + toward * hair))], 2 * precision - 1)
+            )
         return builders
 
-    def factor_roundings(self, leaf: int, visible_bits: int = FLOAT128.precision) -> Experiment[tuple[Rounding, ...]]:
+    def factor_roundings(
+        self, leaf: int, visible_bits: int = FLOAT128.precision
+    ) -> Experiment[tuple[Rounding, ...]]:
         """What each factor is rounded to before use, or nothing if none is."""
         domain = self._domain
         own = domain.dtypes[-1:] if leaf == domain.length else domain.factor_dtypes
@@ -211,7 +249,9 @@ class StepMeter:
             elif precision + 2 > format.precision:
                 roundings.append(Rounding(self.format_of(precision)))
             else:
-                roundings.append(Rounding(self.format_of(precision), (yield from self.mode(leaf, build, precision))))
+                roundings.append(
+                    Rounding(self.format_of(precision), (yield from self.mode(leaf, build, precision)))
+                )
         return () if roundings == list(map(Rounding, own)) else tuple(roundings)
 
     def _factor(self, leaf: int, which: int) -> Builder:
@@ -227,7 +267,9 @@ class StepMeter:
             # It may be the product that is narrowed: each factor alone would round down, and their product up.
             ulp = 2.0 ** (1 - factors[0].format.precision)
             grown = 1 + 0.375 * ulp
-            if (yield from self.excesses(leaf, [(1, [Term(leaf, one.x * grown, one.y * grown)])]))[0] > ulp / 2:
+            if (yield from self.excesses(leaf, [(1, [Term(leaf, one.x * grown, one.y * grown)])]))[
+                0
+            ] > ulp / 2:
                 return Step(roundings=factors[:1])
         formats = [each.format for each in factors] or list(self._domain.factor_dtypes)
         rounding = yield from self._product_rounding(leaf, one, formats)
@@ -236,7 +278,9 @@ class StepMeter:
     def _product_rounding(self, leaf: int, one: Term, formats: list[Format]) -> Experiment[Rounding | None]:
         def shortfalls(*cases: tuple[int, int]) -> Experiment[list[float]]:
             """(1 + 2^-k)(1 - 2^-k) is 1 - 2^-2k: what is left of that 2^-2k, for each sign and k."""
-            inputs = [(sign, [Term(leaf, sign * one.x * (1 + 2.0**-k), one.y * (1 - 2.0**-k))]) for sign, k in cases]
+            inputs = [
+                (sign, [Term(leaf, sign * one.x * (1 + 2.0**-k), one.y * (1 - 2.0**-k))]) for sign, k in cases
+            ]
             left = yield from self.excesses(leaf, inputs)
             return [-value * 4.0**k for value, (_, k) in zip(left, cases, strict=True)]
 

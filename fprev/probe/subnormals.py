@@ -20,14 +20,21 @@ from fprev.probe.step_meter import Unmodelled
 def fit_flushing(slots: Slots, tree: Tree, arithmetic: Arithmetic) -> Arithmetic:
     """The least flushing that explains a few terms near the least normal number of each format in use."""
     domain = slots.caller.domain
-    formats = list(dict.fromkeys(each.format for step in (*arithmetic.steps, arithmetic.finish) for each in step.roundings))
+    formats = list(
+        dict.fromkeys(
+            each.format for step in (*arithmetic.steps, arithmetic.finish) for each in step.roundings
+        )
+    )
     cases = [(live, *_inputs(domain, formats, live)) for live in _places(tree, domain)]
     observed = [
-        slots.sparse([list(map(Term, live, *terms)) for terms in zip(x, y, strict=True)]) for live, x, y in cases
+        slots.sparse([list(map(Term, live, *terms)) for terms in zip(x, y, strict=True)])
+        for live, x, y in cases
     ]
     for candidate in _candidates(domain, tree, arithmetic, formats):
         if all(
-            np.array_equal(Program(domain, tree, candidate, live).sparse_dots(live, x, y), results, equal_nan=True)
+            np.array_equal(
+                Program(domain, tree, candidate, live).sparse_dots(live, x, y), results, equal_nan=True
+            )
             for (live, x, y), results in zip(cases, observed, strict=True)
         ):
             return candidate
@@ -39,7 +46,10 @@ def _places(tree: Tree, domain: Domain) -> list[list[int]]:
     if tree.n < 3:
         return [list(range(tree.n)), list(range(tree.n))[::-1]]
     nodes = dict.fromkeys([tree.n, min(tree.n + 1, tree.root - 1)]) if tree.root > tree.n else {}
-    places = [[*map(tree.first_leaf, tree.children(node)[:-3:-1]), tree.first_leaf(sibling(tree, node))] for node in nodes]
+    places = [
+        [*map(tree.first_leaf, tree.children(node)[:-3:-1]), tree.first_leaf(sibling(tree, node))]
+        for node in nodes
+    ]
     return places or [[0, 1, 2]]
 
 
@@ -65,20 +75,35 @@ def _inputs(domain: Domain, formats: list[Format], live: list[int]) -> tuple[Flo
         if leaf == domain.length:
             xs[:, column], ys[:, column] = storable(xs[:, column] * ys[:, column], domain.dtypes[-1]), 1
         else:
-            xs[:, column], ys[:, column] = storable(xs[:, column], x), storable(ys[:, column], domain.factor_dtypes[-1])
+            xs[:, column], ys[:, column] = (
+                storable(xs[:, column], x),
+                storable(ys[:, column], domain.factor_dtypes[-1]),
+            )
     used = xs.any(axis=1)
     return xs[used], ys[used]
 
 
-def _candidates(domain: Domain, tree: Tree, arithmetic: Arithmetic, formats: list[Format]) -> Iterator[Arithmetic]:
+def _candidates(
+    domain: Domain, tree: Tree, arithmetic: Arithmetic, formats: list[Format]
+) -> Iterator[Arithmetic]:
     # A fused unit's flushing has been measured already.
     known = {step.roundings[0].format: step.roundings[0].flush for step in arithmetic.steps if step.unit}
-    options = product((False, True), *((known[format],) if known.get(format, Flush.NEVER) is not Flush.NEVER else tuple(Flush) for format in formats))
-    for inputs, *flushes in sorted(options, key=lambda option: sum(each not in (False, Flush.NEVER) for each in option)):
+    options = product(
+        (False, True),
+        *(
+            (known[format],) if known.get(format, Flush.NEVER) is not Flush.NEVER else tuple(Flush)
+            for format in formats
+        ),
+    )
+    for inputs, *flushes in sorted(
+        options, key=lambda option: sum(each not in (False, Flush.NEVER) for each in option)
+    ):
         yield _with_flushing(domain, arithmetic, bool(inputs), dict(zip(formats, flushes, strict=True)))
 
 
-def _with_flushing(domain: Domain, arithmetic: Arithmetic, inputs: bool, flushes: dict[Format, Flush]) -> Arithmetic:
+def _with_flushing(
+    domain: Domain, arithmetic: Arithmetic, inputs: bool, flushes: dict[Format, Flush]
+) -> Arithmetic:
     def flushed(roundings: tuple[Rounding, ...]) -> tuple[Rounding, ...]:
         return tuple(replace(each, flush=flushes[each.format]) for each in roundings)
 
@@ -86,9 +111,13 @@ def _with_flushing(domain: Domain, arithmetic: Arithmetic, inputs: bool, flushes
         factors = step.factors or map(Rounding, own)
         return replace(step, factors=tuple(replace(each, flush=Flush.BEFORE_ROUNDING) for each in factors))
 
-    result = replace(arithmetic, steps=tuple(replace(step, roundings=flushed(step.roundings)) for step in arithmetic.steps))
+    result = replace(
+        arithmetic, steps=tuple(replace(step, roundings=flushed(step.roundings)) for step in arithmetic.steps)
+    )
     result = result.finished(roundings=flushed(arithmetic.finish.roundings))
     if inputs:
         result = result.changed(slice(domain.length), lambda step: flush_factors(step, domain.factor_dtypes))
-        result = result.changed(slice(domain.length, domain.leaves), lambda step: flush_factors(step, domain.dtypes[-1:]))
+        result = result.changed(
+            slice(domain.length, domain.leaves), lambda step: flush_factors(step, domain.dtypes[-1:])
+        )
     return result

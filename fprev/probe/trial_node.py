@@ -20,7 +20,6 @@ from fprev.probe.slots import Experiment, Term
 EDGES: tuple[tuple[Rounding, ...], ...] = ((), (Rounding(FLOAT16),), (Rounding(BFLOAT16),))
 
 _ASKED_AT_ONCE = 6
-_MOST_PRODUCTS = 18
 
 
 class Candidate(NamedTuple):
@@ -32,28 +31,41 @@ class TrialNode:
     """A model of one node alone. An input has a column for some of its products, then one for a term under its
     sibling if it is to be cancelled there, then one for its accumulator if it has one."""
 
-    def __init__(self, masks: Masks, tree: Tree, node: int, cancelled: bool) -> None:
+    def __init__(self, masks: Masks, tree: Tree, node: int, cancelled: bool, most_products: int = 18) -> None:
         self.masks, real = masks, masks.domain
         children = tree.children(node)
-        self.products = [child for child in children if child < real.length][:_MOST_PRODUCTS]
+        self.products = [child for child in children if child < real.length][:most_products]
         self.accumulator = [tree.first_leaf(child) for child in children if child >= real.length][:1]
         self.canceller = [tree.first_leaf(sibling(tree, node))] if cancelled and node != tree.root else []
         self.leaves = [*self.products, *self.canceller, *self.accumulator]
         self._is_root = node == tree.root
-        self._parent_is_fused = bool(self.canceller) and min(tree.children(int(tree.parents[node]))) < real.length
+        self._parent_is_fused = (
+            bool(self.canceller) and min(tree.children(int(tree.parents[node]))) < real.length
+        )
 
         factors, bias = (*real.factor_dtypes, *real.factor_dtypes)[:2], (FLOAT32,) * len(self.accumulator)
         length, dtypes = len(self.products) + len(self.canceller), factors + bias
-        self._domain = Domain(Op.DOT, (length,), dtypes, (Layout(),) * len(dtypes), real.result, Bias.FULL if bias else None)
+        self._domain = Domain(
+            Op.DOT, (length,), dtypes, (Layout(),) * len(dtypes), real.result, Bias.FULL if bias else None
+        )
         n = len(self.leaves)
         parents = [n] * len(self.products) + [n + 1] * len(self.canceller) + [n] * len(bias)
         self._tree = Tree([*parents, *[n + 1] * len(self.canceller), -1])
 
     def _predict(self, candidate: Candidate, x: Floats, y: Floats) -> Floats:
         step, n = candidate.step, len(self.leaves)
-        parent = replace(step, roundings=step.roundings[:1]) if self._parent_is_fused else Step((Rounding(FLOAT64),))
-        step_of_node = np.array([0] * self._domain.length + [1] * len(self.accumulator) + [2, 3][: len(self._tree.parents) - n], np.int32)
-        arithmetic = Arithmetic((candidate.leaf, Step(), step, parent), step_of_node, Finish((Rounding(self._domain.result),)))
+        parent = (
+            replace(step, roundings=step.roundings[:1])
+            if self._parent_is_fused
+            else Step((Rounding(FLOAT64),))
+        )
+        step_of_node = np.array(
+            [0] * self._domain.length + [1] * len(self.accumulator) + [2, 3][: len(self._tree.parents) - n],
+            np.int32,
+        )
+        arithmetic = Arithmetic(
+            (candidate.leaf, Step(), step, parent), step_of_node, Finish((Rounding(self._domain.result),))
+        )
         if self.accumulator:
             x = np.column_stack([x[:, :-1], x[:, -1] * y[:, -1]])
         return Program(self._domain, self._tree, arithmetic).dots(x, y)
@@ -82,7 +94,7 @@ class TrialNode:
         """Those that match the target on all that it was asked, in their order. ``draw`` makes random inputs."""
         alive, drawn = list(candidates), 0
         while len(alive) > 1 and drawn < inputs:
-            x, y = draw(min(inputs, max(64, 20_000 // len(alive))))
+            x, y = draw(min(inputs, max(128, 40_000 // len(alive))))
             drawn += len(x)
             predicted = np.array([self._predict(candidate, x, y) for candidate in alive])
             while len(alive) > 1:
@@ -91,7 +103,9 @@ class TrialNode:
                 asked = [i for i in np.argsort(-evenness, kind="stable")[:_ASKED_AT_ONCE] if dissent[i]]
                 if not asked:
                     break
-                results = yield [[Term(*term) for term in zip(self.leaves, x[i], y[i], strict=True)] for i in asked]
+                results = yield [
+                    [Term(*term) for term in zip(self.leaves, x[i], y[i], strict=True)] for i in asked
+                ]
                 fits = self._agree(predicted[:, asked], np.array(results)).all(axis=1)
                 alive = [candidate for candidate, fit in zip(alive, fits, strict=True) if fit]
                 predicted = predicted[fits]

@@ -14,19 +14,28 @@ class UnitInputs:
     def _places(self, count: int, with_accumulator: bool) -> Array:
         """For each input, the columns of the node's own terms in a random order."""
         node = self._node
-        columns = [*range(len(node.products)), *[len(node.leaves) - 1] * (with_accumulator and bool(node.accumulator))]
-        return self._random.permuted(np.tile(columns, (count, 1)), axis=1)
+        columns = [
+            *range(len(node.products)),
+            *[len(node.leaves) - 1] * (with_accumulator and bool(node.accumulator)),
+        ]
+        places = self._random.permuted(np.tile(columns, (count, 1)), axis=1)
+        # Half of the time the last column leads, since an accumulator larger than all products is a case of its own.
+        leads = self._random.random(count) < 0.5
+        places[leads, places[leads].argmax(axis=1)] = places[leads, 0]
+        places[leads, 0] = columns[-1]
+        return places
 
     def _signed(self, shape: tuple[int, ...] | int, significands: tuple[float, ...] = (1, 1, 1.5)) -> Floats:
         return np.asarray(self._random.choice(significands, shape) * self._random.choice([-1.0, 1.0], shape))
 
-    def near_thresholds(self, count: int, with_accumulator: bool) -> tuple[Floats, Floats]:
+    def near_thresholds(self, count: int, with_accumulator: bool, precisions: list[int]) -> tuple[Floats, Floats]:
         """Equal large terms, so that the sum outgrows the alignment; a term near a tie; and a hair below that."""
         node, random, each = self._node, self._random, np.arange(count)
         places = self._places(count, with_accumulator)
         top = min(node.masks.mask_exponent, self._domain.result.max_exponent) - 1
         room = places.shape[1]
         larges = 2 ** random.integers(room.bit_length() - (room & (room - 1) == 0), size=count)
+        larges[random.random(count) < 0.4] = 1
         y_significand = random.choice([1.0, 1.5], count) if self._domain.op.factors == 2 else np.ones(count)
         large = self._signed(count) * y_significand * 2.0 ** (top - 1) / larges
 
@@ -35,14 +44,20 @@ class UnitInputs:
         np.put_along_axis(values, places, is_large * large[:, None], axis=1)
         np.put_along_axis(y_significands, places, np.where(is_large, y_significand[:, None], 1), axis=1)
         if node.canceller:
-            values[:, len(node.products)], y_significands[:, len(node.products)] = -large * larges, y_significand
+            values[:, len(node.products)], y_significands[:, len(node.products)] = (
+                -large * larges,
+                y_significand,
+            )
 
         deepest = self._alignment + 10
-        usual_ties = random.choice([self._domain.result.precision, 24, 11], count)
-        tie = np.where(random.random(count) < 0.5, usual_ties, random.integers(2, deepest, count))
+        usual_ties = random.choice([self._domain.result.precision, *precisions], count)
+        tie = np.where(random.random(count) < 0.6, usual_ties, random.integers(2, deepest, count))
         hair = tie + random.integers(1, np.maximum(2, deepest - tie))
         binade = np.frexp(large * larges)[1] - 1
-        for rank, depth, present in ((0, tie, random.random(count) < 0.9), (1, hair, random.random(count) < 0.7)):
+        for rank, depth, present in (
+            (0, tie, random.random(count) < 0.9),
+            (1, hair, random.random(count) < 0.7),
+        ):
             used = present & (larges + rank < room) & (binade - depth > node.masks.unit_exponent)
             small = np.ldexp(self._signed(count), binade - depth)
             values[each[used], places[used, (larges + rank)[used]]] = small[used]
@@ -52,9 +67,21 @@ class UnitInputs:
         """A few products around the least numbers of the formats in use, or anywhere below 1."""
         node, random, formats = self._node, self._random, self._domain.factor_dtypes
         lowest = max(sum(format.least_exponent for format in formats), accumulator.least_exponent - 4)
-        landmarks = [bound for format in (accumulator, self._domain.result) for bound in (format.least_exponent, format.min_exponent)]
-        centre = np.where(random.random(count) < 0.6, random.choice(landmarks, count) + random.integers(-2, 3, count), random.integers(lowest, 1, count))
-        depths = random.integers(self._alignment + 4, size=(count, 3)) * [0, 1, 1] * (random.random((count, 3)) < 0.8)
+        landmarks = [
+            bound
+            for format in (accumulator, self._domain.result)
+            for bound in (format.least_exponent, format.min_exponent)
+        ]
+        centre = np.where(
+            random.random(count) < 0.6,
+            random.choice(landmarks, count) + random.integers(-2, 3, count),
+            random.integers(lowest, 1, count),
+        )
+        depths = (
+            random.integers(self._alignment + 4, size=(count, 3))
+            * [0, 1, 1]
+            * (random.random((count, 3)) < 0.8)
+        )
         exponents = np.maximum(centre, lowest)[:, None] - depths
         terms = np.ldexp(self._signed((count, 3)), exponents) * (random.random((count, 3)) < [1, 0.9, 0.4])
         values = np.zeros((count, len(node.leaves)))
@@ -66,11 +93,17 @@ class UnitInputs:
         """Two products with a subnormal factor that cancel, beside a small third that the alignment may cut."""
         node, random, x = self._node, self._random, self._domain.dtypes[0]
         high = min(self._domain.factor_dtypes[-1].max_exponent - 1, 100) * (self._domain.op.factors - 1)
-        third = np.ldexp(self._signed(count), x.min_exponent + high - self._alignment - random.integers(-2, x.precision + 2, count))
+        third = np.ldexp(
+            self._signed(count),
+            x.min_exponent + high - self._alignment - random.integers(-2, x.precision + 2, count),
+        )
         values = np.zeros((count, len(node.leaves)))
         values[:, -1 if len(node.products) < 3 else 2] = third
         xs, ys = node.factors_for(values)
-        xs[:, 0], ys[:, :2] = np.ldexp(1.0, random.integers(x.least_exponent, x.min_exponent, count)), 2.0**high
+        xs[:, 0], ys[:, :2] = (
+            np.ldexp(1.0, random.integers(x.least_exponent, x.min_exponent, count)),
+            2.0**high,
+        )
         xs[:, 1] = -xs[:, 0] * (random.random(count) < 0.7)
         return xs, ys
 

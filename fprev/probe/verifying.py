@@ -2,17 +2,21 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from fprev.model.errors import FprevError
+from fprev.model.outputs import OutputMap
+from fprev.model.record import OutputClass
 from fprev.model.replay import Program
 from fprev.model.spec import Spec
+from fprev.probe.block_view import BlockView
 from fprev.probe.caller import Caller, Progress
 from fprev.probe.examiner import Examiner
 from fprev.probe.revealing import seeded
-from fprev.probe.steering import underflow_plan, main_plan
+from fprev.probe.scaled_checks import ScaledChecks
+from fprev.probe.steering import main_plan, underflow_plan
 from fprev.probe.whole_checks import Mismatch, check_whole
 from fprev.targets.protocol import Function
 from fprev.targets.request import request_like
@@ -45,24 +49,54 @@ def verify(
 
     The device, layouts and settings are the spec's, as far as the target's backend has them, unless given here.
     """
-    classes, random = spec.exact_classes("verify"), seeded(seed)
+    spec.exact_classes("verify")
+    random, passed = seeded(seed), Counter[str]()
     request = request_like(spec.domain, target, device, layout, settings, backend)
-    passed: Counter[str] = Counter()
     with request.open() as opened, np.errstate(all="ignore"):
-        caller = Caller(request, opened, progress)
-        domain = caller.domain
-        if domain.result != spec.domain.result:
-            raise FprevError(f"{request.label} returns {domain.result}, but the spec is for {spec.domain.result}")
-        programs, grid = [Program(domain, *each) for each in classes], spec.outputs.grid()
+        view = BlockView(request.domain, opened) if spec.domain.block else None
+        caller = Caller(replace(request, domain=view.domain) if view else request, view or opened, progress)
+        if caller.domain.result != spec.domain.result:
+            raise FprevError(
+                f"{request.label} returns {caller.domain.result}, but the spec is for {spec.domain.result}"
+            )
         with caller.phase("checks"):
-            for number, ((tree, arithmetic), program) in enumerate(zip(classes, programs, strict=True)):
-                examiner = Examiner(caller, grid == number, random)
-                plan = main_plan(domain, arithmetic) + underflow_plan(domain, arithmetic)
-                failure = examiner.find_failure(program, plan, strict=True)
-                if failure := failure or examiner.find_tie_failure(program, tree, arithmetic, strict=True):
-                    expected = np.where(grid == number, failure.expected, failure.results)
-                    arrays = caller.dot_arrays(failure.x, failure.y)
-                    return Verification(caller.calls.total(), passed, Mismatch.find(domain, failure.check, arrays, failure.results, expected))
-                passed += examiner.passed
-            mismatch = check_whole(caller, programs, spec.outputs, random, passed)
+            mismatch = _check(
+                caller,
+                list(map(view.lower, spec.classes)) if view else spec.classes,
+                spec.outputs,
+                random,
+                passed,
+            )
+        if view and mismatch:
+            mismatch = replace(mismatch, operands=view.real_operands(mismatch.operands))
+        elif view:
+            real = Caller(request, opened, progress, caller.calls)
+            with real.phase("checks"):
+                mismatch = ScaledChecks(real, random).mismatch(spec.classes, spec.outputs, passed)
     return Verification(caller.calls.total(), passed, mismatch)
+
+
+def _check(
+    caller: Caller,
+    classes: Sequence[OutputClass],
+    outputs: OutputMap,
+    random: np.random.Generator,
+    passed: Counter[str],
+) -> Mismatch | None:
+    domain, grid, programs = caller.domain, outputs.grid(), []
+    for number, each in enumerate(classes):
+        assert each.arithmetic
+        program, examiner = (
+            Program(domain, each.tree, each.arithmetic),
+            Examiner(caller, grid == number, random),
+        )
+        programs.append(program)
+        plan = main_plan(domain, each.arithmetic) + underflow_plan(domain, each.arithmetic)
+        failure = examiner.find_failure(program, plan, strict=True)
+        if failure := failure or examiner.find_tie_failure(program, each.tree, each.arithmetic, strict=True):
+            expected = np.where(grid == number, failure.expected, failure.results)
+            return Mismatch.find(
+                domain, failure.check, caller.dot_arrays(failure.x, failure.y), failure.results, expected
+            )
+        passed += examiner.passed
+    return check_whole(caller, programs, outputs, random, passed)

@@ -21,25 +21,35 @@ class Mismatch:
     """An input on which a target and a spec give different bits."""
 
     check: str
-    operands: tuple[Array, ...]  #: as the target takes them, any bias last
+    operands: tuple[Array, ...]  #: as the target takes them, then any bias, then any block scales
     output: tuple[int, ...]  #: the first that differs
     outputs: int  #: how many do
     got: float
     expected: float
 
     @staticmethod
-    def find(domain: Domain, check: str, arrays: Sequence[Floats], got: Floats, expected: Floats) -> "Mismatch | None":
+    def find(
+        domain: Domain, check: str, arrays: Sequence[Floats], got: Floats, expected: Floats
+    ) -> "Mismatch | None":
         wrong = ~same_bits(got, expected)
         if not wrong.any():
             return None
         cell = np.unravel_index(wrong.argmax(), wrong.shape)
-        places = zip(arrays, domain.operand_shapes, domain.dtypes, strict=True)
-        operands = tuple(convert(np.broadcast_to(values, shape), format) for values, shape, format in places)
-        return Mismatch(check, operands, domain.output(*cell), int(wrong.sum()), float(got[cell]), float(expected[cell]))
+        places = zip(arrays, domain.operands, strict=True)
+        operands = tuple(
+            convert(np.broadcast_to(values, shape), format) for values, (shape, _, format) in places
+        )
+        return Mismatch(
+            check, operands, domain.output(*cell), int(wrong.sum()), float(got[cell]), float(expected[cell])
+        )
 
 
 def check_whole(
-    caller: Caller, programs: Sequence[Program], outputs: OutputMap, random: np.random.Generator, passed: Counter[str]
+    caller: Caller,
+    programs: Sequence[Program],
+    outputs: OutputMap,
+    random: np.random.Generator,
+    passed: Counter[str],
 ) -> Mismatch | None:
     """Rows and columns are drawn from a small pool, so that every output is compared but few are replayed."""
     domain = caller.domain
@@ -49,14 +59,18 @@ def check_whole(
     for name, (family, count) in (ORDINARY | SPECIAL).items():
         pool = min(rows, most, count)
         for start in range(0, count, pool):
-            xs, ys = map(np.array, zip(*(family(domain, random, start + i) for i in range(pool)), strict=True))
+            xs, ys = map(
+                np.array, zip(*(family(domain, random, start + i) for i in range(pool)), strict=True)
+            )
             # Each x meets its own y, as the family means it to, in at least one of the calls.
             for first_y in range(0, pool, columns):
                 row_pick = random.permutation(rows) % pool
                 column_pick = (first_y + random.permutation(columns)) % pool
                 operands = _pooled(domain, xs, ys)
                 cells = np.repeat(np.arange(pool), pool), np.tile(np.arange(pool), pool)
-                table = np.array([program.outputs(operands, *cells).reshape(pool, pool) for program in programs])
+                table = np.array(
+                    [program.outputs(operands, *cells).reshape(pool, pool) for program in programs]
+                )
                 arrays = _spread(domain, operands, row_pick, column_pick)
                 got = caller.on_arrays(arrays, f"a check on {name}")
                 expected = table[classes, row_pick[:, None], column_pick]
@@ -68,7 +82,10 @@ def check_whole(
 
 def _pooled(domain: Domain, xs: Floats, ys: Floats) -> Operands:
     length, pool = domain.length, len(xs)
-    x, y = np.ascontiguousarray(xs[:, :length]), np.ascontiguousarray(ys[:, :length]) if domain.op.factors == 2 else None
+    x, y = (
+        np.ascontiguousarray(xs[:, :length]),
+        np.ascontiguousarray(ys[:, :length]) if domain.op.factors == 2 else None,
+    )
     if domain.bias is None:
         return Operands(x, y)
     return Operands(x, y, np.broadcast_to(xs[:, -1] if domain.bias is Bias.ROW else xs[:, -1:], (pool, pool)))

@@ -2,7 +2,7 @@
 
 from fprev.model.domain import Bias, Domain, Layout, Op, SettingValue
 from fprev.model.errors import FprevError
-from fprev.model.formats import Array, Format
+from fprev.model.formats import Array, Format, dtype_named
 from fprev.targets.environment import blas_libraries, variables
 from fprev.targets.memory import ALIGNMENT, HostOperands, element_strides, storage_size
 from fprev.targets.protocol import Backend, Function, Operation, Setting, Target
@@ -24,6 +24,7 @@ __all__ = [
     "SettingValue",
     "Target",
     "blas_libraries",
+    "dtype_named",
     "element_strides",
     "storage_size",
     "variables",

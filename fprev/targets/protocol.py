@@ -3,7 +3,8 @@
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from pathlib import Path
+from typing import Any, BinaryIO, Protocol
 
 from fprev.model.domain import Bias, Domain, Op, SettingValue
 from fprev.model.errors import FprevError
@@ -63,6 +64,15 @@ class Setting:
         return "true or false" if self.kind is bool else "a positive whole number"
 
 
+class ArrayFiles(Protocol):
+    """A library's own kind of data file."""
+
+    def read(self, path: Path) -> Mapping[str, Callable[[], Array]]:
+        """Each array's name, and how to get it. Must never run code from the file."""
+
+    def write(self, file: BinaryIO, arrays: Mapping[str, Array]) -> None: ...
+
+
 @dataclass(frozen=True)
 class Backend:
     """Register one under the entry-point group "fprev.backends". Importing it must not import its library."""
@@ -78,5 +88,6 @@ class Backend:
     settings: Mapping[str, Setting] = field(default_factory=dict)
     #: Whether its targets can take the two extra operands of a block-scaled format.
     takes_block_scales: bool = False
+    files: ArrayFiles | None = None
     #: Advice for the report, given the domain and why the spec is not exact, if it is not.
     hints: Callable[[Domain, str | None], list[str]] = lambda domain, reason: []

@@ -1,0 +1,44 @@
+"""Between PyTorch's tensors and NumPy's arrays, in memory and in .pt files."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from fprev.targets import Array, dtype_named
+
+
+def to_numpy(tensor: Any) -> Array:
+    """Through raw bits where NumPy itself lacks the type."""
+    import torch
+
+    tensor = tensor.detach().cpu()
+    name = str(tensor.dtype).removeprefix("torch.")
+    if hasattr(np, name):
+        return np.asarray(tensor.numpy())
+    return np.asarray(tensor.view(getattr(torch, f"int{8 * tensor.element_size()}")).numpy().view(dtype_named(name)))
+
+
+class TorchFiles:
+    def read(self, path: Path) -> Mapping[str, Callable[[], Array]]:
+        import torch
+
+        found, pending = {}, [("", torch.load(path, map_location="cpu", weights_only=True))]
+        for name, value in pending:
+            if isinstance(value, torch.Tensor):
+                found[name] = partial(to_numpy, value)
+            elif isinstance(value, Mapping | list | tuple) and name.count(".") < 8:
+                entries = value.items() if isinstance(value, Mapping) else enumerate(value)
+                pending += [(f"{name}.{key}".lstrip("."), each) for key, each in entries]
+        return found
+
+    def write(self, file: BinaryIO, arrays: Mapping[str, Array]) -> None:
+        import torch
+
+        tensors = {
+            name: torch.from_numpy(np.array(array).view(f"i{array.itemsize}")).view(getattr(torch, array.dtype.name))
+            for name, array in arrays.items()
+        }
+        torch.save(tensors if len(tensors) > 1 else next(iter(tensors.values())), file)

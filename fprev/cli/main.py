@@ -1,0 +1,42 @@
+"""The `fprev` command. Commands import the library only when they run, so that `--help` is instant."""
+
+import sys
+from typing import NoReturn
+
+import click
+
+import fprev
+from fprev.cli.export import export
+from fprev.cli.listing import list_backends
+from fprev.cli.replay import replay
+from fprev.cli.reveal import reveal
+from fprev.cli.shared import Exit, fail
+from fprev.cli.show import show
+from fprev.cli.verify import verify
+from fprev.model.errors import FprevError, UnexplainedError
+
+
+@click.group(commands=[reveal, show, replay, verify, export, list_backends], context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(fprev.__version__, prog_name="fprev")
+def cli() -> None:
+    """Reveal the order and arithmetic in which a library adds floating-point numbers.
+
+    Exit status: 0 done; 1 mismatch; 2 bad usage or input, or a missing library or device; 3 unexplained or order-only.
+    """
+
+
+def main(arguments: list[str] | None = None) -> NoReturn:
+    try:
+        status = cli.main(arguments, "fprev", standalone_mode=False)
+    except click.exceptions.NoArgsIsHelpError as error:
+        click.echo(error.format_message(), err=True)
+        status = Exit.BAD_INPUT
+    except click.ClickException as error:
+        status = fail(error.format_message(), Exit.BAD_INPUT)
+    except click.Abort:
+        status = fail("interrupted", Exit.INTERRUPTED)
+    except FprevError as error:
+        status = fail(str(error), Exit.UNKNOWN if isinstance(error, UnexplainedError) else Exit.BAD_INPUT)
+    except MemoryError:
+        status = fail("out of memory; try a smaller shape", Exit.BAD_INPUT)
+    sys.exit(int(status or 0))

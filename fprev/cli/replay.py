@@ -1,0 +1,44 @@
+"""`fprev replay`."""
+
+import click
+
+from fprev.cli.shared import Exit, echo, echo_json, json_option
+
+
+@click.command(short_help="Compute a target's result from its spec.")
+@click.argument("path", metavar="SPEC")
+@click.argument("operands", nargs=-1, required=True, metavar="A [B [C]]")
+@click.option("-o", "--output", metavar="FILE", help="Write the result as .npy, .npz, .safetensors or .pt.")
+@json_option
+def replay(path: str, operands: tuple[str, ...], output: str | None, as_json: bool) -> Exit:
+    """Compute, bit for bit, what the target of SPEC gives for these operands.
+
+    Operands are the factors, then any bias, then any block scales. Each is a .npy, .npz, .safetensors or .pt file;
+    write FILE:NAME to pick one of several arrays. A single file may hold them all, named a, b, c, scale_a and scale_b.
+
+    \b
+    Example:
+      fprev replay gpu.json a.npy b.npy -o result.npy
+    """
+    import numpy as np
+
+    from fprev.model.formats import widen
+    from fprev.model.spec import load
+    from fprev.targets.data_files import check_array_path, read_operands, write_arrays
+
+    spec = load(path)
+    spec.exact_classes("replay")
+    domain = spec.domain
+    if output:
+        check_array_path(output, [domain.result])
+    arrays = read_operands(operands, domain)
+    factors, bias = arrays[: domain.op.factors], arrays[domain.op.factors] if domain.bias else None
+    result = np.asarray(spec.replay(*factors, c=bias, scales=arrays[len(domain.dtypes) :]))
+    if output:
+        write_arrays(output, {"result": result})
+    if as_json:
+        values = None if output else np.vectorize(float.hex, otypes=[object])(widen(result)).tolist()
+        echo_json({"shape": list(result.shape), "dtype": domain.result.name, "file": output, "values": values})
+    elif not output:
+        echo(np.array2string(widen(result), floatmode="unique") if result.ndim else f"{float(result)!r}  ({float(result).hex()})")
+    return Exit.DONE

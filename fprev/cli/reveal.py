@@ -1,0 +1,65 @@
+"""`fprev reveal`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from fprev.cli.shared import Exit, Integers, at_option, echo, echo_json, json_option, probing, target_options
+
+
+@click.command(short_help="Find how a target adds its terms.")
+@click.argument("target")
+@click.option("-n", type=int, help="Number of terms; n x n for a matvec, n x n x n for a matmul.  [default: 256]")
+@click.option("--shape", type=Integers(), metavar="M,K[,N]", help="Of a matvec or a matmul.")
+@click.option("--dtype", help="Of all operands, or with commas of each.  [default: float32]")
+@click.option("--out-dtype", help="A result type to ask the library for.")
+@at_option
+@target_options
+@click.option("--op", help="sum, dot, matvec or matmul, where a function's signature does not tell.")
+@click.option("--bias", help="full or row: the shape of a function's last argument, if that is a bias.")
+@click.option("--method", default="auto", show_default=True, help="auto, on-demand (no guesses) or all-pairs.")
+@click.option("--seed", default=0, show_default=True, help="Of the pivots and the checks.")
+@click.option("-o", "--output", "paths", multiple=True, metavar="FILE", help="Save the spec, or a picture if the name ends as in `fprev show`.")
+@json_option
+def reveal(target: str, at: tuple[int, ...] | None, method: str, seed: int, paths: tuple[str, ...], as_json: bool, **options: Any) -> Exit:
+    """Find the order and arithmetic of TARGET, by calling it.
+
+    TARGET is a name from `fprev list`, module:function, file.py:function, or an expression in x, y and a bias c.
+
+    \b
+    Examples:
+      fprev reveal numpy.sum -n 32
+      fprev reveal torch.matmul --device cuda --dtype float16 -o gpu.json
+      fprev reveal 'np.cumsum(x)[-1]' -n 1000
+    """
+    from fprev.model.errors import UnexplainedError
+    from fprev.model.files import check_writable
+    from fprev.probe.revealing import reveal_request
+    from fprev.render.pictures import SUFFIXES, check_picture_path, write_picture
+    from fprev.render.report import report, summary
+    from fprev.targets.request import Options, resolve
+
+    pictures = [path for path in paths if Path(path).suffix.lower() in SUFFIXES]
+    for path in paths:
+        (check_picture_path if path in pictures else check_writable)(path)
+    try:
+        with probing("reveal") as progress:
+            request = resolve(target, Options(**options))
+            spec = reveal_request(request, at, method, seed, progress)
+    except UnexplainedError as error:
+        if as_json:
+            echo_json({"target": request.label, "status": "unexplained", "reason": str(error)})
+        raise
+
+    hints = request.backend.hints(spec.domain, spec.evidence.reason)
+    if as_json:
+        echo_json(summary(spec) | {"hints": hints})
+    else:
+        echo("\n".join([report(spec), *hints]))
+    for path in sorted(paths, key=pictures.__contains__):
+        if path in pictures:
+            write_picture(spec, path)
+        else:
+            spec.save(path)
+    return Exit.DONE if spec.exact else Exit.UNKNOWN

@@ -1,0 +1,96 @@
+"""Options, output and exit statuses that all commands spell the same way."""
+
+import json
+import re
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, redirect_stdout
+from enum import IntEnum
+from typing import Any, TypeVar
+
+import click
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+_QUIET_SECONDS = 0.7
+
+
+class Exit(IntEnum):
+    DONE = 0
+    MISMATCH = 1
+    BAD_INPUT = 2
+    UNKNOWN = 3
+    INTERRUPTED = 130
+
+
+def echo(text: str, err: bool = False) -> None:
+    """Never fails on a terminal whose encoding lacks a character of a user's text."""
+    encoding = getattr(sys.stderr if err else sys.stdout, "encoding", None) or "utf-8"
+    click.echo(text.encode(encoding, "backslashreplace").decode(encoding), err=err)
+
+
+def fail(message: str, status: Exit) -> Exit:
+    echo("fprev: " + "".join(each if each.isprintable() else " " for each in message), err=True)
+    return status
+
+
+def echo_json(value: object) -> None:
+    click.echo(json.dumps(value, indent=2))
+
+
+class Integers(click.ParamType):  # type: ignore[type-arg, unused-ignore]
+    """Whole numbers as people write shapes and indices: 64x1000x64, 64,1000,64 or (0, 3)."""
+
+    name = "integers"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> tuple[int, ...]:
+        try:
+            return tuple(map(int, re.split(r"\s*[,xX\N{MULTIPLICATION SIGN}]\s*|\s+", str(value).strip("()[], "))))
+        except ValueError:
+            self.fail(f"{value!r} is not whole numbers separated by commas or x", param, ctx)
+
+
+def _settings(context: click.Context, parameter: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
+    for pair in pairs:
+        if "=" not in pair:
+            raise click.BadParameter(f"{pair!r} is not NAME=VALUE")
+    return {name.strip(): value for name, _, value in (pair.partition("=") for pair in pairs)}
+
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print the findings as JSON.")
+at_option = click.option("--at", type=Integers(), metavar="I[,J]", help="The output whose tree is shown.  [default: the first]")
+
+
+def target_options(command: Command) -> Command:
+    """Where and how a live target runs."""
+    options = [
+        click.option("--device", help="Such as cpu, cuda or cuda:1, or a GPU for sim."),
+        click.option("--backend", help="Whose arrays a function or expression takes.  [default: numpy]"),
+        click.option("--layout", help="C or F, with :step=ELEMENTS and :offset=BYTES; commas give one for each operand."),
+        click.option("--set", "settings", multiple=True, metavar="NAME=VALUE", callback=_settings, help="A backend setting, restored afterwards. See `fprev list`."),
+    ]
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+@contextmanager
+def probing(label: str) -> Iterator[Callable[[str, int], None] | None]:
+    """Gives a progress callback that shows on a terminal once work gets long. What a target prints goes to stderr."""
+    with ExitStack() as stack:
+        stack.enter_context(redirect_stdout(sys.stderr))
+        status, next_update = None, time.monotonic() + _QUIET_SECONDS
+
+        def progress(phase: str, calls: int) -> None:
+            nonlocal status, next_update
+            if time.monotonic() < next_update:
+                return
+            from rich.console import Console
+            from rich.text import Text
+
+            status = status or stack.enter_context(Console(stderr=True).status(""))
+            status.update(Text(f"{label}: {phase}, {calls:,} calls"))
+            next_update = time.monotonic() + 0.1
+
+        yield progress if sys.stderr.isatty() else None

@@ -1,0 +1,1 @@
+"""Specs as text and as pictures."""

@@ -1,0 +1,133 @@
+"""Arrays in users' files: .npy, .npz, .safetensors and .pt. Reading one never runs code from it."""
+
+import io
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, cast
+
+import numpy as np
+
+from fprev.model.domain import Domain
+from fprev.model.errors import FprevError, one_line, unknown
+from fprev.model.files import check_writable, write_atomically
+from fprev.model.formats import Array, Format, dtype_named
+from fprev.targets import registry
+from fprev.targets.protocol import ArrayFiles
+
+_SAFETENSORS_DTYPES = {
+    "F64": "float64",
+    "F32": "float32",
+    "F16": "float16",
+    "BF16": "bfloat16",
+    "F8_E4M3": "float8_e4m3fn",
+    "F8_E5M2": "float8_e5m2",
+    "F8_E4M3FNUZ": "float8_e4m3fnuz",
+    "F8_E5M2FNUZ": "float8_e5m2fnuz",
+    "F8_E8M0": "float8_e8m0fnu",
+}
+_PYTORCH = (".pt", ".pth")
+_SUFFIXES = (".npy", ".npz", ".safetensors", *_PYTORCH)
+
+#: Each array's name, and how to get it. Files may hold arrays of types that we cannot read, beside the wanted one.
+Contents = Mapping[str, Callable[[], Array]]
+
+
+def operand_names(domain: Domain) -> list[str]:
+    return ["a", "b"][: domain.op.factors] + ["c"] * bool(domain.bias) + ["scale_a", "scale_b"] * bool(domain.block)
+
+
+def read_operands(given: Sequence[str], domain: Domain) -> list[Array]:
+    names = operand_names(domain)
+    if len(given) == 1 < len(names) and Path(given[0]).suffix.lower() != ".npy" and Path(given[0]).exists():
+        given = [f"{given[0]}:{name}" for name in names]
+    if len(given) != len(names):
+        raise FprevError(f"this {domain.op} takes {len(names)} operand(s) ({', '.join(names)}), not {len(given)}")
+    return [read_array(text, format) for text, (_, _, format) in zip(given, domain.operands, strict=True)]
+
+
+def read_array(text: str, expected: Format) -> Array:
+    """``text`` is FILE or FILE:NAME."""
+    file, colon, name = text.rpartition(":")
+    path, name = (Path(file), name) if colon and not Path(text).exists() and Path(file).is_file() else (Path(text), "")
+    if not path.is_file():
+        raise FprevError(f"there is no file {path}")
+    try:
+        contents = _open(path)
+        if not name and len(contents) != 1:
+            raise FprevError(f"{path} holds {len(contents)} arrays; pick one as {path}:NAME, from: {', '.join(list(contents)[:12])}")
+        if name and name not in contents:
+            raise unknown(f"array in {path}:", name, contents)
+        array = contents[name or next(iter(contents))]()
+    except FprevError:
+        raise
+    except Exception as error:  # each reader has its own ways to fail on a damaged file
+        problem = "it holds pickled objects, which fprev never loads" if "pickle" in str(error).lower() + type(error).__name__.lower() else one_line(error)
+        raise FprevError(f"cannot read {path}: {problem}") from None
+    if array.dtype.kind == "V" and array.dtype.name.startswith("void"):
+        raise FprevError(f"{path} holds raw bytes, since NumPy's files cannot name {expected}; save it as .safetensors")
+    return array
+
+
+def _open(path: Path) -> Contents:
+    """NumPy's files are known by their content, whatever they are called."""
+    with path.open("rb") as file:
+        start = file.read(9)
+    if path.suffix.lower() in _PYTORCH and not start.startswith(b"\x93NUMPY"):
+        return _pytorch_files().read(path)
+    if start.startswith((b"\x93NUMPY", b"PK")):
+        loaded = np.load(path, allow_pickle=False)
+        if isinstance(loaded, np.ndarray):
+            return {"": lambda: loaded}
+        return {name: partial(loaded.__getitem__, name) for name in loaded.files}
+    if start[8:] == b"{":
+        return _read_safetensors(path)
+    raise FprevError(f"{path} is {'not' if start else 'empty, and not'} a {', '.join(_SUFFIXES[:3])} or .pt file")
+
+
+def _read_safetensors(path: Path) -> Contents:
+    from safetensors import deserialize
+
+    def array(entry: dict[str, Any]) -> Array:
+        if entry["dtype"] not in _SAFETENSORS_DTYPES:
+            raise FprevError(f"{path} holds {entry['dtype']}, which is not a floating-point type that fprev reads")
+        return np.frombuffer(entry["data"], dtype_named(_SAFETENSORS_DTYPES[entry["dtype"]])).reshape(entry["shape"])
+
+    return {name: partial(array, entry) for name, entry in deserialize(path.read_bytes())}
+
+
+def _pytorch_files() -> ArrayFiles:
+    backend = registry.load_backend("torch")
+    registry.require_library("a .pt file", backend)
+    assert backend.files
+    return backend.files
+
+
+def suffix_for(formats: Sequence[Format]) -> str:
+    return ".npz" if all(hasattr(np, format.name) for format in formats) else ".safetensors"
+
+
+def check_array_path(path: str, formats: Sequence[Format]) -> None:
+    suffix = Path(path).suffix.lower()
+    if suffix not in _SUFFIXES or (suffix == ".npy" and len(formats) > 1):
+        raise FprevError(f"cannot write {len(formats)} array(s) to {path}: end its name in {', '.join(_SUFFIXES[len(formats) > 1 :])}")
+    if suffix in (".npy", ".npz") and suffix_for(formats) != ".npz":
+        raise FprevError(f"NumPy's files cannot hold {formats[0]}; write .safetensors instead of {path}")
+    if suffix in _PYTORCH:
+        _pytorch_files()
+    check_writable(path)
+
+
+def write_arrays(path: str, arrays: Mapping[str, Array]) -> None:
+    suffix, buffer = Path(path).suffix.lower(), io.BytesIO()
+    if suffix == ".npy":
+        np.save(buffer, *arrays.values())
+    elif suffix == ".npz":
+        np.savez(buffer, **cast(dict[str, Any], arrays))
+    elif suffix in _PYTORCH:
+        _pytorch_files().write(buffer, arrays)
+    else:
+        from safetensors.numpy import save
+
+        buffer.write(save({name: np.asarray(array, order="C") for name, array in arrays.items()}))
+    write_atomically(path, buffer.getvalue())
