@@ -1,251 +1,231 @@
-"""A tree's order in words, from its shape alone.
+"""A tree's order in words, from its shape alone. The time depends on how regular it is, not on its size."""
 
-The tree is read through its folded parts, so the time depends on its regularity and not on its size.
-"""
-
-import math
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
+from functools import cache, partial
 
-from fprev.model.folding import Item, Part, Placed, additions, fold
+import numpy as np
+
+from fprev.analysis.shapes import Cut, Shapes, offsets_in_turn
+from fprev.model.folding import additions, fold
 from fprev.model.tree import Tree
 
-_MOST_PARTS = 400
-_MOST_PIECES = 4096
-_DEEPEST = 5
-_MOST_RUNS = 3
-
-
-@dataclass(frozen=True)
-class _Shape:
-    size: int
-    last: int  #: offset of the highest leaf
-    stride: int  #: of the leaves, or 0 if there is only one
-    height: int
-
-    @property
-    def is_dense(self) -> bool:
-        return self.last == self.stride * (self.size - 1)
-
-
-@dataclass(frozen=True)
-class _Run:
-    """``count`` additions in a row, each of the same parts, ``stride`` apart."""
-
-    parts: tuple[int, ...]
-    count: int
-    offset: int
-    stride: int
+_MOST_ITEMS = 600
+_DEEPEST = 6
+_MOST_TAILS = 3
 
 
 def describe_order(tree: Tree) -> str:
     parts = fold(tree)
-    words = _Reader(parts).describe(len(parts) - 1, 0) if len(parts) <= _MOST_PARTS else None
-    widest = int(tree.arities.max(initial=2))
-    return words or f"an irregular tree of height {tree.topology.height()}" + f", with nodes of up to {widest} inputs" * (widest > 2)
+    words = None
+    if sum(len(part.items) for part in parts) <= _MOST_ITEMS:
+        reader = _Reader(Shapes(parts))
+        words = reader.describe(reader.shapes.root, 0)
+    elif tree.topology.height() == tree.n - 1:
+        words = _SCRAMBLED
+    widest = int(np.max(tree.arities, initial=2))
+    return (
+        words
+        or f"an irregular tree of height {tree.topology.height()}"
+        + f", with nodes of up to {widest} inputs" * (widest > 2)
+    )
+
+
+_SCRAMBLED = "one running sum that takes the terms out of index order"
 
 
 def _count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
-def _spread(sizes: Sequence[int]) -> str:
-    return f"{min(sizes):,}" + f" to {max(sizes):,}" * (max(sizes) > min(sizes))
-
-
 class _Reader:
-    def __init__(self, parts: list[Part]) -> None:
-        self._parts = parts
-        self._shapes: list[_Shape] = []
-        for part in parts:
-            self._shapes.append(self._shape(part))
+    def __init__(self, shapes: Shapes) -> None:
+        self.shapes = shapes
+        self.describe = cache(self._describe)
 
-    def _shape(self, part: Part) -> _Shape:
-        if not part.items:
-            return _Shape(1, 0, 0, 0)
-        start = self._shapes[part.start.part]
-        size, height = start.size, start.height
-        for item, times in additions(part.items):
-            size += times * sum(self._shapes[term.part].size for term in item.terms)
-            height = max(height, *(self._shapes[term.part].height for term in item.terms)) + times
-        ends = [part.start, *_extremes(part.items)]
-        last = max(term.offset + self._shapes[term.part].last for term in ends)
-        strides = [each for term in ends for each in (term.offset, self._shapes[term.part].stride)]
-        return _Shape(size, last, math.gcd(*strides), height)
-
-    def _spine(self, part: int, is_piece: Callable[[int], bool]) -> tuple[Placed, list[_Run]] | None:
-        """The part as a first piece and runs of additions to it."""
-        start, runs = Placed(part, 0), list[_Run]()
-        while self._parts[start.part].items and (start.part == part or not is_piece(start.part)):
-            own = self._parts[start.part]
-            if any(item.rounds and (len(item.body) > 1 or item.body[0].rounds) for item in own.items):
-                return None
-            singles = [(item, item.body[0] if item.rounds else item) for item in own.items]
-            runs[:0] = [
-                _Run(tuple(term.part for term in one.terms), item.rounds or 1, start.offset + one.terms[0].offset, item.stride)
-                for item, one in singles
-            ]
-            start = Placed(own.start.part, start.offset + own.start.offset)
-        return start, runs
-
-    def describe(self, part: int, depth: int) -> str | None:
-        if self._shapes[part].size == 1:
+    def _describe(self, top: int, depth: int) -> str | None:
+        if top == 0:
             return "a single term"
-        if depth > _DEEPEST:
+        readings = (
+            self._chain,
+            self._fused,
+            self._pairwise,
+            self._lanes,
+            self._blocks,
+            self._with_tail,
+            self._running_sums,
+        )
+        return (
+            next(filter(None, (reading(top, depth) for reading in readings)), None)
+            if depth <= _DEEPEST
+            else None
+        )
+
+    def _chain(self, top: int, depth: int) -> str | None:
+        if not self._is_chain(top):
             return None
-        for reading in (self._chain, self._fused, self._pairwise, self._lanes, self._blocks, self._with_tail):
-            if words := reading(part, depth):
-                return words
-        return None
+        start, items = self.shapes.spine(top, lambda _: False)
+        offsets = [start.offset, *offsets_in_turn(items)]
+        if offsets == sorted(offsets):
+            return "left to right"
+        # The first two terms have no order.
+        return (
+            "right to left"
+            if [offsets[1], offsets[0], *offsets[2:]] == sorted(offsets, reverse=True)
+            else _SCRAMBLED
+        )
 
-    def _chain(self, part: int, depth: int) -> str | None:
-        shape, spine = self._shapes[part], self._spine(part, lambda _: False)
-        if shape.height != shape.size - 1:
+    def _fused(self, top: int, depth: int) -> str | None:
+        _, items = self.shapes.spine(top, lambda _: False)
+        (first, times), *steps = additions(items)
+        if any(term.part for item, _ in additions(items) for term in item.terms):
             return None
-        if spine is not None:
-            offsets = [spine[0].offset, *(end for run in spine[1] for end in _ends(run))]
-            if offsets == sorted(offsets):
-                return "left to right"
-            # The first two terms have no order.
-            if all(run.stride < 0 for run in spine[1] if run.count > 1) and offsets[2:] == sorted(offsets[2:])[::-1] and min(offsets[:2]) > offsets[2]:
-                return "right to left"
-        return "one running sum that takes the terms out of index order"
+        if not steps and times == 1:
+            return f"{len(first.terms) + 1} terms in one fused step"
+        widths = Counter[int]()
+        for item, count in [(first, times - 1), *steps]:
+            widths[len(item.terms)] += count
+        later = " and ".join(
+            f"{_count(count, 'group')} of {width}" for width, count in widths.items() if count
+        )
+        offsets = offsets_in_turn(items)[len(first.terms) :]
+        order = ", left to right" * (offsets == sorted(offsets))
+        if list(+widths)[:1] == [len(first.terms) + 1]:
+            widths[len(first.terms) + 1] += 1
+            groups = " and ".join(
+                f"{_count(count, 'group')} of {width}" for width, count in widths.items() if count
+            )
+            return f"{groups}, each fused with the running sum{order}"
+        return f"{len(first.terms) + 1} terms in one fused step, then {later}, each fused with the running sum{order}"
 
-    def _fused(self, part: int, depth: int) -> str | None:
-        spine = self._spine(part, lambda _: False)
-        if spine is None or any(self._shapes[each].size > 1 for run in spine[1] for each in run.parts):
+    def _is_block(self, number: int, stride: int) -> bool:
+        return number == 0 or (self.shapes[number].is_dense and self.shapes[number].stride == stride)
+
+    def _pairwise(self, top: int, depth: int) -> str | None:
+        shape = self.shapes[top]
+        under = [self.shapes[each] for each in self.shapes.under(top)]
+        if shape.height != (shape.size - 1).bit_length() or any(
+            len(item.terms) > 1 for each in under if each.item for item, _ in additions([each.item])
+        ):
             return None
-        widths = [(len(run.parts), run.count) for run in spine[1]]
-        widths[:1] = [(widths[0][0] + 1, 1), (widths[0][0], widths[0][1] - 1)]
-        counts = Counter[int]()
-        for width, count in widths:
-            counts[width] += count
-        if counts.total() == 1:
-            return f"all {self._shapes[part].size} terms in one fused step"
-        offsets = [end for run in spine[1][1:] for end in _ends(run)]
-        groups = " and ".join(f"{_count(count, 'group')} of {width}" for width, count in counts.items() if count)
-        return f"{groups}, each fused with the running sum" + ", left to right" * (offsets == sorted(offsets))
+        if all(self._is_block(each, shape.stride) for each in self.shapes.under(top)):
+            return "pairwise"
+        return (
+            "pairwise, distant terms first"
+            if all(each.is_dense for each in under) and not self._lanes(top, depth)
+            else None
+        )
 
-    def _pairwise(self, part: int, depth: int) -> str | None:
-        shape = self._shapes[part]
-        if shape.height != (shape.size - 1).bit_length() or shape.size < 4:
-            return None
-        return "pairwise" if all(self._splits_in_blocks(each, shape.stride) for each in self._under(part)) else None
+    def _combined(self, top: int, cut: Cut, is_piece: Callable[[int], bool]) -> str:
+        count = cut.pieces.total()
+        if count == 2:
+            return "added"
+        if cut.depth == count - 1:
+            start, items = self.shapes.spine(top, is_piece)
+            first, second, *others = [start.offset, *offsets_in_turn(items)]
+            return "combined " + (
+                "left to right"
+                if [*sorted([first, second]), *others] == sorted([first, second, *others])
+                else "one after another"
+            )
+        return "combined " + (
+            "pairwise" if 1 < cut.depth <= (count - 1).bit_length() else f"in a tree of height {cut.depth}"
+        )
 
-    def _under(self, part: int) -> set[int]:
-        found = {part}
-        for each in range(part, 0, -1):
-            if each in found and self._parts[each].items:
-                found |= {self._parts[each].start.part, *(term.part for item, _ in additions(self._parts[each].items) for term in item.terms)}
-        return found
-
-    def _splits_in_blocks(self, part: int, stride: int) -> bool:
-        shape = self._shapes[part]
-        return shape.size == 1 or (shape.is_dense and shape.stride == stride)
-
-    def _pieces(self, part: int, is_piece: Callable[[int], bool]) -> tuple[list[Placed], str] | None:
-        """The topmost pieces under a part, and how they are combined."""
-        if sum(times for _, times in additions(self._parts[part].items)) > _MOST_PIECES:
-            runs = self._spine(part, is_piece)
-            return None if runs is None else self._long_chain_of_pieces(*runs, is_piece)
-        pieces, depths, pending = [], [], [(Placed(part, 0), 0)]
-        while pending and len(pieces) + len(pending) <= 8 * _MOST_PIECES:
-            placed, level = pending.pop()
-            own = self._parts[placed.part]
-            if not own.items or (placed.part != part and is_piece(placed.part)):
-                pieces.append(placed)
-                depths.append(level)
-                continue
-            steps = list(_unrolled(own.items, placed.offset))
-            pending += [(term, level + len(steps) - i) for i, terms in enumerate(steps) for term in terms]
-            pending.append((Placed(own.start.part, placed.offset + own.start.offset), level + len(steps)))
-        if pending:
-            return None
-        order = sorted(range(len(pieces)), key=lambda i: (-depths[i], pieces[i].offset))
-        if len(pieces) > 2 and max(depths) == len(pieces) - 1:
-            return pieces, "left to right" if order == sorted(order, key=lambda i: pieces[i].offset) else "one after another"
-        return pieces, "pairwise" if max(depths) <= (len(pieces) - 1).bit_length() else f"in a tree of height {max(depths)}"
-
-    def _long_chain_of_pieces(self, start: Placed, runs: list[_Run], is_piece: Callable[[int], bool]) -> tuple[list[Placed], str] | None:
-        if not all(len(run.parts) == 1 and is_piece(run.parts[0]) and run.stride >= 0 for run in runs):
-            return None
-        return [start, *(Placed(run.parts[0], run.offset) for run in runs for _ in range(run.count))], "one after another"
-
-    def _each(self, pieces: list[Placed], depth: int) -> str | None:
-        """The usual piece's words."""
+    def _each(self, cut: Cut, depth: int) -> str | None:
+        """The words for the usual piece."""
         readings = Counter[str | None]()
-        for part, count in Counter(piece.part for piece in pieces).most_common(8):
-            readings[self.describe(part, depth + 1)] += count
-        (words, count), *_ = readings.most_common(1)
+        for piece, count in cut.pieces.most_common(8):
+            readings[self.describe(piece, depth + 1)] += count
+        ((words, count),) = readings.most_common(1)
         if words is None:
             return None
-        return ("each" if count == len(pieces) else f"{count:,} of them") + (f" ({words})" if ";" in words else f" {words}")
+        return ("each" if count == cut.pieces.total() else f"{count:,} of them") + (
+            f" ({words})" if words[0].isdigit() else f" {words}"
+        )
 
-    def _lanes(self, part: int, depth: int) -> str | None:
-        own = self._shapes[part]
-        strides = {self._shapes[each].stride for each in self._under(part) if self._shapes[each].is_dense} - {0, own.stride}
-        for stride in sorted(strides, reverse=True):
-            found = self._pieces(part, lambda each, wanted=stride: self._shapes[each].stride % wanted == 0)  # type: ignore[misc]
-            if found is None or len(found[0]) * own.stride != stride:
-                continue
-            if each := self._each(found[0], depth):
-                combined = "added" if len(found[0]) == 2 else f"combined {found[1]}"
-                return f"{len(found[0])} lanes of stride {stride}, {each}; lanes {combined}"
+    def _is_lane(self, stride: int, number: int) -> bool:
+        return self.shapes[number].stride % stride == 0
+
+    def _lanes(self, top: int, depth: int) -> str | None:
+        own = self.shapes[top]
+        strides = {
+            self.shapes[each].stride
+            for each in self.shapes.under(top)
+            if self.shapes[each].size > 2 or 2 * self.shapes[each].stride > own.last
+        }
+        for stride in sorted(strides - {0, own.stride}, reverse=True):
+            is_lane = partial(self._is_lane, stride)
+            cut = self.shapes.cut(top, is_lane)
+            if (
+                cut.pieces.total() * own.stride == stride
+                and 2 * cut.pieces.total() <= own.size
+                and (each := self._each(cut, depth))
+            ):
+                return f"{cut.pieces.total()} lanes of stride {stride}, {each}; lanes {self._combined(top, cut, is_lane)}"
         return None
 
-    def _blocks(self, part: int, depth: int) -> str | None:
-        own = self._shapes[part]
+    def _is_whole_block(self, stride: int, number: int) -> bool:
+        """Not itself a sum of several blocks."""
+        return number == 0 or not all(
+            each and self._is_block(each, stride) for each in self.shapes[number].operands()
+        )
 
-        def is_block(each: int) -> bool:
-            """Not itself a sum of several blocks."""
-            inner = self._parts[each]
-            terms = [inner.start, *(term for item, _ in additions(inner.items) for term in item.terms)] if inner.items else []
-            return not terms or not all(self._splits_in_blocks(term.part, own.stride) and self._shapes[term.part].size > 1 for term in terms)
-
-        found = None if is_block(part) else self._pieces(part, is_block)
-        each = found and self._each(found[0], depth)
-        if not found or not each:
+    def _blocks(self, top: int, depth: int) -> str | None:
+        is_block = partial(self._is_whole_block, self.shapes[top].stride)
+        if is_block(top):
             return None
-        sizes = _spread([self._shapes[piece.part].size for piece in found[0]])
-        return f"{len(found[0]):,} blocks of {sizes}, {each}; blocks {'added' if len(found[0]) == 2 else f'combined {found[1]}'}"
+        cut = self.shapes.cut(top, is_block)
+        # Blocks of blocks read better than one uneven tree of them.
+        if (cut.pieces.total() - 1).bit_length() < cut.depth < cut.pieces.total() - 1:
+            largest = max(
+                self.shapes[term.part].size
+                for item, _ in additions(self.shapes.spine(top, is_block)[1])
+                for term in item.terms
+            )
+            is_block = partial(lambda most, number: self.shapes[number].size <= most, largest)
+            cut = self.shapes.cut(top, is_block)
+        if not (each := self._each(cut, depth)):
+            return None
+        low, high = (extreme(self.shapes[piece].size for piece in cut.pieces) for extreme in (min, max))
+        sizes = f"{low:,}" + f" to {high:,}" * (high > low)
+        return (
+            f"{cut.pieces.total():,} blocks of {sizes}, {each}; blocks {self._combined(top, cut, is_block)}"
+        )
 
-    def _with_tail(self, part: int, depth: int) -> str | None:
+    def _with_tail(self, top: int, depth: int) -> str | None:
         """A main body, to which a few more terms or groups are added."""
-        own = self._parts[part]
-        cut = len(own.items)
-        while cut and all(self._shapes[term.part].size * 4 <= self._shapes[part].size for item, _ in additions(own.items[cut - 1 : cut]) for term in item.terms):
-            cut -= 1
-        for split in range(max(cut, len(own.items) - _MOST_RUNS), len(own.items)):
-            head = own.start.part
-            if split:
-                head = len(self._parts)
-                self._parts.append(own._replace(items=own.items[:split]))
-                self._shapes.append(self._shape(self._parts[head]))
-            words = self.describe(head, depth + 1) if self._shapes[head].size > 1 else None
-            if words:
-                tail = list(additions(own.items[split:]))
-                extra, steps = self._shapes[part].size - self._shapes[head].size, sum(times for _, times in tail)
-                how = "" if extra == 1 else ", one by one" if steps == extra else f", in {_count(steps, 'group')}"
+        head, steps, size = top, 0, self.shapes[top].size
+        for _ in range(_MOST_TAILS):
+            start, item = self.shapes[head].start, self.shapes[head].item
+            if not start or not item or 2 * self.shapes[start.part].size <= size:
+                return None
+            head, steps = start.part, steps + sum(times for _, times in additions([item]))
+            readings = (self._chain, self._fused, self._pairwise, self._lanes, self._blocks)
+            if words := next(filter(None, (reading(head, depth + 1) for reading in readings)), None):
+                extra = size - self.shapes[head].size
+                how = (
+                    ""
+                    if extra == 1
+                    else ", one by one"
+                    if steps == extra
+                    else f", in {_count(steps, 'group')}"
+                )
                 return f"{words}; then {extra:,} more term{'s' * (extra > 1)}{how}"
         return None
 
+    def _is_chain(self, number: int) -> bool:
+        return self.shapes[number].height == self.shapes[number].size - 1
 
-def _ends(run: _Run) -> tuple[int, ...]:
-    return (run.offset, run.offset + run.stride * (run.count - 1))[: 1 + (run.count > 1)]
-
-
-def _extremes(items: Sequence[Item], shift: int = 0) -> Iterator[Placed]:
-    """The terms of the first, second and last round of each repeat."""
-    for item in items:
-        yield from (Placed(term.part, term.offset + shift) for term in item.terms)
-        for turn in {0, 1, item.rounds - 1} if item.rounds else ():
-            yield from _extremes(item.body, shift + turn * item.stride)
-
-
-def _unrolled(items: Sequence[Item], shift: int) -> Iterator[list[Placed]]:
-    for item in items:
-        if item.terms:
-            yield [Placed(term.part, term.offset + shift) for term in item.terms]
-        for turn in range(item.rounds):
-            yield from _unrolled(item.body, shift + turn * item.stride)
+    def _running_sums(self, top: int, depth: int) -> str | None:
+        """For a tree with no simple plan: its innermost loops, if they take most of the terms."""
+        shapes, terms, loops = self.shapes, Counter[int](), Counter[int]()
+        for number, count in shapes.cut(top, self._is_chain).pieces.items():
+            if shapes[number].size > 3 and shapes[number].is_dense:
+                terms[shapes[number].stride] += count * shapes[number].size
+                loops[shapes[number].stride] += count
+        for stride, count in terms.most_common(1):
+            if 2 * count > shapes[top].size:
+                share = "all" if count == shapes[top].size else f"{count:,} of the {shapes[top].size:,}"
+                return f"{_count(loops[stride], 'running sum')} of stride {stride} take {share} terms, in a tree of height {shapes[top].height}"
+        return None

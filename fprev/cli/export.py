@@ -11,7 +11,12 @@ _BY_SUFFIX = {".py": "python", ".c": "c", ".cu": "cuda"}
 
 @click.command(short_help="Write a spec as a standalone program.")
 @click.argument("path", metavar="SPEC")
-@click.option("--to", "language", type=click.Choice(list(_BY_SUFFIX.values())), help="[default: as the file's name says]")
+@click.option(
+    "--to",
+    "language",
+    type=click.Choice(list(_BY_SUFFIX.values())),
+    help="[default: as the file's name says]",
+)
 @click.option("-o", "--output", metavar="FILE", help="[default: standard output]")
 def export(path: str, language: str | None, output: str | None) -> Exit:
     """Write SPEC as one readable source file that needs no fprev, and that tests itself when run.

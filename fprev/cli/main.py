@@ -16,7 +16,10 @@ from fprev.cli.verify import verify
 from fprev.model.errors import FprevError, UnexplainedError
 
 
-@click.group(commands=[reveal, show, replay, verify, export, list_backends], context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    commands=[reveal, show, replay, verify, export, list_backends],
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 @click.version_option(fprev.__version__, prog_name="fprev")
 def cli() -> None:
     """Reveal the order and arithmetic in which a library adds floating-point numbers.

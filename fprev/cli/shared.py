@@ -44,9 +44,13 @@ class Integers(click.ParamType):  # type: ignore[type-arg, unused-ignore]
 
     name = "integers"
 
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> tuple[int, ...]:
+    def convert(
+        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
+    ) -> tuple[int, ...]:
         try:
-            return tuple(map(int, re.split(r"\s*[,xX\N{MULTIPLICATION SIGN}]\s*|\s+", str(value).strip("()[], "))))
+            return tuple(
+                map(int, re.split(r"\s*[,xX\N{MULTIPLICATION SIGN}]\s*|\s+", str(value).strip("()[], ")))
+            )
         except ValueError:
             self.fail(f"{value!r} is not whole numbers separated by commas or x", param, ctx)
 
@@ -59,7 +63,9 @@ def _settings(context: click.Context, parameter: click.Parameter, pairs: tuple[s
 
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the findings as JSON.")
-at_option = click.option("--at", type=Integers(), metavar="I[,J]", help="The output whose tree is shown.  [default: the first]")
+at_option = click.option(
+    "--at", type=Integers(), metavar="I[,J]", help="The output whose tree is shown.  [default: the first]"
+)
 
 
 def target_options(command: Command) -> Command:
@@ -67,8 +73,18 @@ def target_options(command: Command) -> Command:
     options = [
         click.option("--device", help="Such as cpu, cuda or cuda:1, or a GPU for sim."),
         click.option("--backend", help="Whose arrays a function or expression takes.  [default: numpy]"),
-        click.option("--layout", help="C or F, with :step=ELEMENTS and :offset=BYTES; commas give one for each operand."),
-        click.option("--set", "settings", multiple=True, metavar="NAME=VALUE", callback=_settings, help="A backend setting, restored afterwards. See `fprev list`."),
+        click.option(
+            "--layout",
+            help="C or F, with :step=ELEMENTS and :offset=BYTES; commas give one for each operand.",
+        ),
+        click.option(
+            "--set",
+            "settings",
+            multiple=True,
+            metavar="NAME=VALUE",
+            callback=_settings,
+            help="A backend setting, restored afterwards. See `fprev list`.",
+        ),
     ]
     for option in reversed(options):
         command = option(command)

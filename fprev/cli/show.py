@@ -11,7 +11,14 @@ from fprev.cli.shared import Exit, at_option, echo, echo_json, json_option
 @click.argument("path", metavar="SPEC")
 @at_option
 @click.option("--full", is_flag=True, help="Print every part and class, however many.")
-@click.option("-o", "--output", "paths", multiple=True, metavar="FILE", help="Write .svg, .png, .pdf, .dot, .graphml or .txt.")
+@click.option(
+    "-o",
+    "--output",
+    "paths",
+    multiple=True,
+    metavar="FILE",
+    help="Write .svg, .png, .pdf, .dot, .graphml or .txt.",
+)
 @json_option
 def show(path: str, at: tuple[int, ...] | None, full: bool, paths: tuple[str, ...], as_json: bool) -> Exit:
     """Print SPEC, or draw its tree.

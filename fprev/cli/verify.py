@@ -13,7 +13,12 @@ from fprev.cli.shared import Exit, echo, echo_json, json_option, probing, target
 @click.argument("target")
 @target_options
 @click.option("--seed", default=1, show_default=True, help="Of the checks.")
-@click.option("-o", "--output", metavar="FILE", help="Where to save an input that fails.  [default: a new mismatch file here]")
+@click.option(
+    "-o",
+    "--output",
+    metavar="FILE",
+    help="Where to save an input that fails.  [default: a new mismatch file here]",
+)
 @json_option
 def verify(path: str, target: str, output: str | None, as_json: bool, **options: Any) -> Exit:
     """Run the checks that make a spec exact against TARGET, at the spec's shape and dtypes.
@@ -35,7 +40,12 @@ def verify(path: str, target: str, output: str | None, as_json: bool, **options:
     with probing("verify") as progress:
         outcome = verifying.verify(spec, target, progress=progress, **options)
     mismatch = outcome.mismatch
-    findings: dict[str, Any] = {"matches": bool(outcome), "calls": outcome.calls, "checks": dict(outcome.checks), "mismatch": None}
+    findings: dict[str, Any] = {
+        "matches": bool(outcome),
+        "calls": outcome.calls,
+        "checks": dict(outcome.checks),
+        "mismatch": None,
+    }
     text = f"matches: {sum(outcome.checks.values()):,} checks passed in {outcome.calls:,} calls"
     if mismatch:
         output = output or _unused_name(suffix_for(formats))

@@ -10,6 +10,8 @@ from fprev.model.errors import FprevError
 from fprev.model.formats import Ints
 from fprev.model.tree import Tree
 
+BIAS_STEP = -1
+
 
 class Placed(NamedTuple):
     """An earlier part, whose lowest leaf lies ``offset`` after this part's."""
@@ -41,6 +43,24 @@ def fold(tree: Tree, step_of_node: Ints | None = None) -> list[Part]:
     steps = np.zeros(len(tree.parents), np.int32) if step_of_node is None else step_of_node
     return [
         Part(step, Placed(*start), _items(items)) for step, start, items in core.fold(tree.topology, steps)
+    ]
+
+
+def fold_with_bias(tree: Tree, step_of_node: Ints | None, has_bias: bool) -> list[Part]:
+    """For readers: a bias gets ``BIAS_STEP``, so that no loop or shared part takes it for one more product."""
+    steps = np.zeros(len(tree.parents), np.int32) if step_of_node is None else step_of_node.copy()
+    if has_bias:
+        steps[tree.n - 1] = BIAS_STEP
+    return fold(tree, steps)
+
+
+def shifted(items: Sequence[Item], shift: int) -> list[Item]:
+    return [
+        item._replace(
+            terms=[Placed(term.part, term.offset + shift) for term in item.terms],
+            body=shifted(item.body, shift),
+        )
+        for item in items
     ]
 
 

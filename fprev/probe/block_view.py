@@ -136,8 +136,12 @@ def _carried_format(block: BlockFormat) -> Format:
     scale = block.scale
     assert scale.largest
     if scale.precision > 1:  # an element of 0.5 adds a binade below the scale's own
-        return Format(FLOAT64.name, scale.precision, scale.min_exponent - 1, scale.max_exponent, scale.largest)
-    return Format(FLOAT64.name, block.element.precision, scale.min_exponent + 1, scale.max_exponent, 1.5 * scale.largest)
+        return Format(
+            FLOAT64.name, scale.precision, scale.min_exponent - 1, scale.max_exponent, scale.largest
+        )
+    return Format(
+        FLOAT64.name, block.element.precision, scale.min_exponent + 1, scale.max_exponent, 1.5 * scale.largest
+    )
 
 
 def _step_numbers(each: OutputClass) -> Ints:

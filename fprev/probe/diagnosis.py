@@ -153,7 +153,9 @@ def why_masks_fail(
     if not np.isin(masks.counts(results), (0, 1)).all():
         return "two large terms of opposite sign do not cancel, so this is not a sum of the terms as given"
     format = caller.domain.dtypes[0]
-    too_wide = f", or added in a format too wide for {format} values to mask each other" * (format.max_exponent < 100)
+    too_wide = f", or added in a format too wide for {format} values to mask each other" * (
+        format.max_exponent < 100
+    )
     if depends_on_position(slots, random):
         return f"order matters, but large terms do not absorb small ones: the sum is compensated (as by Neumaier's method){too_wide}"
     return POSITION_FREE + too_wide

@@ -51,7 +51,9 @@ class FusedMeter(StepMeter):
                 Step((Rounding(format), *edge)) for format in (FLOAT32, FLOAT16, FLOAT64) for edge in EDGES
             ]
             draw = partial(
-                UnitInputs(trial, self._unit.alignment, self._random).near_thresholds, with_accumulator=True, precisions=[self._step.roundings[0].format.precision]
+                UnitInputs(trial, self._unit.alignment, self._random).near_thresholds,
+                with_accumulator=True,
+                precisions=[self._step.roundings[0].format.precision],
             )
             found = yield from trial.survivors([Candidate(step, Step()) for step in steps], draw, 2000)
             self._is_fused[node] = bool(found and found[0].step.unit)

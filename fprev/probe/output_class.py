@@ -103,7 +103,9 @@ class ClassSearch:
         self._guesses += 1
         masks = self._masks
         if masks.mask_exponent - masks.unit_exponent < _AMPLE_RANGE and masks.capacity > _CAUTIOUS_CAPACITY:
-            self._masks = replace(masks, capacity=_CAUTIOUS_CAPACITY)  # some step may be wider than those tried
+            self._masks = replace(
+                masks, capacity=_CAUTIOUS_CAPACITY
+            )  # some step may be wider than those tried
             return
         if self._method is Method.AUTO and self._guesses < _MOST_GUESSES:
             self._one_slot = self._guesses >= _MOST_GUESSES // 2

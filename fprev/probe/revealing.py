@@ -187,7 +187,11 @@ def _reveal_scaled(
         )
         outcome.not_observable -= {"alignment", "normalises_subnormals"}
         if request.domain.block and request.domain.block.scale.max_exponent >= FLOAT32.max_exponent:
-            outcome.not_observable -= {"floor", "overflows_to_infinity", "product_limit"}  # such scales reach them
+            outcome.not_observable -= {
+                "floor",
+                "overflows_to_infinity",
+                "product_limit",
+            }  # such scales reach them
         outcome.classes = fitting or outcome.classes
         outcome.reason = None if fitting else "the scales are applied in a way that no model reproduces"
     return outcome

@@ -105,7 +105,9 @@ class UnitDiscovery:
         (kept,) = yield from self._meter.keeps(None, build, alignment + 1)
         return replace(unit, normalises_products=not kept)
 
-    def _thresholds(self, node: TrialNode, unit: Unit, with_accumulator: bool, *precisions: int) -> partial[tuple[Floats, Floats]]:
+    def _thresholds(
+        self, node: TrialNode, unit: Unit, with_accumulator: bool, *precisions: int
+    ) -> partial[tuple[Floats, Floats]]:
         inputs = UnitInputs(node, unit.alignment, self._random)
         return partial(inputs.near_thresholds, with_accumulator=with_accumulator, precisions=list(precisions))
 

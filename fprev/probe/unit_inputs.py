@@ -28,7 +28,9 @@ class UnitInputs:
     def _signed(self, shape: tuple[int, ...] | int, significands: tuple[float, ...] = (1, 1, 1.5)) -> Floats:
         return np.asarray(self._random.choice(significands, shape) * self._random.choice([-1.0, 1.0], shape))
 
-    def near_thresholds(self, count: int, with_accumulator: bool, precisions: list[int]) -> tuple[Floats, Floats]:
+    def near_thresholds(
+        self, count: int, with_accumulator: bool, precisions: list[int]
+    ) -> tuple[Floats, Floats]:
         """Equal large terms, so that the sum outgrows the alignment; a term near a tie; and a hair below that."""
         node, random, each = self._node, self._random, np.arange(count)
         places = self._places(count, with_accumulator)

@@ -8,7 +8,7 @@ from fprev.analysis.words import describe_order
 from fprev.model.folding import additions
 from fprev.model.record import OutputClass
 from fprev.model.spec import Spec
-from fprev.render.outline import Notation, item_texts
+from fprev.render.outline import Notation
 from fprev.render.report import headline, printable
 
 _MOST_LEAVES_WHOLE = 72
@@ -27,7 +27,14 @@ def draw(spec: Spec) -> Any:
     if whole and shown.arithmetic and spec.domain.op.factors == 2:
         title.append("dashed: a product that is fused into its addition")
     graph = graphviz.Digraph(
-        graph_attr={"label": _label(title, "\\n"), "labelloc": "t", "fontname": _FONT, "rankdir": "TB" if whole else "BT", "nodesep": "0.12", "ranksep": "0.3"},
+        graph_attr={
+            "label": _label(title, "\\n"),
+            "labelloc": "t",
+            "fontname": _FONT,
+            "rankdir": "TB" if whole else "BT",
+            "nodesep": "0.12",
+            "ranksep": "0.3",
+        },
         node_attr={"fontname": _FONT, "fontsize": "11"},
         edge_attr={"fontname": _FONT, "fontsize": "9", "arrowsize": "0.6"},
     )
@@ -52,14 +59,34 @@ def _draw_whole(graph: Any, notation: Notation, shown: OutputClass) -> None:
     for node, parent in enumerate(tree.parents.tolist()):
         step = arithmetic.step(node) if arithmetic else None
         if node < tree.n:
-            graph.node(str(node), "c" if node == domain.length else str(node), shape="box", width="0.3", height="0.25", margin="0.03")
+            graph.node(
+                str(node),
+                "c" if node == domain.length else str(node),
+                shape="box",
+                width="0.3",
+                height="0.25",
+                margin="0.03",
+            )
         elif step and step.unit:
-            graph.node(str(node), _label([f"{len(tree.children(node))}-way {node_words(step)}"], "\\n"), shape="invtrapezium")
+            graph.node(
+                str(node),
+                _label([f"{len(tree.children(node))}-way {node_words(step)}"], "\\n"),
+                shape="invtrapezium",
+            )
         else:
             note = notation.note(int(arithmetic.step_of_node[node])) if arithmetic else ""
-            graph.node(str(node), _label([f"+ {note}".strip()], "\\n"), shape="ellipse" if note else "circle", width="0.28", height="0.28", margin="0")
+            graph.node(
+                str(node),
+                _label([f"+ {note}".strip()], "\\n"),
+                shape="ellipse" if note else "circle",
+                width="0.28",
+                height="0.28",
+                margin="0",
+            )
         if parent >= 0:
-            fused = step is not None and node < domain.length and domain.op.factors == 2 and not step.roundings
+            fused = (
+                step is not None and node < domain.length and domain.op.factors == 2 and not step.roundings
+            )
             graph.edge(str(node), str(parent), style="dashed" if fused else None)
 
 
@@ -68,11 +95,16 @@ def _draw_folded(graph: Any, notation: Notation) -> None:
     drawn = list(reversed(notation.names))[:_MOST_PARTS]
     for index in drawn:
         part, is_root = notation.parts[index], index == drawn[0]
-        base = [] if is_root else ["i"]
-        rows = [notation.term(part.start, base), *item_texts(notation, part.items, base)]
+        name, rows = notation.rows(index)
         rows[_MOST_ROWS:] = [f"... {len(rows) - _MOST_ROWS:,} more"] * (len(rows) > _MOST_ROWS)
-        title = f"{notation.names[index]}{'' if is_root else '(i)'}: {notation.sizes[index]:,} terms"
-        graph.node(str(index), _label([title, *(row[:100] for row in rows)]), shape="box", style="rounded", penwidth="2" if is_root else None)
+        title = f"{name}: {notation.sizes[index]:,} terms"
+        graph.node(
+            str(index),
+            _label([title, *(row[:100] for row in rows)]),
+            shape="box",
+            style="rounded",
+            penwidth="2" if is_root else None,
+        )
         uses = {part.start.part: 1}
         for item, times in additions(part.items):
             for term in item.terms:

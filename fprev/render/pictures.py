@@ -22,7 +22,9 @@ def check_picture_path(path: PathLike) -> None:
     if suffix not in SUFFIXES:
         raise FprevError(f"cannot tell what to write to {path}: end its name in {', '.join(SUFFIXES)}")
     if suffix in _NEED_DOT and shutil.which("dot") is None:
-        raise FprevError(f"writing {suffix} needs Graphviz's `dot` program, which is not on PATH; install Graphviz, or write .dot")
+        raise FprevError(
+            f"writing {suffix} needs Graphviz's `dot` program, which is not on PATH; install Graphviz, or write .dot"
+        )
     check_writable(path)
 
 
@@ -44,21 +46,27 @@ def _run_dot(spec: Spec, format: str) -> bytes:
     try:
         return bytes(draw(spec).pipe(format=format, quiet=True))
     except subprocess.CalledProcessError as error:
-        raise FprevError(f"Graphviz could not write {format}: {' '.join(error.stderr.decode(errors='replace').split())}") from None
+        raise FprevError(
+            f"Graphviz could not write {format}: {' '.join(error.stderr.decode(errors='replace').split())}"
+        ) from None
 
 
 def _graphml(spec: Spec) -> bytes:
     import networkx
 
     if spec.tree.n > MOST_GRAPHML_LEAVES:
-        raise FprevError(f"GraphML lists every node, and is limited to {MOST_GRAPHML_LEAVES:,} terms; write .svg or .txt")
+        raise FprevError(
+            f"GraphML lists every node, and is limited to {MOST_GRAPHML_LEAVES:,} terms; write .svg or .txt"
+        )
     graph = spec.tree.to_networkx()
     graph.graph["name"] = headline(spec)
     for node in graph if spec.arithmetic else ():
         assert spec.arithmetic
         step = spec.arithmetic.step(node)
         is_leaf = node < spec.tree.n
-        graph.nodes[node]["arithmetic"] = leaf_words(step, spec.domain, node == spec.domain.length) if is_leaf else node_words(step)
+        graph.nodes[node]["arithmetic"] = (
+            leaf_words(step, spec.domain, node == spec.domain.length) if is_leaf else node_words(step)
+        )
     buffer = io.BytesIO()
     networkx.write_graphml(graph, buffer)
     return buffer.getvalue()

@@ -34,7 +34,11 @@ Contents = Mapping[str, Callable[[], Array]]
 
 
 def operand_names(domain: Domain) -> list[str]:
-    return ["a", "b"][: domain.op.factors] + ["c"] * bool(domain.bias) + ["scale_a", "scale_b"] * bool(domain.block)
+    return (
+        ["a", "b"][: domain.op.factors]
+        + ["c"] * bool(domain.bias)
+        + ["scale_a", "scale_b"] * bool(domain.block)
+    )
 
 
 def read_operands(given: Sequence[str], domain: Domain) -> list[Array]:
@@ -42,30 +46,42 @@ def read_operands(given: Sequence[str], domain: Domain) -> list[Array]:
     if len(given) == 1 < len(names) and Path(given[0]).suffix.lower() != ".npy" and Path(given[0]).exists():
         given = [f"{given[0]}:{name}" for name in names]
     if len(given) != len(names):
-        raise FprevError(f"this {domain.op} takes {len(names)} operand(s) ({', '.join(names)}), not {len(given)}")
+        raise FprevError(
+            f"this {domain.op} takes {len(names)} operand(s) ({', '.join(names)}), not {len(given)}"
+        )
     return [read_array(text, format) for text, (_, _, format) in zip(given, domain.operands, strict=True)]
 
 
 def read_array(text: str, expected: Format) -> Array:
     """``text`` is FILE or FILE:NAME."""
     file, colon, name = text.rpartition(":")
-    path, name = (Path(file), name) if colon and not Path(text).exists() and Path(file).is_file() else (Path(text), "")
+    path, name = (
+        (Path(file), name) if colon and not Path(text).exists() and Path(file).is_file() else (Path(text), "")
+    )
     if not path.is_file():
         raise FprevError(f"there is no file {path}")
     try:
         contents = _open(path)
         if not name and len(contents) != 1:
-            raise FprevError(f"{path} holds {len(contents)} arrays; pick one as {path}:NAME, from: {', '.join(list(contents)[:12])}")
+            raise FprevError(
+                f"{path} holds {len(contents)} arrays; pick one as {path}:NAME, from: {', '.join(list(contents)[:12])}"
+            )
         if name and name not in contents:
             raise unknown(f"array in {path}:", name, contents)
         array = contents[name or next(iter(contents))]()
     except FprevError:
         raise
     except Exception as error:  # each reader has its own ways to fail on a damaged file
-        problem = "it holds pickled objects, which fprev never loads" if "pickle" in str(error).lower() + type(error).__name__.lower() else one_line(error)
+        problem = (
+            "it holds pickled objects, which fprev never loads"
+            if "pickle" in str(error).lower() + type(error).__name__.lower()
+            else one_line(error)
+        )
         raise FprevError(f"cannot read {path}: {problem}") from None
     if array.dtype.kind == "V" and array.dtype.name.startswith("void"):
-        raise FprevError(f"{path} holds raw bytes, since NumPy's files cannot name {expected}; save it as .safetensors")
+        raise FprevError(
+            f"{path} holds raw bytes, since NumPy's files cannot name {expected}; save it as .safetensors"
+        )
     return array
 
 
@@ -82,7 +98,9 @@ def _open(path: Path) -> Contents:
         return {name: partial(loaded.__getitem__, name) for name in loaded.files}
     if start[8:] == b"{":
         return _read_safetensors(path)
-    raise FprevError(f"{path} is {'not' if start else 'empty, and not'} a {', '.join(_SUFFIXES[:3])} or .pt file")
+    raise FprevError(
+        f"{path} is {'not' if start else 'empty, and not'} a {', '.join(_SUFFIXES[:3])} or .pt file"
+    )
 
 
 def _read_safetensors(path: Path) -> Contents:
@@ -90,8 +108,12 @@ def _read_safetensors(path: Path) -> Contents:
 
     def array(entry: dict[str, Any]) -> Array:
         if entry["dtype"] not in _SAFETENSORS_DTYPES:
-            raise FprevError(f"{path} holds {entry['dtype']}, which is not a floating-point type that fprev reads")
-        return np.frombuffer(entry["data"], dtype_named(_SAFETENSORS_DTYPES[entry["dtype"]])).reshape(entry["shape"])
+            raise FprevError(
+                f"{path} holds {entry['dtype']}, which is not a floating-point type that fprev reads"
+            )
+        return np.frombuffer(entry["data"], dtype_named(_SAFETENSORS_DTYPES[entry["dtype"]])).reshape(
+            entry["shape"]
+        )
 
     return {name: partial(array, entry) for name, entry in deserialize(path.read_bytes())}
 
@@ -110,7 +132,9 @@ def suffix_for(formats: Sequence[Format]) -> str:
 def check_array_path(path: str, formats: Sequence[Format]) -> None:
     suffix = Path(path).suffix.lower()
     if suffix not in _SUFFIXES or (suffix == ".npy" and len(formats) > 1):
-        raise FprevError(f"cannot write {len(formats)} array(s) to {path}: end its name in {', '.join(_SUFFIXES[len(formats) > 1 :])}")
+        raise FprevError(
+            f"cannot write {len(formats)} array(s) to {path}: end its name in {', '.join(_SUFFIXES[len(formats) > 1 :])}"
+        )
     if suffix in (".npy", ".npz") and suffix_for(formats) != ".npz":
         raise FprevError(f"NumPy's files cannot hold {formats[0]}; write .safetensors instead of {path}")
     if suffix in _PYTORCH:

@@ -1,0 +1,315 @@
+"""C99. It uses the processor's own operations where they round as the spec does, and small helpers elsewhere.
+
+Supported: any format up to 51 bits in any mode, and float64 and x87 to nearest.
+"""
+
+import re
+from collections.abc import Sequence
+from typing import ClassVar
+
+from fprev.export.writer import Leaf, Operand, Writer, indented
+from fprev.model.arithmetic import Arithmetic, Carry, Flush, Rounding, Scaling, Step, Unit
+from fprev.model.formats import FLOAT32, FLOAT64, X87, Format
+from fprev.model.spec import Spec
+
+_MOST_EMULATED_BITS = 51  # rounding to odd in a double needs two bits to spare
+_FLUSHED_DOUBLE = Rounding(FLOAT64, flush=Flush.AFTER_ROUNDING)
+
+
+class CWriter(Writer):
+    language = "C"
+    comment = "//"
+    runtime_file = "runtime.c.txt"
+    shared_carry = "v->carry"
+    qualifier = "static inline"
+    types: ClassVar[dict[Format, str]] = {FLOAT32: "float", FLOAT64: "double", X87: "long double"}
+
+    def __init__(self, spec: Spec) -> None:
+        super().__init__(spec)
+        used = [
+            each.format
+            for _, arithmetic in self.classes
+            for step in arithmetic.steps
+            for each in step.roundings
+        ]
+        self._real = self._type_for([*used, *self.domain.dtypes])
+        self._input = self._type_for(self.domain.dtypes)
+        #: Whether a double holds any product exactly.
+        self._narrow = self.domain.op.factors == 1 or all(
+            FLOAT32.holds(each) for each in self.domain.factor_dtypes
+        )
+
+    def _type_for(self, formats: Sequence[Format]) -> Format:
+        for candidate in self.types:
+            if all(candidate.holds(format) for format in formats):
+                return candidate
+        raise self.unsupported(
+            f"{max(formats, key=lambda format: format.precision)}; export to Python instead"
+        )
+
+    def usage(self) -> list[str]:
+        return [
+            "Build: cc -O2 -ffp-contract=off this.c -lm   (never -ffast-math; subnormals must not be flushed)",
+            *self.calling(),
+        ]
+
+    def calling(self) -> list[str]:
+        return [
+            "Run it to test it against results recorded from the target. With -DFPREV_NO_MAIN, call fprev_replay:",
+            f"its arrays are in C order, and hold their values as {self.types[self._input]}.",
+        ]
+
+    def function(self, name: str, body: list[str], result: str) -> list[str]:
+        signature = f"real {name}(Inputs *v, long i)" if result == "s" else f"double {name}(Inputs *v)"
+        if len(body) == 1 and body[0].startswith("real s = "):
+            body, result = [], body[0].removeprefix("real s = ").removesuffix(";")
+        return [f"{self.qualifier} {signature} {{", *indented([*body, f"return {result};"]), "}"]
+
+    def loop(self, counter: str, count: int, stride: int, body: list[str]) -> list[str]:
+        head = f"for (long {counter} = 0; {counter} != {count * stride}; {counter} += {stride})"
+        return [f"{head} {body[0]}"] if len(body) == 1 else [f"{head} {{", *indented(body), "}"]
+
+    def assign(self, variable: str, value: str, declare: bool = False) -> str:
+        return f"{'real ' * declare}{variable} = {value};"
+
+    def call_part(self, name: str, index: str) -> str:
+        return f"{name}(v, {index})"
+
+    def _emulated(self, rounding: Rounding) -> str:
+        if (
+            rounding.format.precision > _MOST_EMULATED_BITS
+            or not FLOAT64.holds(rounding.format)
+            or self._real == X87
+        ):
+            raise self.unsupported(
+                f"this use of {rounding.format}, rounded {rounding.mode}; export to Python instead"
+            )
+        return self.rounding_name(rounding)
+
+    def rounded(self, value: str, roundings: Sequence[Rounding]) -> str:
+        for rounding in roundings:
+            if rounding.format in self.types and rounding == Rounding(rounding.format):
+                value = f"({self.types[rounding.format]})({value})"
+            else:
+                value = f"round_to({value}, {self.rounding_name(rounding) if rounding.format == FLOAT64 else self._emulated(rounding)})"
+        return value
+
+    def _factors(self, leaf: Leaf) -> list[str]:
+        names = (
+            ["v->c"] if leaf.is_bias else [f"{name}({leaf.index})" for name in "XY"[: self.domain.op.factors]]
+        )
+        return [self.rounded(name, leaf.step.factors[which : which + 1]) for which, name in enumerate(names)]
+
+    def _is_fused(self, operand: Operand) -> bool:
+        return isinstance(operand, Leaf) and len(self._factors(operand)) == 2 and not operand.step.roundings
+
+    def value(self, operand: Operand) -> str:
+        if isinstance(operand, str):
+            return operand
+        factors, step = self._factors(operand), operand.step
+        if len(factors) == 1 or self._narrow:
+            exact = factors[0] if len(factors) == 1 else f"(double){factors[0]} * {factors[1]}"
+            return self.rounded(f"({exact} + 0.0)" if step.plus_zero else exact, step.roundings)
+        if step.roundings[:1] == (Rounding(X87),):
+            return self.rounded(
+                f"((long double){factors[0]} * {factors[1]}{' + 0.0' * step.plus_zero})", step.roundings[1:]
+            )
+        if step.roundings[:1] == (Rounding(FLOAT64),) and not step.plus_zero:
+            return self.rounded(f"({factors[0]} * {factors[1]})", step.roundings[1:])
+        return self.rounded(
+            self._fma64(factors, "0.0" if step.plus_zero else "-0.0", step.roundings), step.roundings[1:]
+        )
+
+    def _fma64(self, factors: list[str], addend: str, roundings: Sequence[Rounding]) -> str:
+        if not roundings or roundings[0] not in (Rounding(FLOAT64), _FLUSHED_DOUBLE):
+            raise self.unsupported(
+                "float64 products that are not rounded or fused to nearest; export to Python instead"
+            )
+        return (
+            f"{'fma_flushed' if roundings[0] == _FLUSHED_DOUBLE else 'fma'}({', '.join(factors)}, {addend})"
+        )
+
+    def add(self, step: Step, a: Operand, b: Operand) -> str:
+        rounding = step.roundings[0]
+        other, product = (b, a) if self._is_fused(a) else (a, b)
+        first = f"({self.value(other)} + 0)" if step.plus_zero else self.value(other)
+        native = rounding == Rounding(self._real)
+        if isinstance(product, Leaf) and self._is_fused(product):
+            if not self._narrow:
+                return self._fma64(self._factors(product), first, step.roundings)
+            if native and self._real == FLOAT32:
+                if not self._is_fused(other):
+                    return f"fmaf({', '.join(self._factors(product))}, {first})"
+                native = False
+        second = self.value(product)
+        if native:
+            return f"{self._as_real(first)} + {self._as_real(second)}"
+        if rounding == _FLUSHED_DOUBLE and self._real == FLOAT64:
+            return self.rounded(f"(double)({first}) + {second}", [rounding])
+        return f"add_to({first}, {second}, {self._emulated(rounding)})"
+
+    def _as_real(self, value: str) -> str:
+        """A cast, wherever C would otherwise add in another type."""
+        typed = re.match(r"-?(s|carry|running|term|given)$|(class\d+_)?part", value) or (
+            value.startswith("X(") and self._real == self._input
+        )
+        return value if typed else f"(real)({value})"
+
+    def add_compensated(self, step: Step, a: Operand, b: Operand) -> list[str]:
+        if not self._narrow and (self._is_fused(a) or self._is_fused(b)):
+            raise self.unsupported("compensated sums of fused float64 products; export to Python instead")
+        plain = Step(step.roundings[:1])
+        exact_term = "double" if self._is_fused(b) else "real"
+
+        def plus(first: str, second: str) -> str:
+            return self.add(plain, first, second)
+
+        body = [
+            f"real running = {self.value(a)};",
+            f"{exact_term} given = {self.value(b)};",
+            f"real term = {plus('given', '-carry') if exact_term == 'real' else f'add_to(given, -carry, {self._emulated(step.roundings[0])})'};",
+            f"s = {plus('(running + 0)' if step.plus_zero else 'running', 'term')};",
+            f"carry = {plus('s', '-running')};",
+            f"carry = {plus('carry', '-term')};",
+            "if (!isfinite(carry)) carry = 0;",
+            *[f"s = {plus('s', '-carry')};"] * (step.carry is Carry.SETTLED),
+        ]
+        return ["{", *indented(body), "}"]
+
+    def fused_term(self, step: Step, operand: Operand) -> str:
+        assert step.unit
+        if isinstance(operand, str) or operand.is_bias:
+            return f"group[n++] = term({self.value(operand)}, {step.roundings[0].format.min_exponent}, -1);"
+        if step.unit.normalises_products:
+            return f"group[n++] = term({self.value(operand)}, -900, {operand.index});"
+        least = [
+            -900 if step.unit.normalises_subnormals else each.min_exponent
+            for each in self.factor_formats(operand)
+        ]
+        exponent = " + ".join(
+            f"binade({factor}, {low})" for factor, low in zip(self._factors(operand), least, strict=True)
+        )
+        return f"group[n++] = product({self.value(operand)}, {exponent}, {operand.index});"
+
+    def fuse(self, step: Step, terms: list[str], width: int) -> list[str]:
+        assert step.unit
+        zero = ["group[n++] = term(0, 0, -1);"] * step.plus_zero
+        total = f"s = fuse(group, n, {self.unit_name(step.unit)}, {self._emulated(step.roundings[0])});"
+        return [
+            "{",
+            *indented([f"Term group[{width + step.plus_zero}];", "int n = 0;", *zero, *terms, total]),
+            "}",
+        ]
+
+    def finish(self, arithmetic: Arithmetic, total: str) -> str:
+        finish = arithmetic.finish
+        total = f"({total} + 0)" if finish.plus_zero else total
+        if finish.scaling is Scaling.NONE:
+            return self.rounded(total, finish.roundings)
+        first, *later = finish.roundings
+        divides, constant = finish.scaling is Scaling.DIVIDE, finish.constant.hex()
+        if first.format == FLOAT64 and self._real != X87 and (first == Rounding(FLOAT64) or divides):
+            return self.rounded(f"(double){total} {'/' if divides else '*'} {constant}", finish.roundings)
+        if first == _FLUSHED_DOUBLE:
+            return self.rounded(self._fma64([total, constant], "-0.0", [first]), later)
+        return self.rounded(
+            f"{'divide_to' if divides else 'multiply_to'}({total}, {constant}, {self._emulated(first)})",
+            later,
+        )
+
+    def _constants(self) -> list[str]:
+        lines = [
+            f"#define {name} format({each.format.precision}, {each.format.min_exponent}, {each.format.max_exponent}, "
+            f"{each.mode.name}, {each.flush.name}, {int(each.nan_for_infinity)})"
+            for each, name in self.roundings.items()
+        ]
+        for unit, name in self.units.items():
+            lines += [
+                f"{self.qualifier} Unit make_{name.lower()}(void) {{",
+                *indented(["Unit unit;", *_unit_fields(unit), "return unit;"]),
+                "}",
+            ]
+            lines.append(f"#define {name} make_{name.lower()}()")
+        return lines
+
+    def _dispatch(self) -> list[str]:
+        outputs, body = self.spec.outputs, ["(void)row, (void)column;", "return total(v);"]
+        if len(self.classes) > 1:
+            table = ", ".join("{" + ", ".join(map(str, row)) + "}" for row in outputs.table.tolist())
+            body = [
+                f"const int classes[][{outputs.table.shape[1]}] = {{{table}}};",
+                "int row_kind = 0, column_kind = 0;",
+                body[0],
+            ]
+            for variable, kinds in (("row", outputs.row_kinds), ("column", outputs.column_kinds)):
+                body += [
+                    f"if ({test}) {variable}_kind = {kind};"
+                    for test, kind in self.kind_tests(kinds, variable, "&&")
+                ]
+            cases = [
+                f"case {number}: return class{number}_total(v);" for number in range(1, len(self.classes))
+            ]
+            body += [
+                "switch (classes[row_kind][column_kind]) {",
+                *indented([*cases, "default: return class0_total(v);"]),
+                "}",
+            ]
+        return [f"{self.qualifier} double output(Inputs *v, long row, long column) {{", *indented(body), "}"]
+
+    def entry_values(self) -> dict[str, object]:
+        domain = self.domain
+        arrays = ["a", "b"][: domain.op.factors] + ["c"] * bool(domain.bias)
+        values = self.template_values()
+        rows = [
+            f"    {{{seed}, {row}, {column}, {_literal(value)}}},"
+            for seed, row, column, value in self.recorded_cells()
+        ]
+        return values | {
+            "parameters": ", ".join(f"const input *{name}" for name in arrays),
+            "y_pointer": "b + column" if domain.op.factors == 2 else "0",
+            "bias_value": f"c[{values['bias_index']}]" if domain.bias else "0",
+            "recordings": "\n".join(rows),
+        }
+
+    def entry(self) -> str:
+        return self.template("entry.c.txt", self.entry_values() | {"evaluate": "output(&v, row, column)"})
+
+    def assemble(self, functions: list[str]) -> str:
+        values, code = self.template_values(), "\n".join([*functions, *self._dispatch()])
+        constants = "\n".join(self._constants())
+        prelude = [
+            "#include <float.h>\n#include <math.h>\n#include <stdint.h>\n#include <stdio.h>\n#include <stdlib.h>\n",
+            '#if defined(__FAST_MATH__) || FLT_EVAL_METHOD == 2\n#error "this program needs IEEE 754 arithmetic"\n#endif',
+            *['#if LDBL_MANT_DIG != 64\n#error "this program needs the x87 long double"\n#endif']
+            * (self._real == X87),
+            f"\nenum {{ M = {values['rows']}, K = {values['length']}, N = {values['columns']} }};",
+            f"typedef {self.types[self._input]} input;\ntypedef {self.types[self._real]} real;",
+            "// The factors and the bias of one output.",
+            "typedef struct { const input *x, *y; long y_stride; input c; real carry; } Inputs;",
+            "#define X(i) v->x[i]\n#define Y(i) v->y[(i) * v->y_stride]\n",
+        ]
+        runtime = self.runtime(constants + code).replace("static inline", self.qualifier)
+        return "\n".join(
+            filter(None, [*prelude, runtime, constants and f"{constants}\n", f"{code}\n", self.entry()])
+        )
+
+
+def _literal(value: float) -> str:
+    return {"inf": "INFINITY", "-inf": "-INFINITY", "nan": "NAN"}.get(value.hex(), value.hex())
+
+
+def _unit_fields(unit: Unit) -> list[str]:
+    late = unit.late
+    fields = {
+        "alignment": unit.alignment,
+        "mode": unit.mode.name,
+        "floor": -900 if unit.floor is None else unit.floor,
+        "overflows_to_infinity": int(unit.overflows_to_infinity),
+        "product_limit": 900 if unit.product_limit is None else unit.product_limit,
+        "odd_even_mode": unit.odd_even.name if unit.odd_even else "NONE",
+        "late_mode": late.mode.name if late else "NONE",
+        "sum_bits": late.sum_bits if late else 0,
+        "accumulator_bits": late.accumulator_bits if late else 0,
+        "drops_beyond": 9999 if late is None or late.drops_beyond is None else late.drops_beyond,
+    }
+    return [f"unit.{name} = {value};" for name, value in fields.items()]

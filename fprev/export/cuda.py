@@ -1,0 +1,24 @@
+"""CUDA: the C program's functions on the device, with a thread for each output. It has no x87."""
+
+from typing import ClassVar
+
+from fprev.export.c import CWriter
+from fprev.model.formats import FLOAT32, FLOAT64, Format
+
+
+class CudaWriter(CWriter):
+    language = "CUDA"
+    qualifier = "__host__ __device__ inline"
+    types: ClassVar[dict[Format, str]] = {FLOAT32: "float", FLOAT64: "double"}
+
+    def usage(self) -> list[str]:
+        return [
+            "Build: nvcc -O2 --fmad=false -Xcompiler -ffp-contract=off this.cu   (never --use_fast_math or --ftz=true)",
+            *self.calling(),
+            "fprev_replay_kernel does the same on a GPU, given a thread for each output.",
+        ]
+
+    def entry(self) -> str:
+        values = self.entry_values()
+        host = self.template("entry.c.txt", values | {"evaluate": "evaluate(v, row, column)"})
+        return f"{self.template('kernels.cu.txt', values)}\n{host}"

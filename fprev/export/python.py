@@ -1,0 +1,187 @@
+"""Python, with the standard library alone. It supports every format and rounding, by working in exact fractions."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+
+from fprev.export.writer import Leaf, Operand, Writer, indented
+from fprev.model.arithmetic import Arithmetic, Carry, Rounding, Scaling, Step
+
+
+class PythonWriter(Writer):
+    language = "Python"
+    comment = "#"
+    runtime_file = "runtime.py.txt"
+    shared_carry = "v.carry"
+
+    def usage(self) -> list[str]:
+        return [
+            f"Call replay({self._parameters()}) with nested sequences or arrays; it returns floats in the result's shape.",
+            "Run this file to test it against results recorded from the target. It needs Python 3.9 or later.",
+        ]
+
+    def _parameters(self) -> str:
+        return ", ".join(["a", "b"][: self.domain.op.factors] + ["c"] * bool(self.domain.bias))
+
+    def function(self, name: str, body: list[str], result: str) -> list[str]:
+        return [f"def {name}(v{', i' * (result == 's')}):", *indented([*body, f"return {result}"]), "", ""]
+
+    def loop(self, counter: str, count: int, stride: int, body: list[str]) -> list[str]:
+        bounds = f"{count}" if stride == 1 else f"0, {count * stride}, {stride}"
+        return [f"for {counter} in range({bounds}):", *indented(body)]
+
+    def assign(self, variable: str, value: str, declare: bool = False) -> str:
+        return f"{variable} = {'0.0' if value == '0' else value}"
+
+    def call_part(self, name: str, index: str) -> str:
+        return f"{name}(v, {index})"
+
+    def rounded(self, value: str, roundings: Sequence[Rounding]) -> str:
+        for rounding in roundings:
+            value = f"rounded({value}, {self.rounding_name(rounding)})"
+        return value
+
+    def _factors(self, leaf: Leaf) -> list[str]:
+        names = (
+            ["v.c"]
+            if leaf.is_bias
+            else [f"v.{name}[{leaf.index}]" for name in "xy"[: self.domain.op.factors]]
+        )
+        return [self.rounded(name, leaf.step.factors[which : which + 1]) for which, name in enumerate(names)]
+
+    def value(self, operand: Operand) -> str:
+        if isinstance(operand, str):
+            return operand
+        factors = self._factors(operand)
+        exact = f"product({', '.join(factors)})" if len(factors) == 2 else factors[0]
+        return self.rounded(
+            f"plus_zero({exact})" if operand.step.plus_zero else exact, operand.step.roundings
+        )
+
+    def add(self, step: Step, a: Operand, b: Operand) -> str:
+        first = f"plus_zero({self.value(a)})" if step.plus_zero else self.value(a)
+        return f"add({first}, {self.value(b)}, {self.rounding_name(step.roundings[0])})"
+
+    def add_compensated(self, step: Step, a: Operand, b: Operand) -> list[str]:
+        name, first = (
+            self.rounding_name(step.roundings[0]),
+            f"plus_zero({self.value(a)})" if step.plus_zero else self.value(a),
+        )
+        return [f"s, carry = kahan({first}, {self.value(b)}, carry, {name})"] + [
+            f"s = add(s, -carry, {name})"
+        ] * (step.carry is Carry.SETTLED)
+
+    def fused_term(self, step: Step, operand: Operand) -> str:
+        assert step.unit
+        if isinstance(operand, str) or operand.is_bias:
+            return f"group.append((t := {self.value(operand)}, binade(t, {step.roundings[0].format.min_exponent}), None))"
+        least = [
+            -9999 if step.unit.normalises_subnormals else each.min_exponent
+            for each in self.factor_formats(operand)
+        ]
+        exponent = " + ".join(
+            f"binade({factor}, {low})" for factor, low in zip(self._factors(operand), least, strict=True)
+        )
+        return f"group.append((t := {self.value(operand)}, {'binade(t, -9999)' if step.unit.normalises_products else exponent}, {operand.index}))"
+
+    def fuse(self, step: Step, terms: list[str], width: int) -> list[str]:
+        assert step.unit
+        total = f"fuse(group, {self.unit_name(step.unit)}, {self.rounding_name(step.roundings[0])})"
+        return ["group = [(0.0, 0, None)]" if step.plus_zero else "group = []", *terms, f"s = {total}"]
+
+    def finish(self, arithmetic: Arithmetic, total: str) -> str:
+        finish = arithmetic.finish
+        total = f"plus_zero({total})" if finish.plus_zero else total
+        if finish.scaling is not Scaling.NONE:
+            total = f"{'quotient' if finish.scaling is Scaling.DIVIDE else 'product'}({total}, {finish.constant!r})"
+        return f"float({self.rounded(total, finish.roundings)})"
+
+    def _constants(self) -> list[str]:
+        lines = [
+            f"{name} = Format({each.format.precision}, {each.format.min_exponent}, {each.format.max_exponent}, "
+            f'"{each.mode}", "{each.flush}", {each.nan_for_infinity})'
+            for each, name in self.roundings.items()
+        ]
+        for unit, name in self.units.items():
+            wanted = (
+                "alignment",
+                "mode",
+                "floor",
+                "overflows_to_infinity",
+                "product_limit",
+                "odd_even",
+                "late",
+            )
+            lines += [
+                f"{name} = {{",
+                *(f'    "{key}": {_literal(asdict(unit)[key])},' for key in wanted),
+                "}",
+            ]
+        return lines
+
+    def _dispatch(self) -> list[str]:
+        if len(self.classes) == 1:
+            return ["def output(v, row, column):", "    return total(v)"]
+        outputs, lines = self.spec.outputs, ["def output(v, row, column):"]
+        for variable, kinds in (("row", outputs.row_kinds), ("column", outputs.column_kinds)):
+            lines.append(f"    {variable}_kind = 0")
+            for test, kind in self.kind_tests(kinds, variable, "and"):
+                lines += [f"    if {test}:", f"        {variable}_kind = {kind}"]
+        table = ", ".join(
+            "[" + ", ".join(f"class{number}_total" for number in row) + "]" for row in outputs.table.tolist()
+        )
+        return [*lines, f"    return [{table}][row_kind][column_kind](v)"]
+
+    def _entry(self) -> list[str]:
+        domain, rank = self.domain, len(self.domain.result_shape)
+        bias = {0: "c", 1: "c[row]", 2: "c[row][column]"}[rank] if domain.bias != "row" else "c[column]"
+        y = "[]" if domain.op.factors == 1 else "[each[column] for each in b]" if rank == 2 else "b"
+        one = f"output(Inputs({'a[row]' if rank else 'a'}, {y}, {bias if domain.bias else '0'}), row, column)"
+        results = [
+            "one(0, 0)",
+            "[one(row, 0) for row in range(M)]",
+            "[[one(row, column) for column in range(N)] for row in range(M)]",
+        ]
+        return [
+            f"def replay({self._parameters()}):",
+            "    def one(row, column):",
+            f"        return {one}",
+            "",
+            f"    return {results[rank]}",
+        ]
+
+    def assemble(self, functions: list[str]) -> str:
+        values = self.template_values()
+        recordings = [
+            f'    ({seed}, {row}, {column}, "{value.hex()}"),'
+            for seed, row, column, value in self.recorded_cells()
+        ]
+        tail = "\n".join(
+            [
+                *functions,
+                *self._dispatch(),
+                "",
+                "",
+                *self._entry(),
+                "",
+                "",
+                "RECORDINGS = [",
+                *recordings,
+                "]",
+                "",
+                "",
+            ]
+        )
+        test = self.template(
+            "self_test.py.txt", values | {"y_length": "K" if self.domain.op.factors == 2 else "0"}
+        )
+        constants = "\n".join(
+            [f"M, K, N = {values['rows']}, {values['length']}, {values['columns']}", *self._constants()]
+        )
+        imports = "import math\nfrom collections import namedtuple\nfrom fractions import Fraction"
+        return f"{imports}\n\n{self.runtime(constants + tail)}{constants}\n\n\n{tail}\n{test}"
+
+
+def _literal(value: object) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f'"{key}": {_literal(each)}' for key, each in value.items()) + "}"
+    return f'"{value}"' if isinstance(value, str) else repr(value)

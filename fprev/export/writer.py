@@ -1,0 +1,311 @@
+"""What all exporters share: a function for each folded part, with a loop for each repeat."""
+
+import json
+import re
+import textwrap
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from importlib.resources import files
+from itertools import groupby
+from string import Template
+
+import numpy as np
+
+from fprev.analysis.arithmetic_words import describe_arithmetic
+from fprev.analysis.words import describe_order
+from fprev.model.arithmetic import Arithmetic, Carry, Flush, Mode, Rounding, Step, Unit
+from fprev.model.domain import Bias
+from fprev.model.errors import FprevError
+from fprev.model.folding import BIAS_STEP, Item, Placed, additions, fold_with_bias, shifted
+from fprev.model.formats import Format, Ints
+from fprev.model.outputs import as_ranges
+from fprev.model.spec import Spec
+from fprev.model.tree import Tree
+
+MOST_PARTS = 200_000
+
+
+@dataclass(frozen=True)
+class Leaf:
+    step: Step
+    index: str
+    is_bias: bool
+
+
+#: An expression for a value that is already rounded, or a leaf that its parent may fuse.
+Operand = str | Leaf
+
+
+def indented(lines: Sequence[str]) -> list[str]:
+    return [f"    {line}" if line else "" for line in lines]
+
+
+class Writer(ABC):
+    language: str
+    comment: str
+    runtime_file: str
+
+    def __init__(self, spec: Spec) -> None:
+        self.classes = spec.exact_classes("export")
+        self.spec, self.domain = spec, spec.domain
+        if spec.domain.block:
+            raise self.unsupported("block scales")
+        self.roundings: dict[Rounding, str] = {}
+        self.units: dict[Unit, str] = {}
+
+    def unsupported(self, what: str) -> FprevError:
+        return FprevError(f"the {self.language} exporter does not support {what}")
+
+    @abstractmethod
+    def usage(self) -> list[str]:
+        """How to build and call the program."""
+
+    @abstractmethod
+    def assemble(self, functions: list[str]) -> str:
+        """Everything after the header."""
+
+    @abstractmethod
+    def function(self, name: str, body: list[str], result: str) -> list[str]: ...
+
+    @abstractmethod
+    def loop(self, counter: str, count: int, stride: int, body: list[str]) -> list[str]: ...
+
+    @abstractmethod
+    def assign(self, variable: str, value: str, declare: bool = False) -> str: ...
+
+    @abstractmethod
+    def call_part(self, name: str, index: str) -> str: ...
+
+    @abstractmethod
+    def value(self, operand: Operand) -> str: ...
+
+    @abstractmethod
+    def add(self, step: Step, a: Operand, b: Operand) -> str:
+        """The sum after the step's first rounding."""
+
+    @abstractmethod
+    def add_compensated(self, step: Step, a: Operand, b: Operand) -> list[str]:
+        """Statements that update `s` and `carry`."""
+
+    @abstractmethod
+    def fused_term(self, step: Step, operand: Operand) -> str:
+        """A statement that puts one term in the group."""
+
+    @abstractmethod
+    def fuse(self, step: Step, terms: list[str], width: int) -> list[str]:
+        """Statements that fill a group, and leave its sum in `s`."""
+
+    @abstractmethod
+    def rounded(self, value: str, roundings: Sequence[Rounding]) -> str: ...
+
+    @abstractmethod
+    def finish(self, arithmetic: Arithmetic, total: str) -> str: ...
+
+    #: Where a part leaves its carry for the part that continues its running sum.
+    shared_carry: str
+
+    def source(self) -> str:
+        functions = [
+            line
+            for number, each in enumerate(self.classes)
+            for line in _ClassWriter(self, number, *each).lines()
+        ]
+        header = "\n".join(f"{self.comment} {line}".rstrip() for line in self._header())
+        return f"{header}\n\n{self.assemble(functions).strip()}\n"
+
+    def _header(self) -> list[str]:
+        """Text from the spec goes in as a quoted ASCII string, which cannot end a comment or start a line."""
+        spec, domain = self.spec, self.domain
+        origin = {
+            "target": spec.target,
+            **spec.environment,
+            **{f"setting {name}": value for name, value in domain.settings.items()},
+        }
+        lines = [
+            f"A bit-for-bit reproduction of one {domain.op}, written by fprev.",
+            "",
+            f"Domain: {domain.shape_text}; operands of {', '.join(map(str, domain.dtypes))}; a result of {domain.result}.",
+            f"Fingerprint: {spec.fingerprint}",
+            "Origin:",
+            *(f"  {json.dumps(name)}: {json.dumps(value)}" for name, value in origin.items()),
+        ]
+        for number, (tree, arithmetic) in enumerate(self.classes):
+            lines.append(f"Outputs of class {number}:" if len(self.classes) > 1 else "Method:")
+            for sentence in (describe_order(tree), *describe_arithmetic(domain, tree, arithmetic)):
+                lines += textwrap.wrap(sentence, 100, initial_indent="  ", subsequent_indent="    ")
+        return [*lines, "", *self.usage()]
+
+    def rounding_name(self, rounding: Rounding) -> str:
+        words = [rounding.format.name, *[rounding.mode] * (rounding.mode is not Mode.NEAREST_EVEN)]
+        words += [f"flush {rounding.flush}"] * (rounding.flush is not Flush.NEVER) + [
+            "padded"
+        ] * rounding.nan_for_infinity
+        return self.roundings.setdefault(rounding, re.sub(r"\W", "_", "_".join(words)).upper())
+
+    def unit_name(self, unit: Unit) -> str:
+        return self.units.setdefault(unit, f"UNIT{len(self.units) + 1}")
+
+    def factor_formats(self, leaf: Leaf) -> list[Format]:
+        return [each.format for each in leaf.step.factors] or list(self.domain.factor_dtypes)
+
+    def runtime(self, code: str) -> str:
+        """The helpers that ``code`` needs, directly or through each other. Each follows a line "@ its names"."""
+        text = files("fprev.export").joinpath(self.runtime_file).read_text()
+        chosen: list[str] = []
+        for names, body in reversed(re.findall(r"^@ (.*)\n((?:(?!@).*\n)*)", text, re.MULTILINE)):
+            if re.search(rf"\b({'|'.join(names.split())})\b", code + "".join(chosen)):
+                chosen.insert(0, body)
+        return "".join(chosen)
+
+    def kind_tests(self, kinds: Ints, variable: str, conjunction: str) -> list[tuple[str, int]]:
+        """Conditions that give a row's or column's kind, if it is not 0."""
+        return [
+            (
+                f"{span.start} <= {variable} {conjunction} {variable} < {span.stop}"
+                + f" {conjunction} {variable} % {span.step} == {span.start % span.step}" * (span.step > 1),
+                kind,
+            )
+            for kind in range(1, kinds.max() + 1)
+            for span in as_ranges(np.flatnonzero(kinds == kind))
+        ]
+
+    def recorded_cells(self) -> list[tuple[int, int, int, float]]:
+        return [
+            (each.seed, *self.domain.cell(each.output), each.value) for each in self.spec.evidence.recordings
+        ]
+
+    def template(self, name: str, values: dict[str, object]) -> str:
+        return Template(files("fprev.export").joinpath(name).read_text()).substitute(values)
+
+    def template_values(self) -> dict[str, object]:
+        domain = self.domain
+        rows, columns = domain.grid
+        formats = {
+            name: domain.dtypes[min(i, len(domain.dtypes) - 1)] for name, i in (("x", 0), ("y", 1), ("c", 2))
+        }
+        return {
+            "rows": rows,
+            "length": domain.length,
+            "columns": columns,
+            "bias_index": "column" if domain.bias is Bias.ROW else "row * N + column",
+            "bias_operand": domain.op.factors,
+            **{
+                f"{name}_format": f"{it.precision}, {max(it.min_exponent, -4)}, {it.max_exponent}"
+                for name, it in formats.items()
+            },
+        }
+
+
+class _ClassWriter:
+    def __init__(self, writer: Writer, number: int, tree: Tree, arithmetic: Arithmetic) -> None:
+        self._writer, self._number, self._arithmetic, self._steps = (
+            writer,
+            number,
+            arithmetic,
+            arithmetic.steps,
+        )
+        self._parts = fold_with_bias(tree, arithmetic.step_of_node, writer.domain.bias is not None)
+        if len(self._parts) > MOST_PARTS:
+            raise writer.unsupported(f"trees with more than {MOST_PARTS:,} distinct parts")
+        self._bias = Leaf(arithmetic.step(tree.n - 1), "", is_bias=True)
+        self._prefix = f"class{number}_" * (len(writer.classes) > 1)
+
+    def lines(self) -> Iterator[str]:
+        writer = self._writer
+        for index, part in enumerate(self._parts):
+            if part.items:
+                yield from writer.function(self._name(index), self._body(index), "s")
+        total = writer.value(self._operand(Placed(len(self._parts) - 1, 0), []))
+        yield from writer.function(f"{self._prefix}total", [], writer.finish(self._arithmetic, total))
+
+    def _name(self, index: int) -> str:
+        return f"{self._prefix}part{index}"
+
+    def _operand(self, placed: Placed, base: list[str]) -> Operand:
+        index = " + ".join([*base, *[str(placed.offset)] * bool(placed.offset or not base)]).replace(
+            "+ -", "- "
+        )
+        part = self._parts[placed.part]
+        if part.items:
+            return self._writer.call_part(self._name(placed.part), index)
+        return self._bias if part.step == BIAS_STEP else Leaf(self._steps[part.step], index, is_bias=False)
+
+    def _passes_carry(self, index: int) -> bool:
+        steps = [item.step for item, _ in additions(self._parts[index].items)]
+        return bool(steps) and self._steps[steps[-1]].carry is Carry.PASSED
+
+    def _body(self, index: int) -> list[str]:
+        writer, part = self._writer, self._parts[index]
+        carries = any(self._steps[item.step].carry is not Carry.NONE for item, _ in additions(part.items))
+        running, items = self._operand(part.start, ["i"]), list(part.items)
+        if isinstance(running, Leaf):
+            # A leaf may be fused, so the first addition is taken out of its loop and given the leaf itself.
+            items[:1] = _with_first_unrolled(items[0])
+            lines = [writer.assign("s", "0", declare=True)]
+        else:
+            lines, running = [writer.assign("s", running, declare=True)], "s"
+        if carries:
+            lines.append(
+                writer.assign(
+                    "carry", writer.shared_carry if self._passes_carry(part.start.part) else "0", declare=True
+                )
+            )
+        lines += self._statements(items[:1], ["i"], carries, running) + self._statements(
+            items[1:], ["i"], carries, "s"
+        )
+        if isinstance(running, Leaf) and not carries and lines[1].startswith("s = "):
+            lines[:2] = [writer.assign("s", lines[1].removeprefix("s = ").removesuffix(";"), declare=True)]
+        return lines + [writer.assign(writer.shared_carry, "carry")] * self._passes_carry(index)
+
+    def _statements(
+        self, items: Sequence[Item], base: list[str], carries: bool, running: Operand
+    ) -> list[str]:
+        writer, lines = self._writer, []
+        for item in items:
+            if item.rounds:
+                counter = f"j{len(base)}"
+                lines += writer.loop(
+                    counter,
+                    item.rounds,
+                    item.stride,
+                    self._statements(item.body, [*base, counter], carries, "s"),
+                )
+                continue
+            step, later = self._steps[item.step], self._steps[item.step].roundings[1:]
+            if step.unit:
+                lines += writer.fuse(
+                    step,
+                    [writer.fused_term(step, running), *self._fused_terms(step, item, base)],
+                    len(item.terms) + 1,
+                )
+            elif step.carry is not Carry.NONE:
+                lines += writer.add_compensated(step, running, self._operand(item.terms[0], base))
+            else:
+                lines.append(
+                    writer.assign(
+                        "s",
+                        writer.rounded(writer.add(step, running, self._operand(item.terms[0], base)), later),
+                    )
+                )
+                later = ()
+            lines += [writer.assign("s", writer.rounded("s", later))] * bool(later)
+            lines += [writer.assign("carry", "0")] * (carries and step.carry is not Carry.PASSED)
+        return lines
+
+    def _fused_terms(self, step: Step, item: Item, base: list[str]) -> Iterator[str]:
+        for _, run in groupby(enumerate(item.terms), lambda each: (each[1].part, each[1].offset - each[0])):
+            terms = [term for _, term in run]
+            if len(terms) > 2:
+                yield from self._writer.loop(
+                    "k", len(terms), 1, [self._writer.fused_term(step, self._operand(terms[0], [*base, "k"]))]
+                )
+            else:
+                yield from (self._writer.fused_term(step, self._operand(term, base)) for term in terms)
+
+
+def _with_first_unrolled(item: Item) -> list[Item]:
+    if not item.rounds:
+        return [item]
+    rest = [item._replace(rounds=item.rounds - 1, body=shifted(item.body, item.stride))] * (item.rounds > 1)
+    return [*_with_first_unrolled(item.body[0]), *item.body[1:], *rest]
