@@ -43,6 +43,8 @@ class CublasTarget(DeviceOperands):
     def __init__(self, domain: Domain, cublas: Any, handle: int) -> None:
         if len(set(domain.factor_dtypes)) > 1:
             raise FprevError("cuBLAS needs both factors to have one dtype")
+        if any(format.name not in _DATA_TYPES for format in domain.dtypes):
+            raise FprevError(f"gemmEx takes only {', '.join(_DATA_TYPES)}; for FP8, use torch.scaled_mm")
         super().__init__(domain)
         self._domain, self._cublas, self._handle = domain, cublas, handle
         self._dtype = domain.dtypes[0].name

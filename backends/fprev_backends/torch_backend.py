@@ -37,12 +37,15 @@ _OPERATIONS = {
     "addmm": Operation(Op.MATMUL, Bias.FULL),
     # The second operand is the weight's transpose, so "F" is a weight stored as usual.
     "linear": Operation(Op.MATMUL, Bias.ROW, ("C", "F", "C")),
+    # FP8 products, with both scales at 1. cuBLASLt takes only this layout.
+    "scaled_mm": Operation(Op.MATMUL, layouts=("C", "F")),
 }
 
 _SETTINGS = {
     "threads": Setting(int, "CPU threads"),
     "tf32": Setting(bool, "let float32 products on CUDA use TF32"),
     "reduced_precision_reduction": Setting(bool, "let cuBLAS round partial sums to 16 bits"),
+    "fast_accum": Setting(bool, "let scaled_mm skip its periodic additions in float32"),
     "fp16_accumulation": Setting(bool, "let cuBLAS accumulate float16 products in float16"),
 }
 
@@ -113,6 +116,15 @@ class TorchTarget:
 def _built_in(name: str, domain: Domain) -> Callable[..., Any]:
     import torch
 
+    if name == "scaled_mm":
+        one = torch.ones((), dtype=torch.float32, device=domain.device)
+        options = {
+            "out_dtype": getattr(torch, domain.result.name),
+            "use_fast_accum": bool(domain.settings.get("fast_accum")),
+        }
+        return lambda a, b: torch._scaled_mm(a, b, one, one, **options)
+    if domain.dtypes[0].dtype.itemsize == 1:
+        raise FprevError(f"PyTorch multiplies {domain.dtypes[0]} only through the target torch.scaled_mm")
     functions: dict[str, Callable[..., Any]] = {
         "sum": torch.sum,
         "mean": torch.mean,

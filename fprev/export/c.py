@@ -32,6 +32,13 @@ class CWriter(Writer):
             for step in arithmetic.steps
             for each in step.roundings
         ]
+        if any(
+            step.plus_zero and each.mode is Mode.DOWN
+            for _, arithmetic in self.classes
+            for step in arithmetic.steps
+            for each in step.roundings[:1]
+        ):
+            raise self.unsupported("a start from +0 when rounding downward; export to Python instead")
         self._real = self._type_for([*used, *self.domain.dtypes])
         self._input = self._type_for(self.domain.dtypes)
         #: Whether a double holds any product exactly.

@@ -57,18 +57,20 @@ class PythonWriter(Writer):
             f"plus_zero({exact})" if operand.step.plus_zero else exact, operand.step.roundings
         )
 
+    def _arguments(self, step: Step) -> str:
+        return self.rounding_name(step.roundings[0]) + ", from_zero=True" * step.plus_zero
+
     def add(self, step: Step, a: Operand, b: Operand) -> str:
-        first = f"plus_zero({self.value(a)})" if step.plus_zero else self.value(a)
-        return f"add({first}, {self.value(b)}, {self.rounding_name(step.roundings[0])})"
+        return f"add({self.value(a)}, {self.value(b)}, {self._arguments(step)})"
 
     def add_compensated(self, step: Step, a: Operand, b: Operand) -> list[str]:
-        name, first = (
-            self.rounding_name(step.roundings[0]),
-            f"plus_zero({self.value(a)})" if step.plus_zero else self.value(a),
+        settling = [f"s = add(s, -carry, {self.rounding_name(step.roundings[0])})"] * (
+            step.carry is Carry.SETTLED
         )
-        return [f"s, carry = kahan({first}, {self.value(b)}, carry, {name})"] + [
-            f"s = add(s, -carry, {name})"
-        ] * (step.carry is Carry.SETTLED)
+        return [
+            f"s, carry = kahan({self.value(a)}, {self.value(b)}, carry, {self._arguments(step)})",
+            *settling,
+        ]
 
     def fused_term(self, step: Step, operand: Operand) -> str:
         assert step.unit

@@ -111,7 +111,7 @@ class Step:
     roundings: tuple[Rounding, ...] = ()
     #: Leaves only: applied to each factor before use, as in TF32. Either none, or one for each factor.
     factors: tuple[Rounding, ...] = ()
-    #: +0 is added to the exact value first, as when an accumulator starts from zero.
+    #: An exact value of zero becomes +0, as when an accumulator starts from zero.
     plus_zero: bool = False
     carry: Carry = Carry.NONE
     unit: Unit | None = None  #: the sum is this unit's, not the exact one

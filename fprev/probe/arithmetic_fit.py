@@ -17,7 +17,7 @@ from fprev.probe.order import agrees_on
 from fprev.probe.roles import Roles
 from fprev.probe.scaling import fit_scaling
 from fprev.probe.slots import Experiment, Slots
-from fprev.probe.steering import main_plan, underflow_plan
+from fprev.probe.steering import fusion_shows_only_in_overflow, main_plan, underflow_plan
 from fprev.probe.step_meter import StepMeter, Unmodelled
 from fprev.probe.subnormals import fit_flushing
 from fprev.probe.unit_discovery import UnitDiscovery
@@ -100,8 +100,9 @@ class ArithmeticFit:
     def _fit_steps(self) -> Arithmetic:
         tree = self._tree
         self.roles.add(self.roles.typical_nodes())
-        if self._meter.fusion_hides and any(
-            step.roundings for node, step in self.roles.measured.items() if node < tree.n
+        leaf_steps = [step for node, step in self.roles.measured.items() if node < tree.n]
+        if fusion_shows_only_in_overflow(self._domain, leaf_steps) and any(
+            step.roundings for step in leaf_steps
         ):
             self.roles.add(self._sample_of_leaves())
         for repair in range(_MOST_REPAIRS):

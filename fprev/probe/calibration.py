@@ -1,7 +1,6 @@
 """Finding masks and units that work on a target, by trying them."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -19,7 +18,8 @@ _MOST_COUNT_BITS = 24
 _RANGES = ((500, -40), (100, -40), (30, -48), (30, -24), (15, -24), (15, -14))
 
 
-def calibrate(slots: Slots, random: np.random.Generator) -> Masks:
+def calibrate(slots: Slots, random: np.random.Generator, widest: bool = False) -> Masks:
+    """Masks in one factor come first, since a whole column of outputs can then share y; unless ``widest``."""
     domain = slots.caller.domain
     scale = diagnosis.require_linear(slots, random)
     triples = [
@@ -29,7 +29,9 @@ def calibrate(slots: Slots, random: np.random.Generator) -> Masks:
     triples += [[0, domain.leaves // 2, domain.leaves - 1], [0, 1, 4]] * (domain.leaves > 4)
     best: Masks | None = None
     countable: list[Masks] = []
-    for candidate in _candidates(domain, scale):
+    for candidate in sorted(
+        _candidates(domain, scale), key=lambda each: (each.needs_own_columns and not widest, -each.span)
+    ):
         bits = _count_bits(slots, candidate, random)
         if not bits:
             continue
@@ -51,7 +53,7 @@ def calibrate(slots: Slots, random: np.random.Generator) -> Masks:
     return best
 
 
-def _candidates(domain: Domain, scale: float) -> Iterator[Masks]:
+def _candidates(domain: Domain, scale: float) -> list[Masks]:
     x, result = domain.dtypes[0], domain.result
     y_low, y_high = (
         (domain.dtypes[1].least_exponent, domain.dtypes[1].max_exponent) if domain.op.factors == 2 else (0, 0)
@@ -63,7 +65,6 @@ def _candidates(domain: Domain, scale: float) -> Iterator[Masks]:
         least = max(least, domain.dtypes[-1].least_exponent)
     normal_low = domain.factor_dtypes[-1].min_exponent
     found: list[Masks] = []
-    # One factor first, since then a whole column of outputs can share y.
     for low, high in ((0, 0), (y_low, y_high)):
         for wanted_mask, wanted_unit in _RANGES:
             if wanted_mask > max(100, x.max_exponent):
@@ -76,16 +77,14 @@ def _candidates(domain: Domain, scale: float) -> Iterator[Masks]:
             masks = Masks(domain, mask, unit, (max(0, mask - x.max_exponent), y_unit), scale)
             if masks not in found and mask > unit:
                 found.append(masks)
-    yield from sorted(
-        found, key=lambda each: (each.needs_own_columns, each.unit_exponent - each.mask_exponent)
-    )
+    return found
 
 
 def _count_bits(slots: Slots, masks: Masks, random: np.random.Generator) -> int:
     """The number of bits in which the target counts these units exactly, or 0 if it cannot."""
     domain = masks.domain
     most = min(_MOST_COUNT_BITS, domain.result.precision)
-    most -= 0 if masks.scale == 1 else 4
+    most -= 0 if masks.scale == 1 else 2
     most = min(
         most,
         min(format.max_exponent for format in domain.dtypes) + masks.y_exponents[1] - masks.unit_exponent + 1,

@@ -67,7 +67,9 @@ def require_linear(slots: Slots, random: np.random.Generator) -> float:
         raise UnexplainedError("a positive term gives a negative result; negate the target to reveal it")
     if both and not _near(both[0], 2 * one):
         raise UnexplainedError("two terms do not give the sum of what each gives alone")
-    return one / size
+    # A narrow result gives 1/n only roughly, which would limit how far it can count.
+    is_mean = one != size and abs(one / size * domain.length - 1) < 2.0 ** (1 - domain.result.precision)
+    return 1 / domain.length if is_mean else one / size
 
 
 def _near(a: float, b: float) -> bool:

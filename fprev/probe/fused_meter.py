@@ -42,8 +42,8 @@ class FusedMeter(StepMeter):
     def _fused(self, node: int) -> Experiment[bool]:
         """A node of two may be an ordinary addition or a short group. Only measuring tells."""
         children = self._tree.children(node)
-        if len(children) > 2 or min(children) >= self._domain.length:
-            return len(children) > 2
+        if len(children) > 2:
+            return True
         if node not in self._is_fused:
             trial = TrialNode(self._masks, self._tree, node, cancelled=True)
             steps = [replace(self._step, roundings=self._step.roundings + edge) for edge in EDGES]
@@ -56,5 +56,9 @@ class FusedMeter(StepMeter):
                 precisions=[self._step.roundings[0].format.precision],
             )
             found = yield from trial.survivors([Candidate(step, Step()) for step in steps], draw, 2000)
-            self._is_fused[node] = bool(found and found[0].step.unit)
+            kinds = {candidate.step.unit is not None for candidate in found}
+            # If these inputs cannot tell, the node is taken to be like the one before it, and the checks will judge.
+            before = self._tree.children(max(children))
+            may_be_short_group = min(children) < self._domain.length and len(before) != 2
+            self._is_fused[node] = kinds == {True} or (len(kinds) == 2 and may_be_short_group)
         return self._is_fused[node]

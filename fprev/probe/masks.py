@@ -26,6 +26,10 @@ class Masks:
     leaves_residue: bool = False
 
     @property
+    def span(self) -> int:
+        return self.mask_exponent - self.unit_exponent
+
+    @property
     def needs_own_columns(self) -> bool:
         return self.y_exponents[0] != self.y_exponents[1]
 

@@ -12,6 +12,7 @@ from fprev.model.formats import Bools
 from fprev.model.tree import Tree
 from fprev.probe import compensation, diagnosis
 from fprev.probe.arithmetic_fit import ArithmeticFit, MixedClass, WrongOrder
+from fprev.probe.calibration import calibrate
 from fprev.probe.caller import Caller
 from fprev.probe.examiner import Examiner
 from fprev.probe.masks import Masks
@@ -101,11 +102,12 @@ class ClassSearch:
         if self._guesses == 0:
             diagnosis.require_orderly(slots, self._masks, self._random)
         self._guesses += 1
-        masks = self._masks
-        if masks.mask_exponent - masks.unit_exponent < _AMPLE_RANGE and masks.capacity > _CAUTIOUS_CAPACITY:
-            self._masks = replace(
-                masks, capacity=_CAUTIOUS_CAPACITY
-            )  # some step may be wider than those tried
+        if self._guesses == 1 and self._masks.span < _AMPLE_RANGE:
+            # Some step may be wider than those that the masks were tried on.
+            wider = calibrate(
+                Slots.among(self._caller, self._examiner.members, own_columns=True), self._random, widest=True
+            )
+            self._masks = replace(wider, capacity=min(wider.capacity, _CAUTIOUS_CAPACITY))
             return
         if self._method is Method.AUTO and self._guesses < _MOST_GUESSES:
             self._one_slot = self._guesses >= _MOST_GUESSES // 2

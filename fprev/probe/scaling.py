@@ -36,6 +36,8 @@ def fit_scaling(
     finishes = _distinct(_finishes(domain, masks.scale))
     totals = _telling_totals(domain, roots[0], finishes, masks.scale, random)
     x, live = spread(domain, tree, totals, np.zeros_like(totals))
+    # A root no wider than the terms may show only by overflowing.
+    x = np.vstack([x, np.full(len(live), 2.0 ** min(format.max_exponent for format in domain.dtypes))])
     y = np.ones_like(x)
     observed = slots.sparse([[Term(leaf, value) for leaf, value in zip(live, row, strict=True)] for row in x])
     for root in roots:

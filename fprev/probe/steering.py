@@ -1,9 +1,10 @@
 """Which steered inputs a tree's arithmetic calls for. native/replay/steering.hpp explains what they are."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 
-from fprev.model.arithmetic import Arithmetic, Rounding, Scaling
+from fprev.model.arithmetic import Arithmetic, Rounding, Scaling, Step
 from fprev.model.domain import Domain
 from fprev.model.formats import FLOAT32, Format
 
@@ -68,9 +69,10 @@ def main_plan(domain: Domain, arithmetic: Arithmetic) -> list[Steering]:
         # A product rounded to the inputs' format is far easier to see than a node.
         narrowest = min(format.precision for format in _input_formats(domain, arithmetic))
         counts.setdefault(at_level(domain, arithmetic, narrowest, True), EXACT_INPUTS)
-    if fusion_shows_only_in_overflow(domain):
-        x = domain.dtypes[0]
-        counts[Steering(x.precision, True, x.max_exponent - x.precision, coarse_y_exponent=2)] = EXACT_INPUTS
+    if fusion_shows_only_in_overflow(domain, arithmetic.steps):
+        counts[Steering(narrowest, True, FLOAT32.max_exponent - narrowest, coarse_y_exponent=2)] = (
+            EXACT_INPUTS
+        )
     return [each for turn in range(max(counts.values())) for each, count in counts.items() if turn < count]
 
 
@@ -83,11 +85,11 @@ def underflow_plan(domain: Domain, arithmetic: Arithmetic) -> list[Steering]:
     ]
 
 
-def fusion_shows_only_in_overflow(domain: Domain) -> bool:
-    """A bfloat16 product is exact in float32, so only its range can tell whether it was stored in one."""
-    formats = domain.factor_dtypes
-    return (
-        len(formats) == 2
-        and sum(format.precision for format in formats) <= FLOAT32.precision
+def fusion_shows_only_in_overflow(domain: Domain, steps: Iterable[Step]) -> bool:
+    """A bfloat16 or TF32 product is exact in float32, so only its range can tell whether it was stored in one."""
+    narrowed = [[each.format for each in step.factors] for step in steps if len(step.factors) == 2]
+    return domain.op.factors == 2 and any(
+        sum(format.precision for format in formats) <= FLOAT32.precision
         and min(format.max_exponent for format in formats) >= FLOAT32.max_exponent
+        for formats in [domain.factor_dtypes, *narrowed]
     )

@@ -22,7 +22,6 @@ from fprev.model.tree import Tree
 from fprev.probe.masks import Masks
 from fprev.probe.order import sibling
 from fprev.probe.slots import Experiment, Sparse, Term
-from fprev.probe.steering import fusion_shows_only_in_overflow
 
 #: Terms that make a node's exact value sign * big * (1 + excess), given the sign and the excess.
 Builder = Callable[[int, float], list[Term]]
@@ -42,7 +41,6 @@ class StepMeter:
         self.big = 2.0**top
         #: The most bits by which a small term can lie below the big one.
         self.depth = top - masks.unit_exponent
-        self.fusion_hides = fusion_shows_only_in_overflow(self._domain)
 
     def measure(self, node: int) -> Experiment[Step]:
         if node >= self._tree.n:
@@ -289,7 +287,7 @@ class StepMeter:
         most = min(min(format.precision for format in formats) - 1, self.depth // 2)
         positive, negative = yield from shortfalls((1, most), (-1, most))
         if math.isclose(positive, 1, rel_tol=0.3):
-            return (yield from self._overflow_rounding(leaf)) if self.fusion_hides else None
+            return (yield from self._overflow_rounding(leaf, *formats))
         mode = {(0, 0): Mode.NEAREST_EVEN, (1, 1): Mode.TOWARD_ZERO, (0, 1): Mode.UP, (1, 0): Mode.DOWN}
         likely = sorted(ARITHMETIC_FORMATS, key=lambda format: format not in self._domain.dtypes)
         for format in (each for each in likely if each.precision < 2 * most):
@@ -298,11 +296,19 @@ class StepMeter:
                 return Rounding(self.format_of(format.precision), mode[positive > 0, negative > 0])
         raise Unmodelled("a product is rounded to an unknown format")
 
-    def _overflow_rounding(self, leaf: int) -> Experiment[Rounding | None]:
-        top = FLOAT32.max_exponent
+    def _overflow_rounding(self, leaf: int, x: Format, y: Format) -> Experiment[Rounding | None]:
+        """A product that a format holds exactly shows only by overflowing whether it was stored in one."""
         cancel = self._tree.first_leaf(sibling(self._tree, leaf))
-        (result,) = yield [[Term(leaf, 2.0**top, 2.0), Term(cancel, -(2.0**top))]]
-        return None if math.isfinite(result) else Rounding(FLOAT32)
+        for format in (FLOAT16, FLOAT32):
+            top = format.max_exponent
+            reach = min(x.max_exponent + y.max_exponent - 1, self._domain.result.max_exponent)
+            if x.precision + y.precision <= format.precision and top <= reach:
+                in_y = max(1, top + 1 - x.max_exponent)
+                large = Term(leaf, 2.0 ** (top + 1 - in_y), 2.0**in_y)
+                (result,) = yield [[large, self._masks.term(cancel, -(2.0**top))]]
+                if not math.isfinite(result):
+                    return Rounding(format)
+        return None
 
     def _lone_product_rounding(self, one: Term, formats: list[Format]) -> Experiment[Rounding | None]:
         """With no sibling to cancel against, only a result wider than the factors can show a rounding."""

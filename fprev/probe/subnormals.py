@@ -6,7 +6,7 @@ from itertools import product
 
 import numpy as np
 
-from fprev.model.arithmetic import Arithmetic, Flush, Rounding, Step
+from fprev.model.arithmetic import Arithmetic, Flush, Rounding, Scaling, Step
 from fprev.model.domain import Domain
 from fprev.model.formats import Floats, Format
 from fprev.model.replay import Program
@@ -25,12 +25,13 @@ def fit_flushing(slots: Slots, tree: Tree, arithmetic: Arithmetic) -> Arithmetic
             each.format for step in (*arithmetic.steps, arithmetic.finish) for each in step.roundings
         )
     )
-    cases = [(live, *_inputs(domain, formats, live)) for live in _places(tree, domain)]
+    scaled = arithmetic.finish.scaling is not Scaling.NONE
+    cases = [(live, *_inputs(domain, formats, live, scaled)) for live in _places(tree, domain)]
     observed = [
         slots.sparse([list(map(Term, live, *terms)) for terms in zip(x, y, strict=True)])
         for live, x, y in cases
     ]
-    for candidate in _candidates(domain, tree, arithmetic, formats):
+    for candidate in _candidates(domain, arithmetic, formats, scaled):
         if all(
             np.array_equal(
                 Program(domain, tree, candidate, live).sparse_dots(live, x, y), results, equal_nan=True
@@ -53,14 +54,20 @@ def _places(tree: Tree, domain: Domain) -> list[list[int]]:
     return places or [[0, 1, 2]]
 
 
-def _inputs(domain: Domain, formats: list[Format], live: list[int]) -> tuple[Floats, Floats]:
+def _inputs(domain: Domain, formats: list[Format], live: list[int], scaled: bool) -> tuple[Floats, Floats]:
     cases = []
+    larges = [0, 2, *[2.0 ** domain.length.bit_length()] * scaled]
     x = domain.dtypes[0]
     for format in dict.fromkeys([*domain.dtypes, *formats]):
         least = 2.0**format.min_exponent if format.min_exponent >= -1022 else 0.0
         # y brings a product down to where x alone cannot reach.
         y = 2.0 ** min(0, format.min_exponent - x.min_exponent) if domain.op.factors == 2 and least else 1.0
-        for terms in ((0.25, 1, 0), (1.5, -1, 0), (1.5, -1, 2)):
+        # The large third terms keep a mean from underflowing.
+        for terms in (
+            (0.25, 1, 0),
+            (0.75, larges[-1], 0),
+            *((*two, large) for two in ((1.5, -1), (0.75, 0)) for large in larges),
+        ):
             cases.append([(term * least / y, y) for term in terms])
         if domain.op.factors == 2:
             e = 2.0 ** (1 - min(each.precision for each in domain.factor_dtypes))
@@ -84,21 +91,23 @@ def _inputs(domain: Domain, formats: list[Format], live: list[int]) -> tuple[Flo
 
 
 def _candidates(
-    domain: Domain, tree: Tree, arithmetic: Arithmetic, formats: list[Format]
+    domain: Domain, arithmetic: Arithmetic, formats: list[Format], scaled: bool
 ) -> Iterator[Arithmetic]:
+    if scaled:
+        # Scaling hides much, so the two usual cases come before any mixture.
+        yield arithmetic
+        yield _with_flushing(domain, arithmetic, True, dict.fromkeys(formats, Flush.AFTER_ROUNDING))
     # A fused unit's flushing has been measured already.
     known = {step.roundings[0].format: step.roundings[0].flush for step in arithmetic.steps if step.unit}
-    options = product(
-        (False, True),
-        *(
-            (known[format],) if known.get(format, Flush.NEVER) is not Flush.NEVER else tuple(Flush)
-            for format in formats
-        ),
-    )
-    for inputs, *flushes in sorted(
-        options, key=lambda option: sum(each not in (False, Flush.NEVER) for each in option)
-    ):
-        yield _with_flushing(domain, arithmetic, bool(inputs), dict(zip(formats, flushes, strict=True)))
+    choices = [
+        list(Flush) if known.get(format, Flush.NEVER) is Flush.NEVER else [known[format]]
+        for format in formats
+    ]
+    options = product((Flush.NEVER, Flush.BEFORE_ROUNDING), *choices)
+    for inputs, *flushes in sorted(options, key=lambda option: -option.count(Flush.NEVER)):
+        yield _with_flushing(
+            domain, arithmetic, inputs is not Flush.NEVER, dict(zip(formats, flushes, strict=True))
+        )
 
 
 def _with_flushing(

@@ -35,7 +35,8 @@ class TrialNode:
         self.masks, real = masks, masks.domain
         children = tree.children(node)
         self.products = [child for child in children if child < real.length][:most_products]
-        self.accumulator = [tree.first_leaf(child) for child in children if child >= real.length][:1]
+        sums = [tree.first_leaf(child) for child in children if child >= real.length]
+        self.accumulator, self.products = sums[:1], self.products or sums[1:]
         self.canceller = [tree.first_leaf(sibling(tree, node))] if cancelled and node != tree.root else []
         self.leaves = [*self.products, *self.canceller, *self.accumulator]
         self._is_root = node == tree.root

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from fprev.model.arithmetic import Arithmetic, Flush, Step
+from fprev.model.arithmetic import Arithmetic, Flush, Scaling, Step
 from fprev.model.domain import Domain
 from fprev.model.formats import Array, Floats, same_bits, widen
 from fprev.model.replay import Program
@@ -46,7 +46,8 @@ def fit_zero_sign(
         else:
             # The +0 comes before the result's own rounding, or after it.
             rounded = arithmetic.changed(tree.root, lambda step: _then_rounded(step, arithmetic))
-            candidates = [arithmetic.finished(plus_zero=True), rounded.finished(plus_zero=True)]
+            placings = [arithmetic] + [rounded] * (arithmetic.finish.scaling is Scaling.NONE)
+            candidates = [each.finished(plus_zero=True) for each in placings]
     for candidate in candidates:
         if explains(candidate):
             return candidate

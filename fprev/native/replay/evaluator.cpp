@@ -124,8 +124,10 @@ inline double Evaluator::add_plain(const Instruction& instruction, const double*
   if (instruction.operands == 2) {
     const bool wide_first = !exact_products_ && needs_real(operands[0]);
     const bool wide_second = !exact_products_ && needs_real(operands[1]);
-    if (!wide_first && !wide_second)
-      return round_further(add_doubles(step.plus_zero ? value(0) + 0.0 : value(0), value(1), to), step);
+    if (!wide_first && !wide_second) {
+      const double a = value(0), b = value(1);
+      return step.plus_zero && a + b == 0 ? 0.0 : round_further(add_doubles(a, b, to), step);
+    }
     if (wide_first != wide_second && is_nearest_double(to)) {
       const Operand product = operands[wide_second];
       const Step& leaf = arithmetic_.steps[product.step];

@@ -9,7 +9,7 @@
 namespace fprev {
 namespace {
 
-constexpr size_t kLeastCapacityForGuesses = 64;  // samples any smaller say too little
+constexpr size_t kLeastCapacityForGuesses = 60;  // samples any smaller say too little
 // A node with k leaves costs k^2/2 probes, and no adder has more than a few dozen inputs.
 constexpr int32_t kWidestNode = 256, kFlatStreak = 6;
 

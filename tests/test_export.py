@@ -1,0 +1,150 @@
+"""Exported programs are built and run, and held against the compiled replay."""
+
+import ctypes
+import runpy
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import fprev
+from tests.support import specs
+from tests.support.hidden import bits
+
+C_FLAGS = ["-std=c99", "-O2", "-ffp-contract=off", "-Wall", "-Wextra", "-Werror", "-Wno-unused-parameter"]
+REVEALED = {
+    "one term": ("numpy.sum", {"n": 1}),
+    "mixed precision": ("numpy.dot", {"n": 100}),
+    "classes": ("numpy.matmul", {"shape": (67, 33, 35)}),
+    "float64": ("numpy.matvec", {"shape": (7, 33), "dtype": "float64"}),
+    "bfloat16": ("torch.matmul", {"shape": (20, 33, 20), "dtype": "bfloat16"}),
+    "flushed float64": ("jax.matmul", {"shape": (3, 9, 3), "dtype": "float64"}),
+    "compensated": ("jax.sum", {"n": 8192}),
+    "mean": ("numpy.mean", {"n": 100, "dtype": "float16"}),
+    "reciprocal": ("jax.mean", {"n": 33}),
+    "row bias": ("torch.linear", {"shape": (3, 20, 5)}),
+    "h100": ("sim.addmm", {"shape": (3, 70, 3), "dtype": "bfloat16", "out_dtype": "float32"}),
+    "split tf32": ("sim.matmul", {"shape": (3, 70, 3), "settings": {"split_k": 2}}),
+    "cdna3": ("sim.addmm", {"shape": (3, 70, 3), "device": "cdna3", "dtype": "e5m2fnuz"}),
+    "interleaved": ("sim.addmm", {"shape": (3, 70, 3), "device": "b200", "dtype": "e4m3"}),
+}
+
+
+def reveal(name):
+    return fprev.reveal(REVEALED[name][0], **REVEALED[name][1])
+
+
+def run(*command):
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def as_python(spec, folder):
+    (folder / "exported.py").write_text(fprev.export_code(spec, "python"))
+    module = runpy.run_path(str(folder / "exported.py"))
+    assert module["self_test"]() == 0
+    return lambda arrays: module["replay"](*(array.astype(float).tolist() for array in arrays))
+
+
+def as_c(spec, folder):
+    source, code = folder / "exported.c", fprev.export_code(spec, "c")
+    source.write_text(code)
+    library = folder / f"{spec.fingerprint[3:]}.so"
+    run("cc", *C_FLAGS, "-shared", "-fPIC", source, "-o", library, "-lm")
+    loaded = ctypes.CDLL(str(library))
+    assert loaded.main() == 0
+
+    def replay(arrays):
+        inputs = [
+            np.ascontiguousarray(each, np.float32 if "typedef float input" in code else np.float64)
+            for each in arrays
+        ]
+        result = np.empty(spec.domain.result_shape)
+        loaded.fprev_replay(*(ctypes.c_void_p(each.ctypes.data) for each in (*inputs, result)))
+        return result
+
+    return replay
+
+
+def assert_same_bits(spec, exported, rounds):
+    random = np.random.default_rng(2)
+    for turn in range(rounds):
+        arrays = specs.operands(spec.domain, random, turn % 5)
+        with np.errstate(all="ignore"):
+            assert bits(exported(arrays)) == bits(specs.replay(spec, arrays)), (
+                spec.to_json()["classes"],
+                arrays,
+            )
+
+
+@pytest.mark.parametrize("name", REVEALED)
+def test_revealed_specs(name, tmp_path):
+    spec = reveal(name)
+    assert_same_bits(spec, as_c(spec, tmp_path), 30)
+    assert_same_bits(spec, as_python(spec, tmp_path), 1 if name == "classes" else 5)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_random_arithmetic(seed, tmp_path):
+    random, compiled = np.random.default_rng(seed), 0
+    for _ in range(15):
+        spec = (
+            specs.random_spec(random)
+            if seed < 2
+            else specs.random_spec(random, ("float32", "float16", "e6m13"))
+        )
+        assert_same_bits(spec, as_python(spec, tmp_path), 20)
+        try:
+            exported = as_c(spec, tmp_path)
+        except fprev.FprevError as error:
+            assert "export to Python instead" in str(error)
+            continue
+        compiled += 1
+        assert_same_bits(spec, exported, 40)
+    assert compiled
+
+
+def test_a_million_terms_in_few_lines_of_c(million, tmp_path):
+    assert len(fprev.export_code(million, "c").splitlines()) < 300
+    x = np.random.default_rng(0).standard_normal(1_000_000).astype(np.float32)
+    assert bits(as_c(million, tmp_path)([x])) == bits(x.sum())
+
+
+def test_the_self_test_can_fail(tmp_path):
+    spec = reveal("mixed precision")
+    first, *others = spec.evidence.recordings
+    wrong = replace(spec, evidence=replace(spec.evidence, recordings=(replace(first, value=1.0), *others)))
+    (tmp_path / "e.py").write_text(fprev.export_code(wrong, "python"))
+    (tmp_path / "e.c").write_text(fprev.export_code(wrong, "c"))
+    run("cc", *C_FLAGS, tmp_path / "e.c", "-o", tmp_path / "e", "-lm")
+    for command in ([sys.executable, "-I", "-S", tmp_path / "e.py"], [tmp_path / "e"]):
+        done = subprocess.run(command, capture_output=True, text=True)
+        assert (done.returncode, done.stdout.splitlines()[-1]) == (1, "3 of 4 recorded results reproduced")
+
+
+@pytest.mark.parametrize("name", ["classes", "cdna3", "compensated"])
+def test_cuda_compiles(name, tmp_path):
+    """Without a GPU, its self-test runs the same functions on the host."""
+    if not shutil.which("nvcc"):
+        pytest.skip("needs a GPU's compiler, nvcc")
+    (tmp_path / "e.cu").write_text(fprev.export_code(reveal(name), "cuda"))
+    run("nvcc", "--fmad=false", "-Xcompiler", "-ffp-contract=off", tmp_path / "e.cu", "-o", tmp_path / "e")
+    assert "recorded results reproduced" in run(tmp_path / "e")
+
+
+def test_text_from_a_spec_stays_text(tmp_path):
+    text = 'coding: utf-7 */ """ $rows ??/\n#error no\nraise SystemExit(9)\r\u202e\\'
+    spec = replace(reveal("one term"), target=text, environment={text: text})
+    for exported in (as_python, as_c):
+        assert exported(spec, tmp_path)([np.float32([3])]) == 3
+
+
+def test_what_cannot_be_exported_says_why():
+    with pytest.raises(fprev.UnexplainedError, match="cannot export an order-only spec"):
+        fprev.export_code(fprev.reveal("np.nan_to_num(x.sum())", n=5), "c")
+    with pytest.raises(fprev.FprevError, match="block scales"):
+        fprev.export_code(fprev.reveal("sim.matmul", device="b200", dtype="mxfp8", shape=(2, 64, 2)), "c")

@@ -1,0 +1,164 @@
+"""Targets that have no tree, and requests that make no sense."""
+
+import math
+
+import numpy as np
+import pytest
+
+import fprev
+from fprev.model.tree import Tree
+from tests.support import trees
+
+
+def chain(x):
+    return np.cumsum(x)[-1]
+
+
+def neumaier(x):
+    total = carry = 0.0
+    for term in x.tolist():
+        rounded = total + term
+        carry += (total - rounded) + term if abs(total) >= abs(term) else (term - rounded) + total
+        total = rounded
+    return total + carry
+
+
+def kahan(x):
+    total = carry = x.dtype.type(0)
+    for term in x:
+        corrected = term - carry
+        rounded = total + corrected
+        carry, total = (rounded - total) - corrected, rounded
+    return total
+
+
+SHUFFLER = np.random.default_rng(0)
+NO_TREE = {
+    "random order": (lambda x: chain(SHUFFLER.permutation(x)), "equal inputs give different results"),
+    "max": (np.max, "maximum"),
+    "fsum": (lambda x: math.fsum(x), "independent of position: exact or sorted"),
+    "sorted": (lambda x: chain(np.sort(x)), "independent of position: exact or sorted"),
+    "sorted by magnitude": (
+        lambda x: chain(x[np.argsort(np.abs(x), kind="stable")]),
+        "position|depend on the values",
+    ),
+    "drops the last": (lambda x: x[:-1].sum(), r"term \d+ is dropped"),
+    "drops one inside": (lambda x: np.delete(x, 13).sum(), "term 13 is dropped"),
+    "counts one twice": (lambda x: x.sum() + x[11], "term 11 counts 2 times"),
+    "NaN": (lambda x: x.sum() * np.nan, "NaN"),
+    "constant": (lambda x: x.sum() + 1, "zeros give 1"),
+    "nothing": (lambda x: x.sum() * 0, "not the sum"),
+    "norm": (np.linalg.norm, "magnitudes or squares"),
+    "integer": (lambda x: np.count_nonzero(x), "returns int"),
+    "no result": (lambda x: None, "returns NoneType"),
+}
+
+
+@pytest.mark.parametrize("n", [20, 3000])
+@pytest.mark.parametrize("name", NO_TREE)
+def test_a_target_with_no_tree_is_refused_quickly_with_its_cause(name, n):
+    function, cause = NO_TREE[name]
+    calls = []
+    with pytest.raises(fprev.UnexplainedError, match=cause):
+        fprev.reveal(lambda x: (calls.append(1), function(x))[1], n=n)
+    assert len(calls) < 1500
+
+
+def test_a_term_dropped_from_a_long_narrow_sum_is_named():
+    with pytest.raises(fprev.UnexplainedError, match="term 12345 is dropped"):
+        fprev.reveal(
+            lambda x: np.delete(x, 12345).astype(np.float32).sum().astype(x.dtype), n=20_000, dtype="bfloat16"
+        )
+
+
+def test_neumaier_is_compensated_and_shows_no_tree():
+    with pytest.raises(fprev.UnexplainedError, match="compensated"):
+        fprev.reveal(neumaier, n=20, dtype="float64")
+
+
+@pytest.mark.parametrize("n, dtype", [(8, "float64"), (100, "float32")])
+def test_kahan_is_compensated_and_never_a_plain_chain(n, dtype):
+    spec = fprev.reveal(kahan, n=n, dtype=dtype)
+    assert (spec.evidence.status, spec.tree) == ("order-only", Tree(trees.chain(n)))
+    assert "compensated" in spec.evidence.reason
+    with pytest.raises(fprev.UnexplainedError, match="compensated"):
+        spec.replay(np.ones(n, dtype))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        np.nansum,
+        lambda x: np.nan_to_num(x.sum()),
+        lambda x: (x / np.float32(3)).sum(),
+        lambda x: x[np.abs(x) > 1e-30].sum(),
+    ],
+    ids=["nansum", "clamped", "scaled terms", "skips tiny terms"],
+)
+def test_what_replay_cannot_reproduce_is_never_exact(function):
+    try:
+        status = fprev.reveal(function, n=6).evidence.status
+    except fprev.UnexplainedError:
+        status = "unexplained"
+    assert status != "exact"
+
+
+def test_a_target_may_overwrite_its_input():
+    def in_place(x):
+        np.cumsum(x, out=x)
+        x.shape = (1, -1)
+        return x[0, -1]
+
+    spec = fprev.reveal(in_place, n=50)
+    assert spec.exact and spec.tree == Tree(trees.chain(50))
+
+
+def test_an_error_in_the_target_comes_with_the_probe():
+    def fussy(x):
+        if np.count_nonzero(x) > 10 and x.max() == 2.0**100 and x.min() < 0:
+            raise ValueError("too large")
+        return x.sum()
+
+    with pytest.raises(
+        fprev.TargetError, match=r"fussy raised ValueError: too large \(in call \d+, on masks of .* n=40"
+    ) as caught:
+        fprev.reveal(fussy, n=40)
+    assert isinstance(caught.value.__cause__, ValueError)
+
+
+@pytest.mark.parametrize(
+    "target, options, message",
+    [
+        ("numpy.summ", {}, "did you mean 'numpy.sum'"),
+        ("numpy.sum", {"n": 0}, "at least 1"),
+        ("numpy.sum", {"n": 2.5}, "whole numbers"),
+        ("numpy.sum", {"n": 2**24 + 1}, "past the limit of 16,777,216"),
+        ("numpy.matmul", {"n": 10**6}, "past the limit"),
+        ("numpy.matmul", {"shape": (3, 4)}, r"needs the shape \(M, K, N\)"),
+        ("numpy.matmul", {"n": 4, "at": (4, 0)}, "no output"),
+        ("numpy.sum", {"n": 4, "shape": (4,)}, "not both"),
+        ("numpy.sum", {"dtype": "int32"}, "unknown dtype"),
+        ("numpy.dot", {"dtype": ["float32"] * 3}, "2 operand"),
+        ("numpy.sum", {"device": "cuda"}, "no device 'cuda'"),
+        ("numpy.sum", {"layout": "Z"}, "bad layout"),
+        ("numpy.sum", {"layout": "C:offset=3"}, "whole float32 elements"),
+        ("numpy.sum", {"settings": {"thread": 1}}, "did you mean 'threads'"),
+        ("numpy.sum", {"settings": {"threads": 0}}, "positive whole number"),
+        ("numpy.sum", {"method": "fast"}, "unknown method"),
+        ("numpy.sum", {"method": "all-pairs", "n": 5000}, "limited to 4,096"),
+        ("numpy.sum", {"seed": -1}, "seed"),
+        ("jax.sum", {"layout": "C:step=2"}, "no step"),
+        ("x +", {}, "expression"),
+        ("y.sum()", {}, "must use x"),
+        ("nowhere.sum(x)", {}, "cannot be imported"),
+        ("missing.py:f", {}, "no file"),
+        ("math:nothing", {}, "nothing named"),
+        (lambda x: x, {}, "returns shape"),
+        (lambda *x: 0.0, {}, "no signature"),
+        (3, {}, "name or a callable"),
+    ],
+)
+def test_bad_requests(target, options, message):
+    with pytest.raises(fprev.FprevError, match=message) as caught:
+        fprev.reveal(target, **options)
+    assert not isinstance(caught.value, fprev.UnexplainedError)

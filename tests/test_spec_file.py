@@ -1,0 +1,221 @@
+import copy
+import json
+import os
+import pickle
+from importlib.resources import files
+
+import jsonschema
+import numpy as np
+import pytest
+
+import fprev
+from fprev.model.folding import fold, unfold
+from fprev.model.tree import Tree
+from fprev.render.report import report
+from tests.support import specs, trees
+
+SCHEMA = jsonschema.Draft202012Validator(
+    json.loads(files("fprev.model").joinpath("spec.schema.json").read_text())
+)
+
+
+@pytest.fixture(scope="module")
+def samples():
+    return [
+        fprev.reveal("numpy.matmul", shape=(67, 100, 35), at=(66, 34), settings={"threads": 1}),
+        fprev.reveal("sim.addmm", device="cdna3", dtype="e4m3fnuz", shape=(4, 50, 4)),
+        fprev.reveal("sim.matmul", device="b200", dtype="mxfp4", shape=(2, 192, 2)),
+        fprev.reveal("np.nan_to_num(x.sum())", n=30),
+        *(specs.random_spec(np.random.default_rng(seed)) for seed in range(30)),
+    ]
+
+
+def test_a_spec_comes_back_whole_and_fits_the_schema(samples, tmp_path):
+    for spec in samples:
+        spec.save(tmp_path / "spec.json")
+        SCHEMA.validate(json.loads((tmp_path / "spec.json").read_text()))
+        loaded = fprev.load(tmp_path / "spec.json")
+        assert (loaded.classes, loaded.domain, loaded.at, loaded.fingerprint) == (
+            spec.classes,
+            spec.domain,
+            spec.at,
+            spec.fingerprint,
+        )
+        assert json.dumps(loaded.to_json()) == json.dumps(pickle.loads(pickle.dumps(spec)).to_json())
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_folding_loses_nothing(seed):
+    random = np.random.default_rng(seed)
+    tree = Tree(
+        [trees.regular, trees.irregular][seed % 2](int(random.integers(1, 900)), random, 2 + seed % 3)
+    )
+    steps = (np.arange(len(tree.parents)) % [1, 7, 50][seed % 3] == 0).astype(np.int32)
+    unfolded, unfolded_steps = unfold(fold(tree, steps), tree.n)
+    assert unfolded == tree and unfolded_steps.tolist() == steps.tolist()
+
+
+def test_a_million_leaves_stay_small_on_disk_and_on_screen(million, tmp_path):
+    million.save(tmp_path / "big.json")
+    assert (tmp_path / "big.json").stat().st_size < 100_000
+    assert fprev.load(tmp_path / "big.json").tree == million.tree
+    assert len(report(million).splitlines()) < 45
+
+
+SAVINGS = {
+    "BOM": lambda text: text.encode("utf-8-sig"),
+    "UTF-16": lambda text: text.encode("utf-16"),
+    "UTF-16 big-endian": lambda text: b"\xfe\xff" + text.encode("utf-16-be"),
+    "CRLF": lambda text: text.replace("\n", "\r\n").encode(),
+    "sorted and indented": lambda text: json.dumps(json.loads(text), indent=8, sort_keys=True).encode(),
+    "all numbers as floats": lambda text: json.dumps(json.loads(text, parse_int=float)).encode(),
+}
+
+
+@pytest.mark.parametrize("saving", SAVINGS)
+def test_a_file_as_people_save_it_reads_the_same(samples, saving, tmp_path):
+    path = tmp_path / "spec.json"
+    samples[0].save(path)
+    path.write_bytes(SAVINGS[saving](path.read_text()))
+    assert report(fprev.load(path)) == report(samples[0])
+
+
+def edited(document, **changes):
+    return json.dumps(document | changes)
+
+
+CHAIN = [
+    {"leaf": 0},
+    {"start": [0, 0], "then": [{"repeat": 2**30, "stride": 1, "body": [{"add": [[0, 1]], "step": 1}]}]},
+]
+DOUBLING = [
+    {"leaf": 0},
+    *({"start": [i, 0], "then": [{"add": [[i, 2 ** min(i, 30)]], "step": 1}]} for i in range(60)),
+]
+DAMAGE = {
+    "is empty": lambda document: "",
+    "cut short": lambda document: json.dumps(document)[:400],
+    "not JSON": lambda document: "x,y\n1,2\n",
+    "not an fprev spec": lambda document: '{"name": "package"}',
+    "upgrade fprev": lambda document: edited(document, version=2),
+    "lacks 'outputs'": lambda document: json.dumps(
+        {name: each for name, each in document.items() if name != "outputs"}
+    ),
+    "does not match its fingerprint": lambda document: json.dumps(document).replace(
+        '"plus_zero": true, ', ""
+    ),
+    "past the limit": lambda document: edited(document, domain=document["domain"] | {"shape": [2**30]}),
+    "more terms than its shape": lambda document: edited(
+        document, classes=[document["classes"][0] | {"parts": CHAIN}]
+    ),
+    "more terms than|does not exist": lambda document: edited(
+        document, classes=[document["classes"][0] | {"parts": DOUBLING}]
+    ),
+    "damaged|not JSON": lambda document: "[" * 100_000,
+}
+
+
+@pytest.mark.parametrize("message", DAMAGE)
+def test_a_bad_file_gets_its_cause(message, tmp_path):
+    (tmp_path / "bad.json").write_text(DAMAGE[message](fprev.reveal("np.cumsum(x)[-1] + 0", n=50).to_json()))
+    with pytest.raises(fprev.FprevError, match=message):
+        fprev.load(tmp_path / "bad.json")
+
+
+def places(value):
+    for key in (
+        list(value) if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ()
+    ):
+        yield value, key
+        yield from places(value[key])
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_any_one_damaged_field_is_refused_or_harmless(samples, seed, tmp_path):
+    random, original = (
+        np.random.default_rng(seed),
+        json.loads(json.dumps(samples[seed].to_json() | {"fingerprint": None})),
+    )
+    junk = [
+        None,
+        -1,
+        0,
+        1,
+        3,
+        2**31 - 1,
+        2**70,
+        1.5,
+        True,
+        "",
+        "float16",
+        "\ud800",
+        [],
+        [[]],
+        {},
+        float("nan"),
+    ]
+    refused = 0
+    for _ in range(300):
+        document = copy.deepcopy(original)
+        spots = list(places(document))
+        container, key = spots[random.integers(len(spots))]
+        container[key] = junk[random.integers(len(junk))]
+        (tmp_path / "spec.json").write_text(json.dumps(document))
+        try:
+            spec = fprev.load(tmp_path / "spec.json")
+        except fprev.FprevError:
+            refused += 1
+            continue
+        report(spec).encode()
+        if spec.exact and max(spec.domain.shape) < 1000:
+            assert (
+                specs.replay(spec, specs.operands(spec.domain, random, 0)).shape == spec.domain.result_shape
+            )
+    assert refused > 150
+
+
+def test_a_failed_write_leaves_the_old_file(samples, tmp_path, monkeypatch):
+    def full_disk(descriptor):
+        raise OSError(28, "No space left on device")
+
+    (tmp_path / "spec.json").write_text("old")
+    monkeypatch.setattr(os, "fsync", full_disk)
+    with pytest.raises(fprev.FprevError, match="No space left"):
+        samples[0].save(tmp_path / "spec.json")
+    assert [(each.name, each.read_text()) for each in tmp_path.iterdir()] == [("spec.json", "old")]
+
+
+def test_the_fingerprint_is_of_behaviour_alone():
+    def fingerprint(target, **options):
+        return fprev.reveal(target, n=20, **options).fingerprint
+
+    chain = fingerprint("np.cumsum(x)[-1]")
+    assert chain == fingerprint(
+        "x[19] + np.cumsum(x[:19])[-1]", seed=3, method="all-pairs", layout="C:step=2"
+    )
+    assert (
+        len(
+            {
+                chain,
+                fingerprint("np.cumsum(x)[-1] + 0"),
+                fingerprint("np.cumsum(x[::-1])[-1]"),
+                fingerprint("np.cumsum(x)[-1]", dtype="float64"),
+            }
+        )
+        == 4
+    )
+
+
+def test_a_spec_names_no_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("XLA_FLAGS", f"--xla_dump_to={tmp_path}")
+    (tmp_path / "mine.py").write_text("def total(x):\n    return x.sum()\n")
+    from fprev.targets import variables
+
+    assert variables("XLA_FLAGS") == {"XLA_FLAGS": "--xla_dump_to=<path>"}
+    assert fprev.reveal(f"{tmp_path}/mine.py:total", n=4).target == "mine.py:total"
+
+
+def test_to_networkx():
+    graph = fprev.reveal("np.cumsum(x)[-1]", n=3).tree.to_networkx()
+    assert sorted(graph.edges) == [(0, 3), (1, 3), (2, 4), (3, 4)]
+    assert graph.nodes[4] == {"kind": "sum", "size": 3}
