@@ -60,9 +60,7 @@ def test_the_widest_accumulator_of_this_machine():
 
 
 def test_float32_added_in_float64_and_a_python_float_result():
-    assert formats(revealed(lambda x: np.float32(x.astype(np.float64).sum()), 40).arithmetic.step(45)) == [
-        "float64"
-    ]
+    assert formats(revealed(lambda x: np.float32(x.astype(np.float64).sum()), 40).arithmetic.step(45)) == ["float64"]
     assert revealed(lambda x: float(x.sum()), 40).domain.result.name == "float64"
 
 
@@ -129,9 +127,7 @@ def test_odd_edges_in_a_long_chain(period, kind):
 
 
 def test_calls_for_the_arithmetic_do_not_grow_with_n():
-    small, large = (
-        fprev.reveal("numpy.sum", n=n).evidence.calls_by_phase["arithmetic"] for n in (1024, 131_072)
-    )
+    small, large = (fprev.reveal("numpy.sum", n=n).evidence.calls_by_phase["arithmetic"] for n in (1024, 131_072))
     assert large < 1.2 * small
 
 
@@ -141,9 +137,7 @@ def test_division_is_told_from_a_reciprocal(dtype):
         return x.astype(np.float32).sum()
 
     divided = revealed(lambda x: (total(x) / np.float32(49)).astype(x.dtype), 49, dtype).arithmetic.finish
-    multiplied = revealed(
-        lambda x: (total(x) * np.float32(1 / 49)).astype(x.dtype), 49, dtype
-    ).arithmetic.finish
+    multiplied = revealed(lambda x: (total(x) * np.float32(1 / 49)).astype(x.dtype), 49, dtype).arithmetic.finish
     assert (divided.scaling, divided.constant) == (Scaling.DIVIDE, 49)
     assert (multiplied.scaling, multiplied.constant) == (Scaling.MULTIPLY, np.float32(1 / 49))
 

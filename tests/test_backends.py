@@ -41,20 +41,13 @@ def test_a_third_party_can_register_a_backend(tmp_path):
     info = tmp_path / "backward-1.0.dist-info"
     info.mkdir()
     (info / "METADATA").write_text("Metadata-Version: 2.1\nName: backward\nVersion: 1.0\n")
-    (info / "entry_points.txt").write_text(
-        "[fprev.backends]\nbackward = backward_plugin:BACKEND\nbroken = nowhere:X\n"
-    )
+    (info / "entry_points.txt").write_text("[fprev.backends]\nbackward = backward_plugin:BACKEND\nbroken = nowhere:X\n")
 
     def run(*arguments):
         command = [sys.executable, "-m", "fprev", *arguments]
-        return subprocess.run(
-            command, env=os.environ | {"PYTHONPATH": str(tmp_path)}, capture_output=True, text=True
-        )
+        return subprocess.run(command, env=os.environ | {"PYTHONPATH": str(tmp_path)}, capture_output=True, text=True)
 
-    assert (
-        "(Backward 1.0, " in (found := run("reveal", "backward.sum", "-n", "9").stdout)
-        and "right to left" in found
-    )
+    assert "(Backward 1.0, " in (found := run("reveal", "backward.sum", "-n", "9").stdout) and "right to left" in found
     assert "broken failed to load" in run("reveal", "broken.sum").stderr
 
 
@@ -111,12 +104,9 @@ def test_pytorch_accepts_our_call_for_a_float32_result(name):
     import torch
     from fprev_backends.torch_backend import _built_in
 
-    domain = resolve(
-        f"torch.{name}", Options(n=16, device="cuda", dtype="float16", out_dtype="float32")
-    ).domain
+    domain = resolve(f"torch.{name}", Options(n=16, device="cuda", dtype="float16", out_dtype="float32")).domain
     tensors = [
-        torch.empty(shape, dtype=getattr(torch, format.name), device="meta")
-        for shape, _, format in domain.operands
+        torch.empty(shape, dtype=getattr(torch, format.name), device="meta") for shape, _, format in domain.operands
     ]
     assert _built_in(name, domain)(*tensors).dtype == torch.float32
 
@@ -149,9 +139,7 @@ def at(address, dtype, shape, strides):
     """Host memory at an address, with strides in elements."""
     size = np.dtype(dtype).itemsize
     span = (1 + sum((count - 1) * stride for count, stride in zip(shape, strides, strict=True))) * size
-    return np.ndarray(
-        shape, dtype, (ctypes.c_char * span).from_address(address), 0, [each * size for each in strides]
-    )
+    return np.ndarray(shape, dtype, (ctypes.c_char * span).from_address(address), 0, [each * size for each in strides])
 
 
 def column_major(address, dtype, rows, columns, leading, transposed):
@@ -247,7 +235,5 @@ def test_cublas_arguments_follow_its_conventions(documented_cublas, name, shape,
                 target.write(operand, array)
             expected = arrays[0].sum() if name == "sum" else arrays[0] @ arrays[1] + sum(arrays[2:])
             assert bits(target.call() + 0) == bits(expected + 0), layouts
-    routine = (
-        {"sum": "dot", "dot": "dot", "matvec": "gemv"}.get(name, "gemmEx") if dtype == "float32" else "gemmEx"
-    )
+    routine = {"sum": "dot", "dot": "dot", "matvec": "gemv"}.get(name, "gemmEx") if dtype == "float32" else "gemmEx"
     assert set(documented_cublas) == {routine}

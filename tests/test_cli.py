@@ -51,14 +51,9 @@ def test_defaults_are_printed(cli):
 
 
 def test_classes_are_listed(cli):
-    target = (
-        "np.where(np.arange(6) % 3 == 1, np.cumsum(x * y, 1)[:, -1], np.cumsum((x * y)[:, ::-1], 1)[:, -1])"
-    )
+    target = "np.where(np.arange(6) % 3 == 1, np.cumsum(x * y, 1)[:, -1], np.cumsum((x * y)[:, ::-1], 1)[:, -1])"
     out = cli("reveal --shape 6x9 --at 4", target).out
-    assert (
-        "1. 4 outputs: rows 0, 2-3, 5\n     right to left\n  2. 2 outputs: rows 1, 4\n     left to right"
-        in out
-    )
+    assert "1. 4 outputs: rows 0, 2-3, 5\n     right to left\n  2. 2 outputs: rows 1, 4\n     left to right" in out
     assert "output (4,) is in class 2" in out
 
 
@@ -73,15 +68,12 @@ def test_functions_in_files_and_modules(cli):
 def test_unexplained_and_order_only_exit_with_3(cli):
     refused = cli("reveal math.fsum(x) --json")
     assert (
-        refused.status == 3
-        and "exact or sorted" in refused.err
-        and json.loads(refused.out)["status"] == "unexplained"
+        refused.status == 3 and "exact or sorted" in refused.err and json.loads(refused.out)["status"] == "unexplained"
     )
     partial = cli("reveal np.nansum(x) -n 9 -o s.json")
     assert partial.status == 3 and "arithmetic unknown" in partial.out
     assert [
-        cli(line).status
-        for line in ("replay s.json a.npy", "verify s.json numpy.sum", "export s.json --to c")
+        cli(line).status for line in ("replay s.json a.npy", "verify s.json numpy.sum", "export s.json --to c")
     ] == [3] * 3
 
 
@@ -137,9 +129,7 @@ def test_pictures(cli, n):
 
 def test_text_and_dot_need_no_dot_program(cli, monkeypatch):
     monkeypatch.setenv("PATH", "")
-    assert (
-        cli("reveal numpy.sum -n 9 -o s.json -o t.dot").status == 0 and "digraph" in Path("t.dot").read_text()
-    )
+    assert cli("reveal numpy.sum -n 9 -o s.json -o t.dot").status == 0 and "digraph" in Path("t.dot").read_text()
     done = cli("show s.json -o t.svg")
     assert done.status == 2 and "`dot` program" in done.err
 
@@ -151,8 +141,7 @@ def test_replay_reads_and_writes_each_kind_of_file(cli, dtype):
 
     cli(f"reveal torch.matmul --shape 4,20,3 --dtype {dtype} -o s.json")
     a, b = (
-        torch.randn(shape, generator=torch.manual_seed(0)).to(getattr(torch, dtype))
-        for shape in ((4, 20), (20, 3))
+        torch.randn(shape, generator=torch.manual_seed(0)).to(getattr(torch, dtype)) for shape in ((4, 20), (20, 3))
     )
     safetensors.torch.save_file({"a": a, "b": b, "step": torch.tensor(3)}, "both.safetensors")
     torch.save(a, "a.pt")

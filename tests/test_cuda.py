@@ -50,10 +50,7 @@ CASES = [
     *(("torch.scaled_mm", "e4m3", {"settings": {"fast_accum": each}}) for each in (True, False)),
     ("jax.matmul", "float32", {"settings": {"precision": "highest"}}),
     ("cublas.matmul", "float16", {"settings": {"compute": "16f"}}),
-    *(
-        ("cublas.matmul", "float32", {"settings": {"compute": each}})
-        for each in ("32f_fast_tf32", "32f_fast_16bf")
-    ),
+    *(("cublas.matmul", "float32", {"settings": {"compute": each}}) for each in ("32f_fast_tf32", "32f_fast_16bf")),
     ("cublas.matmul", "float16", {"settings": {"math": "pedantic", "compute": "32f_pedantic"}}),
 ]
 

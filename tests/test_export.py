@@ -60,8 +60,7 @@ def as_c(spec, folder):
 
     def replay(arrays):
         inputs = [
-            np.ascontiguousarray(each, np.float32 if "typedef float input" in code else np.float64)
-            for each in arrays
+            np.ascontiguousarray(each, np.float32 if "typedef float input" in code else np.float64) for each in arrays
         ]
         result = np.empty(spec.domain.result_shape)
         loaded.fprev_replay(*(ctypes.c_void_p(each.ctypes.data) for each in (*inputs, result)))
@@ -92,11 +91,7 @@ def test_revealed_specs(name, tmp_path):
 def test_random_arithmetic(seed, tmp_path):
     random, compiled = np.random.default_rng(seed), 0
     for _ in range(15):
-        spec = (
-            specs.random_spec(random)
-            if seed < 2
-            else specs.random_spec(random, ("float32", "float16", "e6m13"))
-        )
+        spec = specs.random_spec(random) if seed < 2 else specs.random_spec(random, ("float32", "float16", "e6m13"))
         assert_same_bits(spec, as_python(spec, tmp_path), 20)
         try:
             exported = as_c(spec, tmp_path)

@@ -51,9 +51,7 @@ def assert_lca_probes_agree(name, spec, probes=12):
         for number, each in enumerate(spec.classes):
             top = each.tree.lca(i, j)
             outside = sum(top not in each.tree.topology.path(leaf) for leaf in live)
-            assert set(result.reshape(domain.grid)[spec.outputs.grid() == number].astype(float)) == {
-                outside * unit
-            }
+            assert set(result.reshape(domain.grid)[spec.outputs.grid() == number].astype(float)) == {outside * unit}
 
 
 @pytest.mark.parametrize("length", [7, 33, 257, 1000, 5000])
@@ -103,9 +101,7 @@ def test_other_kernels(setting):
     """These variables are read when PyTorch loads, so its tests run again in a new process."""
     chosen = "test_each_target_is_exact and torch and (33 or 257)"
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", __file__, "-k", chosen]
-    done = subprocess.run(
-        command, env=os.environ | dict([setting.split("=")]), capture_output=True, text=True
-    )
+    done = subprocess.run(command, env=os.environ | dict([setting.split("=")]), capture_output=True, text=True)
     assert done.returncode == 0 and "32 passed" in done.stdout, done.stdout[-3000:]
 
 
@@ -163,9 +159,7 @@ def test_callables_on_other_libraries_arrays():
         fprev.reveal(torch.sum, op="sum", backend="torch", n=99).fingerprint
         == fprev.reveal("torch.sum", n=99).fingerprint
     )
-    assert fprev.reveal(lambda x: x.float().cumsum_(0)[-1], backend="torch", n=20).tree == Tree(
-        trees.chain(20)
-    )
+    assert fprev.reveal(lambda x: x.float().cumsum_(0)[-1], backend="torch", n=20).tree == Tree(trees.chain(20))
     for jit in (False, True):
         spec = fprev.reveal(lambda x, y: jnp.sum(x * y), backend="jax", n=7, settings={"jit": jit})
         assert spec.exact

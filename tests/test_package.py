@@ -21,17 +21,15 @@ def imports(path):
 
 
 def test_imports_run_one_way():
-    files = {
-        ".".join(path.relative_to(ROOT).with_suffix("").parts): path for path in ROOT.glob("fprev/*/*.py")
-    }
+    files = {".".join(path.relative_to(ROOT).with_suffix("").parts): path for path in ROOT.glob("fprev/*/*.py")}
     graph = {
         module: {each for name in imports(path) for each in (name, name.rpartition(".")[0]) if each in files}
         for module, path in files.items()
     }
     for module in TopologicalSorter(graph).static_order():  # raises on a cycle
-        assert all(
-            LAYERS.index(each.split(".")[1]) <= LAYERS.index(module.split(".")[1]) for each in graph[module]
-        ), module
+        assert all(LAYERS.index(each.split(".")[1]) <= LAYERS.index(module.split(".")[1]) for each in graph[module]), (
+            module
+        )
         assert not {name.split(".")[0] for name in imports(files[module])} & {
             "torch",
             "jax",
@@ -67,9 +65,7 @@ def test_sources_without_the_extension_explain_themselves(tmp_path):
 
 def test_python_examples_in_the_docs_run(tmp_path):
     pages = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-    examples = [
-        code for page in pages for code in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
-    ]
+    examples = [code for page in pages for code in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)]
     assert len(examples) >= 3
     for code in examples:
         done = python(code, cwd=tmp_path)

@@ -66,9 +66,7 @@ def test_a_target_with_no_tree_is_refused_quickly_with_its_cause(name, n):
 
 def test_a_term_dropped_from_a_long_narrow_sum_is_named():
     with pytest.raises(fprev.UnexplainedError, match="term 12345 is dropped"):
-        fprev.reveal(
-            lambda x: np.delete(x, 12345).astype(np.float32).sum().astype(x.dtype), n=20_000, dtype="bfloat16"
-        )
+        fprev.reveal(lambda x: np.delete(x, 12345).astype(np.float32).sum().astype(x.dtype), n=20_000, dtype="bfloat16")
 
 
 def test_neumaier_is_compensated_and_shows_no_tree():

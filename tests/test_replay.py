@@ -15,11 +15,7 @@ def test_replay_agrees_with_exact_rationals(seed):
     random = np.random.default_rng(seed)
     for _ in range(25):
         # Half of the specs keep to formats that take the fast path.
-        spec = (
-            specs.random_spec(random)
-            if seed % 2
-            else specs.random_spec(random, ("float32", "float64", "bfloat16"))
-        )
+        spec = specs.random_spec(random) if seed % 2 else specs.random_spec(random, ("float32", "float64", "bfloat16"))
         document = json.loads(json.dumps(spec.to_json()))
         for turn in range(15):
             arrays = specs.operands(spec.domain, random, turn % 5)

@@ -44,9 +44,7 @@ def test_each_tiny_tree_is_the_only_one_that_brute_force_allows(n):
 
     table = [answers(parents) for parents in candidates]
     for index in range(0, len(candidates), 1 if n < 5 else 9):
-        (fitting,) = [
-            parents for parents, seen in zip(candidates, table, strict=True) if seen == table[index]
-        ]
+        (fitting,) = [parents for parents, seen in zip(candidates, table, strict=True) if seen == table[index]]
         for method in METHODS:
             assert reveal(candidates[index], method=method).tree == Tree(fitting)
 
@@ -82,9 +80,7 @@ def test_one_local_change_in_a_regular_tree_is_found(seed, dtype):
 
 def test_an_irregular_tree_costs_little_more_than_the_plain_search():
     parents = trees.irregular(2000, np.random.default_rng(0))
-    guessing, plain = (
-        reveal(parents, method=method).evidence.calls_by_phase["order"] for method in METHODS[:2]
-    )
+    guessing, plain = (reveal(parents, method=method).evidence.calls_by_phase["order"] for method in METHODS[:2])
     assert guessing <= 1.2 * plain
 
 
@@ -123,9 +119,7 @@ def test_a_guess_is_not_trusted_where_the_check_is_blind():
     random = np.random.default_rng(3)
     parents, _ = trees.with_swap(trees.regular(600, random), random)
     target = Hidden(parents)
-    spec = fprev.reveal(
-        lambda x: target.sum(x) * np.float32(1 + 2**-20 * (np.count_nonzero(x < 0) > 2)), n=600
-    )
+    spec = fprev.reveal(lambda x: target.sum(x) * np.float32(1 + 2**-20 * (np.count_nonzero(x < 0) > 2)), n=600)
     assert spec.tree == Tree(parents)
     assert spec.evidence.status == "order-only"
 

@@ -14,9 +14,7 @@ from fprev.model.tree import Tree
 from fprev.render.report import report
 from tests.support import specs, trees
 
-SCHEMA = jsonschema.Draft202012Validator(
-    json.loads(files("fprev.model").joinpath("spec.schema.json").read_text())
-)
+SCHEMA = jsonschema.Draft202012Validator(json.loads(files("fprev.model").joinpath("spec.schema.json").read_text()))
 
 
 @pytest.fixture(scope="module")
@@ -47,9 +45,7 @@ def test_a_spec_comes_back_whole_and_fits_the_schema(samples, tmp_path):
 @pytest.mark.parametrize("seed", range(30))
 def test_folding_loses_nothing(seed):
     random = np.random.default_rng(seed)
-    tree = Tree(
-        [trees.regular, trees.irregular][seed % 2](int(random.integers(1, 900)), random, 2 + seed % 3)
-    )
+    tree = Tree([trees.regular, trees.irregular][seed % 2](int(random.integers(1, 900)), random, 2 + seed % 3))
     steps = (np.arange(len(tree.parents)) % [1, 7, 50][seed % 3] == 0).astype(np.int32)
     unfolded, unfolded_steps = unfold(fold(tree, steps), tree.n)
     assert unfolded == tree and unfolded_steps.tolist() == steps.tolist()
@@ -101,13 +97,9 @@ DAMAGE = {
     "lacks 'outputs'": lambda document: json.dumps(
         {name: each for name, each in document.items() if name != "outputs"}
     ),
-    "does not match its fingerprint": lambda document: json.dumps(document).replace(
-        '"plus_zero": true, ', ""
-    ),
+    "does not match its fingerprint": lambda document: json.dumps(document).replace('"plus_zero": true, ', ""),
     "past the limit": lambda document: edited(document, domain=document["domain"] | {"shape": [2**30]}),
-    "more terms than its shape": lambda document: edited(
-        document, classes=[document["classes"][0] | {"parts": CHAIN}]
-    ),
+    "more terms than its shape": lambda document: edited(document, classes=[document["classes"][0] | {"parts": CHAIN}]),
     "more terms than|does not exist": lambda document: edited(
         document, classes=[document["classes"][0] | {"parts": DOUBLING}]
     ),
@@ -123,9 +115,7 @@ def test_a_bad_file_gets_its_cause(message, tmp_path):
 
 
 def places(value):
-    for key in (
-        list(value) if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ()
-    ):
+    for key in list(value) if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ():
         yield value, key
         yield from places(value[key])
 
@@ -168,9 +158,7 @@ def test_any_one_damaged_field_is_refused_or_harmless(samples, seed, tmp_path):
             continue
         report(spec).encode()
         if spec.exact and max(spec.domain.shape) < 1000:
-            assert (
-                specs.replay(spec, specs.operands(spec.domain, random, 0)).shape == spec.domain.result_shape
-            )
+            assert specs.replay(spec, specs.operands(spec.domain, random, 0)).shape == spec.domain.result_shape
     assert refused > 150
 
 
@@ -190,9 +178,7 @@ def test_the_fingerprint_is_of_behaviour_alone():
         return fprev.reveal(target, n=20, **options).fingerprint
 
     chain = fingerprint("np.cumsum(x)[-1]")
-    assert chain == fingerprint(
-        "x[19] + np.cumsum(x[:19])[-1]", seed=3, method="all-pairs", layout="C:step=2"
-    )
+    assert chain == fingerprint("x[19] + np.cumsum(x[:19])[-1]", seed=3, method="all-pairs", layout="C:step=2")
     assert (
         len(
             {

@@ -53,9 +53,7 @@ def test_each_known_instruction_is_found_and_named(row, name):
         "settings": {"instruction": row.name, "accumulator": row.accumulator.name},
     }
     spec = fprev.reveal("sim.addmm", out_dtype=row.accumulator.name, **options)
-    assert_replays(
-        spec, lambda *arrays: simulate("sim.addmm", arrays, out_dtype=row.accumulator.name, **options), 5
-    )
+    assert_replays(spec, lambda *arrays: simulate("sim.addmm", arrays, out_dtype=row.accumulator.name, **options), 5)
     assert (row in matching_instructions(spec)) == (row.unit is not None)
     assert ("unconfirmed" in spec.environment["simulated"]) != row.confirmed
 
@@ -123,12 +121,8 @@ def test_units_that_are_in_no_table(seed):
     def with_bias(a, b, c):
         out = np.empty((len(a), b.shape[1]), np.float32)
         with np.errstate(all="ignore"):
-            arrays = [
-                None if each is None else np.ascontiguousarray(each, np.float64) for each in (a, b.T, c)
-            ]
-            pointers = [
-                None if each is None else ctypes.c_void_p(each.ctypes.data) for each in (*arrays, out)
-            ]
+            arrays = [None if each is None else np.ascontiguousarray(each, np.float64) for each in (a, b.T, c)]
+            pointers = [None if each is None else ctypes.c_void_p(each.ctypes.data) for each in (*arrays, out)]
             compiled("unit").product(packed, len(a), length, b.shape[1], *pointers)
             return out.astype(result.dtype)
 

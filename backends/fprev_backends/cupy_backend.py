@@ -69,9 +69,7 @@ class CupyTarget(DeviceOperands):
         self._function: Callable[..., Any]
         self._copies = None
         if isinstance(function, str):
-            self._function = partial(
-                getattr(self.cupy, function), dtype=domain.out_dtype and domain.out_dtype.dtype
-            )
+            self._function = partial(getattr(self.cupy, function), dtype=domain.out_dtype and domain.out_dtype.dtype)
         else:
             # A user's function may overwrite its arguments, so it gets copies.
             self._function, self._copies = function, DeviceOperands(domain).arrays
@@ -99,9 +97,7 @@ def on_device(name: str) -> AbstractContextManager[Any]:
     import cupy
 
     if name not in ["cuda"][: _device_count()] + [f"cuda:{i}" for i in range(_device_count())]:
-        raise FprevError(
-            f"CuPy has no device {name!r} here: it needs an NVIDIA GPU, and finds {_device_count()}"
-        )
+        raise FprevError(f"CuPy has no device {name!r} here: it needs an NVIDIA GPU, and finds {_device_count()}")
     device: AbstractContextManager[Any] = cupy.cuda.Device(int(name.partition(":")[2] or 0))
     return device
 

@@ -25,9 +25,7 @@ _OPERATIONS = {"sum": Op.SUM, "mean": Op.SUM, "dot": Op.DOT, "matvec": Op.MATVEC
 
 _SETTINGS = {
     "jit": Setting(bool, "compile the whole function, so that its operations may fuse"),
-    "precision": Setting(
-        ("default", "high", "highest"), "precision of products; below highest, GPUs may use TF32"
-    ),
+    "precision": Setting(("default", "high", "highest"), "precision of products; below highest, GPUs may use TF32"),
 }
 
 
@@ -46,9 +44,7 @@ class JaxTarget(HostOperands):
         inner = _built_in(function, domain) if isinstance(function, str) else function
 
         def outer(*stored: Any) -> Any:
-            return inner(
-                *(each.T if flip else each for each, flip in zip(stored, self._transposed, strict=True))
-            )
+            return inner(*(each.T if flip else each for each, flip in zip(stored, self._transposed, strict=True)))
 
         self._function = jax.jit(outer) if domain.settings.get("jit") else outer
         self._update = jax.jit(lambda old, index, values: old.at[index].set(values), donate_argnums=0)
@@ -95,9 +91,7 @@ def _built_in(name: str, domain: Domain) -> Callable[..., Any]:
     function: Callable[..., Any] = getattr(jnp, "matmul" if name == "matvec" else name)
     if domain.out_dtype is None:
         return function
-    return partial(
-        function, **{"dtype" if domain.op is Op.SUM else "preferred_element_type": domain.out_dtype.dtype}
-    )
+    return partial(function, **{"dtype" if domain.op is Op.SUM else "preferred_element_type": domain.out_dtype.dtype})
 
 
 def _platform_devices(platform: str) -> list[Any]:
@@ -139,9 +133,7 @@ def _open(function: Function, domain: Domain) -> Iterator[JaxTarget]:
 
 def _hints(domain: Domain, reason: str | None) -> list[str]:
     if domain.device == "cpu" and "compensated" in (reason or ""):
-        return [
-            "To make JAX add plainly, set XLA_FLAGS=--xla_cpu_experimental_ynn_fusion_type= before it starts."
-        ]
+        return ["To make JAX add plainly, set XLA_FLAGS=--xla_cpu_experimental_ynn_fusion_type= before it starts."]
     return []
 
 

@@ -47,9 +47,7 @@ class NumpyTarget(HostOperands):
         return {
             "library": f"NumPy {np.__version__}",
             **blas_libraries(),
-            **variables(
-                "OPENBLAS_CORETYPE", "OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "NPY_DISABLE_CPU_FEATURES"
-            ),
+            **variables("OPENBLAS_CORETYPE", "OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "NPY_DISABLE_CPU_FEATURES"),
         }
 
 
@@ -64,9 +62,7 @@ def _built_in(name: str, domain: Domain) -> Callable[..., Any]:
 @contextmanager
 def _open(function: Function, domain: Domain) -> Iterator[NumpyTarget]:
     if domain.device != "cpu":
-        raise FprevError(
-            f"NumPy has no device {domain.device!r}; for a GPU, use the torch, jax or cupy backend"
-        )
+        raise FprevError(f"NumPy has no device {domain.device!r}; for a GPU, use the torch, jax or cupy backend")
     with ExitStack() as stack:
         stack.enter_context(np.errstate(all="ignore"))
         if "threads" in domain.settings:

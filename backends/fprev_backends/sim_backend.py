@@ -32,9 +32,7 @@ _SETTINGS = {
 def _instruction(domain: Domain) -> Instruction:
     gpu = GPU_ALIASES.get(domain.device, domain.device)
     if gpu not in _GPUS:
-        raise FprevError(
-            f"sim has no device {domain.device!r}; choose from: {', '.join([*_GPUS, *GPU_ALIASES])}"
-        )
+        raise FprevError(f"sim has no device {domain.device!r}; choose from: {', '.join([*_GPUS, *GPU_ALIASES])}")
     inputs = {domain.block.name} if domain.block else set(map(input_name, domain.factor_dtypes))
     accumulator, name = domain.settings.get("accumulator", "float32"), domain.settings.get("instruction")
     rows = [row for row in INSTRUCTIONS if row.gpu == gpu]
@@ -58,9 +56,7 @@ class SimTarget(HostOperands):
             promote_every=int(settings.get("promote", 0)) or None,
             tf32_mode=Mode(str(settings.get("tf32_rounding", Mode.TOWARD_ZERO))),
         )
-        self._simulation = Simulation(
-            kernel, domain.returning(domain.out_dtype or self._instruction.accumulator)
-        )
+        self._simulation = Simulation(kernel, domain.returning(domain.out_dtype or self._instruction.accumulator))
 
     def call(self) -> Array:
         return self._simulation(*self.arrays)

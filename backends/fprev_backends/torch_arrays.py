@@ -18,9 +18,7 @@ def to_numpy(tensor: Any) -> Array:
     name = str(tensor.dtype).removeprefix("torch.")
     if hasattr(np, name):
         return np.asarray(tensor.numpy())
-    return np.asarray(
-        tensor.view(getattr(torch, f"int{8 * tensor.element_size()}")).numpy().view(dtype_named(name))
-    )
+    return np.asarray(tensor.view(getattr(torch, f"int{8 * tensor.element_size()}")).numpy().view(dtype_named(name)))
 
 
 class TorchFiles:
@@ -40,9 +38,7 @@ class TorchFiles:
         import torch
 
         tensors = {
-            name: torch.from_numpy(np.array(array).view(f"i{array.itemsize}")).view(
-                getattr(torch, array.dtype.name)
-            )
+            name: torch.from_numpy(np.array(array).view(f"i{array.itemsize}")).view(getattr(torch, array.dtype.name))
             for name, array in arrays.items()
         }
         torch.save(tensors if len(tensors) > 1 else next(iter(tensors.values())), file)

@@ -83,9 +83,7 @@ class TorchTarget:
     def call(self) -> Any:
         arguments = self._operands
         if self._copies is not None:
-            arguments = [
-                copy.copy_(each).detach() for copy, each in zip(self._copies, arguments, strict=True)
-            ]
+            arguments = [copy.copy_(each).detach() for copy, each in zip(self._copies, arguments, strict=True)]
         result = self._function(*arguments)
         return to_numpy(result) if isinstance(result, self._torch.Tensor) else result
 
@@ -99,9 +97,7 @@ class TorchTarget:
                 "gpu": f"{gpu.name}, sm_{gpu.major}{gpu.minor}, {gpu.multi_processor_count} SMs",
                 "cuda": str(torch.version.cuda or torch.version.hip),
                 "fp32_precision": str(torch.backends.cuda.matmul.fp32_precision),
-                **variables(
-                    "CUBLAS_WORKSPACE_CONFIG", "NVIDIA_TF32_OVERRIDE", "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE"
-                ),
+                **variables("CUBLAS_WORKSPACE_CONFIG", "NVIDIA_TF32_OVERRIDE", "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE"),
             }
         build = torch.__config__.show()
         versions = {"mkl": r"Math Kernel Library Version (\S+)", "onednn": r"MKL-DNN (\S+)"}
@@ -155,11 +151,7 @@ def _device(name: str) -> Any:
     import torch
 
     if name.partition(":")[0] not in _devices():
-        detail = (
-            "; this build has no CUDA support"
-            if "cuda" in name and not torch.backends.cuda.is_built()
-            else ""
-        )
+        detail = "; this build has no CUDA support" if "cuda" in name and not torch.backends.cuda.is_built() else ""
         raise FprevError(f"PyTorch has no device {name!r} here, only {', '.join(_devices())}{detail}")
     return torch.device(name)
 
@@ -198,9 +190,7 @@ def _open(function: Function, domain: Domain) -> Iterator[TorchTarget]:
 
 
 def _hints(domain: Domain, reason: str | None) -> list[str]:
-    on_cuda_cores = (
-        domain.device.startswith("cuda") and domain.op is Op.MATMUL and not domain.settings.get("tf32")
-    )
+    on_cuda_cores = domain.device.startswith("cuda") and domain.op is Op.MATMUL and not domain.settings.get("tf32")
     if on_cuda_cores and domain.dtypes[0].name == "float32":
         return ["To see the Tensor Cores, add --dtype float16 (or bfloat16, or --set tf32=true)."]
     return []

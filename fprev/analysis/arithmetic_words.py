@@ -25,9 +25,7 @@ def _roundings(roundings: tuple[Rounding, ...]) -> str:
 
 def leaf_words(step: Step, domain: Domain, is_bias: bool = False) -> str:
     own = domain.dtypes[-1:] if is_bias else domain.factor_dtypes
-    narrowed = [
-        _rounding(each) for each, format in zip(step.factors, own, strict=False) if each.format != format
-    ]
+    narrowed = [_rounding(each) for each, format in zip(step.factors, own, strict=False) if each.format != format]
     words = [f"inputs rounded to {' and '.join(dict.fromkeys(narrowed))}"] * bool(narrowed)
     if len(own) == 2:
         words.append(f"rounded to {_roundings(step.roundings)}" if step.roundings else "fused")
@@ -65,9 +63,7 @@ def _finish_words(finish: Finish, root: Step) -> list[str]:
     words = []
     if finish.scaling is not Scaling.NONE:
         verb = "divided" if finish.scaling is Scaling.DIVIDE else "multiplied"
-        words.append(
-            f"the total is {verb} by {finish.constant:.17g} and rounded to {_roundings(finish.roundings)}"
-        )
+        words.append(f"the total is {verb} by {finish.constant:.17g} and rounded to {_roundings(finish.roundings)}")
     elif not root.roundings or not finish.roundings[-1].format.holds(root.roundings[-1].format):
         words += [f"the result is rounded to {_roundings(finish.roundings)}"] * bool(root.roundings)
     return words
@@ -85,8 +81,7 @@ def _tally(noun: str, words: list[str], counts: np.ndarray) -> list[str]:
     return [
         f"{noun}: "
         + " | ".join(
-            f"{count:,} {text or 'as given'}"
-            for text, count in sorted(totals.items(), key=lambda each: -each[1])
+            f"{count:,} {text or 'as given'}" for text, count in sorted(totals.items(), key=lambda each: -each[1])
         )
     ]
 
@@ -94,9 +89,7 @@ def _tally(noun: str, words: list[str], counts: np.ndarray) -> list[str]:
 def describe_arithmetic(domain: Domain, tree: Tree, arithmetic: Arithmetic) -> list[str]:
     steps, step_of_node = arithmetic.steps, arithmetic.step_of_node
     noun = "products" if domain.op.factors == 2 else "terms"
-    lines = _tally(
-        noun, [leaf_words(step, domain) for step in steps], np.bincount(step_of_node[: domain.length])
-    )
+    lines = _tally(noun, [leaf_words(step, domain) for step in steps], np.bincount(step_of_node[: domain.length]))
     if domain.bias:
         lines.append(
             ", ".join(
@@ -107,15 +100,11 @@ def describe_arithmetic(domain: Domain, tree: Tree, arithmetic: Arithmetic) -> l
             )
         )
     lines += _tally("additions", list(map(node_words, steps)), np.bincount(step_of_node[tree.n :]))
-    lines += dict.fromkeys(
-        f"fused unit: {unit_words(step.unit, step.roundings[0])}" for step in steps if step.unit
-    )
+    lines += dict.fromkeys(f"fused unit: {unit_words(step.unit, step.roundings[0])}" for step in steps if step.unit)
     lines += _finish_words(arithmetic.finish, arithmetic.step(tree.root))
 
     inputs = any(each.flush is not Flush.NEVER for step in steps for each in step.factors)
-    results = any(
-        each.flush is not Flush.NEVER for step in (*steps, arithmetic.finish) for each in step.roundings
-    )
+    results = any(each.flush is not Flush.NEVER for step in (*steps, arithmetic.finish) for each in step.roundings)
     flushed = " and ".join(["inputs"] * inputs + ["results"] * results)
     starts_from_zero = arithmetic.finish.plus_zero or any(step.plus_zero for step in steps)
     zero = f"terms of -0 give {'+0' if starts_from_zero else '-0'}"

@@ -20,9 +20,7 @@ def matching_instructions(spec: Spec) -> list[Instruction]:
     return [
         row
         for row in INSTRUCTIONS
-        if inputs <= set(row.inputs)
-        and min(row.width, domain.length) == products.max()
-        and _agrees(spec, row, step)
+        if inputs <= set(row.inputs) and min(row.width, domain.length) == products.max() and _agrees(spec, row, step)
     ]
 
 

@@ -64,9 +64,7 @@ class Shapes:
         last = max(end.offset + self[end.part].last for end in ends) - low
         stride = math.gcd(*(each for end in ends for each in (end.offset - low, self[end.part].stride)))
         self.all.append(
-            Shape(
-                Placed(start.part, start.offset - low), shifted([item], -low)[0], size, last, stride, height
-            )
+            Shape(Placed(start.part, start.offset - low), shifted([item], -low)[0], size, last, stride, height)
         )
         return Placed(len(self.all) - 1, low)
 
@@ -95,11 +93,7 @@ class Shapes:
     def spine(self, top: int, is_piece: Callable[[int], bool]) -> tuple[Placed, list[Item]]:
         """A first piece, and all that is added to it on the way to ``top``."""
         start, items = Placed(top, 0), list[Item]()
-        while (
-            (shape := self[start.part]).start
-            and shape.item
-            and (start.part == top or not is_piece(start.part))
-        ):
+        while (shape := self[start.part]).start and shape.item and (start.part == top or not is_piece(start.part)):
             items[:0] = shifted([shape.item], start.offset)
             start = Placed(shape.start.part, start.offset + shape.start.offset)
         return start, items

@@ -55,11 +55,7 @@ class _Reader:
             self._with_tail,
             self._running_sums,
         )
-        return (
-            next(filter(None, (reading(top, depth) for reading in readings)), None)
-            if depth <= _DEEPEST
-            else None
-        )
+        return next(filter(None, (reading(top, depth) for reading in readings)), None) if depth <= _DEEPEST else None
 
     def _chain(self, top: int, depth: int) -> str | None:
         if not self._is_chain(top):
@@ -70,9 +66,7 @@ class _Reader:
             return "left to right"
         # The first two terms have no order.
         return (
-            "right to left"
-            if [offsets[1], offsets[0], *offsets[2:]] == sorted(offsets, reverse=True)
-            else _SCRAMBLED
+            "right to left" if [offsets[1], offsets[0], *offsets[2:]] == sorted(offsets, reverse=True) else _SCRAMBLED
         )
 
     def _fused(self, top: int, depth: int) -> str | None:
@@ -85,16 +79,12 @@ class _Reader:
         widths = Counter[int]()
         for item, count in [(first, times - 1), *steps]:
             widths[len(item.terms)] += count
-        later = " and ".join(
-            f"{_count(count, 'group')} of {width}" for width, count in widths.items() if count
-        )
+        later = " and ".join(f"{_count(count, 'group')} of {width}" for width, count in widths.items() if count)
         offsets = offsets_in_turn(items)[len(first.terms) :]
         order = ", left to right" * (offsets == sorted(offsets))
         if list(+widths)[:1] == [len(first.terms) + 1]:
             widths[len(first.terms) + 1] += 1
-            groups = " and ".join(
-                f"{_count(count, 'group')} of {width}" for width, count in widths.items() if count
-            )
+            groups = " and ".join(f"{_count(count, 'group')} of {width}" for width, count in widths.items() if count)
             return f"{groups}, each fused with the running sum{order}"
         return f"{len(first.terms) + 1} terms in one fused step, then {later}, each fused with the running sum{order}"
 
@@ -162,14 +152,14 @@ class _Reader:
                 and 2 * cut.pieces.total() <= own.size
                 and (each := self._each(cut, depth))
             ):
-                return f"{cut.pieces.total()} lanes of stride {stride}, {each}; lanes {self._combined(top, cut, is_lane)}"
+                return (
+                    f"{cut.pieces.total()} lanes of stride {stride}, {each}; lanes {self._combined(top, cut, is_lane)}"
+                )
         return None
 
     def _is_whole_block(self, stride: int, number: int) -> bool:
         """Not itself a sum of several blocks."""
-        return number == 0 or not all(
-            each and self._is_block(each, stride) for each in self.shapes[number].operands()
-        )
+        return number == 0 or not all(each and self._is_block(each, stride) for each in self.shapes[number].operands())
 
     def _blocks(self, top: int, depth: int) -> str | None:
         is_block = partial(self._is_whole_block, self.shapes[top].stride)
@@ -189,9 +179,7 @@ class _Reader:
             return None
         low, high = (extreme(self.shapes[piece].size for piece in cut.pieces) for extreme in (min, max))
         sizes = f"{low:,}" + f" to {high:,}" * (high > low)
-        return (
-            f"{cut.pieces.total():,} blocks of {sizes}, {each}; blocks {self._combined(top, cut, is_block)}"
-        )
+        return f"{cut.pieces.total():,} blocks of {sizes}, {each}; blocks {self._combined(top, cut, is_block)}"
 
     def _with_tail(self, top: int, depth: int) -> str | None:
         """A main body, to which a few more terms or groups are added."""
@@ -204,13 +192,7 @@ class _Reader:
             readings = (self._chain, self._fused, self._pairwise, self._lanes, self._blocks)
             if words := next(filter(None, (reading(head, depth + 1) for reading in readings)), None):
                 extra = size - self.shapes[head].size
-                how = (
-                    ""
-                    if extra == 1
-                    else ", one by one"
-                    if steps == extra
-                    else f", in {_count(steps, 'group')}"
-                )
+                how = "" if extra == 1 else ", one by one" if steps == extra else f", in {_count(steps, 'group')}"
                 return f"{words}; then {extra:,} more term{'s' * (extra > 1)}{how}"
         return None
 

@@ -27,9 +27,7 @@ def list_backends(as_json: bool) -> Exit:
             "install": each.backend and each.backend.install,
             "devices": each.devices,
             "targets": [f"{each.name}.{name}" for name in each.backend.operations] if each.backend else [],
-            "settings": {
-                name: {"values": it.values, "help": it.help} for name, it in each.backend.settings.items()
-            }
+            "settings": {name: {"values": it.values, "help": it.help} for name, it in each.backend.settings.items()}
             if each.backend
             else {},
         }
@@ -39,11 +37,7 @@ def list_backends(as_json: bool) -> Exit:
         echo_json(records)
         return Exit.DONE
     for record in records:
-        state = (
-            f"on {', '.join(record['devices'])}"
-            if record["available"]
-            else f"not available: {record['problem']}"
-        )
+        state = f"on {', '.join(record['devices'])}" if record["available"] else f"not available: {record['problem']}"
         echo(f"{record['backend']}: {state}\n  {'  '.join(record['targets'])}")
         for name, setting in record["settings"].items() if record["available"] else ():
             echo(f"  --set {name}: {setting['help']} ({setting['values']})")

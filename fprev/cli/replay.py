@@ -38,9 +38,7 @@ def replay(path: str, operands: tuple[str, ...], output: str | None, as_json: bo
         write_arrays(output, {"result": result})
     if as_json:
         values = None if output else np.vectorize(float.hex, otypes=[object])(widen(result)).tolist()
-        echo_json(
-            {"shape": list(result.shape), "dtype": domain.result.name, "file": output, "values": values}
-        )
+        echo_json({"shape": list(result.shape), "dtype": domain.result.name, "file": output, "values": values})
     elif not output:
         echo(
             np.array2string(widen(result), floatmode="unique")

@@ -44,13 +44,9 @@ class Integers(click.ParamType):  # type: ignore[type-arg, unused-ignore]
 
     name = "integers"
 
-    def convert(
-        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
-    ) -> tuple[int, ...]:
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> tuple[int, ...]:
         try:
-            return tuple(
-                map(int, re.split(r"\s*[,xX\N{MULTIPLICATION SIGN}]\s*|\s+", str(value).strip("()[], ")))
-            )
+            return tuple(map(int, re.split(r"\s*[,xX\N{MULTIPLICATION SIGN}]\s*|\s+", str(value).strip("()[], "))))
         except ValueError:
             self.fail(f"{value!r} is not whole numbers separated by commas or x", param, ctx)
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import ClassVar
 
 from fprev.export.writer import Leaf, Operand, Writer, indented
-from fprev.model.arithmetic import Arithmetic, Carry, Flush, Rounding, Scaling, Step, Unit
+from fprev.model.arithmetic import Arithmetic, Carry, Flush, Mode, Rounding, Scaling, Step, Unit
 from fprev.model.formats import FLOAT32, FLOAT64, X87, Format
 from fprev.model.spec import Spec
 
@@ -26,12 +26,7 @@ class CWriter(Writer):
 
     def __init__(self, spec: Spec) -> None:
         super().__init__(spec)
-        used = [
-            each.format
-            for _, arithmetic in self.classes
-            for step in arithmetic.steps
-            for each in step.roundings
-        ]
+        used = [each.format for _, arithmetic in self.classes for step in arithmetic.steps for each in step.roundings]
         if any(
             step.plus_zero and each.mode is Mode.DOWN
             for _, arithmetic in self.classes
@@ -42,17 +37,13 @@ class CWriter(Writer):
         self._real = self._type_for([*used, *self.domain.dtypes])
         self._input = self._type_for(self.domain.dtypes)
         #: Whether a double holds any product exactly.
-        self._narrow = self.domain.op.factors == 1 or all(
-            FLOAT32.holds(each) for each in self.domain.factor_dtypes
-        )
+        self._narrow = self.domain.op.factors == 1 or all(FLOAT32.holds(each) for each in self.domain.factor_dtypes)
 
     def _type_for(self, formats: Sequence[Format]) -> Format:
         for candidate in self.types:
             if all(candidate.holds(format) for format in formats):
                 return candidate
-        raise self.unsupported(
-            f"{max(formats, key=lambda format: format.precision)}; export to Python instead"
-        )
+        raise self.unsupported(f"{max(formats, key=lambda format: format.precision)}; export to Python instead")
 
     def usage(self) -> list[str]:
         return [
@@ -83,14 +74,8 @@ class CWriter(Writer):
         return f"{name}(v, {index})"
 
     def _emulated(self, rounding: Rounding) -> str:
-        if (
-            rounding.format.precision > _MOST_EMULATED_BITS
-            or not FLOAT64.holds(rounding.format)
-            or self._real == X87
-        ):
-            raise self.unsupported(
-                f"this use of {rounding.format}, rounded {rounding.mode}; export to Python instead"
-            )
+        if rounding.format.precision > _MOST_EMULATED_BITS or not FLOAT64.holds(rounding.format) or self._real == X87:
+            raise self.unsupported(f"this use of {rounding.format}, rounded {rounding.mode}; export to Python instead")
         return self.rounding_name(rounding)
 
     def rounded(self, value: str, roundings: Sequence[Rounding]) -> str:
@@ -102,9 +87,7 @@ class CWriter(Writer):
         return value
 
     def _factors(self, leaf: Leaf) -> list[str]:
-        names = (
-            ["v->c"] if leaf.is_bias else [f"{name}({leaf.index})" for name in "XY"[: self.domain.op.factors]]
-        )
+        names = ["v->c"] if leaf.is_bias else [f"{name}({leaf.index})" for name in "XY"[: self.domain.op.factors]]
         return [self.rounded(name, leaf.step.factors[which : which + 1]) for which, name in enumerate(names)]
 
     def _is_fused(self, operand: Operand) -> bool:
@@ -132,9 +115,7 @@ class CWriter(Writer):
             raise self.unsupported(
                 "float64 products that are not rounded or fused to nearest; export to Python instead"
             )
-        return (
-            f"{'fma_flushed' if roundings[0] == _FLUSHED_DOUBLE else 'fma'}({', '.join(factors)}, {addend})"
-        )
+        return f"{'fma_flushed' if roundings[0] == _FLUSHED_DOUBLE else 'fma'}({', '.join(factors)}, {addend})"
 
     def add(self, step: Step, a: Operand, b: Operand) -> str:
         rounding = step.roundings[0]
@@ -190,8 +171,7 @@ class CWriter(Writer):
         if step.unit.normalises_products:
             return f"group[n++] = term({self.value(operand)}, -900, {operand.index});"
         least = [
-            -900 if step.unit.normalises_subnormals else each.min_exponent
-            for each in self.factor_formats(operand)
+            -900 if step.unit.normalises_subnormals else each.min_exponent for each in self.factor_formats(operand)
         ]
         exponent = " + ".join(
             f"binade({factor}, {low})" for factor, low in zip(self._factors(operand), least, strict=True)
@@ -250,12 +230,9 @@ class CWriter(Writer):
             ]
             for variable, kinds in (("row", outputs.row_kinds), ("column", outputs.column_kinds)):
                 body += [
-                    f"if ({test}) {variable}_kind = {kind};"
-                    for test, kind in self.kind_tests(kinds, variable, "&&")
+                    f"if ({test}) {variable}_kind = {kind};" for test, kind in self.kind_tests(kinds, variable, "&&")
                 ]
-            cases = [
-                f"case {number}: return class{number}_total(v);" for number in range(1, len(self.classes))
-            ]
+            cases = [f"case {number}: return class{number}_total(v);" for number in range(1, len(self.classes))]
             body += [
                 "switch (classes[row_kind][column_kind]) {",
                 *indented([*cases, "default: return class0_total(v);"]),
@@ -268,8 +245,7 @@ class CWriter(Writer):
         arrays = ["a", "b"][: domain.op.factors] + ["c"] * bool(domain.bias)
         values = self.template_values()
         rows = [
-            f"    {{{seed}, {row}, {column}, {_literal(value)}}},"
-            for seed, row, column, value in self.recorded_cells()
+            f"    {{{seed}, {row}, {column}, {_literal(value)}}}," for seed, row, column, value in self.recorded_cells()
         ]
         return values | {
             "parameters": ", ".join(f"const input *{name}" for name in arrays),
@@ -287,8 +263,7 @@ class CWriter(Writer):
         prelude = [
             "#include <float.h>\n#include <math.h>\n#include <stdint.h>\n#include <stdio.h>\n#include <stdlib.h>\n",
             '#if defined(__FAST_MATH__) || FLT_EVAL_METHOD == 2\n#error "this program needs IEEE 754 arithmetic"\n#endif',
-            *['#if LDBL_MANT_DIG != 64\n#error "this program needs the x87 long double"\n#endif']
-            * (self._real == X87),
+            *['#if LDBL_MANT_DIG != 64\n#error "this program needs the x87 long double"\n#endif'] * (self._real == X87),
             f"\nenum {{ M = {values['rows']}, K = {values['length']}, N = {values['columns']} }};",
             f"typedef {self.types[self._input]} input;\ntypedef {self.types[self._real]} real;",
             "// The factors and the bias of one output.",
@@ -296,9 +271,7 @@ class CWriter(Writer):
             "#define X(i) v->x[i]\n#define Y(i) v->y[(i) * v->y_stride]\n",
         ]
         runtime = self.runtime(constants + code).replace("static inline", self.qualifier)
-        return "\n".join(
-            filter(None, [*prelude, runtime, constants and f"{constants}\n", f"{code}\n", self.entry()])
-        )
+        return "\n".join(filter(None, [*prelude, runtime, constants and f"{constants}\n", f"{code}\n", self.entry()]))
 
 
 def _literal(value: float) -> str:

@@ -8,7 +8,7 @@ from fprev.model.formats import FLOAT32, FLOAT64, Format
 
 class CudaWriter(CWriter):
     language = "CUDA"
-    qualifier = "__host__ __device__ inline"
+    qualifier = "static __host__ __device__ __noinline__"  # inlining every part can take nvcc minutes
     types: ClassVar[dict[Format, str]] = {FLOAT32: "float", FLOAT64: "double"}
 
     def usage(self) -> list[str]:

@@ -41,11 +41,7 @@ class PythonWriter(Writer):
         return value
 
     def _factors(self, leaf: Leaf) -> list[str]:
-        names = (
-            ["v.c"]
-            if leaf.is_bias
-            else [f"v.{name}[{leaf.index}]" for name in "xy"[: self.domain.op.factors]]
-        )
+        names = ["v.c"] if leaf.is_bias else [f"v.{name}[{leaf.index}]" for name in "xy"[: self.domain.op.factors]]
         return [self.rounded(name, leaf.step.factors[which : which + 1]) for which, name in enumerate(names)]
 
     def value(self, operand: Operand) -> str:
@@ -53,9 +49,7 @@ class PythonWriter(Writer):
             return operand
         factors = self._factors(operand)
         exact = f"product({', '.join(factors)})" if len(factors) == 2 else factors[0]
-        return self.rounded(
-            f"plus_zero({exact})" if operand.step.plus_zero else exact, operand.step.roundings
-        )
+        return self.rounded(f"plus_zero({exact})" if operand.step.plus_zero else exact, operand.step.roundings)
 
     def _arguments(self, step: Step) -> str:
         return self.rounding_name(step.roundings[0]) + ", from_zero=True" * step.plus_zero
@@ -64,9 +58,7 @@ class PythonWriter(Writer):
         return f"add({self.value(a)}, {self.value(b)}, {self._arguments(step)})"
 
     def add_compensated(self, step: Step, a: Operand, b: Operand) -> list[str]:
-        settling = [f"s = add(s, -carry, {self.rounding_name(step.roundings[0])})"] * (
-            step.carry is Carry.SETTLED
-        )
+        settling = [f"s = add(s, -carry, {self.rounding_name(step.roundings[0])})"] * (step.carry is Carry.SETTLED)
         return [
             f"s, carry = kahan({self.value(a)}, {self.value(b)}, carry, {self._arguments(step)})",
             *settling,
@@ -75,10 +67,11 @@ class PythonWriter(Writer):
     def fused_term(self, step: Step, operand: Operand) -> str:
         assert step.unit
         if isinstance(operand, str) or operand.is_bias:
-            return f"group.append((t := {self.value(operand)}, binade(t, {step.roundings[0].format.min_exponent}), None))"
+            return (
+                f"group.append((t := {self.value(operand)}, binade(t, {step.roundings[0].format.min_exponent}), None))"
+            )
         least = [
-            -9999 if step.unit.normalises_subnormals else each.min_exponent
-            for each in self.factor_formats(operand)
+            -9999 if step.unit.normalises_subnormals else each.min_exponent for each in self.factor_formats(operand)
         ]
         exponent = " + ".join(
             f"binade({factor}, {low})" for factor, low in zip(self._factors(operand), least, strict=True)
@@ -154,8 +147,7 @@ class PythonWriter(Writer):
     def assemble(self, functions: list[str]) -> str:
         values = self.template_values()
         recordings = [
-            f'    ({seed}, {row}, {column}, "{value.hex()}"),'
-            for seed, row, column, value in self.recorded_cells()
+            f'    ({seed}, {row}, {column}, "{value.hex()}"),' for seed, row, column, value in self.recorded_cells()
         ]
         tail = "\n".join(
             [
@@ -173,9 +165,7 @@ class PythonWriter(Writer):
                 "",
             ]
         )
-        test = self.template(
-            "self_test.py.txt", values | {"y_length": "K" if self.domain.op.factors == 2 else "0"}
-        )
+        test = self.template("self_test.py.txt", values | {"y_length": "K" if self.domain.op.factors == 2 else "0"})
         constants = "\n".join(
             [f"M, K, N = {values['rows']}, {values['length']}, {values['columns']}", *self._constants()]
         )

@@ -107,9 +107,7 @@ class Writer(ABC):
 
     def source(self) -> str:
         functions = [
-            line
-            for number, each in enumerate(self.classes)
-            for line in _ClassWriter(self, number, *each).lines()
+            line for number, each in enumerate(self.classes) for line in _ClassWriter(self, number, *each).lines()
         ]
         header = "\n".join(f"{self.comment} {line}".rstrip() for line in self._header())
         return f"{header}\n\n{self.assemble(functions).strip()}\n"
@@ -171,9 +169,7 @@ class Writer(ABC):
         ]
 
     def recorded_cells(self) -> list[tuple[int, int, int, float]]:
-        return [
-            (each.seed, *self.domain.cell(each.output), each.value) for each in self.spec.evidence.recordings
-        ]
+        return [(each.seed, *self.domain.cell(each.output), each.value) for each in self.spec.evidence.recordings]
 
     def template(self, name: str, values: dict[str, object]) -> str:
         return Template(files("fprev.export").joinpath(name).read_text()).substitute(values)
@@ -181,9 +177,7 @@ class Writer(ABC):
     def template_values(self) -> dict[str, object]:
         domain = self.domain
         rows, columns = domain.grid
-        formats = {
-            name: domain.dtypes[min(i, len(domain.dtypes) - 1)] for name, i in (("x", 0), ("y", 1), ("c", 2))
-        }
+        formats = {name: domain.dtypes[min(i, len(domain.dtypes) - 1)] for name, i in (("x", 0), ("y", 1), ("c", 2))}
         return {
             "rows": rows,
             "length": domain.length,
@@ -223,9 +217,7 @@ class _ClassWriter:
         return f"{self._prefix}part{index}"
 
     def _operand(self, placed: Placed, base: list[str]) -> Operand:
-        index = " + ".join([*base, *[str(placed.offset)] * bool(placed.offset or not base)]).replace(
-            "+ -", "- "
-        )
+        index = " + ".join([*base, *[str(placed.offset)] * bool(placed.offset or not base)]).replace("+ -", "- ")
         part = self._parts[placed.part]
         if part.items:
             return self._writer.call_part(self._name(placed.part), index)
@@ -251,16 +243,12 @@ class _ClassWriter:
                     "carry", writer.shared_carry if self._passes_carry(part.start.part) else "0", declare=True
                 )
             )
-        lines += self._statements(items[:1], ["i"], carries, running) + self._statements(
-            items[1:], ["i"], carries, "s"
-        )
+        lines += self._statements(items[:1], ["i"], carries, running) + self._statements(items[1:], ["i"], carries, "s")
         if isinstance(running, Leaf) and not carries and lines[1].startswith("s = "):
             lines[:2] = [writer.assign("s", lines[1].removeprefix("s = ").removesuffix(";"), declare=True)]
         return lines + [writer.assign(writer.shared_carry, "carry")] * self._passes_carry(index)
 
-    def _statements(
-        self, items: Sequence[Item], base: list[str], carries: bool, running: Operand
-    ) -> list[str]:
+    def _statements(self, items: Sequence[Item], base: list[str], carries: bool, running: Operand) -> list[str]:
         writer, lines = self._writer, []
         for item in items:
             if item.rounds:

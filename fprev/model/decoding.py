@@ -55,9 +55,7 @@ def read_document(path: Path) -> Field:
         raise FprevError(f'{path} is not an fprev spec: it lacks "format": "{FORMAT}"')
     version = document.get("version")
     if isinstance(version, int | float) and version > VERSION:
-        raise FprevError(
-            f"{path} has format version {version}, newer than {VERSION}; upgrade fprev to read it"
-        )
+        raise FprevError(f"{path} has format version {version}, newer than {VERSION}; upgrade fprev to read it")
     return Field(document)
 
 
@@ -156,9 +154,7 @@ def _kinds(field: Field, size: int) -> Ints:
 
 def _class(field: Field, domain: Domain, exact: bool) -> OutputClass:
     steps = field.get("steps").each(_step, 1) if exact else (Step(),)
-    tree, step_of_node = unfold(
-        field.get("parts").each(lambda part: _part(part, len(steps)), 1), domain.leaves
-    )
+    tree, step_of_node = unfold(field.get("parts").each(lambda part: _part(part, len(steps)), 1), domain.leaves)
     if not exact:
         return OutputClass(tree, None)
     arithmetic = Arithmetic.canonical(steps, step_of_node, _finish(field.get("finish"), domain))

@@ -52,9 +52,7 @@ class Layout:
             elif name in ("step", "offset") and value.isdecimal() and len(value) < 10:
                 numbers[name] = int(value)
             else:
-                raise FprevError(
-                    f"bad layout {text!r}: join C or F, step=ELEMENTS and offset=BYTES with colons"
-                )
+                raise FprevError(f"bad layout {text!r}: join C or F, step=ELEMENTS and offset=BYTES with colons")
         return Layout(order, **numbers)
 
     def __str__(self) -> str:
@@ -114,20 +112,14 @@ class Domain:
         operands = len(self.operand_shapes)
         for what, given in (("dtype", self.dtypes), ("layout", self.layouts)):
             if len(given) != operands:
-                raise FprevError(
-                    f"this {self.op} has {operands} operand(s), but {len(given)} {what}s were given"
-                )
+                raise FprevError(f"this {self.op} has {operands} operand(s), but {len(given)} {what}s were given")
         _check_limit("terms in a sum", self.length, limits.MOST_TERMS)
         _check_limit("outputs", math.prod(self.grid), limits.MOST_OUTPUTS)
         for shape, layout, format in zip(self.operand_shapes, self.layouts, self.dtypes, strict=True):
-            _check_limit(
-                "elements in an operand", math.prod(shape) * layout.step, limits.MOST_OPERAND_ELEMENTS
-            )
+            _check_limit("elements in an operand", math.prod(shape) * layout.step, limits.MOST_OPERAND_ELEMENTS)
             _check_limit("bytes of offset", layout.offset, limits.MOST_OFFSET_BYTES)
             if layout.step < 1 or (layout.offset and layout.offset % format.dtype.itemsize):
-                raise FprevError(
-                    f"bad layout {layout}: it needs a step of 1 or more, and whole {format} elements"
-                )
+                raise FprevError(f"bad layout {layout}: it needs a step of 1 or more, and whole {format} elements")
 
     @property
     def length(self) -> int:
@@ -170,9 +162,7 @@ class Domain:
 
     @property
     def dtype_text(self) -> str:
-        names = (
-            [self.block.name] if self.block else list(dict.fromkeys(format.name for format in self.dtypes))
-        )
+        names = [self.block.name] if self.block else list(dict.fromkeys(format.name for format in self.dtypes))
         return ",".join(names) + (f"->{self.result}" if self.result != self.dtypes[0] else "")
 
     @property

@@ -69,19 +69,14 @@ def encode_evidence(evidence: Evidence) -> Json:
         "special_values": list(evidence.special_values),
         "not_observable": list(evidence.not_observable),
         "recordings": [
-            {"seed": each.seed, "output": list(each.output), "value": each.value.hex()}
-            for each in evidence.recordings
+            {"seed": each.seed, "output": list(each.output), "value": each.value.hex()} for each in evidence.recordings
         ],
     }
 
 
 def _without_defaults(**fields: Any) -> Json:
     """Leaving defaults out keeps files short, and fingerprints stable when a field is added."""
-    return {
-        name: value
-        for name, value in fields.items()
-        if value is not None and value is not False and value != []
-    }
+    return {name: value for name, value in fields.items() if value is not None and value is not False and value != []}
 
 
 def _encode_roundings(roundings: Sequence[Rounding]) -> list[Json]:

@@ -47,16 +47,12 @@ def sample_values(seed: int, operand: int, indices: Array, format: Format) -> Fl
 
     Exported programs make the same values for their self-test, so this uses nothing but integer arithmetic.
     """
-    z = (indices.astype(np.uint64) + np.uint64((seed << 34) + (operand << 32) + 1)) * np.uint64(
-        0x9E3779B97F4A7C15
-    )
+    z = (indices.astype(np.uint64) + np.uint64((seed << 34) + (operand << 32) + 1)) * np.uint64(0x9E3779B97F4A7C15)
     for shift, multiplier in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         z = (z ^ (z >> np.uint64(shift))) * np.uint64(multiplier)
     z ^= z >> np.uint64(31)
     significand = (z | np.uint64(1 << 63)) >> np.uint64(64 - format.precision)
-    binade = np.minimum(
-        (z & np.uint64(3)).astype(np.int32) + max(format.min_exponent, -4), format.max_exponent
-    )
+    binade = np.minimum((z & np.uint64(3)).astype(np.int32) + max(format.min_exponent, -4), format.max_exponent)
     magnitude = np.ldexp(significand.astype(np.float64), binade + 1 - format.precision)
     return np.where(z & np.uint64(4), -magnitude, magnitude)
 

@@ -60,11 +60,7 @@ class Field:
         return self._typed(bool, "true or false")
 
     def number(self) -> float:
-        if (
-            isinstance(self.value, bool)
-            or not isinstance(self.value, int | float)
-            or not abs(self.value) < 1e300
-        ):
+        if isinstance(self.value, bool) or not isinstance(self.value, int | float) or not abs(self.value) < 1e300:
             raise self.error("should be a number")
         return self.value
 

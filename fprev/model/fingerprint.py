@@ -13,8 +13,7 @@ VERSION = "v1"
 def fingerprint(spec: SpecRecord) -> str:
     domain, digest = spec.domain, hashlib.sha256()
     arithmetic = [
-        each.arithmetic
-        and [list(map(encode_step, each.arithmetic.steps)), encode_finish(each.arithmetic.finish)]
+        each.arithmetic and [list(map(encode_step, each.arithmetic.steps)), encode_finish(each.arithmetic.finish)]
         for each in spec.classes
     ]
     head = [domain.op, domain.shape, [format.name for format in (*domain.dtypes, domain.result)], domain.bias]

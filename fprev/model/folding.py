@@ -41,9 +41,7 @@ class Part(NamedTuple):
 def fold(tree: Tree, step_of_node: Ints | None = None) -> list[Part]:
     """The last part is the whole tree."""
     steps = np.zeros(len(tree.parents), np.int32) if step_of_node is None else step_of_node
-    return [
-        Part(step, Placed(*start), _items(items)) for step, start, items in core.fold(tree.topology, steps)
-    ]
+    return [Part(step, Placed(*start), _items(items)) for step, start, items in core.fold(tree.topology, steps)]
 
 
 def fold_with_bias(tree: Tree, step_of_node: Ints | None, has_bias: bool) -> list[Part]:

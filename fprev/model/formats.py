@@ -105,11 +105,7 @@ def dtype_format(dtype: object) -> Format:
     """The format of a name, or of a NumPy, PyTorch or JAX dtype."""
     if isinstance(dtype, Format):
         return dtype
-    name = (
-        "float64"
-        if dtype is float
-        else getattr(dtype, "name", None) or getattr(dtype, "__name__", str(dtype))
-    )
+    name = "float64" if dtype is float else getattr(dtype, "name", None) or getattr(dtype, "__name__", str(dtype))
     name = str(name).strip().lower().rpartition(".")[2]
     name = _ALIASES.get(name, name)
     if name not in DTYPES:

@@ -51,9 +51,7 @@ def _distinct(*matrices: Array | None) -> tuple[Array, Array]:
     """One index for each distinct row, and each row's place among those."""
     numbers: dict[tuple[bytes, ...], int] = {}
     rows = zip(*(matrix for matrix in matrices if matrix is not None), strict=True)
-    places = np.array(
-        [numbers.setdefault(tuple(part.tobytes() for part in row), len(numbers)) for row in rows]
-    )
+    places = np.array([numbers.setdefault(tuple(part.tobytes() for part in row), len(numbers)) for row in rows])
     return np.unique(places, return_index=True)[1], places
 
 
@@ -71,9 +69,7 @@ class _Builder:
         else:
             granule = kernel.promote_every or self._instruction.span
             size = -(-length // (kernel.split_k * granule)) * granule
-            partials = [
-                self._partial(range(start, min(start + size, length))) for start in range(0, length, size)
-            ]
+            partials = [self._partial(range(start, min(start + size, length))) for start in range(0, length, size)]
             self._add_in_turn([*partials, bias])
         numbers = {step: number for number, step in enumerate(dict.fromkeys(self._steps))}
         tree, step_of_node = Tree.with_labels(
@@ -90,14 +86,10 @@ class _Builder:
             Rounding(TF32, self._kernel.tf32_mode) if each.format == FLOAT32 else replace(each, flush=flush)
             for each in own
         )
-        return Step(
-            () if self._instruction.unit else (self._instruction.rounding,), () if factors == own else factors
-        )
+        return Step(() if self._instruction.unit else (self._instruction.rounding,), () if factors == own else factors)
 
     def _bias_step(self) -> Step:
-        return Step(
-            factors=(Rounding(self._instruction.accumulator, flush=self._instruction.rounding.flush),)
-        )
+        return Step(factors=(Rounding(self._instruction.accumulator, flush=self._instruction.rounding.flush),))
 
     def _node(self, children: list[int | None], step: Step) -> int | None:
         present = [child for child in children if child is not None]
@@ -128,9 +120,7 @@ class _Builder:
     def _chain(self, products: range, accumulator: int | None = None) -> int | None:
         span = self._instruction.span
         for start in range(0, len(products), span):
-            accumulator = self._schedule(
-                self._instruction.schedule, products[start : start + span], accumulator
-            )
+            accumulator = self._schedule(self._instruction.schedule, products[start : start + span], accumulator)
         return accumulator
 
     def _add_in_turn(self, nodes: list[int | None]) -> int | None:

@@ -62,8 +62,6 @@ def as_ranges(indices: Array) -> list[range]:
         end = int(run_ends[np.searchsorted(run_ends, start, "right")]) if start < len(gaps) else start
         if end == start + 1 and gaps[start] > 1:
             end = start
-        ranges.append(
-            range(int(indices[start]), int(indices[end]) + 1, int(gaps[start]) if end > start else 1)
-        )
+        ranges.append(range(int(indices[start]), int(indices[end]) + 1, int(gaps[start]) if end > start else 1))
         start = end + 1
     return ranges

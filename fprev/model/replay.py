@@ -73,9 +73,7 @@ class Program:
         x, y = np.atleast_2d(x, y)
         each = np.arange(len(x))
         bias = x[:, -1].copy() if self.domain.bias else None
-        return self.native.run(
-            x, y if self.domain.op.factors == 2 else None, bias, None, None, each, each, THREADS
-        )
+        return self.native.run(x, y if self.domain.op.factors == 2 else None, bias, None, None, each, each, THREADS)
 
     def sparse_dots(self, leaves: Sequence[int], x: Floats, y: Floats) -> Floats:
         """The same, where x and y have a column for each of a few ``leaves`` only."""
@@ -95,26 +93,18 @@ def replay_all(programs: Sequence[Program], outputs: OutputMap, operands: Operan
     return results
 
 
-def checked_operands(
-    domain: Domain, factors: Sequence[Any], bias: Any, scales: Sequence[Any] | None
-) -> list[Array]:
+def checked_operands(domain: Domain, factors: Sequence[Any], bias: Any, scales: Sequence[Any] | None) -> list[Array]:
     """The arrays, once they are known to lie in the domain."""
     if len(factors) != domain.op.factors:
         raise FprevError(f"a {domain.op} takes {domain.op.factors} operand(s), not {len(factors)}")
     if (bias is None) != (domain.bias is None):
-        raise FprevError(
-            "this spec needs its accumulator or bias, c" if domain.bias else "this spec has no bias, c"
-        )
+        raise FprevError("this spec needs its accumulator or bias, c" if domain.bias else "this spec has no bias, c")
     if len(scales or ()) != len(domain.scale_shapes):
-        raise FprevError(
-            "this spec needs two arrays of block scales" if domain.block else "this spec has no scales"
-        )
+        raise FprevError("this spec needs two arrays of block scales" if domain.block else "this spec has no scales")
     given = dict(zip("ab", factors, strict=False)) | ({"c": bias} if domain.bias else {})
     arrays = [
         checked_array(f"operand {name}", value, shape, format)
-        for (name, value), shape, format in zip(
-            given.items(), domain.operand_shapes, domain.dtypes, strict=True
-        )
+        for (name, value), shape, format in zip(given.items(), domain.operand_shapes, domain.dtypes, strict=True)
     ]
     for name, value, shape in zip("ab", scales or (), domain.scale_shapes, strict=False):
         assert domain.block
@@ -130,9 +120,7 @@ def checked_array(name: str, value: Any, shape: tuple[int, ...], format: Format)
     except (TypeError, ValueError, RuntimeError) as error:
         raise FprevError(f"{name} is not a NumPy array, and cannot be read as one: {error}") from None
     if array.dtype.name != format.name:
-        raise FprevError(
-            f"{name} is {array.dtype.name}, but the spec is for {format}; fprev never casts operands"
-        )
+        raise FprevError(f"{name} is {array.dtype.name}, but the spec is for {format}; fprev never casts operands")
     if array.shape != shape:
         raise FprevError(f"{name} has shape {array.shape}, but the spec is for {shape}")
     return array

@@ -42,9 +42,7 @@ class MixedClass(Exception):
 
 
 class ArithmeticFit:
-    def __init__(
-        self, slots: Slots, masks: Masks, tree: Tree, examiner: Examiner, random: np.random.Generator
-    ) -> None:
+    def __init__(self, slots: Slots, masks: Masks, tree: Tree, examiner: Examiner, random: np.random.Generator) -> None:
         self._slots, self._masks, self._tree, self._examiner, self._random = (
             slots,
             masks,
@@ -101,9 +99,7 @@ class ArithmeticFit:
         tree = self._tree
         self.roles.add(self.roles.typical_nodes())
         leaf_steps = [step for node, step in self.roles.measured.items() if node < tree.n]
-        if fusion_shows_only_in_overflow(self._domain, leaf_steps) and any(
-            step.roundings for step in leaf_steps
-        ):
+        if fusion_shows_only_in_overflow(self._domain, leaf_steps) and any(step.roundings for step in leaf_steps):
             self.roles.add(self._sample_of_leaves())
         for repair in range(_MOST_REPAIRS):
             arithmetic = self._hypothesis()
@@ -125,10 +121,7 @@ class ArithmeticFit:
                 raise WrongOrder(leaves)
             if not self._learns_from(self._nodes_around(leaves, arithmetic), arithmetic) and repair > 1:
                 break
-            if (
-                repair + 1 >= _REPAIRS_BEFORE_ALL
-                and len(tree.parents) <= _MOST_NODES_FOR_ALL * self._slots.width
-            ):
+            if repair + 1 >= _REPAIRS_BEFORE_ALL and len(tree.parents) <= _MOST_NODES_FOR_ALL * self._slots.width:
                 self.roles.add(range(len(tree.parents)))
         raise Unmodelled("no choice of precisions, roundings and fused products reproduces its results")
 
@@ -151,9 +144,7 @@ class ArithmeticFit:
             path = tree.topology.path(leaf)
             steps = arithmetic.step_of_node[path]
             landmarks = np.flatnonzero(np.isin(path, list(meetings)) | (np.diff(steps, prepend=-1) != 0))[:16]
-            nodes.update(
-                path[np.clip(np.add.outer(landmarks, [-1, 0, 1]), 0, len(path) - 1)].ravel().tolist()
-            )
+            nodes.update(path[np.clip(np.add.outer(landmarks, [-1, 0, 1]), 0, len(path) - 1)].ravel().tolist())
         starts = [(node, pair) for node, pair in meetings.items() if node != tree.root]
         nodes.update(self._slots.run(self._first_narrowing(node, pair, arithmetic) for node, pair in starts))
         return sorted(nodes)
@@ -161,9 +152,7 @@ class ArithmeticFit:
     def _first_narrowing(self, start: int, pair: tuple[int, int], arithmetic: Arithmetic) -> Experiment[int]:
         """Bisects the way from ``start`` to the root for the first node that loses bits it is thought to keep."""
         path = self._tree.topology.path(start)[:-1]
-        widths = np.array(
-            [step.roundings[-1].format.precision if step.roundings else 0 for step in arithmetic.steps]
-        )
+        widths = np.array([step.roundings[-1].format.precision if step.roundings else 0 for step in arithmetic.steps])
         claimed = np.minimum.accumulate(widths[arithmetic.step_of_node[path]])
         good, bad = -1, len(path) - 1
         while bad - good > 1:

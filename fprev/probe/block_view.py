@@ -45,9 +45,7 @@ class BlockView:
         if operand > 1 or not self._by_block:
             return self._target.write(operand, values)
         shape = self.domain.operand_shapes[operand]
-        return self.scatter(
-            operand, tuple(np.indices(shape).reshape(2, -1)), np.broadcast_to(values, shape).ravel()
-        )
+        return self.scatter(operand, tuple(np.indices(shape).reshape(2, -1)), np.broadcast_to(values, shape).ravel())
 
     def scatter(self, operand: int, index: tuple[Array, ...], values: Array) -> None:
         if operand > 1 or not self._by_block:
@@ -58,9 +56,7 @@ class BlockView:
         else:
             scales = np.ldexp(0.5, np.frexp(values)[1])
         scales = np.where(values == 0, 1, scales)
-        first_elements = (
-            (index[0], index[1] * self._size) if operand == 0 else (index[0] * self._size, index[1])
-        )
+        first_elements = (index[0], index[1] * self._size) if operand == 0 else (index[0] * self._size, index[1])
         self._target.scatter(
             operand,
             first_elements,
@@ -96,9 +92,7 @@ class BlockView:
         copies = np.where(np.arange(len(tree.parents)) < blocks, self._size, 1)
         parents = np.repeat(np.append(tree.parents[:-1] + blocks * (self._size - 1), -1), copies)
         lifted, steps = Tree.with_labels(parents, np.repeat(_step_numbers(viewed), copies))
-        if arithmetic is None or not all(
-            arithmetic.step(node).unit for node in set(tree.parents[:blocks].tolist())
-        ):
+        if arithmetic is None or not all(arithmetic.step(node).unit for node in set(tree.parents[:blocks].tolist())):
             return OutputClass(lifted, None)
         return OutputClass(lifted, Arithmetic.canonical(arithmetic.steps, steps, arithmetic.finish))
 
@@ -113,9 +107,7 @@ class BlockView:
             _with_unit(Arithmetic.canonical(real.arithmetic.steps, steps, real.arithmetic.finish), run=1),
         )
 
-    def variants(
-        self, classes: Sequence[OutputClass], not_observable: Collection[str]
-    ) -> Iterator[list[OutputClass]]:
+    def variants(self, classes: Sequence[OutputClass], not_observable: Collection[str]) -> Iterator[list[OutputClass]]:
         """Choices for what the view cannot see, simplest first."""
         exact = [(each.tree, each.arithmetic) for each in classes if each.arithmetic]
         seen = max((step.unit.alignment for _, each in exact for step in each.steps if step.unit), default=0)
@@ -136,9 +128,7 @@ def _carried_format(block: BlockFormat) -> Format:
     scale = block.scale
     assert scale.largest
     if scale.precision > 1:  # an element of 0.5 adds a binade below the scale's own
-        return Format(
-            FLOAT64.name, scale.precision, scale.min_exponent - 1, scale.max_exponent, scale.largest
-        )
+        return Format(FLOAT64.name, scale.precision, scale.min_exponent - 1, scale.max_exponent, scale.largest)
     return Format(
         FLOAT64.name, block.element.precision, scale.min_exponent + 1, scale.max_exponent, 1.5 * scale.largest
     )

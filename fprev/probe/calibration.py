@@ -22,9 +22,7 @@ def calibrate(slots: Slots, random: np.random.Generator, widest: bool = False) -
     """Masks in one factor come first, since a whole column of outputs can then share y; unless ``widest``."""
     domain = slots.caller.domain
     scale = diagnosis.require_linear(slots, random)
-    triples = [
-        random.choice(domain.leaves, 3, replace=False).tolist() for _ in range(_TRIPLES * (domain.leaves > 2))
-    ]
+    triples = [random.choice(domain.leaves, 3, replace=False).tolist() for _ in range(_TRIPLES * (domain.leaves > 2))]
     # A short tail may be added in a wider format than all the rest, and so may the first few terms.
     triples += [[0, domain.leaves // 2, domain.leaves - 1], [0, 1, 4]] * (domain.leaves > 4)
     best: Masks | None = None
@@ -45,9 +43,7 @@ def calibrate(slots: Slots, random: np.random.Generator, widest: bool = False) -
     if best is None:
         raise UnexplainedError(diagnosis.why_masks_fail(slots, countable, triples, random))
     # Sorting looks like one node that takes every term, and no adder is that wide.
-    looks_flat = (
-        domain.leaves > _WIDEST_NODE and not best.counts(slots.sparse(triple_probes(best, triples))).any()
-    )
+    looks_flat = domain.leaves > _WIDEST_NODE and not best.counts(slots.sparse(triple_probes(best, triples))).any()
     if looks_flat and not diagnosis.depends_on_position(slots, random):
         raise UnexplainedError(diagnosis.POSITION_FREE)
     return best
@@ -135,9 +131,7 @@ def _swallowing(slots: Slots, plain: Masks, triples: list[list[int]], bits: int)
 
 def _swallowed_bits(slots: Slots, masks: Masks, swallowed: list[Sparse], most: int) -> int:
     def swallows(bits: int) -> bool:
-        return not any(
-            slots.sparse([[*terms[:2], masks.units(terms[2].leaf, 2**bits)] for terms in swallowed])
-        )
+        return not any(slots.sparse([[*terms[:2], masks.units(terms[2].leaf, 2**bits)] for terms in swallowed]))
 
     good, bad = 0, most
     if swallows(most):

@@ -66,14 +66,10 @@ class Caller:
     def _check_result(self, result: Array, describe: Callable[[], str]) -> None:
         label, expected = self._request.label, self.domain.result_shape
         if result.dtype.name not in RESULT_DTYPES:
-            kind = (
-                type(result.item()).__name__ if result.dtype == object and result.size == 1 else result.dtype
-            )
+            kind = type(result.item()).__name__ if result.dtype == object and result.size == 1 else result.dtype
             raise UnexplainedError(f"{label} returns {kind}, which is none of {', '.join(RESULT_DTYPES)}")
         if [size for size in result.shape if size != 1] != [size for size in expected if size != 1]:
-            raise FprevError(
-                f"{label} returns shape {result.shape}, but this {self.domain.op} has shape {expected}"
-            )
+            raise FprevError(f"{label} returns shape {result.shape}, but this {self.domain.op} has shape {expected}")
         if self._result_type not in (None, result.dtype.type):
             raise UnexplainedError(
                 f"{label} returned {self.domain.result} at first, and {result.dtype} on {describe()}"

@@ -22,15 +22,11 @@ def is_compensated(slots: Slots, masks: Masks, tree: Tree, leaves: list[int]) ->
         runs |= {tuple(path[start : start + _RUN]) for start in starts}
     precisions = {format.precision for format in masks.domain.dtypes} | {24, 53}
     return any(
-        slots.run(
-            _carries(meter, masks, tree, run, precision) for run in sorted(runs) for precision in precisions
-        )
+        slots.run(_carries(meter, masks, tree, run, precision) for run in sorted(runs) for precision in precisions)
     )
 
 
-def _carries(
-    meter: StepMeter, masks: Masks, tree: Tree, run: tuple[int, ...], precision: int
-) -> Experiment[bool]:
+def _carries(meter: StepMeter, masks: Masks, tree: Tree, run: tuple[int, ...], precision: int) -> Experiment[bool]:
     """A big term meets three quarter-ulps in turn. Plain additions lose each; wider ones would keep a far smaller one."""
     top, start = int(tree.parents[run[-1]]), tree.first_leaf(run[0])
     if precision + 6 > meter.depth or (top == tree.root and masks.scale != 1):
@@ -42,9 +38,7 @@ def _carries(
         return False
     for node, leaf in zip(run, joining, strict=True):
         parent = int(tree.parents[node])
-        (left,) = yield from meter.excesses(
-            parent, [(1, meter.two_leaves(start, leaf)(1, 2.0 ** -(precision + 5)))]
-        )
+        (left,) = yield from meter.excesses(parent, [(1, meter.two_leaves(start, leaf)(1, 2.0 ** -(precision + 5)))])
         if left:
             return False
     return True

@@ -52,9 +52,7 @@ def require_linear(slots: Slots, random: np.random.Generator) -> float:
     inputs = [[Term(leaf, -size)], [Term(leaf, 2 * size)], [Term(leaf, size), Term(other, size)]]
     negative, double, *both = slots.sparse(inputs[: 2 + (last > 0)])
     if both == [one] and singles.count(one) == len(singles):
-        raise UnexplainedError(
-            "two equal terms give the same as one, as in a maximum: the terms are not added"
-        )
+        raise UnexplainedError("two equal terms give the same as one, as in a maximum: the terms are not added")
     if not _near(negative, -one):
         likely = ", as in a norm or a sum of magnitudes or squares" if negative == one else ""
         raise UnexplainedError(f"negating a term does not negate the result{likely}, so masks cannot cancel")
@@ -134,30 +132,22 @@ def depends_on_position(slots: Slots, random: np.random.Generator) -> bool:
     return False
 
 
-def why_masks_fail(
-    slots: Slots, tried: list[Masks], triples: list[list[int]], random: np.random.Generator
-) -> str:
+def why_masks_fail(slots: Slots, tried: list[Masks], triples: list[list[int]], random: np.random.Generator) -> str:
     if not tried:
         return "small whole numbers do not add up to their sum"
     caller, masks = slots.caller, tried[0]
     require_repeatable(caller, *order_sensitive(caller.domain, random, 1), 8)
     require_each_once(slots, masks, 64)
     inputs = [
-        [*masks.pair(a, b), masks.units(c)]
-        for each in triples
-        for a, b, c in (each, each[::-1], np.roll(each, 1))
+        [*masks.pair(a, b), masks.units(c)] for each in triples for a, b, c in (each, each[::-1], np.roll(each, 1))
     ]
     results = slots.sparse(inputs)
     if not np.all(np.isfinite(results)):
-        return (
-            "finite terms that cancel give NaN or infinity, even at the smallest size that could mask others"
-        )
+        return "finite terms that cancel give NaN or infinity, even at the smallest size that could mask others"
     if not np.isin(masks.counts(results), (0, 1)).all():
         return "two large terms of opposite sign do not cancel, so this is not a sum of the terms as given"
     format = caller.domain.dtypes[0]
-    too_wide = f", or added in a format too wide for {format} values to mask each other" * (
-        format.max_exponent < 100
-    )
+    too_wide = f", or added in a format too wide for {format} values to mask each other" * (format.max_exponent < 100)
     if depends_on_position(slots, random):
         return f"order matters, but large terms do not absorb small ones: the sum is compensated (as by Neumaier's method){too_wide}"
     return POSITION_FREE + too_wide

@@ -51,9 +51,7 @@ class Examiner:
             self.members &= np.isnan(result) if np.isnan(first) else raw == raw[self.cell]
         return float(first)
 
-    def find_failure(
-        self, program: Program, plan: Sequence[Steering], strict: bool = False
-    ) -> Failure | None:
+    def find_failure(self, program: Program, plan: Sequence[Steering], strict: bool = False) -> Failure | None:
         """With ``strict``, a member that differs is a failure too."""
         for steering in plan:
             if failure := self.try_input(program, *self.steer(program, steering)[:2], "steered", strict):
@@ -102,10 +100,7 @@ class Examiner:
         half = (size + 1) // 2 + 1
         for _ in range(4):
             subsets = [live[start : start + half] for start in (0, size - half, (size - half) // 2)]
-            subsets += [
-                live[np.sort(self._random.choice(size, kept, replace=False))]
-                for kept in (half, size * 7 // 8)
-            ]
+            subsets += [live[np.sort(self._random.choice(size, kept, replace=False))] for kept in (half, size * 7 // 8)]
             programs = [(subset, Program(domain, tree, arithmetic, subset)) for subset in subsets]
             for _ in range(_TRIES_FOR_EACH_SUBSET // 4):
                 yield from programs

@@ -47,9 +47,7 @@ class FusedMeter(StepMeter):
         if node not in self._is_fused:
             trial = TrialNode(self._masks, self._tree, node, cancelled=True)
             steps = [replace(self._step, roundings=self._step.roundings + edge) for edge in EDGES]
-            steps += [
-                Step((Rounding(format), *edge)) for format in (FLOAT32, FLOAT16, FLOAT64) for edge in EDGES
-            ]
+            steps += [Step((Rounding(format), *edge)) for format in (FLOAT32, FLOAT16, FLOAT64) for edge in EDGES]
             draw = partial(
                 UnitInputs(trial, self._unit.alignment, self._random).near_thresholds,
                 with_accumulator=True,

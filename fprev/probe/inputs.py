@@ -41,9 +41,9 @@ def order_sensitive(domain: Domain, random: np.random.Generator, kind: int) -> t
     # Large terms cancel in pairs. What is left is small, and has been rounded at their scale.
     top = min(format.max_exponent - 2, 100)
     span = min(top - format.least_exponent - 2, max(24, format.precision) if kind % 3 == 2 else 200)
-    pairs = random.permutation(domain.length)[
-        : 2 * min(max(1, domain.length // 3), domain.length // 2, 512)
-    ].reshape(2, -1)
+    pairs = random.permutation(domain.length)[: 2 * min(max(1, domain.length // 3), domain.length // 2, 512)].reshape(
+        2, -1
+    )
     sizes = np.ldexp(1.0, top - random.integers(3 if kind % 3 == 2 else span, size=pairs.shape[1]))
     x = np.ldexp(x, top - span) / max(1, np.sqrt(n) / 16)
     y = np.copysign(1 + random.random(n), y) / 2
@@ -62,9 +62,7 @@ def _cancelling(domain: Domain, random: np.random.Generator, kind: int) -> tuple
 
 def _wide_exponents(domain: Domain, random: np.random.Generator, kind: int) -> tuple[Floats, Floats]:
     reach = min(format.max_exponent for format in domain.dtypes) // (2 * domain.op.factors) >> kind % 3
-    x, y = np.ldexp(
-        random.uniform(-1, 1, (2, domain.leaves)), random.integers(-reach, reach + 1, (2, domain.leaves))
-    )
+    x, y = np.ldexp(random.uniform(-1, 1, (2, domain.leaves)), random.integers(-reach, reach + 1, (2, domain.leaves)))
     return representable(domain, x, y)
 
 
@@ -115,9 +113,7 @@ def zero_sums(domain: Domain, random: np.random.Generator, kind: int) -> tuple[F
     elif kind > 3:
         index = np.arange(n)
         tiny = (
-            [index >= 0, index == place, index != place, index <= place, index >= place][kind - 4]
-            if kind < 9
-            else None
+            [index >= 0, index == place, index != place, index <= place, index >= place][kind - 4] if kind < 9 else None
         )
         tiny = (random.random(n) < 0.5 if tiny is None else tiny) & (index < domain.length)
         x[tiny], y[tiny] = (

@@ -60,9 +60,7 @@ class Masks:
         """Results as numbers of units, and -1 for those that are none."""
         counts = np.asarray(results) / (self.sign * self.scale * 2.0**self.unit_exponent)
         nearest = np.rint(counts)
-        valid = (
-            (np.abs(counts - nearest) <= (0 if self.scale == 1 else 0.4)) & (nearest >= 0) & (nearest < 2**31)
-        )
+        valid = (np.abs(counts - nearest) <= (0 if self.scale == 1 else 0.4)) & (nearest >= 0) & (nearest < 2**31)
         if self.leaves_residue:
             return (valid & (nearest == 1)).astype(np.int32)
         return np.where(valid, nearest, -1).astype(np.int32)

@@ -17,18 +17,14 @@ class Method(StrEnum):
     ALL_PAIRS = "all-pairs"
 
 
-def search(
-    slots: Slots, masks: Masks, method: Method, seed: int, suspects: Sequence[int] = ()
-) -> tuple[Tree, bool]:
+def search(slots: Slots, masks: Masks, method: Method, seed: int, suspects: Sequence[int] = ()) -> tuple[Tree, bool]:
     """The tree, and whether it rests on guesses. Raises ``core.Contradiction`` if none fits."""
     oracle = (MaskOracle(slots, masks), slots.width, masks.capacity, masks.domain.leaves)
     with slots.caller.phase("order"):
         if method is Method.ALL_PAIRS:
             parents, guessed = core.search_all_pairs(*oracle)
         else:
-            parents, guessed = core.search_on_demand(
-                *oracle, seed, method is Method.AUTO, np.array(suspects, np.int32)
-            )
+            parents, guessed = core.search_on_demand(*oracle, seed, method is Method.AUTO, np.array(suspects, np.int32))
     return Tree(parents), guessed
 
 
@@ -37,9 +33,7 @@ def agrees_on(slots: Slots, masks: Masks, tree: Tree, triples: Sequence[Sequence
     inputs, expected = [], []
     for leaves in triples:
         joins = [tree.lca(leaves[turn - 2], leaves[turn - 1]) for turn in range(3)]
-        inputs += [
-            [*masks.pair(leaves[turn - 2], leaves[turn - 1]), masks.units(leaves[turn])] for turn in range(3)
-        ]
+        inputs += [[*masks.pair(leaves[turn - 2], leaves[turn - 1]), masks.units(leaves[turn])] for turn in range(3)]
         expected += [int(join < max(joins)) for join in joins]
     return masks.counts(slots.sparse(inputs)).tolist() == expected
 

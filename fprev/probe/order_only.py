@@ -36,9 +36,7 @@ def check_order(
     formats = {step.roundings[-1].format for step in measured if step.roundings}
     widest = max(formats or {domain.dtypes[0], FLOAT32}, key=lambda format: format.precision)
     steps = np.repeat(np.array([0, 1], np.int32), [tree.n, tree.root + 1 - tree.n])
-    finish = Finish(
-        (Rounding(domain.result),), Scaling.NONE if masks.scale == 1 else Scaling.MULTIPLY, masks.scale
-    )
+    finish = Finish((Rounding(domain.result),), Scaling.NONE if masks.scale == 1 else Scaling.MULTIPLY, masks.scale)
     nominal = Arithmetic((Step(), Step((Rounding(widest),))), steps, finish)
     program = Program(domain, tree, nominal)
 

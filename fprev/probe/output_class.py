@@ -81,9 +81,7 @@ class ClassSearch:
 
         with self._caller.phase("checks"):
             if tree.n > 2 and tree.root == tree.n:
-                raise UnexplainedError(
-                    diagnosis.why_no_tree(slots, masks, self._random, "all terms meet in one step")
-                )
+                raise UnexplainedError(diagnosis.why_no_tree(slots, masks, self._random, "all terms meet in one step"))
             diagnosis.require_each_once(slots, masks, np.inf)
             measured = list(fit.roles.measured.values())
             unchecked_guesses = guessed and not fit.order_is_checked

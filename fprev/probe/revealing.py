@@ -95,9 +95,7 @@ def reveal_request(
     with request.open() as target, np.errstate(all="ignore"):
         started = time.perf_counter()
         try:
-            outcome = (_reveal_scaled if domain.block else _reveal_plain)(
-                request, target, chosen, random, progress
-            )
+            outcome = (_reveal_scaled if domain.block else _reveal_plain)(request, target, chosen, random, progress)
         except UnexplainedError as error:
             raise UnexplainedError(f"{request.label} has no summation tree: {error}") from None
         caller, reason = outcome.caller, outcome.reason
@@ -154,13 +152,9 @@ def _reveal_plain(
     for number, each in enumerate(findings):
         outcome.grid[each.members] = number
     if outcome.reason is None:
-        programs = [
-            Program(caller.domain, each.tree, each.arithmetic) for each in findings if each.arithmetic
-        ]
+        programs = [Program(caller.domain, each.tree, each.arithmetic) for each in findings if each.arithmetic]
         with caller.phase("checks"):
-            if mismatch := check_whole(
-                caller, programs, OutputMap.from_grid(outcome.grid), random, outcome.checks
-            ):
+            if mismatch := check_whole(caller, programs, OutputMap.from_grid(outcome.grid), random, outcome.checks):
                 diagnosis.require_same_again(caller, mismatch.operands)
                 outcome.reason = f"replay matches on steered inputs, but fails the check on {mismatch.check}"
     return outcome
@@ -182,9 +176,7 @@ def _reveal_scaled(
             view.variants(outcome.classes, outcome.not_observable),
             OutputMap.from_grid(outcome.grid),
         )
-        fitting = next(
-            (each for each in variants if not checks.mismatch(each, outputs, outcome.checks)), None
-        )
+        fitting = next((each for each in variants if not checks.mismatch(each, outputs, outcome.checks)), None)
         outcome.not_observable -= {"alignment", "normalises_subnormals"}
         if request.domain.block and request.domain.block.scale.max_exponent >= FLOAT32.max_exponent:
             outcome.not_observable -= {
@@ -205,13 +197,8 @@ def _find_classes(caller: Caller, method: Method, random: np.random.Generator) -
     findings: list[Finding] = []
     masks = None
     while pending.any():
-        if (
-            len(findings) >= limits.MOST_CLASSES
-            or (len(findings) + 1) * caller.domain.length > limits.MOST_SPEC_TERMS
-        ):
-            raise FprevError(
-                f"the outputs fall into more than {len(findings)} classes, which is past the limit"
-            )
+        if len(findings) >= limits.MOST_CLASSES or (len(findings) + 1) * caller.domain.length > limits.MOST_SPEC_TERMS:
+            raise FprevError(f"the outputs fall into more than {len(findings)} classes, which is past the limit")
         members = pending & (groups == groups.flat[pending.argmax()])
         slots = Slots.among(caller, members, own_columns=True)
         if masks is None:
@@ -226,9 +213,7 @@ def _group_outputs(caller: Caller, random: np.random.Generator) -> Array:
     """A first sorting into classes: given one dot product everywhere, outputs of one class agree."""
     groups = np.zeros(caller.domain.grid, np.uint64)
     for kind in range(_GROUPING_INPUTS * (groups.size > 1)):
-        result = widen(
-            caller.on_dot(*order_sensitive(caller.domain, random, kind), "equal rows and equal columns")
-        )
+        result = widen(caller.on_dot(*order_sensitive(caller.domain, random, kind), "equal rows and equal columns"))
         bits = np.where(np.isnan(result), 0.0, result).view(np.uint64)
         groups = (groups ^ bits ^ (bits >> np.uint64(32))) * np.uint64(0x9E3779B97F4A7C15)
     return groups
@@ -237,9 +222,7 @@ def _group_outputs(caller: Caller, random: np.random.Generator) -> Array:
 def _merged(found: list[OutputClass], grid: Array, exact: bool) -> tuple[tuple[OutputClass, ...], OutputMap]:
     found = found if exact else [OutputClass(each.tree, None) for each in found]
     classes = [each for number, each in enumerate(found) if each not in found[:number]]
-    return tuple(classes), OutputMap.from_grid(
-        np.array([classes.index(each) for each in found], np.int16)[grid]
-    )
+    return tuple(classes), OutputMap.from_grid(np.array([classes.index(each) for each in found], np.int16)[grid])
 
 
 def _record(caller: Caller, outputs: OutputMap, classes: int) -> tuple[Recording, ...]:

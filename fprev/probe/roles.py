@@ -134,9 +134,7 @@ def _roles(tree: Tree, bias_leaf: int | None) -> Array:
     is_first[topology.child_list[topology.child_start[:-1]]] = True
 
     role = np.empty(tree.root + 1, np.uint8)
-    role[:n] = np.where(
-        multiway[parent[:n]], 0, np.where(leaf_children[parent[:n]] == 2, 1 + is_first[:n], 3)
-    )
+    role[:n] = np.where(multiway[parent[:n]], 0, np.where(leaf_children[parent[:n]] == 2, 1 + is_first[:n], 3))
     # A chain's last node, which hands its sum on, often differs from the rest.
     role[n:-1] = 4 + leaf_children[:-1] + 3 * multiway[:-1] + 6 * (leaf_children[parent[n:]] > 0)
     role[-1] = 16

@@ -29,18 +29,14 @@ class ScaledChecks:
             arrays = _scaled_input(self._domain, random, _KINDS[turn % len(_KINDS)])
             self._cases.append((arrays, caller.on_arrays(arrays, "a check with block scales")))
 
-    def mismatch(
-        self, classes: Sequence[OutputClass], outputs: OutputMap, passed: Counter[str]
-    ) -> Mismatch | None:
+    def mismatch(self, classes: Sequence[OutputClass], outputs: OutputMap, passed: Counter[str]) -> Mismatch | None:
         domain = self._domain
         programs = [Program(domain, each.tree, each.arithmetic) for each in classes if each.arithmetic]
         rows, columns = (np.arange(size) % _POOL for size in domain.grid)
         pooled = np.zeros((min(_POOL, len(rows)), min(_POOL, len(columns))), np.int32)
         for arrays, got in self._cases:
             operands = Operands.of(domain, arrays)
-            table = np.array(
-                [replay_all([program], OutputMap.from_grid(pooled), operands) for program in programs]
-            )
+            table = np.array([replay_all([program], OutputMap.from_grid(pooled), operands) for program in programs])
             if mismatch := Mismatch.find(
                 domain, "block scales", arrays, got, table[outputs.grid(), rows[:, None], columns]
             ):
@@ -82,6 +78,4 @@ def _scaled_input(domain: Domain, random: np.random.Generator, kind: str) -> lis
     values, scales = storable(values, element), storable(scales, scale)
     bias = [np.zeros(())] * (domain.bias is not None)
     arrays = [values[0, rows], values[1, columns].T, *bias, scales[0, rows], scales[1, columns].T]
-    return [
-        np.broadcast_to(array, shape) for array, (shape, _, _) in zip(arrays, domain.operands, strict=True)
-    ]
+    return [np.broadcast_to(array, shape) for array, (shape, _, _) in zip(arrays, domain.operands, strict=True)]

@@ -39,9 +39,7 @@ def at_level(domain: Domain, arithmetic: Arithmetic, precision: int, rounds: boo
     carriers = [each.format for each in _roundings(arithmetic)] + [
         each for each in inputs if each not in domain.factor_dtypes
     ]
-    ceiling = min(
-        [format.max_exponent for format in carriers] + [x.max_exponent + (y.max_exponent if y else 0)]
-    )
+    ceiling = min([format.max_exponent for format in carriers] + [x.max_exponent + (y.max_exponent if y else 0)])
     floor = max(domain.result.least_exponent, x.least_exponent + (y.min_exponent if y else 0))
     if finish.scaling is not Scaling.NONE:
         floor += 1 + math.ceil(abs(math.log2(finish.constant)))
@@ -70,9 +68,7 @@ def main_plan(domain: Domain, arithmetic: Arithmetic) -> list[Steering]:
         narrowest = min(format.precision for format in _input_formats(domain, arithmetic))
         counts.setdefault(at_level(domain, arithmetic, narrowest, True), EXACT_INPUTS)
     if fusion_shows_only_in_overflow(domain, arithmetic.steps):
-        counts[Steering(narrowest, True, FLOAT32.max_exponent - narrowest, coarse_y_exponent=2)] = (
-            EXACT_INPUTS
-        )
+        counts[Steering(narrowest, True, FLOAT32.max_exponent - narrowest, coarse_y_exponent=2)] = EXACT_INPUTS
     return [each for turn in range(max(counts.values())) for each, count in counts.items() if turn < count]
 
 

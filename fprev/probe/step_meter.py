@@ -59,13 +59,8 @@ class StepMeter:
             results = yield [terms for _, terms in inputs]
             return [result / (sign * big) - 1 for (sign, _), result in zip(inputs, results, strict=True)]
         cancel = [] if node is None else [tree.first_leaf(sibling(tree, node))]
-        results = yield [
-            [*terms, *(self._masks.term(leaf, -sign * big) for leaf in cancel)] for sign, terms in inputs
-        ]
-        return [
-            result / (sign * big * self._masks.scale)
-            for (sign, _), result in zip(inputs, results, strict=True)
-        ]
+        results = yield [[*terms, *(self._masks.term(leaf, -sign * big) for leaf in cancel)] for sign, terms in inputs]
+        return [result / (sign * big * self._masks.scale) for (sign, _), result in zip(inputs, results, strict=True)]
 
     def two_leaves(self, i: int, j: int) -> Builder:
         big, term = self.big, self._masks.term
@@ -117,9 +112,7 @@ class StepMeter:
             return carrying
         self._last_precision = precision
         result = self._domain.result
-        format = (
-            result if node == self._tree.root and precision == result.precision else self.format_of(precision)
-        )
+        format = result if node == self._tree.root and precision == result.precision else self.format_of(precision)
         last = Rounding(format, (yield from self.mode(node, build, precision)))
         first = yield from self._wider_first_rounding(node, last)
         if first and node == self._tree.root and last == Rounding(result):
@@ -142,9 +135,7 @@ class StepMeter:
             odd = [term(joining, big * (1 + ulp))]
         if odd:
             # An odd term on half an ulp rounds up, and leaves a whole ulp in the carry. Three quarters leave none.
-            sums = [
-                (1, [*odd, term(tree.first_leaf(running), big * ulp * part)]) for part in (0.5, 0.75, 0.25)
-            ]
+            sums = [(1, [*odd, term(tree.first_leaf(running), big * ulp * part)]) for part in (0.5, 0.75, 0.25)]
             if [round(each / ulp) for each in (yield from self.excesses(node, sums[:1]))] == [1] and [
                 round(each / ulp) for each in (yield from self.excesses(node, sums[1:]))
             ] == [2, 1]:
@@ -179,9 +170,7 @@ class StepMeter:
             return None
         return None
 
-    def _threshold_builders(
-        self, node: int, last: Rounding
-    ) -> list[tuple[Callable[[float], list[Term]], float]]:
+    def _threshold_builders(self, node: int, last: Rounding) -> list[tuple[Callable[[float], list[Term]], float]]:
         """Ways to put a hair beside a rounding threshold, each with the number of bits down to which it can."""
         tree, big, term = self._tree, self.big, self._masks.term
         precision, input_precision = (
@@ -197,16 +186,10 @@ class StepMeter:
         def carriers(child: int) -> list[Term]:
             """Terms under ``child`` that come to a tie above an even value, if it has the bits."""
             if child >= tree.n:
-                return [
-                    term(leaf, big * part) for leaf, part in zip(self.two_under(child), (1, tie), strict=True)
-                ]
+                return [term(leaf, big * part) for leaf, part in zip(self.two_under(child), (1, tie), strict=True)]
             if input_precision > precision:
                 return [term(child, big * (1 + tie))]
-            if (
-                self._domain.op.factors == 2
-                and child < self._domain.length
-                and precision < 2 * input_precision - 2
-            ):
+            if self._domain.op.factors == 2 and child < self._domain.length and precision < 2 * input_precision - 2:
                 plain = term(child, big)
                 return [
                     Term(
@@ -221,19 +204,13 @@ class StepMeter:
             return lambda hair: [*carried, term(other, big * toward * hair)]
 
         builders = [
-            (beside(carried, other), math.inf)
-            for child, other in ((one, j), (two, i))
-            if (carried := carriers(child))
+            (beside(carried, other), math.inf) for child, other in ((one, j), (two, i)) if (carried := carriers(child))
         ]
         if input_precision >= precision:
-            builders.append(
-                (lambda hair: [term(i, big), term(j, big * (tie + toward * hair))], 2 * precision - 1)
-            )
+            builders.append((lambda hair: [term(i, big), term(j, big * (tie + toward * hair))], 2 * precision - 1))
         return builders
 
-    def factor_roundings(
-        self, leaf: int, visible_bits: int = FLOAT128.precision
-    ) -> Experiment[tuple[Rounding, ...]]:
+    def factor_roundings(self, leaf: int, visible_bits: int = FLOAT128.precision) -> Experiment[tuple[Rounding, ...]]:
         """What each factor is rounded to before use, or nothing if none is."""
         domain = self._domain
         own = domain.dtypes[-1:] if leaf == domain.length else domain.factor_dtypes
@@ -247,9 +224,7 @@ class StepMeter:
             elif precision + 2 > format.precision:
                 roundings.append(Rounding(self.format_of(precision)))
             else:
-                roundings.append(
-                    Rounding(self.format_of(precision), (yield from self.mode(leaf, build, precision)))
-                )
+                roundings.append(Rounding(self.format_of(precision), (yield from self.mode(leaf, build, precision))))
         return () if roundings == list(map(Rounding, own)) else tuple(roundings)
 
     def _factor(self, leaf: int, which: int) -> Builder:
@@ -265,9 +240,7 @@ class StepMeter:
             # It may be the product that is narrowed: each factor alone would round down, and their product up.
             ulp = 2.0 ** (1 - factors[0].format.precision)
             grown = 1 + 0.375 * ulp
-            if (yield from self.excesses(leaf, [(1, [Term(leaf, one.x * grown, one.y * grown)])]))[
-                0
-            ] > ulp / 2:
+            if (yield from self.excesses(leaf, [(1, [Term(leaf, one.x * grown, one.y * grown)])]))[0] > ulp / 2:
                 return Step(roundings=factors[:1])
         formats = [each.format for each in factors] or list(self._domain.factor_dtypes)
         rounding = yield from self._product_rounding(leaf, one, formats)
@@ -276,9 +249,7 @@ class StepMeter:
     def _product_rounding(self, leaf: int, one: Term, formats: list[Format]) -> Experiment[Rounding | None]:
         def shortfalls(*cases: tuple[int, int]) -> Experiment[list[float]]:
             """(1 + 2^-k)(1 - 2^-k) is 1 - 2^-2k: what is left of that 2^-2k, for each sign and k."""
-            inputs = [
-                (sign, [Term(leaf, sign * one.x * (1 + 2.0**-k), one.y * (1 - 2.0**-k))]) for sign, k in cases
-            ]
+            inputs = [(sign, [Term(leaf, sign * one.x * (1 + 2.0**-k), one.y * (1 - 2.0**-k))]) for sign, k in cases]
             left = yield from self.excesses(leaf, inputs)
             return [-value * 4.0**k for value, (_, k) in zip(left, cases, strict=True)]
 

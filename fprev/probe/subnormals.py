@@ -21,21 +21,16 @@ def fit_flushing(slots: Slots, tree: Tree, arithmetic: Arithmetic) -> Arithmetic
     """The least flushing that explains a few terms near the least normal number of each format in use."""
     domain = slots.caller.domain
     formats = list(
-        dict.fromkeys(
-            each.format for step in (*arithmetic.steps, arithmetic.finish) for each in step.roundings
-        )
+        dict.fromkeys(each.format for step in (*arithmetic.steps, arithmetic.finish) for each in step.roundings)
     )
     scaled = arithmetic.finish.scaling is not Scaling.NONE
     cases = [(live, *_inputs(domain, formats, live, scaled)) for live in _places(tree, domain)]
     observed = [
-        slots.sparse([list(map(Term, live, *terms)) for terms in zip(x, y, strict=True)])
-        for live, x, y in cases
+        slots.sparse([list(map(Term, live, *terms)) for terms in zip(x, y, strict=True)]) for live, x, y in cases
     ]
     for candidate in _candidates(domain, arithmetic, formats, scaled):
         if all(
-            np.array_equal(
-                Program(domain, tree, candidate, live).sparse_dots(live, x, y), results, equal_nan=True
-            )
+            np.array_equal(Program(domain, tree, candidate, live).sparse_dots(live, x, y), results, equal_nan=True)
             for (live, x, y), results in zip(cases, observed, strict=True)
         ):
             return candidate
@@ -48,8 +43,7 @@ def _places(tree: Tree, domain: Domain) -> list[list[int]]:
         return [list(range(tree.n)), list(range(tree.n))[::-1]]
     nodes = dict.fromkeys([tree.n, min(tree.n + 1, tree.root - 1)]) if tree.root > tree.n else {}
     places = [
-        [*map(tree.first_leaf, tree.children(node)[:-3:-1]), tree.first_leaf(sibling(tree, node))]
-        for node in nodes
+        [*map(tree.first_leaf, tree.children(node)[:-3:-1]), tree.first_leaf(sibling(tree, node))] for node in nodes
     ]
     return places or [[0, 1, 2]]
 
@@ -90,29 +84,20 @@ def _inputs(domain: Domain, formats: list[Format], live: list[int], scaled: bool
     return xs[used], ys[used]
 
 
-def _candidates(
-    domain: Domain, arithmetic: Arithmetic, formats: list[Format], scaled: bool
-) -> Iterator[Arithmetic]:
+def _candidates(domain: Domain, arithmetic: Arithmetic, formats: list[Format], scaled: bool) -> Iterator[Arithmetic]:
     if scaled:
         # Scaling hides much, so the two usual cases come before any mixture.
         yield arithmetic
         yield _with_flushing(domain, arithmetic, True, dict.fromkeys(formats, Flush.AFTER_ROUNDING))
     # A fused unit's flushing has been measured already.
     known = {step.roundings[0].format: step.roundings[0].flush for step in arithmetic.steps if step.unit}
-    choices = [
-        list(Flush) if known.get(format, Flush.NEVER) is Flush.NEVER else [known[format]]
-        for format in formats
-    ]
+    choices = [list(Flush) if known.get(format, Flush.NEVER) is Flush.NEVER else [known[format]] for format in formats]
     options = product((Flush.NEVER, Flush.BEFORE_ROUNDING), *choices)
     for inputs, *flushes in sorted(options, key=lambda option: -option.count(Flush.NEVER)):
-        yield _with_flushing(
-            domain, arithmetic, inputs is not Flush.NEVER, dict(zip(formats, flushes, strict=True))
-        )
+        yield _with_flushing(domain, arithmetic, inputs is not Flush.NEVER, dict(zip(formats, flushes, strict=True)))
 
 
-def _with_flushing(
-    domain: Domain, arithmetic: Arithmetic, inputs: bool, flushes: dict[Format, Flush]
-) -> Arithmetic:
+def _with_flushing(domain: Domain, arithmetic: Arithmetic, inputs: bool, flushes: dict[Format, Flush]) -> Arithmetic:
     def flushed(roundings: tuple[Rounding, ...]) -> tuple[Rounding, ...]:
         return tuple(replace(each, flush=flushes[each.format]) for each in roundings)
 

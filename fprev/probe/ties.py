@@ -13,16 +13,11 @@ from fprev.probe.inputs import storable
 TIE_INPUTS = 12
 
 
-def near_ties(
-    domain: Domain, scale: float, bits: Floats, random: np.random.Generator
-) -> tuple[Floats, Floats]:
+def near_ties(domain: Domain, scale: float, bits: Floats, random: np.random.Generator) -> tuple[Floats, Floats]:
     """Totals that scale to a tie, and for each a nudge of a few parts in 2^bits."""
     precision = domain.result.precision
     top = min(min(format.max_exponent for format in domain.dtypes) - 2, 13) + math.floor(math.log2(scale))
-    ties = (
-        np.ldexp(random.integers(2 ** (precision - 1), 2**precision, len(bits)) + 0.5, top - precision)
-        / scale
-    )
+    ties = np.ldexp(random.integers(2 ** (precision - 1), 2**precision, len(bits)) + 0.5, top - precision) / scale
     return ties, np.ldexp(random.integers(-2, 3, len(bits)), np.frexp(ties)[1] - 1 - bits.astype(int))
 
 

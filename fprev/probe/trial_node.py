@@ -40,9 +40,7 @@ class TrialNode:
         self.canceller = [tree.first_leaf(sibling(tree, node))] if cancelled and node != tree.root else []
         self.leaves = [*self.products, *self.canceller, *self.accumulator]
         self._is_root = node == tree.root
-        self._parent_is_fused = (
-            bool(self.canceller) and min(tree.children(int(tree.parents[node]))) < real.length
-        )
+        self._parent_is_fused = bool(self.canceller) and min(tree.children(int(tree.parents[node]))) < real.length
 
         factors, bias = (*real.factor_dtypes, *real.factor_dtypes)[:2], (FLOAT32,) * len(self.accumulator)
         length, dtypes = len(self.products) + len(self.canceller), factors + bias
@@ -55,11 +53,7 @@ class TrialNode:
 
     def _predict(self, candidate: Candidate, x: Floats, y: Floats) -> Floats:
         step, n = candidate.step, len(self.leaves)
-        parent = (
-            replace(step, roundings=step.roundings[:1])
-            if self._parent_is_fused
-            else Step((Rounding(FLOAT64),))
-        )
+        parent = replace(step, roundings=step.roundings[:1]) if self._parent_is_fused else Step((Rounding(FLOAT64),))
         step_of_node = np.array(
             [0] * self._domain.length + [1] * len(self.accumulator) + [2, 3][: len(self._tree.parents) - n],
             np.int32,
@@ -104,9 +98,7 @@ class TrialNode:
                 asked = [i for i in np.argsort(-evenness, kind="stable")[:_ASKED_AT_ONCE] if dissent[i]]
                 if not asked:
                     break
-                results = yield [
-                    [Term(*term) for term in zip(self.leaves, x[i], y[i], strict=True)] for i in asked
-                ]
+                results = yield [[Term(*term) for term in zip(self.leaves, x[i], y[i], strict=True)] for i in asked]
                 fits = self._agree(predicted[:, asked], np.array(results)).all(axis=1)
                 alive = [candidate for candidate, fit in zip(alive, fits, strict=True) if fit]
                 predicted = predicted[fits]

@@ -50,9 +50,7 @@ class UnitDiscovery:
 
     def run(self) -> Experiment[FoundUnit]:
         unit = yield from self._alignment()
-        self._leaf = Step(
-            factors=(yield from self._meter.factor_roundings(self._node.products[0], unit.alignment))
-        )
+        self._leaf = Step(factors=(yield from self._meter.factor_roundings(self._node.products[0], unit.alignment)))
         step = yield from self._result_rounding(unit)
         step = yield from self._accumulator(step)
         step = yield from self._range_ends(step)
@@ -91,17 +89,13 @@ class UnitDiscovery:
 
         unlike = [leaf for leaf in products if leaf not in alike]
         if len(alike) > 2 and unlike and mode:
-            other = yield from self._meter.mode(
-                None, self._beside_cancelling(*alike[:2], unlike[0]), alignment + 1
-            )
+            other = yield from self._meter.mode(None, self._beside_cancelling(*alike[:2], unlike[0]), alignment + 1)
             unit = replace(unit, odd_even=other if other is not mode else None)
         if self._domain.op.factors == 1 or alignment >= self._meter.depth:
             self._not_observable.add("normalises_products")
             return unit
         # 1.5 x 1.5 lies a binade above the sum of its factors' exponents.
-        build = self._beside_cancelling(
-            *(three if len(products) > 2 else products + accumulator), significand=1.5
-        )
+        build = self._beside_cancelling(*(three if len(products) > 2 else products + accumulator), significand=1.5)
         (kept,) = yield from self._meter.keeps(None, build, alignment + 1)
         return replace(unit, normalises_products=not kept)
 
@@ -115,9 +109,7 @@ class UnitDiscovery:
         """The next group's alignment can hide a result's last bits, so the last node of a run is asked too."""
         precisions = dict.fromkeys([24, 11, 8, *range(min(unit.alignment + 8, 44), 3, -1)])
         modes = dict.fromkeys([Mode.TOWARD_ZERO, *Mode])
-        roundings = [
-            Rounding(self._meter.format_of(precision), mode) for precision, mode in product(precisions, modes)
-        ]
+        roundings = [Rounding(self._meter.format_of(precision), mode) for precision, mode in product(precisions, modes)]
         survivors: list[Candidate] = []
         own_edge: tuple[Rounding, ...] = ()
         for index in dict.fromkeys([self._index, self._last]):
@@ -149,20 +141,15 @@ class UnitDiscovery:
         if mode in (Mode.UP, Mode.DOWN):
             # Rounded away from zero, the least accumulator still counts, unless it is dropped.
             sign, depths = 1 if mode is Mode.UP else -1, range(bits + 1, self._meter.depth + 1)[:16]
-            left = yield from self._meter.excesses(
-                None, [(sign, build(sign, 2.0**-depth)) for depth in depths]
-            )
-            drops_beyond = next(
-                (depth - 1 for depth, value in zip(depths, left, strict=True) if not value), None
-            )
+            left = yield from self._meter.excesses(None, [(sign, build(sign, 2.0**-depth)) for depth in depths])
+            drops_beyond = next((depth - 1 for depth, value in zip(depths, left, strict=True) if not value), None)
         merges = [
             Merge(sum_bits, bits, mode, drops_beyond)
             for sum_bits in range(min(bits, unit.alignment), MOST_ALIGNMENT + 1)
         ]
         aligned = [None] * ((bits, mode, drops_beyond) == (unit.alignment, unit.mode, None))
         candidates = [
-            Candidate(replace(step, unit=replace(unit, late=late)), self._leaf)
-            for late in (*aligned, *merges)
+            Candidate(replace(step, unit=replace(unit, late=late)), self._leaf) for late in (*aligned, *merges)
         ]
         found = yield from node.survivors(
             candidates, self._thresholds(node, unit, True, step.roundings[0].format.precision), _INPUTS
@@ -178,13 +165,9 @@ class UnitDiscovery:
 
         def variant(base: Candidate, first: Rounding | None = None, **changes: object) -> Candidate:
             roundings = (first or base.step.roundings[0], *base.step.roundings[1:])
-            return base._replace(
-                step=replace(base.step, roundings=roundings, unit=replace(base.step.unit, **changes))
-            )  # type: ignore[type-var]
+            return base._replace(step=replace(base.step, roundings=roundings, unit=replace(base.step.unit, **changes)))  # type: ignore[type-var]
 
-        formats = dict.fromkeys(
-            [rounding.format, *(with_fields(bits, rounding.format.precision) for bits in (8, 5))]
-        )
+        formats = dict.fromkeys([rounding.format, *(with_fields(bits, rounding.format.precision) for bits in (8, 5))])
         candidates = [
             variant(
                 Candidate(step, self._leaf),
@@ -205,9 +188,7 @@ class UnitDiscovery:
         best = self._first((yield from node.survivors(candidates, inputs.with_subnormal_factor, 1000)))
 
         rounding = best.step.roundings[0]
-        lowest = max(
-            sum(format.least_exponent for format in domain.factor_dtypes), rounding.format.least_exponent - 4
-        )
+        lowest = max(sum(format.least_exponent for format in domain.factor_dtypes), rounding.format.least_exponent - 4)
         flushes = list(Flush) if lowest < rounding.format.min_exponent else [Flush.NEVER]
         candidates = [
             variant(best, replace(rounding, flush=flush), floor=floor)
@@ -221,9 +202,7 @@ class UnitDiscovery:
         """Parameters in which the survivors differ are ones that this domain cannot expose."""
         if not survivors:
             raise Unmodelled(_NO_MODEL)
-        steps = [
-            each.step for each in survivors if len(each.step.roundings) == len(survivors[0].step.roundings)
-        ]
+        steps = [each.step for each in survivors if len(each.step.roundings) == len(survivors[0].step.roundings)]
         for name in (field.name for field in fields(Unit)):
             if len({getattr(step.unit, name) for step in steps}) > 1:
                 self._not_observable.add(name)

@@ -28,9 +28,7 @@ class UnitInputs:
     def _signed(self, shape: tuple[int, ...] | int, significands: tuple[float, ...] = (1, 1, 1.5)) -> Floats:
         return np.asarray(self._random.choice(significands, shape) * self._random.choice([-1.0, 1.0], shape))
 
-    def near_thresholds(
-        self, count: int, with_accumulator: bool, precisions: list[int]
-    ) -> tuple[Floats, Floats]:
+    def near_thresholds(self, count: int, with_accumulator: bool, precisions: list[int]) -> tuple[Floats, Floats]:
         """Equal large terms, so that the sum outgrows the alignment; a term near a tie; and a hair below that."""
         node, random, each = self._node, self._random, np.arange(count)
         places = self._places(count, with_accumulator)
@@ -79,11 +77,7 @@ class UnitInputs:
             random.choice(landmarks, count) + random.integers(-2, 3, count),
             random.integers(lowest, 1, count),
         )
-        depths = (
-            random.integers(self._alignment + 4, size=(count, 3))
-            * [0, 1, 1]
-            * (random.random((count, 3)) < 0.8)
-        )
+        depths = random.integers(self._alignment + 4, size=(count, 3)) * [0, 1, 1] * (random.random((count, 3)) < 0.8)
         exponents = np.maximum(centre, lowest)[:, None] - depths
         terms = np.ldexp(self._signed((count, 3)), exponents) * (random.random((count, 3)) < [1, 0.9, 0.4])
         values = np.zeros((count, len(node.leaves)))

@@ -28,17 +28,13 @@ class Mismatch:
     expected: float
 
     @staticmethod
-    def find(
-        domain: Domain, check: str, arrays: Sequence[Floats], got: Floats, expected: Floats
-    ) -> "Mismatch | None":
+    def find(domain: Domain, check: str, arrays: Sequence[Floats], got: Floats, expected: Floats) -> "Mismatch | None":
         wrong = ~same_bits(got, expected)
         if not wrong.any():
             return None
         cell = np.unravel_index(wrong.argmax(), wrong.shape)
         places = zip(arrays, domain.operands, strict=True)
-        operands = tuple(
-            convert(np.broadcast_to(values, shape), format) for values, (shape, _, format) in places
-        )
+        operands = tuple(convert(np.broadcast_to(values, shape), format) for values, (shape, _, format) in places)
         return Mismatch(
             check, operands, domain.output(*cell), int(wrong.sum()), float(got[cell]), float(expected[cell])
         )
@@ -59,18 +55,14 @@ def check_whole(
     for name, (family, count) in (ORDINARY | SPECIAL).items():
         pool = min(rows, most, count)
         for start in range(0, count, pool):
-            xs, ys = map(
-                np.array, zip(*(family(domain, random, start + i) for i in range(pool)), strict=True)
-            )
+            xs, ys = map(np.array, zip(*(family(domain, random, start + i) for i in range(pool)), strict=True))
             # Each x meets its own y, as the family means it to, in at least one of the calls.
             for first_y in range(0, pool, columns):
                 row_pick = random.permutation(rows) % pool
                 column_pick = (first_y + random.permutation(columns)) % pool
                 operands = _pooled(domain, xs, ys)
                 cells = np.repeat(np.arange(pool), pool), np.tile(np.arange(pool), pool)
-                table = np.array(
-                    [program.outputs(operands, *cells).reshape(pool, pool) for program in programs]
-                )
+                table = np.array([program.outputs(operands, *cells).reshape(pool, pool) for program in programs])
                 arrays = _spread(domain, operands, row_pick, column_pick)
                 got = caller.on_arrays(arrays, f"a check on {name}")
                 expected = table[classes, row_pick[:, None], column_pick]

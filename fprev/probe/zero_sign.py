@@ -33,9 +33,7 @@ def fit_zero_sign(
 
     def explains(candidate: Arithmetic) -> bool:
         program = Program(domain, tree, candidate)
-        return all(
-            same_bits(program.dots(*terms), result) for terms, result in zip(inputs, observed, strict=True)
-        )
+        return all(same_bits(program.dots(*terms), result) for terms, result in zip(inputs, observed, strict=True))
 
     if np.signbit(observed[0]):
         candidates = [arithmetic]
@@ -87,15 +85,12 @@ class _Probes:
 
         def flushes(step: Step) -> bool:
             return any(
-                each.flush is not Flush.NEVER and each.format.min_exponent == x.min_exponent
-                for each in step.roundings
+                each.flush is not Flush.NEVER and each.format.min_exponent == x.min_exponent for each in step.roundings
             )
 
         self._flushes = np.array([flushes(step) for step in arithmetic.steps])[arithmetic.step_of_node]
         self._flushes[: tree.n] = False
-        self._fused = np.array([not step.roundings for step in arithmetic.steps])[
-            arithmetic.step_of_node[: tree.n]
-        ]
+        self._fused = np.array([not step.roundings for step in arithmetic.steps])[arithmetic.step_of_node[: tree.n]]
 
     def can_underflow(self, node: int) -> bool:
         return self._products_underflow or bool(self._flushes[node])
@@ -118,9 +113,7 @@ class _Probes:
         joining = np.flatnonzero(on_path[tree.parents[:-1]] & ~on_path[:-1])
         leaves = joining[joining < tree.n]
         # A tiny product fused into the path would make its own -0.
-        return self._input(
-            joining, np.append(leaves[self._fused[leaves]], [node] * (node < tree.n)).astype(int)
-        )
+        return self._input(joining, np.append(leaves[self._fused[leaves]], [node] * (node < tree.n)).astype(int))
 
     def _input(self, underflowing: Array, exact_zeros: Array) -> tuple[Floats, Floats]:
         """Every product is tiny, except that a node which flushes gets two terms that cancel to a subnormal."""
@@ -131,8 +124,6 @@ class _Probes:
             x[:length], y[:length] = self._tiny
         x[exact_zeros] = -0.0
         for child, value in enumerate((-1.5, 1.0)):
-            leaves = topology.first_leaf[
-                topology.child_list[topology.child_start[flushing - self._tree.n] + child]
-            ]
+            leaves = topology.first_leaf[topology.child_list[topology.child_start[flushing - self._tree.n] + child]]
             x[leaves], y[leaves] = value * self._least_normal, 1
         return x, y

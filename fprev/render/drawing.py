@@ -84,9 +84,7 @@ def _draw_whole(graph: Any, notation: Notation, shown: OutputClass) -> None:
                 margin="0",
             )
         if parent >= 0:
-            fused = (
-                step is not None and node < domain.length and domain.op.factors == 2 and not step.roundings
-            )
+            fused = step is not None and node < domain.length and domain.op.factors == 2 and not step.roundings
             graph.edge(str(node), str(parent), style="dashed" if fused else None)
 
 

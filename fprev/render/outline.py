@@ -17,17 +17,11 @@ class Notation:
     def __init__(self, domain: Domain, output_class: OutputClass) -> None:
         self.domain, arithmetic = domain, output_class.arithmetic
         self._steps = arithmetic.steps if arithmetic else None
-        self.parts = fold_with_bias(
-            output_class.tree, arithmetic and arithmetic.step_of_node, domain.bias is not None
-        )
+        self.parts = fold_with_bias(output_class.tree, arithmetic and arithmetic.step_of_node, domain.bias is not None)
         self.sizes = part_sizes(self.parts)
         inner = [index for index, part in enumerate(self.parts) if part.items]
-        self.names = {index: f"S{number}" for number, index in enumerate(inner, 1)} | {
-            len(self.parts) - 1: "sum"
-        }
-        notes = [
-            self._node_note(item.step) for index in inner for item, _ in additions(self.parts[index].items)
-        ]
+        self.names = {index: f"S{number}" for number, index in enumerate(inner, 1)} | {len(self.parts) - 1: "sum"}
+        notes = [self._node_note(item.step) for index in inner for item, _ in additions(self.parts[index].items)]
         self._usual_note = max(dict.fromkeys(notes), key=notes.count, default="")
 
     def _node_note(self, step: int) -> str:
@@ -89,9 +83,7 @@ def outline(domain: Domain, output_class: OutputClass, most_lines: int | None = 
 
 def _part_lines(name: str, rows: list[str]) -> list[str]:
     head, pieces = f"{name} = {rows[0]}", rows[1:]
-    if len(head) + sum(len(piece) + 1 for piece in pieces) <= 100 and not any(
-        " for " in each for each in pieces[:-1]
-    ):
+    if len(head) + sum(len(piece) + 1 for piece in pieces) <= 100 and not any(" for " in each for each in pieces[:-1]):
         return [" ".join([head, *pieces])]
     return [head, *(" " * (len(name) + 1) + piece for piece in pieces)]
 

@@ -27,9 +27,7 @@ def printable(text: str) -> str:
 def headline(spec: Spec) -> str:
     domain = spec.domain
     words = [spec.target, domain.dtype_text, domain.shape_text]
-    words += [f"layout={','.join(map(str, domain.layouts))}"] * any(
-        each != Layout() for each in domain.layouts
-    )
+    words += [f"layout={','.join(map(str, domain.layouts))}"] * any(each != Layout() for each in domain.layouts)
     words += [f"{name}={str(value).lower()}" for name, value in domain.settings.items()]
     origin = ", ".join(spec.environment[key] for key in ("library", "hardware") if key in spec.environment)
     return printable("  ".join(words) + f"  ({origin})" * bool(origin))
@@ -58,8 +56,7 @@ def where(spec: Spec, number: int) -> str:
     """Which outputs are in a class."""
     height, width = spec.domain.grid
     blocks = [
-        _ranges(rows, height, "row")
-        + f" x {_ranges(columns, width, 'column')}" * (len(spec.domain.result_shape) == 2)
+        _ranges(rows, height, "row") + f" x {_ranges(columns, width, 'column')}" * (len(spec.domain.result_shape) == 2)
         for rows, columns in spec.outputs.blocks(number)
     ]
     return "; ".join(blocks[:3] + ["..."] * (len(blocks) > 3))
@@ -72,11 +69,7 @@ def _class_lines(spec: Spec, shown: int, full: bool) -> list[str]:
     lines = [f"{len(spec.classes)} classes of outputs:"]
     for number, each in enumerate(spec.classes if full else spec.classes[:_MOST_CLASSES]):
         twin = next(i for i, other in enumerate(spec.classes) if other.tree == each.tree)
-        order = (
-            describe_order(each.tree)
-            if twin == number
-            else f"the order of class {twin + 1}, with other arithmetic"
-        )
+        order = describe_order(each.tree) if twin == number else f"the order of class {twin + 1}, with other arithmetic"
         count = spec.outputs.count(number)
         lines += [
             f"  {number + 1}. {count:,} output{'s' * (count > 1)}: {where(spec, number)}",
@@ -89,9 +82,7 @@ def _class_lines(spec: Spec, shown: int, full: bool) -> list[str]:
 def _unit_lines(spec: Spec) -> list[str]:
     if not (spec.arithmetic and any(step.unit for step in spec.arithmetic.steps)):
         return []
-    names = [
-        str(row) + " (unconfirmed by hardware)" * (not row.confirmed) for row in matching_instructions(spec)
-    ]
+    names = [str(row) + " (unconfirmed by hardware)" * (not row.confirmed) for row in matching_instructions(spec)]
     hidden = ", ".join(name.replace("_", " ") for name in spec.evidence.not_observable)
     return [f"not observable with these dtypes: {hidden}"] * bool(hidden) + [
         f"known units that match: {', '.join(names) or 'none'}"

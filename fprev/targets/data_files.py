@@ -34,11 +34,7 @@ Contents = Mapping[str, Callable[[], Array]]
 
 
 def operand_names(domain: Domain) -> list[str]:
-    return (
-        ["a", "b"][: domain.op.factors]
-        + ["c"] * bool(domain.bias)
-        + ["scale_a", "scale_b"] * bool(domain.block)
-    )
+    return ["a", "b"][: domain.op.factors] + ["c"] * bool(domain.bias) + ["scale_a", "scale_b"] * bool(domain.block)
 
 
 def read_operands(given: Sequence[str], domain: Domain) -> list[Array]:
@@ -46,18 +42,14 @@ def read_operands(given: Sequence[str], domain: Domain) -> list[Array]:
     if len(given) == 1 < len(names) and Path(given[0]).suffix.lower() != ".npy" and Path(given[0]).exists():
         given = [f"{given[0]}:{name}" for name in names]
     if len(given) != len(names):
-        raise FprevError(
-            f"this {domain.op} takes {len(names)} operand(s) ({', '.join(names)}), not {len(given)}"
-        )
+        raise FprevError(f"this {domain.op} takes {len(names)} operand(s) ({', '.join(names)}), not {len(given)}")
     return [read_array(text, format) for text, (_, _, format) in zip(given, domain.operands, strict=True)]
 
 
 def read_array(text: str, expected: Format) -> Array:
     """``text`` is FILE or FILE:NAME."""
     file, colon, name = text.rpartition(":")
-    path, name = (
-        (Path(file), name) if colon and not Path(text).exists() and Path(file).is_file() else (Path(text), "")
-    )
+    path, name = (Path(file), name) if colon and not Path(text).exists() and Path(file).is_file() else (Path(text), "")
     if not path.is_file():
         raise FprevError(f"there is no file {path}")
     try:
@@ -79,9 +71,7 @@ def read_array(text: str, expected: Format) -> Array:
         )
         raise FprevError(f"cannot read {path}: {problem}") from None
     if array.dtype.kind == "V" and array.dtype.name.startswith("void"):
-        raise FprevError(
-            f"{path} holds raw bytes, since NumPy's files cannot name {expected}; save it as .safetensors"
-        )
+        raise FprevError(f"{path} holds raw bytes, since NumPy's files cannot name {expected}; save it as .safetensors")
     return array
 
 
@@ -98,9 +88,7 @@ def _open(path: Path) -> Contents:
         return {name: partial(loaded.__getitem__, name) for name in loaded.files}
     if start[8:] == b"{":
         return _read_safetensors(path)
-    raise FprevError(
-        f"{path} is {'not' if start else 'empty, and not'} a {', '.join(_SUFFIXES[:3])} or .pt file"
-    )
+    raise FprevError(f"{path} is {'not' if start else 'empty, and not'} a {', '.join(_SUFFIXES[:3])} or .pt file")
 
 
 def _read_safetensors(path: Path) -> Contents:
@@ -108,12 +96,8 @@ def _read_safetensors(path: Path) -> Contents:
 
     def array(entry: dict[str, Any]) -> Array:
         if entry["dtype"] not in _SAFETENSORS_DTYPES:
-            raise FprevError(
-                f"{path} holds {entry['dtype']}, which is not a floating-point type that fprev reads"
-            )
-        return np.frombuffer(entry["data"], dtype_named(_SAFETENSORS_DTYPES[entry["dtype"]])).reshape(
-            entry["shape"]
-        )
+            raise FprevError(f"{path} holds {entry['dtype']}, which is not a floating-point type that fprev reads")
+        return np.frombuffer(entry["data"], dtype_named(_SAFETENSORS_DTYPES[entry["dtype"]])).reshape(entry["shape"])
 
     return {name: partial(array, entry) for name, entry in deserialize(path.read_bytes())}
 

@@ -13,9 +13,7 @@ import fprev
 def variables(*names: str) -> dict[str, str]:
     """Those of these environment variables that are set, with any paths in them left out."""
     return {
-        name: re.sub(r"(?<![^\s=,:])[/~][^\s,]*", "<path>", os.environ[name])
-        for name in names
-        if name in os.environ
+        name: re.sub(r"(?<![^\s=,:])[/~][^\s,]*", "<path>", os.environ[name]) for name in names if name in os.environ
     }
 
 
@@ -33,16 +31,12 @@ def blas_libraries() -> dict[str, str]:
 
 def _processor() -> str:
     try:
-        info = dict(
-            re.findall(r"^(.+?)\s*: (.*)$", Path("/proc/cpuinfo").read_text().split("\n\n")[0], re.MULTILINE)
-        )
+        info = dict(re.findall(r"^(.+?)\s*: (.*)$", Path("/proc/cpuinfo").read_text().split("\n\n")[0], re.MULTILINE))
     except OSError:
         info = {}
     name = re.sub(r"\((R|TM)\)| CPU| Processor| @.*", "", info.get("model name", "")).strip()
     # Virtual machines often hide the product's name, but not these numbers.
-    model = (
-        f" {info['cpu family']}/{info['model']}" if name and {"cpu family", "model"} <= info.keys() else ""
-    )
+    model = f" {info['cpu family']}/{info['model']}" if name and {"cpu family", "model"} <= info.keys() else ""
     return name + model or platform.processor() or platform.machine()
 
 

@@ -13,11 +13,7 @@ ALIGNMENT = 256
 def element_strides(shape: tuple[int, ...], layout: Layout) -> tuple[int, ...]:
     if len(shape) < 2:
         return (layout.step,) * len(shape)
-    return (
-        (shape[1] * layout.step, layout.step)
-        if layout.order == "C"
-        else (layout.step, shape[0] * layout.step)
-    )
+    return (shape[1] * layout.step, layout.step) if layout.order == "C" else (layout.step, shape[0] * layout.step)
 
 
 def storage_size(shape: tuple[int, ...], layout: Layout, format: Format) -> int:

@@ -66,7 +66,5 @@ def availability(name: str) -> Availability:
         require_library(name, backend)
         devices = backend.devices()
     except Exception as error:
-        return Availability(
-            name, backend, [], str(error) if isinstance(error, FprevError) else one_line(error)
-        )
+        return Availability(name, backend, [], str(error) if isinstance(error, FprevError) else one_line(error))
     return Availability(name, backend, devices, None if devices else f"{name} finds no device here")

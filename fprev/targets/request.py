@@ -160,9 +160,7 @@ def _operation_of(code: UserCode, label: str, shape: tuple[int, ...] | None, opt
     parameters = required_parameters(code.function)
     if parameters and _block_format(options):
         if parameters < 4:
-            raise FprevError(
-                f"{label} must take two factors, any bias, and then the two arrays of block scales"
-            )
+            raise FprevError(f"{label} must take two factors, any bias, and then the two arrays of block scales")
         parameters -= 2
     if options.op is not None:
         op = choice(Op, "op", options.op)
@@ -173,22 +171,14 @@ def _operation_of(code: UserCode, label: str, shape: tuple[int, ...] | None, opt
     else:
         op = {2: Op.MATVEC, 3: Op.MATMUL}.get(len(shape or ()), Op.DOT)
     if parameters and parameters > op.factors + 1:
-        raise FprevError(
-            f"{label} needs {parameters} arguments, but a {op} has {op.factors} and at most one bias"
-        )
+        raise FprevError(f"{label} needs {parameters} arguments, but a {op} has {op.factors} and at most one bias")
     if options.bias is not None:
         return Operation(op, choice(Bias, "bias", options.bias))
     return Operation(op, Bias.FULL if parameters == op.factors + 1 else None)
 
 
 def _for_each_operand(given: Any, operation: Operation) -> list[Any]:
-    values = (
-        given.split(",")
-        if isinstance(given, str)
-        else list(given)
-        if isinstance(given, Sequence)
-        else [given]
-    )
+    values = given.split(",") if isinstance(given, str) else list(given) if isinstance(given, Sequence) else [given]
     return values * (operation.op.factors + (operation.bias is not None)) if len(values) == 1 else values
 
 
@@ -199,9 +189,7 @@ def _block_format(options: Options) -> BlockFormat | None:
 def _dtypes(given: Any, out_dtype: Format | None, operation: Operation) -> tuple[Format, ...]:
     dtypes = [
         dtype_format(each)
-        for each in _for_each_operand(
-            DEFAULT_DTYPE if given is None else given, replace(operation, bias=None)
-        )
+        for each in _for_each_operand(DEFAULT_DTYPE if given is None else given, replace(operation, bias=None))
     ]
     if operation.bias and len(dtypes) == operation.op.factors:
         # Unless it is given its own, a bias has the result's type.
@@ -213,9 +201,7 @@ def _domain(
     name: str, backend: Backend, operation: Operation, shape: tuple[int, ...] | None, options: Options
 ) -> Domain:
     if shape is None:
-        shape = whole_numbers("n", [DEFAULT_N if options.n is None else options.n]) * len(
-            operation.op.dimensions
-        )
+        shape = whole_numbers("n", [DEFAULT_N if options.n is None else options.n]) * len(operation.op.dimensions)
     if not isinstance(options.settings or {}, Mapping):
         raise FprevError(f"settings is a mapping from names to values, not {options.settings!r}")
     settings = {}

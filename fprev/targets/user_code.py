@@ -82,9 +82,7 @@ def _compile_expression(text: str) -> UserCode:
         expression = ast.parse(text, mode="eval").body
     except (SyntaxError, ValueError) as error:
         problem = getattr(error, "msg", error)
-        raise FprevError(
-            f"{text!r} is no target name, module:function or expression in x: {problem}"
-        ) from None
+        raise FprevError(f"{text!r} is no target name, module:function or expression in x: {problem}") from None
     names = [node for node in ast.walk(expression) if isinstance(node, ast.Name)]
     bound = {node.id for node in names if isinstance(node.ctx, ast.Store)}
     bound |= {node.arg for node in ast.walk(expression) if isinstance(node, ast.arg)}
@@ -102,7 +100,5 @@ def _compile_expression(text: str) -> UserCode:
         try:
             scope[name] = _import_module(module)
         except Exception as error:
-            raise FprevError(
-                f"the expression uses {name}, which cannot be imported: {one_line(error)}"
-            ) from error
+            raise FprevError(f"the expression uses {name}, which cannot be imported: {one_line(error)}") from error
     return UserCode(eval(text, scope), frozenset(module.partition(".")[0] for module in modules.values()))

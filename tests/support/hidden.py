@@ -18,9 +18,7 @@ def compiled(name):
     """A C file of this folder, as a library."""
     with tempfile.TemporaryDirectory() as folder:
         library, source = Path(folder, f"{name}.so"), Path(__file__).with_name(f"{name}.c")
-        subprocess.run(
-            ["cc", "-O2", "-ffp-contract=off", "-shared", "-fPIC", source, "-o", library, "-lm"], check=True
-        )
+        subprocess.run(["cc", "-O2", "-ffp-contract=off", "-shared", "-fPIC", source, "-o", library, "-lm"], check=True)
         return ctypes.CDLL(str(library))
 
 
@@ -46,9 +44,7 @@ class Hidden:
     def dot(self, x, y):
         x, y = (None if each is None else np.ascontiguousarray(each, np.float64) for each in (x, y))
         arrays = (self._starts, self._children, self.kinds, x, y, self._scratch)
-        total = _evaluate()(
-            self.n, len(self.parents), *(None if each is None else each.ctypes.data for each in arrays)
-        )
+        total = _evaluate()(self.n, len(self.parents), *(None if each is None else each.ctypes.data for each in arrays))
         with np.errstate(all="ignore"):
             return DTYPES[self.dtype](total)
 

@@ -25,9 +25,7 @@ def aligned(array, order="C"):
 def _torch(operation, arrays):
     import torch
 
-    tensors = [
-        torch.from_numpy(aligned(a).view(f"i{a.itemsize}")).view(getattr(torch, a.dtype.name)) for a in arrays
-    ]
+    tensors = [torch.from_numpy(aligned(a).view(f"i{a.itemsize}")).view(getattr(torch, a.dtype.name)) for a in arrays]
     functions = {
         "matvec": torch.mv,
         "addmm": lambda a, b, c: torch.addmm(c, a, b),
@@ -35,9 +33,7 @@ def _torch(operation, arrays):
     }
     result = (functions.get(operation) or getattr(torch, operation))(*tensors)
     return (
-        result.view(torch.int16).numpy().view(ml_dtypes.bfloat16)
-        if result.dtype == torch.bfloat16
-        else result.numpy()
+        result.view(torch.int16).numpy().view(ml_dtypes.bfloat16) if result.dtype == torch.bfloat16 else result.numpy()
     )
 
 
@@ -45,6 +41,4 @@ def _jax(operation, arrays):
     import jax
 
     with jax.enable_x64(arrays[0].dtype == np.float64):
-        return getattr(jax.numpy, "matmul" if operation == "matvec" else operation)(
-            *map(jax.numpy.asarray, arrays)
-        )
+        return getattr(jax.numpy, "matmul" if operation == "matvec" else operation)(*map(jax.numpy.asarray, arrays))

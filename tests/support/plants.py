@@ -71,9 +71,7 @@ def _alters_a_result(target, changed, nodes, random):
         large = random.random(len(live)) < 0.6
         depth = random.choice([0, 8, 12, 23, 24, 26] + [40, 53] * (target.dtype != "float16"))
         x[live] = (
-            np.where(
-                large, random.choice([-1.0, 1.0], len(live)), random.uniform(-1, 1, len(live)) * 2.0**-depth
-            )
+            np.where(large, random.choice([-1.0, 1.0], len(live)), random.uniform(-1, 1, len(live)) * 2.0**-depth)
             * 2.0**12
         )
         y[live] = random.choice([1, random.uniform(1, 2)])

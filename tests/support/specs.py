@@ -25,9 +25,7 @@ def make_spec(domain, tree, arithmetic):
         convert(values, format)
         for values, (_, _, format) in zip(sample_operands(domain, 0), domain.operands, strict=True)
     ]
-    return replace(
-        spec, evidence=replace(evidence, recordings=(Recording(0, at, float(replay(spec, arrays)[at])),))
-    )
+    return replace(spec, evidence=replace(evidence, recordings=(Recording(0, at, float(replay(spec, arrays)[at])),)))
 
 
 def replay(spec, arrays):
@@ -36,18 +34,12 @@ def replay(spec, arrays):
     return np.asarray(spec.replay(*arrays[: domain.op.factors], c=bias, scales=arrays[len(domain.dtypes) :]))
 
 
-def random_spec(
-    random, formats=("bfloat16", "float16", "tf32", "float32", "float64", "x87", "float128", "e6m13")
-):
+def random_spec(random, formats=("bfloat16", "float16", "tf32", "float32", "float64", "x87", "float128", "e6m13")):
     """A small sum or dot product in which every field of every step varies."""
     dtype = DTYPES[random.choice(["float64", "float32", "float16", "bfloat16"])]
-    op, bias = (
-        (Op.SUM, None) if random.random() < 0.3 else (Op.DOT, Bias.FULL if random.random() < 0.3 else None)
-    )
+    op, bias = (Op.SUM, None) if random.random() < 0.3 else (Op.DOT, Bias.FULL if random.random() < 0.3 else None)
     operands = op.factors + (bias is not None)
-    domain = Domain(
-        op, (int(random.integers(1, 12)),), (dtype,) * operands, (Layout(),) * operands, dtype, bias
-    )
+    domain = Domain(op, (int(random.integers(1, 12)),), (dtype,) * operands, (Layout(),) * operands, dtype, bias)
     palette = [arithmetic_format(name) for name in random.choice(formats, 2)]
 
     def pick(choices, chance):
@@ -57,9 +49,7 @@ def random_spec(
         return Rounding(format or pick(palette, 0.5), pick(list(Mode), 0.4), pick(list(Flush), 0.3))
 
     def leaf(factors):
-        narrowed = tuple(
-            rounding(arithmetic_format("bfloat16")) for _ in range(factors * (random.random() < 0.2))
-        )
+        narrowed = tuple(rounding(arithmetic_format("bfloat16")) for _ in range(factors * (random.random() < 0.2)))
         return Step((rounding(),) * (random.random() < 0.5), narrowed, random.random() < 0.2)
 
     def node():
@@ -83,9 +73,7 @@ def awkward(random, shape, format, kind):
     """0: ordinary. 1: few bits, so ties and cancellation. 2: near underflow. 3: near overflow. 4: with special values."""
     values = random.standard_normal(shape)
     if kind in (1, 2):
-        values = random.integers(-3, 4, shape) * (
-            1 + random.integers(0, 2, shape) * 2.0 ** (1 - format.precision)
-        )
+        values = random.integers(-3, 4, shape) * (1 + random.integers(0, 2, shape) * 2.0 ** (1 - format.precision))
         values = np.ldexp(values, random.integers(0, 2, shape) * -min(format.precision, -format.min_exponent))
     if kind in (2, 3):
         edge = format.min_exponent if kind == 2 else format.max_exponent - 2

@@ -54,10 +54,7 @@ def regular(n, random, widest=2):
     inner, outer = (random.choice([builder.chain, builder.pairwise]) for _ in range(2))
     blocks = [range(start, min(start + block, n)) for start in range(0, n, block)]
     outer(
-        [
-            inner([builder.chain(each[lane::lanes], width) for lane in range(min(lanes, len(each)))])
-            for each in blocks
-        ]
+        [inner([builder.chain(each[lane::lanes], width) for lane in range(min(lanes, len(each)))]) for each in blocks]
     )
     return builder.parents
 

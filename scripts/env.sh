@@ -1,0 +1,15 @@
+# Sourced by the other scripts: makes .venv if need be, and installs this checkout into it with the given extras.
+set -euo pipefail
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+venv=${FPREV_VENV:-$root/.venv}
+
+install_with() {
+  local marker=$venv/.fprev-installed-${1:-core}
+  [ -x "$venv/bin/python" ] || "${PYTHON:-python3}" -m venv "$venv"
+  # The install is editable, so only a change to the build's own inputs calls for another.
+  if [ ! -e "$marker" ] || [ -n "$(find "$root"/{pyproject.toml,CMakeLists.txt,fprev/native} -newer "$marker" -print -quit)" ]; then
+    echo "Installing fprev into $venv" >&2
+    "$venv/bin/python" -m pip install --quiet --editable "$root${1:+[$1]}" >&2
+    touch "$marker"
+  fi
+}
