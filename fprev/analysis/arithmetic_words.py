@@ -54,7 +54,8 @@ def unit_words(unit: Unit, rounding: Rounding) -> str:
         words.append(f"even and odd products are summed apart, and merged {_MODES[unit.odd_even]}")
     if late := unit.late:
         words.append(
-            f"the accumulator joins afterwards, {_MODES[late.mode]} at {late.accumulator_bits} bits, and the products' sum at {late.sum_bits}"
+            f"the accumulator joins afterwards, {_MODES[late.mode]} at {late.accumulator_bits} bits, "
+            f"and the products' sum at {late.sum_bits}"
         )
     return "; ".join(words)
 
@@ -104,7 +105,7 @@ def describe_arithmetic(domain: Domain, tree: Tree, arithmetic: Arithmetic) -> l
     lines += _finish_words(arithmetic.finish, arithmetic.step(tree.root))
 
     inputs = any(each.flush is not Flush.NEVER for step in steps for each in step.factors)
-    results = any(each.flush is not Flush.NEVER for step in (*steps, arithmetic.finish) for each in step.roundings)
+    results = any(each.flush is not Flush.NEVER for each in arithmetic.roundings())
     flushed = " and ".join(["inputs"] * inputs + ["results"] * results)
     starts_from_zero = arithmetic.finish.plus_zero or any(step.plus_zero for step in steps)
     zero = f"terms of -0 give {'+0' if starts_from_zero else '-0'}"

@@ -29,7 +29,11 @@ def _agrees(spec: Spec, row: Instruction, step: Step) -> bool:
         return False
     hidden = set(spec.evidence.not_observable)
     # A floor that was not seen rules out those that would have been.
-    lowest = sum(format.min_exponent for format in spec.domain.factor_dtypes)
+    formats = spec.domain.factor_dtypes
+    lowest = max(
+        sum(format.min_exponent for format in formats),
+        sum(format.least_exponent for format in formats) + row.unit.alignment,
+    )
     if row.unit.floor is not None and row.unit.floor > max(lowest, spec.domain.result.least_exponent - 1):
         hidden.discard("floor")
     same_rounding = "rounding" in hidden or replace(step.roundings[0], flush=Flush.NEVER) == row.rounding

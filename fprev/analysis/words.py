@@ -209,5 +209,6 @@ class _Reader:
         for stride, count in terms.most_common(1):
             if 2 * count > shapes[top].size:
                 share = "all" if count == shapes[top].size else f"{count:,} of the {shapes[top].size:,}"
-                return f"{_count(loops[stride], 'running sum')} of stride {stride} take {share} terms, in a tree of height {shapes[top].height}"
+                sums = f"{_count(loops[stride], 'running sum')} of stride {stride}"
+                return f"{sums} take {share} terms, in a tree of height {shapes[top].height}"
         return None

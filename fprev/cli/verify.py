@@ -58,7 +58,8 @@ def verify(path: str, target: str, output: str | None, as_json: bool, **options:
             "file": output,
         }
         where = f"{mismatch.outputs:,} output(s) differ; at {mismatch.output}, " * bool(mismatch.output)
-        text = f"MISMATCH in the {mismatch.check} check: {where}the target gives {mismatch.got!r} and the spec {mismatch.expected!r}"
+        values = f"the target gives {mismatch.got!r} and the spec {mismatch.expected!r}"
+        text = f"MISMATCH in the {mismatch.check} check: {where}{values}"
     if as_json:
         echo_json(findings)
     else:

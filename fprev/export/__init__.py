@@ -6,7 +6,7 @@ from fprev.export.python import PythonWriter
 from fprev.model.errors import unknown
 from fprev.model.spec import Spec
 
-_WRITERS = {"python": PythonWriter, "c": CWriter, "cuda": CudaWriter}
+_WRITERS: dict[str, type[PythonWriter | CWriter]] = {"python": PythonWriter, "c": CWriter, "cuda": CudaWriter}
 
 
 def export_code(spec: Spec, language: str) -> str:

@@ -83,7 +83,8 @@ class CWriter(Writer):
             if rounding.format in self.types and rounding == Rounding(rounding.format):
                 value = f"({self.types[rounding.format]})({value})"
             else:
-                value = f"round_to({value}, {self.rounding_name(rounding) if rounding.format == FLOAT64 else self._emulated(rounding)})"
+                name = self.rounding_name(rounding) if rounding.format == FLOAT64 else self._emulated(rounding)
+                value = f"round_to({value}, {name})"
         return value
 
     def _factors(self, leaf: Leaf) -> list[str]:
@@ -152,10 +153,15 @@ class CWriter(Writer):
         def plus(first: str, second: str) -> str:
             return self.add(plain, first, second)
 
+        corrected = (
+            plus("given", "-carry")
+            if exact_term == "real"
+            else f"add_to(given, -carry, {self._emulated(step.roundings[0])})"
+        )
         body = [
             f"real running = {self.value(a)};",
             f"{exact_term} given = {self.value(b)};",
-            f"real term = {plus('given', '-carry') if exact_term == 'real' else f'add_to(given, -carry, {self._emulated(step.roundings[0])})'};",
+            f"real term = {corrected};",
             f"s = {plus('(running + 0)' if step.plus_zero else 'running', 'term')};",
             f"carry = {plus('s', '-running')};",
             f"carry = {plus('carry', '-term')};",
@@ -262,7 +268,8 @@ class CWriter(Writer):
         constants = "\n".join(self._constants())
         prelude = [
             "#include <float.h>\n#include <math.h>\n#include <stdint.h>\n#include <stdio.h>\n#include <stdlib.h>\n",
-            '#if defined(__FAST_MATH__) || FLT_EVAL_METHOD == 2\n#error "this program needs IEEE 754 arithmetic"\n#endif',
+            "#if defined(__FAST_MATH__) || FLT_EVAL_METHOD == 2",
+            '#error "this program needs IEEE 754 arithmetic"\n#endif',
             *['#if LDBL_MANT_DIG != 64\n#error "this program needs the x87 long double"\n#endif'] * (self._real == X87),
             f"\nenum {{ M = {values['rows']}, K = {values['length']}, N = {values['columns']} }};",
             f"typedef {self.types[self._input]} input;\ntypedef {self.types[self._real]} real;",

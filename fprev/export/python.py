@@ -15,7 +15,7 @@ class PythonWriter(Writer):
 
     def usage(self) -> list[str]:
         return [
-            f"Call replay({self._parameters()}) with nested sequences or arrays; it returns floats in the result's shape.",
+            f"Call replay({self._parameters()}) with nested sequences or arrays; it returns nested floats.",
             "Run this file to test it against results recorded from the target. It needs Python 3.9 or later.",
         ]
 
@@ -76,7 +76,8 @@ class PythonWriter(Writer):
         exponent = " + ".join(
             f"binade({factor}, {low})" for factor, low in zip(self._factors(operand), least, strict=True)
         )
-        return f"group.append((t := {self.value(operand)}, {'binade(t, -9999)' if step.unit.normalises_products else exponent}, {operand.index}))"
+        exponent = "binade(t, -9999)" if step.unit.normalises_products else exponent
+        return f"group.append((t := {self.value(operand)}, {exponent}, {operand.index}))"
 
     def fuse(self, step: Step, terms: list[str], width: int) -> list[str]:
         assert step.unit

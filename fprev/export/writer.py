@@ -123,7 +123,7 @@ class Writer(ABC):
         lines = [
             f"A bit-for-bit reproduction of one {domain.op}, written by fprev.",
             "",
-            f"Domain: {domain.shape_text}; operands of {', '.join(map(str, domain.dtypes))}; a result of {domain.result}.",
+            f"Domain: {domain.shape_text}; operands {', '.join(map(str, domain.dtypes))}; result {domain.result}.",
             f"Fingerprint: {spec.fingerprint}",
             "Origin:",
             *(f"  {json.dumps(name)}: {json.dumps(value)}" for name, value in origin.items()),

@@ -148,11 +148,17 @@ class Arithmetic:
     def step(self, node: int) -> Step:
         return self.steps[int(self.step_of_node[node])]
 
+    def roundings(self) -> list[Rounding]:
+        """Of every step and of the finish. Those of factors are not among them."""
+        return [each for step in self.steps for each in step.roundings] + list(self.finish.roundings)
+
     def changed(self, nodes: Any, change: Callable[[Step], Step]) -> "Arithmetic":
         """With ``change`` applied to the steps of ``nodes``, which is any NumPy index."""
         step_of_node = self.step_of_node.copy()
+        used = np.bincount(np.atleast_1d(step_of_node[nodes]), minlength=len(self.steps))
+        changed = [change(step) if count else step for step, count in zip(self.steps, used, strict=True)]
         step_of_node[nodes] += len(self.steps)
-        return Arithmetic.canonical([*self.steps, *map(change, self.steps)], step_of_node, self.finish)
+        return Arithmetic.canonical([*self.steps, *changed], step_of_node, self.finish)
 
     def finished(self, **changes: Any) -> "Arithmetic":
         return replace(self, finish=replace(self.finish, **changes))

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from typing import SupportsInt
 
 from fprev.model import limits
 from fprev.model.errors import FprevError
@@ -186,7 +187,7 @@ class Domain:
         row, column, *_ = (*output, 0, 0)
         return row, column
 
-    def output(self, row: int, column: int) -> tuple[int, ...]:
+    def output(self, row: SupportsInt, column: SupportsInt) -> tuple[int, ...]:
         return (int(row), int(column))[: len(self.result_shape)]
 
 

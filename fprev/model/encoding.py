@@ -119,7 +119,7 @@ def _encode_kinds(kinds: Ints) -> list[list[list[int]]]:
 
 
 def _encode_class(each: OutputClass) -> Json:
-    parts = [_encode_part(part) for part in fold(each.tree, each.arithmetic and each.arithmetic.step_of_node)]
+    parts = [_encode_part(part) for part in fold(each.tree, each.step_of_node)]
     if each.arithmetic is None:
         return {"parts": parts}
     steps = [encode_step(step) for step in each.arithmetic.steps]

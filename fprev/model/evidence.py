@@ -54,7 +54,7 @@ def sample_values(seed: int, operand: int, indices: Array, format: Format) -> Fl
     significand = (z | np.uint64(1 << 63)) >> np.uint64(64 - format.precision)
     binade = np.minimum((z & np.uint64(3)).astype(np.int32) + max(format.min_exponent, -4), format.max_exponent)
     magnitude = np.ldexp(significand.astype(np.float64), binade + 1 - format.precision)
-    return np.where(z & np.uint64(4), -magnitude, magnitude)
+    return np.asarray(np.where(z & np.uint64(4), -magnitude, magnitude))
 
 
 def sample_operands(domain: Domain, seed: int) -> list[Floats]:

@@ -16,7 +16,12 @@ def fingerprint(spec: SpecRecord) -> str:
         each.arithmetic and [list(map(encode_step, each.arithmetic.steps)), encode_finish(each.arithmetic.finish)]
         for each in spec.classes
     ]
-    head = [domain.op, domain.shape, [format.name for format in (*domain.dtypes, domain.result)], domain.bias]
+    head: list[object] = [
+        domain.op,
+        domain.shape,
+        [format.name for format in (*domain.dtypes, domain.result)],
+        domain.bias,
+    ]
     head += [domain.block.name] if domain.block else []
     digest.update(json.dumps([head, arithmetic], sort_keys=True).encode())
     arrays = [spec.outputs.row_kinds, spec.outputs.column_kinds, spec.outputs.table]

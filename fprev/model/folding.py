@@ -44,9 +44,9 @@ def fold(tree: Tree, step_of_node: Ints | None = None) -> list[Part]:
     return [Part(step, Placed(*start), _items(items)) for step, start, items in core.fold(tree.topology, steps)]
 
 
-def fold_with_bias(tree: Tree, step_of_node: Ints | None, has_bias: bool) -> list[Part]:
+def fold_with_bias(tree: Tree, step_of_node: Ints, has_bias: bool) -> list[Part]:
     """For readers: a bias gets ``BIAS_STEP``, so that no loop or shared part takes it for one more product."""
-    steps = np.zeros(len(tree.parents), np.int32) if step_of_node is None else step_of_node.copy()
+    steps = step_of_node.copy()
     if has_bias:
         steps[tree.n - 1] = BIAS_STEP
     return fold(tree, steps)

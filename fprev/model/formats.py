@@ -19,11 +19,10 @@ Bools = NDArray[np.bool_]
 
 @cache
 def dtype_named(name: str) -> np.dtype[Any]:
-    if hasattr(np, name):
-        return np.dtype(name)
-    import ml_dtypes  # slow to import, so only for the types that need it
+    if not hasattr(np, name):
+        import ml_dtypes  # noqa: F401  (it registers its names, and is too slow to import for NumPy's own types)
 
-    return np.dtype(getattr(ml_dtypes, name))
+    return np.dtype(name)
 
 
 @dataclass(frozen=True)

@@ -3,9 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from fprev.model.arithmetic import Arithmetic
 from fprev.model.domain import Domain
 from fprev.model.evidence import Evidence
+from fprev.model.formats import Ints
 from fprev.model.outputs import OutputMap
 from fprev.model.tree import Tree
 
@@ -16,6 +19,11 @@ class OutputClass:
 
     tree: Tree
     arithmetic: Arithmetic | None  #: None in an order-only spec
+
+    @property
+    def step_of_node(self) -> Ints:
+        """All zero in an order-only spec."""
+        return self.arithmetic.step_of_node if self.arithmetic else np.zeros(len(self.tree.parents), np.int32)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -1,4 +1,4 @@
-"""Block-scaled formats. They are probed through a view that makes them look like plain ones, and then checked as they are.
+"""Block-scaled formats. They are probed through a view that makes them look like plain ones.
 
 FP8 elements have the range for masks, so their view holds every scale at 1. FP4 elements do not, and no input
 can make a block's own sum round; their view has one term for each block, whose scales carry its size.
@@ -13,7 +13,7 @@ import numpy as np
 
 from fprev.model.arithmetic import MOST_ALIGNMENT, Arithmetic, Step
 from fprev.model.domain import BlockFormat, Domain
-from fprev.model.formats import FLOAT64, Array, Format, Ints, convert
+from fprev.model.formats import FLOAT64, Array, Format, convert
 from fprev.model.record import OutputClass
 from fprev.model.tree import Tree
 from fprev.targets.memory import HostOperands
@@ -91,7 +91,7 @@ class BlockView:
             return OutputClass(Tree([self._size] * self._size + [-1]), None)
         copies = np.where(np.arange(len(tree.parents)) < blocks, self._size, 1)
         parents = np.repeat(np.append(tree.parents[:-1] + blocks * (self._size - 1), -1), copies)
-        lifted, steps = Tree.with_labels(parents, np.repeat(_step_numbers(viewed), copies))
+        lifted, steps = Tree.with_labels(parents, np.repeat(viewed.step_of_node, copies))
         if arithmetic is None or not all(arithmetic.step(node).unit for node in set(tree.parents[:blocks].tolist())):
             return OutputClass(lifted, None)
         return OutputClass(lifted, Arithmetic.canonical(arithmetic.steps, steps, arithmetic.finish))
@@ -132,10 +132,6 @@ def _carried_format(block: BlockFormat) -> Format:
     return Format(
         FLOAT64.name, block.element.precision, scale.min_exponent + 1, scale.max_exponent, 1.5 * scale.largest
     )
-
-
-def _step_numbers(each: OutputClass) -> Ints:
-    return each.arithmetic.step_of_node if each.arithmetic else np.zeros(len(each.tree.parents), np.int32)
 
 
 def _with_unit(arithmetic: Arithmetic, **changes: Any) -> Arithmetic:

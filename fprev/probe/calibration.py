@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 
@@ -50,29 +51,24 @@ def calibrate(slots: Slots, random: np.random.Generator, widest: bool = False) -
 
 
 def _candidates(domain: Domain, scale: float) -> list[Masks]:
-    x, result = domain.dtypes[0], domain.result
-    y_low, y_high = (
-        (domain.dtypes[1].least_exponent, domain.dtypes[1].max_exponent) if domain.op.factors == 2 else (0, 0)
-    )
+    x, y = domain.dtypes[0], domain.factor_dtypes[-1]
     # A scaled count needs spare bits below it to be told from its neighbours.
-    least = result.least_exponent + (0 if scale == 1 else 2 - math.floor(math.log2(scale)))
-    top = domain.dtypes[-1].max_exponent if domain.bias else x.max_exponent + y_high
-    if domain.bias:
-        least = max(least, domain.dtypes[-1].least_exponent)
-    normal_low = domain.factor_dtypes[-1].min_exponent
+    least = domain.result.least_exponent + (0 if scale == 1 else 2 - math.floor(math.log2(scale)))
+    least = max(least, domain.dtypes[-1].least_exponent) if domain.bias else least
     found: list[Masks] = []
-    for low, high in ((0, 0), (y_low, y_high)):
-        for wanted_mask, wanted_unit in _RANGES:
-            if wanted_mask > max(100, x.max_exponent):
-                continue
-            mask, unit = (
-                min(wanted_mask, x.max_exponent + high, top),
-                max(wanted_unit, x.least_exponent + low, least),
-            )
-            y_unit = max(min(0, unit - x.min_exponent), min(unit - x.least_exponent, normal_low), low)
-            masks = Masks(domain, mask, unit, (max(0, mask - x.max_exponent), y_unit), scale)
-            if masks not in found and mask > unit:
-                found.append(masks)
+    for uses_y, normal, (mask, unit) in product(range(domain.op.factors), (False, True), _RANGES):
+        if mask > max(100, x.max_exponent):
+            continue
+        x_low, y_low = (format.min_exponent if normal else format.least_exponent for format in (x, y))
+        mask = min(
+            mask, x.max_exponent + uses_y * y.max_exponent, domain.dtypes[-1].max_exponent if domain.bias else mask
+        )
+        unit = max(unit, x_low + uses_y * y_low, least)
+        # Normal factors where they reach, since some targets flush the others.
+        y_unit = uses_y * min(max(min(0, unit - x.min_exponent), y.min_exponent), unit - x_low)
+        masks = Masks(domain, mask, unit, (max(0, mask - x.max_exponent), y_unit), scale)
+        if masks not in found and mask > unit:
+            found.append(masks)
     return found
 
 
@@ -85,15 +81,11 @@ def _count_bits(slots: Slots, masks: Masks, random: np.random.Generator) -> int:
         most,
         min(format.max_exponent for format in domain.dtypes) + masks.y_exponents[1] - masks.unit_exponent + 1,
     )
-    ends = (0, domain.leaves - 1)
-    pairs = [
-        ends,
-        ends[::-1],
-        *(random.choice(domain.leaves, 2, replace=domain.leaves < 2) for _ in range(2)),
-    ]
+    ends = [0, domain.leaves - 1]
+    pairs = [ends, ends[::-1], *(random.choice(domain.leaves, 2, replace=domain.leaves < 2).tolist() for _ in range(2))]
     for bits in (bits for bits in (most, 13, 11, 8, 6, 4, 2, 1) if 1 <= bits <= most):
         high = 2 ** (bits - 1) if bits > 1 and domain.leaves > 1 else 0
-        inputs = [[masks.units(int(i))] + [masks.units(int(j), high)] * (high > 0) for i, j in pairs]
+        inputs = [[masks.units(i)] + [masks.units(j, high)] * (high > 0) for i, j in pairs]
         if np.all(masks.counts(slots.sparse(inputs)) == high + 1):
             return bits
     return 0

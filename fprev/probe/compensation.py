@@ -15,10 +15,12 @@ _RUN = 3
 
 def is_compensated(slots: Slots, masks: Masks, tree: Tree, leaves: list[int]) -> bool:
     """Looks along the paths from ``leaves`` to the root."""
+    if tree.arities.max(initial=2) > 2:
+        return False  # small terms that share a fused step also add up
     meter, runs = StepMeter(masks, tree), set()
     for leaf in leaves:
         path = tree.topology.path(leaf)[:-1].tolist()
-        starts = np.unique(np.linspace(0, len(path) - _RUN, 12, dtype=int)) if len(path) >= _RUN else []
+        starts = np.unique(np.linspace(0, len(path) - _RUN, 12, dtype=int)).tolist() if len(path) >= _RUN else []
         runs |= {tuple(path[start : start + _RUN]) for start in starts}
     precisions = {format.precision for format in masks.domain.dtypes} | {24, 53}
     return any(
@@ -27,7 +29,7 @@ def is_compensated(slots: Slots, masks: Masks, tree: Tree, leaves: list[int]) ->
 
 
 def _carries(meter: StepMeter, masks: Masks, tree: Tree, run: tuple[int, ...], precision: int) -> Experiment[bool]:
-    """A big term meets three quarter-ulps in turn. Plain additions lose each; wider ones would keep a far smaller one."""
+    """A big term meets three quarter-ulps in turn. Plain additions lose each; wider ones keep a far smaller one."""
     top, start = int(tree.parents[run[-1]]), tree.first_leaf(run[0])
     if precision + 6 > meter.depth or (top == tree.root and masks.scale != 1):
         return False

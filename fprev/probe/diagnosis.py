@@ -149,7 +149,8 @@ def why_masks_fail(slots: Slots, tried: list[Masks], triples: list[list[int]], r
     format = caller.domain.dtypes[0]
     too_wide = f", or added in a format too wide for {format} values to mask each other" * (format.max_exponent < 100)
     if depends_on_position(slots, random):
-        return f"order matters, but large terms do not absorb small ones: the sum is compensated (as by Neumaier's method){too_wide}"
+        symptom = "order matters, but large terms do not absorb small ones"
+        return f"{symptom}: the sum is compensated (as by Neumaier's method){too_wide}"
     return POSITION_FREE + too_wide
 
 

@@ -45,7 +45,7 @@ class FusedMeter(StepMeter):
         if len(children) > 2:
             return True
         if node not in self._is_fused:
-            trial = TrialNode(self._masks, self._tree, node, cancelled=True)
+            trial = TrialNode(self._masks, self._tree, node)
             steps = [replace(self._step, roundings=self._step.roundings + edge) for edge in EDGES]
             steps += [Step((Rounding(format), *edge)) for format in (FLOAT32, FLOAT16, FLOAT64) for edge in EDGES]
             draw = partial(

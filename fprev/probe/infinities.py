@@ -25,7 +25,7 @@ def fit_infinities(examiner: Examiner, domain: Domain, arithmetic: Arithmetic) -
             leaves = pending.pop()
             factors = np.ones((2, domain.leaves))
             factors[which, leaves.start : leaves.stop] = np.inf
-            if not np.isnan(examiner.observe(*factors, "infinite terms of one sign")):
+            if not np.isnan(examiner.observe(factors[0], factors[1], "infinite terms of one sign")):
                 continue
             if len(leaves) > 1:
                 pending += [leaves[: len(leaves) // 2], leaves[len(leaves) // 2 :]]

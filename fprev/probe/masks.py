@@ -62,7 +62,7 @@ class Masks:
         nearest = np.rint(counts)
         valid = (np.abs(counts - nearest) <= (0 if self.scale == 1 else 0.4)) & (nearest >= 0) & (nearest < 2**31)
         if self.leaves_residue:
-            return (valid & (nearest == 1)).astype(np.int32)
+            return np.asarray(valid & (nearest == 1), np.int32)
         return np.where(valid, nearest, -1).astype(np.int32)
 
 

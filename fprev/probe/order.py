@@ -35,7 +35,7 @@ def agrees_on(slots: Slots, masks: Masks, tree: Tree, triples: Sequence[Sequence
         joins = [tree.lca(leaves[turn - 2], leaves[turn - 1]) for turn in range(3)]
         inputs += [[*masks.pair(leaves[turn - 2], leaves[turn - 1]), masks.units(leaves[turn])] for turn in range(3)]
         expected += [int(join < max(joins)) for join in joins]
-    return masks.counts(slots.sparse(inputs)).tolist() == expected
+    return np.array_equal(masks.counts(slots.sparse(inputs)), expected)
 
 
 def random_triples(tree: Tree, random: np.random.Generator, count: int) -> list[list[int]]:

@@ -20,7 +20,7 @@ _POOL = 8
 
 
 class ScaledChecks:
-    """Inputs with real scales, and what the target made of them. Few rows and columns are distinct, to keep replay short."""
+    """Inputs with real scales, and what the target made of them. Few rows and columns differ, to keep replay short."""
 
     def __init__(self, caller: Caller, random: np.random.Generator) -> None:
         self._domain = caller.domain

@@ -36,7 +36,7 @@ class Slots:
         rows = np.flatnonzero(members.any(axis=1))
         if not own_columns and caller.domain.bias is not Bias.ROW:
             return Slots(caller, rows, members.argmax(axis=1)[rows])
-        free, cells = members.any(axis=0), []
+        free, cells = np.array(members.any(axis=0)), []
         for row in rows:
             column = (members[row] & free).argmax()
             if members[row, column] and free[column]:

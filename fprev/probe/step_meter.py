@@ -6,8 +6,9 @@ tells what the node did to the small one.
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
-from fprev.model.arithmetic import Carry, Mode, Rounding, Step
+from fprev.model.arithmetic import Carry, Flush, Mode, Rounding, Step
 from fprev.model.formats import (
     ARITHMETIC_FORMATS,
     FLOAT16,
@@ -38,6 +39,7 @@ class StepMeter:
         self._masks, self._tree, self._domain = masks, tree, masks.domain
         self._last_precision = self._domain.dtypes[0].precision
         top = min(masks.mask_exponent, self._domain.result.max_exponent) - 1
+        self._flushes: list[Flush] = []
         self.big = 2.0**top
         #: The most bits by which a small term can lie below the big one.
         self.depth = top - masks.unit_exponent
@@ -225,7 +227,21 @@ class StepMeter:
                 roundings.append(Rounding(self.format_of(precision)))
             else:
                 roundings.append(Rounding(self.format_of(precision), (yield from self.mode(leaf, build, precision))))
+        if len(own) == 2:
+            flushes = self._flushes = self._flushes or (yield from self._flushed_factors(leaf))
+            roundings = [replace(each, flush=flush) for each, flush in zip(roundings, flushes, strict=True)]
         return () if roundings == list(map(Rounding, own)) else tuple(roundings)
+
+    def _flushed_factors(self, leaf: int) -> Experiment[list[Flush]]:
+        """A subnormal factor times a large one. Measured at one leaf only; the checks cover the others."""
+        x, y = self._domain.factor_dtypes
+        cases = [(x.min_exponent - 1, y.max_exponent - 1), (x.max_exponent - 1, y.min_exponent - 1)]
+        results = yield [[Term(leaf, 2.0**low, 2.0**high)] for low, high in cases]
+        visible = [sum(case) >= self._masks.unit_exponent for case in cases]
+        return [
+            Flush.BEFORE_ROUNDING if seen and not each else Flush.NEVER
+            for each, seen in zip(results, visible, strict=True)
+        ]
 
     def _factor(self, leaf: int, which: int) -> Builder:
         one = self._masks.term(leaf, self.big)
@@ -236,7 +252,7 @@ class StepMeter:
     def _product(self, leaf: int) -> Experiment[Step]:
         factors = yield from self.factor_roundings(leaf)
         one = self._masks.term(leaf, self.big)
-        if factors and factors[0] == factors[1] and factors[0].mode is Mode.NEAREST_EVEN:
+        if factors and factors[0] == factors[1] == Rounding(factors[0].format):
             # It may be the product that is narrowed: each factor alone would round down, and their product up.
             ulp = 2.0 ** (1 - factors[0].format.precision)
             grown = 1 + 0.375 * ulp
@@ -255,6 +271,10 @@ class StepMeter:
 
         if self._tree.n == 1:
             return (yield from self._lone_product_rounding(one, formats))
+        if formats[0].precision != formats[1].precision and (
+            wider := (yield from self._mixed_product_rounding(leaf, one, formats))
+        ):
+            return wider
         most = min(min(format.precision for format in formats) - 1, self.depth // 2)
         positive, negative = yield from shortfalls((1, most), (-1, most))
         if math.isclose(positive, 1, rel_tol=0.3):
@@ -266,6 +286,13 @@ class StepMeter:
             if math.isclose(kept, 1, rel_tol=0.3) and not math.isclose(lost, 1, rel_tol=0.3):
                 return Rounding(self.format_of(format.precision), mode[positive > 0, negative > 0])
         raise Unmodelled("a product is rounded to an unknown format")
+
+    def _mixed_product_rounding(self, leaf: int, one: Term, formats: list[Format]) -> Experiment[Rounding | None]:
+        """1.5 times the nearest number to 2/3 misses 1 by less than the wider factor's format can hold."""
+        wide = max(formats, key=lambda format: format.precision)
+        parts = [float(Rounding(wide).apply(2 / 3)) if format == wide else 1.5 for format in formats]
+        (left,) = yield from self.excesses(leaf, [(1, [Term(leaf, one.x * parts[0], one.y * parts[1])])])
+        return None if left or wide.precision + 1 > self.depth else Rounding(wide)
 
     def _overflow_rounding(self, leaf: int, x: Format, y: Format) -> Experiment[Rounding | None]:
         """A product that a format holds exactly shows only by overflowing whether it was stored in one."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import product
 
 import numpy as np
@@ -20,9 +21,7 @@ from fprev.probe.step_meter import Unmodelled
 def fit_flushing(slots: Slots, tree: Tree, arithmetic: Arithmetic) -> Arithmetic:
     """The least flushing that explains a few terms near the least normal number of each format in use."""
     domain = slots.caller.domain
-    formats = list(
-        dict.fromkeys(each.format for step in (*arithmetic.steps, arithmetic.finish) for each in step.roundings)
-    )
+    formats = list(dict.fromkeys(each.format for each in arithmetic.roundings()))
     scaled = arithmetic.finish.scaling is not Scaling.NONE
     cases = [(live, *_inputs(domain, formats, live, scaled)) for live in _places(tree, domain)]
     observed = [
@@ -45,7 +44,8 @@ def _places(tree: Tree, domain: Domain) -> list[list[int]]:
     places = [
         [*map(tree.first_leaf, tree.children(node)[:-3:-1]), tree.first_leaf(sibling(tree, node))] for node in nodes
     ]
-    return places or [[0, 1, 2]]
+    bias = [domain.length, tree.first_leaf(sibling(tree, domain.length))] if domain.bias else None
+    return (places or [[0, 1, 2]]) + ([bias] if bias else [])
 
 
 def _inputs(domain: Domain, formats: list[Format], live: list[int], scaled: bool) -> tuple[Floats, Floats]:
@@ -68,9 +68,6 @@ def _inputs(domain: Domain, formats: list[Format], live: list[int], scaled: bool
             for other in (0, 1):  # a product that is subnormal, and one that rounds up to normal
                 cases.append([(least / y, y / 4), (other * least / y, y), (0, 1)])
                 cases.append([(2 * least / y * (1 + e), y / 2 * (1 - e)), (0, 1), (other * least / y, y)])
-    if domain.op.factors == 2:
-        cases.append([(2.0**x.min_exponent / 4, 64), (0, 1), (0, 1)])
-        cases.append([(64, 2.0 ** domain.dtypes[1].min_exponent / 4), (0, 1), (0, 1)])
     xs, ys = np.moveaxis(np.array(cases)[:, : len(live)], 2, 0).copy()
     for column, leaf in enumerate(live):
         if leaf == domain.length:
@@ -85,33 +82,36 @@ def _inputs(domain: Domain, formats: list[Format], live: list[int], scaled: bool
 
 
 def _candidates(domain: Domain, arithmetic: Arithmetic, formats: list[Format], scaled: bool) -> Iterator[Arithmetic]:
+    # Factors of products have been measured already, and so has a fused unit.
+    lone = [range(domain.length)] * (domain.op.factors == 1) + [range(domain.length, domain.leaves)] * bool(domain.bias)
+    known = {step.roundings[0].format: step.roundings[0].flush for step in arithmetic.steps if step.unit}
     if scaled:
         # Scaling hides much, so the two usual cases come before any mixture.
         yield arithmetic
-        yield _with_flushing(domain, arithmetic, True, dict.fromkeys(formats, Flush.AFTER_ROUNDING))
-    # A fused unit's flushing has been measured already.
-    known = {step.roundings[0].format: step.roundings[0].flush for step in arithmetic.steps if step.unit}
+        yield _with_flushing(domain, arithmetic, lone, dict.fromkeys(formats, Flush.AFTER_ROUNDING))
     choices = [list(Flush) if known.get(format, Flush.NEVER) is Flush.NEVER else [known[format]] for format in formats]
-    options = product((Flush.NEVER, Flush.BEFORE_ROUNDING), *choices)
-    for inputs, *flushes in sorted(options, key=lambda option: -option.count(Flush.NEVER)):
-        yield _with_flushing(domain, arithmetic, inputs is not Flush.NEVER, dict(zip(formats, flushes, strict=True)))
+    options = product(*choices, *[(Flush.NEVER, Flush.BEFORE_ROUNDING)] * len(lone))
+    for option in sorted(options, key=lambda option: -option.count(Flush.NEVER)):
+        inputs = [
+            leaves for leaves, flush in zip(lone, option[len(formats) :], strict=True) if flush is not Flush.NEVER
+        ]
+        yield _with_flushing(domain, arithmetic, inputs, dict(zip(formats, option, strict=False)))
 
 
-def _with_flushing(domain: Domain, arithmetic: Arithmetic, inputs: bool, flushes: dict[Format, Flush]) -> Arithmetic:
+def _with_flushing(
+    domain: Domain, arithmetic: Arithmetic, inputs: list[range], flushes: dict[Format, Flush]
+) -> Arithmetic:
     def flushed(roundings: tuple[Rounding, ...]) -> tuple[Rounding, ...]:
         return tuple(replace(each, flush=flushes[each.format]) for each in roundings)
 
-    def flush_factors(step: Step, own: tuple[Format, ...]) -> Step:
-        factors = step.factors or map(Rounding, own)
-        return replace(step, factors=tuple(replace(each, flush=Flush.BEFORE_ROUNDING) for each in factors))
+    def flush_input(step: Step, own: Format) -> Step:
+        (factor,) = step.factors or (Rounding(own),)
+        return replace(step, factors=(replace(factor, flush=Flush.BEFORE_ROUNDING),))
 
-    result = replace(
-        arithmetic, steps=tuple(replace(step, roundings=flushed(step.roundings)) for step in arithmetic.steps)
-    )
-    result = result.finished(roundings=flushed(arithmetic.finish.roundings))
-    if inputs:
-        result = result.changed(slice(domain.length), lambda step: flush_factors(step, domain.factor_dtypes))
+    steps = tuple(replace(step, roundings=flushed(step.roundings)) for step in arithmetic.steps)
+    result = replace(arithmetic, steps=steps).finished(roundings=flushed(arithmetic.finish.roundings))
+    for leaves in inputs:
         result = result.changed(
-            slice(domain.length, domain.leaves), lambda step: flush_factors(step, domain.dtypes[-1:])
+            slice(leaves.start, leaves.stop), partial(flush_input, own=domain.dtypes[-bool(leaves.start)])
         )
     return result

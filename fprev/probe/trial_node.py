@@ -29,15 +29,15 @@ class Candidate(NamedTuple):
 
 class TrialNode:
     """A model of one node alone. An input has a column for some of its products, then one for a term under its
-    sibling if it is to be cancelled there, then one for its accumulator if it has one."""
+    sibling unless it is the root, then one for its accumulator if it has one."""
 
-    def __init__(self, masks: Masks, tree: Tree, node: int, cancelled: bool, most_products: int = 18) -> None:
+    def __init__(self, masks: Masks, tree: Tree, node: int, most_products: int = 18) -> None:
         self.masks, real = masks, masks.domain
         children = tree.children(node)
         self.products = [child for child in children if child < real.length][:most_products]
         sums = [tree.first_leaf(child) for child in children if child >= real.length]
         self.accumulator, self.products = sums[:1], self.products or sums[1:]
-        self.canceller = [tree.first_leaf(sibling(tree, node))] if cancelled and node != tree.root else []
+        self.canceller = [tree.first_leaf(sibling(tree, node))] if node != tree.root else []
         self.leaves = [*self.products, *self.canceller, *self.accumulator]
         self._is_root = node == tree.root
         self._parent_is_fused = bool(self.canceller) and min(tree.children(int(tree.parents[node]))) < real.length
@@ -99,7 +99,7 @@ class TrialNode:
                 if not asked:
                     break
                 results = yield [[Term(*term) for term in zip(self.leaves, x[i], y[i], strict=True)] for i in asked]
-                fits = self._agree(predicted[:, asked], np.array(results)).all(axis=1)
+                fits = np.asarray(self._agree(predicted[:, asked], np.array(results)).all(axis=1))
                 alive = [candidate for candidate, fit in zip(alive, fits, strict=True) if fit]
                 predicted = predicted[fits]
                 predicted[:, asked] = 0

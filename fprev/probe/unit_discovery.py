@@ -3,6 +3,7 @@
 from dataclasses import dataclass, fields, replace
 from functools import partial
 from itertools import product
+from typing import Any
 
 import numpy as np
 
@@ -44,7 +45,7 @@ class UnitDiscovery:
             raise Unmodelled(_NO_MODEL)
         self._meter = StepMeter(masks, tree)
         self._index, self._last = _telling_nodes(tree, self._domain.length)
-        self._node = TrialNode(masks, tree, self._index, cancelled=True)
+        self._node = TrialNode(masks, tree, self._index)
         self._leaf = Step()
         self._not_observable: set[str] = set()
 
@@ -56,9 +57,10 @@ class UnitDiscovery:
         step = yield from self._range_ends(step)
         return FoundUnit(step, tuple(sorted(self._not_observable)))
 
-    def _beside_cancelling(self, plus: int, minus: int, small: int, significand: float = 1.0) -> Builder:
+    def _beside_cancelling(self, leaves: list[int], significand: float = 1.0) -> Builder:
         """Two large terms that cancel inside the node set its exponent, and leave the third term alone."""
         big, term = self._meter.big, self._masks.term
+        plus, minus, small = leaves
         half = term(plus, big / 2 if significand > 1 else big)
         large = [Term(plus, half.x * significand, half.y * significand)]
         large.append(term(minus, -big) if significand == 1 else Term(minus, -large[0].x, large[0].y))
@@ -82,20 +84,20 @@ class UnitDiscovery:
             if len(products) > 2
             else [products[0], *accumulator, products[1]]
         )
-        alignment, mode = yield from self._cut(self._beside_cancelling(*three))
+        alignment, mode = yield from self._cut(self._beside_cancelling(three))
         if mode is None:
             self._not_observable |= {"alignment", "mode"}
         unit = Unit(alignment, mode or Mode.TOWARD_ZERO)
 
         unlike = [leaf for leaf in products if leaf not in alike]
         if len(alike) > 2 and unlike and mode:
-            other = yield from self._meter.mode(None, self._beside_cancelling(*alike[:2], unlike[0]), alignment + 1)
+            other = yield from self._meter.mode(None, self._beside_cancelling([*alike[:2], unlike[0]]), alignment + 1)
             unit = replace(unit, odd_even=other if other is not mode else None)
         if self._domain.op.factors == 1 or alignment >= self._meter.depth:
             self._not_observable.add("normalises_products")
             return unit
         # 1.5 x 1.5 lies a binade above the sum of its factors' exponents.
-        build = self._beside_cancelling(*(three if len(products) > 2 else products + accumulator), significand=1.5)
+        build = self._beside_cancelling(three if len(products) > 2 else products + accumulator, significand=1.5)
         (kept,) = yield from self._meter.keeps(None, build, alignment + 1)
         return replace(unit, normalises_products=not kept)
 
@@ -113,7 +115,7 @@ class UnitDiscovery:
         survivors: list[Candidate] = []
         own_edge: tuple[Rounding, ...] = ()
         for index in dict.fromkeys([self._index, self._last]):
-            node = TrialNode(self._masks, self._tree, index, cancelled=True)
+            node = TrialNode(self._masks, self._tree, index)
             # The node may be narrowed on its way out. That is measured again later, for each node.
             candidates = [
                 Candidate(Step((rounding, *edge), unit=unit), self._leaf)
@@ -134,7 +136,7 @@ class UnitDiscovery:
         if not node.accumulator:
             self._not_observable.add("late")
             return step
-        build = self._beside_cancelling(*node.products[:2], *node.accumulator)
+        build = self._beside_cancelling(node.products[:2] + node.accumulator)
         bits, mode = yield from self._cut(build)
         mode = mode or unit.mode
         drops_beyond = None
@@ -160,12 +162,13 @@ class UnitDiscovery:
         """What happens near overflow and underflow, and to subnormal factors."""
         unit, rounding, domain = step.unit, step.roundings[0], self._domain
         assert unit
-        node = TrialNode(self._masks, self._tree, self._index, cancelled=False, most_products=3)
+        node = TrialNode(self._masks, self._tree, self._index, most_products=3)
         inputs = UnitInputs(node, unit.alignment, self._random)
 
-        def variant(base: Candidate, first: Rounding | None = None, **changes: object) -> Candidate:
+        def variant(base: Candidate, first: Rounding | None = None, **changes: Any) -> Candidate:
+            assert base.step.unit
             roundings = (first or base.step.roundings[0], *base.step.roundings[1:])
-            return base._replace(step=replace(base.step, roundings=roundings, unit=replace(base.step.unit, **changes)))  # type: ignore[type-var]
+            return base._replace(step=replace(base.step, roundings=roundings, unit=replace(base.step.unit, **changes)))
 
         formats = dict.fromkeys([rounding.format, *(with_fields(bits, rounding.format.precision) for bits in (8, 5))])
         candidates = [
@@ -180,11 +183,7 @@ class UnitDiscovery:
         draw = partial(inputs.near_overflow, exponents=[FLOAT16.max_exponent, FLOAT32.max_exponent])
         best = self._first((yield from node.survivors(candidates, draw, 1000)))
 
-        factors = self._leaf.factors or map(Rounding, domain.factor_dtypes)
-        flushed = Step(factors=tuple(replace(each, flush=Flush.BEFORE_ROUNDING) for each in factors))
-        candidates = [variant(best, normalises_subnormals=each) for each in (False, True)] + [
-            best._replace(leaf=flushed)
-        ]
+        candidates = [variant(best, normalises_subnormals=each) for each in (False, True)]
         best = self._first((yield from node.survivors(candidates, inputs.with_subnormal_factor, 1000)))
 
         rounding = best.step.roundings[0]

@@ -17,7 +17,7 @@ class Notation:
     def __init__(self, domain: Domain, output_class: OutputClass) -> None:
         self.domain, arithmetic = domain, output_class.arithmetic
         self._steps = arithmetic.steps if arithmetic else None
-        self.parts = fold_with_bias(output_class.tree, arithmetic and arithmetic.step_of_node, domain.bias is not None)
+        self.parts = fold_with_bias(output_class.tree, output_class.step_of_node, domain.bias is not None)
         self.sizes = part_sizes(self.parts)
         inner = [index for index, part in enumerate(self.parts) if part.items]
         self.names = {index: f"S{number}" for number, index in enumerate(inner, 1)} | {len(self.parts) - 1: "sum"}
@@ -99,7 +99,8 @@ def _item_texts(notation: Notation, items: Sequence[Item], base: Sequence[str]) 
         body = " ".join(_item_texts(notation, shifted(item.body, -first), [*base, counter]))
         values = [str(first + turn * item.stride) for turn in sorted({0, 1, item.rounds - 1})]
         values[2:2] = ["..."] * (item.rounds > 3)
-        yield f"{f'( {body} )' if len(item.body) > 1 or item.body[0].rounds else body} for {counter} = {', '.join(values)}"
+        body = f"( {body} )" if len(item.body) > 1 or item.body[0].rounds else body
+        yield f"{body} for {counter} = {', '.join(values)}"
 
 
 def _first_offset(item: Item) -> int:

@@ -99,7 +99,8 @@ def _read_safetensors(path: Path) -> Contents:
             raise FprevError(f"{path} holds {entry['dtype']}, which is not a floating-point type that fprev reads")
         return np.frombuffer(entry["data"], dtype_named(_SAFETENSORS_DTYPES[entry["dtype"]])).reshape(entry["shape"])
 
-    return {name: partial(array, entry) for name, entry in deserialize(path.read_bytes())}
+    entries = cast(Any, deserialize)(path.read_bytes())
+    return {name: partial(array, entry) for name, entry in entries}
 
 
 def _pytorch_files() -> ArrayFiles:
@@ -115,10 +116,9 @@ def suffix_for(formats: Sequence[Format]) -> str:
 
 def check_array_path(path: str, formats: Sequence[Format]) -> None:
     suffix = Path(path).suffix.lower()
-    if suffix not in _SUFFIXES or (suffix == ".npy" and len(formats) > 1):
-        raise FprevError(
-            f"cannot write {len(formats)} array(s) to {path}: end its name in {', '.join(_SUFFIXES[len(formats) > 1 :])}"
-        )
+    allowed = _SUFFIXES[len(formats) > 1 :]  # a .npy file holds one array
+    if suffix not in allowed:
+        raise FprevError(f"cannot write {len(formats)} array(s) to {path}: end its name in {', '.join(allowed)}")
     if suffix in (".npy", ".npz") and suffix_for(formats) != ".npz":
         raise FprevError(f"NumPy's files cannot hold {formats[0]}; write .safetensors instead of {path}")
     if suffix in _PYTORCH:
@@ -129,7 +129,7 @@ def check_array_path(path: str, formats: Sequence[Format]) -> None:
 def write_arrays(path: str, arrays: Mapping[str, Array]) -> None:
     suffix, buffer = Path(path).suffix.lower(), io.BytesIO()
     if suffix == ".npy":
-        np.save(buffer, *arrays.values())
+        np.save(buffer, next(iter(arrays.values())))
     elif suffix == ".npz":
         np.savez(buffer, **cast(dict[str, Any], arrays))
     elif suffix in _PYTORCH:

@@ -111,7 +111,7 @@ def request_like(
 
 def whole_numbers(what: str, values: Any) -> tuple[int, ...]:
     try:
-        items = list(values) if isinstance(values, Sequence) or getattr(values, "ndim", 0) else [values]
+        items = list(values) if isinstance(values, Sequence) or getattr(values, "shape", False) else [values]
         if not any(isinstance(item, bool) for item in items):
             return tuple(map(operator.index, items))
     except TypeError:

@@ -70,7 +70,7 @@ def random_spec(random, formats=("bfloat16", "float16", "tf32", "float32", "floa
 
 
 def awkward(random, shape, format, kind):
-    """0: ordinary. 1: few bits, so ties and cancellation. 2: near underflow. 3: near overflow. 4: with special values."""
+    """0: ordinary. 1: ties and cancellation. 2: near underflow. 3: near overflow. 4: with special values."""
     values = random.standard_normal(shape)
     if kind in (1, 2):
         values = random.integers(-3, 4, shape) * (1 + random.integers(0, 2, shape) * 2.0 ** (1 - format.precision))
