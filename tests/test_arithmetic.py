@@ -142,6 +142,31 @@ def test_division_is_told_from_a_reciprocal(dtype):
     assert (multiplied.scaling, multiplied.constant) == (Scaling.MULTIPLY, np.float32(1 / 49))
 
 
+@pytest.mark.parametrize("dtype", ["float64", "float32", "float16"])
+@pytest.mark.parametrize("divisor", [2.5, 13**0.5, 19**0.5, 26**0.5, np.pi])
+def test_division_by_a_constant(divisor, dtype):
+    divisor = np.dtype(dtype).type(divisor)
+    finish = revealed(lambda x: x.sum() / divisor, 16, dtype).arithmetic.finish
+    assert (finish.scaling, finish.constant) == (Scaling.DIVIDE, divisor)
+
+
+@pytest.mark.parametrize(
+    "function, dtype",
+    [
+        (lambda x, y: (x @ y) * np.float16(0.125), "float16"),
+        (lambda x, y: np.float16(x.astype("f8") @ y.astype("f8")), "float16"),
+        (lambda x: x.sum().astype("f2"), "float64"),
+    ],
+)
+def test_float16_at_either_end(function, dtype):
+    assert revealed(function, 40, dtype).tree.n == 40
+
+
+def test_factors_narrowed_to_float16_still_show_their_tree():
+    spec = fprev.reveal(lambda x, y: x.astype("f2").astype("f4") @ y.astype("f2").astype("f4"), n=40)
+    assert spec.tree == fprev.reveal("numpy.dot", n=40).tree
+
+
 def test_a_bias_is_one_more_leaf():
     last = revealed(lambda x, y, c: np.cumsum(x * y)[-1] + c, 9)
     first = revealed(lambda x, y, c: np.cumsum(np.append(c, x * y))[-1], 9)

@@ -90,8 +90,11 @@ def test_kahan_is_compensated_and_never_a_plain_chain(n, dtype):
         lambda x: np.nan_to_num(x.sum()),
         lambda x: (x / np.float32(3)).sum(),
         lambda x: x[np.abs(x) > 1e-30].sum(),
+        lambda x: x.sum() / np.float32(5) / np.float32(8),
+        lambda x: x.sum() * np.float32(1024) / np.float32(4096),
+        lambda x: chain(x[::-1]) if (x > 0).all() else x.sum(),
     ],
-    ids=["nansum", "clamped", "scaled terms", "skips tiny terms"],
+    ids=["nansum", "clamped", "scaled terms", "skips tiny terms", "scaled twice", "up and down", "by sign"],
 )
 def test_what_replay_cannot_reproduce_is_never_exact(function):
     try:
@@ -99,6 +102,22 @@ def test_what_replay_cannot_reproduce_is_never_exact(function):
     except fprev.UnexplainedError:
         status = "unexplained"
     assert status != "exact"
+
+
+def test_a_rare_change_of_order_is_mostly_caught():
+    def refused(seed):
+        random = np.random.default_rng(seed)
+        try:
+            return not fprev.reveal(lambda x: chain(x[:: -1 if random.random() < 0.02 else 1]), n=40).exact
+        except fprev.UnexplainedError as error:
+            return "equal inputs give different results" in str(error)
+
+    assert sum(map(refused, range(10))) >= 9
+
+
+def test_factors_that_do_not_pair_up():
+    with pytest.raises(fprev.UnexplainedError, match=r"not a sum of x\[i\] \* y\[i\]"):
+        fprev.reveal(lambda x, y: x @ y[::-1], n=20)
 
 
 def test_a_target_may_overwrite_its_input():

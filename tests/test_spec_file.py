@@ -12,6 +12,7 @@ import fprev
 from fprev.model.folding import fold, unfold
 from fprev.model.tree import Tree
 from fprev.render.report import report
+from fprev.targets import variables
 from tests.support import specs, trees
 
 SCHEMA = jsonschema.Draft202012Validator(json.loads(files("fprev.model").joinpath("spec.schema.json").read_text()))
@@ -195,8 +196,6 @@ def test_the_fingerprint_is_of_behaviour_alone():
 def test_a_spec_names_no_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("XLA_FLAGS", f"--xla_dump_to={tmp_path}")
     (tmp_path / "mine.py").write_text("def total(x):\n    return x.sum()\n")
-    from fprev.targets import variables
-
     assert variables("XLA_FLAGS") == {"XLA_FLAGS": "--xla_dump_to=<path>"}
     assert fprev.reveal(f"{tmp_path}/mine.py:total", n=4).target == "mine.py:total"
 

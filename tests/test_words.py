@@ -36,6 +36,9 @@ CASES = {
         64, lambda b: b.pairwise([lanes(b, range(i, i + 16), 2) for i in range(0, 64, 16)])
     ),
     "4 groups of 8 and 1 group of 3, each fused with the running sum, left to right": trees.chain(35, 8),
+    "9 blocks of 2 to 4, each left to right; blocks combined pairwise": built(
+        20, lambda b: b.chain([b.pairwise(range(8)), b.pairwise(range(8, 16)), b.chain(range(16, 20))])
+    ),
     "8 terms in one fused step": trees.chain(8, 8),
 }
 

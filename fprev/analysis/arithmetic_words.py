@@ -31,7 +31,7 @@ def leaf_words(step: Step, domain: Domain, is_bias: bool = False) -> str:
         words.append(f"rounded to {_roundings(step.roundings)}" if step.roundings else "fused")
     elif step.roundings:
         words.append(f"rounded to {_roundings(step.roundings)}")
-    words += ["an infinite input gives NaN"] * any(each.nan_for_infinity for each in step.factors)
+    words += ["padded, so that an infinite input gives NaN"] * any(each.padded for each in step.factors)
     return ", ".join(words)
 
 

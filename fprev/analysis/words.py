@@ -91,20 +91,30 @@ class _Reader:
     def _is_block(self, number: int, stride: int) -> bool:
         return number == 0 or (self.shapes[number].is_dense and self.shapes[number].stride == stride)
 
+    def _is_balanced(self, top: int, is_piece: Callable[[int], bool]) -> bool:
+        """Each addition halves its pieces, or takes a power of two of them and the rest, as pairwise sums do."""
+        counts = {0: 1}
+        for number in sorted(self.shapes.under(top).keys() - {0}):
+            sides = [
+                counts.get(each, 0)
+                for each, times in self.shapes[number].operands().items()
+                for _ in range(min(times, 3))
+            ]
+            low, high = min(sides), max(sides)
+            if number != top and is_piece(number):
+                counts[number] = 1
+            elif len(sides) == 2 and low and (high - low <= 1 or high.bit_count() == 1):
+                counts[number] = low + high
+        return top in counts
+
     def _pairwise(self, top: int, depth: int) -> str | None:
-        shape = self.shapes[top]
-        under = [self.shapes[each] for each in self.shapes.under(top)]
-        if shape.height != (shape.size - 1).bit_length() or any(
-            len(item.terms) > 1 for each in under if each.item for item, _ in additions([each.item])
-        ):
+        under = self.shapes.under(top)
+        if not self._is_balanced(top, lambda _: False):
             return None
-        if all(self._is_block(each, shape.stride) for each in self.shapes.under(top)):
+        if all(self._is_block(each, self.shapes[top].stride) for each in under):
             return "pairwise"
-        return (
-            "pairwise, distant terms first"
-            if all(each.is_dense for each in under) and not self._lanes(top, depth)
-            else None
-        )
+        interleaved = all(self.shapes[each].is_dense for each in under) and not self._lanes(top, depth)
+        return "pairwise, distant terms first" if interleaved else None
 
     def _combined(self, top: int, cut: Cut, is_piece: Callable[[int], bool]) -> str:
         count = cut.pieces.total()
@@ -118,9 +128,7 @@ class _Reader:
                 if [*sorted([first, second]), *others] == sorted([first, second, *others])
                 else "one after another"
             )
-        return "combined " + (
-            "pairwise" if 1 < cut.depth <= (count - 1).bit_length() else f"in a tree of height {cut.depth}"
-        )
+        return "combined " + ("pairwise" if self._is_balanced(top, is_piece) else f"in a tree of height {cut.depth}")
 
     def _each(self, cut: Cut, depth: int) -> str | None:
         """The words for the usual piece."""

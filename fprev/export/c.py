@@ -94,13 +94,20 @@ class CWriter(Writer):
     def _is_fused(self, operand: Operand) -> bool:
         return isinstance(operand, Leaf) and len(self._factors(operand)) == 2 and not operand.step.roundings
 
+    def _adds_zero(self, leaf: Leaf) -> bool:
+        return leaf.step.plus_zero or any(each.padded for each in leaf.step.factors)
+
     def value(self, operand: Operand) -> str:
         if isinstance(operand, str):
             return operand
         factors, step = self._factors(operand), operand.step
         if len(factors) == 1 or self._narrow:
             exact = factors[0] if len(factors) == 1 else f"(double){factors[0]} * {factors[1]}"
+            for factor, rounding in zip(factors, step.factors, strict=False):
+                exact = f"({exact} + {factor} * 0.0)" if rounding.padded else exact
             return self.rounded(f"({exact} + 0.0)" if step.plus_zero else exact, step.roundings)
+        if self._adds_zero(operand) and not step.plus_zero:
+            raise self.unsupported("padded float64 factors; export to Python instead")
         if step.roundings[:1] == (Rounding(X87),):
             return self.rounded(
                 f"((long double){factors[0]} * {factors[1]}{' + 0.0' * step.plus_zero})", step.roundings[1:]
@@ -124,10 +131,10 @@ class CWriter(Writer):
         first = f"({self.value(other)} + 0)" if step.plus_zero else self.value(other)
         native = rounding == Rounding(self._real)
         if isinstance(product, Leaf) and self._is_fused(product):
-            if not self._narrow:
+            if not self._narrow and not self._adds_zero(product):
                 return self._fma64(self._factors(product), first, step.roundings)
             if native and self._real == FLOAT32:
-                if not self._is_fused(other):
+                if not self._is_fused(other) and not self._adds_zero(product):
                     return f"fmaf({', '.join(self._factors(product))}, {first})"
                 native = False
         second = self.value(product)
@@ -147,21 +154,21 @@ class CWriter(Writer):
     def add_compensated(self, step: Step, a: Operand, b: Operand) -> list[str]:
         if not self._narrow and (self._is_fused(a) or self._is_fused(b)):
             raise self.unsupported("compensated sums of fused float64 products; export to Python instead")
-        plain = Step(step.roundings[:1])
-        exact_term = "double" if self._is_fused(b) else "real"
+        plain, exact = (
+            Step(step.roundings[:1]),
+            {name for name, each in (("running", a), ("given", b)) if self._is_fused(each)},
+        )
 
         def plus(first: str, second: str) -> str:
+            """An unrounded product is a double, which the processor's own addition might round first."""
+            if any(name in first + second for name in exact):
+                return f"add_to({first}, {second}, {self._emulated(step.roundings[0])})"
             return self.add(plain, first, second)
 
-        corrected = (
-            plus("given", "-carry")
-            if exact_term == "real"
-            else f"add_to(given, -carry, {self._emulated(step.roundings[0])})"
-        )
         body = [
-            f"real running = {self.value(a)};",
-            f"{exact_term} given = {self.value(b)};",
-            f"real term = {corrected};",
+            f"{'double' if 'running' in exact else 'real'} running = {self.value(a)};",
+            f"{'double' if 'given' in exact else 'real'} given = {self.value(b)};",
+            f"real term = {plus('given', '-carry')};",
             f"s = {plus('(running + 0)' if step.plus_zero else 'running', 'term')};",
             f"carry = {plus('s', '-running')};",
             f"carry = {plus('carry', '-term')};",
@@ -213,7 +220,7 @@ class CWriter(Writer):
     def _constants(self) -> list[str]:
         lines = [
             f"#define {name} format({each.format.precision}, {each.format.min_exponent}, {each.format.max_exponent}, "
-            f"{each.mode.name}, {each.flush.name}, {int(each.nan_for_infinity)})"
+            f"{each.mode.name}, {each.flush.name}, {int(each.padded)})"
             for each, name in self.roundings.items()
         ]
         for unit, name in self.units.items():

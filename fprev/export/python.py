@@ -49,6 +49,8 @@ class PythonWriter(Writer):
             return operand
         factors = self._factors(operand)
         exact = f"product({', '.join(factors)})" if len(factors) == 2 else factors[0]
+        for factor, rounding in zip(factors, operand.step.factors, strict=False):
+            exact = f"padded({exact}, {factor})" if rounding.padded else exact
         return self.rounded(f"plus_zero({exact})" if operand.step.plus_zero else exact, operand.step.roundings)
 
     def _arguments(self, step: Step) -> str:
@@ -94,7 +96,7 @@ class PythonWriter(Writer):
     def _constants(self) -> list[str]:
         lines = [
             f"{name} = Format({each.format.precision}, {each.format.min_exponent}, {each.format.max_exponent}, "
-            f'"{each.mode}", "{each.flush}", {each.nan_for_infinity})'
+            f'"{each.mode}", "{each.flush}", {each.padded})'
             for each, name in self.roundings.items()
         ]
         for unit, name in self.units.items():

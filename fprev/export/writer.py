@@ -136,9 +136,7 @@ class Writer(ABC):
 
     def rounding_name(self, rounding: Rounding) -> str:
         words = [rounding.format.name, *[rounding.mode] * (rounding.mode is not Mode.NEAREST_EVEN)]
-        words += [f"flush {rounding.flush}"] * (rounding.flush is not Flush.NEVER) + [
-            "padded"
-        ] * rounding.nan_for_infinity
+        words += [f"flush {rounding.flush}"] * (rounding.flush is not Flush.NEVER) + ["padded"] * rounding.padded
         return self.roundings.setdefault(rounding, re.sub(r"\W", "_", "_".join(words)).upper())
 
     def unit_name(self, unit: Unit) -> str:

@@ -58,8 +58,9 @@ class Rounding:
     format: Format
     mode: Mode = Mode.NEAREST_EVEN
     flush: Flush = Flush.NEVER
-    #: For a factor that the kernel also multiplies by a zero of padding.
-    nan_for_infinity: bool = False
+    #: For a factor that the kernel also multiplies by a +0 of padding, and adds to the product. So an infinite
+    #: one gives NaN, and a positive one turns a product of -0 into +0.
+    padded: bool = False
 
     def apply(self, values: Any) -> Floats:
         wide = widen(values)

@@ -194,12 +194,12 @@ def _part(field: Field, steps: int) -> Part:
 
 
 def _rounding(field: Field) -> Rounding:
-    field.only("format", "mode", "flush", "nan_for_infinity")
+    field.only("format", "mode", "flush", "padded")
     return Rounding(
         arithmetic_format(field.get("format").text()),
         field.get("mode", Mode.NEAREST_EVEN).member(Mode),
         field.get("flush", Flush.NEVER).member(Flush),
-        field.get("nan_for_infinity", False).flag(),
+        field.get("padded", False).flag(),
     )
 
 

@@ -85,7 +85,7 @@ def _encode_roundings(roundings: Sequence[Rounding]) -> list[Json]:
             format=each.format.name,
             mode=each.mode is not Mode.NEAREST_EVEN and each.mode,
             flush=each.flush is not Flush.NEVER and each.flush,
-            nan_for_infinity=each.nan_for_infinity,
+            padded=each.padded,
         )
         for each in roundings
     ]

@@ -69,10 +69,14 @@ class ArithmeticFit:
             arithmetic = fit_flushing(self._slots, self._tree, self._fit_steps())
             with self._caller.phase("checks"):
                 program = Program(self._domain, self._tree, arithmetic)
-                if self._examiner.find_failure(program, underflow_plan(self._domain, arithmetic)):
-                    raise Unmodelled("subnormal values are not treated alike at every node")
-                if self._examiner.find_tie_failure(program, self._tree, arithmetic):
-                    raise Unmodelled("the last addition rounds in a way that no model reproduces")
+                failure = self._examiner.find_failure(program, underflow_plan(self._domain, arithmetic))
+                if failure := failure or self._examiner.find_tie_failure(program, self._tree, arithmetic):
+                    diagnosis.require_repeatable(self._caller, failure.x, failure.y, 3, failure.results)
+                    raise Unmodelled(
+                        "subnormal values are not treated alike at every node"
+                        if failure.steering
+                        else "the total is rounded or scaled in a way that no model reproduces"
+                    )
             arithmetic = fit_infinities(self._examiner, self._domain, arithmetic)
             return fit_zero_sign(self._slots, self._examiner, self._tree, arithmetic, self._random)
 
@@ -109,7 +113,7 @@ class ArithmeticFit:
             if failure is None:
                 self.order_is_checked = True
                 return arithmetic
-            diagnosis.require_repeatable(self._caller, failure.x, failure.y, 3)
+            diagnosis.require_repeatable(self._caller, failure.x, failure.y, 3, failure.results)
             if not self._examiner.members[self._slots.rows, self._slots.columns].all():
                 raise MixedClass
             if repair == 0 and self._learns_from(self.roles.nodes_of_all_sizes(), arithmetic):

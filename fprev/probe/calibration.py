@@ -8,6 +8,7 @@ import numpy as np
 
 from fprev.model.domain import Domain
 from fprev.model.errors import UnexplainedError
+from fprev.model.formats import FLOAT16, Format
 from fprev.probe import diagnosis
 from fprev.probe.masks import Masks
 from fprev.probe.slots import Slots, Sparse
@@ -50,8 +51,8 @@ def calibrate(slots: Slots, random: np.random.Generator, widest: bool = False) -
     return best
 
 
-def _candidates(domain: Domain, scale: float) -> list[Masks]:
-    x, y = domain.dtypes[0], domain.factor_dtypes[-1]
+def _candidates(domain: Domain, scale: float, narrowed_to: Format | None = None) -> list[Masks]:
+    x, y = (narrowed_to or format for format in (domain.dtypes[0], domain.factor_dtypes[-1]))
     # A scaled count needs spare bits below it to be told from its neighbours.
     least = domain.result.least_exponent + (0 if scale == 1 else 2 - math.floor(math.log2(scale)))
     least = max(least, domain.dtypes[-1].least_exponent) if domain.bias else least
@@ -66,9 +67,11 @@ def _candidates(domain: Domain, scale: float) -> list[Masks]:
         unit = max(unit, x_low + uses_y * y_low, least)
         # Normal factors where they reach, since some targets flush the others.
         y_unit = uses_y * min(max(min(0, unit - x.min_exponent), y.min_exponent), unit - x_low)
-        masks = Masks(domain, mask, unit, (max(0, mask - x.max_exponent), y_unit), scale)
+        masks = Masks(domain, mask, unit, (max(0, mask - x.max_exponent), y_unit), scale, narrowed_to=narrowed_to)
         if masks not in found and mask > unit:
             found.append(masks)
+    if domain.op.factors == 2 and min(x.max_exponent, y.max_exponent) > FLOAT16.max_exponent:
+        found += [each for each in _candidates(domain, scale, FLOAT16) if each.needs_own_columns]
     return found
 
 
@@ -79,7 +82,10 @@ def _count_bits(slots: Slots, masks: Masks, random: np.random.Generator) -> int:
     most -= 0 if masks.scale == 1 else 2
     most = min(
         most,
-        min(format.max_exponent for format in domain.dtypes) + masks.y_exponents[1] - masks.unit_exponent + 1,
+        min(format.max_exponent for format in (*domain.dtypes, masks.narrowed_to or domain.dtypes[0]))
+        + masks.y_exponents[1]
+        - masks.unit_exponent
+        + 1,
     )
     ends = [0, domain.leaves - 1]
     pairs = [ends, ends[::-1], *(random.choice(domain.leaves, 2, replace=domain.leaves < 2).tolist() for _ in range(2))]

@@ -65,6 +65,8 @@ class Caller:
 
     def _check_result(self, result: Array, describe: Callable[[], str]) -> None:
         label, expected = self._request.label, self.domain.result_shape
+        if result.dtype.name not in RESULT_DTYPES and "float" in result.dtype.name:
+            raise FprevError(f"{label} returns {result.dtype}; have it return one of {', '.join(RESULT_DTYPES)}")
         if result.dtype.name not in RESULT_DTYPES:
             kind = type(result.item()).__name__ if result.dtype == object and result.size == 1 else result.dtype
             raise UnexplainedError(f"{label} returns {kind}, which is none of {', '.join(RESULT_DTYPES)}")

@@ -22,14 +22,17 @@ def require_zero(caller: Caller) -> None:
         raise UnexplainedError(f"operands of zeros give {_show(value)}, where a sum gives 0")
 
 
-def require_repeatable(caller: Caller, x: Floats, y: Floats, times: int) -> None:
-    require_same_again(caller, caller.dot_arrays(x, y), times)
+def require_repeatable(caller: Caller, x: Floats, y: Floats, times: int, earlier: Floats | None = None) -> None:
+    require_same_again(caller, caller.dot_arrays(x, y), times, earlier)
 
 
-def require_same_again(caller: Caller, arrays: Sequence[Array], times: int = 4) -> None:
-    first, *others = (caller.on_arrays(arrays, "an input that it had before") for _ in range(times))
-    if not all(same_bits(first, other).all() for other in others):
-        raise UnexplainedError(NOT_REPEATABLE)
+def require_same_again(caller: Caller, arrays: Sequence[Array], times: int, earlier: Floats | None = None) -> None:
+    """``earlier`` is a result that these operands have given before."""
+    for _ in range(times):
+        result = caller.on_arrays(arrays, "an input that it had before")
+        earlier = result if earlier is None else earlier
+        if not same_bits(earlier, result).all():
+            raise UnexplainedError(NOT_REPEATABLE)
 
 
 def require_linear(slots: Slots, random: np.random.Generator) -> float:
@@ -61,6 +64,8 @@ def require_linear(slots: Slots, random: np.random.Generator) -> float:
     for leaf, value in zip(leaves, singles, strict=True):
         if value != one:
             raise UnexplainedError(_miscounted(leaf, value / one))
+    if domain.op.factors == 2 and not _near(slots.sparse([[Term(0, size, 2.0)]])[0], 2 * one):
+        raise UnexplainedError("doubling y[0] does not double the term of x[0], so this is not a sum of x[i] * y[i]")
     if one < 0:
         raise UnexplainedError("a positive term gives a negative result; negate the target to reveal it")
     if both and not _near(both[0], 2 * one):
@@ -81,7 +86,9 @@ def _show(value: float) -> str:
 def _miscounted(leaf: int, weight: float) -> str:
     if weight == 0:
         return f"term {leaf} is dropped: it does not reach the result"
-    return f"term {leaf} counts {_show(weight)} times as much as the others, so this is not a plain sum"
+    if _near(weight, 1):
+        return f"term {leaf} alone gives a slightly different result than another does, so each is scaled on its own"
+    return f"term {leaf} counts {_show(weight)} times as much as other terms or outputs, so this is not a plain sum"
 
 
 def require_each_once(slots: Slots, masks: Masks, most_calls: float) -> None:
@@ -156,8 +163,8 @@ def why_masks_fail(slots: Slots, tried: list[Masks], triples: list[list[int]], r
 
 def require_orderly(slots: Slots, masks: Masks, random: np.random.Generator) -> None:
     """The causes of a failed search that no further search can overcome."""
-    for kind in (0, 1):
-        require_repeatable(slots.caller, *order_sensitive(masks.domain, random, kind), 8)
+    for kind in range(6):
+        require_repeatable(slots.caller, *order_sensitive(masks.domain, random, kind), 48)
     require_each_once(slots, masks, math.inf)
 
 

@@ -42,5 +42,5 @@ def _with_nan(step: Step, domain: Domain, which: int) -> Step:
     factors = step.factors or map(Rounding, domain.factor_dtypes)
     return replace(
         step,
-        factors=tuple(replace(each, nan_for_infinity=True) if i == which else each for i, each in enumerate(factors)),
+        factors=tuple(replace(each, padded=True) if i == which else each for i, each in enumerate(factors)),
     )

@@ -56,6 +56,11 @@ def _gaussian(domain: Domain, random: np.random.Generator, kind: int) -> tuple[F
     return order_sensitive(domain, random, 0)
 
 
+def _one_sign(domain: Domain, random: np.random.Generator, kind: int) -> tuple[Floats, Floats]:
+    x, y = order_sensitive(domain, random, 0)
+    return np.copysign(x, (-1) ** (kind % 4 == 3)), np.abs(y)
+
+
 def _cancelling(domain: Domain, random: np.random.Generator, kind: int) -> tuple[Floats, Floats]:
     return order_sensitive(domain, random, 1 + kind % 2)
 
@@ -123,11 +128,25 @@ def zero_sums(domain: Domain, random: np.random.Generator, kind: int) -> tuple[F
     return representable(domain, x, y)
 
 
+def _signed_zeros(domain: Domain, random: np.random.Generator, kind: int) -> tuple[Floats, Floats]:
+    """The same, with either factor the zero or the negative one, and sometimes a positive term."""
+    x, y = zero_sums(domain, random, kind)
+    if domain.op.factors == 2:
+        swaps, flips = (
+            np.append(random.random(domain.length) < 0.5, [False] * bool(domain.bias)).astype(bool) for _ in "sf"
+        )
+        x, y = np.where(swaps, y, x), np.where(swaps, x, y)
+        x, y = np.where(flips, -x, x), np.where(flips, -y, y)
+    x[random.integers(domain.leaves)] *= (-1) ** (kind >= 12)
+    return representable(domain, x, y)
+
+
 Family = Callable[[Domain, np.random.Generator, int], tuple[Floats, Floats]]
 
 #: Each with the number of dot products to check.
 ORDINARY: dict[str, tuple[Family, int]] = {
     "gaussian": (_gaussian, 4),
+    "one sign": (_one_sign, 8),
     "wide exponents": (_wide_exponents, 3),
     "cancelling": (_cancelling, 4),
 }
@@ -139,5 +158,5 @@ SPECIAL: dict[str, tuple[Family, int]] = {
     "NaN": (_with_special([(np.nan, 1), (np.nan, 0), (0, np.nan)]), 3),
     "overflow": (_overflowing, 4),
     "subnormals": (_subnormal, 8),
-    "signed zeros": (zero_sums, 12),
+    "signed zeros": (_signed_zeros, 18),
 }

@@ -6,7 +6,7 @@ import numpy as np
 
 from fprev.model.core import core
 from fprev.model.domain import Domain
-from fprev.model.formats import Array, Floats, Ints
+from fprev.model.formats import Array, Floats, Format, Ints
 from fprev.probe.slots import Slots, Term
 
 
@@ -24,6 +24,8 @@ class Masks:
     capacity: int = 1  #: units that one probe can both swallow and count
     #: Rounding toward zero leaves part of a mask behind whenever a unit meets the negative one.
     leaves_residue: bool = False
+    #: A format whose range x must keep to, if the target narrows its factors to one.
+    narrowed_to: Format | None = None
 
     @property
     def span(self) -> int:
@@ -37,7 +39,7 @@ class Masks:
         """A term of this value, with as much of it in y as x needs."""
         if leaf == self.domain.length or not any(self.y_exponents):
             return Term(leaf, value)
-        exponent, format = int(np.frexp(value)[1]) - 1, self.domain.dtypes[0]
+        exponent, format = int(np.frexp(value)[1]) - 1, self.narrowed_to or self.domain.dtypes[0]
         shift = exponent - min(max(exponent, format.min_exponent), format.max_exponent - 1)
         y = 2.0 ** min(max(shift, self.y_exponents[1]), self.y_exponents[0])
         return Term(leaf, value / y, y)

@@ -97,7 +97,7 @@ class ClassSearch:
         return Finding(examiner.members, tree, None, reason, checks)
 
     def _retreat(self, slots: Slots, symptom: str) -> None:
-        if self._guesses == 0:
+        if self._guesses < 2:
             diagnosis.require_orderly(slots, self._masks, self._random)
         self._guesses += 1
         if self._guesses == 1 and self._masks.span < _AMPLE_RANGE:

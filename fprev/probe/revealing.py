@@ -155,7 +155,7 @@ def _reveal_plain(
         programs = [Program(caller.domain, each.tree, each.arithmetic) for each in findings if each.arithmetic]
         with caller.phase("checks"):
             if mismatch := check_whole(caller, programs, OutputMap.from_grid(outcome.grid), random, outcome.checks):
-                diagnosis.require_same_again(caller, mismatch.operands)
+                diagnosis.require_same_again(caller, mismatch.operands, 3, mismatch.results)
                 outcome.reason = f"replay matches on steered inputs, but fails the check on {mismatch.check}"
     return outcome
 

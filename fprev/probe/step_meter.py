@@ -156,10 +156,12 @@ class StepMeter:
     def _wider_first_rounding(self, node: int, last: Rounding) -> Experiment[Rounding | None]:
         """Finds a double rounding: a sum a hair past a threshold, where a first rounding loses the hair."""
         precision = last.format.precision
-        wider = [format for format in _WIDE_FORMATS if precision + 1 < format.precision < self.depth]
-        for build, reach in self._threshold_builders(node, last):
+        # The hair is never seen itself, so it may lie below what the result can hold.
+        reach = max(self.depth, int(math.log2(self.big)) - self._domain.dtypes[0].min_exponent)
+        wider = [format for format in _WIDE_FORMATS if precision + 1 < format.precision < reach]
+        for build, most in self._threshold_builders(node, last):
             # The control has a hair that any wider format keeps. It fails if the children cannot carry these terms.
-            formats = [format for format in wider if format.precision < reach]
+            formats = [format for format in wider if format.precision < most]
             if not formats:
                 continue
             hairs = [0.0, 2.0 ** -(precision + 2), *(2.0 ** -(format.precision + 1) for format in formats)]

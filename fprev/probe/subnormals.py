@@ -33,7 +33,9 @@ def fit_flushing(slots: Slots, tree: Tree, arithmetic: Arithmetic) -> Arithmetic
             for (live, x, y), results in zip(cases, observed, strict=True)
         ):
             return candidate
-    raise Unmodelled("subnormal values are neither kept nor flushed in one way throughout")
+    raise Unmodelled(
+        "results near underflow follow no known rule, as when only some steps flush, or a total is scaled twice"
+    )
 
 
 def _places(tree: Tree, domain: Domain) -> list[list[int]]:

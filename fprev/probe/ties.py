@@ -11,6 +11,7 @@ from fprev.model.tree import Tree
 from fprev.probe.inputs import storable
 
 TIE_INPUTS = 12
+SCALED_INPUTS = 384
 
 
 def near_ties(domain: Domain, scale: float, bits: Floats, random: np.random.Generator) -> tuple[Floats, Floats]:
@@ -36,6 +37,14 @@ def spread(domain: Domain, tree: Tree, totals: Floats, nudges: Floats) -> tuple[
     return terms, live
 
 
+def _across_the_range(domain: Domain, scale: float, random: np.random.Generator) -> Floats:
+    """A wrong constant shows on few totals, and two scalings in a row may show only at an end of the range."""
+    x, count = domain.dtypes[0], SCALED_INPUTS // 8
+    tiny = random.uniform(0, 64, 5 * count) * 2.0 ** max(x.least_exponent, domain.result.least_exponent) / min(scale, 1)
+    huge = np.ldexp(random.uniform(1, 1.8, count), x.max_exponent - random.integers(3, size=count))
+    return np.concatenate([random.uniform(-1, 1, 2 * count) * 2.0 ** min(x.max_exponent - 1, 10), tiny, huge])
+
+
 def tie_inputs(
     domain: Domain, tree: Tree, arithmetic: Arithmetic, random: np.random.Generator
 ) -> list[tuple[Floats, Floats]]:
@@ -44,7 +53,10 @@ def tie_inputs(
     widest = max(each.format.precision for each in (*arithmetic.step(tree.root).roundings, *finish.roundings))
     # Past the root's precision a nudge must vanish, and within it it must not.
     bits = widest + np.resize([2.0, -1.0, 2.0, 0.0], TIE_INPUTS)
-    terms, live = spread(domain, tree, *near_ties(domain, scale, bits, random))
+    totals, nudges = near_ties(domain, scale, bits, random)
+    if finish.scaling is not Scaling.NONE:
+        totals = np.append(totals, _across_the_range(domain, scale, random))
+    terms, live = spread(domain, tree, totals, np.append(nudges, np.zeros(len(totals) - len(nudges))))
     for row in terms:
         x = np.zeros(domain.leaves)
         x[live] = row

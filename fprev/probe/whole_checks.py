@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -26,6 +26,7 @@ class Mismatch:
     outputs: int  #: how many do
     got: float
     expected: float
+    results: Floats = field(repr=False)  #: all that the target gave, as rows and columns
 
     @staticmethod
     def find(domain: Domain, check: str, arrays: Sequence[Floats], got: Floats, expected: Floats) -> "Mismatch | None":
@@ -36,7 +37,7 @@ class Mismatch:
         places = zip(arrays, domain.operands, strict=True)
         operands = tuple(convert(np.broadcast_to(values, shape), format) for values, (shape, _, format) in places)
         return Mismatch(
-            check, operands, domain.output(*cell), int(wrong.sum()), float(got[cell]), float(expected[cell])
+            check, operands, domain.output(*cell), int(wrong.sum()), float(got[cell]), float(expected[cell]), got
         )
 
 

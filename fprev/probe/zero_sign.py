@@ -46,6 +46,7 @@ def fit_zero_sign(
             rounded = arithmetic.changed(tree.root, lambda step: _then_rounded(step, arithmetic))
             placings = [arithmetic] + [rounded] * (arithmetic.finish.scaling is Scaling.NONE)
             candidates = [each.finished(plus_zero=True) for each in placings]
+            candidates.append(arithmetic.changed(tree.root, lambda step: replace(step, plus_zero=True)))
     for candidate in candidates:
         if explains(candidate):
             return candidate

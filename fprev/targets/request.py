@@ -103,7 +103,7 @@ def request_like(
     )
     request = resolve(target, options)
     if request.domain.bias != domain.bias:
-        raise FprevError(f"{request.label} takes a bias, and the spec has none")
+        raise FprevError(f"{request.label} takes one more operand than the spec's {domain.op} has")
     inherited = {name: value for name, value in domain.settings.items() if name in request.backend.settings}
     asked = domain.out_dtype if domain.out_dtype_asked and isinstance(request.function, str) else None
     return resolve(target, replace(options, settings=inherited | dict(settings or {}), out_dtype=asked))

@@ -54,7 +54,7 @@ def to_multiple(value, exponent, mode):
 
 def rounded(value, rounding):
     if isinstance(value, float):
-        return math.nan if math.isinf(value) and rounding.get("nan_for_infinity") else value
+        return math.nan if math.isinf(value) and rounding.get("padded") else value
     fraction_bits, least, most = fields(rounding["format"])
     mode, flush, sign = rounding.get("mode", "nearest-even"), rounding.get("flush"), stand_in(value)
     unbounded = to_multiple(value, log2(value) - fraction_bits, mode)
@@ -91,7 +91,11 @@ def plus(a, b, rounding, plus_zero=False):
 def leaf(step, factors):
     values = [in_turn(exact(each), step.get("factors", [])[i : i + 1]) for i, each in enumerate(factors)]
     value = times(*values) if len(values) == 2 else values[0]
-    return in_turn(0.0 if value == 0 and step.get("plus_zero") else value, step.get("round", []))
+    pads = any(
+        each.get("padded") and not is_negative(factor)
+        for each, factor in zip(step.get("factors", []), values, strict=False)
+    )
+    return in_turn(0.0 if value == 0 and (step.get("plus_zero") or pads) else value, step.get("round", []))
 
 
 def replay(document, number, x, y=None, c=None):

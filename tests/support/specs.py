@@ -50,6 +50,7 @@ def random_spec(random, formats=("bfloat16", "float16", "tf32", "float32", "floa
 
     def leaf(factors):
         narrowed = tuple(rounding(arithmetic_format("bfloat16")) for _ in range(factors * (random.random() < 0.2)))
+        narrowed = tuple(replace(each, padded=factors == 2 and random.random() < 0.3) for each in narrowed)
         return Step((rounding(),) * (random.random() < 0.5), narrowed, random.random() < 0.2)
 
     def node():

@@ -26,7 +26,7 @@ Rounding rounding_from(nb::handle record) {
   const nb::object format = record.attr("format");
   const Rounding rounding{field<int>(format, "precision"), field<int>(format, "min_exponent"),
                           field<int>(format, "max_exponent"), member<Mode>(record, "mode"), member<Flush>(record, "flush"),
-                          field<bool>(record, "nan_for_infinity")};
+                          field<bool>(record, "padded")};
   if (rounding.precision < 1 || rounding.precision > kWidestPrecision) throw std::invalid_argument("bad precision");
   return rounding;
 }

@@ -44,6 +44,12 @@ inline double factor(double value, const Step& step, size_t which) {
   return which < step.factors.size() ? round_double(value, step.factors[which]) : value;
 }
 
+// Whether a product of -0 becomes +0.
+inline bool adds_plus_zero(const Step& step, Operand leaf, const Terms& terms) {
+  auto pads = [&](size_t which, const double* values) { return step.factors[which].padded && !std::signbit(values[leaf.source]); };
+  return step.plus_zero || (step.factors.size() == 2 && (pads(0, terms.x) || pads(1, terms.y)));
+}
+
 bool is_nearest_double(const Rounding& rounding) {
   return rounding.precision == 53 && rounding.mode == Mode::kNearestEven;
 }
@@ -85,7 +91,7 @@ Real Evaluator::leaf_real(Operand leaf, const Terms& terms) const {
   Real value = to_real(factor(is_bias ? terms.bias : terms.x[leaf.source], step, 0));
   if (terms.y && !is_bias) value = multiply(value, to_real(factor(terms.y[leaf.source], step, 1)));
   if (arithmetic_.block && !is_bias) value = multiply(value, to_real(block_scale(leaf, terms)));
-  return round_in_turn(with_zero(value, step.plus_zero), step.roundings);
+  return round_in_turn(with_zero(value, adds_plus_zero(step, leaf, terms)), step.roundings);
 }
 
 inline bool Evaluator::needs_real(Operand operand) const {
@@ -102,7 +108,7 @@ inline double Evaluator::leaf_double(Operand leaf, const Terms& terms) const {
     if (!exact_products_ && !(is_nearest_double(step.roundings[0]) && well_inside(value, step.roundings[0])))
       return to_double(leaf_real(leaf, terms));
   }
-  if (step.plus_zero) value += 0.0;
+  if (adds_plus_zero(step, leaf, terms)) value += 0.0;
   for (const Rounding& rounding : step.roundings) value = round_double(value, rounding);
   return value;
 }
@@ -154,7 +160,7 @@ Real Evaluator::add_compensated(const Instruction& instruction, const Value* inn
   term = plus(term, negated(carry));
   Real sum = round(with_zero(add(running, term, to.mode), step.plus_zero), to);
   carry = plus(plus(sum, negated(running)), negated(term));
-  if (carry.kind != Real::kFinite) carry = Real();
+  if (carry.kind == Real::kInfinite || carry.kind == Real::kNan) carry = Real();
   carries[0] = step.carry == Carry::kSettled ? Real() : carry;
   return round_in_turn(step.carry == Carry::kSettled ? plus(sum, negated(carry)) : sum, step.roundings);
 }

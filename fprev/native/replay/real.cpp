@@ -110,7 +110,7 @@ Real divide(const Real& a, const Real& positive) {
 }
 
 Real round(Real value, const Rounding& to) {
-  if (value.kind == Real::kInfinite && to.nan_for_infinity) return special(Real::kNan, false);
+  if (value.kind == Real::kInfinite && to.padded) return special(Real::kNan, false);
   if (value.kind != Real::kFinite) return value;
   const int top = binade(value);
   if (top < to.min_exponent && to.flush != Flush::kNever) {

@@ -13,7 +13,7 @@ struct Rounding {
   int precision, min_exponent, max_exponent;
   Mode mode;
   Flush flush;
-  bool nan_for_infinity = false;
+  bool padded = false;
 };
 
 constexpr int kWidestPrecision = 113;
