@@ -9,19 +9,33 @@ from typing import TYPE_CHECKING
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from fprev import testing
+    from fprev.analysis.diff import diff
     from fprev.export import export_code
     from fprev.model.errors import FprevError, TargetError, UnexplainedError
     from fprev.model.spec import Spec, load
     from fprev.probe.revealing import reveal
     from fprev.probe.verifying import verify
 
-__all__ = ["FprevError", "Spec", "TargetError", "UnexplainedError", "export_code", "load", "reveal", "verify"]
+__all__ = [
+    "FprevError",
+    "Spec",
+    "TargetError",
+    "UnexplainedError",
+    "diff",
+    "export_code",
+    "load",
+    "reveal",
+    "testing",
+    "verify",
+]
 
 _HOMES = {
     "FprevError": "fprev.model.errors",
     "Spec": "fprev.model.spec",
     "TargetError": "fprev.model.errors",
     "UnexplainedError": "fprev.model.errors",
+    "diff": "fprev.analysis.diff",
     "export_code": "fprev.export",
     "load": "fprev.model.spec",
     "reveal": "fprev.probe.revealing",
@@ -30,6 +44,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> object:
+    if name == "testing":
+        return import_module("fprev.testing")
     if name not in _HOMES:
         raise AttributeError(f"module 'fprev' has no attribute {name!r}")
     return getattr(import_module(_HOMES[name]), name)

@@ -7,7 +7,6 @@ import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
-from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import networkx
@@ -15,24 +14,9 @@ import numpy as np
 import pytest
 
 import fprev
-from fprev.cli.main import main
 from fprev.targets.data_files import read_array
 from fprev.targets.registry import availability
 from tests.support.hidden import DTYPES, bits
-
-
-@pytest.fixture
-def cli(capsys, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "path", list(sys.path))
-
-    def run(line, *more):
-        with pytest.raises(SystemExit) as stop:
-            main([*line.split(), *more])
-        out, err = capsys.readouterr()
-        return SimpleNamespace(status=stop.value.code, out=out, err=err)
-
-    return run
 
 
 def test_the_main_job(cli):

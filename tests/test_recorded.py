@@ -33,7 +33,11 @@ def assert_reproduces_its_recordings(path):
         assert bits(replayed) == bits(read_array(f"{recording}:result", spec.domain.result))
 
 
-@pytest.mark.parametrize("path", sorted(TREES.rglob("*.json")), ids=lambda path: str(path.relative_to(TREES)))
+@pytest.mark.parametrize(
+    "path",
+    sorted(set(TREES.rglob("*.json")) - set(TREES.rglob("survey.json"))),
+    ids=lambda path: str(path.relative_to(TREES)),
+)
 def test_stored_spec(path):
     assert_reproduces_its_recordings(path)
 

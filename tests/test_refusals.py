@@ -48,7 +48,7 @@ NO_TREE = {
     "NaN": (lambda x: x.sum() * np.nan, "NaN"),
     "constant": (lambda x: x.sum() + 1, "zeros give 1"),
     "nothing": (lambda x: x.sum() * 0, "not the sum"),
-    "norm": (np.linalg.norm, "magnitudes or squares"),
+    "wide norm": (lambda x: np.float32(np.linalg.norm(x.astype(float))), "magnitudes or squares"),
     "integer": (lambda x: np.count_nonzero(x), "returns int"),
     "no result": (lambda x: None, "returns NoneType"),
 }

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fprev.targets import Array, Backend, Bias, Domain, FprevError, Function, Layout, Op, Operation, Setting
+from fprev.targets import Array, Backend, Bias, Domain, Fix, FprevError, Function, Layout, Op, Operation, Setting
 from fprev_backends.cupy_backend import INSTALL, DeviceOperands, devices, on_device
 
 # Values from cuBLAS's headers. CuPy does not name them all.
@@ -153,4 +153,5 @@ BACKEND = Backend(
     devices=devices,
     default_device="cuda",
     settings=_SETTINGS,
+    fixes=lambda domain: [Fix({"reduced_precision_reduction": False}), Fix({"math": "pedantic"})],
 )

@@ -12,6 +12,7 @@ from fprev.targets import (
     Array,
     Backend,
     Domain,
+    Fix,
     FprevError,
     Function,
     HostOperands,
@@ -137,6 +138,12 @@ def _hints(domain: Domain, reason: str | None) -> list[str]:
     return []
 
 
+def _fixes(domain: Domain) -> list[Fix]:
+    on_cpu = ["--xla_cpu_experimental_ynn_fusion_type=", "--xla_cpu_multi_thread_eigen=false"]
+    flags = on_cpu if domain.device == "cpu" else ["--xla_gpu_exclude_nondeterministic_ops=true"]
+    return [Fix({"precision": "highest"}), *(Fix(variables={"XLA_FLAGS": each}) for each in flags)]
+
+
 BACKEND = Backend(
     module="jax",
     install="pip install jax",
@@ -144,5 +151,6 @@ BACKEND = Backend(
     open=_open,
     devices=_devices,
     settings=_SETTINGS,
+    fixes=_fixes,
     hints=_hints,
 )

@@ -10,6 +10,7 @@ import numpy as np
 from fprev.targets import (
     Backend,
     Domain,
+    Fix,
     FprevError,
     Function,
     HostOperands,
@@ -78,5 +79,6 @@ BACKEND = Backend(
     operations={name: Operation(op) for name, (op, _) in _FUNCTIONS.items()},
     open=_open,
     settings={"threads": Setting(int, "threads of the BLAS library")},
+    fixes=lambda domain: [Fix(settings={"threads": 1})],
     takes_block_scales=True,
 )

@@ -14,6 +14,7 @@ from fprev.targets import (
     Backend,
     Bias,
     Domain,
+    Fix,
     Format,
     FprevError,
     Function,
@@ -196,6 +197,17 @@ def _hints(domain: Domain, reason: str | None) -> list[str]:
     return []
 
 
+def _fixes(domain: Domain) -> list[Fix]:
+    if domain.device.startswith("cuda"):
+        return [
+            Fix({"reduced_precision_reduction": False}),
+            Fix({"tf32": False}),
+            Fix(variables={"CUBLAS_WORKSPACE_CONFIG": ":16:8"}),
+        ]
+    variables = [{"MKL_CBWR": "AUTO,STRICT"}, {"MKL_CBWR": "COMPATIBLE"}, {"ATEN_CPU_CAPABILITY": "default"}]
+    return [Fix({"threads": 1}), *(Fix(variables=each) for each in variables)]
+
+
 BACKEND = Backend(
     module="torch",
     install="pip install torch",
@@ -204,5 +216,6 @@ BACKEND = Backend(
     devices=_devices,
     settings=_SETTINGS,
     files=TorchFiles(),
+    fixes=_fixes,
     hints=_hints,
 )

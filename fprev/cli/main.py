@@ -6,25 +6,29 @@ from typing import NoReturn
 import click
 
 import fprev
+from fprev.cli.diff import diff
 from fprev.cli.export import export
 from fprev.cli.listing import list_backends
 from fprev.cli.replay import replay
 from fprev.cli.reveal import reveal
 from fprev.cli.shared import Exit, fail
 from fprev.cli.show import show
+from fprev.cli.survey import survey
+from fprev.cli.sweep import sweep
 from fprev.cli.verify import verify
 from fprev.model.errors import FprevError, UnexplainedError
 
 
 @click.group(
-    commands=[reveal, show, replay, verify, export, list_backends],
+    commands=[reveal, show, diff, sweep, survey, replay, verify, export, list_backends],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(fprev.__version__, prog_name="fprev")
 def cli() -> None:
     """Reveal the order and arithmetic in which a library adds floating-point numbers.
 
-    Exit status: 0 done; 1 mismatch; 2 bad usage or input, or a missing library or device; 3 unexplained or order-only.
+    Exit status: 0 done or same; 1 different or mismatch;
+    2 bad usage or input, or a missing library or device; 3 unexplained, order-only or unknown.
     """
 
 

@@ -5,19 +5,14 @@ from typing import Any
 
 import click
 
-from fprev.cli.shared import Exit, Integers, at_option, echo, echo_json, json_option, probing, target_options
+from fprev.cli.shared import Exit, at_option, domain_options, echo, echo_json, json_option, probing, target_options
 
 
 @click.command(short_help="Find how a target adds its terms.")
 @click.argument("target")
-@click.option("-n", type=int, help="Number of terms; n x n for a matvec, n x n x n for a matmul.  [default: 256]")
-@click.option("--shape", type=Integers(), metavar="M,K[,N]", help="Of a matvec or a matmul.")
-@click.option("--dtype", help="Of all operands, or with commas of each.  [default: float32]")
-@click.option("--out-dtype", help="A result type to ask the library for.")
+@domain_options
 @at_option
 @target_options
-@click.option("--op", help="sum, dot, matvec or matmul, where a function's signature does not tell.")
-@click.option("--bias", help="full or row: the shape of a function's last argument, if that is a bias.")
 @click.option("--method", default="auto", show_default=True, help="auto, on-demand (no guesses) or all-pairs.")
 @click.option("--seed", default=0, show_default=True, help="Of the pivots and the checks.")
 @click.option(

@@ -4,7 +4,7 @@ import json
 import re
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stdout
 from enum import IntEnum
 from typing import Any, TypeVar
@@ -22,6 +22,9 @@ class Exit(IntEnum):
     BAD_INPUT = 2
     UNKNOWN = 3
     INTERRUPTED = 130
+
+
+VERDICT_EXITS = {True: Exit.DONE, False: Exit.MISMATCH, None: Exit.UNKNOWN}
 
 
 def echo(text: str, err: bool = False) -> None:
@@ -51,7 +54,7 @@ class Integers(click.ParamType):  # type: ignore[type-arg, unused-ignore]
             self.fail(f"{value!r} is not whole numbers separated by commas or x", param, ctx)
 
 
-def _settings(context: click.Context, parameter: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
+def name_value_pairs(context: click.Context, parameter: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
     for pair in pairs:
         if "=" not in pair:
             raise click.BadParameter(f"{pair!r} is not NAME=VALUE")
@@ -78,13 +81,47 @@ def target_options(command: Command) -> Command:
             "settings",
             multiple=True,
             metavar="NAME=VALUE",
-            callback=_settings,
+            callback=name_value_pairs,
             help="A backend setting, restored afterwards. See `fprev list`.",
         ),
     ]
+    return _with(options, command)
+
+
+def _with(options: Sequence[Callable[..., Any]], command: Command) -> Command:
     for option in reversed(options):
         command = option(command)
     return command
+
+
+def domain_options(command: Command) -> Command:
+    """What a live target is asked to compute."""
+    options = [
+        click.option(
+            "-n", type=int, help="Number of terms; n x n for a matvec, n x n x n for a matmul.  [default: 256]"
+        ),
+        click.option("--shape", type=Integers(), metavar="M,K[,N]", help="Of a matvec or a matmul."),
+        click.option("--dtype", help="Of all operands, or with commas of each.  [default: float32]"),
+        click.option("--out-dtype", help="A result type to ask the library for."),
+        click.option("--op", help="sum, dot, matvec or matmul, where a function's signature does not tell."),
+        click.option("--bias", help="full or row: the shape of a function's last argument, if that is a bias."),
+    ]
+    return _with(options, command)
+
+
+env_option = click.option(
+    "--env",
+    "variables",
+    multiple=True,
+    metavar="NAME=VALUE",
+    callback=name_value_pairs,
+    help="Run in another process, with this environment variable.",
+)
+
+
+def process_options(command: Command) -> Command:
+    python = click.option("--python", metavar="PATH", help="Run under this interpreter, which needs fprev installed.")
+    return _with([env_option, python], command)
 
 
 @contextmanager

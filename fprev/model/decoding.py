@@ -37,8 +37,9 @@ from fprev.model.tree import Tree
 _DEEPEST_REPEAT = 24  # each level at least doubles the number of terms
 
 
-def read_document(path: Path) -> Field:
-    """The file's JSON, once it is known to be a spec of a version that we read."""
+def read_document(path: Path, format: str = FORMAT, newest: int = VERSION) -> Field:
+    """The file's JSON, once it is known to be of this format, in a version that we read."""
+    kind = format.replace("-", " ")
     try:
         if path.stat().st_size > limits.MOST_SPEC_BYTES:
             raise FprevError(f"{path} is past the limit of {limits.MOST_SPEC_BYTES:,} bytes for a spec")
@@ -48,14 +49,14 @@ def read_document(path: Path) -> Field:
     try:
         document = json.loads(content)
     except (ValueError, RecursionError) as error:
-        ours = FORMAT.encode() in content.replace(b"\0", b"")
-        problem = f"is cut short or damaged: {error}" if ours else "is not an fprev spec: it is not JSON"
+        ours = format.encode() in content.replace(b"\0", b"")
+        problem = f"is cut short or damaged: {error}" if ours else f"is not an {kind}: it is not JSON"
         raise FprevError(f"{path} {problem if content else 'is empty'}") from None
-    if not isinstance(document, dict) or document.get("format") != FORMAT:
-        raise FprevError(f'{path} is not an fprev spec: it lacks "format": "{FORMAT}"')
+    if not isinstance(document, dict) or document.get("format") != format:
+        raise FprevError(f'{path} is not an {kind}: it lacks "format": "{format}"')
     version = document.get("version")
-    if isinstance(version, int | float) and version > VERSION:
-        raise FprevError(f"{path} has format version {version}, newer than {VERSION}; upgrade fprev to read it")
+    if isinstance(version, int | float) and version > newest:
+        raise FprevError(f"{path} has format version {version}, newer than {newest}; upgrade fprev to read it")
     return Field(document)
 
 

@@ -176,6 +176,9 @@ class Domain:
         scales = [(shape, Layout(), self.block.scale) for shape in self.scale_shapes if self.block]
         return [*zip(self.operand_shapes, self.layouts, self.dtypes, strict=True), *scales]
 
+    def without_scales(self) -> "Domain":
+        return replace(self, block=None)
+
     def returning(self, result: Format) -> "Domain":
         return replace(self, out_dtype=result)
 

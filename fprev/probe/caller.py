@@ -17,6 +17,11 @@ from fprev.targets.request import Request
 Progress = Callable[[str, int], None]
 
 
+def within(progress: Progress | None, task: str) -> Progress | None:
+    """Reports the phases of one task among several."""
+    return None if progress is None else lambda phase, calls: progress(f"{task}, {phase}", calls)
+
+
 class Caller:
     def __init__(
         self, request: Request, target: Target, progress: Progress | None, calls: Counter[str] | None = None

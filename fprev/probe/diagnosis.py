@@ -35,6 +35,16 @@ def require_same_again(caller: Caller, arrays: Sequence[Array], times: int, earl
             raise UnexplainedError(NOT_REPEATABLE)
 
 
+def ignores_signs(slots: Slots) -> bool:
+    """Whether this is a norm, or a sum of magnitudes or squares."""
+    domain = slots.caller.domain
+    if domain.op.factors > 1 or domain.bias:
+        return False
+    inputs = [[Term(0, 1.0)], [Term(0, -1.0)], [Term(0, 1.0), Term(domain.leaves - 1, -1.0)]]
+    one, negative, *both = slots.sparse(inputs[: 2 + (domain.leaves > 1)])
+    return 0 < one == negative and all(each > one for each in both)
+
+
 def require_linear(slots: Slots, random: np.random.Generator) -> float:
     """Returns what a single term of 1 gives: 1 for a sum, and 1/n for a mean."""
     domain = slots.caller.domain
@@ -57,8 +67,7 @@ def require_linear(slots: Slots, random: np.random.Generator) -> float:
     if both == [one] and singles.count(one) == len(singles):
         raise UnexplainedError("two equal terms give the same as one, as in a maximum: the terms are not added")
     if not _near(negative, -one):
-        likely = ", as in a norm or a sum of magnitudes or squares" if negative == one else ""
-        raise UnexplainedError(f"negating a term does not negate the result{likely}, so masks cannot cancel")
+        raise UnexplainedError("negating a term does not negate the result, so masks cannot cancel")
     if not _near(double, 2 * one):
         raise UnexplainedError("doubling a term does not double the result, so this is not a sum")
     for leaf, value in zip(leaves, singles, strict=True):

@@ -16,7 +16,7 @@ from fprev.model.outputs import OutputMap
 from fprev.model.record import OutputClass
 from fprev.model.replay import Program
 from fprev.model.spec import Spec
-from fprev.probe import diagnosis
+from fprev.probe import diagnosis, magnitudes
 from fprev.probe.block_view import BlockView
 from fprev.probe.calibration import calibrate
 from fprev.probe.caller import Caller, Progress
@@ -151,6 +151,8 @@ def _reveal_plain(
     )
     for number, each in enumerate(findings):
         outcome.grid[each.members] = number
+    if outcome.reason is None and any(each in outcome.classes[:i] for i, each in enumerate(outcome.classes)):
+        outcome.reason = "outputs that were found to be computed alike gave different results for one input"
     if outcome.reason is None:
         programs = [Program(caller.domain, each.tree, each.arithmetic) for each in findings if each.arithmetic]
         with caller.phase("checks"):
@@ -179,11 +181,8 @@ def _reveal_scaled(
         fitting = next((each for each in variants if not checks.mismatch(each, outputs, outcome.checks)), None)
         outcome.not_observable -= {"alignment", "normalises_subnormals"}
         if request.domain.block and request.domain.block.scale.max_exponent >= FLOAT32.max_exponent:
-            outcome.not_observable -= {
-                "floor",
-                "overflows_to_infinity",
-                "product_limit",
-            }  # such scales reach them
+            # Such scales reach both ends of the range.
+            outcome.not_observable -= {"floor", "overflows_to_infinity", "product_limit"}
         outcome.classes = fitting or outcome.classes
         outcome.reason = None if fitting else "the scales are applied in a way that no model reproduces"
     return outcome
@@ -201,6 +200,9 @@ def _find_classes(caller: Caller, method: Method, random: np.random.Generator) -
             raise FprevError(f"the outputs fall into more than {len(findings)} classes, which is past the limit")
         members = pending & (groups == groups.flat[pending.argmax()])
         slots = Slots.among(caller, members, own_columns=True)
+        if diagnosis.ignores_signs(slots):
+            tree, checks = magnitudes.find_order(slots, random)
+            return [Finding(members, tree, None, magnitudes.REASON, checks)]
         if masks is None:
             masks = calibrate(slots, random)
         diagnosis.require_each_once(slots, masks, 4)

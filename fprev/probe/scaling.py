@@ -32,7 +32,7 @@ def fit_scaling(
     domain = masks.domain
     inner = [arithmetic.step(child).roundings[0].format for child in tree.children(tree.root) if child >= tree.n]
     formats = _distinct([*inner, domain.dtypes[0], FLOAT32, FLOAT64]) if tree.n > 1 else [FLOAT64]
-    roots = [(format,) for format in formats]
+    roots: list[tuple[Format, ...]] = [(format,) for format in formats]
     roots += [(format, domain.result) for format in formats if format.precision > domain.result.precision]
     finishes = _distinct(_finishes(domain, masks.scale))
     likely = _distinct([formats[0], *[domain.result] * (domain.result.precision < formats[0].precision)])

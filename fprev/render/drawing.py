@@ -14,7 +14,7 @@ from fprev.render.report import headline, printable
 _MOST_LEAVES_WHOLE = 72
 _MOST_PARTS = 40
 _MOST_ROWS = 12
-_FONT = "Helvetica"
+FONT = "Helvetica"
 
 
 def draw(spec: Spec) -> Any:
@@ -28,15 +28,15 @@ def draw(spec: Spec) -> Any:
         title.append("dashed: a product that is fused into its addition")
     graph = graphviz.Digraph(
         graph_attr={
-            "label": _label(title, "\\n"),
+            "label": label(title, "\\n"),
             "labelloc": "t",
-            "fontname": _FONT,
+            "fontname": FONT,
             "rankdir": "TB" if whole else "BT",
             "nodesep": "0.12",
             "ranksep": "0.3",
         },
-        node_attr={"fontname": _FONT, "fontsize": "11"},
-        edge_attr={"fontname": _FONT, "fontsize": "9", "arrowsize": "0.6"},
+        node_attr={"fontname": FONT, "fontsize": "11"},
+        edge_attr={"fontname": FONT, "fontsize": "9", "arrowsize": "0.6"},
     )
     notation = Notation(spec.domain, shown)
     if whole:
@@ -46,7 +46,7 @@ def draw(spec: Spec) -> Any:
     return graph
 
 
-def _label(lines: Sequence[str], ending: str = "\\l") -> str:
+def label(lines: Sequence[str], ending: str = "\\l") -> str:
     """Graphviz reads backslashes, entities and angle brackets in labels; users' text must stay text."""
     import graphviz
 
@@ -70,14 +70,14 @@ def _draw_whole(graph: Any, notation: Notation, shown: OutputClass) -> None:
         elif step and step.unit:
             graph.node(
                 str(node),
-                _label([f"{len(tree.children(node))}-way {node_words(step)}"], "\\n"),
+                label([f"{len(tree.children(node))}-way {node_words(step)}"], "\\n"),
                 shape="invtrapezium",
             )
         else:
             note = notation.note(int(arithmetic.step_of_node[node])) if arithmetic else ""
             graph.node(
                 str(node),
-                _label([f"+ {note}".strip()], "\\n"),
+                label([f"+ {note}".strip()], "\\n"),
                 shape="ellipse" if note else "circle",
                 width="0.28",
                 height="0.28",
@@ -98,7 +98,7 @@ def _draw_folded(graph: Any, notation: Notation) -> None:
         title = f"{name}: {notation.sizes[index]:,} terms"
         graph.node(
             str(index),
-            _label([title, *(row[:100] for row in rows)]),
+            label([title, *(row[:100] for row in rows)]),
             shape="box",
             style="rounded",
             penwidth="2" if is_root else None,

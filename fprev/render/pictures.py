@@ -4,6 +4,7 @@ import io
 import shutil
 import subprocess
 from pathlib import Path
+from typing import Any
 
 from fprev.analysis.arithmetic_words import leaf_words, node_words
 from fprev.model.errors import FprevError
@@ -13,14 +14,15 @@ from fprev.render.drawing import draw
 from fprev.render.report import headline, report
 
 _NEED_DOT = (".svg", ".png", ".pdf")
-SUFFIXES = (".txt", ".dot", ".gv", ".graphml", *_NEED_DOT)
+GRAPH_SUFFIXES = (".dot", ".gv", *_NEED_DOT)
+SUFFIXES = (".txt", ".graphml", *GRAPH_SUFFIXES)
 MOST_GRAPHML_LEAVES = 2**18
 
 
-def check_picture_path(path: PathLike) -> None:
+def check_picture_path(path: PathLike, allowed: tuple[str, ...] = SUFFIXES) -> None:
     suffix = Path(path).suffix.lower()
-    if suffix not in SUFFIXES:
-        raise FprevError(f"cannot tell what to write to {path}: end its name in {', '.join(SUFFIXES)}")
+    if suffix not in allowed:
+        raise FprevError(f"cannot tell what to write to {path}: end its name in {', '.join(allowed)}")
     if suffix in _NEED_DOT and shutil.which("dot") is None:
         raise FprevError(
             f"writing {suffix} needs Graphviz's `dot` program, which is not on PATH; install Graphviz, or write .dot"
@@ -31,20 +33,20 @@ def check_picture_path(path: PathLike) -> None:
 def write_picture(spec: Spec, path: PathLike) -> None:
     check_picture_path(path)
     suffix = Path(path).suffix.lower()
-    if suffix == ".txt":
-        content = (report(spec, full=True) + "\n").encode()
-    elif suffix == ".graphml":
-        content = _graphml(spec)
-    elif suffix in _NEED_DOT:
-        content = _run_dot(spec, suffix[1:])
+    if suffix in GRAPH_SUFFIXES:
+        write_graph(draw(spec), path)
     else:
-        content = draw(spec).source.encode()
-    write_atomically(path, content)
+        write_atomically(path, _graphml(spec) if suffix == ".graphml" else (report(spec, full=True) + "\n").encode())
 
 
-def _run_dot(spec: Spec, format: str) -> bytes:
+def write_graph(graph: Any, path: PathLike) -> None:
+    suffix = Path(path).suffix.lower()
+    write_atomically(path, _run_dot(graph, suffix[1:]) if suffix in _NEED_DOT else graph.source.encode())
+
+
+def _run_dot(graph: Any, format: str) -> bytes:
     try:
-        return bytes(draw(spec).pipe(format=format, quiet=True))
+        return bytes(graph.pipe(format=format, quiet=True))
     except subprocess.CalledProcessError as error:
         raise FprevError(
             f"Graphviz could not write {format}: {' '.join(error.stderr.decode(errors='replace').split())}"

@@ -10,7 +10,7 @@ from fprev.analysis.words import describe_order
 from fprev.model.domain import Layout
 from fprev.model.encoding import encode_domain, encode_evidence
 from fprev.model.formats import Array
-from fprev.model.outputs import as_ranges
+from fprev.model.outputs import OutputMap, as_ranges
 from fprev.model.spec import Spec
 from fprev.render.outline import outline
 
@@ -52,14 +52,18 @@ def _ranges(indices: Array, size: int, noun: str) -> str:
     return f"{noun}{'s' * (len(indices) > 1)} {', '.join(spans)}"
 
 
-def where(spec: Spec, number: int) -> str:
-    """Which outputs are in a class."""
-    height, width = spec.domain.grid
+def blocks_text(outputs: OutputMap, number: int, has_columns: bool) -> str:
+    height, width = len(outputs.row_kinds), len(outputs.column_kinds)
     blocks = [
-        _ranges(rows, height, "row") + f" x {_ranges(columns, width, 'column')}" * (len(spec.domain.result_shape) == 2)
-        for rows, columns in spec.outputs.blocks(number)
+        _ranges(rows, height, "row") + f" x {_ranges(columns, width, 'column')}" * has_columns
+        for rows, columns in outputs.blocks(number)
     ]
     return "; ".join(blocks[:3] + ["..."] * (len(blocks) > 3))
+
+
+def where(spec: Spec, number: int) -> str:
+    """Which outputs are in a class."""
+    return blocks_text(spec.outputs, number, len(spec.domain.result_shape) == 2)
 
 
 def _class_lines(spec: Spec, shown: int, full: bool) -> list[str]:

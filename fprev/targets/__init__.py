@@ -5,7 +5,7 @@ from fprev.model.errors import FprevError
 from fprev.model.formats import Array, Format, dtype_named
 from fprev.targets.environment import blas_libraries, variables
 from fprev.targets.memory import ALIGNMENT, HostOperands, element_strides, storage_size
-from fprev.targets.protocol import Backend, Function, Operation, Setting, Target
+from fprev.targets.protocol import Backend, Fix, Function, Operation, Setting, Target
 
 __all__ = [
     "ALIGNMENT",
@@ -13,6 +13,7 @@ __all__ = [
     "Backend",
     "Bias",
     "Domain",
+    "Fix",
     "Format",
     "FprevError",
     "Function",

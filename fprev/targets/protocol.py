@@ -64,6 +64,18 @@ class Setting:
         return "true or false" if self.kind is bool else "a positive whole number"
 
 
+@dataclass(frozen=True)
+class Fix:
+    """A switch that may make a library's order independent of shape, threads or alignment."""
+
+    settings: Mapping[str, SettingValue] = field(default_factory=dict)
+    variables: Mapping[str, str] = field(default_factory=dict)
+
+    def __str__(self) -> str:
+        flags = [f"--set {name}={str(value).lower()}" for name, value in self.settings.items()]
+        return " ".join(flags + [f"{name}={value}" for name, value in self.variables.items()])
+
+
 class ArrayFiles(Protocol):
     """A library's own kind of data file."""
 
@@ -89,5 +101,7 @@ class Backend:
     #: Whether its targets can take the two extra operands of a block-scaled format.
     takes_block_scales: bool = False
     files: ArrayFiles | None = None
+    #: What `fprev sweep --try-fixes` tries.
+    fixes: Callable[[Domain], list[Fix]] = lambda domain: []
     #: Advice for the report, given the domain and why the spec is not exact, if it is not.
     hints: Callable[[Domain, str | None], list[str]] = lambda domain, reason: []

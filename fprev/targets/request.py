@@ -1,9 +1,10 @@
 """From what a user asks for to a backend, a function and a domain."""
 
+import json
 import operator
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from pathlib import Path
@@ -14,6 +15,7 @@ from fprev.model.errors import FprevError, TargetError, one_line, unknown
 from fprev.model.formats import FLOAT32, RESULT_DTYPES, Format, dtype_format
 from fprev.targets import registry
 from fprev.targets.protocol import Backend, Function, Operation, Target
+from fprev.targets.remote import Worker
 from fprev.targets.user_code import UserCode, load_user_code, required_parameters
 
 DEFAULT_N = 256
@@ -47,13 +49,27 @@ class Request:
     function: Function
     domain: Domain
     advice: str | None = None  #: a likely cause, should the function raise
+    #: What was asked for, if it can be told to another process.
+    text: str | None = None
+    options: Options = field(default_factory=Options)
+    worker: Worker | None = None
+
+    def run_by(self, worker: Worker) -> "Request":
+        if self.text is None:
+            raise FprevError("only a target given as text can run in another process")
+        return replace(self, worker=worker)
+
+    def _open(self) -> AbstractContextManager[Target]:
+        if self.worker and self.text:
+            return self.worker.open(self.text, json.loads(json.dumps(vars(self.options), default=str)))
+        registry.require_library(self.backend_name, self.backend)
+        return self.backend.open(self.function, self.domain)
 
     @contextmanager
     def open(self) -> Iterator[Target]:
-        registry.require_library(self.backend_name, self.backend)
         with ExitStack() as stack:
             try:
-                target = stack.enter_context(self.backend.open(self.function, self.domain))
+                target = stack.enter_context(self._open())
             except FprevError:
                 raise
             except Exception as error:
@@ -80,7 +96,8 @@ def resolve(target: Function, options: Options) -> Request:
             advice = f"it was given {name} arrays; for {others[0]} arrays, set the backend to {others[0]}"
         backend, function = registry.load_backend(name), code.function
         operation = _operation_of(code, label, shape, options)
-    return Request(label, name, backend, function, _domain(name, backend, operation, shape, options), advice)
+    domain = _domain(name, backend, operation, shape, options)
+    return Request(label, name, backend, function, domain, advice, target if isinstance(target, str) else None, options)
 
 
 def request_like(

@@ -54,6 +54,7 @@ void bind_tree(nb::module_& module) {
       .def_prop_ro("child_list", view<&Topology::child_list>)
       .def("height", &Topology::height)
       .def("heaviest_child", [](const Topology& tree, int32_t node) { return tree.heaviest_child(inner_node(tree, node)); })
+      .def("leaf_set_hashes", [](const Topology& tree) { return to_array(tree.leaf_set_hashes()); })
       .def("path", [](const Topology& tree, int32_t node) { return to_array(tree.path(node)); })
       .def("canonical_numbers", [](const Topology& tree) { return to_array(tree.canonical_numbers()); });
 

@@ -4,6 +4,8 @@
 #include <numeric>
 #include <stdexcept>
 
+#include "random.hpp"
+
 namespace fprev {
 
 Topology::Topology(Indices given) : parents(std::move(given)) {
@@ -68,6 +70,15 @@ int32_t Topology::height() const {
   for (int32_t node = 0; node < root(); ++node)
     heights[parents[node]] = std::max(heights[parents[node]], heights[node] + 1);
   return heights.back();
+}
+
+std::vector<uint64_t> Topology::leaf_set_hashes() const {
+  std::vector<uint64_t> hashes(nodes(), 0);
+  for (int32_t node = 0; node < nodes(); ++node) {
+    if (node < leaves) hashes[node] = combine(0, node);
+    if (node < root()) hashes[parents[node]] += hashes[node];
+  }
+  return hashes;
 }
 
 Indices Topology::path(int32_t node) const {

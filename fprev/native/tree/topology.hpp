@@ -32,6 +32,8 @@ class Topology {
   // Each node's number when inner nodes are numbered in post-order. Equal trees then have equal arrays.
   Indices canonical_numbers() const;
   int32_t height() const;
+  // Equal for nodes, of any trees, that have the same leaves.
+  std::vector<uint64_t> leaf_set_hashes() const;
   // From `node` up to the root, both included.
   Indices path(int32_t node) const;
 

@@ -1,0 +1,87 @@
+"""One side of a comparison: a spec, a live target, or both."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+
+from fprev.analysis.witness import Dot
+from fprev.model.domain import Domain
+from fprev.model.errors import UnexplainedError
+from fprev.model.formats import Array, convert
+from fprev.model.record import OutputClass
+from fprev.model.replay import Program
+from fprev.model.spec import Spec
+from fprev.probe.caller import Caller, Progress
+from fprev.probe.revealing import reveal_request
+from fprev.targets.request import Request
+
+Cell = tuple[int, int]
+
+
+@dataclass
+class Side:
+    label: str
+    domain: Domain
+    spec: Spec | None
+    #: Why the spec is missing or not exact.
+    reason: str | None = None
+    request: Request | None = field(default=None, repr=False)
+
+    @staticmethod
+    def of(spec: Spec) -> "Side":
+        return Side(spec.target, spec.domain, spec, spec.evidence.reason)
+
+    @staticmethod
+    def live(request: Request, seed: int = 0, progress: Progress | None = None) -> "Side":
+        """A target with no tree can still be shown to differ."""
+        try:
+            spec = reveal_request(request, seed=seed, progress=progress)
+        except UnexplainedError as error:
+            return Side(request.label, request.domain, None, str(error), request)
+        return Side(spec.target, spec.domain, spec, spec.evidence.reason, request)
+
+    @property
+    def exact(self) -> bool:
+        return self.spec is not None and self.spec.exact
+
+    def class_at(self, cell: Cell) -> OutputClass | None:
+        return self.spec.classes[self.spec.outputs.class_at(*cell)] if self.spec else None
+
+    def grid(self) -> Array:
+        return self.spec.outputs.grid() if self.spec else np.zeros(self.domain.grid, np.int32)
+
+    def operands(self, dot: Dot, cell: Cell) -> tuple[Array, ...]:
+        """Operands that are zero except for what one output needs."""
+        domain, (x, y), (row, column) = self.domain, dot, cell
+        arrays = [np.zeros(shape) for shape in domain.operand_shapes] + [
+            np.ones(shape) for shape in domain.scale_shapes
+        ]
+        arrays[0].reshape(-1, domain.length)[row] = x[: domain.length]
+        if domain.op.factors == 2:
+            arrays[1].reshape(domain.length, -1)[:, column] = y[: domain.length]
+        if domain.bias:
+            bias = arrays[domain.op.factors].reshape(-1, domain.grid[1])
+            bias[row % len(bias), column] = x[-1]
+        return tuple(convert(array, format) for array, (_, _, format) in zip(arrays, domain.operands, strict=True))
+
+    def program(self, output_class: OutputClass, live: tuple[int, ...] | None = None) -> Program:
+        """With any block scales at 1."""
+        assert output_class.arithmetic
+        return Program(self.domain.without_scales(), output_class.tree, output_class.arithmetic, live)
+
+    def evaluator(self, cell: Cell, prefer_live: bool = False) -> Callable[[Dot], float] | None:
+        """One output's value: by replay if the spec is exact, or else from the target, if there is one."""
+        output_class = self.class_at(cell)
+        if self.request and (prefer_live or not self.exact):
+            return partial(self._call, self.request, cell)
+        if output_class and self.exact:
+            program = self.program(output_class)
+            return lambda dot: float(program.dots(*dot)[0])
+        return None
+
+    def _call(self, request: Request, cell: Cell, dot: Dot) -> float:
+        # Opened for each call, since the other side may need other settings in this same process.
+        with request.open() as target, np.errstate(all="ignore"):
+            return float(Caller(request, target, None).on_arrays(self.operands(dot, cell), "a possible witness")[cell])

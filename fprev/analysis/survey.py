@@ -1,0 +1,153 @@
+"""A standard set of specs for all that is installed, in a folder that can travel to another machine."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from fprev.analysis.diff import Diff, diff
+from fprev.model.decoding import read_document
+from fprev.model.errors import FprevError
+from fprev.model.fields import Field
+from fprev.model.files import PathLike, write_atomically
+from fprev.model.formats import RESULT_DTYPES
+from fprev.model.spec import Spec, load
+from fprev.probe.caller import Progress, within
+from fprev.probe.revealing import reveal_request
+from fprev.targets import registry
+from fprev.targets.environment import machine
+from fprev.targets.remote import Worker
+from fprev.targets.request import Options, resolve
+
+FORMAT, VERSION, INDEX = "fprev-survey", 1, "survey.json"
+#: Ragged, so that the edges of tiles are in it.
+SHAPES = {"sum": (1000,), "dot": (1000,), "matvec": (19, 300), "matmul": (19, 300, 35)}
+
+
+@dataclass(frozen=True)
+class Survey:
+    folder: Path
+    command: str
+    environment: Mapping[str, str]
+    #: For each case, why it has no spec, or None if NAME.json holds one.
+    cases: dict[str, str | None]
+
+    @staticmethod
+    def open(folder: PathLike) -> "Survey":
+        place = Path(folder, INDEX)
+        if not place.is_file():
+            raise FprevError(f"{folder} is not a survey: it has no {INDEX}")
+        document = read_document(place, FORMAT, VERSION)
+        try:
+            cases = document.get("cases").mapping(lambda each: each.optional(Field.text))
+            if any(Path(name).name != name or not name.isprintable() for name in cases):
+                raise FprevError("a case's name is not a plain file name")
+            return Survey(
+                Path(folder), document.get("command").text(), document.get("environment").mapping(Field.text), cases
+            )
+        except FprevError as error:
+            raise FprevError(f"{place} is not a usable survey: {error}") from None
+
+    def spec(self, name: str) -> Spec:
+        return load(self.folder / f"{name}.json")
+
+    def save(self) -> None:
+        document = {
+            "format": FORMAT,
+            "version": VERSION,
+            "command": self.command,
+            "environment": self.environment,
+            "cases": self.cases,
+        }
+        write_atomically(self.folder / INDEX, (json.dumps(document, indent=1) + "\n").encode())
+
+
+def record(
+    folder: PathLike,
+    device: str = "cpu",
+    backends: Sequence[str] = (),
+    variables: Mapping[str, str] | None = None,
+    progress: Progress | None = None,
+) -> Survey:
+    """Targets run in another process, so one that crashes ends only itself. Cases already in the folder are kept."""
+    words = ["fprev survey --device", device, *(f"--backend {name}" for name in backends)]
+    command = " ".join(words + [f"--env {name}={value}" for name, value in (variables or {}).items()])
+    cases = list(_cases(device, backends))
+    if not cases:
+        raise FprevError(f"no backend has the device {device!r} here; see `fprev list`")
+    survey = _resumed(Survey(Path(folder), command, machine(), {}))
+    with Worker(variables) as worker:
+        for name, target, options in cases:
+            if survey.cases.get(name, "") is None and (survey.folder / f"{name}.json").exists():
+                continue
+            try:
+                reveal_request(resolve(target, options).run_by(worker), progress=within(progress, name)).save(
+                    survey.folder / f"{name}.json"
+                )
+                survey.cases[name] = None
+            except FprevError as error:
+                survey.cases[name] = str(error)
+            survey.save()
+    return survey
+
+
+def _cases(device: str, chosen: Sequence[str]) -> Iterator[tuple[str, str, Options]]:
+    for name in chosen or registry.backend_names():
+        backend = registry.load_backend(name) if chosen else None
+        found = registry.availability(name)
+        if backend and found.problem:
+            raise FprevError(found.problem)
+        if found.backend and device.partition(":")[0] in found.devices:
+            for operation in (each for each in SHAPES if each in found.backend.operations):
+                for dtype in RESULT_DTYPES:
+                    options = Options(shape=SHAPES[operation], dtype=dtype, device=device)
+                    yield f"{name}.{operation}-{dtype}", f"{name}.{operation}", options
+
+
+def _resumed(fresh: Survey) -> Survey:
+    if not (fresh.folder / INDEX).exists():
+        try:
+            fresh.folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise FprevError(f"cannot make the folder {fresh.folder}: {error.strerror}") from None
+        if any(fresh.folder.glob("*.*-*float*.json")):
+            raise FprevError(f"{fresh.folder} holds specs that are not a survey's; choose another folder")
+        fresh.save()
+        return fresh
+    earlier = Survey.open(fresh.folder)
+    if (earlier.command, earlier.environment) != (fresh.command, fresh.environment):
+        raise FprevError(f"{fresh.folder} holds another survey ({earlier.command}); choose another folder")
+    return replace(fresh, cases=earlier.cases)
+
+
+@dataclass(frozen=True)
+class SurveyDiff:
+    #: For each case, its diff, or why there is none.
+    cases: dict[str, Diff | str]
+    #: For each fact on which the environments differ, the two values.
+    environment: dict[str, tuple[str | None, str | None]]
+
+    @property
+    def same(self) -> bool | None:
+        verdicts = {each.same if isinstance(each, Diff) else None for each in self.cases.values()}
+        return False if False in verdicts else True if verdicts == {True} else None
+
+
+def diff_surveys(a: Survey, b: Survey) -> SurveyDiff:
+    cases: dict[str, Diff | str] = {}
+    facts: dict[str, tuple[str | None, str | None]] = {}
+    for name in a.cases | b.cases:
+        missing = [
+            f"{label}: {each.cases.get(name, 'not recorded')}"
+            for label, each in zip("AB", (a, b), strict=True)
+            if each.cases.get(name, "") is not None
+        ]
+        if missing:
+            cases[name] = "; ".join(missing)
+            continue
+        ours, theirs = a.spec(name), b.spec(name)
+        cases[name] = diff(ours, theirs)
+        for key in {**ours.environment, **theirs.environment}:
+            if (values := (ours.environment.get(key), theirs.environment.get(key)))[0] != values[1]:
+                facts[key if key in a.environment else f"{name.partition('.')[0]} {key}"] = values
+    return SurveyDiff(cases, facts)

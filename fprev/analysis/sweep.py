@@ -1,0 +1,157 @@
+"""Which values of one knob give the same behaviour: is this kernel batch-invariant, and what makes it so?"""
+
+import re
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from fprev.analysis.words import describe_order
+from fprev.model.errors import FprevError, unknown
+from fprev.model.outputs import OutputMap
+from fprev.model.record import OutputClass
+from fprev.model.spec import Spec
+from fprev.probe.caller import Progress, within
+from fprev.probe.revealing import reveal_request
+from fprev.targets.protocol import Fix
+from fprev.targets.remote import Worker
+from fprev.targets.request import Options, resolve
+
+MOST_VALUES = 4096
+_OPTIONS = ("dtype", "layout", "device")
+
+
+@dataclass(frozen=True)
+class Knob:
+    """A dimension (m, k, n), dtype, layout, device, alignment, a backend's setting, or a VARIABLE in capitals."""
+
+    name: str
+    values: tuple[str, ...]
+
+    @staticmethod
+    def parse(text: str) -> "Knob":
+        name, equals, listed = (each.strip() for each in text.partition("="))
+        if not (name and equals):
+            raise FprevError(f"cannot vary {text!r}: write NAME=VALUES, as in m=1..64 or threads=1,2")
+        values: list[str] = []
+        for word in listed.split(";" if ";" in listed else ","):
+            span = re.fullmatch(r"(\d{1,9})\.\.(\d{1,9})(?::([1-9]\d{0,8}))?", word.strip())
+            numbers = range(int(span[1]), int(span[2]) + 1, int(span[3] or 1)) if span else [word.strip()]
+            if not numbers or len(values) + len(numbers) > MOST_VALUES:
+                raise FprevError(f"cannot vary {text!r}: a sweep takes from 1 to {MOST_VALUES:,} values, rising")
+            values += map(str, numbers)
+        return Knob(name.lower() if name in ("M", "K", "N") else name, tuple(dict.fromkeys(values)))
+
+    @property
+    def is_variable(self) -> bool:
+        return self.name.isupper()
+
+
+@dataclass
+class Group:
+    spec: Spec  #: of the first value
+    values: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Sweep:
+    knob: Knob
+    groups: list[Group]
+    #: When the number of terms varies, specs always differ, so values are grouped by the plan of their trees.
+    by_plan: bool
+
+    @property
+    def same(self) -> bool | None:
+        if len(self.groups) > 1:
+            return False
+        return True if self.groups[0].spec.exact and not self.by_plan else None
+
+
+def sweep(
+    target: str,
+    options: Options,
+    knob: Knob,
+    variables: dict[str, str] | None = None,
+    progress: Progress | None = None,
+) -> Sweep:
+    base = resolve(target, options)
+    axes = {name.lower(): axis for axis, name in enumerate(base.domain.op.dimensions)}
+    axes.setdefault("k", 0)
+    if not (knob.is_variable or knob.name in (*axes, *_OPTIONS, "alignment", *base.backend.settings)):
+        raise unknown("thing to vary", knob.name, [*axes, *_OPTIONS, "alignment", *base.backend.settings])
+    axis = axes.get(knob.name)
+    by_plan = axis == min(1, len(base.domain.shape) - 1)
+
+    def varied(value: str) -> Options:
+        if axis is not None:
+            if not value.isdecimal():
+                raise FprevError(f"{knob.name} takes whole numbers, not {value!r}")
+            return replace(
+                options, n=None, shape=[int(value) if i == axis else size for i, size in enumerate(base.domain.shape)]
+            )
+        if knob.name == "alignment":
+            return replace(options, layout=[f"{layout}:offset={value}" for layout in base.domain.layouts])
+        if knob.name in _OPTIONS:
+            return replace(options, **{knob.name: value})  # type: ignore[arg-type]
+        return (
+            options if knob.is_variable else replace(options, settings={**(options.settings or {}), knob.name: value})
+        )
+
+    requests = [resolve(target, varied(value)) for value in knob.values]  # so that a bad value is refused at once
+    groups: dict[Hashable, Group] = {}
+    classes: list[OutputClass] = []
+    with Worker(variables) as shared:
+        for value, request in zip(knob.values, requests, strict=True):
+            with ExitStack() as stack:
+                if knob.is_variable:
+                    request = request.run_by(
+                        stack.enter_context(Worker({**(variables or {}), **({knob.name: value} if value else {})}))
+                    )
+                elif variables:
+                    request = request.run_by(shared)
+                spec = reveal_request(request, progress=within(progress, f"{knob.name}={value}"))
+            key = _plan(spec) if by_plan else _behaviour(spec, axis, classes)
+            groups.setdefault(key, Group(spec)).values.append(value)
+    return Sweep(knob, list(groups.values()), by_plan)
+
+
+def _plan(spec: Spec) -> Hashable:
+    return frozenset(re.sub(r"(?<!stride )\b\d[\d,]*", "#", describe_order(each.tree)) for each in spec.classes)
+
+
+def _behaviour(spec: Spec, axis: int | None, known: list[OutputClass]) -> Hashable:
+    """Along a dimension that varies: the set of ways in which a row, or a column, is computed."""
+    if axis is None:
+        return spec.fingerprint
+    known += [each for each in spec.classes if each not in known]
+    numbers = np.array([known.index(each) for each in spec.classes])
+    outputs: OutputMap = spec.outputs
+    lines = outputs.table[:, outputs.column_kinds] if axis == 0 else outputs.table[outputs.row_kinds].T
+    return spec.domain.result, frozenset(numbers[line].tobytes() for line in lines)
+
+
+def try_fixes(
+    target: str,
+    options: Options,
+    found: Sweep,
+    variables: dict[str, str],
+    progress: Progress | None = None,
+) -> Iterator[tuple[Fix, bool]]:
+    """Each known switch of the library, and whether it was measured to make all the values behave alike."""
+    knob, request = found.knob, resolve(target, options)
+    fixes: Sequence[Fix] = request.backend.fixes(request.domain)
+    for fix in (each for each in fixes if knob.name not in (*each.settings, *each.variables)):
+        fixed = replace(options, settings={**(options.settings or {}), **fix.settings})
+        # One value of each group first, since most switches fail there.
+        trials = dict.fromkeys([tuple(group.values[0] for group in found.groups), knob.values])
+        try:
+            yield (
+                fix,
+                all(
+                    sweep(target, fixed, replace(knob, values=each), {**variables, **fix.variables}, progress).same
+                    for each in trials
+                ),
+            )
+        except FprevError:
+            yield fix, False

@@ -1,0 +1,72 @@
+"""`fprev sweep`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from fprev.cli.shared import (
+    VERDICT_EXITS,
+    Exit,
+    domain_options,
+    echo,
+    echo_json,
+    env_option,
+    json_option,
+    probing,
+    target_options,
+)
+from fprev.model.errors import FprevError
+
+
+@click.command(short_help="Find where a target's behaviour changes.")
+@click.argument("target")
+@click.option("--vary", required=True, metavar="NAME=VALUES", help="Such as m=1..64, threads=1,2 or MKL_CBWR=,AVX2.")
+@domain_options
+@target_options
+@env_option
+@click.option("--try-fixes", is_flag=True, help="Try the library's known switches, and report those that work.")
+@click.option("-o", "--output", metavar="DIR", help="Save one spec for each group in this folder.")
+@json_option
+def sweep(
+    target: str, vary: str, variables: dict[str, str], try_fixes: bool, output: str | None, as_json: bool, **given: Any
+) -> Exit:
+    """Group the values of one knob by the behaviour that they give TARGET.
+
+    NAME is a dimension (m, k, n), dtype, layout, device, alignment (in bytes), a backend's setting, or an environment
+    variable. Values are separated by commas, or by semicolons if they hold commas; FROM..TO[:STEP] is a range.
+    Exit status: 0 invariant; 1 not; 3 unknown.
+
+    \b
+    Example:
+      fprev sweep torch.linear --shape 1,1000,64 --vary m=1..64 --try-fixes
+    """
+    from fprev.analysis import sweep as sweeping
+    from fprev.render.diff_report import VERDICTS, sweep_text
+    from fprev.targets.request import Options
+
+    knob, options = sweeping.Knob.parse(vary), Options(**given)
+    if output and not Path(output).is_dir():
+        raise FprevError(f"there is no folder {output}")
+    with probing("sweep") as progress:
+        found = sweeping.sweep(target, options, knob, variables, progress)
+        fixable = try_fixes and found.same is False and not found.by_plan
+        fixes = list(sweeping.try_fixes(target, options, found, variables, progress)) if fixable else []
+    if as_json:
+        groups = [
+            {"values": each.values, "fingerprint": each.spec.fingerprint, "status": each.spec.evidence.status}
+            for each in found.groups
+        ]
+        tried = [{"fix": str(fix), "works": works} for fix, works in fixes]
+        echo_json(
+            {"verdict": VERDICTS[found.same], "same": found.same, "vary": knob.name, "groups": groups, "fixes": tried}
+        )
+    else:
+        echo(sweep_text(found))
+        for heading, wanted in (
+            (("measured to make it invariant", True), ("tried, to no effect", False)) if fixable else ()
+        ):
+            echo(f"{heading}: {' | '.join(str(fix) for fix, works in fixes if works == wanted) or 'none'}")
+    for number, group in enumerate(found.groups, 1) if output else ():
+        group.spec.save(Path(str(output), f"group-{number}.json"))
+    return VERDICT_EXITS[found.same]

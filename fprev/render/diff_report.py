@@ -1,0 +1,190 @@
+"""Diffs, sweeps and surveys as text and as JSON."""
+
+import math
+from collections import Counter
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+
+from fprev.analysis.arithmetic_words import leaf_words, node_words
+from fprev.analysis.diff import Diff
+from fprev.analysis.sides import Side
+from fprev.analysis.survey import SurveyDiff
+from fprev.analysis.sweep import Sweep
+from fprev.analysis.words import describe_order
+from fprev.model.outputs import OutputMap
+from fprev.model.tree import Tree
+from fprev.render.report import blocks_text, headline, printable
+
+VERDICTS = {True: "same", False: "different", None: "unknown"}
+_MOST_TERMS = 8
+_SOURCES = {"target": "from the target", "replay": "by replay", "tree": "as its tree predicts"}
+
+
+def _title(side: Side) -> str:
+    return headline(side.spec) if side.spec else f"{side.label}  {side.domain.dtypes[0]}  {side.domain.shape_text}"
+
+
+def _first_meeting(tree: Tree, leaves: tuple[int, ...]) -> str:
+    joins = {(i, j): tree.lca(i, j) for i in leaves for j in leaves if i < j}
+    i, j = min(joins, key=joins.__getitem__)
+    if len(set(joins.values())) == 1:
+        return f"adds terms {', '.join(map(str, sorted(leaves)))} in one step"
+    return f"adds terms {i} and {j} before {sum(leaves) - i - j} joins them"
+
+
+def place(found: Diff) -> list[str]:
+    """For each side, what it does at the smallest place where they part."""
+    site, lines = found.site, []
+    if site is None or found.example is None:
+        return []
+    for side, node in zip((found.a, found.b), site.nodes, strict=True):
+        shown = side.class_at(found.example.cell)
+        assert shown
+        tree = shown.tree
+        if site.causes == ("order",):
+            lines.append(_first_meeting(tree, site.leaves))
+        elif shown.arithmetic and node < tree.n:
+            words = leaf_words(shown.arithmetic.step(node), side.domain, node == side.domain.length)
+            lines.append(f"term {node}: {words or 'as given'}")
+        elif shown.arithmetic:
+            words = node_words(shown.arithmetic.step(node))
+            lines.append(f"the sum of {tree.sizes[node]:,} terms from {tree.first_leaf(node)}: {words}")
+    return lines if len(set(lines)) > 1 else []
+
+
+def _terms(found: Diff) -> list[dict[str, Any]]:
+    assert found.example
+    x, y = found.example.dot
+    is_product = found.a.domain.op.factors == 2
+    return [
+        {"index": int(i), "x": float(x[i]), **({"y": float(y[i])} if is_product else {})} for i in np.flatnonzero(x)
+    ]
+
+
+def _number(value: float) -> str:
+    significand, exponent = math.frexp(value)
+    return f"{'-' * (value < 0)}2^{exponent - 1}" if abs(significand) == 0.5 and abs(exponent) > 10 else repr(value)
+
+
+def _witness_text(found: Diff) -> str:
+    terms, length = _terms(found), found.a.domain.length
+    shown = [
+        f"c = {_number(each['x'])}"
+        if each["index"] == length
+        else f"x[{each['index']}] = {_number(each['x'])}"
+        + f", y[{each['index']}] = {each.get('y')!r}" * (each.get("y", 1) != 1)
+        for each in terms[:_MOST_TERMS]
+    ]
+    if not terms:
+        return "zeros with signs (--witness saves them)"
+    if len(terms) > _MOST_TERMS:
+        return f"{len(terms):,} non-zero terms (--witness saves them)"
+    return ", ".join(shown) + "; other terms are 0" + ", and y is otherwise 1" * (found.a.domain.op.factors == 2)
+
+
+def _affected_text(found: Diff) -> str | None:
+    if found.affected is None or found.affected.size == 1:
+        return None
+    outputs = OutputMap.from_grid(found.affected.astype(np.int32))
+    where = blocks_text(outputs, 1, found.affected.shape[1] > 1)
+    return f"{np.count_nonzero(found.affected):,} of {found.affected.size:,} outputs: {where}"
+
+
+def diff_text(found: Diff) -> str:
+    lines = [VERDICTS[found.same] + f": {', '.join(found.causes)}" * bool(found.causes)]
+    for name, side in zip("AB", (found.a, found.b), strict=True):
+        shown = side.class_at(found.example.cell if found.example else (0, 0))
+        lines += [f"{name}  {_title(side)}", *([f"   {describe_order(shown.tree)}"] if shown else [])]
+        lines += [f"   not exact: {side.reason}"] * (not side.exact and found.same is not None)
+    lines += [found.note] if found.note else []
+    if affected := _affected_text(found):
+        lines.append(f"affects {affected}")
+    if parted := place(found):
+        lines += ["where they part:", *(f"  {name}  {text}" for name, text in zip("AB", parted, strict=True))]
+    if example := found.example:
+        lines.append(f"witness{f' for output {found.output}' * bool(found.output)}: {_witness_text(found)}")
+        lines += [
+            f"  {name} gives {value!r} ({_SOURCES[source]})"
+            for name, value, source in zip("AB", example.results, example.sources, strict=True)
+        ]
+    return "\n".join(map(printable, lines))
+
+
+def diff_json(found: Diff) -> dict[str, Any]:
+    example = found.example
+    return {
+        "verdict": VERDICTS[found.same],
+        "same": found.same,
+        "causes": list(found.causes),
+        "note": found.note,
+        "fingerprints": [side.spec and side.spec.fingerprint for side in (found.a, found.b)],
+        "affected_outputs": 0 if found.affected is None else int(np.count_nonzero(found.affected)),
+        "place": place(found),
+        "witness": example
+        and {
+            "output": list(found.output or ()),
+            "terms": [
+                {name: value if name == "index" else value.hex() for name, value in each.items()}
+                for each in _terms(found)
+            ],
+            "results": [value.hex() for value in example.results],
+            "sources": list(example.sources),
+        },
+    }
+
+
+def _verdict_of(case: Diff | str) -> tuple[str, str]:
+    if isinstance(case, str):
+        return VERDICTS[None], case
+    return VERDICTS[case.same], ", ".join(case.causes) or case.note or ""
+
+
+def survey_diff_text(found: SurveyDiff) -> str:
+    rows = {name: _verdict_of(case) for name, case in found.cases.items()}
+    width, counts = max(map(len, rows), default=0), Counter(verdict for verdict, _ in rows.values())
+    lines = [f"{name:{width}}  {verdict:9}  {why}".rstrip() for name, (verdict, why) in rows.items()]
+    lines += [", ".join(f"{counts[each]} {each}" for each in VERDICTS.values())]
+    lines += ["the environments differ in:" if found.environment else "the environments record no difference"]
+    lines += [f"  {key}: {a or 'unset'} | {b or 'unset'}" for key, (a, b) in found.environment.items()]
+    return "\n".join(map(printable, lines))
+
+
+def survey_diff_json(found: SurveyDiff) -> dict[str, Any]:
+    cases = {
+        name: diff_json(case) if isinstance(case, Diff) else {"verdict": "unknown", "same": None, "note": case}
+        for name, case in found.cases.items()
+    }
+    return {"verdict": VERDICTS[found.same], "same": found.same, "cases": cases, "environment": found.environment}
+
+
+def _span(values: list[str]) -> str:
+    if len(values) > 2 and all(each.isdecimal() for each in values):
+        gaps = set(np.diff([int(each) for each in values]).tolist())
+        if len(gaps) == 1:
+            return f"{values[0]}-{values[-1]}" + f" step {min(gaps)}" * (gaps != {1})
+    return ", ".join(each or "(as it is)" for each in values)
+
+
+def sweep_text(found: Sweep) -> str:
+    number_of = {value: number for number, group in enumerate(found.groups, 1) for value in group.values}
+    runs = [(number, _span(list(values))) for number, values in groupby(found.knob.values, number_of.__getitem__)]
+    repeats = len(runs) > len(found.groups)
+    lines = [f"{found.knob.name} " + " | ".join(text + f" ({number})" * repeats for number, text in runs)]
+    for number, group in enumerate(found.groups, 1):
+        spec = group.spec
+        others = f" (and {len(spec.classes) - 1} more class(es) of outputs)" * (len(spec.classes) > 1)
+        lines.append(
+            f"  {number}. {found.knob.name}={group.values[0]}: {describe_order(spec.tree)}{others}"
+            + " [order-only]" * (not spec.exact)
+        )
+    closing = {
+        True: "invariant: every value gives the same bits",
+        False: f"not invariant: {len(found.groups)} behaviours",
+        None: "unknown: the trees agree, but their arithmetic is not known",
+    }
+    lines.append(
+        "grouped by the plan of each tree, since the number of terms varies" if found.by_plan else closing[found.same]
+    )
+    return "\n".join(map(printable, lines))

@@ -1,0 +1,191 @@
+"""Why two computations differ. On real libraries the cause depends on the processor, so the live bits are the judge."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import fprev
+from fprev.model.arithmetic import Flush, Mode, Rounding
+from fprev.model.formats import BFLOAT16, FLOAT32, FLOAT64
+from fprev.model.record import OutputClass
+from fprev.model.tree import Tree
+from fprev.render.diff_report import diff_text
+from fprev.targets.data_files import read_operands
+from fprev.targets.request import Options, resolve
+from tests.support import hidden, specs, trees
+from tests.support.hidden import Hidden, bits
+from tests.test_refusals import neumaier
+
+#: Publicly reported surprises: the two targets, the options of both, and those of B alone.
+QUESTIONS = {
+    "column": ("np.stack([x, x], 1)[:, 0].sum()", "np.stack([x, x], 1).sum(0)[0]", {"n": 1000}, {}),
+    "zeros appended": ("numpy.sum", "np.append(x, np.zeros(24, x.dtype)).sum()", {"n": 1000}, {}),
+    "cumsum": ("numpy.sum", "x.cumsum()[-1]", {"n": 1000, "dtype": "float64"}, {}),
+    "libraries": ("numpy.sum", "torch.sum", {"n": 1000}, {}),
+    "rows": ("np.dot(x[None], y)[0]", "np.dot(np.stack([x, x]), y)[0]", {"n": 3}, {}),
+    "fma": ("(x * y).sum()", "numpy.dot", {"n": 3, "dtype": "float64"}, {}),
+    "threads": (
+        "torch.linear",
+        "torch.linear",
+        {"shape": (1, 56, 444), "settings": {"threads": 1}},
+        {"settings": {"threads": 2}},
+    ),
+    "bfloat16": ("numpy.sum", "jax.sum", {"n": 1000, "dtype": "bfloat16"}, {}),
+    "float16": ("numpy.sum", "x.cumsum()[-1]", {"n": 5000, "dtype": "float16"}, {}),
+    "compensated": ("sum(x[1:], x[0])", f"{neumaier.__module__}:neumaier", {"n": 20, "dtype": "float64"}, {}),
+    "norm": ("x.square().sum().sqrt()", "x.norm()", {"n": 200, "backend": "torch"}, {}),
+    "alignment": ("np.abs(x).sum()", "np.linalg.norm(x, 1)", {"n": 100, "dtype": "float64"}, {"layout": "C:offset=8"}),
+}
+
+
+def flags(options, prefix=""):
+    for name, value in options.items():
+        if name == "settings":
+            yield from (f"--{prefix}set={key}={each}" for key, each in value.items())
+        else:
+            yield f"-n{value}" if name == "n" else f"--{prefix}{name}={value}"
+
+
+def live(target, options, arrays):
+    with resolve(target, Options(**options)).open() as opened:
+        for operand, array in enumerate(arrays):
+            opened.write(operand, array)
+        return np.asarray(opened.call())
+
+
+@pytest.mark.parametrize("question", QUESTIONS)
+def test_questions_that_users_bring(cli, question):
+    a, b, both, own = QUESTIONS[question]
+    done = cli("diff --json --witness w.safetensors", a, b, *flags(both), *flags(own, "b-"))
+    answer, domain = json.loads(done.out), resolve(a, Options(**both)).domain
+    assert done.status == {"same": 0, "different": 1, "unknown": 3}[answer["verdict"]]
+    if answer["verdict"] == "different":
+        arrays, at = read_operands(["w.safetensors"], domain), tuple(answer["witness"]["output"])
+        results = [float(live(*side, arrays)[at]).hex() for side in ((a, both), (b, both | own))]
+        assert results == answer["witness"]["results"] and results[0] != results[1]
+        assert answer["causes"] and len(answer["witness"]["terms"]) <= 4
+    else:
+        assert answer["verdict"] == "same" or question in ("norm", "alignment")
+        for kind in (0, 1):
+            arrays = specs.operands(domain, np.random.default_rng(0), kind)
+            assert bits(live(a, both, arrays)) == bits(live(b, both | own, arrays))
+
+
+@pytest.mark.parametrize("cause", ["order", "fma", "precision", "rounding"])
+@pytest.mark.parametrize("seed", range(8))
+def test_one_change_gets_its_cause_and_a_witness(seed, cause):
+    random = np.random.default_rng(seed)
+    n = int(random.integers(5, 400))
+    parents = [trees.regular, trees.irregular][seed % 2](n, random)
+    a = fprev.reveal(Hidden(parents, leaf=hidden.FLOAT32).dot, n=n)
+    tree, arithmetic, inner = a.tree, a.arithmetic, int(random.integers(n, a.tree.root))
+    changes = {
+        "fma": (int(random.integers(n)), ()),
+        "precision": (inner, (Rounding([FLOAT64, BFLOAT16][seed // 2 % 2]),)),
+        "rounding": (inner, (Rounding(FLOAT32, list(Mode)[1 + seed % 4]),)),
+    }
+    if cause == "order":
+        tree = Tree(trees.with_swap(tree.parents, random, nearby=seed > 3)[0])
+    else:
+        arithmetic = arithmetic.changed(changes[cause][0], lambda step: replace(step, roundings=changes[cause][1]))
+    b = replace(a, classes=(OutputClass(tree, arithmetic),))
+    for first, second in ((a, b), (b, a)):
+        found = fprev.diff(first, second)
+        assert (found.same, found.causes) == (False, (cause,))
+        assert bits([first.replay(*found.witness), second.replay(*found.witness)]) == bits(found.results)
+        assert bits(found.results[0]) != bits(found.results[1]) and np.count_nonzero(found.witness[0]) <= 4
+
+
+def test_subnormals_and_signed_zeros_are_causes():
+    a = fprev.reveal("np.cumsum(x)[-1]", n=9)
+    flushed = a.arithmetic.changed(
+        12, lambda step: replace(step, roundings=(Rounding(FLOAT32, flush=Flush.AFTER_ROUNDING),))
+    )
+    assert fprev.diff(a, replace(a, classes=(OutputClass(a.tree, flushed),))).causes == ("subnormals",)
+    assert fprev.diff(a, fprev.reveal("np.cumsum(x)[-1] + 0", n=9)).causes == ("signed zeros",)
+
+
+def test_swapped_operands_and_what_no_input_shows_are_no_difference():
+    a, b = (fprev.reveal(text, n=2) for text in ("x[0] + x[1]", "np.float32(float(x[1]) + float(x[0]))"))
+    assert a.fingerprint == b.fingerprint and fprev.diff(a, b).same is True
+
+
+def test_a_side_that_is_not_exact_is_never_the_same():
+    clamped = fprev.reveal("np.nan_to_num(x.sum())", n=40)
+    assert fprev.diff(clamped, clamped).same is None
+    assert fprev.diff(clamped, fprev.reveal("numpy.sum", n=40)).same is None
+    found = fprev.diff(clamped, fprev.reveal("np.cumsum(x)[-1]", n=40))
+    (x,) = found.witness
+    assert found.same is False and found.results == (x.sum(), np.cumsum(x)[-1])
+
+
+def test_shapes_and_dtypes():
+    def rows(count, dtype="float32"):
+        return fprev.reveal("np.cumsum(x * y, 1)[:, -1]", shape=(count, 9), dtype=dtype)
+
+    assert fprev.diff(fprev.reveal("numpy.sum", n=8), fprev.reveal("numpy.sum", n=9)).causes == ("shape",)
+    assert "outputs that both have agree" in fprev.diff(rows(2), rows(3)).note
+    found = fprev.diff(rows(2, "float16"), rows(2))
+    assert found.causes == ("precision",) and found.results[0] != found.results[1]
+
+
+def test_only_the_outputs_that_differ_are_named():
+    kinds, classes = [Hidden(trees.chain(12)), Hidden(trees.chain(12, reverse=True))], np.zeros((4, 5), int)
+    a = fprev.reveal(hidden.product_of(kinds, classes), shape=(4, 12, 5))
+    classes[2:, 3] = 1
+    b = fprev.reveal(hidden.product_of(kinds, classes), shape=(4, 12, 5))
+    found = fprev.diff(a, b)
+    assert found.affected.tolist() == (classes == 1).tolist()
+    assert "affects 2 of 20 outputs: rows 2-3 x column 3" in diff_text(found)
+    assert a.replay(*found.witness)[found.output] != b.replay(*found.witness)[found.output]
+
+
+def test_two_million_leaf_specs_in_less_than_a_screen(million):
+    other = replace(million, classes=(OutputClass(Tree(trees.chain(1_000_000)), million.arithmetic),))
+    assert len(diff_text(fprev.diff(million, other)).splitlines()) < 16
+
+
+def test_a_file_against_a_live_target_in_another_process(cli):
+    Path("switched.py").write_text(
+        "import os\n\ndef total(x):\n    print('noise')\n    return x[:: int(os.environ.get('STEP', 1))].cumsum()[-1]\n"
+    )
+    cli("reveal switched.py:total -n 12 -o s.json")
+    assert cli("diff s.json switched.py:total --env OTHER=1").status == 0
+    done = cli("diff s.json switched.py:total --b-env STEP=-1 -o d.dot")
+    assert done.status == 1 and "right to left" in done.out and "(from the target)" in done.out
+    assert Path("d.dot").read_text().count("peripheries=2") == 2
+    assert "cannot start" in cli("diff s.json numpy.sum --b-python /no/such/python").err
+
+
+@pytest.mark.parametrize(
+    "text", ["np.abs(x).cumsum()[-1]", "np.square(x).cumsum()[-1]", "np.sqrt(np.square(x).cumsum()[-1])"]
+)
+@pytest.mark.parametrize("dtype", ["float64", "float32", "float16"])
+def test_magnitudes_show_their_order(text, dtype):
+    spec = fprev.reveal(text, n=60, dtype=dtype)
+    assert (spec.evidence.status, spec.tree) == ("order-only", Tree(trees.chain(60)))
+
+
+def test_a_norm_over_a_hidden_tree():
+    target = Hidden(trees.irregular(150, np.random.default_rng(0)))
+    assert fprev.reveal(lambda x: np.sqrt(target.sum(x * x) / np.float32(128)), n=150).tree == Tree(target.parents)
+
+
+def test_assert_reproduces(tmp_path):
+    fprev.reveal("numpy.sum", n=100).save(tmp_path / "s.json")
+    fprev.testing.assert_reproduces(lambda x: x.sum(), tmp_path / "s.json")
+    with pytest.raises(AssertionError, match=r"(?s)different: order.*witness"):
+        fprev.testing.assert_reproduces(lambda x: x.cumsum()[-1], fprev.load(tmp_path / "s.json"))
+
+
+def test_the_pytest_fixture_records_and_then_guards(pytester):
+    def run(expression, *arguments):
+        pytester.makepyfile(test_mine=f"def test_total(fprev_guard):\n    fprev_guard({expression!r}, n=40)\n")
+        return pytester.runpytest_subprocess(*arguments)
+
+    run("x.sum()").stdout.fnmatch_lines(["*--fprev-record*"])
+    assert run("x.sum()", "--fprev-record").ret == 0 and run("np.add.reduce(x)").ret == 0
+    run("x.cumsum()[-1]").stdout.fnmatch_lines(["different: order", "witness*"])
