@@ -105,7 +105,8 @@ def test_pictures(cli, n):
     assert cli("show s.json -o t.dot -o t.graphml -o t.txt").status == 0
     assert networkx.read_graphml("t.graphml").number_of_edges() == 2 * n - 2
     if not shutil.which("dot"):
-        pytest.skip("needs an outside program, Graphviz's dot")
+        assert "`dot` program" in cli("show s.json -o t.svg").err
+        return
     assert cli("show s.json -o t.svg -o t.png -o t.pdf").status == 0
     assert Path("t.png").read_bytes()[1:4] == b"PNG" and Path("t.pdf").read_bytes()[:4] == b"%PDF"
     assert label.replace("\x1b", "\\x1b") in "".join(ElementTree.parse("t.svg").getroot().itertext())

@@ -97,7 +97,7 @@ class TorchTarget:
                 "hardware": gpu.name,
                 "gpu": f"{gpu.name}, sm_{gpu.major}{gpu.minor}, {gpu.multi_processor_count} SMs",
                 "cuda": str(torch.version.cuda or torch.version.hip),
-                "fp32_precision": str(torch.backends.cuda.matmul.fp32_precision),
+                "fp32_precision": str(getattr(torch.backends.cuda.matmul, "fp32_precision", "unknown")),
                 **variables("CUBLAS_WORKSPACE_CONFIG", "NVIDIA_TF32_OVERRIDE", "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE"),
             }
         build = torch.__config__.show()
@@ -144,8 +144,8 @@ def _built_in(name: str, domain: Domain) -> Callable[..., Any]:
 def _devices() -> list[str]:
     import torch
 
-    accelerator = torch.accelerator.current_accelerator() if torch.accelerator.is_available() else None
-    return ["cpu"] + ([accelerator.type] if accelerator else [])
+    accelerators = {"cuda": torch.cuda, "mps": torch.backends.mps, "xpu": torch.xpu}
+    return ["cpu", *(name for name, module in accelerators.items() if module.is_available())]
 
 
 def _device(name: str) -> Any:

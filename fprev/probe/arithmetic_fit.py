@@ -13,12 +13,13 @@ from fprev.probe.examiner import Examiner
 from fprev.probe.fused_meter import FusedMeter
 from fprev.probe.infinities import fit_infinities
 from fprev.probe.masks import Masks
+from fprev.probe.meter import Unmodelled
 from fprev.probe.order import agrees_on
 from fprev.probe.roles import Roles
 from fprev.probe.scaling import fit_scaling
 from fprev.probe.slots import Experiment, Slots
 from fprev.probe.steering import fusion_shows_only_in_overflow, main_plan, underflow_plan
-from fprev.probe.step_meter import StepMeter, Unmodelled
+from fprev.probe.step_meter import StepMeter
 from fprev.probe.subnormals import fit_flushing
 from fprev.probe.unit_discovery import UnitDiscovery
 from fprev.probe.zero_sign import fit_zero_sign

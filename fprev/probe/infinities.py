@@ -8,7 +8,7 @@ import numpy as np
 from fprev.model.arithmetic import Arithmetic, Carry, Rounding, Step
 from fprev.model.domain import Domain
 from fprev.probe.examiner import Examiner
-from fprev.probe.step_meter import Unmodelled
+from fprev.probe.meter import Unmodelled
 
 _MOST_LEAVES = 64
 

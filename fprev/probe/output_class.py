@@ -16,10 +16,10 @@ from fprev.probe.calibration import calibrate
 from fprev.probe.caller import Caller
 from fprev.probe.examiner import Examiner
 from fprev.probe.masks import Masks
+from fprev.probe.meter import Unmodelled
 from fprev.probe.order import Method, search
 from fprev.probe.order_only import check_order
 from fprev.probe.slots import Slots
-from fprev.probe.step_meter import Unmodelled
 
 _MOST_GUESSES = 6
 _AMPLE_RANGE = 64

@@ -16,8 +16,8 @@ from fprev.model.replay import Program
 from fprev.model.tree import Tree
 from fprev.probe.inputs import nearest
 from fprev.probe.masks import Masks
+from fprev.probe.meter import Unmodelled
 from fprev.probe.slots import Slots, Term
-from fprev.probe.step_meter import Unmodelled
 from fprev.probe.ties import near_ties, spread
 
 T = TypeVar("T")

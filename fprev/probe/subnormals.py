@@ -13,9 +13,9 @@ from fprev.model.formats import Floats, Format
 from fprev.model.replay import Program
 from fprev.model.tree import Tree
 from fprev.probe.inputs import storable
+from fprev.probe.meter import Unmodelled
 from fprev.probe.order import sibling
 from fprev.probe.slots import Slots, Term
-from fprev.probe.step_meter import Unmodelled
 
 
 def fit_flushing(slots: Slots, tree: Tree, arithmetic: Arithmetic) -> Arithmetic:

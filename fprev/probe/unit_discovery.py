@@ -11,8 +11,9 @@ from fprev.model.arithmetic import MOST_ALIGNMENT, Flush, Merge, Mode, Rounding,
 from fprev.model.formats import FLOAT16, FLOAT32, Floats, with_fields
 from fprev.model.tree import Tree
 from fprev.probe.masks import Masks
+from fprev.probe.meter import Builder, Unmodelled
 from fprev.probe.slots import Experiment, Term
-from fprev.probe.step_meter import Builder, StepMeter, Unmodelled
+from fprev.probe.step_meter import StepMeter
 from fprev.probe.trial_node import EDGES, Candidate, TrialNode
 from fprev.probe.unit_inputs import UnitInputs
 

@@ -16,9 +16,9 @@ from fprev.model.replay import Program
 from fprev.model.tree import Tree
 from fprev.probe.examiner import Examiner
 from fprev.probe.inputs import zero_sums
+from fprev.probe.meter import Unmodelled
 from fprev.probe.roles import Roles
 from fprev.probe.slots import Slots
-from fprev.probe.step_meter import Unmodelled
 
 _DESCRIPTION = "terms whose sum is a zero"
 _MOST_MEASURED = 2_000

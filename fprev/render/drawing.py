@@ -1,9 +1,10 @@
 """A tree as a Graphviz graph: whole if it is small, and otherwise folded, with each part drawn once."""
 
+import textwrap
 from collections.abc import Sequence
 from typing import Any
 
-from fprev.analysis.arithmetic_words import node_words
+from fprev.analysis.arithmetic_words import describe_arithmetic, node_words
 from fprev.analysis.words import describe_order
 from fprev.model.folding import additions
 from fprev.model.record import OutputClass
@@ -14,6 +15,7 @@ from fprev.render.report import headline, printable
 _MOST_LEAVES_WHOLE = 72
 _MOST_PARTS = 40
 _MOST_ROWS = 12
+_TITLE_WIDTH = 110
 FONT = "Helvetica"
 
 
@@ -24,6 +26,8 @@ def draw(spec: Spec) -> Any:
     shown = spec.class_at(*spec.at)
     whole = shown.tree.n <= _MOST_LEAVES_WHOLE
     title = [headline(spec) + f"  output {spec.at}" * bool(spec.at), describe_order(shown.tree)]
+    title += describe_arithmetic(spec.domain, shown.tree, shown.arithmetic) if shown.arithmetic else ["order only"]
+    title[1:] = [line for sentence in title[1:] for line in textwrap.wrap(sentence, _TITLE_WIDTH)]
     if whole and shown.arithmetic and spec.domain.op.factors == 2:
         title.append("dashed: a product that is fused into its addition")
     graph = graphviz.Digraph(

@@ -1,0 +1,122 @@
+"""Explaining all of a target's outputs: class by class, and then checked as a whole."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fprev.model import limits
+from fprev.model.errors import FprevError
+from fprev.model.formats import FLOAT32, Array, widen
+from fprev.model.outputs import OutputMap
+from fprev.model.record import OutputClass
+from fprev.model.replay import Program
+from fprev.probe import diagnosis, magnitudes
+from fprev.probe.block_view import BlockView
+from fprev.probe.calibration import calibrate
+from fprev.probe.caller import Caller, Progress
+from fprev.probe.inputs import order_sensitive
+from fprev.probe.order import Method
+from fprev.probe.output_class import ClassSearch, Finding
+from fprev.probe.scaled_checks import ScaledChecks
+from fprev.probe.slots import Slots
+from fprev.probe.whole_checks import check_whole
+from fprev.targets.protocol import Target
+from fprev.targets.request import Request
+
+_GROUPING_INPUTS = 6
+
+
+@dataclass
+class Outcome:
+    caller: Caller
+    classes: list[OutputClass]
+    grid: Array  #: the class of each output
+    checks: Counter[str]
+    reason: str | None
+    not_observable: set[str]
+
+
+def explain_plain(
+    request: Request, target: Target, method: Method, random: np.random.Generator, progress: Progress | None
+) -> Outcome:
+    caller = Caller(request, target, progress)
+    findings = _find_classes(caller, method, random)
+    outcome = Outcome(
+        caller,
+        classes=[OutputClass(each.tree, each.arithmetic) for each in findings],
+        grid=np.zeros(caller.domain.grid, np.int16),
+        checks=sum((each.checks for each in findings), Counter[str]()),
+        reason=next((each.reason for each in findings if each.reason), None),
+        not_observable={name for each in findings for name in each.not_observable},
+    )
+    for number, each in enumerate(findings):
+        outcome.grid[each.members] = number
+    if outcome.reason is None and any(each in outcome.classes[:i] for i, each in enumerate(outcome.classes)):
+        outcome.reason = "outputs that were found to be computed alike gave different results for one input"
+    if outcome.reason is None:
+        programs = [Program(caller.domain, each.tree, each.arithmetic) for each in findings if each.arithmetic]
+        with caller.phase("checks"):
+            if mismatch := check_whole(caller, programs, OutputMap.from_grid(outcome.grid), random, outcome.checks):
+                diagnosis.require_same_again(caller, mismatch.operands, 3, mismatch.results)
+                outcome.reason = f"replay matches on steered inputs, but fails the check on {mismatch.check}"
+    return outcome
+
+
+def explain_scaled(
+    request: Request, target: Target, method: Method, random: np.random.Generator, progress: Progress | None
+) -> Outcome:
+    view = BlockView(request.domain, target)
+    outcome = explain_plain(replace(request, domain=view.domain), view, method, random, progress)
+    outcome.caller = Caller(request, target, progress, outcome.caller.calls)
+    outcome.classes = [view.lift(each) for each in outcome.classes]
+    if not all(each.arithmetic for each in outcome.classes):
+        outcome.reason = outcome.reason or "too few blocks meet in one step for the unit to be measured"
+    if outcome.reason is None:
+        with outcome.caller.phase("checks"):
+            checks = ScaledChecks(outcome.caller, random)
+        variants, outputs = (
+            view.variants(outcome.classes, outcome.not_observable),
+            OutputMap.from_grid(outcome.grid),
+        )
+        fitting = next((each for each in variants if not checks.mismatch(each, outputs, outcome.checks)), None)
+        outcome.not_observable -= {"alignment", "normalises_subnormals"}
+        if request.domain.block and request.domain.block.scale.max_exponent >= FLOAT32.max_exponent:
+            # Such scales reach both ends of the range.
+            outcome.not_observable -= {"floor", "overflows_to_infinity", "product_limit"}
+        outcome.classes = fitting or outcome.classes
+        outcome.reason = None if fitting else "the scales are applied in a way that no model reproduces"
+    return outcome
+
+
+def _find_classes(caller: Caller, method: Method, random: np.random.Generator) -> list[Finding]:
+    diagnosis.require_zero(caller)
+    diagnosis.require_repeatable(caller, *order_sensitive(caller.domain, random, 1), 3)
+    groups = _group_outputs(caller, random)
+    pending = np.ones(caller.domain.grid, bool)
+    findings: list[Finding] = []
+    masks = None
+    while pending.any():
+        if len(findings) >= limits.MOST_CLASSES or (len(findings) + 1) * caller.domain.length > limits.MOST_SPEC_TERMS:
+            raise FprevError(f"the outputs fall into more than {len(findings)} classes, which is past the limit")
+        members = pending & (groups == groups.flat[pending.argmax()])
+        slots = Slots.among(caller, members, own_columns=True)
+        if diagnosis.ignores_signs(slots):
+            tree, checks = magnitudes.find_order(slots, random)
+            return [Finding(members, tree, None, magnitudes.REASON, checks)]
+        if masks is None:
+            masks = calibrate(slots, random)
+        diagnosis.require_each_once(slots, masks, 4)
+        findings.append(ClassSearch(caller, masks, members, method, random).run())
+        pending &= ~findings[-1].members
+    return findings
+
+
+def _group_outputs(caller: Caller, random: np.random.Generator) -> Array:
+    """A first sorting into classes: given one dot product everywhere, outputs of one class agree."""
+    groups = np.zeros(caller.domain.grid, np.uint64)
+    for kind in range(_GROUPING_INPUTS * (groups.size > 1)):
+        result = widen(caller.on_dot(*order_sensitive(caller.domain, random, kind), "equal rows and equal columns"))
+        bits = np.where(np.isnan(result), 0.0, result).view(np.uint64)
+        groups = (groups ^ bits ^ (bits >> np.uint64(32))) * np.uint64(0x9E3779B97F4A7C15)
+    return groups
