@@ -169,6 +169,30 @@ def test_magnitudes_show_their_order(text, dtype):
     assert (spec.evidence.status, spec.tree) == ("order-only", Tree(trees.chain(60)))
 
 
+@pytest.mark.parametrize(
+    "arguments, status, text",
+    [
+        ("s.json numpy.sum --dtype float32", 0, "same"),
+        ("s.json numpy.sum --b-dtype float64", 1, "different: precision"),
+        ("s.json numpy.sum --a-dtype float64", 2, "--a-dtype is for a live target"),
+        ("s.json s.json --env A=1", 2, "--env is for a live target"),
+        ("math.fsum(x) math.fsum(x) -n 30", 3, "unknown"),
+        ("x@y x@y+c -n 20", 1, "with a bias"),
+        ("sim.matmul sim.matmul --device b200 --dtype mxfp4 --shape 1,128,1 --b-set split_k=2", 3, "unknown"),
+        ("sim.matmul sim.matmul --dtype float16 --shape 2,64,2 --a-device h100 --b-device b200", 0, "same"),
+        (
+            "sim.matmul sim.matmul --dtype float16 --shape 2,64,2 --a-device h100 --b-device a100",
+            1,
+            "order, fused unit",
+        ),
+    ],
+)
+def test_options_and_awkward_sides(cli, arguments, status, text):
+    cli("reveal numpy.sum -n 30 -o s.json")
+    done = cli(f"diff {arguments}")
+    assert done.status == status and text in done.out + done.err
+
+
 def test_a_norm_over_a_hidden_tree():
     target = Hidden(trees.irregular(150, np.random.default_rng(0)))
     assert fprev.reveal(lambda x: np.sqrt(target.sum(x * x) / np.float32(128)), n=150).tree == Tree(target.parents)
@@ -179,6 +203,8 @@ def test_assert_reproduces(tmp_path):
     fprev.testing.assert_reproduces(lambda x: x.sum(), tmp_path / "s.json")
     with pytest.raises(AssertionError, match=r"(?s)different: order.*witness"):
         fprev.testing.assert_reproduces(lambda x: x.cumsum()[-1], fprev.load(tmp_path / "s.json"))
+    with pytest.raises(AssertionError, match="returns float64"):
+        fprev.testing.assert_reproduces(lambda x: float(x.sum()), tmp_path / "s.json")
 
 
 def test_the_pytest_fixture_records_and_then_guards(pytester):

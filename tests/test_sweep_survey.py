@@ -1,5 +1,7 @@
 import json
 import shutil
+from itertools import combinations
+from operator import ne
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +21,9 @@ def by_batch(a, b):
     step = -1 if 2 <= len(a) < 5 else 1
     return np.cumsum((a * b)[:, ::step], 1)[:, -1]
 
+def last_row_differs(a, b):
+    return np.append(np.cumsum(a * b, 1)[:-1, -1], np.cumsum((a * b)[-1, ::-1])[-1])
+
 def by_variable(x):
     return x[:: int(os.environ.get("STEP", 1))].cumsum()[-1]
 
@@ -37,6 +42,7 @@ def by_alignment(x):
     [
         ("k.py:by_batch --shape 1,9 --vary m=1..7", 1, "m 1 (1) | 2-4 (2) | 5-7 (1)"),
         ("k.py:by_batch --shape 1,9 --vary m=5..9", 0, "m 5-9"),
+        ("k.py:last_row_differs --shape 1,9 --vary m=2,3", 1, "m 2 | 3"),
         ("k.py:by_variable -n 9 --vary STEP=,1,-1", 1, "STEP (as it is), 1 | -1"),
         ("k.py:by_alignment -n 9 --vary alignment=0..16:8", 1, "alignment 0 (1) | 8 (2) | 16 (1)"),
         ("numpy.sum --vary n=4..8", 1, "n 4-7 | 8"),
@@ -66,14 +72,17 @@ def test_batch_invariance_of_a_real_layer_agrees_with_its_bits(cli):
         resolve("torch.linear", Options(shape=(1, 300, 64))).domain, np.random.default_rng(0), 0
     )
 
-    def distinct_rows(batch):
+    def rows(batch):
         with resolve("torch.linear", Options(shape=(int(batch), 300, 64))).open() as target:
             for operand, array in enumerate((x, weight, bias)):
                 target.write(operand, array)
-            return frozenset(map(tuple, bits(target.call())))
+            return bits(target.call())
 
-    seen = [{distinct_rows(value) for value in group["values"]} for group in groups]
-    assert [len(each) for each in seen] == [1] * len(groups) and len(set().union(*seen)) == len(groups)
+    for group in groups:
+        largest = rows(group["values"][-1])
+        assert all(rows(value) == largest[: int(value)] for value in group["values"])
+    for one, other in combinations([rows(group["values"][-1]) for group in groups], 2):
+        assert any(map(ne, one, other))
 
 
 @pytest.mark.parametrize(

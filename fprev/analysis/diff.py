@@ -12,7 +12,7 @@ from fprev.analysis.sides import Cell, Side
 from fprev.analysis.witness import Dot
 from fprev.model.arithmetic import Rounding
 from fprev.model.domain import Domain
-from fprev.model.errors import FprevError
+from fprev.model.errors import FprevError, TargetError
 from fprev.model.formats import Array, Bools, same_bits, widen
 from fprev.model.record import OutputClass
 from fprev.model.spec import Spec
@@ -72,7 +72,12 @@ def diff(spec_a: Spec, spec_b: Spec) -> Diff:
 
 def diff_sides(a: Side, b: Side) -> Diff:
     ours, theirs = a.domain, b.domain
-    shapes = f"a {ours.op} of {ours.shape_text} against a {theirs.op} of {theirs.shape_text}"
+    shapes = " against ".join(
+        f"a {each.op} of {each.shape_text}"
+        + " with a bias" * bool(each.bias)
+        + (f" in {each.block.name}" if each.block else "")
+        for each in (ours, theirs)
+    )
     if (ours.length, ours.leaves, ours.op.factors, ours.block) != (
         theirs.length,
         theirs.leaves,
@@ -146,7 +151,10 @@ class _Comparison:
             return self._from_trees_alone(sites)
 
         def differs(dot: Dot) -> bool:
-            return not same_bits(widen(ours(dot)), widen(theirs(dot)))
+            try:
+                return not same_bits(widen(ours(dot)), widen(theirs(dot)))
+            except TargetError:
+                return False  # as when a function refuses infinities
 
         found = self._search(sites, differs)
         if found is None:

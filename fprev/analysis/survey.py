@@ -9,7 +9,7 @@ from fprev.analysis.diff import Diff, diff
 from fprev.model.decoding import read_document
 from fprev.model.errors import FprevError
 from fprev.model.fields import Field
-from fprev.model.files import PathLike, write_atomically
+from fprev.model.files import PathLike, make_folder, write_atomically
 from fprev.model.formats import RESULT_DTYPES
 from fprev.model.spec import Spec, load
 from fprev.probe.caller import Progress, within
@@ -106,10 +106,7 @@ def _cases(device: str, chosen: Sequence[str]) -> Iterator[tuple[str, str, Optio
 
 def _resumed(fresh: Survey) -> Survey:
     if not (fresh.folder / INDEX).exists():
-        try:
-            fresh.folder.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise FprevError(f"cannot make the folder {fresh.folder}: {error.strerror}") from None
+        make_folder(fresh.folder)
         if any(fresh.folder.glob("*.*-*float*.json")):
             raise FprevError(f"{fresh.folder} holds specs that are not a survey's; choose another folder")
         fresh.save()

@@ -4,12 +4,12 @@ import re
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from operator import eq
 
 import numpy as np
 
 from fprev.analysis.words import describe_order
 from fprev.model.errors import FprevError, unknown
-from fprev.model.outputs import OutputMap
 from fprev.model.record import OutputClass
 from fprev.model.spec import Spec
 from fprev.probe.caller import Progress, within
@@ -52,6 +52,7 @@ class Knob:
 class Group:
     spec: Spec  #: of the first value
     values: list[str] = field(default_factory=list)
+    behaviour: list[Hashable] = field(default_factory=list, repr=False)  #: of the largest
 
 
 @dataclass(frozen=True)
@@ -99,7 +100,7 @@ def sweep(
         )
 
     requests = [resolve(target, varied(value)) for value in knob.values]  # so that a bad value is refused at once
-    groups: dict[Hashable, Group] = {}
+    groups: list[Group] = []
     classes: list[OutputClass] = []
     with Worker(variables) as shared:
         for value, request in zip(knob.values, requests, strict=True):
@@ -111,24 +112,30 @@ def sweep(
                 elif variables:
                     request = request.run_by(shared)
                 spec = reveal_request(request, progress=within(progress, f"{knob.name}={value}"))
-            key = _plan(spec) if by_plan else _behaviour(spec, axis, classes)
-            groups.setdefault(key, Group(spec)).values.append(value)
-    return Sweep(knob, list(groups.values()), by_plan)
+            _join(groups, value, spec, [_plan(spec)] if by_plan else _behaviour(spec, axis, classes))
+    return Sweep(knob, groups, by_plan)
+
+
+def _join(groups: list[Group], value: str, spec: Spec, behaviour: list[Hashable]) -> None:
+    """A value joins a group if it agrees with every member, on all the rows or columns that the two have."""
+    group = next((each for each in reversed(groups) if all(map(eq, each.behaviour, behaviour))), None)
+    if group is None:
+        groups.append(group := Group(spec))
+    group.values.append(value)
+    group.behaviour = max(group.behaviour, behaviour, key=len)
 
 
 def _plan(spec: Spec) -> Hashable:
     return frozenset(re.sub(r"(?<!stride )\b\d[\d,]*", "#", describe_order(each.tree)) for each in spec.classes)
 
 
-def _behaviour(spec: Spec, axis: int | None, known: list[OutputClass]) -> Hashable:
-    """Along a dimension that varies: the set of ways in which a row, or a column, is computed."""
+def _behaviour(spec: Spec, axis: int | None, known: list[OutputClass]) -> list[Hashable]:
+    """Along a dimension that varies: how each row, or each column, is computed."""
     if axis is None:
-        return spec.fingerprint
+        return [spec.fingerprint]
     known += [each for each in spec.classes if each not in known]
-    numbers = np.array([known.index(each) for each in spec.classes])
-    outputs: OutputMap = spec.outputs
-    lines = outputs.table[:, outputs.column_kinds] if axis == 0 else outputs.table[outputs.row_kinds].T
-    return spec.domain.result, frozenset(numbers[line].tobytes() for line in lines)
+    grid = np.array([known.index(each) for each in spec.classes], np.int32)[spec.outputs.grid()]
+    return [(spec.domain.result, line.tobytes()) for line in (grid if axis == 0 else grid.T)]
 
 
 def try_fixes(

@@ -104,19 +104,18 @@ def _sides(given: dict[str, str], options: dict[str, Any], workers: ExitStack, p
 
     specs = {side: load(text) for side, text in given.items() if text.endswith(".json") or Path(text).is_file()}
     common = {name: value for name, value in options.items() if name[:2] not in ("a_", "b_")}
+    for name, value in options.items():
+        if value and (name[:2] in [f"{side}_" for side in specs] or len(specs) == 2):
+            flag = name.replace("settings", "set").replace("variables", "env").replace("_", "-")
+            raise FprevError(f"{'-' * min(len(flag), 2)}{flag} is for a live target, and cannot change a spec file")
     requests = {}
     for side in given.keys() - specs.keys():
         own = {name[2:]: value for name, value in options.items() if name.startswith(f"{side}_") and value}
         merged = common | own | {name: common[name] | own.get(name, {}) for name in ("settings", "variables")}
         merged["n"] = None if "shape" in own else merged["n"]
         variables, python = merged.pop("variables"), merged.pop("python")
-        if specs and not any(merged[name] for name in ("n", "shape", "dtype", "out_dtype")):
-            (spec,) = specs.values()
-            request = request_like(
-                spec.domain, given[side], *(merged[name] for name in ("device", "layout", "settings", "backend"))
-            )
-        else:
-            request = resolve(given[side], Options(**merged))
+        beside, asked = next(iter(specs.values()), None), Options(**merged)
+        request = request_like(beside.domain, given[side], asked) if beside else resolve(given[side], asked)
         requests[side] = (
             request.run_by(workers.enter_context(Worker(variables, python))) if variables or python else request
         )

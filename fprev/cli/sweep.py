@@ -16,7 +16,6 @@ from fprev.cli.shared import (
     probing,
     target_options,
 )
-from fprev.model.errors import FprevError
 
 
 @click.command(short_help="Find where a target's behaviour changes.")
@@ -42,12 +41,13 @@ def sweep(
       fprev sweep torch.linear --shape 1,1000,64 --vary m=1..64 --try-fixes
     """
     from fprev.analysis import sweep as sweeping
+    from fprev.model.files import make_folder
     from fprev.render.diff_report import VERDICTS, sweep_text
     from fprev.targets.request import Options
 
     knob, options = sweeping.Knob.parse(vary), Options(**given)
-    if output and not Path(output).is_dir():
-        raise FprevError(f"there is no folder {output}")
+    if output:
+        make_folder(output)
     with probing("sweep") as progress:
         found = sweeping.sweep(target, options, knob, variables, progress)
         fixable = try_fixes and found.same is False and not found.by_plan

@@ -20,6 +20,13 @@ def check_writable(path: PathLike) -> None:
         raise FprevError(f"cannot write {place}: permission denied")
 
 
+def make_folder(path: PathLike) -> None:
+    try:
+        Path(path).mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise FprevError(f"cannot make the folder {path}: {error.strerror}") from None
+
+
 def write_atomically(path: PathLike, content: bytes) -> None:
     check_writable(path)
     try:

@@ -40,7 +40,7 @@ def order_sensitive(domain: Domain, random: np.random.Generator, kind: int) -> t
         return representable(domain, x / 4, y / 4)
     # Large terms cancel in pairs. What is left is small, and has been rounded at their scale.
     top = min(format.max_exponent - 2, 100)
-    span = min(top - format.least_exponent - 2, max(24, format.precision) if kind % 3 == 2 else 200)
+    span = min(max(1, top - format.least_exponent - 2), max(24, format.precision) if kind % 3 == 2 else 200)
     pairs = random.permutation(domain.length)[: 2 * min(max(1, domain.length // 3), domain.length // 2, 512)].reshape(
         2, -1
     )

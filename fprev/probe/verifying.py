@@ -19,7 +19,11 @@ from fprev.probe.scaled_checks import ScaledChecks
 from fprev.probe.steering import main_plan, underflow_plan
 from fprev.probe.whole_checks import Mismatch, check_whole
 from fprev.targets.protocol import Function
-from fprev.targets.request import request_like
+from fprev.targets.request import Options, request_like
+
+
+class OtherResultType(FprevError):
+    """The target returns another dtype than the spec's, so there are no bits to compare."""
 
 
 @dataclass(frozen=True)
@@ -51,12 +55,14 @@ def verify(
     """
     spec.exact_classes("verify")
     random, passed = seeded(seed), Counter[str]()
-    request = request_like(spec.domain, target, device, layout, settings, backend)
+    request = request_like(
+        spec.domain, target, Options(device=device, layout=layout, settings=settings, backend=backend)
+    )
     with request.open() as opened, np.errstate(all="ignore"):
         view = BlockView(request.domain, opened) if spec.domain.block else None
         caller = Caller(replace(request, domain=view.domain) if view else request, view or opened, progress)
         if caller.domain.result != spec.domain.result:
-            raise FprevError(
+            raise OtherResultType(
                 f"{request.label} returns {caller.domain.result}, but the spec is for {spec.domain.result}"
             )
         with caller.phase("checks"):

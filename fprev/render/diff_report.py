@@ -180,7 +180,7 @@ def sweep_text(found: Sweep) -> str:
             + " [order-only]" * (not spec.exact)
         )
     closing = {
-        True: "invariant: every value gives the same bits",
+        True: "invariant: no output changes with the value",
         False: f"not invariant: {len(found.groups)} behaviours",
         None: "unknown: the trees agree, but their arithmetic is not known",
     }

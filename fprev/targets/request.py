@@ -100,30 +100,26 @@ def resolve(target: Function, options: Options) -> Request:
     return Request(label, name, backend, function, domain, advice, target if isinstance(target, str) else None, options)
 
 
-def request_like(
-    domain: Domain,
-    target: Function,
-    device: str | None = None,
-    layout: str | Sequence[str] | None = None,
-    settings: Mapping[str, object] | None = None,
-    backend: str | None = None,
-) -> Request:
-    """A request for ``target`` on a spec's domain."""
-    options = Options(
-        shape=domain.shape,
-        dtype=domain.block.name if domain.block else domain.dtypes,
-        device=device or domain.device,
-        layout=layout or [str(each) for each in domain.layouts],
-        backend=backend,
-        op=domain.op,
-        bias=domain.bias,
+def request_like(domain: Domain, target: Function, given: Options | None = None) -> Request:
+    """A request for ``target`` on a spec's domain, apart from what is ``given``."""
+    given = given or Options()
+    options = replace(
+        given,
+        shape=domain.shape if given.n is None and given.shape is None else given.shape,
+        dtype=given.dtype or (domain.block.name if domain.block else domain.dtypes),
+        device=given.device or domain.device,
+        layout=given.layout or [str(each) for each in domain.layouts],
+        op=given.op or domain.op,
+        bias=given.bias or domain.bias,
     )
     request = resolve(target, options)
-    if request.domain.bias != domain.bias:
+    if request.domain.bias != options.bias:
         raise FprevError(f"{request.label} takes one more operand than the spec's {domain.op} has")
     inherited = {name: value for name, value in domain.settings.items() if name in request.backend.settings}
     asked = domain.out_dtype if domain.out_dtype_asked and isinstance(request.function, str) else None
-    return resolve(target, replace(options, settings=inherited | dict(settings or {}), out_dtype=asked))
+    return resolve(
+        target, replace(options, settings=inherited | dict(given.settings or {}), out_dtype=given.out_dtype or asked)
+    )
 
 
 def whole_numbers(what: str, values: Any) -> tuple[int, ...]:
