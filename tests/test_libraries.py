@@ -122,6 +122,12 @@ def test_numpy_sum_is_as_the_paper_reports(n):
     assert fprev.reveal("numpy.sum", n=n).tree == Tree(builder.parents)
 
 
+@pytest.mark.parametrize("length", [2, 3, 4])
+def test_rows_that_differ_only_in_overflow(length):
+    spec = fprev.reveal("numpy.matvec", shape=(19, length), dtype="bfloat16")
+    assert_replays("numpy.matvec", spec, kinds=[3] * 40)
+
+
 def test_calls_for_a_large_sum():
     spec = fprev.reveal("numpy.sum", n=65_536)
     assert spec.exact and spec.evidence.calls < 5000

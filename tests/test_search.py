@@ -134,8 +134,12 @@ def test_ctrl_c_stops_the_compiled_search():
             signal.raise_signal(signal.SIGINT)
         return x.sum()
 
-    with pytest.raises(KeyboardInterrupt):
-        fprev.reveal(interrupted, n=2000, method="all-pairs")
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            fprev.reveal(interrupted, n=2000, method="all-pairs")
+    finally:
+        signal.signal(signal.SIGINT, before)
     assert calls == 500
 
 

@@ -29,6 +29,11 @@ _MOST_REPAIRS = 24
 _REPAIRS_BEFORE_ALL, _MOST_NODES_FOR_ALL = 3, 20_000
 _MOST_MEASURED = 5_000
 _SAMPLED_LEAVES = 4
+_REASONS = {
+    "steered": "subnormal values are not treated alike at every node",
+    "overflow": "some products are fused and some rounded, in a pattern that only overflow shows",
+    "ties": "the total is rounded or scaled in a way that no model reproduces",
+}
 
 
 class WrongOrder(Exception):
@@ -71,13 +76,9 @@ class ArithmeticFit:
             with self._caller.phase("checks"):
                 program = Program(self._domain, self._tree, arithmetic)
                 failure = self._examiner.find_failure(program, underflow_plan(self._domain, arithmetic))
-                if failure := failure or self._examiner.find_tie_failure(program, self._tree, arithmetic):
+                if failure := failure or self._examiner.find_extreme_failure(program, self._tree, arithmetic):
                     diagnosis.require_repeatable(self._caller, failure.x, failure.y, 3, failure.results)
-                    raise Unmodelled(
-                        "subnormal values are not treated alike at every node"
-                        if failure.steering
-                        else "the total is rounded or scaled in a way that no model reproduces"
-                    )
+                    raise Unmodelled(_REASONS[failure.check])
             arithmetic = fit_infinities(self._examiner, self._domain, arithmetic)
             return fit_zero_sign(self._slots, self._examiner, self._tree, arithmetic, self._random)
 

@@ -12,6 +12,7 @@ from fprev.model.formats import Array, Bools, Floats, widen
 from fprev.model.replay import Program
 from fprev.model.tree import Tree
 from fprev.probe.caller import Caller
+from fprev.probe.overflows import overflow_inputs
 from fprev.probe.slots import Slots
 from fprev.probe.steering import Steering
 from fprev.probe.ties import tie_inputs
@@ -58,11 +59,15 @@ class Examiner:
                 return replace(failure, steering=steering)
         return None
 
-    def find_tie_failure(
+    def find_extreme_failure(
         self, program: Program, tree: Tree, arithmetic: Arithmetic, strict: bool = False
     ) -> Failure | None:
-        inputs = tie_inputs(program.domain, tree, arithmetic, self._random)
-        return next(filter(None, (self.try_input(program, x, y, "ties", strict) for x, y in inputs)), None)
+        """On the few sparse inputs that reach what steering does not."""
+        for check, make in (("overflow", overflow_inputs), ("ties", tie_inputs)):
+            for x, y in make(program.domain, tree, arithmetic, self._random):
+                if failure := self.try_input(program, x, y, check, strict):
+                    return failure
+        return None
 
     def try_input(self, program: Program, x: Floats, y: Floats, check: str, strict: bool) -> Failure | None:
         size = np.count_nonzero(self.members)

@@ -106,7 +106,7 @@ def _subnormal(domain: Domain, random: np.random.Generator, kind: int) -> tuple[
 
 def zero_sums(domain: Domain, random: np.random.Generator, kind: int) -> tuple[Floats, Floats]:
     """Terms of -0 and of negative products that underflow: all of one sort, or mixed."""
-    n, kind = domain.leaves, kind % 12
+    n, kind = domain.leaves, kind % 13
     x, y = np.full(n, -0.0), np.ones(n)
     place = random.integers(n)
     if kind == 1:
@@ -115,10 +115,16 @@ def zero_sums(domain: Domain, random: np.random.Generator, kind: int) -> tuple[F
         x[place], x[place - 1] = 1, -1
     elif kind == 3:
         x[:] = -(2.0 ** domain.dtypes[0].least_exponent)  # which is -0 where inputs are flushed
-    elif kind > 3:
+    elif kind == 4:
+        # Too small for the result, but perhaps not for the accumulator.
+        half = (domain.result.least_exponent - 3) // domain.op.factors
+        x[place % domain.length], y[place % domain.length] = -(2.0**half), 2.0**half
+    elif kind > 4:
         index = np.arange(n)
         tiny = (
-            [index >= 0, index == place, index != place, index <= place, index >= place][kind - 4] if kind < 9 else None
+            [index >= 0, index == place, index != place, index <= place, index >= place][kind - 5]
+            if kind < 10
+            else None
         )
         tiny = (random.random(n) < 0.5 if tiny is None else tiny) & (index < domain.length)
         x[tiny], y[tiny] = (
@@ -137,7 +143,7 @@ def _signed_zeros(domain: Domain, random: np.random.Generator, kind: int) -> tup
         )
         x, y = np.where(swaps, y, x), np.where(swaps, x, y)
         x, y = np.where(flips, -x, x), np.where(flips, -y, y)
-    x[random.integers(domain.leaves)] *= (-1) ** (kind >= 12)
+    x[random.integers(domain.leaves)] *= (-1) ** (kind >= 13)
     return representable(domain, x, y)
 
 
@@ -158,5 +164,5 @@ SPECIAL: dict[str, tuple[Family, int]] = {
     "NaN": (_with_special([(np.nan, 1), (np.nan, 0), (0, np.nan)]), 3),
     "overflow": (_overflowing, 4),
     "subnormals": (_subnormal, 8),
-    "signed zeros": (_signed_zeros, 18),
+    "signed zeros": (_signed_zeros, 19),
 }

@@ -6,12 +6,13 @@ can ever show, and only those are recorded.
 """
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from fprev.model.arithmetic import Arithmetic, Flush, Scaling, Step
+from fprev.model.arithmetic import Arithmetic, Flush, Rounding, Scaling, Step
 from fprev.model.domain import Domain
-from fprev.model.formats import Array, Floats, same_bits, widen
+from fprev.model.formats import FLOAT32, Array, Floats, same_bits, widen
 from fprev.model.replay import Program
 from fprev.model.tree import Tree
 from fprev.probe.examiner import Examiner
@@ -28,7 +29,7 @@ def fit_zero_sign(
     slots: Slots, examiner: Examiner, tree: Tree, arithmetic: Arithmetic, random: np.random.Generator
 ) -> Arithmetic:
     domain = slots.caller.domain
-    inputs = [zero_sums(domain, random, kind) for kind in range(12 if domain.op.factors == 2 else 4)]
+    inputs = [zero_sums(domain, random, kind) for kind in range(13 if domain.op.factors == 2 else 5)]
     observed = [widen(examiner.observe(x, y, _DESCRIPTION)) for x, y in inputs]
 
     def explains(candidate: Arithmetic) -> bool:
@@ -42,9 +43,10 @@ def fit_zero_sign(
         if probes.can_underflow(tree.root) and np.signbit(probes.results([probes.underflowing_root()])[0]):
             candidates = [_with_highest_zeros(probes, tree, arithmetic, domain)]
         else:
-            # The +0 comes before the result's own rounding, or after it.
-            rounded = arithmetic.changed(tree.root, lambda step: _then_rounded(step, arithmetic))
-            placings = [arithmetic] + [rounded] * (arithmetic.finish.scaling is Scaling.NONE)
+            # The +0 comes before the result's own rounding, or after it. A lone product may be stored first.
+            stored = [Rounding(FLOAT32)] * (tree.n == 1 and domain.dtypes[0].precision < FLOAT32.precision)
+            further = stored + [arithmetic.finish.roundings[-1]] * (arithmetic.finish.scaling is Scaling.NONE)
+            placings = [arithmetic, *(arithmetic.changed(tree.root, partial(_then_rounded, each)) for each in further)]
             candidates = [each.finished(plus_zero=True) for each in placings]
             candidates.append(arithmetic.changed(tree.root, lambda step: replace(step, plus_zero=True)))
     for candidate in candidates:
@@ -53,8 +55,8 @@ def fit_zero_sign(
     raise Unmodelled("the sign of a zero result follows no known rule")
 
 
-def _then_rounded(step: Step, arithmetic: Arithmetic) -> Step:
-    return replace(step, roundings=(*step.roundings, arithmetic.finish.roundings[-1]))
+def _then_rounded(rounding: Rounding, step: Step) -> Step:
+    return replace(step, roundings=(*step.roundings, rounding))
 
 
 def _with_highest_zeros(probes: "_Probes", tree: Tree, arithmetic: Arithmetic, domain: Domain) -> Arithmetic:

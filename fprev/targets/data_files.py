@@ -43,17 +43,19 @@ def read_operands(given: Sequence[str], domain: Domain) -> list[Array]:
         given = [f"{given[0]}:{name}" for name in names]
     if len(given) != len(names):
         raise FprevError(f"this {domain.op} takes {len(names)} operand(s) ({', '.join(names)}), not {len(given)}")
-    return [read_array(text, format) for text, (_, _, format) in zip(given, domain.operands, strict=True)]
+    places = zip(given, domain.operands, names, strict=True)
+    return [read_array(text, format, name) for text, (_, _, format), name in places]
 
 
-def read_array(text: str, expected: Format) -> Array:
-    """``text`` is FILE or FILE:NAME."""
+def read_array(text: str, expected: Format, usual_name: str = "") -> Array:
+    """``text`` is FILE or FILE:NAME. Of several arrays, and with no NAME, ``usual_name`` is taken if it is there."""
     file, colon, name = text.rpartition(":")
     path, name = (Path(file), name) if colon and not Path(text).exists() and Path(file).is_file() else (Path(text), "")
     if not path.is_file():
         raise FprevError(f"there is no file {path}")
     try:
         contents = _open(path)
+        name = name or (usual_name if usual_name in contents else "")
         if not name and len(contents) != 1:
             raise FprevError(
                 f"{path} holds {len(contents)} arrays; pick one as {path}:NAME, from: {', '.join(list(contents)[:12])}"
