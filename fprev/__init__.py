@@ -10,6 +10,7 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from fprev import testing
+    from fprev.analysis.audit import audit
     from fprev.analysis.diff import diff
     from fprev.export import export_code
     from fprev.model.errors import FprevError, TargetError, UnexplainedError
@@ -22,6 +23,7 @@ __all__ = [
     "Spec",
     "TargetError",
     "UnexplainedError",
+    "audit",
     "diff",
     "export_code",
     "load",
@@ -35,6 +37,7 @@ _HOMES = {
     "Spec": "fprev.model.spec",
     "TargetError": "fprev.model.errors",
     "UnexplainedError": "fprev.model.errors",
+    "audit": "fprev.analysis.audit",
     "diff": "fprev.analysis.diff",
     "export_code": "fprev.export",
     "load": "fprev.model.spec",

@@ -23,7 +23,7 @@ def fprev_guard(request: pytest.FixtureRequest) -> Callable[..., None]:
         __tracebackhide__ = True
         nonlocal uses
         from fprev.analysis.diff import diff
-        from fprev.model.spec import load
+        from fprev.model.spec import exact_classes, load
         from fprev.probe.revealing import reveal
         from fprev.render.diff_report import diff_text
 
@@ -35,7 +35,7 @@ def fprev_guard(request: pytest.FixtureRequest) -> Callable[..., None]:
             pytest.fail(f"there is no spec at {path}; run pytest --fprev-record to make it", pytrace=False)
         spec = reveal(target, **options)
         if recording:
-            spec.exact_classes("guard with")
+            exact_classes(spec, "guard with")
             path.parent.mkdir(exist_ok=True)
             spec.save(path)
         elif not (found := diff(load(path), spec)).same:

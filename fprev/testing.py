@@ -1,19 +1,98 @@
 """Guards for users' tests. Installing fprev also gives pytest the fixture ``fprev_guard``."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from fractions import Fraction
+from typing import Any
 
+from fprev.analysis.accuracy import Standard, judge, judge_arrays
 from fprev.analysis.diff import diff_sides
 from fprev.analysis.sides import Side
-from fprev.model.errors import FprevError
+from fprev.analysis.tolerance import Declared
+from fprev.model.errors import FprevError, UnexplainedError
 from fprev.model.files import PathLike
+from fprev.model.formats import FLOAT64, dtype_format, widen
+from fprev.model.operands import checked_array, checked_operands
 from fprev.model.spec import Spec, load
-from fprev.probe.verifying import OtherResultType, verify
+from fprev.probe.caller import OtherResultType
+from fprev.probe.verifying import verify
 from fprev.render.diff_report import diff_text
 from fprev.targets.protocol import Function
+from fprev.targets.registry import on_host
 from fprev.targets.request import Options, request_like
 
-__all__ = ["assert_reproduces"]
+__all__ = ["InconclusiveError", "assert_accurate", "assert_reproduces"]
+
+
+class InconclusiveError(UnexplainedError):
+    """The bound is so wide that a result of zeros would have passed."""
+
+
+def _loaded(spec: Spec | PathLike) -> Spec:
+    if not isinstance(spec, Spec | str | os.PathLike):
+        raise FprevError(f"spec must be a spec or its file, not {type(spec).__name__}")
+    return spec if isinstance(spec, Spec) else load(spec)
+
+
+def assert_accurate(
+    result: Any,
+    *operands: Any,
+    c: Any = None,
+    scales: Sequence[Any] | None = None,
+    spec: Spec | PathLike | None = None,
+    accumulator: Any = None,
+    truncates: bool = False,
+    flushes: bool = False,
+    inputs: Any = None,
+    scale: float | Fraction | str = 1,
+) -> None:
+    """Raises ``AssertionError`` unless rounding alone explains how far ``result`` lies from the exact one.
+
+    One operand means its sum, whole or along its last axis. Two mean their product, as ``numpy.matmul`` shapes it.
+    Arrays may be NumPy's, PyTorch's, JAX's or CuPy's.
+
+    :param c: an accumulator or bias, which may also be given as a third operand.
+    :param spec: use this spec's tree, which gives a far tighter bound. Otherwise any order passes, under:
+    :param accumulator: the narrowest format in which terms are added; float32, or float64 for float64 operands.
+    :param truncates: roundings go toward zero, as in a Tensor Core.
+    :param flushes: subnormal inputs and results may become zero.
+    :param inputs: a format that the factors are cut to, such as "tf32".
+    :param scale: of the total, such as 1/n for a mean.
+    :raises InconclusiveError: if zeros would have passed too.
+    """
+    __tracebackhide__ = True
+    given = on_host("the result", result)
+    arrays = [on_host("an operand", each) for each in operands]
+    bias = None if c is None else on_host("c", c)
+    standard: Standard
+    if spec is not None:
+        if accumulator is not None or inputs is not None or truncates or flushes or scale != 1:
+            raise FprevError("a spec states its own arithmetic; give either a spec or a declared one")
+        standard = _loaded(spec)
+        domain = standard.domain
+        if domain.bias and bias is None and len(arrays) == domain.op.factors + 1:
+            bias = arrays.pop()
+        arrays = checked_operands(domain, arrays, bias, [on_host("a scale", each) for each in scales or ()])
+        results = widen(checked_array("the result", given, domain.result_shape, domain.result))
+        accuracy = judge(results, domain, arrays, standard)
+    else:
+        if len(arrays) == 3 and bias is None:
+            bias = arrays.pop()
+        if len(arrays) not in (1, 2) or (bias is not None and len(arrays) == 1) or scales is not None:
+            raise FprevError("give one operand for a sum, or two and any bias for a product; block scales need a spec")
+        formats = [dtype_format(each.dtype) for each in arrays]
+        if type(result) is float and FLOAT64 not in formats:
+            raise FprevError("a Python float does not tell what the result was rounded to; give the array itself")
+        standard = Declared.given(formats, accumulator, truncates, flushes, inputs, scale)
+        accuracy = judge_arrays(given, arrays, bias, standard)
+    under = standard if isinstance(standard, Declared) else "the spec's tree"
+    if accuracy.passed is False:
+        raise AssertionError(f"{accuracy.complaint()} ({under})")
+    if accuracy.passed is None:
+        raise InconclusiveError(
+            f"inconclusive: under {under}, a result of zeros would pass too. "
+            "Use terms that cancel less, or fewer of them, or a spec"
+        )
 
 
 def assert_reproduces(
@@ -26,9 +105,7 @@ def assert_reproduces(
 ) -> None:
     """Raises ``AssertionError``, with the diff, unless ``fn`` gives the bits of an exact spec or of its file."""
     __tracebackhide__ = True
-    if not isinstance(spec, Spec | str | os.PathLike):
-        raise FprevError(f"the second argument must be a spec or its file, not {type(spec).__name__}")
-    expected = spec if isinstance(spec, Spec) else load(spec)
+    expected = _loaded(spec)
     request = request_like(expected.domain, fn, Options(device=device, settings=settings, backend=backend))
     try:
         mismatch = verify(expected, fn, device=device, settings=settings, backend=backend).mismatch

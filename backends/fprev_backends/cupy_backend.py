@@ -115,4 +115,5 @@ BACKEND = Backend(
     open=_open,
     devices=devices,
     default_device="cuda",
+    to_numpy=lambda array: array.get(),
 )

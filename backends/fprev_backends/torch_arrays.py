@@ -21,6 +21,13 @@ def to_numpy(tensor: Any) -> Array:
     return np.asarray(tensor.view(getattr(torch, f"int{8 * tensor.element_size()}")).numpy().view(dtype_named(name)))
 
 
+def from_numpy(array: Array) -> Any:
+    """A copy, on the CPU."""
+    import torch
+
+    return torch.from_numpy(np.array(array).view(f"i{array.itemsize}")).view(getattr(torch, array.dtype.name))
+
+
 class TorchFiles:
     def read(self, path: Path) -> Mapping[str, Callable[[], Array]]:
         import torch
@@ -37,8 +44,5 @@ class TorchFiles:
     def write(self, file: BinaryIO, arrays: Mapping[str, Array]) -> None:
         import torch
 
-        tensors = {
-            name: torch.from_numpy(np.array(array).view(f"i{array.itemsize}")).view(getattr(torch, array.dtype.name))
-            for name, array in arrays.items()
-        }
+        tensors = {name: from_numpy(array) for name, array in arrays.items()}
         torch.save(tensors if len(tensors) > 1 else next(iter(tensors.values())), file)

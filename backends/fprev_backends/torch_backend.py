@@ -23,10 +23,12 @@ from fprev.targets import (
     Operation,
     Setting,
     SettingValue,
+    Target,
     element_strides,
     storage_size,
     variables,
 )
+from fprev_backends import torch_cluster
 from fprev_backends.torch_arrays import TorchFiles, to_numpy
 
 _OPERATIONS = {
@@ -40,6 +42,7 @@ _OPERATIONS = {
     "linear": Operation(Op.MATMUL, Bias.ROW, ("C", "F", "C")),
     # FP8 products, with both scales at 1. cuBLASLt takes only this layout.
     "scaled_mm": Operation(Op.MATMUL, layouts=("C", "F")),
+    "all_reduce": Operation(Op.ALL_REDUCE, place=torch_cluster.place),
 }
 
 _SETTINGS = {
@@ -48,6 +51,7 @@ _SETTINGS = {
     "reduced_precision_reduction": Setting(bool, "let cuBLAS round partial sums to 16 bits"),
     "fast_accum": Setting(bool, "let scaled_mm skip its periodic additions in float32"),
     "fp16_accumulation": Setting(bool, "let cuBLAS accumulate float16 products in float16"),
+    "timeout": Setting(int, f"seconds for which all_reduce waits for a rank; {torch_cluster.TIMEOUT} by default"),
 }
 
 
@@ -89,25 +93,30 @@ class TorchTarget:
         return to_numpy(result) if isinstance(result, self._torch.Tensor) else result
 
     def environment(self) -> dict[str, str]:
-        torch = self._torch
-        found = {"library": f"PyTorch {torch.__version__}"}
-        if self._device.type == "cuda":
-            gpu = torch.cuda.get_device_properties(self._device)
-            return found | {
-                "hardware": gpu.name,
-                "gpu": f"{gpu.name}, sm_{gpu.major}{gpu.minor}, {gpu.multi_processor_count} SMs",
-                "cuda": str(torch.version.cuda or torch.version.hip),
-                "fp32_precision": str(getattr(torch.backends.cuda.matmul, "fp32_precision", "unknown")),
-                **variables("CUBLAS_WORKSPACE_CONFIG", "NVIDIA_TF32_OVERRIDE", "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE"),
-            }
-        build = torch.__config__.show()
-        versions = {"mkl": r"Math Kernel Library Version (\S+)", "onednn": r"MKL-DNN (\S+)"}
+        return _environment(self._device)
+
+
+def _environment(device: Any) -> dict[str, str]:
+    import torch
+
+    found = {"library": f"PyTorch {torch.__version__}"}
+    if device.type == "cuda":
+        gpu = torch.cuda.get_device_properties(device)
         return found | {
-            "kernels": torch.backends.cpu.get_cpu_capability(),
-            "threads": str(torch.get_num_threads()),
-            **{name: match[1] for name, pattern in versions.items() if (match := re.search(pattern, build))},
-            **variables("MKL_CBWR", "MKL_ENABLE_INSTRUCTIONS", "ATEN_CPU_CAPABILITY", "ONEDNN_MAX_CPU_ISA"),
+            "hardware": gpu.name,
+            "gpu": f"{gpu.name}, sm_{gpu.major}{gpu.minor}, {gpu.multi_processor_count} SMs",
+            "cuda": str(torch.version.cuda or torch.version.hip),
+            "fp32_precision": str(getattr(torch.backends.cuda.matmul, "fp32_precision", "unknown")),
+            **variables("CUBLAS_WORKSPACE_CONFIG", "NVIDIA_TF32_OVERRIDE", "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE"),
         }
+    build = torch.__config__.show()
+    versions = {"mkl": r"Math Kernel Library Version (\S+)", "onednn": r"MKL-DNN (\S+)"}
+    return found | {
+        "kernels": torch.backends.cpu.get_cpu_capability(),
+        "threads": str(torch.get_num_threads()),
+        **{name: match[1] for name, pattern in versions.items() if (match := re.search(pattern, build))},
+        **variables("MKL_CBWR", "MKL_ENABLE_INSTRUCTIONS", "ATEN_CPU_CAPABILITY", "ONEDNN_MAX_CPU_ISA"),
+    }
 
 
 def _built_in(name: str, domain: Domain) -> Callable[..., Any]:
@@ -182,12 +191,16 @@ def _apply(settings: Mapping[str, SettingValue], restore: ExitStack) -> None:
 
 
 @contextmanager
-def _open(function: Function, domain: Domain) -> Iterator[TorchTarget]:
+def _open(function: Function, domain: Domain) -> Iterator[Target]:
     import torch
 
     with ExitStack() as restore, torch.no_grad():
         _apply(domain.settings, restore)
-        yield TorchTarget(function, domain)
+        if domain.op is Op.ALL_REDUCE:
+            device = _device(torch_cluster.own_device(domain.device))
+            yield torch_cluster.AllReduceTarget(function, domain, device, _environment(device))
+        else:
+            yield TorchTarget(function, domain)
 
 
 def _hints(domain: Domain, reason: str | None) -> list[str]:
@@ -216,6 +229,8 @@ BACKEND = Backend(
     devices=_devices,
     settings=_SETTINGS,
     files=TorchFiles(),
+    to_numpy=to_numpy,
+    join_job=torch_cluster.StoreBoard,
     fixes=_fixes,
     hints=_hints,
 )

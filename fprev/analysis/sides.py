@@ -1,6 +1,6 @@
 """One side of a comparison: a spec, a live target, or both."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -9,7 +9,7 @@ import numpy as np
 from fprev.analysis.witness import Dot
 from fprev.model.domain import Domain
 from fprev.model.errors import UnexplainedError
-from fprev.model.formats import Array, convert
+from fprev.model.formats import Array, Floats, convert
 from fprev.model.record import OutputClass
 from fprev.model.replay import Program
 from fprev.model.spec import Spec
@@ -58,7 +58,7 @@ class Side:
         arrays = [np.zeros(shape) for shape in domain.operand_shapes] + [
             np.ones(shape) for shape in domain.scale_shapes
         ]
-        arrays[0].reshape(-1, domain.length)[row] = x[: domain.length]
+        domain.as_rows(arrays[0])[row] = x[: domain.length]
         if domain.op.factors == 2:
             arrays[1].reshape(domain.length, -1)[:, column] = y[: domain.length]
         if domain.bias:
@@ -75,13 +75,17 @@ class Side:
         """One output's value: by replay if the spec is exact, or else from the target, if there is one."""
         output_class = self.class_at(cell)
         if self.request and (prefer_live or not self.exact):
-            return partial(self._call, self.request, cell)
+            return partial(self._call, cell)
         if output_class and self.exact:
             program = self.program(output_class)
             return lambda dot: float(program.dots(*dot)[0])
         return None
 
-    def _call(self, request: Request, cell: Cell, dot: Dot) -> float:
-        # Opened for each call, since the other side may need other settings in this same process.
-        with request.open() as target, np.errstate(all="ignore"):
-            return float(Caller(request, target, None).on_arrays(self.operands(dot, cell), "a possible witness")[cell])
+    def _call(self, cell: Cell, dot: Dot) -> float:
+        return float(self.call(self.operands(dot, cell), "a possible witness")[cell])
+
+    def call(self, arrays: Sequence[Array], description: str) -> Floats:
+        """The target is opened for each call, since the other side may need other settings in this same process."""
+        assert self.request
+        with self.request.open() as target, np.errstate(all="ignore"):
+            return Caller(self.request, target, None).on_arrays(arrays, description)

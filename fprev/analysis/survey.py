@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from fprev.analysis.diff import Diff, diff
@@ -51,6 +52,11 @@ class Survey:
     def spec(self, name: str) -> Spec:
         return load(self.folder / f"{name}.json")
 
+    def files(self, names: Sequence[str]) -> dict[str, str]:
+        """The text of the index, and of those of these cases that have a spec."""
+        files = [INDEX, *(f"{name}.json" for name in names if self.cases.get(name, "") is None)]
+        return {file: (self.folder / file).read_text() for file in files}
+
     def save(self) -> None:
         document = {
             "format": FORMAT,
@@ -64,17 +70,23 @@ class Survey:
 
 def record(
     folder: PathLike,
+    progress: Progress | None = None,
     device: str = "cpu",
     backends: Sequence[str] = (),
+    patterns: Sequence[str] = (),
     variables: Mapping[str, str] | None = None,
-    progress: Progress | None = None,
 ) -> Survey:
     """Targets run in another process, so one that crashes ends only itself. Cases already in the folder are kept."""
     words = ["fprev survey --device", device, *(f"--backend {name}" for name in backends)]
+    words += [f"--case {pattern}" for pattern in patterns]
     command = " ".join(words + [f"--env {name}={value}" for name, value in (variables or {}).items()])
     cases = list(_cases(device, backends))
     if not cases:
         raise FprevError(f"no backend has the device {device!r} here; see `fprev list`")
+    for pattern in patterns:
+        if not any(fnmatchcase(name, pattern) for name, _, _ in cases):
+            raise FprevError(f"no case matches {pattern!r}; their names are like {cases[-1][0]}")
+    cases = [case for case in cases if any(fnmatchcase(case[0], pattern) for pattern in patterns or "*")]
     survey = _resumed(Survey(Path(folder), command, machine(), {}))
     with Worker(variables) as worker:
         for name, target, options in cases:

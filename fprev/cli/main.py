@@ -6,7 +6,10 @@ from typing import NoReturn
 import click
 
 import fprev
+from fprev.cli.audit import audit
+from fprev.cli.check import check
 from fprev.cli.diff import diff
+from fprev.cli.error import error as error_command
 from fprev.cli.export import export
 from fprev.cli.listing import list_backends
 from fprev.cli.replay import replay
@@ -20,7 +23,7 @@ from fprev.model.errors import FprevError, UnexplainedError
 
 
 @click.group(
-    commands=[reveal, show, diff, sweep, survey, replay, verify, export, list_backends],
+    commands=[reveal, show, diff, sweep, survey, replay, verify, error_command, check, audit, export, list_backends],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(fprev.__version__, prog_name="fprev")

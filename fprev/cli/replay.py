@@ -23,17 +23,17 @@ def replay(path: str, operands: tuple[str, ...], output: str | None, as_json: bo
     import numpy as np
 
     from fprev.model.formats import widen
-    from fprev.model.spec import load
+    from fprev.model.operands import as_keywords
+    from fprev.model.spec import exact_classes, load
     from fprev.targets.data_files import check_array_path, read_operands, write_arrays
 
     spec = load(path)
-    spec.exact_classes("replay")
+    exact_classes(spec, "replay")
     domain = spec.domain
     if output:
         check_array_path(output, [domain.result])
-    arrays = read_operands(operands, domain)
-    factors, bias = arrays[: domain.op.factors], arrays[domain.op.factors] if domain.bias else None
-    result = np.asarray(spec.replay(*factors, c=bias, scales=arrays[len(domain.dtypes) :]))
+    factors, keywords = as_keywords(domain, read_operands(operands, domain))
+    result = np.asarray(spec.replay(*factors, **keywords))
     if output:
         write_arrays(output, {"result": result})
     if as_json:

@@ -5,7 +5,17 @@ from typing import Any
 
 import click
 
-from fprev.cli.shared import Exit, at_option, domain_options, echo, echo_json, json_option, probing, target_options
+from fprev.cli.shared import (
+    Exit,
+    at_option,
+    domain_options,
+    echo,
+    echo_json,
+    json_option,
+    probing,
+    seed_option,
+    target_options,
+)
 
 
 @click.command(short_help="Find how a target adds its terms.")
@@ -14,7 +24,7 @@ from fprev.cli.shared import Exit, at_option, domain_options, echo, echo_json, j
 @at_option
 @target_options
 @click.option("--method", default="auto", show_default=True, help="auto, on-demand (no guesses) or all-pairs.")
-@click.option("--seed", default=0, show_default=True, help="Of the pivots and the checks.")
+@seed_option(0, "Of the pivots and the checks.")
 @click.option(
     "-o",
     "--output",
@@ -58,10 +68,14 @@ def reveal(
             request = resolve(target, Options(**options))
             spec = reveal_request(request, at, method, seed, progress)
     except UnexplainedError as error:
+        if request.rank:
+            return Exit.DONE
         if as_json:
             echo_json({"target": request.label, "status": "unexplained", "reason": str(error)})
         raise
 
+    if request.rank:
+        return Exit.DONE  # torchrun would end rank 0 for any other status, before it had reported
     hints = request.backend.hints(spec.domain, spec.evidence.reason)
     if as_json:
         echo_json(summary(spec) | {"hints": hints})

@@ -67,6 +67,10 @@ at_option = click.option(
 )
 
 
+def seed_option(default: int, help: str) -> Callable[[Command], Command]:
+    return click.option("--seed", default=default, show_default=True, help=help)
+
+
 def target_options(command: Command) -> Command:
     """Where and how a live target runs."""
     options = [
@@ -103,7 +107,9 @@ def domain_options(command: Command) -> Command:
         click.option("--shape", type=Integers(), metavar="M,K[,N]", help="Of a matvec or a matmul."),
         click.option("--dtype", help="Of all operands, or with commas of each.  [default: float32]"),
         click.option("--out-dtype", help="A result type to ask the library for."),
-        click.option("--op", help="sum, dot, matvec or matmul, where a function's signature does not tell."),
+        click.option(
+            "--op", help="sum, dot, matvec, matmul or all_reduce, where a function's signature does not tell."
+        ),
         click.option("--bias", help="full or row: the shape of a function's last argument, if that is a bias."),
     ]
     return _with(options, command)

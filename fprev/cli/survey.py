@@ -1,37 +1,100 @@
 """`fprev survey`."""
 
+import json
+import os
+import signal
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any, NoReturn
+
 import click
 
-from fprev.cli.shared import Exit, echo, echo_json, env_option, json_option, probing
+from fprev.cli.shared import VERDICT_EXITS, Exit, echo, echo_json, env_option, json_option, probing
+from fprev.model.errors import FprevError
 
 
-@click.command(short_help="Record a standard set of specs, to compare machines.")
+@click.command(short_help="Record a standard set of specs, to compare machines or ranks.")
 @click.option("-o", "--output", required=True, metavar="DIR", help="The folder. An interrupted survey in it resumes.")
 @click.option("--device", default="cpu", show_default=True, help="Such as cpu or cuda, or a GPU for sim.")
 @click.option("--backend", "backends", multiple=True, help="Only this backend. May be repeated.")
+@click.option(
+    "--case", "patterns", multiple=True, metavar="GLOB", help="Only cases such as '*.matmul-*'. May be repeated."
+)
 @env_option
+@click.option(
+    "--timeout",
+    type=click.FloatRange(1, 1e6),
+    default=120,
+    show_default=True,
+    help="Seconds for which a rank may be silent.",
+)
 @json_option
-def survey(output: str, device: str, backends: tuple[str, ...], variables: dict[str, str], as_json: bool) -> Exit:
+def survey(output: str, device: str, timeout: float, as_json: bool, **choices: Any) -> Exit:
     """Reveal sum, dot, matvec and matmul, in four dtypes, for every backend that has the device.
 
-    A case that fails is recorded with its error. `fprev diff` compares two such folders.
+    A case that fails is recorded with its error. `fprev diff` compares two such folders. Under torchrun every rank
+    records its own, and rank 0 names the ranks that differ.
 
     \b
-    Example:
+    Examples:
       fprev survey -o laptop/
+      torchrun --nproc-per-node 8 -m fprev survey --device cuda -o job/
     """
     from fprev.analysis.survey import record
-    from fprev.render.report import printable
+    from fprev.render.text import printable, table
 
+    device = device.lower()
+    if os.environ.get("WORLD_SIZE", "1") != "1" and "RANK" in os.environ:
+        own = f"cuda:{os.environ['LOCAL_RANK']}" if device == "cuda" and "LOCAL_RANK" in os.environ else device
+        return _across_ranks(Path(output), partial(record, device=own, **choices), timeout, as_json)
     with probing("survey") as progress:
-        found = record(output, device.lower(), backends, variables, progress)
+        found = record(output, progress, device, **choices)
     cases = {
         name: {"status": "failed" if error else found.spec(name).evidence.status, "error": error}
         for name, error in found.cases.items()
     }
     if as_json:
         echo_json({"folder": output, "cases": cases})
-        return Exit.DONE
-    for name, case in cases.items():
-        echo(printable(f"{name:26} {case['status']}  {case['error'] or ''}".rstrip()))
+    else:
+        echo(
+            "\n".join(
+                map(printable, table([[name, str(it["status"]), it["error"] or ""] for name, it in cases.items()]))
+            )
+        )
     return Exit.DONE
+
+
+class _Stopped(BaseException):
+    """Not an ``Exception``, which would be taken for one case's failure."""
+
+
+def _stop(*_: object) -> NoReturn:
+    raise _Stopped
+
+
+def _across_ranks(folder: Path, record: Callable[..., Any], seconds: float, as_json: bool) -> Exit:
+    from fprev.analysis.cluster import ClusterSurvey, Member
+    from fprev.model.files import make_folder, write_atomically
+    from fprev.render.cluster_report import cluster_json, cluster_text
+    from fprev.targets.registry import join_job
+
+    def keep(found: ClusterSurvey) -> None:
+        write_atomically(folder / "ranks.json", (json.dumps(cluster_json(found), indent=1) + "\n").encode())
+
+    make_folder(folder)
+    # torchrun ends all the ranks in this way once one has died.
+    signal.signal(signal.SIGTERM, _stop)
+    try:
+        found = Member(join_job(seconds), folder, seconds).run(record, keep)
+    except _Stopped:
+        raise FprevError(f"stopped, as when another rank dies; what was gathered is in {folder}") from None
+    if found is None:
+        return Exit.DONE
+    if as_json:
+        echo_json(cluster_json(found))
+    else:
+        echo(cluster_text(found))
+    if found.missing:
+        raise FprevError(f"{len(found.missing)} of {found.ranks} ranks are missing; what was gathered is in {folder}")
+    return VERDICT_EXITS[found.same]

@@ -9,6 +9,7 @@ from typing import ClassVar
 
 from fprev.export.writer import Leaf, Operand, Writer, indented
 from fprev.model.arithmetic import Arithmetic, Carry, Flush, Mode, Rounding, Scaling, Step, Unit
+from fprev.model.domain import Op
 from fprev.model.formats import FLOAT32, FLOAT64, X87, Format
 from fprev.model.spec import Spec
 
@@ -19,6 +20,7 @@ _FLUSHED_DOUBLE = Rounding(FLOAT64, flush=Flush.AFTER_ROUNDING)
 class CWriter(Writer):
     language = "C"
     comment = "//"
+    inputs = ("X({})", "Y({})", "v->c")
     runtime_file = "runtime.c.txt"
     shared_carry = "v->carry"
     qualifier = "static inline"
@@ -87,12 +89,8 @@ class CWriter(Writer):
                 value = f"round_to({value}, {name})"
         return value
 
-    def _factors(self, leaf: Leaf) -> list[str]:
-        names = ["v->c"] if leaf.is_bias else [f"{name}({leaf.index})" for name in "XY"[: self.domain.op.factors]]
-        return [self.rounded(name, leaf.step.factors[which : which + 1]) for which, name in enumerate(names)]
-
     def _is_fused(self, operand: Operand) -> bool:
-        return isinstance(operand, Leaf) and len(self._factors(operand)) == 2 and not operand.step.roundings
+        return isinstance(operand, Leaf) and len(self.factors(operand)) == 2 and not operand.step.roundings
 
     def _adds_zero(self, leaf: Leaf) -> bool:
         return leaf.step.plus_zero or any(each.padded for each in leaf.step.factors)
@@ -100,7 +98,7 @@ class CWriter(Writer):
     def value(self, operand: Operand) -> str:
         if isinstance(operand, str):
             return operand
-        factors, step = self._factors(operand), operand.step
+        factors, step = self.factors(operand), operand.step
         if len(factors) == 1 or self._narrow:
             exact = factors[0] if len(factors) == 1 else f"(double){factors[0]} * {factors[1]}"
             for factor, rounding in zip(factors, step.factors, strict=False):
@@ -132,10 +130,10 @@ class CWriter(Writer):
         native = rounding == Rounding(self._real)
         if isinstance(product, Leaf) and self._is_fused(product):
             if not self._narrow and not self._adds_zero(product):
-                return self._fma64(self._factors(product), first, step.roundings)
+                return self._fma64(self.factors(product), first, step.roundings)
             if native and self._real == FLOAT32:
                 if not self._is_fused(other) and not self._adds_zero(product):
-                    return f"fmaf({', '.join(self._factors(product))}, {first})"
+                    return f"fmaf({', '.join(self.factors(product))}, {first})"
                 native = False
         second = self.value(product)
         if native:
@@ -187,7 +185,7 @@ class CWriter(Writer):
             -900 if step.unit.normalises_subnormals else each.min_exponent for each in self.factor_formats(operand)
         ]
         exponent = " + ".join(
-            f"binade({factor}, {low})" for factor, low in zip(self._factors(operand), least, strict=True)
+            f"binade({factor}, {low})" for factor, low in zip(self.factors(operand), least, strict=True)
         )
         return f"group[n++] = product({self.value(operand)}, {exponent}, {operand.index});"
 
@@ -255,13 +253,15 @@ class CWriter(Writer):
 
     def entry_values(self) -> dict[str, object]:
         domain = self.domain
-        arrays = ["a", "b"][: domain.op.factors] + ["c"] * bool(domain.bias)
+        by_rank = domain.op is Op.ALL_REDUCE
         values = self.template_values()
         rows = [
             f"    {{{seed}, {row}, {column}, {_literal(value)}}}," for seed, row, column, value in self.recorded_cells()
         ]
         return values | {
-            "parameters": ", ".join(f"const input *{name}" for name in arrays),
+            "parameters": ", ".join(f"const input *{name}" for name in domain.operand_names),
+            "x_pointer": "a + row" if by_rank else "a + row * K",
+            "x_stride": "M" if by_rank else "1",
             "y_pointer": "b + column" if domain.op.factors == 2 else "0",
             "bias_value": f"c[{values['bias_index']}]" if domain.bias else "0",
             "recordings": "\n".join(rows),
@@ -281,8 +281,8 @@ class CWriter(Writer):
             f"\nenum {{ M = {values['rows']}, K = {values['length']}, N = {values['columns']} }};",
             f"typedef {self.types[self._input]} input;\ntypedef {self.types[self._real]} real;",
             "// The factors and the bias of one output.",
-            "typedef struct { const input *x, *y; long y_stride; input c; real carry; } Inputs;",
-            "#define X(i) v->x[i]\n#define Y(i) v->y[(i) * v->y_stride]\n",
+            "typedef struct { const input *x, *y; long x_stride, y_stride; input c; real carry; } Inputs;",
+            "#define X(i) v->x[(i) * v->x_stride]\n#define Y(i) v->y[(i) * v->y_stride]\n",
         ]
         runtime = self.runtime(constants + code).replace("static inline", self.qualifier)
         return "\n".join(filter(None, [*prelude, runtime, constants and f"{constants}\n", f"{code}\n", self.entry()]))

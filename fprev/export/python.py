@@ -3,13 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import asdict
 
-from fprev.export.writer import Leaf, Operand, Writer, indented
+from fprev.export.writer import Operand, Writer, indented
 from fprev.model.arithmetic import Arithmetic, Carry, Rounding, Scaling, Step
+from fprev.model.domain import Op
 
 
 class PythonWriter(Writer):
     language = "Python"
     comment = "#"
+    inputs = ("v.x[{}]", "v.y[{}]", "v.c")
     runtime_file = "runtime.py.txt"
     shared_carry = "v.carry"
 
@@ -20,7 +22,7 @@ class PythonWriter(Writer):
         ]
 
     def _parameters(self) -> str:
-        return ", ".join(["a", "b"][: self.domain.op.factors] + ["c"] * bool(self.domain.bias))
+        return ", ".join(self.domain.operand_names)
 
     def function(self, name: str, body: list[str], result: str) -> list[str]:
         return [f"def {name}(v{', i' * (result == 's')}):", *indented([*body, f"return {result}"]), "", ""]
@@ -40,14 +42,10 @@ class PythonWriter(Writer):
             value = f"rounded({value}, {self.rounding_name(rounding)})"
         return value
 
-    def _factors(self, leaf: Leaf) -> list[str]:
-        names = ["v.c"] if leaf.is_bias else [f"v.{name}[{leaf.index}]" for name in "xy"[: self.domain.op.factors]]
-        return [self.rounded(name, leaf.step.factors[which : which + 1]) for which, name in enumerate(names)]
-
     def value(self, operand: Operand) -> str:
         if isinstance(operand, str):
             return operand
-        factors = self._factors(operand)
+        factors = self.factors(operand)
         exact = f"product({', '.join(factors)})" if len(factors) == 2 else factors[0]
         for factor, rounding in zip(factors, operand.step.factors, strict=False):
             exact = f"padded({exact}, {factor})" if rounding.padded else exact
@@ -76,7 +74,7 @@ class PythonWriter(Writer):
             -9999 if step.unit.normalises_subnormals else each.min_exponent for each in self.factor_formats(operand)
         ]
         exponent = " + ".join(
-            f"binade({factor}, {low})" for factor, low in zip(self._factors(operand), least, strict=True)
+            f"binade({factor}, {low})" for factor, low in zip(self.factors(operand), least, strict=True)
         )
         exponent = "binade(t, -9999)" if step.unit.normalises_products else exponent
         return f"group.append((t := {self.value(operand)}, {exponent}, {operand.index}))"
@@ -133,7 +131,8 @@ class PythonWriter(Writer):
         domain, rank = self.domain, len(self.domain.result_shape)
         bias = {0: "c", 1: "c[row]", 2: "c[row][column]"}[rank] if domain.bias != "row" else "c[column]"
         y = "[]" if domain.op.factors == 1 else "[each[column] for each in b]" if rank == 2 else "b"
-        one = f"output(Inputs({'a[row]' if rank else 'a'}, {y}, {bias if domain.bias else '0'}), row, column)"
+        x = "[buffer[row] for buffer in a]" if domain.op is Op.ALL_REDUCE else "a[row]" if rank else "a"
+        one = f"output(Inputs({x}, {y}, {bias if domain.bias else '0'}), row, column)"
         results = [
             "one(0, 0)",
             "[one(row, 0) for row in range(M)]",

@@ -15,12 +15,12 @@ import numpy as np
 from fprev.analysis.arithmetic_words import describe_arithmetic
 from fprev.analysis.words import describe_order
 from fprev.model.arithmetic import Arithmetic, Carry, Flush, Mode, Rounding, Step, Unit
-from fprev.model.domain import Bias
+from fprev.model.domain import Bias, Op
 from fprev.model.errors import FprevError
 from fprev.model.folding import BIAS_STEP, Item, Placed, additions, fold_with_bias, shifted
 from fprev.model.formats import Format, Ints
 from fprev.model.outputs import as_ranges
-from fprev.model.spec import Spec
+from fprev.model.spec import Spec, exact_classes
 from fprev.model.tree import Tree
 
 MOST_PARTS = 200_000
@@ -44,10 +44,11 @@ def indented(lines: Sequence[str]) -> list[str]:
 class Writer(ABC):
     language: str
     comment: str
+    inputs: tuple[str, str, str]  #: how the code reads x and y at an index, and the bias
     runtime_file: str
 
     def __init__(self, spec: Spec) -> None:
-        self.classes = spec.exact_classes("export")
+        self.classes = exact_classes(spec, "export")
         self.spec, self.domain = spec, spec.domain
         if spec.domain.block:
             raise self.unsupported("block scales")
@@ -142,6 +143,11 @@ class Writer(ABC):
     def unit_name(self, unit: Unit) -> str:
         return self.units.setdefault(unit, f"UNIT{len(self.units) + 1}")
 
+    def factors(self, leaf: Leaf) -> list[str]:
+        *patterns, bias = self.inputs
+        names = [bias] if leaf.is_bias else [each.format(leaf.index) for each in patterns[: self.domain.op.factors]]
+        return [self.rounded(name, leaf.step.factors[which : which + 1]) for which, name in enumerate(names)]
+
     def factor_formats(self, leaf: Leaf) -> list[Format]:
         return [each.format for each in leaf.step.factors] or list(self.domain.factor_dtypes)
 
@@ -180,6 +186,7 @@ class Writer(ABC):
             "rows": rows,
             "length": domain.length,
             "columns": columns,
+            "x_index": "k * M + row" if domain.op is Op.ALL_REDUCE else "row * K + k",
             "bias_index": "column" if domain.bias is Bias.ROW else "row * N + column",
             "bias_operand": domain.op.factors,
             **{

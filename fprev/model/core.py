@@ -1,5 +1,6 @@
 """The one place that imports the compiled extension, so that its absence explains itself."""
 
+import os
 from pathlib import Path
 
 try:
@@ -11,4 +12,6 @@ except ModuleNotFoundError as error:
         "start it in another folder, or install the checkout with `pip install -e .`"
     ) from error
 
-__all__ = ["core"]
+__all__ = ["THREADS", "core"]
+
+THREADS = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -8,7 +8,7 @@ from typing import SupportsInt
 
 from fprev.model import limits
 from fprev.model.errors import FprevError
-from fprev.model.formats import E2M1, E4M3, E5M2, E8M0, FLOAT32, RESULT_DTYPES, Format
+from fprev.model.formats import E2M1, E4M3, E5M2, E8M0, FLOAT32, RESULT_DTYPES, Array, Format
 
 SettingValue = bool | int | str
 
@@ -18,14 +18,15 @@ class Op(StrEnum):
     DOT = "dot"
     MATVEC = "matvec"
     MATMUL = "matmul"
+    ALL_REDUCE = "all_reduce"  #: the leaves are ranks, and the operand has a row for each
 
     @property
     def factors(self) -> int:
-        return 1 if self is Op.SUM else 2
+        return 1 if self in (Op.SUM, Op.ALL_REDUCE) else 2
 
     @property
     def dimensions(self) -> tuple[str, ...]:
-        return {Op.MATVEC: ("M", "K"), Op.MATMUL: ("M", "K", "N")}.get(self, ("n",))
+        return {Op.MATVEC: ("M", "K"), Op.MATMUL: ("M", "K", "N"), Op.ALL_REDUCE: ("n", "ranks")}.get(self, ("n",))
 
 
 class Bias(StrEnum):
@@ -99,9 +100,11 @@ class Domain:
     def __post_init__(self) -> None:
         names = self.op.dimensions
         if len(self.shape) != len(names):
-            raise FprevError(f"a {self.op} needs the shape ({', '.join(names)}), not {self.shape}")
+            raise FprevError(f"this {self.op} needs the shape ({', '.join(names)}), not {self.shape}")
         if min(self.shape) < 1:
             raise FprevError(f"every dimension must be at least 1, but the shape is {self.shape_text}")
+        if self.bias and self.op is Op.ALL_REDUCE:
+            raise FprevError("an all_reduce has no bias")
         if self.bias is Bias.ROW and self.op is not Op.MATMUL:
             raise FprevError("only a matmul can have a row bias")
         if self.block and (self.op is not Op.MATMUL or self.length % self.block.size):
@@ -143,6 +146,8 @@ class Domain:
 
     @property
     def operand_shapes(self) -> tuple[tuple[int, ...], ...]:
+        if self.op is Op.ALL_REDUCE:
+            return (self.shape[::-1],)
         factors = (self.shape[:2], self.shape[1:]) if len(self.shape) > 1 else (self.shape,) * self.op.factors
         if self.bias is None:
             return factors
@@ -168,6 +173,8 @@ class Domain:
 
     @property
     def shape_text(self) -> str:
+        if self.op is Op.ALL_REDUCE:
+            return f"n={self.shape[0]} on {self.length} ranks"
         return f"n={self.shape[0]}" if len(self.shape) == 1 else "x".join(map(str, self.shape))
 
     @property
@@ -175,6 +182,14 @@ class Domain:
         """Each array that a target takes: the factors, any bias, and any block scales."""
         scales = [(shape, Layout(), self.block.scale) for shape in self.scale_shapes if self.block]
         return [*zip(self.operand_shapes, self.layouts, self.dtypes, strict=True), *scales]
+
+    @property
+    def operand_names(self) -> list[str]:
+        return ["a", "b"][: self.op.factors] + ["c"] * bool(self.bias) + ["scale_a", "scale_b"] * bool(self.block)
+
+    def as_rows(self, first: Array) -> Array:
+        """A view of the first operand with a row for each row of the result."""
+        return first.T if self.op is Op.ALL_REDUCE else first.reshape(-1, self.length)
 
     def without_scales(self) -> "Domain":
         return replace(self, block=None)

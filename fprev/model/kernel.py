@@ -10,7 +10,8 @@ from fprev.model.domain import Domain
 from fprev.model.errors import FprevError
 from fprev.model.formats import FLOAT32, TF32, Array, convert
 from fprev.model.instructions import ACCUMULATOR, Instruction
-from fprev.model.replay import Operands, Program
+from fprev.model.operands import Operands
+from fprev.model.replay import Program
 from fprev.model.tree import Tree
 
 

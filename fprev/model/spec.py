@@ -1,6 +1,7 @@
 """The spec: how one operation, at one shape, adds its terms."""
 
 from collections.abc import Sequence
+from fractions import Fraction
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -10,12 +11,14 @@ from fprev.model.decoding import decode, read_document
 from fprev.model.encoding import Json, encode, to_text
 from fprev.model.errors import FprevError, UnexplainedError
 from fprev.model.evidence import Status
+from fprev.model.exact import applied_scale, intended_scale
 from fprev.model.fields import Field
 from fprev.model.files import PathLike, write_atomically
 from fprev.model.fingerprint import fingerprint
-from fprev.model.formats import Array, convert
+from fprev.model.formats import Array, Floats, convert
+from fprev.model.operands import Operands, checked_operands
 from fprev.model.record import OutputClass, SpecRecord
-from fprev.model.replay import Operands, Program, checked_operands, replay_all
+from fprev.model.replay import Program, measure_all, replay_all
 from fprev.model.tree import Tree
 
 
@@ -42,21 +45,24 @@ class Spec(SpecRecord):
     def fingerprint(self) -> str:
         return fingerprint(self)
 
-    def exact_classes(self, purpose: str) -> list[tuple[Tree, Arithmetic]]:
-        """Each class's tree and arithmetic, or a refusal to do what ``purpose`` names."""
-        if not self.exact:
-            raise UnexplainedError(f"cannot {purpose} an order-only spec: {self.evidence.reason}")
-        return [(each.tree, each.arithmetic) for each in self.classes if each.arithmetic]
-
     def replay(self, *operands: Any, c: Any = None, scales: Sequence[Any] | None = None) -> Array:
         """The target's whole result for these operands, bit for bit.
 
         ``c`` is the accumulator or bias, and ``scales`` the block scales of the two factors.
         """
-        programs = [Program(self.domain, *each) for each in self.exact_classes("replay")]
+        programs = programs_of(self, "replay")
         arrays = checked_operands(self.domain, operands, c, scales)
         results = replay_all(programs, self.outputs, Operands.of(self.domain, arrays))
         return convert(results, self.domain.result).reshape(self.domain.result_shape)[()]
+
+    def error_bound(self, *operands: Any, c: Any = None, scales: Sequence[Any] | None = None) -> Floats:
+        """For each output, the most that the target's result can lie from the exact one, in float64.
+
+        It is infinite where a term is not finite, or an overflow cannot be ruled out.
+        """
+        programs = programs_of(self, "bound the error of")
+        given = Operands.of(self.domain, checked_operands(self.domain, operands, c, scales))
+        return measure_all(Program.error_bounds, programs, self.outputs, given).reshape(self.domain.result_shape)[()]
 
     def to_json(self) -> Json:
         """What :meth:`save` writes, as Python values."""
@@ -68,6 +74,26 @@ class Spec(SpecRecord):
     def __repr__(self) -> str:
         domain = self.domain
         return f"<Spec {self.target!r} {domain.dtype_text} {domain.shape_text}: {self.evidence.status}>"
+
+
+def programs_of(spec: Spec, purpose: str) -> list[Program]:
+    return [Program(spec.domain, *each) for each in exact_classes(spec, purpose)]
+
+
+def exact_classes(spec: Spec, purpose: str) -> list[tuple[Tree, Arithmetic]]:
+    """Each class's tree and arithmetic, or a refusal to do what ``purpose`` names."""
+    if not isinstance(spec, Spec):
+        raise FprevError(
+            f"cannot {purpose} a {type(spec).__name__}: that needs a spec, from fprev.reveal or fprev.load"
+        )
+    if not spec.exact:
+        raise UnexplainedError(f"cannot {purpose} an order-only spec: {spec.evidence.reason}")
+    return [(each.tree, each.arithmetic) for each in spec.classes if each.arithmetic]
+
+
+def scale_of(spec: Spec) -> Fraction:
+    """What an exact spec means to multiply its sum by: 1, or 1/n for a mean."""
+    return intended_scale(spec.domain, applied_scale(exact_classes(spec, "judge with")[0][1].finish))
 
 
 def load(path: PathLike) -> Spec:

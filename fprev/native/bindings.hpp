@@ -2,6 +2,7 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
 
+#include "tasks.hpp"
 #include "tree/topology.hpp"
 
 namespace fprev {
@@ -23,6 +24,20 @@ Output<T> to_array(std::vector<T> values) {
   return Output<T>(owned->data(), {owned->size()}, owner);
 }
 
+template <class T>
+T field(nb::handle record, const char* name) {
+  return nb::cast<T>(record.attr(name));
+}
+
+// For work done without the interpreter's lock, which Ctrl-C must still stop.
+inline Threads interruptible(int count) {
+  return {count, [] {
+            const nb::gil_scoped_acquire locked;
+            if (PyErr_CheckSignals()) throw nb::python_error();
+          }};
+}
+
+void bind_accuracy(nb::module_& module);
 void bind_tree(nb::module_& module);
 void bind_search(nb::module_& module);
 void bind_replay(nb::module_& module);

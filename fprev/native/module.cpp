@@ -7,4 +7,5 @@ NB_MODULE(_core, module) {
   fprev::bind_tree(module);
   fprev::bind_search(module);
   fprev::bind_replay(module);
+  fprev::bind_accuracy(module);
 }

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from fprev.model.domain import Bias
+from fprev.model.domain import Bias, Op
 from fprev.model.errors import FprevError, TargetError, UnexplainedError, one_line
-from fprev.model.formats import RESULT_DTYPES, Array, Floats, convert, widen
+from fprev.model.formats import RESULT_DTYPES, Array, Floats, Format, convert, widen
 from fprev.targets.protocol import Target
 from fprev.targets.request import Request
 
@@ -20,6 +20,10 @@ Progress = Callable[[str, int], None]
 def within(progress: Progress | None, task: str) -> Progress | None:
     """Reports the phases of one task among several."""
     return None if progress is None else lambda phase, calls: progress(f"{task}, {phase}", calls)
+
+
+class OtherResultType(FprevError):
+    """The target returns another dtype than the spec's, so there are no bits to compare."""
 
 
 class Caller:
@@ -40,6 +44,10 @@ class Caller:
         if self.domain.out_dtype not in (None, result):
             raise FprevError(f"{request.label} returns {result}, not the {self.domain.out_dtype} asked for")
         self.domain = self.domain.returning(result)
+
+    def require_result(self, format: Format) -> None:
+        if self.domain.result != format:
+            raise OtherResultType(f"{self._request.label} returns {self.domain.result}, but the spec is for {format}")
 
     @contextmanager
     def phase(self, name: str) -> Iterator[None]:
@@ -95,6 +103,8 @@ class Caller:
 
     def dot_arrays(self, x: Floats, y: Floats) -> list[Any]:
         length = self.domain.length
+        if self.domain.op is Op.ALL_REDUCE:
+            return [x[:, None]]
         factors = [x[:length], y[:length, None] if len(self.domain.shape) == 3 else y[:length]]
         return [*factors[: self.domain.op.factors], *x[length:]]
 
@@ -116,7 +126,7 @@ class Caller:
                 self._target.write(domain.op.factors, bias.reshape(()))
             rows, leaves, values = rows[~is_bias], leaves[~is_bias], values[~is_bias]
         index = (rows, leaves) if len(domain.shape) > 1 else (leaves,)
-        self._target.scatter(0, index, convert(values, domain.dtypes[0]))
+        self._target.scatter(0, index[:: -1 if domain.op is Op.ALL_REDUCE else 1], convert(values, domain.dtypes[0]))
 
     def scatter_y(self, columns: Array, leaves: Array, values: Array) -> None:
         """Sets the second factor. A bias has none."""

@@ -7,9 +7,10 @@ import numpy as np
 
 from fprev.model.domain import Domain
 from fprev.model.formats import Floats
+from fprev.model.operands import Operands
 from fprev.model.outputs import OutputMap
 from fprev.model.record import OutputClass
-from fprev.model.replay import Operands, Program, replay_all
+from fprev.model.replay import Program, replay_all
 from fprev.probe.caller import Caller
 from fprev.probe.inputs import storable
 from fprev.probe.whole_checks import Mismatch

@@ -7,10 +7,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fprev.model.errors import FprevError
+from fprev.model.formats import same_bits
 from fprev.model.outputs import OutputMap
 from fprev.model.record import OutputClass
 from fprev.model.replay import Program
-from fprev.model.spec import Spec
+from fprev.model.spec import Spec, exact_classes
 from fprev.probe.block_view import BlockView
 from fprev.probe.caller import Caller, Progress
 from fprev.probe.examiner import Examiner
@@ -19,11 +20,10 @@ from fprev.probe.scaled_checks import ScaledChecks
 from fprev.probe.steering import main_plan, underflow_plan
 from fprev.probe.whole_checks import Mismatch, check_whole
 from fprev.targets.protocol import Function
-from fprev.targets.request import Options, request_like
+from fprev.targets.request import Options, Request, request_like, whole_numbers
 
-
-class OtherResultType(FprevError):
-    """The target returns another dtype than the spec's, so there are no bits to compare."""
+RETRIES = 16
+MOST_ROUNDS = 10**6
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,10 @@ class Verification:
     calls: int
     checks: Mapping[str, int]  #: inputs that passed, by kind
     mismatch: Mismatch | None
+    rounds: int = 1  #: of all the checks, the last of them cut short by any mismatch
+    #: How many of ``RETRIES`` more calls on the failing input were wrong, and whether any gave another result.
+    recurrences: int = 0
+    intermittent: bool = False
 
     def __bool__(self) -> bool:
         return self.mismatch is None
@@ -47,39 +51,49 @@ def verify(
     settings: Mapping[str, object] | None = None,
     backend: str | None = None,
     seed: int = 1,
+    repeat: int = 1,
     progress: Progress | None = None,
 ) -> Verification:
     """Holds a live target against a spec, at the spec's shape and dtypes.
 
     The device, layouts and settings are the spec's, as far as the target's backend has them, unless given here.
+    ``repeat`` is the number of rounds, each with new inputs; a fault that comes and goes needs many.
     """
-    spec.exact_classes("verify")
+    exact_classes(spec, "verify")
+    options = Options(device=device, layout=layout, settings=settings, backend=backend)
+    return verify_request(spec, request_like(spec.domain, target, options), seed, repeat, progress)
+
+
+def verify_request(spec: Spec, request: Request, seed: int, repeat: int, progress: Progress | None) -> Verification:
+    if not 1 <= whole_numbers("repeat", [repeat])[0] <= MOST_ROUNDS:
+        raise FprevError(f"repeat must be from 1 to {MOST_ROUNDS:,}")
     random, passed = seeded(seed), Counter[str]()
-    request = request_like(
-        spec.domain, target, Options(device=device, layout=layout, settings=settings, backend=backend)
-    )
     with request.open() as opened, np.errstate(all="ignore"):
         view = BlockView(request.domain, opened) if spec.domain.block else None
         caller = Caller(replace(request, domain=view.domain) if view else request, view or opened, progress)
-        if caller.domain.result != spec.domain.result:
-            raise OtherResultType(
-                f"{request.label} returns {caller.domain.result}, but the spec is for {spec.domain.result}"
-            )
-        with caller.phase("checks"):
-            mismatch = _check(
-                caller,
-                list(map(view.lower, spec.classes)) if view else spec.classes,
-                spec.outputs,
-                random,
-                passed,
-            )
-        if view and mismatch:
-            mismatch = replace(mismatch, operands=view.real_operands(mismatch.operands))
-        elif view:
-            real = Caller(request, opened, progress, caller.calls)
-            with real.phase("checks"):
-                mismatch = ScaledChecks(real, random).mismatch(spec.classes, spec.outputs, passed)
-    return Verification(caller.calls.total(), passed, mismatch)
+        caller.require_result(spec.domain.result)
+        real = Caller(request, opened, progress, caller.calls) if view else caller
+        classes = list(map(view.lower, spec.classes)) if view else spec.classes
+        for rounds in range(1, repeat + 1):
+            phase = f"round {rounds}" if repeat > 1 else "checks"
+            with caller.phase(phase), real.phase(phase):
+                mismatch = _check(caller, classes, spec.outputs, random, passed)
+                if view and mismatch:
+                    mismatch = replace(mismatch, operands=view.real_operands(mismatch.operands))
+                elif view:
+                    mismatch = ScaledChecks(real, random).mismatch(spec.classes, spec.outputs, passed)
+                    caller.owner = None
+                if mismatch:
+                    retried = _retry(real, spec, mismatch)
+                    return Verification(caller.calls.total(), passed, mismatch, rounds, *retried)
+    return Verification(caller.calls.total(), passed, None, repeat)
+
+
+def _retry(caller: Caller, spec: Spec, mismatch: Mismatch) -> tuple[int, bool]:
+    cell = spec.domain.cell(mismatch.output)
+    again = np.array([caller.on_arrays(mismatch.operands, "the input that failed")[cell] for _ in range(RETRIES)])
+    right, alike = (same_bits(again, np.full(RETRIES, each)) for each in (mismatch.expected, mismatch.got))
+    return int(np.count_nonzero(~right)), not alike.all()
 
 
 def _check(

@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from fprev.model.domain import Bias, Domain
+from fprev.model.domain import Bias, Domain, Op
 from fprev.model.formats import Array, Floats, convert, same_bits
+from fprev.model.operands import Operands
 from fprev.model.outputs import OutputMap
-from fprev.model.replay import Operands, Program
+from fprev.model.replay import Program
 from fprev.probe.caller import Caller
 from fprev.probe.inputs import ORDINARY, SPECIAL
 
@@ -85,7 +86,8 @@ def _pooled(domain: Domain, xs: Floats, ys: Floats) -> Operands:
 
 
 def _spread(domain: Domain, pooled: Operands, row_pick: Array, column_pick: Array) -> list[Floats]:
-    arrays = [pooled.x[row_pick]] + ([] if pooled.y is None else [pooled.y[column_pick].T])
+    x = pooled.x[row_pick]
+    arrays = [x.T if domain.op is Op.ALL_REDUCE else x] + ([] if pooled.y is None else [pooled.y[column_pick].T])
     if pooled.bias is not None:
         arrays.append(pooled.bias[row_pick[:1] if domain.bias is Bias.ROW else row_pick][:, column_pick])
     return [array.reshape(shape) for array, shape in zip(arrays, domain.operand_shapes, strict=True)]

@@ -9,21 +9,18 @@ import numpy as np
 
 from fprev.analysis.arithmetic_words import leaf_words, node_words
 from fprev.analysis.diff import Diff
-from fprev.analysis.sides import Side
+from fprev.analysis.places import class_text
 from fprev.analysis.survey import SurveyDiff
 from fprev.analysis.sweep import Sweep
 from fprev.analysis.words import describe_order
 from fprev.model.outputs import OutputMap
 from fprev.model.tree import Tree
-from fprev.render.report import blocks_text, headline, printable
+from fprev.render.report import side_title
+from fprev.render.text import printable
 
 VERDICTS = {True: "same", False: "different", None: "unknown"}
 _MOST_TERMS = 8
 _SOURCES = {"target": "from the target", "replay": "by replay", "tree": "as its tree predicts"}
-
-
-def _title(side: Side) -> str:
-    return headline(side.spec) if side.spec else f"{side.label}  {side.domain.dtypes[0]}  {side.domain.shape_text}"
 
 
 def _first_meeting(tree: Tree, leaves: tuple[int, ...]) -> str:
@@ -88,7 +85,7 @@ def _affected_text(found: Diff) -> str | None:
     if found.affected is None or found.affected.size == 1:
         return None
     outputs = OutputMap.from_grid(found.affected.astype(np.int32))
-    where = blocks_text(outputs, 1, found.affected.shape[1] > 1)
+    where = class_text(found.a.domain, outputs, 1)
     return f"{np.count_nonzero(found.affected):,} of {found.affected.size:,} outputs: {where}"
 
 
@@ -96,7 +93,7 @@ def diff_text(found: Diff) -> str:
     lines = [VERDICTS[found.same] + f": {', '.join(found.causes)}" * bool(found.causes)]
     for name, side in zip("AB", (found.a, found.b), strict=True):
         shown = side.class_at(found.example.cell if found.example else (0, 0))
-        lines += [f"{name}  {_title(side)}", *([f"   {describe_order(shown.tree)}"] if shown else [])]
+        lines += [f"{name}  {side_title(side)}", *([f"   {describe_order(shown.tree)}"] if shown else [])]
         lines += [f"   not exact: {side.reason}"] * (not side.exact and found.same is not None)
     lines += [found.note] if found.note else []
     if affected := _affected_text(found):

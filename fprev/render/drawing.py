@@ -10,7 +10,8 @@ from fprev.model.folding import additions
 from fprev.model.record import OutputClass
 from fprev.model.spec import Spec
 from fprev.render.outline import Notation
-from fprev.render.report import headline, printable
+from fprev.render.report import headline
+from fprev.render.text import printable
 
 _MOST_LEAVES_WHOLE = 72
 _MOST_PARTS = 40

@@ -19,15 +19,18 @@ SUFFIXES = (".txt", ".graphml", *GRAPH_SUFFIXES)
 MOST_GRAPHML_LEAVES = 2**18
 
 
-def check_picture_path(path: PathLike, allowed: tuple[str, ...] = SUFFIXES) -> None:
-    suffix = Path(path).suffix.lower()
-    if suffix not in allowed:
+def check_suffix(path: PathLike, allowed: tuple[str, ...]) -> None:
+    if Path(path).suffix.lower() not in allowed:
         raise FprevError(f"cannot tell what to write to {path}: end its name in {', '.join(allowed)}")
-    if suffix in _NEED_DOT and shutil.which("dot") is None:
+    check_writable(path)
+
+
+def check_picture_path(path: PathLike, allowed: tuple[str, ...] = SUFFIXES) -> None:
+    check_suffix(path, allowed)
+    if (suffix := Path(path).suffix.lower()) in _NEED_DOT and shutil.which("dot") is None:
         raise FprevError(
             f"writing {suffix} needs Graphviz's `dot` program, which is not on PATH; install Graphviz, or write .dot"
         )
-    check_writable(path)
 
 
 def write_picture(spec: Spec, path: PathLike) -> None:

@@ -6,22 +6,17 @@ import numpy as np
 
 from fprev.analysis.arithmetic_words import describe_arithmetic
 from fprev.analysis.known_units import matching_instructions
+from fprev.analysis.places import class_text
+from fprev.analysis.sides import Side
 from fprev.analysis.words import describe_order
 from fprev.model.domain import Layout
 from fprev.model.encoding import encode_domain, encode_evidence
-from fprev.model.formats import Array
-from fprev.model.outputs import OutputMap, as_ranges
 from fprev.model.spec import Spec
 from fprev.render.outline import outline
+from fprev.render.text import printable
 
 _MOST_LINES = 30
 _MOST_CLASSES = 12
-_MOST_RANGES = 6
-
-
-def printable(text: str) -> str:
-    """Text from a user or a file, with anything that could steer a terminal or break a line spelled out."""
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
 def headline(spec: Spec) -> str:
@@ -41,29 +36,8 @@ def verdict(spec: Spec) -> str:
     )
 
 
-def _ranges(indices: Array, size: int, noun: str) -> str:
-    if len(indices) == size:
-        return f"all {noun}s"
-    spans = [
-        f"{each[0]}" if len(each) == 1 else f"{each[0]}-{each[-1]}" + f" step {each.step}" * (each.step > 1)
-        for each in as_ranges(indices)
-    ]
-    spans[_MOST_RANGES:] = ["..."] * (len(spans) > _MOST_RANGES)
-    return f"{noun}{'s' * (len(indices) > 1)} {', '.join(spans)}"
-
-
-def blocks_text(outputs: OutputMap, number: int, has_columns: bool) -> str:
-    height, width = len(outputs.row_kinds), len(outputs.column_kinds)
-    blocks = [
-        _ranges(rows, height, "row") + f" x {_ranges(columns, width, 'column')}" * has_columns
-        for rows, columns in outputs.blocks(number)
-    ]
-    return "; ".join(blocks[:3] + ["..."] * (len(blocks) > 3))
-
-
-def where(spec: Spec, number: int) -> str:
-    """Which outputs are in a class."""
-    return blocks_text(spec.outputs, number, len(spec.domain.result_shape) == 2)
+def side_title(side: Side) -> str:
+    return headline(side.spec) if side.spec else f"{side.label}  {side.domain.dtypes[0]}  {side.domain.shape_text}"
 
 
 def _class_lines(spec: Spec, shown: int, full: bool) -> list[str]:
@@ -76,7 +50,7 @@ def _class_lines(spec: Spec, shown: int, full: bool) -> list[str]:
         order = describe_order(each.tree) if twin == number else f"the order of class {twin + 1}, with other arithmetic"
         count = spec.outputs.count(number)
         lines += [
-            f"  {number + 1}. {count:,} output{'s' * (count > 1)}: {where(spec, number)}",
+            f"  {number + 1}. {count:,} output{'s' * (count > 1)}: {class_text(spec.domain, spec.outputs, number)}",
             f"     {order}",
         ]
     lines += ["  ..."] * (len(lines) < 1 + 2 * len(spec.classes))
@@ -112,7 +86,7 @@ def summary(spec: Spec) -> dict[str, Any]:
     classes = [
         {
             "outputs": spec.outputs.count(number),
-            "where": where(spec, number),
+            "where": class_text(spec.domain, spec.outputs, number),
             "order": describe_order(each.tree),
             "arithmetic": each.arithmetic and describe_arithmetic(spec.domain, each.tree, each.arithmetic),
             "height": each.tree.topology.height(),

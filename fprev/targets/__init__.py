@@ -1,17 +1,18 @@
 """What fprev calls. Backends, ours and third parties', use only the names exported here."""
 
 from fprev.model.domain import Bias, Domain, Layout, Op, SettingValue
-from fprev.model.errors import FprevError
+from fprev.model.errors import FprevError, UnexplainedError
 from fprev.model.formats import Array, Format, dtype_named
 from fprev.targets.environment import blas_libraries, variables
 from fprev.targets.memory import ALIGNMENT, HostOperands, element_strides, storage_size
-from fprev.targets.protocol import Backend, Fix, Function, Operation, Setting, Target
+from fprev.targets.protocol import Backend, Board, Fix, Function, Operation, Setting, Target
 
 __all__ = [
     "ALIGNMENT",
     "Array",
     "Backend",
     "Bias",
+    "Board",
     "Domain",
     "Fix",
     "Format",
@@ -24,6 +25,7 @@ __all__ = [
     "Setting",
     "SettingValue",
     "Target",
+    "UnexplainedError",
     "blas_libraries",
     "dtype_named",
     "element_strides",

@@ -1,17 +1,19 @@
 """Arrays in users' files: .npy, .npz, .safetensors and .pt. Reading one never runs code from it."""
 
 import io
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
 
-from fprev.model.domain import Domain
+from fprev.model.domain import Domain, Op
 from fprev.model.errors import FprevError, one_line, unknown
 from fprev.model.files import check_writable, write_atomically
 from fprev.model.formats import Array, Format, dtype_named
+from fprev.model.operands import checked_operands
 from fprev.targets import registry
 from fprev.targets.protocol import ArrayFiles
 
@@ -33,27 +35,45 @@ _SUFFIXES = (".npy", ".npz", ".safetensors", *_PYTORCH)
 Contents = Mapping[str, Callable[[], Array]]
 
 
-def operand_names(domain: Domain) -> list[str]:
-    return ["a", "b"][: domain.op.factors] + ["c"] * bool(domain.bias) + ["scale_a", "scale_b"] * bool(domain.block)
-
-
 def read_operands(given: Sequence[str], domain: Domain) -> list[Array]:
-    names = operand_names(domain)
+    names = domain.operand_names
+    if domain.op is Op.ALL_REDUCE and len(given) == domain.length > 1:
+        return checked_operands(domain, list(map(read_array, given)), None, None)
     if len(given) == 1 < len(names) and Path(given[0]).suffix.lower() != ".npy" and Path(given[0]).exists():
         given = [f"{given[0]}:{name}" for name in names]
     if len(given) != len(names):
         raise FprevError(f"this {domain.op} takes {len(names)} operand(s) ({', '.join(names)}), not {len(given)}")
-    places = zip(given, domain.operands, names, strict=True)
-    return [read_array(text, format, name) for text, (_, _, format), name in places]
+    return list(map(read_array, given, names))
 
 
-def read_array(text: str, expected: Format, usual_name: str = "") -> Array:
+def read_any_operands(given: Sequence[str]) -> list[Array]:
+    """With no domain to say how many there are: one from each file, or a, b and c from a single one."""
+    if len(given) == 1 and Path(given[0]).is_file():
+        with _reading(Path(given[0])):
+            names = [name for name in "abc" if name in _open(Path(given[0]))]
+        given = [f"{given[0]}:{name}" for name in names] or given
+    return list(map(read_array, given, "abc"))
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except FprevError:
+        raise
+    except Exception as error:  # each reader has its own ways to fail on a damaged file
+        pickled = "pickle" in f"{type(error).__name__} {error}".lower()
+        problem = "it holds pickled objects, which fprev never loads" if pickled else one_line(error)
+        raise FprevError(f"cannot read {path}: {problem}") from None
+
+
+def read_array(text: str, usual_name: str = "") -> Array:
     """``text`` is FILE or FILE:NAME. Of several arrays, and with no NAME, ``usual_name`` is taken if it is there."""
     file, colon, name = text.rpartition(":")
     path, name = (Path(file), name) if colon and not Path(text).exists() and Path(file).is_file() else (Path(text), "")
     if not path.is_file():
         raise FprevError(f"there is no file {path}")
-    try:
+    with _reading(path):
         contents = _open(path)
         name = name or (usual_name if usual_name in contents else "")
         if not name and len(contents) != 1:
@@ -63,17 +83,10 @@ def read_array(text: str, expected: Format, usual_name: str = "") -> Array:
         if name and name not in contents:
             raise unknown(f"array in {path}:", name, contents)
         array = contents[name or next(iter(contents))]()
-    except FprevError:
-        raise
-    except Exception as error:  # each reader has its own ways to fail on a damaged file
-        problem = (
-            "it holds pickled objects, which fprev never loads"
-            if "pickle" in str(error).lower() + type(error).__name__.lower()
-            else one_line(error)
-        )
-        raise FprevError(f"cannot read {path}: {problem}") from None
     if array.dtype.kind == "V" and array.dtype.name.startswith("void"):
-        raise FprevError(f"{path} holds raw bytes, since NumPy's files cannot name {expected}; save it as .safetensors")
+        raise FprevError(
+            f"{path} holds raw bytes, since NumPy's files cannot name bfloat16 or FP8; save it as .safetensors"
+        )
     return array
 
 
@@ -139,5 +152,7 @@ def write_arrays(path: str, arrays: Mapping[str, Array]) -> None:
     else:
         from safetensors.numpy import save
 
+        if lacking := {array.dtype.name for array in arrays.values()} - {*_SAFETENSORS_DTYPES.values()}:
+            raise FprevError(f"no kind of data file holds {lacking.pop()}")
         buffer.write(save({name: np.asarray(array, order="C") for name, array in arrays.items()}))
     write_atomically(path, buffer.getvalue())

@@ -38,6 +38,8 @@ class Operation:
     op: Op
     bias: Bias | None = None
     layouts: tuple[str, ...] = ("C",)  #: used unless the user asks for others
+    #: For an all_reduce: this process's rank, and the number of ranks.
+    place: Callable[[], tuple[int, int]] | None = None
 
 
 @dataclass(frozen=True)
@@ -85,6 +87,18 @@ class ArrayFiles(Protocol):
     def write(self, file: BinaryIO, arrays: Mapping[str, Array]) -> None: ...
 
 
+class Board(Protocol):
+    """Where the ranks of a job leave text for each other. Unlike a collective, it outlives a rank that dies."""
+
+    rank: int
+    ranks: int
+
+    def post(self, key: str, text: str) -> None: ...
+
+    def read(self, key: str) -> str | None:
+        """Without waiting."""
+
+
 @dataclass(frozen=True)
 class Backend:
     """Register one under the entry-point group "fprev.backends". Importing it must not import its library."""
@@ -101,6 +115,10 @@ class Backend:
     #: Whether its targets can take the two extra operands of a block-scaled format.
     takes_block_scales: bool = False
     files: ArrayFiles | None = None
+    #: Copies one of the library's arrays to the host, if ``numpy.asarray`` cannot.
+    to_numpy: Callable[[Any], Array] | None = None
+    #: Gives the board of the job that this process is a rank of, given a time-out in seconds.
+    join_job: Callable[[float], Board] | None = None
     #: What `fprev sweep --try-fixes` tries.
     fixes: Callable[[Domain], list[Fix]] = lambda domain: []
     #: Advice for the report, given the domain and why the spec is not exact, if it is not.

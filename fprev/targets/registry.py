@@ -6,9 +6,12 @@ from functools import cache
 from importlib import import_module
 from importlib.metadata import EntryPoint, entry_points
 from importlib.util import find_spec
+from typing import Any
 
 from fprev.model.errors import FprevError, one_line, unknown
-from fprev.targets.protocol import Backend
+from fprev.model.formats import Array
+from fprev.model.operands import as_array
+from fprev.targets.protocol import Backend, Board
 
 GROUP = "fprev.backends"
 
@@ -41,6 +44,22 @@ def require_library(name: str, backend: Backend) -> None:
         import_module(backend.module)
     except Exception as error:
         raise FprevError(f"{backend.module} is installed, but failed to import: {one_line(error)}") from error
+
+
+def on_host(name: str, value: Any) -> Array:
+    """Any library's array as NumPy's."""
+    homes = {kind.__module__.partition(".")[0] for kind in type(value).__mro__}
+    for home in sorted(homes.intersection(backend_names())):
+        if copy := load_backend(home).to_numpy:
+            return copy(value)
+    return as_array(name, value)
+
+
+def join_job(seconds: float) -> Board:
+    backend = load_backend("torch")
+    require_library("a survey across ranks", backend)
+    assert backend.join_job
+    return backend.join_job(seconds)
 
 
 def target_names() -> Iterator[str]:

@@ -52,11 +52,15 @@ class Request:
     #: What was asked for, if it can be told to another process.
     text: str | None = None
     options: Options = field(default_factory=Options)
+    #: Of this process, if every rank of a job makes this same request. Only rank 0 then reports.
+    rank: int = 0
     worker: Worker | None = None
 
     def run_by(self, worker: Worker) -> "Request":
         if self.text is None:
             raise FprevError("only a target given as text can run in another process")
+        if self.domain.op is Op.ALL_REDUCE:
+            raise FprevError("an all_reduce runs in the job's own processes; set variables before torchrun")
         return replace(self, worker=worker)
 
     def _open(self) -> AbstractContextManager[Target]:
@@ -95,9 +99,19 @@ def resolve(target: Function, options: Options) -> Request:
         if others := sorted(code.packages.intersection(registry.backend_names()) - {name, "numpy"}):
             advice = f"it was given {name} arrays; for {others[0]} arrays, set the backend to {others[0]}"
         backend, function = registry.load_backend(name), code.function
-        operation = _operation_of(code, label, shape, options)
+        operation = _operation_of(code, label, backend, shape, options)
+    rank = 0
+    if operation.place:
+        registry.require_library(name, backend)
+        rank, ranks = operation.place()
+        shape = (*(shape or whole_numbers("n", [DEFAULT_N if options.n is None else options.n])), ranks)[
+            : max(2, len(shape or ()))
+        ]
+        if shape[1] != ranks:
+            raise FprevError(f"this all_reduce is for {shape[1]} ranks, but the job has {ranks}")
     domain = _domain(name, backend, operation, shape, options)
-    return Request(label, name, backend, function, domain, advice, target if isinstance(target, str) else None, options)
+    text = target if isinstance(target, str) else None
+    return Request(label, name, backend, function, domain, advice, text, options, rank)
 
 
 def request_like(domain: Domain, target: Function, given: Options | None = None) -> Request:
@@ -169,7 +183,9 @@ def _user_code(target: Function) -> tuple[UserCode, str]:
     return UserCode(target, frozenset([home])), str(getattr(target, "__name__", type(target).__name__))
 
 
-def _operation_of(code: UserCode, label: str, shape: tuple[int, ...] | None, options: Options) -> Operation:
+def _operation_of(
+    code: UserCode, label: str, backend: Backend, shape: tuple[int, ...] | None, options: Options
+) -> Operation:
     parameters = required_parameters(code.function)
     if parameters and _block_format(options):
         if parameters < 4:
@@ -185,6 +201,12 @@ def _operation_of(code: UserCode, label: str, shape: tuple[int, ...] | None, opt
         op = {2: Op.MATVEC, 3: Op.MATMUL}.get(len(shape or ()), Op.DOT)
     if parameters and parameters > op.factors + 1:
         raise FprevError(f"{label} needs {parameters} arguments, but a {op} has {op.factors} and at most one bias")
+    if op is Op.ALL_REDUCE:
+        # The function takes this rank's buffer, and the backend knows the job.
+        known = (each for each in backend.operations.values() if each.op is op)
+        if operation := next(known, None):
+            return operation
+        raise FprevError("an all_reduce of your own needs a backend that has one, such as torch")
     if options.bias is not None:
         return Operation(op, choice(Bias, "bias", options.bias))
     return Operation(op, Bias.FULL if parameters == op.factors + 1 else None)

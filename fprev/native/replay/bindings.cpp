@@ -2,19 +2,14 @@
 
 #include <nanobind/stl/optional.h>
 
+#include "replay/batch_bindings.hpp"
 #include "replay/doubles.hpp"
 #include "replay/environment.hpp"
 #include "replay/evaluator.hpp"
-#include "replay/replay.hpp"
 #include "replay/steering.hpp"
 
 namespace fprev {
 namespace {
-
-template <class T>
-T field(nb::handle record, const char* name) {
-  return nb::cast<T>(record.attr(name));
-}
 
 // The Python enumerations list their members in the same order as ours.
 template <class Enum>
@@ -86,37 +81,14 @@ void make_program(Program* self, const Topology& tree, Input<int32_t> step_of_no
   new (self) Program(tree, to_indices(step_of_node), std::move(arithmetic), given_live ? &live : nullptr);
 }
 
-void check_rows(const Input<int64_t>& indices, size_t outputs, size_t rows) {
-  if (indices.size() != outputs) throw std::invalid_argument("each output needs a row and a column");
-  for (size_t t = 0; t < outputs; ++t)
-    if (static_cast<size_t>(indices.data()[t]) >= rows) throw std::out_of_range("no such row");
-}
-
-Output<double> run(const Program& program, Input<double, 2> x, std::optional<Input<double, 2>> y,
-                   std::optional<Input<double>> bias, std::optional<Input<double, 2>> x_scales,
-                   std::optional<Input<double, 2>> y_scales, Input<int64_t> rows, Input<int64_t> columns, int threads) {
-  const size_t length = x.shape(1), outputs = rows.size();
-  const bool has_bias = program.bias_leaf >= 0;
-  if (length + has_bias < static_cast<size_t>(program.leaves) || has_bias != bias.has_value() ||
-      y.has_value() != (program.arithmetic.factor_formats.size() == 2) || (y && y->shape(1) != length) ||
-      (bias && bias->size() != outputs))
-    throw std::invalid_argument("the operands do not fit the program");
-  const size_t block = program.arithmetic.block, blocks = block ? (program.leaves - has_bias + block - 1) / block : 0;
-  if (block && !(y && x_scales && y_scales && x_scales->shape(0) == x.shape(0) && y_scales->shape(0) == y->shape(0) &&
-                 x_scales->shape(1) == blocks && y_scales->shape(1) == blocks))
-    throw std::invalid_argument("the scales do not fit the operands");
-  check_rows(rows, outputs, x.shape(0));
-  if (y) check_rows(columns, outputs, y->shape(0));
-
-  std::vector<double> results(outputs);
+Output<double> run(const Program& program, nb::handle cells, int threads) {
+  const GivenBatch given(cells);
+  const Batch& batch = given.fitting(program);
+  std::vector<double> results(batch.outputs);
   {
     const nb::gil_scoped_release unlocked;
-    const Batch batch{x.data(), y ? y->data() : nullptr, bias ? bias->data() : nullptr,
-                      block ? x_scales->data() : nullptr, block ? y_scales->data() : nullptr, rows.data(),
-                      columns.data(), length, blocks, outputs, results.data()};
-    replay(program, batch, threads, [] {
-      const nb::gil_scoped_acquire locked;
-      if (PyErr_CheckSignals()) throw nb::python_error();
+    for_each_output(batch, program.operands.size(), interruptible(threads), [&] {
+      return [&, evaluate = Evaluator(program)](size_t t) mutable { results[t] = evaluate(batch[t]); };
     });
   }
   return to_array(std::move(results));
@@ -156,7 +128,7 @@ void bind_replay(nb::module_& module) {
   nb::class_<Program>(module, "Program")
       .def("__init__", make_program, "tree"_a, "step_of_node"_a, "steps"_a, "finish"_a, "factor_formats"_a,
            "bias_format"_a.none(), "block"_a, "least_scale_exponent"_a, "live"_a.none())
-      .def("run", run, "x"_a, "y"_a.none(), "bias"_a.none(), "x_scales"_a.none(), "y_scales"_a.none(), "rows"_a, "columns"_a, "threads"_a)
+      .def("run", run)
       .def("validate", [](const Program& program) { Evaluator{program}; })
       .def("steer", steer_once);
   module.def("round_values", round_values);

@@ -4,7 +4,7 @@
 #include <stdexcept>
 #include <type_traits>
 
-#include "replay/doubles.hpp"
+#include "replay/terms.hpp"
 
 namespace fprev {
 namespace {
@@ -38,10 +38,6 @@ double round_further(double value, const Step& step) {
 Real with_zero(Real exact, bool plus_zero) {
   if (plus_zero && exact.kind == Real::kZero) exact.negative = false;
   return exact;
-}
-
-inline double factor(double value, const Step& step, size_t which) {
-  return which < step.factors.size() ? round_double(value, step.factors[which]) : value;
 }
 
 // Whether a product of -0 becomes +0.
@@ -80,17 +76,12 @@ Evaluator::Evaluator(const Program& program)
   }
 }
 
-inline double Evaluator::block_scale(Operand leaf, const Terms& terms) const {
-  const int32_t block = leaf.source / arithmetic_.block;
-  return terms.x_scales[block] * terms.y_scales[block];
-}
-
 Real Evaluator::leaf_real(Operand leaf, const Terms& terms) const {
   const Step& step = arithmetic_.steps[leaf.step];
   const bool is_bias = leaf.source == program_.bias_leaf;
   Real value = to_real(factor(is_bias ? terms.bias : terms.x[leaf.source], step, 0));
   if (terms.y && !is_bias) value = multiply(value, to_real(factor(terms.y[leaf.source], step, 1)));
-  if (arithmetic_.block && !is_bias) value = multiply(value, to_real(block_scale(leaf, terms)));
+  if (arithmetic_.block && !is_bias) value = multiply(value, to_real(block_scale(arithmetic_, leaf, terms)));
   return round_in_turn(with_zero(value, adds_plus_zero(step, leaf, terms)), step.roundings);
 }
 
@@ -104,7 +95,7 @@ inline double Evaluator::leaf_double(Operand leaf, const Terms& terms) const {
   double value = factor(is_bias ? terms.bias : terms.x[leaf.source], step, 0);
   if (terms.y && !is_bias) {
     value *= factor(terms.y[leaf.source], step, 1);
-    if (arithmetic_.block) value *= block_scale(leaf, terms);
+    if (arithmetic_.block) value *= block_scale(arithmetic_, leaf, terms);
     if (!exact_products_ && !(is_nearest_double(step.roundings[0]) && well_inside(value, step.roundings[0])))
       return to_double(leaf_real(leaf, terms));
   }
@@ -165,20 +156,6 @@ Real Evaluator::add_compensated(const Instruction& instruction, const Value* inn
   return round_in_turn(step.carry == Carry::kSettled ? plus(sum, negated(carry)) : sum, step.roundings);
 }
 
-inline int Evaluator::product_exponent(Operand leaf, const Unit& unit, const Terms& terms) const {
-  const Step& step = arithmetic_.steps[leaf.step];
-  int exponent = 0;
-  if (arithmetic_.block)
-    for (const double* scales : {terms.x_scales, terms.y_scales})
-      exponent += std::max(exponent_of(scales[leaf.source / arithmetic_.block]), arithmetic_.least_scale_exponent);
-  for (size_t which = 0; which < arithmetic_.factor_formats.size() && unit.run == 1; ++which) {
-    const Rounding& format = which < step.factors.size() ? step.factors[which] : arithmetic_.factor_formats[which];
-    const int own = exponent_of(factor((which ? terms.y : terms.x)[leaf.source], step, which));
-    exponent += unit.normalises_subnormals ? own : std::max(own, format.min_exponent);
-  }
-  return exponent;
-}
-
 template <class Value>
 double Evaluator::add_fused(const Instruction& instruction, const Value* inner, const Terms& terms) {
   const Step& step = arithmetic_.steps[instruction.step];
@@ -190,7 +167,7 @@ double Evaluator::add_fused(const Instruction& instruction, const Value* inner, 
     else if (step.unit->normalises_products && step.unit->run == 1)
       fused_terms_[i] = {value, exponent_of(value), operands[i].source};
     else
-      fused_terms_[i] = {value, product_exponent(operands[i], *step.unit, terms), operands[i].source};
+      fused_terms_[i] = {value, product_exponent(arithmetic_, operands[i], *step.unit, terms), operands[i].source};
   }
   return round_further(fuse(step, fused_terms_.data(), instruction.operands), step);
 }

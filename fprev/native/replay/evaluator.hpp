@@ -26,8 +26,6 @@ class Evaluator {
 
   Real leaf_real(Operand leaf, const Terms& terms) const;
   double leaf_double(Operand leaf, const Terms& terms) const;
-  int product_exponent(Operand leaf, const Unit& unit, const Terms& terms) const;
-  double block_scale(Operand leaf, const Terms& terms) const;
   bool needs_real(Operand operand) const;
 
   const Program& program_;

@@ -1,0 +1,113 @@
+"""torch.distributed, as torchrun starts it: the all-reduce target, and the job's store."""
+
+import atexit
+import os
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import Any
+
+import numpy as np
+
+from fprev.targets import Array, Domain, FprevError, Function, HostOperands, Layout, UnexplainedError, variables
+from fprev_backends.torch_arrays import from_numpy, to_numpy
+
+TIMEOUT = 120
+_NCCL_VARIABLES = ("NCCL_ALGO", "NCCL_PROTO", "NCCL_MIN_NCHANNELS", "NCCL_MAX_NCHANNELS", "NCCL_NVLS_ENABLE")
+
+
+def place() -> tuple[int, int]:
+    import torch.distributed as dist
+
+    if dist.is_available() and dist.is_initialized():
+        return dist.get_rank(), dist.get_world_size()
+    rank, ranks = os.environ.get("RANK", ""), os.environ.get("WORLD_SIZE", "")
+    if not (dist.is_available() and rank.isdecimal() and ranks.isdecimal()):
+        raise FprevError("this needs a job of several ranks; start it as `torchrun --nproc-per-node 4 -m fprev ...`")
+    return int(rank), int(ranks)
+
+
+def own_device(name: str) -> str:
+    return f"cuda:{os.environ['LOCAL_RANK']}" if name == "cuda" and "LOCAL_RANK" in os.environ else name
+
+
+@contextmanager
+def _waiting(seconds: float) -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, ValueError) as error:
+        cause = " ".join(str(error).partition("\nException raised")[0].split())
+        raise FprevError(f"a rank has died, or gave no answer within {seconds:g} s: {cause}") from error
+
+
+class AllReduceTarget(HostOperands):
+    """Every rank runs the same probe, and holds all the ranks' buffers. It hands in only its own."""
+
+    def __init__(self, function: Function, domain: Domain, device: Any, environment: dict[str, str]) -> None:
+        import torch
+        import torch.distributed as dist
+
+        if domain.layouts != (Layout(),) or domain.out_dtype not in (None, domain.dtypes[0]):
+            raise FprevError("an all_reduce takes a plain buffer, and returns the same type")
+        super().__init__(domain)
+        self._dist, self._function, self._device, self._environment = dist, function, device, environment
+        self._seconds = int(domain.settings.get("timeout", TIMEOUT))
+        if device.type == "cuda":
+            torch.cuda.set_device(device)
+        if not dist.is_initialized():
+            with _waiting(self._seconds):
+                dist.init_process_group(
+                    "gloo" if device.type == "cpu" else None, timeout=timedelta(seconds=self._seconds)
+                )
+            atexit.register(lambda: dist.is_initialized() and dist.destroy_process_group())
+
+    def _wait(self, work: Any) -> None:
+        with _waiting(self._seconds):
+            work.wait(timedelta(seconds=self._seconds))
+
+    def call(self) -> Array:
+        buffer = from_numpy(self.arrays[0][self._dist.get_rank()]).to(self._device)
+        if isinstance(self._function, str):
+            self._wait(self._dist.all_reduce(buffer, async_op=True))
+        elif isinstance(returned := self._function(buffer), type(buffer)):
+            buffer = returned
+        result = to_numpy(buffer)
+        self._require_agreement(result)
+        return result
+
+    def _require_agreement(self, result: Array) -> None:
+        """Otherwise the ranks would go on to different probes, and wait for each other in vain."""
+        comparable = np.where(np.isnan(result), np.nan, result.astype(np.float64))
+        digests = np.array([zlib.crc32(each.tobytes()) for each in (self.arrays[0], comparable)], np.int64)
+        extremes = from_numpy(np.stack([digests, -digests])).to(self._device)
+        self._wait(self._dist.all_reduce(extremes, self._dist.ReduceOp.MAX, async_op=True))
+        same_probe, same_result = to_numpy(extremes).sum(axis=0) == 0
+        if not same_probe:
+            raise FprevError("the ranks are not running the same probe; give them the same options, fprev and NumPy")
+        if not same_result:
+            raise UnexplainedError("the ranks receive different bits from one all-reduce, so no one tree holds for all")
+
+    def environment(self) -> dict[str, str]:
+        return self._environment | {"collectives": str(self._dist.get_backend()), **variables(*_NCCL_VARIABLES)}
+
+
+class StoreBoard:
+    """The key-value store through which the job's ranks find each other."""
+
+    def __init__(self, seconds: float) -> None:
+        import torch.distributed as dist
+
+        self.rank, self.ranks = place()
+        self._seconds = seconds
+        with _waiting(seconds):
+            store, _, _ = next(dist.rendezvous("env://", timeout=timedelta(seconds=seconds)))
+        self._store = dist.PrefixStore(f"fprev/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}", store)
+
+    def post(self, key: str, text: str) -> None:
+        with _waiting(self._seconds):
+            self._store.set(key, text)
+
+    def read(self, key: str) -> str | None:
+        with _waiting(self._seconds):
+            return str(self._store.get(key).decode()) if self._store.check([key]) else None

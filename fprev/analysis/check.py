@@ -1,0 +1,142 @@
+"""`fprev check`: is a kernel right, whatever its order?"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from fprev.analysis.accuracy import Accuracy, Standard, judge
+from fprev.analysis.hard_inputs import FAMILIES, Maker
+from fprev.analysis.tolerance import Declared, any_order_bound
+from fprev.model.domain import Domain
+from fprev.model.errors import FprevError
+from fprev.model.formats import Array, Floats, same_bits
+from fprev.model.operands import Operands
+from fprev.probe.caller import Caller, Progress
+from fprev.probe.revealing import seeded
+from fprev.targets.request import Request
+
+MOST_SEEDS = 10_000
+#: A wrong index escapes one input of signs half of the time.
+_SIGN_INPUTS, _MOST_SIGN_CALLS = 24, 4096
+_REPEATS = 8
+_ORDINARY = list(FAMILIES)[:3]
+
+
+@dataclass(frozen=True)
+class Trial:
+    """What one family of inputs, or one invariant, showed."""
+
+    name: str
+    passed: bool | None
+    inputs: int
+    share: float | None = None  #: the largest error, over its bound
+    note: str | None = None
+    operands: list[Array] | None = field(default=None, repr=False)  #: on which it failed
+
+
+@dataclass(frozen=True)
+class Check:
+    domain: Domain
+    standard: Standard
+    trials: list[Trial]
+    calls: int
+
+    @property
+    def passed(self) -> bool | None:
+        """None if the bound swallows every ordinary result."""
+        if any(each.passed is False for each in self.trials):
+            return False
+        return any(each.passed for each in self.trials if each.name in _ORDINARY) or None
+
+
+def check(
+    request: Request,
+    standard: Standard,
+    seeds: int = 3,
+    seed: int = 0,
+    progress: Progress | None = None,
+) -> Check:
+    if not 1 <= seeds <= MOST_SEEDS:
+        raise FprevError(f"the number of seeds must be from 1 to {MOST_SEEDS:,}")
+    random = seeded(seed)
+    with request.open() as target, np.errstate(all="ignore"):
+        caller = Caller(request, target, progress)
+        checker = _Checker(caller, standard, random)
+        trials = [checker.family(name, seeds) for name in FAMILIES] + [checker.each_once(), checker.doubling(seeds)]
+    return Check(caller.domain, standard, trials, caller.calls.total())
+
+
+class _Checker:
+    def __init__(self, caller: Caller, standard: Standard, random: np.random.Generator) -> None:
+        self._caller, self._domain, self._standard = caller, caller.domain, standard
+        if not isinstance(standard, Declared):
+            caller.require_result(standard.domain.result)
+        self._declared = standard if isinstance(standard, Declared) else Declared.of(standard)
+        self._maker = Maker(self._domain, self._declared, random)
+
+    def _call(self, name: str, arrays: list[Array]) -> Floats:
+        with self._caller.phase(name):
+            return self._caller.on_arrays(arrays, f"the {name} input").reshape(self._domain.result_shape)
+
+    def _run(
+        self, name: str, inputs: Iterator[list[Array]], judged: Callable[[Floats, list[Array]], Accuracy]
+    ) -> Trial:
+        count, share, conclusive = 0, 0.0, False
+        for count, arrays in enumerate(inputs, 1):
+            accuracy = judged(self._call(name, arrays), arrays)
+            if accuracy.passed is False:
+                return Trial(name, False, count, note=accuracy.complaint() + self._hint(accuracy), operands=arrays)
+            share, conclusive = max(share, float(accuracy.shares.max())), conclusive or bool(accuracy.passed)
+        return Trial(name, conclusive or None, count, share, None if conclusive else "zeros would pass too")
+
+    def _hint(self, accuracy: Accuracy) -> str:
+        length = self._domain.length
+        is_mean = (
+            length > 1 and accuracy.results.any() and np.allclose(accuracy.results * length, accuracy.exact, 2**-5, 0)
+        )
+        return f"; it looks like a mean, for which give --scale 1/{length}" * bool(is_mean)
+
+    def family(self, name: str, seeds: int) -> Trial:
+        make, count = FAMILIES[name]
+        # Each row of a sparse input is a trial of its own.
+        count = seeds * max(1, count // self._domain.grid[0])
+        inputs = (make(self._maker) for _ in range(count))
+        return self._run(name, inputs, lambda results, arrays: judge(results, self._domain, arrays, self._standard))
+
+    def each_once(self) -> Trial:
+        domain, declared = self._domain, self._declared
+        # The window's sum must be small enough for the result to tell it from its neighbours.
+        resolved = 2 ** (domain.result.precision - (2 if declared.scale == 1 else 5))
+        window = max(1, min(resolved**2, 2 ** (declared.accumulator.precision - 1) - 1))
+        windows = [range(start, min(start + window, domain.length)) for start in range(0, domain.length, window)]
+        rounds = max(1, min(_SIGN_INPUTS, _MOST_SIGN_CALLS // len(windows)))
+        inputs = (self._maker.signs(live) for _ in range(rounds) for live in windows)
+        return replace(self._run("each term once", inputs, self._judge_signs), share=None)
+
+    def _judge_signs(self, results: Floats, arrays: list[Array]) -> Accuracy:
+        """The sum itself is exact in any order, so only what follows it can round."""
+        operands = Operands.of(self._domain, arrays)
+        total = operands.x.sum(axis=1, keepdims=True) if operands.y is None else operands.x @ operands.y.T
+        total = (total if operands.bias is None else total + operands.bias).reshape(-1, 1)
+        declared = replace(self._declared, inputs=None, flushes=self._declared.flushes and self._declared.scale != 1)
+        exact, bound = any_order_bound(Operands(total), [declared.accumulator], self._domain.result, declared)
+        countable = (np.abs(total.ravel()) <= 2**self._domain.result.precision) & (declared.scale == 1)
+        return Accuracy.of(results, exact, np.where(countable, 0.0, bound))
+
+    def doubling(self, seeds: int) -> Trial:
+        name, format = "doubling", self._domain.result
+        least = 2.0 ** (max(format.min_exponent, self._declared.accumulator.min_exponent) + 1)
+        for count in range(1, seeds + 1):
+            inputs = self._maker.doubled()
+            once, twice = (self._call(name, arrays) for arrays in inputs)
+            usable = np.isfinite(twice) & (np.minimum(np.abs(once), np.abs(twice)) >= least)
+            if np.all(same_bits(once + once, twice)[usable]):
+                continue
+            pairs = list(zip(inputs, (once, twice), strict=True)) * _REPEATS
+            if not all(same_bits(self._call(name, arrays), before).all() for arrays, before in pairs):
+                return Trial(name, None, count, note="does not apply, since equal inputs give different results")
+            return Trial(
+                name, False, count, note="doubling every term does not double the result exactly", operands=inputs[0]
+            )
+        return Trial(name, True, seeds)

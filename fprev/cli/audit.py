@@ -1,0 +1,40 @@
+"""`fprev audit`."""
+
+import click
+
+from fprev.cli.shared import Exit, echo, echo_json, json_option, seed_option
+
+
+@click.command(short_help="Find the outputs whose bits are wrong in a claimed result.")
+@click.argument("path", metavar="SPEC")
+@click.argument("operands", nargs=-1, required=True, metavar="A [B [C]]")
+@click.option("--output", "claimed", required=True, metavar="FILE", help="The claimed result. It is only read.")
+@click.option("--sample", type=float, metavar="N", help="Audit only N outputs, or this share of them if it is below 1.")
+@seed_option(0, "Of the sample.")
+@click.option("--full", is_flag=True, help="List every wrong output, however many.")
+@json_option
+def audit(
+    path: str, operands: tuple[str, ...], claimed: str, sample: float | None, seed: int, full: bool, as_json: bool
+) -> Exit:
+    """Replay SPEC on these operands, and compare the bits with what a device claims.
+
+    Operands are given as for `fprev replay`. Exit status: 0 if every audited output is right; 1 if not.
+
+    \b
+    Example:
+      fprev audit gpu.json a.npy b.npy --output c.npy --sample 0.01
+    """
+    from fprev.analysis import audit as auditing
+    from fprev.model.operands import as_keywords
+    from fprev.model.spec import exact_classes, load
+    from fprev.render.audit_report import audit_json, audit_text
+    from fprev.targets.data_files import read_array, read_operands
+
+    exact_classes(spec := load(path), "audit with")
+    factors, keywords = as_keywords(spec.domain, read_operands(operands, spec.domain))
+    found = auditing.audit(spec, *factors, output=read_array(claimed, "result"), sample=sample, seed=seed, **keywords)
+    if as_json:
+        echo_json(audit_json(found, full))
+    else:
+        echo(audit_text(found, full))
+    return Exit.DONE if found else Exit.MISMATCH

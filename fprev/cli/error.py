@@ -1,0 +1,102 @@
+"""`fprev error`."""
+
+from contextlib import ExitStack
+from typing import Any
+
+import click
+
+from fprev.cli.shared import Exit, echo, echo_json, json_option, probing, seed_option
+from fprev.cli.sides import names_a_spec, open_sides, side_options
+from fprev.model.errors import FprevError
+
+_PLOTTED_BY_DEFAULT = "n=10,100,1000,10000,100000"
+
+
+@click.command(short_help="Measure the true error, and say which of two is more accurate.")
+@click.argument("a")
+@click.argument("b", required=False)
+@click.option("--data", "files", multiple=True, metavar="FILE", help="An operand, or a file with all. May be repeated.")
+@side_options
+@click.option("--vary", metavar="n=VALUES", help="Numbers of terms to measure at, such as n=100,1000,10000.")
+@seed_option(0, "Of the distributions.")
+@click.option("-o", "--output", metavar="FILE", help="Plot error against n, as .svg, .png or .pdf.")
+@json_option
+def error(
+    a: str,
+    b: str | None,
+    files: tuple[str, ...],
+    vary: str | None,
+    seed: int,
+    output: str | None,
+    as_json: bool,
+    **options: Any,
+) -> Exit:
+    """Hold A, and B if given, against the exactly computed result. Each is a spec or a live target.
+
+    Without --data, several seeded distributions are used, and each is reported apart. A live target takes its shape
+    and dtype from the data. The options for one side are those of `fprev diff`.
+
+    \b
+    Examples:
+      fprev error numpy.sum 'np.cumsum(x)[-1]' --data x.npy
+      fprev error gpu.json cpu.json --data a.npy --data b.npy
+      fprev error numpy.sum torch.sum -o error.svg
+    """
+    from fprev.analysis.true_error import Gauge
+    from fprev.render.accuracy_report import error_json, error_text
+    from fprev.render.error_plot import SUFFIXES, write_error_plot
+    from fprev.render.pictures import check_suffix
+    from fprev.targets.data_files import read_operands
+
+    texts = [a] if b is None else [a, b]
+    is_live = not any(map(names_a_spec, texts))
+    if (vary or output) and (files or not is_live):
+        raise FprevError("a spec or a data file has one size; --vary and a plot need live targets and no --data")
+    if output:
+        check_suffix(output, SUFFIXES)
+    if files and is_live:
+        options |= _taken_from_data(files, options)
+    runs = []
+    with probing("error") as progress:
+        for each in _sizes(texts[0], vary or _PLOTTED_BY_DEFAULT, options) if vary or output else [options]:
+            with ExitStack() as workers:
+                sides = open_sides(texts, each, workers, progress)
+                gauge = Gauge(sides, seed)
+                found = [gauge.on_data(read_operands(files, sides[0].domain))] if files else gauge.on_distributions()
+            runs.append((sides, found))
+    if as_json:
+        echo_json({"runs": [error_json(*run) for run in runs]})
+    else:
+        echo("\n\n".join(error_text(*run) for run in runs))
+    if output:
+        write_error_plot([side.label for side in sides], {run[0][0].domain.length: run[1] for run in runs}, output)
+    return Exit.DONE
+
+
+def _taken_from_data(files: tuple[str, ...], options: dict[str, Any]) -> dict[str, Any]:
+    from fprev.targets.data_files import read_any_operands
+
+    arrays = read_any_operands(files)
+    shape = arrays[0].shape + (arrays[1].shape[1:] if len(arrays) > 1 else ())
+    if not 1 <= arrays[0].ndim <= min(2, len(arrays)):
+        raise FprevError(f"the data has shape {arrays[0].shape}; a sum takes one vector, and a product two operands")
+    has_shape = options["n"] is not None or options["shape"]
+    return {
+        "shape": options["shape"] if has_shape else shape,
+        "dtype": options["dtype"] or [each.dtype.name for each in arrays],
+    }
+
+
+def _sizes(target: str, vary: str, options: dict[str, Any]) -> list[dict[str, Any]]:
+    """Only the summed dimension varies. The others are as given, or small."""
+    from fprev.analysis.sweep import Knob
+    from fprev.targets.request import Options, resolve
+
+    knob = Knob.parse(vary)
+    if knob.name not in ("n", "k") or not all(map(str.isdecimal, knob.values)) or options["n"] is not None:
+        raise FprevError("--vary takes the numbers of terms, as in n=100,1000, in place of -n")
+    given = {name: options[name] for name in ("shape", "op", "bias", "dtype")}
+    asked = Options(n=None if options["shape"] else 8, backend=options["a_backend"] or options["backend"], **given)
+    shape = resolve(target, asked).domain.shape
+    axis = min(1, len(shape) - 1)
+    return [options | {"shape": (*shape[:axis], n, *shape[axis + 1 :])} for n in sorted(map(int, knob.values))]

@@ -1,0 +1,62 @@
+"""The sides of `fprev diff` and `fprev error`: specs or live targets, with options for both or for one."""
+
+import os
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from fprev.cli.shared import Command, Integers, domain_options, name_value_pairs, process_options, target_options
+from fprev.model.errors import FprevError
+
+if TYPE_CHECKING:
+    from fprev.analysis.sides import Side
+
+_PER_SIDE = ("device", "backend", "layout", "dtype", "python")
+
+
+def side_options(command: Command) -> Command:
+    for side in "ab":
+        for name in _PER_SIDE:
+            command = click.option(f"--{side}-{name}", hidden=True)(command)
+        command = click.option(f"--{side}-shape", type=Integers(), hidden=True)(command)
+        for flag, name in (("set", "settings"), ("env", "variables")):
+            command = click.option(
+                f"--{side}-{flag}", f"{side}_{name}", multiple=True, callback=name_value_pairs, hidden=True
+            )(command)
+    return domain_options(target_options(process_options(command)))
+
+
+def names_a_spec(text: str) -> bool:
+    return text.lower().endswith(".json") or os.path.isfile(text)  # noqa: PTH113  (Path raises on a long expression)
+
+
+def open_sides(
+    texts: list[str], options: dict[str, Any], workers: ExitStack, progress: Callable[[str, int], None] | None
+) -> "list[Side]":
+    from fprev.analysis.sides import Side
+    from fprev.model.spec import load
+    from fprev.targets.remote import Worker
+    from fprev.targets.request import Options, request_like, resolve
+
+    given = dict(zip("ab", texts, strict=False))
+    specs = {side: load(text) for side, text in given.items() if names_a_spec(text)}
+    live = [side for side in given if side not in specs]
+    common = {name: value for name, value in options.items() if name[:2] not in ("a_", "b_")}
+    for name, value in options.items():
+        if value and not (live if name in common else name[0] in live):
+            flag = name.replace("settings", "set").replace("variables", "env").replace("_", "-")
+            raise FprevError(f"{'-' * min(len(flag), 2)}{flag} is for a live target, and cannot change a spec file")
+    requests = {}
+    for side in live:
+        own = {name[2:]: value for name, value in options.items() if name.startswith(f"{side}_") and value}
+        merged = common | own | {name: common[name] | own.get(name, {}) for name in ("settings", "variables")}
+        merged["n"] = None if "shape" in own else merged["n"]
+        variables, python = merged.pop("variables"), merged.pop("python")
+        beside, asked = next(iter(specs.values()), None), Options(**merged)
+        request = request_like(beside.domain, given[side], asked) if beside else resolve(given[side], asked)
+        requests[side] = (
+            request.run_by(workers.enter_context(Worker(variables, python))) if variables or python else request
+        )
+    return [Side.of(specs[side]) if side in specs else Side.live(requests[side], progress=progress) for side in given]

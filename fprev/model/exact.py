@@ -1,0 +1,50 @@
+"""The result that a sum would have without any rounding."""
+
+from dataclasses import dataclass
+from fractions import Fraction
+
+import numpy as np
+
+from fprev.model.arithmetic import Finish, Scaling
+from fprev.model.core import THREADS, core
+from fprev.model.domain import Domain
+from fprev.model.formats import Array, Floats, Format
+from fprev.model.operands import Operands
+
+
+@dataclass(frozen=True)
+class Exact:
+    """For each output. ``value + remainder`` is right to 106 bits; the remainder is NaN if a term is not finite."""
+
+    value: Floats
+    remainder: Floats
+    magnitude: Floats  #: the sum of the terms' magnitudes
+
+    @staticmethod
+    def of(operands: Operands, rows: Array, columns: Array, scale: Fraction = Fraction(1)) -> "Exact":
+        cells = operands.with_scales_applied().at(rows, columns)
+        multiplier, divisor = scale.as_integer_ratio() if max(scale.as_integer_ratio()) < 2**53 else (scale, 1)
+        return Exact(*core.exact_sums(cells, float(multiplier), float(divisor), THREADS))
+
+    def error(self, results: Floats) -> Floats:
+        """Zero where an infinity or NaN is the right one, and infinite where it is not."""
+        with np.errstate(all="ignore"):
+            error = np.abs((results - self.value) - self.remainder)
+        agrees = (results == self.value) | (np.isnan(results) & np.isnan(self.value))
+        return np.where(np.isnan(error), np.where(agrees, 0.0, np.inf), error)
+
+    def ulp(self, format: Format) -> Floats:
+        """The spacing of ``format`` at each value."""
+        usable = np.isfinite(self.value) & (self.value != 0)
+        exponent = np.where(usable, np.frexp(np.where(usable, self.value, 1))[1] - 1, format.min_exponent)
+        return np.asarray(np.ldexp(1.0, np.maximum(exponent, format.min_exponent) - format.precision + 1))
+
+
+def applied_scale(finish: Finish) -> Fraction:
+    return Fraction(finish.constant) ** (-1 if finish.scaling is Scaling.DIVIDE else 1)
+
+
+def intended_scale(domain: Domain, applied: Fraction) -> Fraction:
+    """A constant that is 1/n to within the result's precision stands for a mean, and is one more source of error."""
+    is_mean = applied != 1 and abs(applied * domain.length - 1) <= 2.0 ** (1 - domain.result.precision)
+    return Fraction(1, domain.length) if is_mean else applied

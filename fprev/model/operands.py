@@ -1,0 +1,103 @@
+"""Users' arrays, checked against a domain, and arranged as the compiled core reads them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fprev.model.domain import Domain, Op
+from fprev.model.errors import FprevError
+from fprev.model.formats import Array, Floats, Format, widen
+
+
+class Cells(NamedTuple):
+    """Some outputs, each with its row of x and of y, and its own bias."""
+
+    x: Floats
+    y: Floats | None
+    rows: Array
+    columns: Array
+    bias: Floats | None = None
+    x_scales: Floats | None = None
+    y_scales: Floats | None = None
+
+
+@dataclass(frozen=True)
+class Operands:
+    """In float64, each factor with the summed dimension last: x is M x K, y is N x K, and the bias M x N."""
+
+    x: Floats
+    y: Floats | None = None
+    bias: Floats | None = None
+    x_scales: Floats | None = None
+    y_scales: Floats | None = None
+
+    @staticmethod
+    def of(domain: Domain, arrays: Sequence[Array]) -> "Operands":
+        """From arrays as a target takes them: factors, any bias, any block scales."""
+        x = widen(domain.as_rows(arrays[0]))
+        y = widen(arrays[1].T).reshape(-1, domain.length) if domain.op.factors == 2 else None
+        bias = widen(arrays[domain.op.factors]).reshape(-1, domain.grid[1]) if domain.bias else None
+        scales = (widen(arrays[-2]), widen(arrays[-1].T)) if domain.block else ()
+        return Operands(x, y, None if bias is None else np.broadcast_to(bias, domain.grid), *scales)
+
+    @property
+    def grid(self) -> tuple[int, int]:
+        return len(self.x), 1 if self.y is None else len(self.y)
+
+    def at(self, rows: Array, columns: Array) -> Cells:
+        bias = None if self.bias is None else self.bias[rows, columns]
+        return Cells(self.x, self.y, rows, columns, bias, self.x_scales, self.y_scales)
+
+    def with_scales_applied(self) -> "Operands":
+        """Exactly, since elements and scales are both narrow."""
+        if self.y is None or self.x_scales is None or self.y_scales is None:
+            return self
+        size = self.x.shape[1] // self.x_scales.shape[1]
+        with np.errstate(all="ignore"):
+            x, y = self.x * self.x_scales.repeat(size, axis=1), self.y * self.y_scales.repeat(size, axis=1)
+        return replace(self, x=x, y=y, x_scales=None, y_scales=None)
+
+
+def checked_operands(domain: Domain, factors: Sequence[Any], bias: Any, scales: Sequence[Any] | None) -> list[Array]:
+    """The arrays, once they are known to lie in the domain."""
+    if domain.op is Op.ALL_REDUCE and len(factors) == domain.length and np.ndim(factors[0]) == 1:
+        shape, format = domain.result_shape, domain.dtypes[0]
+        factors = [
+            np.stack([checked_array(f"rank {i}'s buffer", each, shape, format) for i, each in enumerate(factors)])
+        ]
+    if len(factors) != domain.op.factors:
+        ranks = f", or one for each of {domain.length} ranks" * (domain.op is Op.ALL_REDUCE)
+        raise FprevError(f"this {domain.op} takes {domain.op.factors} operand(s){ranks}, not {len(factors)}")
+    if (bias is None) != (domain.bias is None):
+        raise FprevError("this spec needs its accumulator or bias, c" if domain.bias else "this spec has no bias, c")
+    if len(scales or ()) != len(domain.scale_shapes):
+        raise FprevError("this spec needs two arrays of block scales" if domain.block else "this spec has no scales")
+    names = [f"operand {name}" for name in domain.operand_names]
+    given = zip(names, [*factors, *[bias] * bool(domain.bias), *(scales or ())], domain.operands, strict=True)
+    return [checked_array(name, value, shape, format) for name, value, (shape, _, format) in given]
+
+
+def as_keywords(domain: Domain, arrays: Sequence[Array]) -> tuple[Sequence[Array], dict[str, Any]]:
+    """From arrays as a target takes them to the factors and the keywords that a spec's methods take."""
+    factors = domain.op.factors
+    return arrays[:factors], {"c": arrays[factors] if domain.bias else None, "scales": arrays[len(domain.dtypes) :]}
+
+
+def as_array(name: str, value: Any) -> Array:
+    if np.ma.isMaskedArray(value):
+        raise FprevError(f"{name} is a masked array; fill it first")
+    try:
+        return np.asarray(value)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise FprevError(f"{name} is not a NumPy array, and cannot be read as one: {error}") from None
+
+
+def checked_array(name: str, value: Any, shape: tuple[int, ...], format: Format) -> Array:
+    array = as_array(name, value)
+    if array.dtype.name != format.name:
+        raise FprevError(f"{name} is {array.dtype.name}, but the spec is for {format}; fprev never casts operands")
+    if array.shape != shape:
+        raise FprevError(f"{name} has shape {array.shape}, but the spec is for {shape}")
+    return array
