@@ -13,8 +13,9 @@ nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS ${sources})
 target_compile_features(_core PRIVATE cxx_std_17)
 target_include_directories(_core PRIVATE fprev/native)
 target_link_libraries(_core PRIVATE Threads::Threads)
-# Replay must round exactly where its source says so.
-target_compile_options(_core PRIVATE -ffp-contract=off -fno-fast-math -Wall -Wextra -Wshadow)
+# Replay must round exactly where its source says so. It reads neither exception flags nor errno, and saying so lets
+# loops become vectors.
+target_compile_options(_core PRIVATE -ffp-contract=off -fno-fast-math -fno-trapping-math -fno-math-errno -Wall -Wextra -Wshadow)
 if(FPREV_WERROR)
   target_compile_options(_core PRIVATE -Werror)
 endif()

@@ -13,8 +13,7 @@ from fprev.model.exact import Exact
 from fprev.model.formats import FLOAT64
 from fprev.model.operands import Operands, as_keywords
 from fprev.model.spec import scale_of
-from fprev.targets.request import Options, resolve
-from fprev.units import INSTRUCTIONS, Kernel, Simulation
+from fprev.units import INSTRUCTIONS
 from tests.support import specs
 
 
@@ -56,24 +55,11 @@ def test_the_error_of_any_arithmetic_is_within_its_bound(seed):
     assert len(shares) > 200 and max(shares) > 0.9
 
 
-def simulated(row, name, random):
-    domain = resolve(
-        "sim.addmm",
-        Options(
-            shape=(3, 2 * row.span + 32, 3) if "fp" in name else (3, 2 * row.span + 3, 3),
-            dtype=name.replace("tf32", "float32"),
-            out_dtype=row.accumulator,
-        ),
-    ).domain
-    simulation = Simulation(Kernel(row, split_k=int(random.integers(1, 3))), domain)
-    return specs.make_spec(domain, simulation.tree, simulation.arithmetic)
-
-
 @pytest.mark.parametrize("row", INSTRUCTIONS, ids=lambda row: f"{row} {row.inputs[0]} {row.accumulator}")
 def test_the_error_of_a_fused_unit_is_within_both_bounds(row):
     random, shares = np.random.default_rng(0), []
     for name in row.inputs:
-        spec = simulated(row, name, random)
+        spec = specs.simulated(row, name, (3, 3), random)
         domain = spec.domain
         for turn in range(15):
             arrays = specs.operands(domain, random, turn % 5)

@@ -12,7 +12,7 @@ from fprev.model.errors import FprevError
 from fprev.model.exact import Exact
 from fprev.model.formats import Array, Floats, Format, dtype_format, widen
 from fprev.model.operands import Operands
-from fprev.model.replay import Program, measure_all
+from fprev.model.replay import bound_all
 from fprev.model.spec import Spec, programs_of, scale_of
 
 #: Any order under a declared arithmetic, or one spec's tree.
@@ -73,7 +73,7 @@ def judge(results: Floats, domain: Domain, arrays: Sequence[Array], standard: St
     operands = Operands.of(domain, arrays)
     if isinstance(standard, Declared):
         return Accuracy.of(results, *any_order_bound(operands, list(domain.dtypes), domain.result, standard))
-    bound = measure_all(Program.error_bounds, programs_of(standard, "judge with"), standard.outputs, operands)
+    bound = bound_all(programs_of(standard, "judge with"), standard.outputs, operands)
     cells = np.divmod(np.arange(bound.size), bound.shape[1])
     return Accuracy.of(results, Exact.of(operands, *cells, scale_of(standard)), bound)
 

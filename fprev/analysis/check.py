@@ -116,7 +116,7 @@ class _Checker:
 
     def _judge_signs(self, results: Floats, arrays: list[Array]) -> Accuracy:
         """The sum itself is exact in any order, so only what follows it can round."""
-        operands = Operands.of(self._domain, arrays)
+        operands = Operands.of(self._domain, arrays).as_plain_float64()
         total = operands.x.sum(axis=1, keepdims=True) if operands.y is None else operands.x @ operands.y.T
         total = (total if operands.bias is None else total + operands.bias).reshape(-1, 1)
         declared = replace(self._declared, inputs=None, flushes=self._declared.flushes and self._declared.scale != 1)

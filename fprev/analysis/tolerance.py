@@ -163,7 +163,7 @@ class _Terms:
     """Sums over the terms of each output, by the host's float64 matrix product where that is accurate enough."""
 
     def __init__(self, operands: Operands, cells: tuple[Array, Array] | None) -> None:
-        self._operands, self._cells = operands.with_scales_applied(), cells
+        self._operands, self._cells = operands.as_plain_float64(), cells
         self.x, self.y, bias = self._operands.x, self._operands.y, self._operands.bias
         self._bias = None if bias is None else bias[cells] if cells else bias.ravel()
 

@@ -13,7 +13,7 @@ from fprev.model.record import OutputClass
 from fprev.model.replay import Program
 from fprev.probe import magnitudes
 from fprev.probe.inputs import ORDINARY, SPECIAL, representable, storable
-from fprev.probe.steering import main_plan, underflow_plan
+from fprev.probe.steering import main_plan, steered_dots, underflow_plan
 
 #: The factors of one dot product, with any bias last in x.
 Dot = tuple[Floats, Floats]
@@ -95,8 +95,8 @@ def steered_inputs(domain: Domain, classes: Iterable[OutputClass], random: np.ra
     for each in classes:
         if each.arithmetic:
             program = Program(domain, each.tree, each.arithmetic)
-            for steering in main_plan(domain, each.arithmetic) + underflow_plan(domain, each.arithmetic):
-                yield program.native.steer(steering, int(random.integers(2**63)))[:2]
+            plan = main_plan(domain, each.arithmetic) + underflow_plan(domain, each.arithmetic)
+            yield from ((x, y) for x, y, _ in steered_dots(program, plan, random))
 
 
 def shrink(dot: Dot, differs: Differs) -> Dot:

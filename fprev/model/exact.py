@@ -22,9 +22,10 @@ class Exact:
 
     @staticmethod
     def of(operands: Operands, rows: Array, columns: Array, scale: Fraction = Fraction(1)) -> "Exact":
-        cells = operands.with_scales_applied().at(rows, columns)
         multiplier, divisor = scale.as_integer_ratio() if max(scale.as_integer_ratio()) < 2**53 else (scale, 1)
-        return Exact(*core.exact_sums(cells, float(multiplier), float(divisor), THREADS))
+        return Exact(
+            *core.exact_sums(operands.as_plain_float64(), rows, columns, float(multiplier), float(divisor), THREADS)
+        )
 
     def error(self, results: Floats) -> Floats:
         """Zero where an infinity or NaN is the right one, and infinite where it is not."""

@@ -43,8 +43,9 @@ class Simulation:
         # Probes repeat rows and columns, and equal ones give equal results.
         rows, row_of = _distinct(given.x, given.x_scales, given.bias)
         columns, column_of = _distinct(given.y, given.y_scales, None if given.bias is None else given.bias.T)
-        results = self._program.outputs(given, np.repeat(rows, len(columns)), np.tile(columns, len(rows)))
-        results = convert(results, self._domain.result).reshape(len(rows), -1)
+        results = np.empty(given.grid)
+        self._program.fill(results, given, rows, columns)
+        results = convert(results[rows][:, columns], self._domain.result)
         return results[row_of][:, column_of].reshape(self._domain.result_shape)
 
 

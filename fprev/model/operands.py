@@ -1,63 +1,59 @@
 """Users' arrays, checked against a domain, and arranged as the compiled core reads them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from fprev.model.domain import Domain, Op
 from fprev.model.errors import FprevError
-from fprev.model.formats import Array, Floats, Format, widen
+from fprev.model.formats import FLOAT32, FLOAT64, Array, Format, convert, widen
 
 
-class Cells(NamedTuple):
-    """Some outputs, each with its row of x and of y, and its own bias."""
-
-    x: Floats
-    y: Floats | None
-    rows: Array
-    columns: Array
-    bias: Floats | None = None
-    x_scales: Floats | None = None
-    y_scales: Floats | None = None
+def carrier_of(domain: Domain) -> Format:
+    """The narrower of the two types that the compiled core reads, if it holds the operands."""
+    return FLOAT32 if all(map(FLOAT32.holds, domain.dtypes)) else FLOAT64
 
 
 @dataclass(frozen=True)
 class Operands:
-    """In float64, each factor with the summed dimension last: x is M x K, y is N x K, and the bias M x N."""
+    """Each factor with the summed dimension last: x is M x K, y is N x K, and the bias M x N.
 
-    x: Floats
-    y: Floats | None = None
-    bias: Floats | None = None
-    x_scales: Floats | None = None
-    y_scales: Floats | None = None
+    They are float32 or float64, x and y alike, with any strides.
+    """
+
+    x: Array
+    y: Array | None = None
+    bias: Array | None = None
+    x_scales: Array | None = None
+    y_scales: Array | None = None
 
     @staticmethod
     def of(domain: Domain, arrays: Sequence[Array]) -> "Operands":
         """From arrays as a target takes them: factors, any bias, any block scales."""
-        x = widen(domain.as_rows(arrays[0]))
-        y = widen(arrays[1].T).reshape(-1, domain.length) if domain.op.factors == 2 else None
-        bias = widen(arrays[domain.op.factors]).reshape(-1, domain.grid[1]) if domain.bias else None
-        scales = (widen(arrays[-2]), widen(arrays[-1].T)) if domain.block else ()
-        return Operands(x, y, None if bias is None else np.broadcast_to(bias, domain.grid), *scales)
+        carrier = carrier_of(domain)
+        x, *others = (np.require(convert(array, carrier), requirements="A") for array in arrays)
+        y = others[0].reshape(domain.length, -1).T if domain.op.factors == 2 else None
+        bias = others[domain.op.factors - 1].reshape(-1, domain.grid[1]) if domain.bias else None
+        scales = (others[-2], others[-1].T) if domain.block else ()
+        return Operands(domain.as_rows(x), y, None if bias is None else np.broadcast_to(bias, domain.grid), *scales)
 
     @property
     def grid(self) -> tuple[int, int]:
         return len(self.x), 1 if self.y is None else len(self.y)
 
-    def at(self, rows: Array, columns: Array) -> Cells:
-        bias = None if self.bias is None else self.bias[rows, columns]
-        return Cells(self.x, self.y, rows, columns, bias, self.x_scales, self.y_scales)
-
-    def with_scales_applied(self) -> "Operands":
-        """Exactly, since elements and scales are both narrow."""
-        if self.y is None or self.x_scales is None or self.y_scales is None:
-            return self
-        size = self.x.shape[1] // self.x_scales.shape[1]
+    def as_plain_float64(self) -> "Operands":
+        """With any scales applied, which is exact, since elements and scales are both narrow."""
+        x, y, bias = (None if each is None else widen(each) for each in (self.x, self.y, self.bias))
+        assert x is not None
+        if y is None or self.x_scales is None or self.y_scales is None:
+            return Operands(x, y, bias)
+        size = x.shape[1] // self.x_scales.shape[1]
         with np.errstate(all="ignore"):
-            x, y = self.x * self.x_scales.repeat(size, axis=1), self.y * self.y_scales.repeat(size, axis=1)
-        return replace(self, x=x, y=y, x_scales=None, y_scales=None)
+            return Operands(
+                x * widen(self.x_scales).repeat(size, axis=1), y * widen(self.y_scales).repeat(size, axis=1), bias
+            )
 
 
 def checked_operands(domain: Domain, factors: Sequence[Any], bias: Any, scales: Sequence[Any] | None) -> list[Array]:

@@ -12,18 +12,20 @@ from fprev.model.domain import Domain
 from fprev.model.errors import FprevError
 from fprev.model.exact import applied_scale, intended_scale
 from fprev.model.formats import Array, Floats
-from fprev.model.operands import Cells, Operands
+from fprev.model.operands import Operands, carrier_of
 from fprev.model.outputs import OutputMap
 from fprev.model.tree import Tree
 
 _OUTPUTS_AT_ONCE = 2**20
+#: The fastest that this processor has. All give the same bits.
+KERNELS = core.KERNELS[0]
 
 
 class Program:
     """Computes outputs of one class. With ``live`` leaves given, all other terms count as zero."""
 
     def __init__(self, domain: Domain, tree: Tree, arithmetic: Arithmetic, live: Any = None) -> None:
-        self.domain, self._finish = domain, arithmetic.finish
+        self.domain, self._finish, self._is_partial = domain, arithmetic.finish, live is not None
         self.native = core.Program(
             tree.topology,
             arithmetic.step_of_node,
@@ -43,19 +45,33 @@ class Program:
             raise FprevError(str(error)) from None
 
     def outputs(self, operands: Operands, rows: Array, columns: Array) -> Floats:
-        return self.native.run(operands.at(rows, columns), THREADS)
+        return self.native.run(operands, rows, columns, KERNELS, THREADS)
+
+    def fill(self, results: Floats, operands: Operands, rows: Array, columns: Array) -> None:
+        """All these rows by all these columns."""
+        self.native.fill(operands, rows, columns, KERNELS, THREADS, results)
 
     def error_bounds(self, operands: Operands, rows: Array, columns: Array) -> Floats:
         applied = applied_scale(self._finish)
         doubt = abs(1 - intended_scale(self.domain, applied) / applied)
-        return core.error_bounds(self.native, operands.at(rows, columns), float(doubt), THREADS)
+        return core.error_bounds(self.native, operands, rows, columns, float(doubt), THREADS)
 
-    def dots(self, x: Floats, y: Floats) -> Floats:
+    def dots(self, x: Array, y: Array) -> Floats:
         """One output for each row of x and y, which have a column for each leaf. A bias is in x."""
         x, y = np.atleast_2d(x, y)
-        each = np.arange(len(x))
-        bias = x[:, -1].copy() if self.domain.bias else None
-        return self.native.run(Cells(x, y if self.domain.op.factors == 2 else None, each, each, bias), THREADS)
+        rows, has_y = np.arange(len(x)), self.domain.op.factors == 2
+        bias = np.broadcast_to(x[:, -1:], (len(x), len(x) if has_y else 1)) if self.domain.bias else None
+        return self.outputs(Operands(x, y if has_y else None, bias), rows, rows * has_y)
+
+    def steer(self, steering: object, seed: int, count: int) -> tuple[Array, Array, Floats]:
+        """Up to ``core.STEERED_AT_ONCE`` rows for ``dots``, and their totals, which are exact if nothing rounds."""
+        domain = self.domain
+        # Rows that lay a power of two apart would evict each other from the cache.
+        shape = (domain.op.factors, count, (domain.leaves + 31) // 32 * 32 + 16)
+        factors = np.zeros(shape, carrier_of(domain).dtype)[..., : domain.leaves]
+        factors[1:, :, 0 if self._is_partial else domain.length :] = 1
+        totals = self.native.steer(steering, seed, KERNELS, factors)
+        return factors[0], factors[1] if len(factors) == 2 else np.broadcast_to(1.0, factors[0].shape), totals
 
     def sparse_dots(self, leaves: Sequence[int], x: Floats, y: Floats) -> Floats:
         """The same, where x and y have a column for each of a few ``leaves`` only."""
@@ -80,13 +96,20 @@ def measure_cells(
     return results
 
 
-def measure_all(measure: Measure, programs: Sequence[Program], outputs: OutputMap, operands: Operands) -> Floats:
-    results = np.empty(math.prod(operands.grid))
-    for start in range(0, len(results), _OUTPUTS_AT_ONCE):
-        some = np.arange(start, min(start + _OUTPUTS_AT_ONCE, len(results)))
-        results[some] = measure_cells(measure, programs, outputs, operands, *np.divmod(some, operands.grid[1]))
-    return results.reshape(operands.grid)
+def bound_all(programs: Sequence[Program], outputs: OutputMap, operands: Operands) -> Floats:
+    bounds = np.empty(math.prod(operands.grid))
+    for start in range(0, len(bounds), _OUTPUTS_AT_ONCE):
+        some = np.arange(start, min(start + _OUTPUTS_AT_ONCE, len(bounds)))
+        bounds[some] = measure_cells(
+            Program.error_bounds, programs, outputs, operands, *np.divmod(some, operands.grid[1])
+        )
+    return bounds.reshape(operands.grid)
 
 
 def replay_all(programs: Sequence[Program], outputs: OutputMap, operands: Operands) -> Floats:
-    return measure_all(Program.outputs, programs, outputs, operands)
+    """Outputs that the map does not reach are left unset."""
+    results = np.empty(operands.grid)
+    for number, program in enumerate(programs):
+        for rows, columns in outputs.blocks(number):
+            program.fill(results, operands, rows, columns)
+    return results

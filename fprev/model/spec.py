@@ -18,7 +18,7 @@ from fprev.model.fingerprint import fingerprint
 from fprev.model.formats import Array, Floats, convert
 from fprev.model.operands import Operands, checked_operands
 from fprev.model.record import OutputClass, SpecRecord
-from fprev.model.replay import Program, measure_all, replay_all
+from fprev.model.replay import Program, bound_all, replay_all
 from fprev.model.tree import Tree
 
 
@@ -62,7 +62,7 @@ class Spec(SpecRecord):
         """
         programs = programs_of(self, "bound the error of")
         given = Operands.of(self.domain, checked_operands(self.domain, operands, c, scales))
-        return measure_all(Program.error_bounds, programs, self.outputs, given).reshape(self.domain.result_shape)[()]
+        return bound_all(programs, self.outputs, given).reshape(self.domain.result_shape)[()]
 
     def to_json(self) -> Json:
         """What :meth:`save` writes, as Python values."""

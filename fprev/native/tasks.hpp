@@ -40,4 +40,10 @@ void run_tasks(size_t tasks, const Threads& threads, MakeWorker make_worker) {
   for (std::future<void>& helper : helpers) helper.get();
 }
 
+// The same, where each thread constructs a Worker from the arguments.
+template <class Worker, class... Arguments>
+void run_tasks_with(size_t tasks, const Threads& threads, Arguments&... arguments) {
+  run_tasks(tasks, threads, [&] { return Worker(arguments...); });
+}
+
 }  // namespace fprev

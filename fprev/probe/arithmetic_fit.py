@@ -43,10 +43,6 @@ class WrongOrder(Exception):
         self.leaves = leaves
 
 
-class MixedClass(Exception):
-    """Some of the probed outputs turned out to belong to another class."""
-
-
 class ArithmeticFit:
     def __init__(self, slots: Slots, masks: Masks, tree: Tree, examiner: Examiner, random: np.random.Generator) -> None:
         self._slots, self._masks, self._tree, self._examiner, self._random = (
@@ -76,7 +72,7 @@ class ArithmeticFit:
             with self._caller.phase("checks"):
                 program = Program(self._domain, self._tree, arithmetic)
                 failure = self._examiner.find_failure(program, underflow_plan(self._domain, arithmetic))
-                if failure := failure or self._examiner.find_extreme_failure(program, self._tree, arithmetic):
+                if failure := failure or self._examiner.find_extreme_failure(self._tree, arithmetic):
                     diagnosis.require_repeatable(self._caller, failure.x, failure.y, 3, failure.results)
                     raise Unmodelled(_REASONS[failure.check])
             arithmetic = fit_infinities(self._examiner, self._domain, arithmetic)
@@ -116,8 +112,7 @@ class ArithmeticFit:
                 self.order_is_checked = True
                 return arithmetic
             diagnosis.require_repeatable(self._caller, failure.x, failure.y, 3, failure.results)
-            if not self._examiner.members[self._slots.rows, self._slots.columns].all():
-                raise MixedClass
+            self._examiner.require_members(self._slots)
             if repair == 0 and self._learns_from(self.roles.nodes_of_all_sizes(), arithmetic):
                 continue
             assert failure.steering

@@ -6,6 +6,7 @@ from itertools import product
 
 import numpy as np
 
+from fprev.model.core import core
 from fprev.model.domain import Domain
 from fprev.model.errors import UnexplainedError
 from fprev.model.formats import FLOAT16, Format
@@ -14,7 +15,6 @@ from fprev.probe.masks import Masks
 from fprev.probe.slots import Slots, Sparse
 
 _TRIPLES = 1
-_WIDEST_NODE = 256
 _MOST_COUNT_BITS = 24
 #: Masks and units, as exponents, to try in turn. The later ones survive narrower steps inside the target.
 _RANGES = ((500, -40), (100, -40), (30, -48), (30, -24), (15, -24), (15, -14))
@@ -45,7 +45,7 @@ def calibrate(slots: Slots, random: np.random.Generator, widest: bool = False) -
     if best is None:
         raise UnexplainedError(diagnosis.why_masks_fail(slots, countable, triples, random))
     # Sorting looks like one node that takes every term, and no adder is that wide.
-    looks_flat = domain.leaves > _WIDEST_NODE and not best.counts(slots.sparse(triple_probes(best, triples))).any()
+    looks_flat = domain.leaves > core.WIDEST_NODE and not best.counts(slots.sparse(triple_probes(best, triples))).any()
     if looks_flat and not diagnosis.depends_on_position(slots, random):
         raise UnexplainedError(diagnosis.POSITION_FREE)
     return best

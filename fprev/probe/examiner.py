@@ -1,7 +1,8 @@
 """Holding one class of outputs against a tree and its arithmetic, on inputs steered for them."""
 
+import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
 
@@ -14,12 +15,16 @@ from fprev.model.tree import Tree
 from fprev.probe.caller import Caller
 from fprev.probe.overflows import overflow_inputs
 from fprev.probe.slots import Slots
-from fprev.probe.steering import Steering
+from fprev.probe.steering import Plan, Steering, steered_dots
 from fprev.probe.ties import tie_inputs
 
 _FEW_LEAVES = 6
 _TRIES_FOR_EACH_SUBSET = 40
 _STEERED = "terms steered to test each node"
+
+
+class MixedClass(Exception):
+    """Some of the probed outputs turned out to belong to another class."""
 
 
 @dataclass(frozen=True)
@@ -40,8 +45,9 @@ class Examiner:
         #: Inputs that passed since the last failure.
         self.passed: Counter[str] = Counter()
 
-    def steer(self, program: Program, steering: Steering) -> tuple[Floats, Floats, float]:
-        return program.native.steer(steering, int(self._random.integers(2**63)))
+    def require_members(self, slots: Slots) -> None:
+        if not self.members[slots.rows, slots.columns].all():
+            raise MixedClass
 
     def observe(self, x: Floats, y: Floats, description: str = _STEERED) -> float:
         """The result in the class's first output. Members that differ from it leave the class."""
@@ -52,34 +58,39 @@ class Examiner:
             self.members &= np.isnan(result) if np.isnan(first) else raw == raw[self.cell]
         return float(first)
 
-    def find_failure(self, program: Program, plan: Sequence[Steering], strict: bool = False) -> Failure | None:
+    def find_failure(self, program: Program, plan: Plan, strict: bool = False) -> Failure | None:
         """With ``strict``, a member that differs is a failure too."""
-        for steering in plan:
-            if failure := self.try_input(program, *self.steer(program, steering)[:2], "steered", strict):
+        for steering, count in plan:
+            seed = int(self._random.integers(2**63))
+            if failure := self._try(program, *program.steer(steering, seed, count)[:2], "steered", strict):
                 return replace(failure, steering=steering)
         return None
 
-    def find_extreme_failure(
-        self, program: Program, tree: Tree, arithmetic: Arithmetic, strict: bool = False
-    ) -> Failure | None:
+    def find_extreme_failure(self, tree: Tree, arithmetic: Arithmetic, strict: bool = False) -> Failure | None:
         """On the few sparse inputs that reach what steering does not."""
+        domain = self._caller.domain
         for check, make in (("overflow", overflow_inputs), ("ties", tie_inputs)):
-            for x, y in make(program.domain, tree, arithmetic, self._random):
-                if failure := self.try_input(program, x, y, check, strict):
-                    return failure
+            for leaves, x, y in make(domain, tree, arithmetic, self._random):
+                expected = Program(domain, tree, arithmetic, leaves).sparse_dots(leaves, x, y)
+                dense = np.zeros(domain.leaves), np.ones(domain.leaves)
+                for dense[0][leaves], dense[1][leaves], value in zip(x, y, expected, strict=True):
+                    if failure := self._try_one(dense[0], dense[1], value, check, strict):
+                        return failure
         return None
 
-    def try_input(self, program: Program, x: Floats, y: Floats, check: str, strict: bool) -> Failure | None:
-        size = np.count_nonzero(self.members)
-        (expected,), observed = program.dots(x, y), self.observe(x, y)
+    def _try(self, program: Program, xs: Array, ys: Array, check: str, strict: bool) -> Failure | None:
+        inputs = zip(xs, ys, program.dots(xs, ys), strict=True)
+        return next(filter(None, (self._try_one(x, y, value, check, strict) for x, y, value in inputs)), None)
+
+    def _try_one(self, x: Array, y: Array, expected: float, check: str, strict: bool) -> Failure | None:
+        size, observed = np.count_nonzero(self.members), self.observe(x, y)
         # The sign of a zero is fitted last, and has its own checks.
-        if np.array_equal(observed, expected, equal_nan=True) and not (
-            strict and np.count_nonzero(self.members) < size
-        ):
+        agrees = observed == expected or (math.isnan(observed) and math.isnan(expected))
+        if agrees and not (strict and np.count_nonzero(self.members) < size):
             self.passed[check] += 1
             return None
         self.passed.clear()
-        return Failure(check, x, y, expected, widen(self._last_result))
+        return Failure(check, widen(x), widen(y), expected, widen(self._last_result))
 
     def shrink(self, tree: Tree, arithmetic: Arithmetic, steering: Steering) -> list[int]:
         """A few leaves on which the target and the replay still differ, with all other terms zero."""
@@ -89,7 +100,7 @@ class Examiner:
             trials = self._trials(tree, arithmetic, live)
             smaller = None
             while smaller is None and (batch := list(islice(trials, min(slots.width, 64)))):
-                inputs = [self.steer(program, steering)[:2] for _, program in batch]
+                inputs = [next(steered_dots(program, [(steering, 1)], self._random))[:2] for _, program in batch]
                 results = slots.dense(inputs, _STEERED)
                 for (subset, program), terms, result in zip(batch, inputs, results, strict=True):
                     if not np.array_equal(program.dots(*terms), [result], equal_nan=True):

@@ -13,7 +13,7 @@ from fprev.model.formats import (
     Format,
 )
 from fprev.probe.meter import Builder, Meter, Unmodelled
-from fprev.probe.order import sibling
+from fprev.probe.overflows import overflowing_pair
 from fprev.probe.slots import Experiment, Term
 
 
@@ -104,14 +104,12 @@ class LeafMeter(Meter):
 
     def _overflow_rounding(self, leaf: int, x: Format, y: Format) -> Experiment[Rounding | None]:
         """A product that a format holds exactly shows only by overflowing whether it was stored in one."""
-        cancel = self._tree.first_leaf(sibling(self._tree, leaf))
         for format in (FLOAT16, FLOAT32):
             top = format.max_exponent
             reach = min(x.max_exponent + y.max_exponent - 1, self._domain.result.max_exponent)
             if x.precision + y.precision <= format.precision and top <= reach:
-                in_y = max(1, top + 1 - x.max_exponent)
-                large = Term(leaf, 2.0 ** (top + 1 - in_y), 2.0**in_y)
-                (result,) = yield [[large, self._masks.term(cancel, -(2.0**top))]]
+                large, cancel = overflowing_pair(self._tree, leaf, format, x)
+                (result,) = yield [[large, self._masks.term(cancel.leaf, cancel.x * cancel.y)]]
                 if not math.isfinite(result):
                     return Rounding(format)
         return None

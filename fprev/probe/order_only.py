@@ -10,12 +10,12 @@ from fprev.model.arithmetic import Arithmetic, Finish, Rounding, Scaling, Step
 from fprev.model.formats import FLOAT32
 from fprev.model.replay import Program
 from fprev.model.tree import Tree
-from fprev.probe.arithmetic_fit import MixedClass, WrongOrder
+from fprev.probe.arithmetic_fit import WrongOrder
 from fprev.probe.examiner import Examiner
 from fprev.probe.masks import Masks
 from fprev.probe.order import agrees_on, random_triples, sibling
 from fprev.probe.slots import Slots
-from fprev.probe.steering import at_level
+from fprev.probe.steering import at_level, in_batches, steered_dots
 
 _TRIPLES = 32
 _INPUTS = 128
@@ -41,10 +41,10 @@ def check_order(
     program = Program(domain, tree, nominal)
 
     # Inputs that round tell apart outputs that only seemed to share this tree.
-    for _ in range(_INPUTS * bool(np.count_nonzero(examiner.members) > 1)):
-        examiner.observe(*examiner.steer(program, at_level(domain, nominal, widest.precision, True))[:2])
-    if not examiner.members[slots.rows, slots.columns].all():
-        raise MixedClass
+    plan = in_batches({at_level(domain, nominal, widest.precision, True): _INPUTS})
+    for x, y, _ in steered_dots(program, plan, random) if np.count_nonzero(examiner.members) > 1 else ():
+        examiner.observe(x, y)
+    examiner.require_members(slots)
     triples = random_triples(tree, random, _TRIPLES)
     for triple in [] if agrees_on(slots, masks, tree, triples) else triples:
         if not agrees_on(slots, masks, tree, [triple]):
@@ -57,8 +57,7 @@ def check_order(
 
     def adds_exactly(claim: Program) -> bool:
         """In these inputs the claimed order never rounds, however it would."""
-        for _ in range(_INPUTS):
-            x, y, total = examiner.steer(claim, exact)
+        for x, y, total in steered_dots(claim, in_batches({exact: _INPUTS}), random):
             expected = Rounding(domain.result).apply(total * masks.scale)
             if not math.isclose(examiner.observe(x, y), expected, rel_tol=0 if masks.scale == 1 else 2.0**-6):
                 return False

@@ -11,10 +11,10 @@ from fprev.model.errors import UnexplainedError
 from fprev.model.formats import Bools
 from fprev.model.tree import Tree
 from fprev.probe import compensation, diagnosis
-from fprev.probe.arithmetic_fit import ArithmeticFit, MixedClass, WrongOrder
+from fprev.probe.arithmetic_fit import ArithmeticFit, WrongOrder
 from fprev.probe.calibration import calibrate
 from fprev.probe.caller import Caller
-from fprev.probe.examiner import Examiner
+from fprev.probe.examiner import Examiner, MixedClass
 from fprev.probe.masks import Masks
 from fprev.probe.meter import Unmodelled
 from fprev.probe.order import Method, search

@@ -8,17 +8,25 @@ import numpy as np
 
 from fprev.model.arithmetic import Arithmetic
 from fprev.model.domain import Domain
-from fprev.model.formats import FLOAT32, Floats
+from fprev.model.formats import FLOAT32, Floats, Format
 from fprev.model.tree import Tree
 from fprev.probe.order import sibling
+from fprev.probe.slots import Term
 from fprev.probe.steering import fusion_shows_only_in_overflow
 
 _SAMPLED = 12
 
 
+def overflowing_pair(tree: Tree, leaf: int, stored: Format, x: Format) -> tuple[Term, Term]:
+    """A product of twice the largest power of two in ``stored``, and under its sibling a term that takes half away."""
+    top, in_y = stored.max_exponent, max(1, stored.max_exponent + 1 - x.max_exponent)
+    large = Term(leaf, 2.0 ** (top + 1 - in_y), 2.0**in_y)
+    return large, Term(tree.first_leaf(sibling(tree, leaf)), -large.x, large.y / 2)
+
+
 def overflow_inputs(
     domain: Domain, tree: Tree, arithmetic: Arithmetic, random: np.random.Generator
-) -> list[tuple[Floats, Floats]]:
+) -> list[tuple[list[int], Floats, Floats]]:
     if tree.n == 1 or not fusion_shows_only_in_overflow(domain, arithmetic.steps):
         return []
     is_rounded = np.array([bool(step.roundings) for step in arithmetic.steps])
@@ -26,7 +34,7 @@ def overflow_inputs(
     inputs = []
     ends = [*range(domain.length)[:2], *range(domain.length)[-2:], *rounded[:2], *rounded[-2:]]
     for leaf in dict.fromkeys([*ends, *random.permutation(rounded)[:_SAMPLED]]):
-        x, y, top = np.zeros(tree.n), np.ones(tree.n), 2.0**FLOAT32.max_exponent
-        x[leaf], y[leaf], x[tree.first_leaf(sibling(tree, int(leaf)))] = top, 2, -top
-        inputs.append((x, y))
+        terms = overflowing_pair(tree, int(leaf), FLOAT32, domain.dtypes[0])
+        leaves, x, y = zip(*terms, strict=True)
+        inputs.append((list(map(int, leaves)), np.array([x]), np.array([y])))
     return inputs

@@ -1,12 +1,16 @@
 """Which steered inputs a tree's arithmetic calls for. native/replay/steering.hpp explains what they are."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+import numpy as np
+
 from fprev.model.arithmetic import Arithmetic, Rounding, Scaling, Step
+from fprev.model.core import core
 from fprev.model.domain import Domain
-from fprev.model.formats import FLOAT32, Format
+from fprev.model.formats import FLOAT32, Floats, Format, widen
+from fprev.model.replay import Program
 
 # Inputs of each kind for each precision in a tree. benchmarks/check_power.py measures what they catch.
 ROUNDING_INPUTS = 96
@@ -22,6 +26,24 @@ class Steering:
     full_products: bool = False
     coarse_y_exponent: int = 0
     fine_y_exponent: int = 0
+
+
+#: Batches of inputs, each with its size.
+Plan = list[tuple[Steering, int]]
+
+
+def in_batches(counts: dict[Steering, int]) -> Plan:
+    """The kinds take turns, so that a fault shows early."""
+    size = core.STEERED_AT_ONCE
+    starts = range(0, max(counts.values()), size)
+    return [(each, min(size, count - start)) for start in starts for each, count in counts.items() if start < count]
+
+
+def steered_dots(program: Program, plan: Plan, random: np.random.Generator) -> Iterator[tuple[Floats, Floats, float]]:
+    """One input at a time, with its total, which is exact if nothing rounds."""
+    for steering, count in plan:
+        for x, y, total in zip(*program.steer(steering, int(random.integers(2**63)), count), strict=True):
+            yield widen(x), widen(y), float(total)
 
 
 def _roundings(arithmetic: Arithmetic) -> list[Rounding]:
@@ -55,8 +77,8 @@ def at_level(domain: Domain, arithmetic: Arithmetic, precision: int, rounds: boo
     )
 
 
-def main_plan(domain: Domain, arithmetic: Arithmetic) -> list[Steering]:
-    """Inputs that expose the order, each precision and each product, interleaved so that a fault shows early."""
+def main_plan(domain: Domain, arithmetic: Arithmetic) -> Plan:
+    """Inputs that expose the order, each precision and each product."""
     levels = {step.roundings[-1].format.precision for step in arithmetic.steps if step.roundings}
     levels = levels or {domain.result.precision}
     counts = {at_level(domain, arithmetic, level, True): ROUNDING_INPUTS for level in sorted(levels)}
@@ -69,15 +91,15 @@ def main_plan(domain: Domain, arithmetic: Arithmetic) -> list[Steering]:
         counts.setdefault(at_level(domain, arithmetic, narrowest, True), EXACT_INPUTS)
     if fusion_shows_only_in_overflow(domain, arithmetic.steps):
         counts[Steering(narrowest, True, FLOAT32.max_exponent - narrowest, coarse_y_exponent=2)] = EXACT_INPUTS
-    return [each for turn in range(max(counts.values())) for each, count in counts.items() if turn < count]
+    return in_batches(counts)
 
 
-def underflow_plan(domain: Domain, arithmetic: Arithmetic) -> list[Steering]:
+def underflow_plan(domain: Domain, arithmetic: Arithmetic) -> Plan:
     """Inputs that keep every node near the least normal number."""
     x = domain.dtypes[0]
     return [
-        Steering(x.precision, True, x.least_exponent + turn % 2, full_products=domain.op.factors == 2)
-        for turn in range(EDGE_INPUTS)
+        (Steering(x.precision, True, x.least_exponent + shift, full_products=domain.op.factors == 2), EDGE_INPUTS // 2)
+        for shift in (0, 1)
     ]
 
 

@@ -47,8 +47,9 @@ def _across_the_range(domain: Domain, scale: float, random: np.random.Generator)
 
 def tie_inputs(
     domain: Domain, tree: Tree, arithmetic: Arithmetic, random: np.random.Generator
-) -> list[tuple[Floats, Floats]]:
-    finish, inputs = arithmetic.finish, []
+) -> list[tuple[list[int], Floats, Floats]]:
+    """A few leaves, and their factors in a row for each input."""
+    finish = arithmetic.finish
     scale = 1 / finish.constant if finish.scaling is Scaling.DIVIDE else finish.constant
     widest = max(each.format.precision for each in (*arithmetic.step(tree.root).roundings, *finish.roundings))
     # Past the root's precision a nudge must vanish, and within it it must not.
@@ -57,8 +58,4 @@ def tie_inputs(
     if finish.scaling is not Scaling.NONE:
         totals = np.append(totals, _across_the_range(domain, scale, random))
     terms, live = spread(domain, tree, totals, np.append(nudges, np.zeros(len(totals) - len(nudges))))
-    for row in terms:
-        x = np.zeros(domain.leaves)
-        x[live] = row
-        inputs.append((x, np.ones_like(x)))
-    return inputs
+    return [(live, terms, np.ones_like(terms))]

@@ -113,7 +113,7 @@ def _check(
         programs.append(program)
         plan = main_plan(domain, each.arithmetic) + underflow_plan(domain, each.arithmetic)
         failure = examiner.find_failure(program, plan, strict=True)
-        if failure := failure or examiner.find_extreme_failure(program, each.tree, each.arithmetic, strict=True):
+        if failure := failure or examiner.find_extreme_failure(each.tree, each.arithmetic, strict=True):
             expected = np.where(grid == number, failure.expected, failure.results)
             return Mismatch.find(
                 domain, failure.check, caller.dot_arrays(failure.x, failure.y), failure.results, expected

@@ -12,6 +12,8 @@ from fprev.model.outputs import OutputMap
 from fprev.model.record import OutputClass
 from fprev.model.spec import Spec
 from fprev.model.tree import Tree
+from fprev.targets.request import Options, resolve
+from fprev.units import Kernel, Simulation
 from tests.support import trees
 
 
@@ -82,10 +84,24 @@ def awkward(random, shape, format, kind):
     if kind == 4:
         special = random.choice([np.inf, -np.inf, np.nan, 0.0, -0.0, -0.0], shape)
         values = np.where(random.random(shape) < random.choice([0.02, 0.3, 1]), special, values)
-    if format.largest:
-        values = np.clip(values, -format.largest, format.largest)
-    return convert(Rounding(format).apply(np.abs(values) if format.precision == 1 else values), format)
+    return nearest(values, format)
 
 
 def operands(domain, random, kind):
     return [awkward(random, shape, format, kind) for shape, _, format in domain.operands]
+
+
+def simulated(row, name, grid, random):
+    """A product with a bias on one instruction, with a ragged end where its format allows one."""
+    shape = (grid[0], 2 * row.span + (32 if "fp" in name else 3), grid[1])
+    domain = resolve(
+        "sim.addmm", Options(shape=shape, dtype=name.replace("tf32", "float32"), out_dtype=row.accumulator)
+    ).domain
+    simulation = Simulation(Kernel(row, split_k=int(random.integers(1, 3))), domain)
+    return make_spec(domain, simulation.tree, simulation.arithmetic)
+
+
+def nearest(values, format):
+    if format.largest:
+        values = np.clip(values, -format.largest, format.largest)
+    return convert(Rounding(format).apply(np.abs(values) if format.precision == 1 else values), format)

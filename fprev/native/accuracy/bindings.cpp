@@ -3,35 +3,34 @@
 #include "accuracy/bound.hpp"
 #include "accuracy/exact.hpp"
 #include "replay/batch_bindings.hpp"
-#include "replay/evaluator.hpp"
+#include "replay/replay.hpp"
 
 namespace fprev {
 namespace {
 
-Output<double> error_bounds(const Program& program, nb::handle cells, double scale_doubt, int threads) {
-  const GivenBatch given(cells);
-  const Batch& batch = given.fitting(program);
-  Evaluator{program};  // throws unless it is valid
-  std::vector<double> bounds(batch.outputs);
+Output<double> error_bounds(const Replayer& replayer, nb::handle operands, Input<int64_t> rows, Input<int64_t> columns, double scale_doubt, int threads) {
+  const Program& program = replayer.program;
+  const Batch batch = batch_from(operands, rows, columns);
+  require_fit(program, batch);
+  std::vector<double> bounds(rows.size());
   {
     const nb::gil_scoped_release unlocked;
     for_each_output(batch, 4 * program.operands.size(), interruptible(threads), [&] {
-      return [&, bound = Bounder(program, scale_doubt)](size_t t) mutable { bounds[t] = bound(batch[t]); };
+      return [&, bound = Bounder(program, scale_doubt)](size_t t, const Terms& terms) mutable { bounds[t] = bound(terms); };
     });
   }
   return to_array(std::move(bounds));
 }
 
-nb::tuple exact_sums(nb::handle cells, double multiplier, double divisor, int threads) {
+nb::tuple exact_sums(nb::handle operands, Input<int64_t> rows, Input<int64_t> columns, double multiplier, double divisor, int threads) {
   if (!(multiplier > 0 && divisor > 0 && std::isfinite(multiplier + divisor))) throw std::invalid_argument("bad scale");
-  const GivenBatch given(cells);
-  const Batch& batch = given.batch;
-  std::vector<double> high(batch.outputs), low(batch.outputs), magnitude(batch.outputs);
+  const Batch batch = batch_from(operands, rows, columns);
+  std::vector<double> high(rows.size()), low(rows.size()), magnitude(rows.size());
   {
     const nb::gil_scoped_release unlocked;
-    for_each_output(batch, batch.length + 64, interruptible(threads), [&] {
-      return [&](size_t t) {
-        const ExactSum sum = sum_exactly(batch[t], batch.length, multiplier, divisor);
+    for_each_output(batch, batch.x.columns + 64, interruptible(threads), [&] {
+      return [&](size_t t, const Terms& terms) {
+        const ExactSum sum = sum_exactly(terms, batch.x.columns, multiplier, divisor);
         high[t] = sum.high, low[t] = sum.low, magnitude[t] = sum.magnitude;
       };
     });

@@ -3,44 +3,44 @@
 namespace fprev {
 namespace {
 
-template <class Array>
-const double* data(const std::optional<Array>& array) {
-  return array ? array->data() : nullptr;
+Matrix matrix_from(nb::handle operands, const char* name) {
+  const nb::object given = operands.attr(name);
+  if (given.is_none()) return {};
+  const auto array = nb::cast<nb::ndarray<nb::ro, nb::ndim<2>, nb::device::cpu>>(given, false);
+  const bool narrow = array.dtype() == nb::dtype<float>();
+  if (!(narrow || array.dtype() == nb::dtype<double>()) || reinterpret_cast<uintptr_t>(array.data()) % array.itemsize())
+    throw std::invalid_argument("operands must be aligned float32 or float64");
+  return {array.data(), narrow, array.stride(0), array.stride(1), array.shape(0), array.shape(1)};
 }
 
-void check_rows(const Input<int64_t>& indices, size_t outputs, size_t rows) {
-  if (indices.size() != outputs) throw std::invalid_argument("each output needs a row and a column");
-  for (size_t t = 0; t < outputs; ++t)
-    if (static_cast<size_t>(indices.data()[t]) >= rows) throw std::out_of_range("no such row");
+Lines lines_from(const Input<int64_t>& indices, size_t count) {
+  const Lines lines{indices.data(), indices.size()};
+  for (size_t i = 0; i < lines.size; ++i)
+    if (lines[i] >= count) throw std::out_of_range("no such row or column");
+  return lines;
 }
 
 }  // namespace
 
-GivenBatch::GivenBatch(nb::handle record)
-    : x_(field<decltype(x_)>(record, "x")),
-      y_(field<decltype(y_)>(record, "y")),
-      x_scales_(field<decltype(y_)>(record, "x_scales")),
-      y_scales_(field<decltype(y_)>(record, "y_scales")),
-      bias_(field<decltype(bias_)>(record, "bias")),
-      rows_(field<decltype(rows_)>(record, "rows")),
-      columns_(field<decltype(rows_)>(record, "columns")) {
-  const size_t length = x_.shape(1), outputs = rows_.size(), blocks = x_scales_ ? x_scales_->shape(1) : 0;
-  if ((y_ && y_->shape(1) != length) || (bias_ && bias_->size() != outputs))
+Batch batch_from(nb::handle operands, const Input<int64_t>& rows, const Input<int64_t>& columns, bool is_grid) {
+  const Matrices all{matrix_from(operands, "x"), matrix_from(operands, "y"), matrix_from(operands, "bias"),
+                     matrix_from(operands, "x_scales"), matrix_from(operands, "y_scales")};
+  const size_t height = all.x.rows, width = all.y ? all.y.rows : 1;
+  if (!all.x || (all.y && (all.y.columns != all.x.columns || all.y.narrow != all.x.narrow)) ||
+      (all.bias && (all.bias.rows != height || all.bias.columns != width)))
     throw std::invalid_argument("the operands do not fit each other");
-  if (x_scales_ && !(y_ && y_scales_ && x_scales_->shape(0) == x_.shape(0) && y_scales_->shape(0) == y_->shape(0) &&
-                     y_scales_->shape(1) == blocks))
+  if ((all.x_scales || all.y_scales) &&
+      !(all.y && all.x_scales.rows == height && all.y_scales.rows == width && all.x_scales.columns == all.y_scales.columns))
     throw std::invalid_argument("the scales do not fit the operands");
-  check_rows(rows_, outputs, x_.shape(0));
-  if (y_) check_rows(columns_, outputs, y_->shape(0));
-  batch = {x_.data(), data(y_), data(bias_), data(x_scales_), data(y_scales_), rows_.data(), columns_.data(), length, blocks, outputs};
+  if (!is_grid && rows.size() != columns.size()) throw std::invalid_argument("each output needs a row and a column");
+  return {all, lines_from(rows, height), lines_from(columns, width)};
 }
 
-const Batch& GivenBatch::fitting(const Program& program) const {
+void require_fit(const Program& program, const Batch& batch) {
   const size_t products = program.leaves - (program.bias_leaf >= 0), block = program.arithmetic.block;
-  if (batch.length < products || (program.bias_leaf >= 0) != bias_.has_value() ||
-      y_.has_value() != (program.arithmetic.factor_formats.size() == 2) || (block && batch.blocks * block < products))
+  if (batch.x.columns < products || (program.bias_leaf >= 0) != bool(batch.bias) ||
+      bool(batch.y) != (program.arithmetic.factor_formats.size() == 2) || (block && batch.x_scales.columns * block < products))
     throw std::invalid_argument("the operands do not fit the program");
-  return batch;
 }
 
 }  // namespace fprev

@@ -1,12 +1,13 @@
 #include "bindings.hpp"
 
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
 
 #include "replay/batch_bindings.hpp"
 #include "replay/doubles.hpp"
 #include "replay/environment.hpp"
 #include "replay/evaluator.hpp"
-#include "replay/steering.hpp"
+#include "replay/replay.hpp"
 
 namespace fprev {
 namespace {
@@ -71,40 +72,65 @@ Finish finish_from(nb::handle record) {
           roundings_from(record.attr("roundings"))};
 }
 
-void make_program(Program* self, const Topology& tree, Input<int32_t> step_of_node, nb::sequence steps,
+void make_program(Replayer* self, const Topology& tree, Input<int32_t> step_of_node, nb::sequence steps,
                   nb::handle finish, nb::sequence factor_formats, nb::handle bias_format, int block,
                   int least_scale_exponent, std::optional<Input<int32_t>> given_live) {
   Arithmetic arithmetic{roundings_from(factor_formats), std::nullopt, std::max(block, 0), least_scale_exponent, {}, finish_from(finish)};
   if (!bias_format.is_none()) arithmetic.bias_format = rounding_from(bias_format);
   for (nb::handle step : steps) arithmetic.steps.push_back(step_from(step));
   const Indices live = given_live ? to_indices(*given_live) : Indices();
-  new (self) Program(tree, to_indices(step_of_node), std::move(arithmetic), given_live ? &live : nullptr);
+  new (self) Replayer(tree, to_indices(step_of_node), std::move(arithmetic), given_live ? &live : nullptr);
 }
 
-Output<double> run(const Program& program, nb::handle cells, int threads) {
-  const GivenBatch given(cells);
-  const Batch& batch = given.fitting(program);
-  std::vector<double> results(batch.outputs);
+// "scalar" names none.
+const Kernels* kernels_named(const std::string& name) {
+  for (const Kernels* kernels : usable_kernels())
+    if (name == kernels->name) return kernels;
+  if (name != "scalar") throw std::invalid_argument("this processor cannot run " + name);
+  return nullptr;
+}
+
+Output<double> run(const Replayer& self, nb::handle operands, Input<int64_t> rows, Input<int64_t> columns, const std::string& kernels, int threads) {
+  const Batch batch = batch_from(operands, rows, columns);
+  require_fit(self.program, batch);
+  std::vector<double> results(rows.size());
   {
     const nb::gil_scoped_release unlocked;
-    for_each_output(batch, program.operands.size(), interruptible(threads), [&] {
-      return [&, evaluate = Evaluator(program)](size_t t) mutable { results[t] = evaluate(batch[t]); };
-    });
+    self.list(batch, kernels_named(kernels), interruptible(threads), results.data());
   }
   return to_array(std::move(results));
 }
 
-nb::tuple steer_once(const Program& program, nb::handle record, uint64_t seed) {
+void fill(const Replayer& self, nb::handle operands, Input<int64_t> rows, Input<int64_t> columns, const std::string& kernels, int threads,
+          nb::ndarray<double, nb::ndim<2>, nb::c_contig, nb::device::cpu> results) {
+  const Batch batch = batch_from(operands, rows, columns, true);
+  require_fit(self.program, batch);
+  if (results.shape(0) != batch.x.rows || results.shape(1) != (batch.y ? batch.y.rows : 1))
+    throw std::invalid_argument("the results do not fit the operands");
+  const nb::gil_scoped_release unlocked;
+  self.grid(batch, kernels_named(kernels), interruptible(threads), results.data(), results.shape(1));
+}
+
+// `factors` has x, and then any y, with a row for each input.
+Output<double> steer(const Replayer& self, nb::handle record, uint64_t seed, const std::string& kernels, nb::ndarray<nb::ndim<3>, nb::device::cpu> factors) {
   const Steering steering{field<int>(record, "precision"),         field<bool>(record, "rounds"),
                           field<bool>(record, "full_products"),    field<int>(record, "unit_exponent"),
                           field<int>(record, "coarse_y_exponent"), field<int>(record, "fine_y_exponent")};
-  std::vector<double> x(program.leaves, 0), y(program.leaves, 1);
-  double total;
+  const bool narrow = factors.dtype() == nb::dtype<float>();
+  if (!(narrow || factors.dtype() == nb::dtype<double>()) || factors.shape(0) != self.program.arithmetic.factor_formats.size() ||
+      factors.shape(1) > kSteeredAtOnce || factors.shape(2) != static_cast<size_t>(self.program.leaves) ||
+      (factors.stride(2) != 1 && factors.shape(2) > 1))
+    throw std::invalid_argument("the factors do not fit the program");
+  std::vector<double> totals(factors.shape(1));
+  char* x = static_cast<char*>(factors.data());
+  const Steered into{x, factors.shape(0) == 2 ? x + factors.stride(0) * factors.itemsize() : nullptr, narrow, factors.stride(1), static_cast<int>(totals.size()), totals.data()};
+  const Kernels* chosen = kernels_named(kernels);
   {
     const nb::gil_scoped_release unlocked;
-    total = steer(program, steering, seed, x.data(), y.data());
+    const DefaultEnvironment environment;
+    (chosen ? chosen : &kPortable)->steer(self.program, steering, seed, into);
   }
-  return nb::make_tuple(to_array(std::move(x)), to_array(std::move(y)), total);
+  return to_array(std::move(totals));
 }
 
 Output<double> round_values(Input<double> values, nb::handle record) {
@@ -125,12 +151,19 @@ nb::object call_in_default_environment(nb::callable function) {
 
 void bind_replay(nb::module_& module) {
   using namespace nb::literals;
-  nb::class_<Program>(module, "Program")
+  nb::class_<Replayer>(module, "Program")
       .def("__init__", make_program, "tree"_a, "step_of_node"_a, "steps"_a, "finish"_a, "factor_formats"_a,
            "bias_format"_a.none(), "block"_a, "least_scale_exponent"_a, "live"_a.none())
       .def("run", run)
-      .def("validate", [](const Program& program) { Evaluator{program}; })
-      .def("steer", steer_once);
+      .def("fill", fill, "operands"_a, "rows"_a, "columns"_a, "kernels"_a, "threads"_a, "results"_a.noconvert())
+      .def("validate", [](const Replayer& self) { Evaluator{self.program}; })
+      .def_prop_ro("runs_in_lanes", [](const Replayer& self) { return self.plan.has_value(); })
+      .def("steer", steer, "steering"_a, "seed"_a, "kernels"_a, "factors"_a.noconvert());
+  nb::list names;
+  for (const Kernels* kernels : usable_kernels()) names.append(kernels->name);
+  names.append("scalar");
+  module.attr("KERNELS") = nb::tuple(names);
+  module.attr("STEERED_AT_ONCE") = kSteeredAtOnce;
   module.def("round_values", round_values);
   module.def("call_in_default_environment", call_in_default_environment);
 }

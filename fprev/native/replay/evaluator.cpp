@@ -196,8 +196,11 @@ Real Evaluator::run(const Terms& terms, std::vector<Value>& stack) {
 }
 
 double Evaluator::operator()(const Terms& terms) {
-  const Finish& finish = arithmetic_.finish;
-  Real total = with_zero(in_doubles_ ? run(terms, doubles_) : run(terms, reals_), finish.plus_zero);
+  return finished(in_doubles_ ? run(terms, doubles_) : run(terms, reals_), arithmetic_.finish);
+}
+
+double finished(const Real& root, const Finish& finish) {
+  Real total = with_zero(root, finish.plus_zero);
   if (finish.scaling == Scaling::kDivide) total = divide(total, to_real(finish.constant));
   if (finish.scaling == Scaling::kMultiply) total = multiply(total, to_real(finish.constant));
   return to_double(round_in_turn(total, finish.roundings));

@@ -1,9 +1,18 @@
 // Runs a program on the inputs of one output.
 #pragma once
+#include "replay/doubles.hpp"
 #include "replay/fused.hpp"
 #include "replay/program.hpp"
 
 namespace fprev {
+
+// From the root's value to the result.
+double finished(const Real& root, const Finish& finish);
+
+inline double finished(double root, const Finish& finish) {
+  if (finish.scaling != Scaling::kNone || finish.roundings.size() != 1) return finished(to_real(root), finish);
+  return round_double(finish.plus_zero ? root + 0.0 : root, finish.roundings[0]);
+}
 
 // Holds scratch space, so each thread needs its own, and a DefaultEnvironment.
 class Evaluator {

@@ -19,7 +19,7 @@ void validate(const Topology& tree, const Indices& step_of_node, const Arithmeti
 }  // namespace
 
 Program::Program(const Topology& tree, const Indices& step_of_node, Arithmetic given, const Indices* live)
-    : arithmetic(std::move(given)), leaves(tree.leaves), bias_leaf(arithmetic.bias_format ? leaves - 1 : -1) {
+    : arithmetic(std::move(given)), leaves(tree.leaves), bias_leaf(arithmetic.bias_format ? leaves - 1 : -1), is_partial(live) {
   validate(tree, step_of_node, arithmetic);
   std::vector<bool> is_live(tree.nodes(), live == nullptr);
   if (live) {
@@ -43,6 +43,8 @@ Program::Program(const Topology& tree, const Indices& step_of_node, Arithmetic g
       if (child != heaviest && is_live[child]) pending.push_back(child);
   }
 
+  instructions.reserve(order.size());
+  operands.reserve(live ? 0 : tree.root());
   Indices stack;
   for (auto node = order.rbegin(); node != order.rend(); ++node) {
     const int32_t first = static_cast<int32_t>(operands.size()), step = step_of_node[*node];

@@ -26,6 +26,7 @@ class Program {
 
   Arithmetic arithmetic;
   int32_t leaves, bias_leaf, stack_size = 1;
+  bool is_partial;
   std::vector<Instruction> instructions;
   std::vector<Operand> operands;
   Operand result;

@@ -16,8 +16,15 @@ struct Steering {
   int coarse_y_exponent, fine_y_exponent;  // y takes these powers of two where x alone lacks the range
 };
 
-// Fills x and y (unused in a sum) at the program's leaves; a bias goes in x.
-// Returns the total, which is exact when nothing rounds.
-double steer(const Program& program, const Steering& steering, uint64_t seed, double* x, double* y);
+constexpr int kSteeredAtOnce = 16;
+
+// Where up to kSteeredAtOnce inputs go: a row of floats or doubles for each, written at the program's leaves.
+struct Steered {
+  void *x, *y;     // a bias goes in x, and a sum has no y
+  bool narrow;     // floats, which must hold the program's inputs
+  int64_t row_stride;
+  int count;
+  double* totals;  // exact when nothing rounds
+};
 
 }  // namespace fprev

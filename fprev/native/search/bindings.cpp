@@ -25,6 +25,7 @@ nb::tuple to_python(Found found) { return nb::make_tuple(to_array(std::move(foun
 
 void bind_search(nb::module_& module) {
   nb::exception<Contradiction>(module, "Contradiction");
+  module.attr("WIDEST_NODE") = kWidestNode;
   module.attr("PLUS_MASK") = kPlusMask;
   module.attr("MINUS_MASK") = kMinusMask;
 

@@ -10,8 +10,7 @@ namespace fprev {
 namespace {
 
 constexpr size_t kLeastCapacityForGuesses = 60;  // samples any smaller say too little
-// A node with k leaves costs k^2/2 probes, and no adder has more than a few dozen inputs.
-constexpr int32_t kWidestNode = 256, kFlatStreak = 6;
+constexpr int32_t kFlatStreak = 6;
 
 class Search {
  public:

@@ -4,6 +4,9 @@
 
 namespace fprev {
 
+// A node with k leaves costs k^2/2 probes, and no adder has more than a few dozen inputs.
+constexpr int32_t kWidestNode = 256;
+
 struct Found {
   Indices parents;
   bool guessed;  // some part was inferred rather than measured, so the tree must be checked

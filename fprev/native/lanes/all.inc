@@ -1,0 +1,14 @@
+// The kernels, private to each file that sets a target and FPREV_VECTOR_BYTES.
+namespace fprev {
+namespace {
+
+#include "lanes/vectors.inc"
+
+#include "lanes/machine.inc"
+
+#include "lanes/outputs.inc"
+
+#include "lanes/steering.inc"
+
+}  // namespace
+}  // namespace fprev

@@ -1,0 +1,35 @@
+// The code that is compiled once for each set of vector instructions. All sets give the same bits.
+#pragma once
+
+#include "lanes/plan.hpp"
+#include "replay/batch.hpp"
+#include "replay/steering.hpp"
+
+namespace fprev {
+
+struct Kernels {
+  const char* name;
+  // results[t] for each output of a list.
+  void (*replay_list)(const Program&, const LanePlan&, const Batch&, const Threads&, double* results);
+  // results[row * width + column] for each output of a grid.
+  void (*replay_grid)(const Program&, const LanePlan&, const Batch&, const Threads&, double* results, size_t width);
+  void (*steer)(const Program&, const Steering&, uint64_t seed, const Steered&);
+};
+
+extern const Kernels kPortable, kAvx2, kAvx512;
+
+// Those that this processor can run, fastest first.
+inline std::vector<const Kernels*> usable_kernels() {
+  std::vector<const Kernels*> usable;
+#if defined(__x86_64__)
+  const bool has_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+  if (has_avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
+      __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl"))
+    usable.push_back(&kAvx512);
+  if (has_avx2) usable.push_back(&kAvx2);
+#endif
+  usable.push_back(&kPortable);
+  return usable;
+}
+
+}  // namespace fprev

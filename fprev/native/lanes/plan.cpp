@@ -1,0 +1,135 @@
+#include "lanes/plan.hpp"
+
+#include <algorithm>
+
+namespace fprev {
+namespace {
+
+class Planner {
+ public:
+  Planner(const Program& program, bool wide)
+      : program_(program), arithmetic_(program.arithmetic), precision_(wide ? 53 : 24), max_exponent_(wide ? 1023 : 127) {
+    plan_.wide = wide;
+    plan_.stack_size = program.stack_size + 2;
+  }
+
+  std::optional<LanePlan> run() {
+    if (program_.is_partial || program_.result.is_leaf() || arithmetic_.block) return {};
+    for (const Rounding& format : arithmetic_.factor_formats) require(holds(format));
+    require(!arithmetic_.bias_format || holds(*arithmetic_.bias_format));
+    for (const Step& step : arithmetic_.steps) admit(step);
+    for (const Instruction& instruction : program_.instructions) {
+      if (!possible_) return {};
+      if (arithmetic_.steps[instruction.step].unit) fuse(instruction);
+      else add(instruction);
+    }
+    if (!possible_) return {};
+    auto rounds_factors = [](const Step& step) { return !step.factors.empty(); };
+    if (plan_.has_units || std::any_of(arithmetic_.steps.begin(), arithmetic_.steps.end(), rounds_factors)) {
+      plan_.leaf_steps.resize(program_.leaves);
+      for (Operand operand : program_.operands)
+        if (operand.is_leaf()) plan_.leaf_steps[operand.source] = operand.step;
+    }
+    return std::move(plan_);
+  }
+
+ private:
+  void require(bool condition) { possible_ &= condition; }
+
+  bool holds(const Rounding& format) const {
+    return format.precision <= precision_ && format.max_exponent <= max_exponent_ && format.min_exponent >= 1 - max_exponent_;
+  }
+
+  void admit(const Step& step) {
+    require(step.carry == Carry::kNone);
+    plan_.loses_zero_sign |= step.plus_zero || step.unit;
+    for (const Rounding& to : step.factors) require(holds(to)), plan_.loses_zero_sign |= to.padded;
+    for (const Rounding& to : step.roundings) {
+      // Two spare bits let a sum be rounded to odd first. A unit's own rounding starts from an integer.
+      const bool spare = to.precision + 2 <= precision_ || (step.unit && &to == &step.roundings[0] && to.mode == Mode::kTowardZero);
+      const bool emulated = holds(to) && spare && (to.mode == Mode::kNearestEven || to.mode == Mode::kTowardZero);
+      require(!to.padded && (emulated || is_native(to, plan_.wide)));
+      if (to.flush != Flush::kNever) plan_.least_grain = std::max(plan_.least_grain, to.min_exponent);
+    }
+  }
+
+  bool is_product(Operand operand) const { return arithmetic_.factor_formats.size() == 2 && operand.source != program_.bias_leaf; }
+  bool is_fused(Operand leaf) const { return is_product(leaf) && arithmetic_.steps[leaf.step].roundings.empty(); }
+
+  int product_precision(Operand leaf) const {
+    const std::vector<Rounding>& factors = arithmetic_.steps[leaf.step].factors;
+    int precision = 0;
+    for (size_t which = 0; which < 2; ++which)
+      precision += std::min(arithmetic_.factor_formats[which].precision, which < factors.size() ? factors[which].precision : INT_MAX);
+    return precision;
+  }
+
+  // A product that no native operation rounds must be exact in a lane.
+  void admit(Operand leaf, const Rounding* first_rounding) {
+    const std::vector<Rounding>& own = arithmetic_.steps[leaf.step].roundings;
+    if (!own.empty()) first_rounding = &own[0];
+    if (!is_product(leaf) || (first_rounding && is_native(*first_rounding, plan_.wide))) return;
+    require(product_precision(leaf) <= precision_);
+    plan_.least_grain = std::max(plan_.least_grain, 1 - max_exponent_);
+    plan_.most_top = max_exponent_;
+  }
+
+  void push(Operand leaf) {
+    admit(leaf, nullptr);
+    plan_.ops.push_back({leaf.source == program_.bias_leaf ? LaneOp::kBias : LaneOp::kStart, 0, leaf.step, leaf.source, 0, 1});
+  }
+
+  void add(const Instruction& instruction) {
+    require(instruction.operands == 2);
+    if (!possible_) return;
+    Operand first = program_.operands_of(instruction)[0], second = program_.operands_of(instruction)[1];
+    if (instruction.inner == 0) {
+      if (is_fused(first)) std::swap(first, second);
+      push(first);
+    }
+    if (second.source == program_.bias_leaf && second.is_leaf()) push(second);
+    if (!second.is_leaf() || second.source == program_.bias_leaf) return plan_.ops.push_back({LaneOp::kAdd, instruction.step, 0, 0, 0, 0});
+    admit(second, &arithmetic_.steps[instruction.step].roundings[0]);
+    LaneOp& last = plan_.ops.back();
+    if (last.kind == LaneOp::kChain && last.step == instruction.step && last.leaf_step == second.step) {
+      if (last.count == 1) last.stride = second.source - last.first;
+      if (last.first + int64_t{last.count} * last.stride == second.source) return void(++last.count);
+    }
+    plan_.ops.push_back({LaneOp::kChain, instruction.step, second.step, second.source, 0, 1});
+  }
+
+  void fuse(const Instruction& instruction) {
+    const Unit& unit = *arithmetic_.steps[instruction.step].unit;
+    require(!plan_.wide && unit.mode == Mode::kTowardZero && unit.alignment <= 27 && !unit.normalises_products && unit.run == 1 &&
+            !unit.odd_even && !unit.late && !unit.product_limit && instruction.operands <= 256);
+    // A factor's exponent is worked out once, so all units must agree on it.
+    require(!plan_.has_units || unit.normalises_subnormals == normalises_subnormals_);
+    plan_.has_units = true, normalises_subnormals_ = unit.normalises_subnormals;
+    LaneOp op{LaneOp::kFuse, instruction.step, 0, static_cast<int32_t>(plan_.products.size()), instruction.inner, 0};
+    for (int i = instruction.inner; i < instruction.operands && possible_; ++i) {
+      const Operand leaf = program_.operands_of(instruction)[i];
+      if (leaf.source == program_.bias_leaf) {
+        push(leaf), ++op.stride;
+      } else {
+        require(is_fused(leaf) && product_precision(leaf) <= precision_);
+        plan_.products.push_back(leaf.source), ++op.count;
+      }
+    }
+    plan_.ops.push_back(op);
+  }
+
+  const Program& program_;
+  const Arithmetic& arithmetic_;
+  const int precision_, max_exponent_;
+  LanePlan plan_;
+  bool possible_ = true, normalises_subnormals_ = false;
+};
+
+}  // namespace
+
+std::optional<LanePlan> plan_lanes(const Program& program) {
+  std::optional<LanePlan> plan = Planner(program, false).run();
+  return plan ? std::move(plan) : Planner(program, true).run();
+}
+
+}  // namespace fprev

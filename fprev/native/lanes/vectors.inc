@@ -1,0 +1,58 @@
+// Vectors of floats or doubles, and rounding them to narrower formats.
+
+#define FPREV_INLINE inline __attribute__((always_inline))
+
+template <class T>
+struct Lanes {
+  using Int = std::conditional_t<sizeof(T) == 4, int32_t, int64_t>;
+  typedef T Values __attribute__((vector_size(FPREV_VECTOR_BYTES)));
+  typedef Int Ints __attribute__((vector_size(FPREV_VECTOR_BYTES)));
+  typedef std::make_unsigned_t<Int> Bits __attribute__((vector_size(FPREV_VECTOR_BYTES)));
+
+  static constexpr int kCount = FPREV_VECTOR_BYTES / sizeof(T), kPrecision = std::numeric_limits<T>::digits;
+  static constexpr int kBias = std::numeric_limits<T>::max_exponent - 1;
+  static constexpr bool kWide = sizeof(T) == 8;
+
+  static FPREV_INLINE Values all(T value) { return value - Values{}; }  // adding would lose a -0
+  static FPREV_INLINE Ints magnitude(Values values) { return (Ints)values & std::numeric_limits<Int>::max(); }
+  static FPREV_INLINE Ints larger(Ints a, Ints b) { return a > b ? a : b; }
+  static FPREV_INLINE Int power_bits(int exponent) { return Int{exponent + kBias} << (kPrecision - 1); }
+
+  static FPREV_INLINE Values fma(Values a, Values b, Values c) {
+#if FPREV_VECTOR_BYTES == 64
+    if constexpr (kWide) return _mm512_fmadd_pd(a, b, c);
+    else return _mm512_fmadd_ps(a, b, c);
+#elif FPREV_VECTOR_BYTES == 32
+    if constexpr (kWide) return _mm256_fmadd_pd(a, b, c);
+    else return _mm256_fmadd_ps(a, b, c);
+#else
+    for (int lane = 0; lane < kCount; ++lane) c[lane] = std::fma(a[lane], b[lane], c[lane]);
+    return c;
+#endif
+  }
+
+  // An inexact sum gets its last bit set, so that it can be rounded again to two or more bits fewer.
+  static FPREV_INLINE Values add_to_odd(Values a, Values b) {
+    const Values sum = a + b, b_part = sum - a, lost = (a - (sum - b_part)) + (b - b_part);
+    const Ints inexact = lost != 0, overshot = inexact & (((Ints)lost ^ (Ints)sum) < 0);
+    // An overflow makes `lost` NaN, and must stay one.
+    return lost == lost ? (Values)(((Bits)sum + (Bits)overshot) | (Bits)(inexact & 1)) : lost;
+  }
+
+  // Marks the lanes that are near an end of the format's range.
+  static FPREV_INLINE Values narrowed(Values values, const Rounding& to, Ints& marked) {
+    const Ints size = magnitude(values);
+    marked |= (size >= power_bits(to.max_exponent)) | ((size < power_bits(to.min_exponent)) & (size != 0));
+    const int lost = kPrecision - to.precision;
+    const std::make_unsigned_t<Int> low = (Int{1} << lost) - 1;
+    Bits bits = (Bits)values;
+    if (to.mode == Mode::kNearestEven && lost) bits += (low >> 1) + ((bits >> lost) & 1);
+    return (Values)(bits & ~low);
+  }
+
+  static FPREV_INLINE Values rounded(Values values, const Step& step, Ints& marked) {
+    for (const Rounding& to : step.roundings)
+      if (!is_native(to, kWide)) values = narrowed(values, to, marked);
+    return values;
+  }
+};
