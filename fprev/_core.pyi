@@ -8,7 +8,7 @@ _T = TypeVar("_T")
 _Ints = NDArray[np.int32]
 _Floats = NDArray[np.float64]
 _Lines = NDArray[np.int64]
-_Call = Callable[[_Ints, _Ints, _Ints, int], _Ints]
+_Call = Callable[[_Ints, _Ints, _Ints, _Ints, int], _Ints]
 
 KERNELS: tuple[str, ...]
 STEERED_AT_ONCE: int

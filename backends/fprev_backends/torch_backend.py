@@ -96,6 +96,20 @@ class TorchTarget:
         return _environment(self._device)
 
 
+class BuiltInTarget(TorchTarget):
+    """Its results need no look from the host, so a series of calls is only queued."""
+
+    def call_series(self, index: tuple[Array, ...], values: Array, ends: Array, outputs: tuple[Array, ...]) -> Array:
+        sizes = np.diff(ends, prepend=0).tolist()
+        rows, columns = map(self._upload, outputs)
+        results = []
+        for *axes, some in zip(*(self._upload(each).split(sizes) for each in (*index, values)), strict=True):
+            self._bits[0].index_put_(axes, some)
+            result = self._function(*self._operands)
+            results.append(result.reshape(len(result), -1)[rows, columns] if result.ndim else result.reshape(1))
+        return to_numpy(self._torch.stack(results))
+
+
 def _environment(device: Any) -> dict[str, str]:
     import torch
 
@@ -200,7 +214,7 @@ def _open(function: Function, domain: Domain) -> Iterator[Target]:
             device = _device(torch_cluster.own_device(domain.device))
             yield torch_cluster.AllReduceTarget(function, domain, device, _environment(device))
         else:
-            yield TorchTarget(function, domain)
+            yield (BuiltInTarget if isinstance(function, str) else TorchTarget)(function, domain)
 
 
 def _hints(domain: Domain, reason: str | None) -> list[str]:

@@ -94,6 +94,9 @@ def _find_classes(caller: Caller, method: Method, random: np.random.Generator) -
     diagnosis.require_repeatable(caller, *order_sensitive(caller.domain, random, 1), 3)
     groups = _group_outputs(caller, random)
     pending = np.ones(caller.domain.grid, bool)
+    if pending.size == 1 and diagnosis.ignores_signs(slots := Slots.among(caller, pending)):
+        tree, checks = magnitudes.find_order(slots, random)
+        return [Finding(pending, tree, None, magnitudes.REASON, checks)]
     findings: list[Finding] = []
     masks = None
     while pending.any():
@@ -101,9 +104,6 @@ def _find_classes(caller: Caller, method: Method, random: np.random.Generator) -
             raise FprevError(f"the outputs fall into more than {len(findings)} classes, which is past the limit")
         members = pending & (groups == groups.flat[pending.argmax()])
         slots = Slots.among(caller, members, own_columns=True)
-        if diagnosis.ignores_signs(slots):
-            tree, checks = magnitudes.find_order(slots, random)
-            return [Finding(members, tree, None, magnitudes.REASON, checks)]
         if masks is None:
             masks = calibrate(slots, random)
         diagnosis.require_each_once(slots, masks, 4)

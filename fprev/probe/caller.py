@@ -3,7 +3,9 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from functools import partial
+from itertools import pairwise, starmap
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -20,6 +22,10 @@ Progress = Callable[[str, int], None]
 def within(progress: Progress | None, task: str) -> Progress | None:
     """Reports the phases of one task among several."""
     return None if progress is None else lambda phase, calls: progress(f"{task}, {phase}", calls)
+
+
+def spans(ends: Array) -> Iterator[slice]:
+    return starmap(slice, pairwise([0, *ends.tolist()]))
 
 
 class OtherResultType(FprevError):
@@ -62,19 +68,53 @@ class Caller:
         self.calls[self._phase] += 1
         try:
             result = np.asarray(self._target.call())
-        except FprevError:
-            raise
         except (Exception, SystemExit) as error:
-            advice = f"; {self._request.advice}" if self._request.advice else ""
-            raise TargetError(
-                f"{self._request.label} raised {one_line(error)} (in call {self.calls.total()}, on {describe()}; "
-                f"{self.domain.dtypes[0]}, {self.domain.shape_text}{advice})"
-            ) from error
+            self._explain(error, describe)
         if (result.dtype.type, result.shape) != (self._result_type, self.domain.result_shape):
             self._check_result(result, describe)
         if self._progress:
             self._progress(self._phase, self.calls.total())
         return result.reshape(self.domain.grid)
+
+    def _explain(self, error: BaseException, describe: Callable[[], str]) -> NoReturn:
+        if isinstance(error, FprevError):
+            raise error
+        advice = f"; {self._request.advice}" if self._request.advice else ""
+        raise TargetError(
+            f"{self._request.label} raised {one_line(error)} (in call {self.calls.total()}, on {describe()}; "
+            f"{self.domain.dtypes[0]}, {self.domain.shape_text}{advice})"
+        ) from error
+
+    def series(
+        self,
+        rows: Array,
+        leaves: Array,
+        values: Array,
+        ends: Array,
+        cells: tuple[Array, Array],
+        describe: Callable[[slice], str],
+    ) -> Array:
+        """As ``SeriesTarget.call_series``, for any target with no bias."""
+        index, values = self._x_index(rows, leaves), convert(values, self.domain.dtypes[0])
+        if call_series := getattr(self._target, "call_series", None):
+            self.calls[self._phase] += len(ends)
+            try:
+                results = np.asarray(call_series(index, values, ends, cells))
+            except Exception as error:
+                self._explain(error, partial(describe, slice(ends[0])))
+            if self._progress:
+                self._progress(self._phase, self.calls.total())
+            return results
+        found = []
+        for span in spans(ends):
+            self._target.scatter(0, tuple(axis[span] for axis in index), values[span])
+            found.append(self.call(partial(describe, span))[cells])
+        return np.array(found)
+
+    def _x_index(self, rows: Array, leaves: Array) -> tuple[Array, ...]:
+        if self.domain.op is Op.ALL_REDUCE:
+            return leaves, rows
+        return (rows, leaves) if len(self.domain.shape) > 1 else (leaves,)
 
     def _check_result(self, result: Array, describe: Callable[[], str]) -> None:
         label, expected = self._request.label, self.domain.result_shape
@@ -125,8 +165,7 @@ class Caller:
             else:
                 self._target.write(domain.op.factors, bias.reshape(()))
             rows, leaves, values = rows[~is_bias], leaves[~is_bias], values[~is_bias]
-        index = (rows, leaves) if len(domain.shape) > 1 else (leaves,)
-        self._target.scatter(0, index[:: -1 if domain.op is Op.ALL_REDUCE else 1], convert(values, domain.dtypes[0]))
+        self._target.scatter(0, self._x_index(rows, leaves), convert(values, domain.dtypes[0]))
 
     def scatter_y(self, columns: Array, leaves: Array, values: Array) -> None:
         """Sets the second factor. A bias has none."""

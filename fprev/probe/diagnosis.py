@@ -126,7 +126,9 @@ def _first_miscounted(slots: Slots, masks: Masks, ranges: list[range]) -> range 
         sizes = [len(each) for each in batch]
         leaves = np.concatenate([np.arange(each.start, each.stop, dtype=np.int32) for each in batch])
         places = np.repeat(np.arange(len(batch), dtype=np.int32), sizes)
-        counts = MaskOracle(slots, masks)(places, leaves, np.ones_like(leaves), len(batch))
+        counts = MaskOracle(slots, masks)(
+            places, leaves, np.ones_like(leaves), np.array([len(leaves)], np.int32), len(batch)
+        )
         if len(wrong := np.flatnonzero(counts != sizes)):
             return batch[int(wrong[0])]
     return None

@@ -9,10 +9,12 @@ import numpy as np
 
 from fprev.model.arithmetic import Rounding
 from fprev.model.domain import Domain
-from fprev.model.formats import Floats, Format, convert, widen
+from fprev.model.formats import FLOAT32, Floats, Format, convert, widen
 
 
 def nearest(values: Floats, format: Format) -> Floats:
+    if format == FLOAT32:
+        return widen(convert(values, format))  # the same, and faster
     return Rounding(format).apply(values)
 
 
@@ -26,27 +28,31 @@ def storable(values: Floats, format: Format) -> Floats:
 def representable(domain: Domain, x: Floats, y: Floats) -> tuple[Floats, Floats]:
     """Rounds a dot product's factors, and the bias that ends x, to their dtypes."""
     length, formats = domain.length, domain.dtypes
-    x = np.concatenate([storable(x[:length], formats[0]), storable(x[length:], formats[-1])])
-    if domain.op.factors == 1:
-        return x, np.ones_like(x)
-    return x, np.concatenate([storable(y[:length], formats[1]), np.ones(domain.leaves - length)])
+    if domain.bias:
+        x = np.append(storable(x[:length], formats[0]), storable(x[length:], formats[-1]))
+        return x, np.append(storable(y[:length], formats[1]), 1.0)
+    return storable(x, formats[0]), storable(y, formats[1]) if domain.op.factors == 2 else np.ones(length)
+
+
+def _both(domain: Domain, draw: Callable[[int], Floats]) -> tuple[Floats, Floats]:
+    """A sum has no second factor, so none is drawn."""
+    return draw(domain.leaves), draw(domain.leaves) if domain.op.factors == 2 else np.ones(domain.leaves)
 
 
 def order_sensitive(domain: Domain, random: np.random.Generator, kind: int) -> tuple[Floats, Floats]:
     """A dot product whose result differs between most orders. ``kind`` cycles through three families."""
     n, format = domain.leaves, domain.dtypes[0]
-    x, y = random.standard_normal(n), random.standard_normal(n)
     if kind % 3 == 0:
-        return representable(domain, x / 4, y / 4)
+        return representable(domain, *_both(domain, lambda size: random.normal(0, 0.25, size)))
     # Large terms cancel in pairs. What is left is small, and has been rounded at their scale.
     top = min(format.max_exponent - 2, 100)
     span = min(max(1, top - format.least_exponent - 2), max(24, format.precision) if kind % 3 == 2 else 200)
-    pairs = random.permutation(domain.length)[: 2 * min(max(1, domain.length // 3), domain.length // 2, 512)].reshape(
-        2, -1
-    )
+    pairs = random.choice(domain.length, (2, min(max(1, domain.length // 3), domain.length // 2, 512)), replace=False)
     sizes = np.ldexp(1.0, top - random.integers(3 if kind % 3 == 2 else span, size=pairs.shape[1]))
-    x = np.ldexp(x, top - span) / max(1, np.sqrt(n) / 16)
-    y = np.copysign(1 + random.random(n), y) / 2
+    x, y = random.normal(0, 2.0 ** (top - span) / max(1, np.sqrt(n) / 16), n), np.ones(n)
+    if domain.op.factors == 2:
+        y = random.uniform(-0.5, 0.5, n)
+        y += np.copysign(0.5, y)
     x[pairs[0]] = sizes * random.uniform(-1, 1, len(sizes))
     x[pairs[1]], y[pairs[1]] = -x[pairs[0]], y[pairs[0]]
     return representable(domain, x, y)
@@ -67,7 +73,9 @@ def _cancelling(domain: Domain, random: np.random.Generator, kind: int) -> tuple
 
 def _wide_exponents(domain: Domain, random: np.random.Generator, kind: int) -> tuple[Floats, Floats]:
     reach = min(format.max_exponent for format in domain.dtypes) // (2 * domain.op.factors) >> kind % 3
-    x, y = np.ldexp(random.uniform(-1, 1, (2, domain.leaves)), random.integers(-reach, reach + 1, (2, domain.leaves)))
+    x, y = _both(
+        domain, lambda size: np.ldexp(random.uniform(-1, 1, size), random.integers(-reach, reach + 1, size, np.int32))
+    )
     return representable(domain, x, y)
 
 
@@ -75,7 +83,7 @@ def _with_special(values: list[tuple[float, ...]]) -> "Family":
     """Ordinary terms, among which the x and y values of one entry stand at random places."""
 
     def family(domain: Domain, random: np.random.Generator, kind: int) -> tuple[Floats, Floats]:
-        x, y = random.integers(1, 4, (2, domain.leaves)) / 64
+        x, y = _both(domain, lambda size: random.integers(1, 4, size, np.int32) / 64)
         chosen = np.reshape(values[kind % len(values)], (-1, 2))[: domain.leaves]
         places = random.choice(domain.leaves, len(chosen), replace=False)
         x[places], y[places] = chosen.T
@@ -94,18 +102,23 @@ def _overflowing(domain: Domain, random: np.random.Generator, kind: int) -> tupl
 
 def _subnormal(domain: Domain, random: np.random.Generator, kind: int) -> tuple[Floats, Floats]:
     """Subnormal x, subnormal y, or normal factors with subnormal products."""
-    x, y = random.uniform(-2, 2, (2, domain.leaves))
+    x, y = _both(domain, lambda size: random.uniform(-2, 2, size))
     x_least, y_least = domain.dtypes[0].min_exponent, domain.factor_dtypes[-1].min_exponent
     shifts = [(x_least, 0), (x_least, 8), (8, y_least), (x_least // 2, y_least // 2)][
         kind % 4 * (domain.op.factors - 1)
     ]
-    x *= random.random(domain.leaves) < (1 if kind % 8 < 4 else 4 / domain.leaves)
+    if kind % 8 >= 4:
+        x *= random.random(domain.leaves, np.float32) < 4 / domain.leaves
     x[domain.length :] *= 2.0 ** (domain.dtypes[-1].min_exponent - shifts[0])
-    return representable(domain, np.ldexp(x, shifts[0]), np.ldexp(y, shifts[1]))
+    return representable(domain, x * 2.0 ** shifts[0], y * 2.0 ** shifts[1])
 
 
 def zero_sums(domain: Domain, random: np.random.Generator, kind: int) -> tuple[Floats, Floats]:
     """Terms of -0 and of negative products that underflow: all of one sort, or mixed."""
+    return representable(domain, *_zero_terms(domain, random, kind))
+
+
+def _zero_terms(domain: Domain, random: np.random.Generator, kind: int) -> tuple[Floats, Floats]:
     n, kind = domain.leaves, kind % 13
     x, y = np.full(n, -0.0), np.ones(n)
     place = random.integers(n)
@@ -120,29 +133,26 @@ def zero_sums(domain: Domain, random: np.random.Generator, kind: int) -> tuple[F
         half = (domain.result.least_exponent - 3) // domain.op.factors
         x[place % domain.length], y[place % domain.length] = -(2.0**half), 2.0**half
     elif kind > 4:
-        index = np.arange(n)
-        tiny = (
-            [index >= 0, index == place, index != place, index <= place, index >= place][kind - 5]
-            if kind < 10
-            else None
-        )
-        tiny = (random.random(n) < 0.5 if tiny is None else tiny) & (index < domain.length)
-        x[tiny], y[tiny] = (
-            -(2.0 ** domain.dtypes[0].min_exponent),
-            2.0 ** domain.factor_dtypes[-1].min_exponent,
-        )
-    return representable(domain, x, y)
+        spans = [slice(n), slice(place, place + 1), slice(n), slice(place + 1), slice(place, n)]
+        tiny = np.zeros(n, bool) if kind < 10 else random.integers(2, size=n, dtype=bool)
+        if kind < 10:
+            tiny[spans[kind - 5]] = True
+        tiny[place] &= kind != 7
+        tiny[domain.length :] = False
+        x = np.copysign(tiny * 2.0 ** domain.dtypes[0].min_exponent, -1)
+        y = np.where(tiny, 2.0 ** domain.factor_dtypes[-1].min_exponent, y) if domain.op.factors == 2 else y
+    return x, y
 
 
 def _signed_zeros(domain: Domain, random: np.random.Generator, kind: int) -> tuple[Floats, Floats]:
     """The same, with either factor the zero or the negative one, and sometimes a positive term."""
-    x, y = zero_sums(domain, random, kind)
+    x, y = _zero_terms(domain, random, kind)
     if domain.op.factors == 2:
-        swaps, flips = (
-            np.append(random.random(domain.length) < 0.5, [False] * bool(domain.bias)).astype(bool) for _ in "sf"
-        )
+        swaps, flips = random.integers(2, size=(2, domain.leaves), dtype=bool)
+        swaps[domain.length :] = flips[domain.length :] = False
         x, y = np.where(swaps, y, x), np.where(swaps, x, y)
-        x, y = np.where(flips, -x, x), np.where(flips, -y, y)
+        signs = 1.0 - 2.0 * flips
+        x, y = x * signs, y * signs
     x[random.integers(domain.leaves)] *= (-1) ** (kind >= 13)
     return representable(domain, x, y)
 

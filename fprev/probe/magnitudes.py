@@ -50,10 +50,12 @@ def find_order(slots: Slots, random: np.random.Generator) -> tuple[Tree, Counter
         return Tree([-1] if leaves == 1 else [2, 2, -1]), Counter()
     sizes = _calibrate(slots, random)
 
-    def call(places: Ints, where: Ints, codes: Ints, used: int) -> Ints:
+    def call(places: Ints, where: Ints, codes: Ints, ends: Ints, probes: int) -> Ints:
         slots.claim(call)
-        slots.set_x(places, where, np.where(codes < 0, sizes.small, codes * LARGE))
-        return sizes.moved(slots.read(slots.caller.call(lambda: "one large term and two small ones"), used))
+        x = np.where(codes < 0, sizes.small, codes * LARGE)
+        return sizes.moved(
+            slots.series(places, where, x, None, ends, probes, lambda _: "one large term and two small ones")
+        )
 
     misfit = "it adds magnitudes or squares in no fixed order, as when a norm scales by its largest term"
     with slots.caller.phase("order"):

@@ -76,20 +76,25 @@ class MaskOracle:
         self._y_mask, self._y_unit = (2.0**exponent for exponent in masks.y_exponents)
         self._mask, self._unit = 2.0**masks.mask_exponent, masks.sign * 2.0**masks.unit_exponent
 
-    def __call__(self, slots: Ints, leaves: Ints, codes: Ints, used: int) -> Ints:
+    def __call__(self, slots: Ints, leaves: Ints, codes: Ints, ends: Ints, probes: int) -> Ints:
         self._slots.claim(self, self._y_unit)
         masked = np.flatnonzero(codes < 0)
-        values = codes * self._unit
-        values[masked] = np.where(codes[masked] == core.PLUS_MASK, self._mask, -self._mask)
+        x, y = codes * self._unit, None
+        x[masked] = np.where(codes[masked] == core.PLUS_MASK, self._mask, -self._mask)
         if any(self._masks.y_exponents):
             y = np.where(codes < 0, self._y_mask, self._y_unit)
-            values = np.where(leaves == self._masks.domain.length, values, values / y)
-            if self._masks.needs_own_columns:
-                self._slots.set_y(slots, leaves, y)
-        self._slots.set_x(slots, leaves, values)
-        result = self._slots.caller.call(lambda: self._describe(leaves[masked]))
+            x /= np.where(leaves == self._masks.domain.length, 1.0, y)
+        results = self._slots.series(
+            slots,
+            leaves,
+            x,
+            y if self._masks.needs_own_columns else None,
+            ends,
+            probes,
+            lambda span: self._describe(leaves[span][codes[span] < 0]),
+        )
         with np.errstate(all="ignore"):
-            return self._masks.counts(self._slots.read(result, used))
+            return self._masks.counts(results)
 
     def _describe(self, masked: Array) -> str:
         places = " and ".join(map(str, masked[:2]))

@@ -1,13 +1,14 @@
 """Many probes in one call: outputs that share a tree, but not a row, are independent dot products."""
 
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from fprev.model.domain import Bias
-from fprev.model.formats import Array, Bools, Floats, widen
-from fprev.probe.caller import Caller
+from fprev.model.formats import Array, Bools, Floats, Ints, widen
+from fprev.probe.caller import Caller, spans
 
 T = TypeVar("T")
 
@@ -53,10 +54,7 @@ class Slots:
             self.caller.write([0.0, y][: domain.op.factors] + [0.0] * (domain.bias is not None), owner)
 
     def set_x(self, slots: Array, leaves: Array, values: Array) -> None:
-        if self.width == 1 and not self.caller.domain.result_shape and not self.caller.domain.bias:
-            self.caller.scatter_x(slots, slots, leaves, values)  # rows and columns go unused
-        else:
-            self.caller.scatter_x(self.rows[slots], self.columns[slots], leaves, values)
+        self.caller.scatter_x(self.rows[slots], self.columns[slots], leaves, values)
 
     def set_y(self, slots: Array, leaves: Array, values: Array) -> None:
         self.caller.scatter_y(self.columns[slots], leaves, values)
@@ -64,8 +62,37 @@ class Slots:
     def read(self, result: Array, used: int) -> Floats:
         return widen(result[self.rows[:used], self.columns[:used]])
 
+    def series(
+        self,
+        slots: Ints,
+        leaves: Ints,
+        x: Floats,
+        y: Floats | None,
+        ends: Ints,
+        probes: int,
+        describe: Callable[[slice], str],
+    ) -> Floats:
+        """One call after each span of changes. Gives the results of ``probes`` slots, call after call."""
+        used = min(self.width, probes)
+        if y is None and not self.caller.domain.bias:
+            rows = self.rows[slots] if self.caller.domain.result_shape else slots  # where they go unused
+            return widen(
+                self.caller.series(rows, leaves, x, ends, (self.rows[:used], self.columns[:used]), describe).ravel()[
+                    :probes
+                ]
+            )
+        results = []
+        for span in spans(ends):
+            if y is not None:
+                self.set_y(slots[span], leaves[span], y[span])
+            self.set_x(slots[span], leaves[span], x[span])
+            results.append(self.read(self.caller.call(partial(describe, span)), used))
+        return np.concatenate(results)[:probes]
+
     def dense(self, inputs: Sequence[tuple[Floats, Floats]], description: str) -> Floats:
         """One call, for up to ``width`` inputs. The slots must have their own columns."""
+        if not self.caller.domain.result_shape:
+            return widen(self.caller.on_dot(*inputs[0], description)).ravel()
         self.claim(object())
         leaves = self.caller.domain.leaves
         places = np.repeat(np.arange(len(inputs)), leaves), np.tile(np.arange(leaves), len(inputs))

@@ -3,17 +3,19 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import product
 
 import numpy as np
 
 from fprev.model.domain import Bias, Domain, Op
 from fprev.model.formats import Array, Floats, convert, same_bits
-from fprev.model.operands import Operands
+from fprev.model.operands import Operands, carrier_of
 from fprev.model.outputs import OutputMap
 from fprev.model.replay import Program
 from fprev.probe.caller import Caller
-from fprev.probe.inputs import ORDINARY, SPECIAL
+from fprev.probe.inputs import ORDINARY, SPECIAL, Family
 
+_INPUTS_AT_ONCE = 10
 _MOST_PRODUCTS = 2**22  # replayed for one call and class
 
 
@@ -56,33 +58,46 @@ def check_whole(
     classes = outputs.grid() if len(programs) > 1 else np.zeros((1, 1), np.int32)
     for name, (family, count) in (ORDINARY | SPECIAL).items():
         pool = min(rows, most, count)
-        for start in range(0, count, pool):
-            xs, ys = map(np.array, zip(*(family(domain, random, start + i) for i in range(pool)), strict=True))
+        # Pools are replayed together, since one output alone would leave a vector's other lanes idle.
+        together = pool * max(1, _INPUTS_AT_ONCE // pool)
+        for start in range(0, count, together):
+            size = -(-min(together, count - start) // pool) * pool
+            operands = _drawn(domain, family, random, range(start, start + size))
+            tables = _replayed(programs, operands, pool)
             # Each x meets its own y, as the family means it to, in at least one of the calls.
-            for first_y in range(0, pool, columns):
+            for first, first_y in product(
+                range(0, size, pool), range(0, pool if operands.y is not None else 1, columns)
+            ):
                 row_pick = random.permutation(rows) % pool
                 column_pick = (first_y + random.permutation(columns)) % pool
-                operands = _pooled(domain, xs, ys)
-                cells = np.repeat(np.arange(pool), pool), np.tile(np.arange(pool), pool)
-                table = np.array([program.outputs(operands, *cells).reshape(pool, pool) for program in programs])
-                arrays = _spread(domain, operands, row_pick, column_pick)
+                arrays = _spread(domain, operands, first + row_pick, (first + column_pick) * (operands.y is not None))
                 got = caller.on_arrays(arrays, f"a check on {name}")
-                expected = table[classes, row_pick[:, None], column_pick]
+                expected = tables[first // pool][classes, row_pick[:, None], column_pick]
                 if mismatch := Mismatch.find(domain, name, arrays, got, expected):
                     return mismatch
                 passed[name] += 1
     return None
 
 
-def _pooled(domain: Domain, xs: Floats, ys: Floats) -> Operands:
-    length, pool = domain.length, len(xs)
-    x, y = (
-        np.ascontiguousarray(xs[:, :length]),
-        np.ascontiguousarray(ys[:, :length]) if domain.op.factors == 2 else None,
+def _replayed(programs: Sequence[Program], operands: Operands, pool: int) -> Floats:
+    """By pool, class, row and column."""
+    width = 1 if operands.y is None else pool
+    pools, rows, columns = np.indices((len(operands.x) // pool, pool, width)).reshape(3, -1)
+    cells = pools * pool + rows, (pools * pool + columns) * (operands.y is not None)
+    return np.stack([program.outputs(operands, *cells).reshape(-1, pool, width) for program in programs], axis=1)
+
+
+def _drawn(domain: Domain, family: Family, random: np.random.Generator, kinds: range) -> Operands:
+    carrier = carrier_of(domain)
+    factors = np.empty((domain.op.factors, len(kinds), domain.leaves), carrier.dtype)
+    for row, kind in enumerate(kinds):
+        for own, values in zip(factors, family(domain, random, kind), strict=False):
+            own[row] = convert(values, carrier)
+    x, *y = factors[..., : domain.length]
+    bias = factors[0, :, -1] if domain.bias is Bias.ROW else factors[0, :, -1:]
+    return Operands(
+        x, y[0] if y else None, np.broadcast_to(bias, (len(x), len(x) if y else 1)) if domain.bias else None
     )
-    if domain.bias is None:
-        return Operands(x, y)
-    return Operands(x, y, np.broadcast_to(xs[:, -1] if domain.bias is Bias.ROW else xs[:, -1:], (pool, pool)))
 
 
 def _spread(domain: Domain, pooled: Operands, row_pick: Array, column_pick: Array) -> list[Floats]:

@@ -5,7 +5,7 @@ from fprev.model.errors import FprevError, UnexplainedError
 from fprev.model.formats import Array, Format, dtype_named
 from fprev.targets.environment import blas_libraries, variables
 from fprev.targets.memory import ALIGNMENT, HostOperands, element_strides, storage_size
-from fprev.targets.protocol import Backend, Board, Fix, Function, Operation, Setting, Target
+from fprev.targets.protocol import Backend, Board, Fix, Function, Operation, SeriesTarget, Setting, Target
 
 __all__ = [
     "ALIGNMENT",
@@ -22,6 +22,7 @@ __all__ = [
     "Layout",
     "Op",
     "Operation",
+    "SeriesTarget",
     "Setting",
     "SettingValue",
     "Target",

@@ -33,6 +33,16 @@ class Target(Protocol):
         """Versions, hardware and variables. "library" and "hardware" head the report."""
 
 
+class SeriesTarget(Target, Protocol):
+    """Optional, for a device: many calls for one upload, one wait and one small download."""
+
+    def call_series(self, index: tuple[Array, ...], values: Array, ends: Array, outputs: tuple[Array, ...]) -> Array:
+        """Before call i, scatters entries ``ends[i - 1]:ends[i]`` into the first operand.
+
+        Returns a row for each call: its result, seen as rows and columns, at ``outputs``.
+        """
+
+
 @dataclass(frozen=True)
 class Operation:
     op: Op

@@ -13,7 +13,7 @@ Oracle make_oracle(nb::callable call, size_t width, size_t capacity) {
   auto forward = [call](Writes&& writes, size_t used) {
     if (PyErr_CheckSignals()) throw nb::python_error();
     const nb::object counts = call(to_array(std::move(writes.slots)), to_array(std::move(writes.leaves)),
-                                   to_array(std::move(writes.codes)), used);
+                                   to_array(std::move(writes.codes)), to_array(std::move(writes.ends)), used);
     return to_indices(nb::cast<Input<int32_t>>(counts));
   };
   return Oracle(forward, width, capacity);

@@ -5,6 +5,8 @@
 namespace fprev {
 namespace {
 
+constexpr size_t kLongestSeries = 64, kMostWrites = 1 << 18;
+
 int32_t weight(const Live& live, size_t position) { return live.binary_weights ? 1 << position : 1; }
 
 int32_t code_at(const Probe& probe, int32_t leaf) {
@@ -42,22 +44,26 @@ void write_difference(const Probe& before, const Probe& after, int32_t slot, Wri
 Indices Oracle::ask(const std::vector<Probe>& probes) {
   Indices answers;
   answers.reserve(probes.size());
-  for (size_t from = 0; from < probes.size(); from += width) {
-    const size_t used = std::min(width, probes.size() - from);
-    if (in_slot_.size() < used) in_slot_.resize(used, Probe{{-1, -1}, make_live({})});
+  while (answers.size() < probes.size()) {
     Writes writes;
-    for (size_t slot = 0; slot < used; ++slot) {
-      write_difference(in_slot_[slot], probes[from + slot], static_cast<int32_t>(slot), writes);
-      in_slot_[slot] = probes[from + slot];
+    size_t end = answers.size();
+    while (end < probes.size() && writes.ends.size() < kLongestSeries && writes.leaves.size() < kMostWrites) {
+      const size_t used = std::min(width, probes.size() - end);
+      if (in_slot_.size() < used) in_slot_.resize(used, Probe{{-1, -1}, make_live({})});
+      for (size_t slot = 0; slot < used; ++slot, ++end) {
+        write_difference(in_slot_[slot], probes[end], static_cast<int32_t>(slot), writes);
+        in_slot_[slot] = probes[end];
+      }
+      writes.ends.push_back(static_cast<int32_t>(writes.leaves.size()));
     }
-    const Indices counts = call_(std::move(writes), used);
-    if (counts.size() != used) throw std::invalid_argument("the oracle returned the wrong number of counts");
-    for (size_t slot = 0; slot < used; ++slot) {
-      const Live& live = *in_slot_[slot].live;
+    const Indices counts = call_(std::move(writes), end - answers.size());
+    if (counts.size() != end - answers.size()) throw std::invalid_argument("the oracle returned the wrong number of counts");
+    for (int32_t count : counts) {
+      const Live& live = *probes[answers.size()].live;
       const size_t units = live.binary_weights ? (size_t{1} << live.leaves.size()) - 1 : live.leaves.size();
-      if (counts[slot] < 0 || static_cast<size_t>(counts[slot]) > units)
+      if (count < 0 || static_cast<size_t>(count) > units)
         throw Contradiction("a masked input gave a result that is not a count of its terms");
-      answers.push_back(counts[slot]);
+      answers.push_back(count);
     }
   }
   return answers;

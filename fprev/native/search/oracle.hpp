@@ -36,15 +36,18 @@ struct Probe {
 
 constexpr int32_t kPlusMask = -1, kMinusMask = -2;
 
-// What changed since the last call. A code is a number of units or one of the two masks. No place occurs twice.
+// What changes before each of a series of calls. A code is a number of units or one of the two masks. No place occurs
+// twice for one call.
 struct Writes {
   Indices slots, leaves, codes;
+  Indices ends;  // of each call's writes
 };
 
 class Oracle {
  public:
-  // Applies the writes, calls the target once, and returns the counts of the first `used` slots.
-  using Call = std::function<Indices(Writes&&, size_t used)>;
+  // Makes the series of calls, and returns the counts of their `probes`, which fill all slots but in the last call.
+  // No call of a series waits for an answer, so a device need not be asked until its end.
+  using Call = std::function<Indices(Writes&&, size_t probes)>;
 
   Oracle(Call call, size_t slots, size_t most_units) : width(slots), capacity(most_units), call_(std::move(call)) {}
   Indices ask(const std::vector<Probe>& probes);

@@ -173,6 +173,9 @@ void Shortcuts::gallop(int32_t pivot, std::vector<Ref>& groups, Indices& rest) {
 bool Shortcuts::looks_like(const Piece& piece, int32_t source) {
   const Expanded tree = pieces_.expand({source, piece.first - pieces_[source].first});
   const size_t size = tree.leaves.size();
+  const LivePtr whole = size <= oracle_.capacity ? make_live(piece.leaves) : nullptr;
+  std::vector<Probe> probes;
+  Indices expected;
   for (int spot = 0; spot < kSpotProbes; ++spot) {
     // Distant leaves test the top of the tree; neighbours test any node with equal odds.
     const size_t i = random_.below(size), j = (i + (spot < 2 ? 1 + random_.below(size - 1) : 1)) % size;
@@ -181,16 +184,24 @@ bool Shortcuts::looks_like(const Piece& piece, int32_t source) {
     Flags under(tree.node_parents.size(), false);
     under[a] = true;
     for (size_t node = a + 1; node < under.size(); ++node) under[node] = under[tree.node_parents[node]];
+    const Pair masks{tree.leaves[i], tree.leaves[j]};
+    // One count of the whole piece gives the size of the LCA, which a wrong subtree seldom has.
+    if (whole) {
+      size_t outside = 0;
+      for (int32_t parent : tree.leaf_parents) outside += !under[parent];
+      probes.push_back({masks, whole});
+      expected.push_back(static_cast<int32_t>(outside));
+      continue;
+    }
     for (size_t k = 0; k < size; ++k) rank_[tree.leaves[k]] = under[tree.leaf_parents[k]];
     Split claim;
     for (int32_t leaf : piece.leaves) {
       (rank_[leaf] ? claim.inside : claim.outside).push_back(leaf);
       rank_[leaf] = -1;
     }
-    const Pair masks{tree.leaves[i], tree.leaves[j]};
     if (!locator_.confirms(masks, claim, {masks.plus, masks.minus})) return false;
   }
-  return true;
+  return oracle_.ask(probes) == expected;
 }
 
 }  // namespace fprev
