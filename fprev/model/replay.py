@@ -26,6 +26,7 @@ class Program:
 
     def __init__(self, domain: Domain, tree: Tree, arithmetic: Arithmetic, live: Any = None) -> None:
         self.domain, self._finish, self._is_partial = domain, arithmetic.finish, live is not None
+        self._steered: Array | None = None
         self.native = core.Program(
             tree.topology,
             arithmetic.step_of_node,
@@ -64,14 +65,24 @@ class Program:
         return self.outputs(Operands(x, y if has_y else None, bias), rows, rows * has_y)
 
     def steer(self, steering: object, seed: int, count: int) -> tuple[Array, Array, Floats]:
-        """Up to ``core.STEERED_AT_ONCE`` rows for ``dots``, and their totals, which are exact if nothing rounds."""
+        """Up to ``core.STEERED_AT_ONCE`` rows for ``dots``, and their totals, which are exact if nothing rounds.
+
+        The rows last until the next call.
+        """
         domain = self.domain
-        # Rows that lay a power of two apart would evict each other from the cache.
-        shape = (domain.op.factors, count, (domain.leaves + 31) // 32 * 32 + 16)
-        factors = np.zeros(shape, carrier_of(domain).dtype)[..., : domain.leaves]
-        factors[1:, :, 0 if self._is_partial else domain.length :] = 1
-        totals = self.native.steer(steering, seed, KERNELS, factors)
-        return factors[0], factors[1] if len(factors) == 2 else np.broadcast_to(1.0, factors[0].shape), totals
+        # All the rows are faster than a few. Rows a power of two apart would evict each other from the cache.
+        shape = (
+            domain.op.factors,
+            count if self._is_partial else core.STEERED_AT_ONCE,
+            (domain.leaves + 31) // 32 * 32 + 16,
+        )
+        if self._is_partial or self._steered is None:
+            self._steered = np.zeros(shape, carrier_of(domain).dtype)
+            self._steered[1:] = self._is_partial
+        totals = self.native.steer(steering, seed, KERNELS, self._steered)
+        x, *y = self._steered[:, :count, : domain.leaves]
+        self._steered[1:, :, domain.length :] = 1
+        return x, y[0] if y else np.broadcast_to(1.0, x.shape), totals[:count]
 
     def sparse_dots(self, leaves: Sequence[int], x: Floats, y: Floats) -> Floats:
         """The same, where x and y have a column for each of a few ``leaves`` only."""

@@ -9,7 +9,7 @@ from fprev.model.formats import FLOAT64
 from fprev.model.replay import Program
 from fprev.model.tree import Tree
 from fprev.probe import diagnosis
-from fprev.probe.examiner import Examiner
+from fprev.probe.examiner import Examiner, Failure
 from fprev.probe.fused_meter import FusedMeter
 from fprev.probe.infinities import fit_infinities
 from fprev.probe.masks import Masks
@@ -18,7 +18,7 @@ from fprev.probe.order import agrees_on
 from fprev.probe.roles import Roles
 from fprev.probe.scaling import fit_scaling
 from fprev.probe.slots import Experiment, Slots
-from fprev.probe.steering import fusion_shows_only_in_overflow, main_plan, underflow_plan
+from fprev.probe.steering import Plan, fusion_shows_only_in_overflow, main_plan, underflow_plan
 from fprev.probe.step_meter import StepMeter
 from fprev.probe.subnormals import fit_flushing
 from fprev.probe.unit_discovery import UnitDiscovery
@@ -60,6 +60,7 @@ class ArithmeticFit:
         #: The tree has passed the steered checks, even if special values later defeat the arithmetic.
         self.order_is_checked = False
         self.not_observable: tuple[str, ...] = ()
+        self._checked: tuple[Arithmetic, Program] | None = None
 
     def run(self) -> Arithmetic:
         """Raises ``Unmodelled``, ``WrongOrder`` or ``MixedClass`` unless the result has passed the steered checks."""
@@ -70,13 +71,19 @@ class ArithmeticFit:
                 self.not_observable = found.not_observable
             arithmetic = fit_flushing(self._slots, self._tree, self._fit_steps())
             with self._caller.phase("checks"):
-                program = Program(self._domain, self._tree, arithmetic)
-                failure = self._examiner.find_failure(program, underflow_plan(self._domain, arithmetic))
+                failure = self._check(arithmetic, underflow_plan(self._domain, arithmetic))
                 if failure := failure or self._examiner.find_extreme_failure(self._tree, arithmetic):
                     diagnosis.require_repeatable(self._caller, failure.x, failure.y, 3, failure.results)
                     raise Unmodelled(_REASONS[failure.check])
+            self._checked = None
             arithmetic = fit_infinities(self._examiner, self._domain, arithmetic)
             return fit_zero_sign(self._slots, self._examiner, self._tree, arithmetic, self._random)
+
+    def _check(self, arithmetic: Arithmetic, plan: Plan) -> Failure | None:
+        if self._checked is None or self._checked[0] != arithmetic:
+            self._checked = None  # at a million terms, there is room for only one
+            self._checked = arithmetic, Program(self._domain, self._tree, arithmetic)
+        return self._examiner.find_failure(self._checked[1], plan)
 
     def _measure(self, nodes: list[int]) -> list[Step]:
         return self._slots.run(map(self._measure_one, nodes))
@@ -106,8 +113,7 @@ class ArithmeticFit:
         for repair in range(_MOST_REPAIRS):
             arithmetic = self._hypothesis()
             with self._caller.phase("checks"):
-                program = Program(self._domain, tree, arithmetic)
-                failure = self._examiner.find_failure(program, main_plan(self._domain, arithmetic))
+                failure = self._check(arithmetic, main_plan(self._domain, arithmetic))
             if failure is None:
                 self.order_is_checked = True
                 return arithmetic

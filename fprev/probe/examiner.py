@@ -90,7 +90,7 @@ class Examiner:
             self.passed[check] += 1
             return None
         self.passed.clear()
-        return Failure(check, widen(x), widen(y), expected, widen(self._last_result))
+        return Failure(check, widen(x).copy(), widen(y).copy(), expected, widen(self._last_result))
 
     def shrink(self, tree: Tree, arithmetic: Arithmetic, steering: Steering) -> list[int]:
         """A few leaves on which the target and the replay still differ, with all other terms zero."""

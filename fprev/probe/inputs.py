@@ -4,12 +4,15 @@ Each function returns the factors of one dot product, with any bias last in x. `
 """
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from fprev.model.arithmetic import Rounding
+from fprev.model.core import core
 from fprev.model.domain import Domain
-from fprev.model.formats import FLOAT32, Floats, Format, convert, widen
+from fprev.model.formats import FLOAT32, Array, Floats, Format, convert, widen
+from fprev.model.operands import carrier_of
 
 
 def nearest(values: Floats, format: Format) -> Floats:
@@ -158,6 +161,17 @@ def _signed_zeros(domain: Domain, random: np.random.Generator, kind: int) -> tup
 
 
 Family = Callable[[Domain, np.random.Generator, int], tuple[Floats, Floats]]
+
+
+def drawn(domain: Domain, family: Family, random: np.random.Generator, kinds: range) -> tuple[Array, Array]:
+    """A row of x and of y for each kind, in as little memory as replay can read."""
+    carrier = carrier_of(domain)
+    factors = np.empty((domain.op.factors, len(kinds), domain.leaves), carrier.dtype)
+    for row, kind in enumerate(kinds):
+        for own, values in zip(factors, family(domain, random, kind), strict=False):
+            core.call_in_default_environment(partial(np.copyto, own[row], values))
+    return factors[0], factors[1] if len(factors) == 2 else np.broadcast_to(1.0, factors[0].shape)
+
 
 #: Each with the number of dot products to check.
 ORDINARY: dict[str, tuple[Family, int]] = {

@@ -79,7 +79,7 @@ class MaskOracle:
     def __call__(self, slots: Ints, leaves: Ints, codes: Ints, ends: Ints, probes: int) -> Ints:
         self._slots.claim(self, self._y_unit)
         masked = np.flatnonzero(codes < 0)
-        x, y = codes * self._unit, None
+        x, y = np.multiply(codes, self._unit, dtype=np.float64), None
         x[masked] = np.where(codes[masked] == core.PLUS_MASK, self._mask, -self._mask)
         if any(self._masks.y_exponents):
             y = np.where(codes < 0, self._y_mask, self._y_unit)

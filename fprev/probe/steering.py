@@ -43,7 +43,7 @@ def steered_dots(program: Program, plan: Plan, random: np.random.Generator) -> I
     """One input at a time, with its total, which is exact if nothing rounds."""
     for steering, count in plan:
         for x, y, total in zip(*program.steer(steering, int(random.integers(2**63)), count), strict=True):
-            yield widen(x), widen(y), float(total)
+            yield widen(x).copy(), widen(y).copy(), float(total)
 
 
 def _roundings(arithmetic: Arithmetic) -> list[Rounding]:

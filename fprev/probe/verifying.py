@@ -103,14 +103,13 @@ def _check(
     random: np.random.Generator,
     passed: Counter[str],
 ) -> Mismatch | None:
-    domain, grid, programs = caller.domain, outputs.grid(), []
+    domain, grid = caller.domain, outputs.grid()
     for number, each in enumerate(classes):
         assert each.arithmetic
         program, examiner = (
             Program(domain, each.tree, each.arithmetic),
             Examiner(caller, grid == number, random),
         )
-        programs.append(program)
         plan = main_plan(domain, each.arithmetic) + underflow_plan(domain, each.arithmetic)
         failure = examiner.find_failure(program, plan, strict=True)
         if failure := failure or examiner.find_extreme_failure(each.tree, each.arithmetic, strict=True):
@@ -119,4 +118,5 @@ def _check(
                 domain, failure.check, caller.dot_arrays(failure.x, failure.y), failure.results, expected
             )
         passed += examiner.passed
+    programs = [Program(domain, each.tree, each.arithmetic) for each in classes if each.arithmetic]
     return check_whole(caller, programs, outputs, random, passed)

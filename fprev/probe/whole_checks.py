@@ -9,11 +9,11 @@ import numpy as np
 
 from fprev.model.domain import Bias, Domain, Op
 from fprev.model.formats import Array, Floats, convert, same_bits
-from fprev.model.operands import Operands, carrier_of
+from fprev.model.operands import Operands
 from fprev.model.outputs import OutputMap
 from fprev.model.replay import Program
 from fprev.probe.caller import Caller
-from fprev.probe.inputs import ORDINARY, SPECIAL, Family
+from fprev.probe.inputs import ORDINARY, SPECIAL, drawn
 
 _INPUTS_AT_ONCE = 10
 _MOST_PRODUCTS = 2**22  # replayed for one call and class
@@ -62,7 +62,7 @@ def check_whole(
         together = pool * max(1, _INPUTS_AT_ONCE // pool)
         for start in range(0, count, together):
             size = -(-min(together, count - start) // pool) * pool
-            operands = _drawn(domain, family, random, range(start, start + size))
+            operands = _as_operands(domain, *drawn(domain, family, random, range(start, start + size)))
             tables = _replayed(programs, operands, pool)
             # Each x meets its own y, as the family means it to, in at least one of the calls.
             for first, first_y in product(
@@ -87,17 +87,10 @@ def _replayed(programs: Sequence[Program], operands: Operands, pool: int) -> Flo
     return np.stack([program.outputs(operands, *cells).reshape(-1, pool, width) for program in programs], axis=1)
 
 
-def _drawn(domain: Domain, family: Family, random: np.random.Generator, kinds: range) -> Operands:
-    carrier = carrier_of(domain)
-    factors = np.empty((domain.op.factors, len(kinds), domain.leaves), carrier.dtype)
-    for row, kind in enumerate(kinds):
-        for own, values in zip(factors, family(domain, random, kind), strict=False):
-            own[row] = convert(values, carrier)
-    x, *y = factors[..., : domain.length]
-    bias = factors[0, :, -1] if domain.bias is Bias.ROW else factors[0, :, -1:]
-    return Operands(
-        x, y[0] if y else None, np.broadcast_to(bias, (len(x), len(x) if y else 1)) if domain.bias else None
-    )
+def _as_operands(domain: Domain, xs: Array, ys: Array) -> Operands:
+    x, y = xs[:, : domain.length], ys[:, : domain.length] if domain.op.factors == 2 else None
+    bias = xs[:, -1] if domain.bias is Bias.ROW else xs[:, -1:]
+    return Operands(x, y, np.broadcast_to(bias, (len(x), 1 if y is None else len(x))) if domain.bias else None)
 
 
 def _spread(domain: Domain, pooled: Operands, row_pick: Array, column_pick: Array) -> list[Floats]:

@@ -12,11 +12,11 @@ import numpy as np
 
 from fprev.model.arithmetic import Arithmetic, Flush, Rounding, Scaling, Step
 from fprev.model.domain import Domain
-from fprev.model.formats import FLOAT32, Array, Floats, same_bits, widen
+from fprev.model.formats import FLOAT32, Array, Floats, same_bits
 from fprev.model.replay import Program
 from fprev.model.tree import Tree
 from fprev.probe.examiner import Examiner
-from fprev.probe.inputs import zero_sums
+from fprev.probe.inputs import drawn, zero_sums
 from fprev.probe.meter import Unmodelled
 from fprev.probe.roles import Roles
 from fprev.probe.slots import Slots
@@ -29,12 +29,12 @@ def fit_zero_sign(
     slots: Slots, examiner: Examiner, tree: Tree, arithmetic: Arithmetic, random: np.random.Generator
 ) -> Arithmetic:
     domain = slots.caller.domain
-    inputs = [zero_sums(domain, random, kind) for kind in range(13 if domain.op.factors == 2 else 5)]
-    observed = [widen(examiner.observe(x, y, _DESCRIPTION)) for x, y in inputs]
+    kinds = 13 if domain.op.factors == 2 else 5
+    inputs = drawn(domain, zero_sums, random, range(kinds))
+    observed = np.array([examiner.observe(x, y, _DESCRIPTION) for x, y in zip(*inputs, strict=True)])
 
     def explains(candidate: Arithmetic) -> bool:
-        program = Program(domain, tree, candidate)
-        return all(same_bits(program.dots(*terms), result) for terms, result in zip(inputs, observed, strict=True))
+        return bool(same_bits(Program(domain, tree, candidate).dots(*inputs), observed).all())
 
     if np.signbit(observed[0]):
         candidates = [arithmetic]

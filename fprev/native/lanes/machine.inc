@@ -23,10 +23,14 @@ class Machine {
 
   Machine(const Program& program, const LanePlan& plan)
       : plan_(plan), steps_(program.arithmetic.steps), has_y_(program.arithmetic.factor_formats.size() == 2),
-        stack_(new Tile[plan.stack_size]) {}
+        stack_(new Tile[plan.stack_size]), slots_(new Tile[plan.slots]) {}
 
   void run(const Source& source) {
     FPREV_EACH(kRows) marked_[r][v] = Ints{};
+    for (const auto& [slot, op] : plan_.stretches) {
+      if (op.kind == LaneOp::kStart) start(source, op, slots_[slot]);
+      else chain(source, op, slots_[slot]);
+    }
     Tile* end = stack_.get();
     for (const LaneOp& op : plan_.ops) {
       const Step &step = steps_[op.step], &leaf = steps_[op.leaf_step];
@@ -36,10 +40,8 @@ class Machine {
             for (int v = 0; v < kVectors; ++v) end->at[r][v] = L::rounded(source.bias(leaf, r, v), leaf, marked_[r][v]);
           ++end;
           break;
-        case LaneOp::kStart:
-          FPREV_EACH(kRows) end->at[r][v] = term(source, op.first, leaf, r, v);
-          ++end;
-          break;
+        case LaneOp::kStart: start(source, op, *end++); break;
+        case LaneOp::kLoad: *end++ = slots_[op.first]; break;
         case LaneOp::kChain: chain(source, op, end[-1]); break;
         case LaneOp::kAdd:
           --end;
@@ -72,6 +74,10 @@ class Machine {
 
   static FPREV_INLINE Values add(Values a, Values b, const Step& step, Ints& marked) {
     return L::rounded(is_native(step.roundings[0], L::kWide) ? a + b : L::add_to_odd(a, b), step, marked);
+  }
+
+  FPREV_INLINE void start(const Source& source, const LaneOp& op, Tile& tile) {
+    FPREV_EACH(kRows) tile.at[r][v] = term(source, op.first, steps_[op.leaf_step], r, v);
   }
 
   enum class Adding { kTerms, kProducts, kFusedProducts };
@@ -171,6 +177,6 @@ class Machine {
   const LanePlan& plan_;
   const std::vector<Step>& steps_;
   const bool has_y_;
-  std::unique_ptr<Tile[]> stack_;
+  std::unique_ptr<Tile[]> stack_, slots_;
   Ints marked_[kRows][kVectors];
 };

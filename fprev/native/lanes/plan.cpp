@@ -24,6 +24,7 @@ class Planner {
       else add(instruction);
     }
     if (!possible_) return {};
+    interleave_long_chains();
     auto rounds_factors = [](const Step& step) { return !step.factors.empty(); };
     if (plan_.has_units || std::any_of(arithmetic_.steps.begin(), arithmetic_.steps.end(), rounds_factors)) {
       plan_.leaf_steps.resize(program_.leaves);
@@ -116,6 +117,26 @@ class Planner {
       }
     }
     plan_.ops.push_back(op);
+  }
+
+  void interleave_long_chains() {
+    constexpr int32_t kSpan = 2048, kLeastCount = 64;
+    constexpr size_t kMostSlots = 4096;
+    std::vector<LaneOp> kept;
+    for (const LaneOp& op : plan_.ops) {
+      const bool is_long = op.kind == LaneOp::kChain && op.count >= kLeastCount && op.stride > 1 && int64_t{op.count} * op.stride > 4 * kSpan;
+      if (!is_long || kept.back().kind != LaneOp::kStart || kept.back().first > op.first || plan_.slots == kMostSlots) {
+        kept.push_back(op);
+        continue;
+      }
+      const auto slot = static_cast<int32_t>(plan_.slots++);
+      plan_.stretches.push_back({slot, kept.back()});
+      kept.back() = {LaneOp::kLoad, 0, 0, slot, 0, 0};
+      for (int32_t done = 0, most = std::max(8, kSpan / op.stride); done < op.count; done += most)
+        plan_.stretches.push_back({slot, {op.kind, op.step, op.leaf_step, op.first + done * op.stride, op.stride, std::min(most, op.count - done)}});
+    }
+    plan_.ops = std::move(kept);
+    std::stable_sort(plan_.stretches.begin(), plan_.stretches.end(), [](const Stretch& a, const Stretch& b) { return a.op.first < b.op.first; });
   }
 
   const Program& program_;

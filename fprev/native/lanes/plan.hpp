@@ -15,6 +15,7 @@ struct LaneOp {
     kBias,   // pushes the bias
     kStart,  // pushes leaf `first`
     kChain,  // adds `count` leaves to the top, `stride` apart
+    kLoad,   // pushes the running sum in slot `first`
     kAdd,    // adds the top two
     kFuse,   // gives `stride` values from the top, and `count` of the plan's `products` from `first`, to a unit
   };
@@ -22,8 +23,17 @@ struct LaneOp {
   int32_t step, leaf_step, first, stride, count;
 };
 
+// A stretch of a running sum that is worked out ahead of the ops.
+struct Stretch {
+  int32_t slot;
+  LaneOp op;  // kStart or kChain
+};
+
 struct LanePlan {
   bool wide;  // doubles, not floats
+  // Long strided sums take turns, a stretch at a time, so that each line of the operands is fetched only once.
+  std::vector<Stretch> stretches;
+  size_t slots = 0;
   std::vector<LaneOp> ops;
   Indices products;
   // Each leaf's step, if any of them rounds its factors.

@@ -51,6 +51,9 @@ class Steerer {
       FPREV_LANES drift_[l] += end->fine[l] - sum.fine[l];
       ++end;
     }
+    for (void* rows : {into_.x, into_.y}) {
+      if (rows && in_squares()) into_.narrow ? transpose_squares<float>(rows) : transpose_squares<double>(rows);
+    }
     std::copy_n(stack[0].fine.at, into_.count, into_.totals);
   }
 
@@ -193,11 +196,34 @@ class Steerer {
     if (which < factors.size() && factors[which].precision < 52) keep_to(values, factors[which]);
   }
 
+  // A store to each row would touch a cache line in each. So with all the rows at hand, a leaf's values go side by side
+  // in the square of rows and leaves that holds it, and the squares are transposed at the end.
+  bool in_squares() const { return into_.count == kSteeredAtOnce && !program_.is_partial; }
+
   template <class Element>
   FPREV_INLINE void store(void* rows, int32_t leaf, const Each<double>& values) const {
     Each<Element> narrowed;
     FPREV_LANES narrowed[l] = static_cast<Element>(values[l]);
-    for (int l = 0; l < into_.count; ++l) static_cast<Element*>(rows)[l * into_.row_stride + leaf] = narrowed[l];
+    Element* first = static_cast<Element*>(rows);
+    const uint32_t row = static_cast<uint32_t>(leaf) % kSteeredAtOnce;
+    if (in_squares()) std::memcpy(first + row * into_.row_stride + (leaf - row), &narrowed, sizeof narrowed);
+    else for (int l = 0; l < into_.count; ++l) first[l * into_.row_stride + leaf] = narrowed[l];
+  }
+
+  // Four perfect shuffles of a square's 256 elements transpose it.
+  template <class Element>
+  void transpose_squares(void* rows) const {
+    constexpr int kHalf = kSteeredAtOnce * kSteeredAtOnce / 2;
+    for (int32_t leaf = 0; leaf < program_.leaves; leaf += kSteeredAtOnce) {
+      Element* corner = static_cast<Element*>(rows) + leaf;
+      alignas(64) Element square[2 * kHalf], shuffled[2 * kHalf];
+      for (int row = 0; row < kSteeredAtOnce; ++row) std::memcpy(square + row * kSteeredAtOnce, corner + row * into_.row_stride, sizeof(Each<Element>));
+      for (int turn = 0; turn < 2; ++turn) {
+        for (int i = 0; i < kHalf; ++i) shuffled[2 * i] = square[i], shuffled[2 * i + 1] = square[kHalf + i];
+        for (int i = 0; i < kHalf; ++i) square[2 * i] = shuffled[i], square[2 * i + 1] = shuffled[kHalf + i];
+      }
+      for (int row = 0; row < kSteeredAtOnce; ++row) std::memcpy(corner + row * into_.row_stride, square + row * kSteeredAtOnce, sizeof(Each<Element>));
+    }
   }
 
   FPREV_INLINE void store(void* rows, int32_t leaf, const Each<double>& values) const {

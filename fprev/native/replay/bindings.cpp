@@ -112,18 +112,17 @@ void fill(const Replayer& self, nb::handle operands, Input<int64_t> rows, Input<
 }
 
 // `factors` has x, and then any y, with a row for each input.
-Output<double> steer(const Replayer& self, nb::handle record, uint64_t seed, const std::string& kernels, nb::ndarray<nb::ndim<3>, nb::device::cpu> factors) {
+Output<double> steer(const Replayer& self, nb::handle record, uint64_t seed, const std::string& kernels, nb::ndarray<nb::ndim<3>, nb::c_contig, nb::device::cpu> factors) {
   const Steering steering{field<int>(record, "precision"),         field<bool>(record, "rounds"),
                           field<bool>(record, "full_products"),    field<int>(record, "unit_exponent"),
                           field<int>(record, "coarse_y_exponent"), field<int>(record, "fine_y_exponent")};
   const bool narrow = factors.dtype() == nb::dtype<float>();
   if (!(narrow || factors.dtype() == nb::dtype<double>()) || factors.shape(0) != self.program.arithmetic.factor_formats.size() ||
-      factors.shape(1) > kSteeredAtOnce || factors.shape(2) != static_cast<size_t>(self.program.leaves) ||
-      (factors.stride(2) != 1 && factors.shape(2) > 1))
+      factors.shape(1) > kSteeredAtOnce || factors.shape(2) < static_cast<size_t>(self.program.leaves) + kSteeredAtOnce)
     throw std::invalid_argument("the factors do not fit the program");
   std::vector<double> totals(factors.shape(1));
   char* x = static_cast<char*>(factors.data());
-  const Steered into{x, factors.shape(0) == 2 ? x + factors.stride(0) * factors.itemsize() : nullptr, narrow, factors.stride(1), static_cast<int>(totals.size()), totals.data()};
+  const Steered into{x, factors.shape(0) == 2 ? x + factors.nbytes() / 2 : nullptr, narrow, static_cast<int64_t>(factors.shape(2)), static_cast<int>(totals.size()), totals.data()};
   const Kernels* chosen = kernels_named(kernels);
   {
     const nb::gil_scoped_release unlocked;

@@ -10,10 +10,10 @@ void validate(const Topology& tree, const Indices& step_of_node, const Arithmeti
   if (static_cast<int32_t>(step_of_node.size()) != tree.nodes()) throw std::invalid_argument("each node needs a step");
   if (arithmetic.factor_formats.empty() || arithmetic.factor_formats.size() > 2)
     throw std::invalid_argument("a term has one or two factors");
-  for (int32_t node = 0; node < tree.nodes(); ++node) {
-    const Step& step = arithmetic.steps.at(step_of_node[node]);
-    if (node >= tree.leaves && step.roundings.empty()) throw std::invalid_argument("an addition needs a rounding");
-  }
+  std::vector<uint8_t> rounds;
+  for (const Step& step : arithmetic.steps) rounds.push_back(!step.roundings.empty());
+  for (int32_t node = 0; node < tree.nodes(); ++node)
+    if (!rounds.at(step_of_node[node]) && node >= tree.leaves) throw std::invalid_argument("an addition needs a rounding");
 }
 
 }  // namespace

@@ -22,7 +22,7 @@ constexpr int kSteeredAtOnce = 16;
 struct Steered {
   void *x, *y;     // a bias goes in x, and a sum has no y
   bool narrow;     // floats, which must hold the program's inputs
-  int64_t row_stride;
+  int64_t row_stride;  // leaves room to round the leaves up to a multiple of kSteeredAtOnce
   int count;
   double* totals;  // exact when nothing rounds
 };

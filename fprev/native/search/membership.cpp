@@ -47,7 +47,8 @@ size_t likely_period(const Flags& flags) {
     while (shift + length < size && back(length) == back(shift + length)) ++length;
     match[shift] = static_cast<int32_t>(length);
     if (shift + length > right) left = shift, right = shift + length;
-    if (length > longest) longest = length, best = shift;
+    // A run with a short period also matches any earlier run, by one period more. That is no reason to prefer it.
+    if (length > longest + best) longest = length, best = shift;
   }
   return best;
 }
@@ -156,14 +157,15 @@ Split Locator::split(Pair masks, const Indices& leaves) {
   if (outside == 0) return {leaves, {}};
   if (countable(leaves)) {
     if (outside == leaves.size()) return {{}, leaves};
-    // The count is exact, so a block of that size which is all inside is the answer.
-    const auto low_end = leaves.end() - outside, high_start = leaves.begin() + outside;
-    Split low{{leaves.begin(), low_end}, {low_end, leaves.end()}};
-    if (!count_outside(masks, cover(low.inside, {}))) return low;
-    Split high{{high_start, leaves.end()}, {leaves.begin(), high_start}};
-    if (!count_outside(masks, cover(high.inside, {}))) return high;
+    // The count is exact, so a block of that size which is all inside is the answer. If there is one, it starts after
+    // as many leaves as lie outside and below a mask.
+    const Indices below(leaves.begin(), std::lower_bound(leaves.begin(), leaves.end(), masks.minus));
+    const size_t start = std::min(count_outside(masks, cover(below, {})), outside);
+    const auto from = leaves.begin() + start, to = leaves.end() - (outside - start);
+    Split block{{from, to}, {leaves.begin(), from}};
+    block.outside.insert(block.outside.end(), to, leaves.end());
+    if (!count_outside(masks, cover(block.inside, {}))) return block;
   }
-
   Flags inside;
   // Reading backs off from patterns that keep failing, so that an irregular set costs little more than reading it.
   for (size_t window = std::max(bits, 2 * kLeastMatch); inside.size() < leaves.size();) {
