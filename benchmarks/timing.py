@@ -1,11 +1,11 @@
 """What the benchmarks share."""
 
 import json
-import resource
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Any
 
 
@@ -20,7 +20,8 @@ def best_of(times: int, work: Callable[[], object]) -> float:
 
 
 def peak_megabytes() -> float:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
+    """On Linux. The figure of getrusage would include the parent process's."""
+    return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e6
 
 
 def in_new_process(module: str, function: str, *arguments: object) -> Any:

@@ -1,3 +1,3 @@
-from fprev.cli.main import main
+from fprev.cli.main import run
 
-main()
+run()

@@ -11,7 +11,7 @@ from fprev.analysis.sides import Side
 from fprev.analysis.tolerance import Declared
 from fprev.model.errors import FprevError, UnexplainedError
 from fprev.model.files import PathLike
-from fprev.model.formats import FLOAT64, dtype_format, widen
+from fprev.model.formats import DTYPES, FLOAT64, dtype_format, widen
 from fprev.model.operands import checked_array, checked_operands
 from fprev.model.spec import Spec, load
 from fprev.probe.caller import OtherResultType
@@ -25,7 +25,7 @@ __all__ = ["InconclusiveError", "assert_accurate", "assert_reproduces"]
 
 
 class InconclusiveError(UnexplainedError):
-    """The bound is so wide that a result of zeros would have passed."""
+    """The bound is as large as the result itself, so passing it would mean little."""
 
 
 def _loaded(spec: Spec | PathLike) -> Spec:
@@ -58,12 +58,15 @@ def assert_accurate(
     :param flushes: subnormal inputs and results may become zero.
     :param inputs: a format that the factors are cut to, such as "tf32".
     :param scale: of the total, such as 1/n for a mean.
-    :raises InconclusiveError: if zeros would have passed too.
+    :raises InconclusiveError: if the bound is as large as the result.
     """
     __tracebackhide__ = True
     given = on_host("the result", result)
     arrays = [on_host("an operand", each) for each in operands]
     bias = None if c is None else on_host("c", c)
+    for name, array in (("the result", given), *(("an operand", each) for each in arrays), ("c", bias)):
+        if array is not None and array.dtype.name not in DTYPES:
+            raise FprevError(f"{name} must be an array of floating-point numbers, not of {array.dtype.name}")
     standard: Standard
     if spec is not None:
         if accumulator is not None or inputs is not None or truncates or flushes or scale != 1:
@@ -90,7 +93,7 @@ def assert_accurate(
         raise AssertionError(f"{accuracy.complaint()} ({under})")
     if accuracy.passed is None:
         raise InconclusiveError(
-            f"inconclusive: under {under}, a result of zeros would pass too. "
+            f"inconclusive: under {under}, the bound is as large as the result. "
             "Use terms that cancel less, or fewer of them, or a spec"
         )
 

@@ -44,6 +44,14 @@ def test_check_has_no_miss_and_no_false_alarm(shape, dtype):
         ("sim.matmul --shape 8,128,8 --dtype e4m3 --truncates", 1),
         ("sim.matmul --shape 8,128,8 --dtype e4m3 --truncates --accumulator e8m13", 0),
         ("sim.matmul --shape 8,128,8 --dtype mxfp4 --device b200 --truncates", 0),
+        ("sim.matmul --shape 8,100,8 --dtype float16 --device cdna2 --out-dtype float16", 1),
+        ("(x*(abs(x)>=2.**-126))@y --shape 8,30,8", 1),
+        ("x@(y*(abs(y)>=2.**-126)) --shape 8,30,8", 1),
+        ("x@y+(c.view('u4')&0xffff0000).view('f4') --shape 4,4096,4 --bias row", 1),
+        ("x@y+c --shape 4,300,4 --dtype bfloat16 --backend torch", 0),
+        ("x.sum().astype('f2')", 1),
+        ("x.sum().astype('f2') --out-dtype float16", 0),
+        ("x.sum().item() --dtype bfloat16 --backend torch", 0),
         ("numpy.sum --accumulator float33", 2),
         ("numpy.sum --scale -1", 2),
     ],
@@ -97,6 +105,24 @@ def test_a_swallowed_result_is_inconclusive_but_single_outputs_near_zero_are_nor
     assert_accurate(np.float32(0), np.zeros(5, np.float32))
 
 
+def test_a_few_outputs_above_their_bound_do_not_make_a_result_conclusive():
+    a, b = RANDOM.standard_normal((2, 16, 200_000), np.float32)
+    with pytest.raises(InconclusiveError):
+        assert_accurate(a @ b.T, a, b.T)
+
+
+def test_a_result_that_must_overflow_is_still_checked():
+    a, b = np.full((4, 100), 30, np.float16), np.full((100, 4), 30, np.float16)
+    a[:2] = 1
+    spec = fprev.reveal("numpy.matmul", shape=(4, 100, 4), dtype="float16")
+    right = spec.replay(a, b)
+    for standard in (None, spec):
+        assert_accurate(right, a, b, spec=standard)
+        for wrong in (0, -np.inf, np.nan):
+            with pytest.raises(AssertionError):
+                assert_accurate(np.where(np.isinf(right), np.float16(wrong), right), a, b, spec=standard)
+
+
 def test_only_non_zero_terms_count():
     x = np.zeros(1_000_000, np.float32)
     x[:2] = 1
@@ -137,7 +163,7 @@ def test_values_that_are_not_finite(dtype):
     with np.errstate(all="ignore"):
         right = a.sum(axis=1)
     assert_accurate(right, a)
-    for row, value in ((0, np.nan), (0, np.inf), (1, 1.0), (2, 1.0)):
+    for row, value in ((0, np.nan), (0, np.inf), (1, 1.0), (1, -np.inf), (2, 1.0), (2, np.inf), (3, 1.0)):
         with pytest.raises(AssertionError):
             assert_accurate(np.where(np.arange(4) == row, dtype(value), right), a)
 
@@ -149,7 +175,7 @@ def test_values_that_are_not_finite(dtype):
         ((np.ones(2), np.ones((2, 4)), np.ones(3)), "no matrix product"),
         ((np.float64(0), np.ones(0)), "empty"),
         ((3.0, np.ones(3, np.float32)), "a Python float"),
-        ((np.float64(3), np.ones(3, int)), "unknown dtype 'int64'"),
+        ((np.float64(3), np.ones(3, int)), "an operand must be an array of floating-point numbers"),
         ((np.float64(3),), "one operand for a sum"),
     ],
 )

@@ -87,6 +87,7 @@ def test_a_sample_misses_as_often_as_it_says(product):
     audits = [fprev.audit(spec, a, b, output=claimed, sample=0.25, seed=seed) for seed in range(200)]
     assert audits[0].audited == right.size / 4 and audits[0].chance_of_missing() == 0.75
     assert 130 < sum(map(bool, audits)) < 170
+    assert [fprev.audit(spec, a, b, output=right, sample=each).audited for each in (1, 1.0)] == [1, right.size]
     for sample in (0, -1, 2.5, float("nan"), "all"):
         with pytest.raises(fprev.FprevError, match="the sample is"):
             fprev.audit(spec, a, b, output=claimed, sample=sample)

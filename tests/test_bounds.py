@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 import fprev
-from fprev.analysis.tolerance import Declared, any_order_bound
+from fprev.analysis.accuracy import judge
+from fprev.analysis.tolerance import Declared
 from fprev.model.domain import Bias, Domain, Layout, Op
 from fprev.model.exact import Exact
 from fprev.model.formats import FLOAT64
@@ -64,10 +65,7 @@ def test_the_error_of_a_fused_unit_is_within_both_bounds(row):
         for turn in range(15):
             arrays = specs.operands(domain, random, turn % 5)
             shares += shares_of_bound(spec, arrays)
-            exact, bound = any_order_bound(
-                Operands.of(domain, arrays), list(domain.dtypes), domain.result, Declared.of(spec)
-            )
-            assert np.all(exact.error(specs.replay(spec, arrays).astype(float).ravel()) <= bound), (name, turn)
+            assert not judge(specs.replay(spec, arrays).astype(float), domain, arrays, Declared.of(spec)).wrong.any()
     assert max(shares) > 0.1
 
 

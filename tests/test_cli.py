@@ -138,7 +138,7 @@ def test_replay_reads_and_writes_each_kind_of_file(cli, dtype):
         runs |= {"a.npy b.npz": "out.npy", "a.npy both.safetensors:b": "out.npz"}
     for operands, output in runs.items():
         assert cli(f"replay s.json {operands} -o {output}").status == 0
-        result = read_array(output, fprev.load("s.json").domain.result)
+        result = read_array(output)
         assert result.dtype == DTYPES[dtype] and bits(result) == bits((a @ b).float())
 
 

@@ -72,7 +72,7 @@ def test_a_rank_that_hangs_is_named_and_the_rest_is_kept(tmp_path):
 
 
 def test_a_rank_that_dies_stops_the_survey_and_the_rest_is_kept(tmp_path):
-    dies = "until [ -e job/ranks.json ]; do sleep 0.1; done; exit 9"
+    dies = "until grep -qs exact job/ranks.json; do sleep 0.1; done; exit 9"
     done = torchrun(
         tmp_path,
         2,

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import fprev
-from fprev.targets.data_files import operand_names, write_arrays
+from fprev.targets.data_files import write_arrays
 from fprev.targets.registry import availability
 from fprev.targets.request import request_like
 from tests.support import specs
@@ -81,7 +81,7 @@ def reveal_and_record(case, device, folder):
     if sum(array.nbytes for array in arrays) < 2**16:
         write_arrays(
             str(place.with_suffix(".safetensors")),
-            dict(zip(operand_names(spec.domain), arrays, strict=True)) | {"result": result},
+            dict(zip(spec.domain.operand_names, arrays, strict=True)) | {"result": result},
         )
     assert spec.exact, spec.evidence.reason
     assert bits(specs.replay(spec, arrays)) == bits(result)

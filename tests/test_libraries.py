@@ -130,12 +130,13 @@ def test_rows_that_differ_only_in_overflow(length):
 
 def test_calls_for_a_large_sum():
     spec = fprev.reveal("numpy.sum", n=65_536)
-    assert spec.exact and spec.evidence.calls < 5000
+    assert spec.exact and spec.evidence.calls <= 2000
 
 
 def test_calls_for_every_output_of_a_large_product():
-    spec = fprev.reveal("numpy.matmul", n=1024)
-    assert spec.exact and spec.evidence.calls < 400 * len(spec.classes)
+    spec = fprev.reveal("numpy.matmul", n=512)
+    assert spec.exact and spec.evidence.calls <= 256 * len(spec.classes)
+    assert spec.evidence.calls_by_phase["order"] <= 64 * len(spec.classes)
 
 
 @pytest.mark.parametrize("layout", ["F", "C,F", "C:step=2", "C:offset=4"])

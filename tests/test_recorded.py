@@ -30,7 +30,7 @@ def assert_reproduces_its_recordings(path):
         assert bits(specs.replay(spec, arrays)[each.output]) == bits(each.value)
     if (recording := path.with_suffix(".safetensors")).exists():
         replayed = specs.replay(spec, read_operands([str(recording)], spec.domain))
-        assert bits(replayed) == bits(read_array(f"{recording}:result", spec.domain.result))
+        assert bits(replayed) == bits(read_array(f"{recording}:result"))
 
 
 @pytest.mark.parametrize(

@@ -142,3 +142,12 @@ def test_stored_surveys_open_and_compare():
             if not isinstance(case, str) and case.same is False:
                 ours, theirs = (specs.replay(each.spec(name), case.witness)[case.output] for each in (first, other))
                 assert bits(ours) != bits(theirs)
+
+
+def test_a_survey_reuses_only_what_was_measured_in_the_same_environment(cli, monkeypatch):
+    def reused():
+        return json.loads(cli("survey -o here --backend numpy --case *.dot-float32 --json").out)["reused"]
+
+    assert (reused(), reused()) == ([], ["numpy.dot-float32"])
+    monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")
+    assert reused() == []

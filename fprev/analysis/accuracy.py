@@ -6,13 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fprev.analysis.tolerance import Declared, any_order_bound
+from fprev.analysis.tolerance import Bounds, Declared, any_order_bound
 from fprev.model.domain import Domain
 from fprev.model.errors import FprevError
-from fprev.model.exact import Exact
-from fprev.model.formats import Array, Floats, Format, dtype_format, widen
+from fprev.model.exact import Exact, norm
+from fprev.model.formats import Array, Bools, Floats, Format, dtype_format, same_bits, widen
 from fprev.model.operands import Operands
-from fprev.model.replay import bound_all
+from fprev.model.replay import Program, bound_all, measure_cells
 from fprev.model.spec import Spec, programs_of, scale_of
 
 #: Any order under a declared arithmetic, or one spec's tree.
@@ -27,34 +27,40 @@ class Accuracy:
     exact: Floats
     error: Floats
     bound: Floats
-    has_finite_terms: Array
+    wrong: Bools
 
     @staticmethod
-    def of(results: Floats, exact: Exact, bound: Floats) -> "Accuracy":
-        arrays = (exact.value, exact.error(results.ravel()), bound, ~np.isnan(exact.remainder))
-        return Accuracy(results, *(each.reshape(results.shape) for each in arrays))
-
-    @property
-    def wrong(self) -> Array:
-        """Where terms are not finite, no order gives a finite result."""
-        return np.asarray((self.error > self.bound) | (np.isfinite(self.results) & ~self.has_finite_terms))
+    def of(results: Floats, bounds: Bounds) -> "Accuracy":
+        exact, given = bounds.exact, results.ravel()
+        error, has_finite_terms = exact.error(given), ~np.isnan(exact.remainder)
+        same_infinity = given == np.copysign(np.inf, exact.value)
+        overflowed = (bounds.sum_may_overflow & ~np.isfinite(given)) | (bounds.result_may_overflow & same_infinity)
+        # An infinite term may become NaN, as when a kernel multiplies it by padding.
+        wrong = np.where(has_finite_terms, (error > bounds.bound) & ~overflowed, (error > 0) & ~np.isnan(given))
+        arrays = (
+            exact.value,
+            np.where(wrong | np.isfinite(given), error, 0),
+            np.where(has_finite_terms, bounds.bound, 0),
+            wrong,
+        )
+        shaped: list[Array] = [each.reshape(results.shape) for each in arrays]
+        return Accuracy(results, *shaped)
 
     @property
     def passed(self) -> bool | None:
-        """None if zeros would have passed too, and yet are not known to be right."""
+        """None if the bounds swallow the result as a whole: in norm, or by being infinite for most outputs."""
         if self.wrong.any():
             return False
-        finite = np.isfinite(self.exact)
-        zeros_fail = np.any(np.abs(self.exact) > self.bound)
-        return True if zeros_fail or (finite.any() and not self.bound[finite].any()) else None
+        usable = np.isfinite(self.exact) & np.isfinite(self.bound)
+        if 2 * np.count_nonzero(np.isinf(self.bound)) > self.bound.size or not usable.any():
+            return None
+        return not self.bound[usable].any() or norm(self.exact[usable]) > norm(self.bound[usable]) or None
 
     @property
     def shares(self) -> Floats:
         """Each error over its bound."""
         with np.errstate(all="ignore"):
-            return np.where(
-                self.wrong & ~(self.error > self.bound), np.inf, np.nan_to_num(self.error / self.bound, posinf=np.inf)
-            )
+            return np.nan_to_num(self.error / self.bound, posinf=np.inf)
 
     def complaint(self) -> str:
         worst = np.unravel_index(self.shares.argmax(), self.results.shape)
@@ -72,10 +78,22 @@ def judge(results: Floats, domain: Domain, arrays: Sequence[Array], standard: St
     """``arrays`` are as a target takes them."""
     operands = Operands.of(domain, arrays)
     if isinstance(standard, Declared):
-        return Accuracy.of(results, *any_order_bound(operands, list(domain.dtypes), domain.result, standard))
-    bound = bound_all(programs_of(standard, "judge with"), standard.outputs, operands)
-    cells = np.divmod(np.arange(bound.size), bound.shape[1])
-    return Accuracy.of(results, Exact.of(operands, *cells, scale_of(standard)), bound)
+        return Accuracy.of(results, any_order_bound(operands, list(domain.dtypes), domain.result, standard))
+    programs = programs_of(standard, "judge with")
+    bound = bound_all(programs, standard.outputs, operands).ravel()
+    cells = np.divmod(np.arange(bound.size), operands.grid[1])
+    exact, overflows = Exact.of(operands, *cells, scale_of(standard)), np.zeros((2, bound.size), bool)
+    if (unbounded := np.isinf(bound)).any():
+        # Near an overflow the tree says nothing, so there any order passes, and so do the tree's own bits.
+        some = cells[0][unbounded], cells[1][unbounded]
+        _, loose, *overflows[:, unbounded] = any_order_bound(
+            operands, list(domain.dtypes), domain.result, Declared.of(standard), some
+        )
+        own = same_bits(
+            results.ravel()[unbounded], measure_cells(Program.outputs, programs, standard.outputs, operands, *some)
+        )
+        bound[unbounded] = np.where(own, np.inf, loose)
+    return Accuracy.of(results, Bounds(exact, bound, *overflows))
 
 
 def judge_arrays(result: Array, factors: Sequence[Array], bias: Array | None, declared: Declared) -> Accuracy:
@@ -100,8 +118,8 @@ def judge_arrays(result: Array, factors: Sequence[Array], bias: Array | None, de
         )
         for i in range(len(x))
     ]
-    exact = Exact(*(np.concatenate(each) for each in zip(*(vars(it).values() for it, _ in batches), strict=True)))
-    return Accuracy.of(widen(result), exact, np.concatenate([bound for _, bound in batches]))
+    exacts, *others = zip(*batches, strict=True)
+    return Accuracy.of(widen(result), Bounds(Exact.joined(exacts), *map(np.concatenate, others)))
 
 
 def _as_batches(given: tuple[int, ...], factors: list[Floats]) -> tuple[Floats, Floats | None, tuple[int, ...]]:

@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -22,18 +22,18 @@ from fprev.probe.revealing import seeded
 from fprev.targets.registry import on_host
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Audit:
     """True if every audited output has the spec's bits. The arrays have an entry for each mismatch."""
 
-    domain: Domain = field(repr=False)
+    domain: Domain
     audited: int
     outputs: int
-    _cells: tuple[Array, Array] = field(repr=False)
-    got: Array = field(repr=False)
-    expected: Array = field(repr=False)
+    _cells: tuple[Array, Array]
+    got: Array
+    expected: Array
     #: Whether some other order, in the spec's arithmetic, could lie so far from the exact result.
-    could_be_rounding: Bools = field(repr=False)
+    could_be_rounding: Bools
     #: What the mismatches have in common, in words, beyond what chance would give.
     patterns: tuple[str, ...] = ()
 
@@ -42,7 +42,7 @@ class Audit:
         """The indices of the outputs whose bits are wrong, in order."""
         return list(map(self.domain.output, *self._cells))
 
-    def mismatch(self, number: int) -> tuple[int, ...]:
+    def index(self, number: int) -> tuple[int, ...]:
         """One of ``mismatches``, without making the list of millions."""
         return self.domain.output(*(each[number] for each in self._cells))
 
@@ -55,6 +55,10 @@ class Audit:
     def chance_of_missing(self, wrong: int = 1) -> float:
         """That a sample of this size has none of so many wrong outputs, wherever they lie. At most this."""
         return float((1 - self.audited / self.outputs) ** wrong)
+
+    def __repr__(self) -> str:
+        first = f", first at {self.index(0)}" if len(self.got) else ""
+        return f"<Audit: {len(self.got):,} wrong of {self.audited:,} audited outputs{first}>"
 
     def __bool__(self) -> bool:
         return not len(self.got)
@@ -72,7 +76,7 @@ def audit(
     """Replays ``output``, which a device claims for these operands, and compares the bits. All NaNs are equal.
 
     :param c: the accumulator or bias, as in ``Spec.replay``.
-    :param sample: audit only this many outputs, or this share of them if it is below 1, drawn at random by ``seed``.
+    :param sample: audit only this many random outputs, or this share of them if it is a float up to 1.0.
     """
     programs, domain = programs_of(spec, "audit with"), spec.domain
     factors, scales = ([on_host("an operand", each) for each in group] for group in (operands, scales or ()))
@@ -90,7 +94,7 @@ def audit(
     plausible = np.zeros(0, bool)
     if len(got):
         bounded = any_order_bound(given, list(domain.dtypes), domain.result, Declared.of(spec), cells)
-        plausible = ~Accuracy.of(widen(got), *bounded).wrong
+        plausible = ~Accuracy.of(widen(got), bounded).wrong
     patterns = tuple(describe_places(spec, *cells, audited))
     return Audit(
         domain, audited, claimed.size, cells, got, convert(expected[wrong], domain.result), plausible, patterns
@@ -101,5 +105,5 @@ def _sample_size(sample: float | None, outputs: int) -> int:
     if sample is None:
         return outputs
     if isinstance(sample, bool) or not isinstance(sample, Real) or not (0 < sample < 1 or sample % 1 == 0 < sample):
-        raise FprevError(f"the sample is a number of outputs, or a share of them below 1, not {sample!r}")
-    return min(outputs, math.ceil(sample * outputs if sample < 1 else sample))
+        raise FprevError(f"the sample is a number of outputs, or a share of them up to 1.0, not {sample!r}")
+    return min(outputs, math.ceil(sample * outputs if sample <= 1 and not isinstance(sample, Integral) else sample))

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from fprev.analysis.accuracy import Accuracy, Standard, judge
-from fprev.analysis.hard_inputs import FAMILIES, Maker
+from fprev.analysis.hard_inputs import FAMILIES, Maker, families_of
 from fprev.analysis.tolerance import Declared, any_order_bound
 from fprev.model.domain import Domain
 from fprev.model.errors import FprevError
-from fprev.model.formats import Array, Floats, same_bits
+from fprev.model.formats import FLOAT64, RESULT_DTYPES, Array, Floats, Format, same_bits
 from fprev.model.operands import Operands
 from fprev.probe.caller import Caller, Progress
 from fprev.probe.revealing import seeded
@@ -63,8 +63,16 @@ def check(
     with request.open() as target, np.errstate(all="ignore"):
         caller = Caller(request, target, progress)
         checker = _Checker(caller, standard, random)
-        trials = [checker.family(name, seeds) for name in FAMILIES] + [checker.each_once(), checker.doubling(seeds)]
+        trials = [checker.family(name, seeds) for name in families_of(caller.domain)]
+        trials += [checker.each_once(), checker.doubling(seeds), *_result_type(request.domain, caller.domain.result)]
     return Check(caller.domain, standard, trials, caller.calls.total())
+
+
+def _result_type(asked: Domain, result: Format) -> list[Trial]:
+    """A narrow result widens every bound, so it must have been asked for."""
+    if asked.out_dtype or result.precision >= min(each.precision for each in asked.factor_dtypes):
+        return []
+    return [Trial("result type", False, 1, note=f"it returns {result}; if that is meant, give --out-dtype {result}")]
 
 
 class _Checker:
@@ -72,6 +80,9 @@ class _Checker:
         self._caller, self._domain, self._standard = caller, caller.domain, standard
         if not isinstance(standard, Declared):
             caller.require_result(standard.domain.result)
+        elif self._domain.result == FLOAT64 and not self._domain.out_dtype_asked:
+            # A Python float, most likely, which does not tell what it was rounded to first.
+            self._domain = self._domain.returning(RESULT_DTYPES.get(self._domain.dtypes[0].name, FLOAT64))
         self._declared = standard if isinstance(standard, Declared) else Declared.of(standard)
         self._maker = Maker(self._domain, self._declared, random)
 
@@ -88,7 +99,9 @@ class _Checker:
             if accuracy.passed is False:
                 return Trial(name, False, count, note=accuracy.complaint() + self._hint(accuracy), operands=arrays)
             share, conclusive = max(share, float(accuracy.shares.max())), conclusive or bool(accuracy.passed)
-        return Trial(name, conclusive or None, count, share, None if conclusive else "zeros would pass too")
+        return Trial(
+            name, conclusive or None, count, share, None if conclusive else "the bound is as large as the result"
+        )
 
     def _hint(self, accuracy: Accuracy) -> str:
         length = self._domain.length
@@ -100,7 +113,7 @@ class _Checker:
     def family(self, name: str, seeds: int) -> Trial:
         make, count = FAMILIES[name]
         # Each row of a sparse input is a trial of its own.
-        count = seeds * max(1, count // self._domain.grid[0])
+        count = seeds * max(min(count, 2), count // self._domain.grid[0])
         inputs = (make(self._maker) for _ in range(count))
         return self._run(name, inputs, lambda results, arrays: judge(results, self._domain, arrays, self._standard))
 
@@ -120,9 +133,9 @@ class _Checker:
         total = operands.x.sum(axis=1, keepdims=True) if operands.y is None else operands.x @ operands.y.T
         total = (total if operands.bias is None else total + operands.bias).reshape(-1, 1)
         declared = replace(self._declared, inputs=None, flushes=self._declared.flushes and self._declared.scale != 1)
-        exact, bound = any_order_bound(Operands(total), [declared.accumulator], self._domain.result, declared)
+        bounds = any_order_bound(Operands(total), [declared.accumulator], self._domain.result, declared)
         countable = (np.abs(total.ravel()) <= 2**self._domain.result.precision) & (declared.scale == 1)
-        return Accuracy.of(results, exact, np.where(countable, 0.0, bound))
+        return Accuracy.of(results, bounds._replace(bound=np.where(countable, 0.0, bounds.bound)))
 
     def doubling(self, seeds: int) -> Trial:
         name, format = "doubling", self._domain.result

@@ -14,6 +14,7 @@ from fprev.targets.protocol import Board
 
 _POLL_SECONDS = 0.05
 _FAILED = "failed"
+_STOPPED = "the survey was stopped before it answered"
 
 
 @dataclass(frozen=True)
@@ -107,6 +108,8 @@ class Member:
         """Rank 0 gets the findings, and hands each stage of them to ``keep``. The others wait until it is done."""
         board, own = self._board, rank_folder(self._folder, self._board.rank)
         self.pulse()
+        if board.rank == 0:
+            keep(ClusterSurvey(board.ranks, [], dict.fromkeys(range(board.ranks), _STOPPED)))  # over any earlier run's
         try:
             survey = record(own, lambda phase, calls: self.pulse())
             cases = {name: _FAILED if error else _mark(survey, name) for name, error in survey.cases.items()}
@@ -125,7 +128,7 @@ class Member:
 
     def _lead(self, keep: Callable[[ClusterSurvey], None]) -> ClusterSurvey:
         ranks = self._board.ranks
-        missing = dict.fromkeys(range(ranks), "the survey was stopped before it answered")
+        missing = dict.fromkeys(range(ranks), _STOPPED)
         answers: dict[int, dict[str, str]] = {}
 
         def findings() -> ClusterSurvey:

@@ -19,6 +19,7 @@ class Maker:
     def __init__(self, domain: Domain, declared: Declared, random: Random) -> None:
         self._domain, self._declared, self._random = domain, declared, random
         self._shapes = (domain.grid[0], domain.length), (domain.length, domain.grid[1])
+        self._small_side = 0
         formats = [domain.result, declared.accumulator, *([declared.inputs] if declared.inputs else [])]
         self._top = min(format.max_exponent for format in formats)
         self._least = max(format.min_exponent for format in formats)
@@ -94,6 +95,20 @@ class Maker:
         np.put_along_axis(x, self._places(1), self._signed((len(x), 1)), axis=1)
         return self._arrays(x, self._signed(self._shapes[1]), 0.0, scaled=True)
 
+    def subnormal_factor(self) -> list[Array]:
+        """One term in each row, with a subnormal factor on either side and a large one on the other."""
+        factors = [np.zeros(self._shapes[0]), self._signed(self._shapes[1])]
+        np.put_along_axis(factors[0], self._places(1), self._signed((len(factors[0]), 1)), axis=1)
+        self._small_side = 1 - self._small_side
+        for which, format in enumerate(self._domain.factor_dtypes):
+            exponent = format.min_exponent - 1 if which == self._small_side else min(format.max_exponent, self._top) - 2
+            factors[which] = np.ldexp(factors[which], exponent)
+        return self._arrays(factors[0], factors[1], 0.0)
+
+    def bias_alone(self) -> list[Array]:
+        bias = self._signed(self._domain.grid).ravel()[: math.prod(shape := self._domain.operand_shapes[-1])]
+        return self._arrays(np.zeros(self._shapes[0]), self._signed(self._shapes[1]), bias.reshape(shape))
+
     def three_terms(self) -> list[Array]:
         """Two cancel, and take with them whatever bits of the third a narrow accumulator has dropped."""
         domain, x = self._domain, np.zeros(self._shapes[0])
@@ -129,4 +144,11 @@ FAMILIES: dict[str, tuple[Callable[[Maker], list[Array]], int]] = {
     "cancelling": (Maker.cancelling, 1),
     "one term": (Maker.one_term, 8),
     "three terms": (Maker.three_terms, 32),
+    "subnormal factor": (Maker.subnormal_factor, 2),
+    "bias alone": (Maker.bias_alone, 1),
 }
+
+
+def families_of(domain: Domain) -> list[str]:
+    applies = {"subnormal factor": domain.op.factors == 2, "bias alone": domain.bias is not None}
+    return [name for name in FAMILIES if applies.get(name, True)]

@@ -25,7 +25,7 @@ def describe_places(spec: Spec, rows: Array, columns: Array, audited: int) -> It
     count, grid = len(rows), spec.domain.grid
     if count < 2:
         return
-    if 2 * count > audited:
+    if 2 * count > audited and (audited == math.prod(grid) or _is_rare(count, audited, 0.5, 1)):
         yield "most outputs are wrong, as under another kernel, setting or input than the spec's"
         return
     if tile := _tile(rows, columns, grid):

@@ -2,7 +2,8 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -18,7 +19,7 @@ from fprev.probe.revealing import reveal_request
 from fprev.targets import registry
 from fprev.targets.environment import machine
 from fprev.targets.remote import Worker
-from fprev.targets.request import Options, resolve
+from fprev.targets.request import Options, Request, resolve
 
 FORMAT, VERSION, INDEX = "fprev-survey", 1, "survey.json"
 #: Ragged, so that the edges of tiles are in it.
@@ -32,6 +33,7 @@ class Survey:
     environment: Mapping[str, str]
     #: For each case, why it has no spec, or None if NAME.json holds one.
     cases: dict[str, str | None]
+    reused: list[str] = field(default_factory=list)  #: cases that this run found recorded, and kept
 
     @staticmethod
     def open(folder: PathLike) -> "Survey":
@@ -75,8 +77,12 @@ def record(
     backends: Sequence[str] = (),
     patterns: Sequence[str] = (),
     variables: Mapping[str, str] | None = None,
+    resume: bool = True,
 ) -> Survey:
-    """Targets run in another process, so one that crashes ends only itself. Cases already in the folder are kept."""
+    """Targets run in another process, so one that crashes ends only itself.
+
+    With ``resume``, a case in the folder is kept if its library and variables are still the same.
+    """
     words = ["fprev survey --device", device, *(f"--backend {name}" for name in backends)]
     words += [f"--case {pattern}" for pattern in patterns]
     command = " ".join(words + [f"--env {name}={value}" for name, value in (variables or {}).items()])
@@ -90,17 +96,25 @@ def record(
     survey = _resumed(Survey(Path(folder), command, machine(), {}))
     with Worker(variables) as worker:
         for name, target, options in cases:
-            if survey.cases.get(name, "") is None and (survey.folder / f"{name}.json").exists():
-                continue
             try:
-                reveal_request(resolve(target, options).run_by(worker), progress=within(progress, name)).save(
-                    survey.folder / f"{name}.json"
-                )
+                request = resolve(target, options).run_by(worker)
+                if resume and _is_current(survey, name, request):
+                    survey.reused.append(name)
+                    continue
+                reveal_request(request, progress=within(progress, name)).save(survey.folder / f"{name}.json")
                 survey.cases[name] = None
             except FprevError as error:
                 survey.cases[name] = str(error)
             survey.save()
     return survey
+
+
+def _is_current(survey: Survey, name: str, request: Request) -> bool:
+    if survey.cases.get(name, "") is not None:
+        return False
+    with suppress(FprevError), request.open() as target:
+        return survey.spec(name).environment == machine() | dict(target.environment())
+    return False
 
 
 def _cases(device: str, chosen: Sequence[str]) -> Iterator[tuple[str, str, Options]]:

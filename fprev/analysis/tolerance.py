@@ -4,13 +4,24 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from fractions import Fraction
+from typing import NamedTuple
 
 import numpy as np
 
 from fprev.model.arithmetic import Flush, Mode
 from fprev.model.errors import FprevError
 from fprev.model.exact import Exact
-from fprev.model.formats import FLOAT32, FLOAT64, Array, Floats, Format, arithmetic_format, dtype_format, with_fields
+from fprev.model.formats import (
+    FLOAT32,
+    FLOAT64,
+    Array,
+    Bools,
+    Floats,
+    Format,
+    arithmetic_format,
+    dtype_format,
+    with_fields,
+)
 from fprev.model.operands import Operands
 from fprev.model.spec import Spec, exact_classes, scale_of
 
@@ -80,14 +91,23 @@ def _scale(given: object) -> Fraction:
     raise FprevError(f"the scale must be a positive number or a fraction such as 1/1000, not {given!r}")
 
 
+class Bounds(NamedTuple):
+    """For each output."""
+
+    exact: Exact
+    bound: Floats  #: holds if nothing overflows
+    sum_may_overflow: Bools  #: to either infinity, or to NaN
+    result_may_overflow: Bools  #: in its last rounding
+
+
 def any_order_bound(
     operands: Operands,
     formats: list[Format],
     result: Format,
     declared: Declared,
     cells: tuple[Array, Array] | None = None,
-) -> tuple[Exact, Floats]:
-    """The exact result and the bound, for these rows and columns or else for all outputs in turn.
+) -> Bounds:
+    """For these rows and columns or else for all outputs in turn.
 
     ``formats`` are those of the factors, and then of any bias.
     """
@@ -96,17 +116,30 @@ def any_order_bound(
         exact, doubt = terms.total(narrow=all(map(FLOAT32.holds, [*formats, declared.accumulator])))
         bound = _sum_bound(terms, formats, exact, declared)
         total, accumulator = np.abs(exact.value) + doubt, declared.accumulator
+        narrower = result if accumulator.holds(result) else accumulator
+        overflows = ~((exact.magnitude + total) / 2 + bound <= _largest(accumulator))
+        if accumulator.max_exponent == FLOAT64.max_exponent:
+            # Sums past float64's range have no bound above, but a finite result had no such partial sum.
+            most = 2 * terms.count() * _unit(accumulator, declared.truncates) * _largest(accumulator)
+            bound = np.where(np.isfinite(bound) | bool(declared.inputs), bound, most)
+        if terms.bias is not None and not result.holds(accumulator):
+            # As in a @ b + c, the product may be stored before the bias is added.
+            stored = np.abs(exact.value - terms.bias) + doubt + bound
+            bound, overflows = bound + _rounding(stored, result, declared), overflows | (stored > _largest(result))
         if declared.scale != 1:
             # The sum and the constant may each be stored in the result's type before they meet.
-            narrower = result if accumulator.holds(result) else accumulator
             for _ in range(3):
-                bound = bound + _rounding(total + bound, narrower, declared, overflows=False)
+                bound = bound + _rounding(total + bound, narrower, declared)
             factor = float(declared.scale)
             exact = Exact.of(operands, *terms.cells(), declared.scale)
             bound, total, doubt = bound * factor + total * 2.0**narrower.least_exponent, total * factor, 0.0
         if not result.holds(accumulator) or declared.scale != 1 or declared.flushes:
             bound = bound + _rounding(total + bound, result, declared)
-        return exact, np.where(np.isfinite(exact.value), (bound + doubt) * (1 + 2.0**-20), np.inf)
+        bound = (bound + doubt) * (1 + 2.0**-20)
+        too_large = ~(total + bound <= _largest(result))
+        # Rounding toward zero may stop at the largest finite number, and go on from there.
+        unbounded = np.isnan(bound) | ((overflows | too_large) & declared.truncates)
+        return Bounds(exact, np.where(unbounded, np.inf, bound), overflows, too_large)
 
 
 def _largest(format: Format) -> float:
@@ -123,9 +156,8 @@ def _underflow(format: Format, declared: Declared) -> float:
     )
 
 
-def _rounding(most: Floats, format: Format, declared: Declared, overflows: bool = True) -> Floats:
-    error = np.maximum(most * _unit(format, declared.truncates), _underflow(format, declared)) * (most > 0)
-    return np.where(overflows & (most > _largest(format)), np.inf, error)
+def _rounding(most: Floats, format: Format, declared: Declared) -> Floats:
+    return np.asarray(np.maximum(most * _unit(format, declared.truncates), _underflow(format, declared)) * (most > 0))
 
 
 def _sum_bound(terms: "_Terms", formats: list[Format], exact: Exact, declared: Declared) -> Floats:
@@ -145,8 +177,7 @@ def _sum_bound(terms: "_Terms", formats: list[Format], exact: Exact, declared: D
             lambda size, which: np.maximum(2.0 ** formats[which].min_exponent - size, 0) * (size > 0)
         )
     bound = own + np.expm1(np.maximum(count - 1, 0) * math.log1p(unit)) * most
-    bound += 2 * count * _underflow(accumulator, declared) * (1 + unit) ** count
-    return np.where((magnitude + np.abs(exact.value)) / 2 + bound > _largest(accumulator), np.inf, bound)
+    return np.asarray(bound + 2 * count * _underflow(accumulator, declared) * (1 + unit) ** count)
 
 
 def _input_error(size: Floats, own: Format, declared: Declared) -> Floats:
@@ -165,7 +196,7 @@ class _Terms:
     def __init__(self, operands: Operands, cells: tuple[Array, Array] | None) -> None:
         self._operands, self._cells = operands.as_plain_float64(), cells
         self.x, self.y, bias = self._operands.x, self._operands.y, self._operands.bias
-        self._bias = None if bias is None else bias[cells] if cells else bias.ravel()
+        self.bias = None if bias is None else bias[cells] if cells else bias.ravel()
 
     def cells(self) -> tuple[Array, Array]:
         grid = self._operands.grid
@@ -183,7 +214,7 @@ class _Terms:
 
     def _each(self, function: Callable[[Floats], Floats]) -> Floats:
         total = self._sum(function(self.x), None if self.y is None else function(self.y))
-        return total if self._bias is None else total + function(self._bias)
+        return total if self.bias is None else total + function(self.bias)
 
     def count(self) -> Floats:
         return self._each(lambda values: (values != 0).astype(np.float64))
@@ -203,4 +234,4 @@ class _Terms:
         more_x, more_y = change(x, 0), change(y, 1)
         total = self._sum(more_x, y + more_y) + self._sum(x, more_y)
         total = np.where(np.isnan(total), np.inf, total)
-        return total if self._bias is None else total + change(np.abs(self._bias), -1)
+        return total if self.bias is None else total + change(np.abs(self.bias), -1)

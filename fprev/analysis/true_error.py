@@ -10,7 +10,7 @@ import numpy as np
 from fprev.analysis.sides import Side
 from fprev.model.domain import Domain
 from fprev.model.errors import FprevError, UnexplainedError
-from fprev.model.exact import Exact, intended_scale
+from fprev.model.exact import Exact, intended_scale, norm
 from fprev.model.formats import Array, Floats, convert, same_bits, widen
 from fprev.model.operands import Operands
 from fprev.model.replay import Program, measure_cells
@@ -40,6 +40,7 @@ class Errors:
 
     median_ulps: float
     most_ulps: float
+    most_absolute: float
     relative: float
     relative_bound: float | None  #: None without an exact spec
 
@@ -108,10 +109,10 @@ class Gauge:
         for arrays in inputs:
             cells = np.divmod(np.sort(self._random.choice(outputs, size, replace=False)), domain.grid[1])
             operands = Operands.of(domain, arrays)
-            exacts.append(vars(Exact.of(operands, *cells, self._scale)).values())
+            exacts.append(Exact.of(operands, *cells, self._scale))
             results.append([self._results(index, arrays, operands, cells) for index in range(len(self._sides))])
             bounds.append([self._bounds(index, operands, cells) for index in range(len(self._sides))])
-        exact = Exact(*map(np.concatenate, zip(*exacts, strict=True)))
+        exact = Exact.joined(exacts)
         got, most = np.concatenate(results, axis=1), np.concatenate(bounds, axis=1)
         if not (finite := np.isfinite(exact.value)).any():
             raise FprevError("no exact result of these operands is finite, so there is no error to measure")
@@ -162,23 +163,23 @@ def _domain_and_scale(side: Side) -> tuple[Domain, Fraction]:
     return caller.domain, intended
 
 
-def _norm(values: Floats) -> float:
-    return math.hypot(*values.tolist())
-
-
 def _summary(error: Floats, bound: Floats, exact: Exact, domain: Domain) -> Errors:
     def relative(values: Floats) -> float:
-        return float(np.float64(_norm(values)) / _norm(exact.value)) if values.any() else 0.0
+        return float(np.float64(norm(values)) / norm(exact.value)) if values.any() else 0.0
 
     ulps = error / exact.ulp(domain.result)
     return Errors(
-        float(np.median(ulps)), float(ulps.max()), relative(error), None if np.isnan(bound).any() else relative(bound)
+        float(np.median(ulps)),
+        float(ulps.max()),
+        float(error.max()),
+        relative(error),
+        None if np.isnan(bound).any() else relative(bound),
     )
 
 
 def _better(sides: tuple[Errors, ...], wins: tuple[int, int], repeats: float | None) -> int | None:
     """On all of one data set the smaller error wins. On draws or a sample, it must also win a sign test."""
-    a, b = (side.relative for side in sides)
+    a, b = ((side.relative, side.most_absolute) for side in sides)
     if a == b:
         return None if repeats or wins[0] == wins[1] else int(wins[1] > wins[0])
     better = int(b < a)

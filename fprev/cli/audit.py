@@ -5,11 +5,17 @@ import click
 from fprev.cli.shared import Exit, echo, echo_json, json_option, seed_option
 
 
+def count_or_share(text: str) -> float:
+    return int(text) if text.isdecimal() else float(text)
+
+
 @click.command(short_help="Find the outputs whose bits are wrong in a claimed result.")
 @click.argument("path", metavar="SPEC")
 @click.argument("operands", nargs=-1, required=True, metavar="A [B [C]]")
 @click.option("--output", "claimed", required=True, metavar="FILE", help="The claimed result. It is only read.")
-@click.option("--sample", type=float, metavar="N", help="Audit only N outputs, or this share of them if it is below 1.")
+@click.option(
+    "--sample", type=count_or_share, metavar="N", help="Audit only N outputs, or a share of them such as 0.01."
+)
 @seed_option(0, "Of the sample.")
 @click.option("--full", is_flag=True, help="List every wrong output, however many.")
 @json_option

@@ -14,7 +14,7 @@ from fprev.cli.shared import (
     json_option,
     probing,
 )
-from fprev.cli.sides import open_sides, side_options
+from fprev.cli.sides import is_follower, open_sides, side_options
 from fprev.model.errors import FprevError
 
 
@@ -51,6 +51,8 @@ def diff(a: str, b: str, witness_path: str | None, output: str | None, as_json: 
         check_picture_path(output, GRAPH_SUFFIXES)
     with probing("diff") as progress, ExitStack() as workers:
         found = diff_sides(*open_sides([a, b], options, workers, progress))
+    if is_follower([found.a, found.b]):
+        return Exit.DONE
     if as_json:
         echo_json(diff_report.diff_json(found))
     else:

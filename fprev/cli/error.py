@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from fprev.cli.shared import Exit, echo, echo_json, json_option, probing, seed_option
-from fprev.cli.sides import names_a_spec, open_sides, side_options
+from fprev.cli.sides import is_follower, names_a_spec, open_sides, side_options
 from fprev.model.errors import FprevError
 
 _PLOTTED_BY_DEFAULT = "n=10,100,1000,10000,100000"
@@ -64,6 +64,8 @@ def error(
                 gauge = Gauge(sides, seed)
                 found = [gauge.on_data(read_operands(files, sides[0].domain))] if files else gauge.on_distributions()
             runs.append((sides, found))
+    if is_follower(sides):
+        return Exit.DONE
     if as_json:
         echo_json({"runs": [error_json(*run) for run in runs]})
     else:

@@ -1,5 +1,6 @@
 """The `fprev` command. Commands import the library only when they run, so that `--help` is instant."""
 
+import gc
 import sys
 from typing import NoReturn
 
@@ -50,3 +51,12 @@ def main(arguments: list[str] | None = None) -> NoReturn:
     except MemoryError:
         status = fail("out of memory; try a smaller shape", Exit.BAD_INPUT)
     sys.exit(int(status or 0))
+
+
+def run() -> NoReturn:
+    """As a process of its own. Looking for cycles among modules that stay for good takes a tenth of a short run."""
+    gc.set_threshold(100_000)
+    try:
+        main()
+    finally:
+        gc.freeze()

@@ -32,6 +32,11 @@ def names_a_spec(text: str) -> bool:
     return text.lower().endswith(".json") or os.path.isfile(text)  # noqa: PTH113  (Path raises on a long expression)
 
 
+def is_follower(sides: "list[Side]") -> bool:
+    """Whether this is a rank other than 0 of an all-reduce, which reports nothing."""
+    return any(side.request and side.request.rank for side in sides)
+
+
 def open_sides(
     texts: list[str], options: dict[str, Any], workers: ExitStack, progress: Callable[[str, int], None] | None
 ) -> "list[Side]":

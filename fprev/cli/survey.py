@@ -46,8 +46,9 @@ def survey(output: str, device: str, timeout: float, as_json: bool, **choices: A
 
     device = device.lower()
     if os.environ.get("WORLD_SIZE", "1") != "1" and "RANK" in os.environ:
+        # A rank may be another device than last time, with the same description, so nothing is reused.
         own = f"cuda:{os.environ['LOCAL_RANK']}" if device == "cuda" and "LOCAL_RANK" in os.environ else device
-        return _across_ranks(Path(output), partial(record, device=own, **choices), timeout, as_json)
+        return _across_ranks(Path(output), partial(record, device=own, resume=False, **choices), timeout, as_json)
     with probing("survey") as progress:
         found = record(output, progress, device, **choices)
     cases = {
@@ -55,13 +56,15 @@ def survey(output: str, device: str, timeout: float, as_json: bool, **choices: A
         for name, error in found.cases.items()
     }
     if as_json:
-        echo_json({"folder": output, "cases": cases})
+        echo_json({"folder": output, "cases": cases, "reused": found.reused})
     else:
         echo(
             "\n".join(
                 map(printable, table([[name, str(it["status"]), it["error"] or ""] for name, it in cases.items()]))
             )
         )
+        if found.reused:
+            echo(f"{len(found.reused)} case(s) were in {output} already, and were not measured again")
     return Exit.DONE
 
 
@@ -79,7 +82,10 @@ def _across_ranks(folder: Path, record: Callable[..., Any], seconds: float, as_j
     from fprev.render.cluster_report import cluster_json, cluster_text
     from fprev.targets.registry import join_job
 
+    unheard: list[int] = []
+
     def keep(found: ClusterSurvey) -> None:
+        unheard[:] = found.missing
         write_atomically(folder / "ranks.json", (json.dumps(cluster_json(found), indent=1) + "\n").encode())
 
     make_folder(folder)
@@ -88,7 +94,8 @@ def _across_ranks(folder: Path, record: Callable[..., Any], seconds: float, as_j
     try:
         found = Member(join_job(seconds), folder, seconds).run(record, keep)
     except _Stopped:
-        raise FprevError(f"stopped, as when another rank dies; what was gathered is in {folder}") from None
+        waiting = f", with no answer yet from rank(s) {str(unheard)[1:-1]}" * bool(unheard)
+        raise FprevError(f"stopped, as when another rank dies{waiting}; what was gathered is in {folder}") from None
     if found is None:
         return Exit.DONE
     if as_json:

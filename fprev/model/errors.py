@@ -1,7 +1,6 @@
 """Every refusal is one of these."""
 
 from collections.abc import Iterable
-from difflib import get_close_matches
 
 
 class FprevError(Exception):
@@ -18,6 +17,8 @@ class TargetError(FprevError):
 
 def unknown(kind: str, name: object, known: Iterable[str]) -> FprevError:
     """An error that suggests the nearest known name, or lists them."""
+    from difflib import get_close_matches
+
     names = list(known)
     if close := get_close_matches(str(name), names, n=1):
         return FprevError(f"unknown {kind} {name!r}; did you mean {close[0]!r}?")

@@ -1,6 +1,5 @@
 """Why a spec should be believed."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
@@ -9,6 +8,8 @@ import numpy as np
 
 from fprev.model.domain import Domain
 from fprev.model.formats import Array, Floats, Format
+
+_IN_CACHE = 2**14
 
 
 class Status(StrEnum):
@@ -59,8 +60,9 @@ def sample_values(seed: int, operand: int, indices: Array, format: Format) -> Fl
 
 def sample_operands(domain: Domain, seed: int) -> list[Floats]:
     """Block scales are the magnitudes of their values."""
-    arrays = [
-        sample_values(seed, operand, np.arange(math.prod(shape)), format).reshape(shape)
-        for operand, (shape, _, format) in enumerate(domain.operands)
-    ]
+    arrays = [np.empty(shape) for shape, _, _ in domain.operands]
+    for operand, (array, (_, _, format)) in enumerate(zip(arrays, domain.operands, strict=True)):
+        for start in range(0, array.size, _IN_CACHE):
+            stop = min(start + _IN_CACHE, array.size)
+            array.reshape(-1)[start:stop] = sample_values(seed, operand, np.arange(start, stop), format)
     return arrays[: len(domain.dtypes)] + [np.abs(scales) for scales in arrays[len(domain.dtypes) :]]

@@ -1,5 +1,6 @@
 """The result that a sum would have without any rounding."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
@@ -27,10 +28,16 @@ class Exact:
             *core.exact_sums(operands.as_plain_float64(), rows, columns, float(multiplier), float(divisor), THREADS)
         )
 
+    @staticmethod
+    def joined(parts: Sequence["Exact"]) -> "Exact":
+        return Exact(*map(np.concatenate, zip(*(vars(each).values() for each in parts), strict=True)))
+
     def error(self, results: Floats) -> Floats:
         """Zero where an infinity or NaN is the right one, and infinite where it is not."""
         with np.errstate(all="ignore"):
-            error = np.abs((results - self.value) - self.remainder)
+            # A sum of finite terms past float64's range is at least its largest number.
+            value = np.where(np.isnan(self.remainder), self.value, np.nan_to_num(self.value))
+            error = np.abs((results - value) - self.remainder)
         agrees = (results == self.value) | (np.isnan(results) & np.isnan(self.value))
         return np.where(np.isnan(error), np.where(agrees, 0.0, np.inf), error)
 
@@ -39,6 +46,12 @@ class Exact:
         usable = np.isfinite(self.value) & (self.value != 0)
         exponent = np.where(usable, np.frexp(np.where(usable, self.value, 1))[1] - 1, format.min_exponent)
         return np.asarray(np.ldexp(1.0, np.maximum(exponent, format.min_exponent) - format.precision + 1))
+
+
+def norm(values: Floats) -> float:
+    """The 2-norm, even of values whose squares would overflow or underflow."""
+    largest = float(np.abs(values).max())
+    return largest * float(np.linalg.norm(values / largest)) if 0 < largest < np.inf else largest
 
 
 def applied_scale(finish: Finish) -> Fraction:

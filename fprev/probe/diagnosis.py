@@ -144,7 +144,7 @@ def depends_on_position(slots: Slots, random: np.random.Generator) -> bool:
         for _ in range(4):
             results.add(caller.on_dot(x, y, "terms of widely varying size")[cell].tobytes())
             order = random.permutation(length)
-            x[:length], y[:length] = x[order], y[order]
+            x, y = (np.append(each[order], each[length:]) for each in (x, y))
         if len(results) > 1:
             return True
     return False

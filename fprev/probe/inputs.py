@@ -28,18 +28,23 @@ def storable(values: Floats, format: Format) -> Floats:
     return widen(convert(nearest(np.clip(values, -format.largest, format.largest), format), format))
 
 
+def _ones(domain: Domain) -> Floats:
+    """The y of a sum, which nothing reads, is read-only and takes no memory."""
+    return np.ones(domain.leaves) if domain.op.factors == 2 else np.broadcast_to(1.0, domain.leaves)
+
+
 def representable(domain: Domain, x: Floats, y: Floats) -> tuple[Floats, Floats]:
     """Rounds a dot product's factors, and the bias that ends x, to their dtypes."""
     length, formats = domain.length, domain.dtypes
     if domain.bias:
         x = np.append(storable(x[:length], formats[0]), storable(x[length:], formats[-1]))
         return x, np.append(storable(y[:length], formats[1]), 1.0)
-    return storable(x, formats[0]), storable(y, formats[1]) if domain.op.factors == 2 else np.ones(length)
+    return storable(x, formats[0]), storable(y, formats[1]) if domain.op.factors == 2 else _ones(domain)
 
 
 def _both(domain: Domain, draw: Callable[[int], Floats]) -> tuple[Floats, Floats]:
     """A sum has no second factor, so none is drawn."""
-    return draw(domain.leaves), draw(domain.leaves) if domain.op.factors == 2 else np.ones(domain.leaves)
+    return draw(domain.leaves), draw(domain.leaves) if domain.op.factors == 2 else _ones(domain)
 
 
 def order_sensitive(domain: Domain, random: np.random.Generator, kind: int) -> tuple[Floats, Floats]:
@@ -52,12 +57,13 @@ def order_sensitive(domain: Domain, random: np.random.Generator, kind: int) -> t
     span = min(max(1, top - format.least_exponent - 2), max(24, format.precision) if kind % 3 == 2 else 200)
     pairs = random.choice(domain.length, (2, min(max(1, domain.length // 3), domain.length // 2, 512)), replace=False)
     sizes = np.ldexp(1.0, top - random.integers(3 if kind % 3 == 2 else span, size=pairs.shape[1]))
-    x, y = random.normal(0, 2.0 ** (top - span) / max(1, np.sqrt(n) / 16), n), np.ones(n)
+    x, y = random.normal(0, 2.0 ** (top - span) / max(1, np.sqrt(n) / 16), n), _ones(domain)
+    x[pairs[0]] = sizes * random.uniform(-1, 1, len(sizes))
+    x[pairs[1]] = -x[pairs[0]]
     if domain.op.factors == 2:
         y = random.uniform(-0.5, 0.5, n)
         y += np.copysign(0.5, y)
-    x[pairs[0]] = sizes * random.uniform(-1, 1, len(sizes))
-    x[pairs[1]], y[pairs[1]] = -x[pairs[0]], y[pairs[0]]
+        y[pairs[1]] = y[pairs[0]]
     return representable(domain, x, y)
 
 
@@ -67,7 +73,7 @@ def _gaussian(domain: Domain, random: np.random.Generator, kind: int) -> tuple[F
 
 def _one_sign(domain: Domain, random: np.random.Generator, kind: int) -> tuple[Floats, Floats]:
     x, y = order_sensitive(domain, random, 0)
-    return np.copysign(x, (-1) ** (kind % 4 == 3)), np.abs(y)
+    return np.copysign(x, (-1) ** (kind % 4 == 3), out=x), np.abs(y, out=y) if domain.op.factors == 2 else y
 
 
 def _cancelling(domain: Domain, random: np.random.Generator, kind: int) -> tuple[Floats, Floats]:
@@ -89,7 +95,9 @@ def _with_special(values: list[tuple[float, ...]]) -> "Family":
         x, y = _both(domain, lambda size: random.integers(1, 4, size, np.int32) / 64)
         chosen = np.reshape(values[kind % len(values)], (-1, 2))[: domain.leaves]
         places = random.choice(domain.leaves, len(chosen), replace=False)
-        x[places], y[places] = chosen.T
+        x[places] = chosen[:, 0]
+        if domain.op.factors == 2:
+            y[places] = chosen[:, 1]
         return representable(domain, x, y)
 
     return family
@@ -113,7 +121,7 @@ def _subnormal(domain: Domain, random: np.random.Generator, kind: int) -> tuple[
     if kind % 8 >= 4:
         x *= random.random(domain.leaves, np.float32) < 4 / domain.leaves
     x[domain.length :] *= 2.0 ** (domain.dtypes[-1].min_exponent - shifts[0])
-    return representable(domain, x * 2.0 ** shifts[0], y * 2.0 ** shifts[1])
+    return representable(domain, x * 2.0 ** shifts[0], y * 2.0 ** shifts[1] if shifts[1] else y)
 
 
 def zero_sums(domain: Domain, random: np.random.Generator, kind: int) -> tuple[Floats, Floats]:

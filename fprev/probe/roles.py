@@ -33,7 +33,8 @@ class Roles:
         self.measured: dict[int, Step] = {}
         self._role = _roles(tree, bias_leaf) if known is None else _roles(tree, bias_leaf) + _ROLES * known
         self._members = {
-            int(role): np.flatnonzero(self._role == role) for role in np.flatnonzero(np.bincount(self._role))
+            int(role): np.flatnonzero(self._role == role).astype(np.int32)
+            for role in np.flatnonzero(np.bincount(self._role))
         }
         self._sorted: dict[int, tuple[_Ordering, Array]] = {}
 

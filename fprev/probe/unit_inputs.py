@@ -61,7 +61,16 @@ class UnitInputs:
             used = present & (larges + rank < room) & (binade - depth > node.masks.unit_exponent)
             small = np.ldexp(self._signed(count), binade - depth)
             values[each[used], places[used, (larges + rank)[used]]] = small[used]
+        if not node.canceller and self._domain.op.factors == 2:
+            self._fill_to_the_brim(values[: count // 8], y_significands[: count // 8], top)
         return node.factors_for(values, y_significands)
+
+    def _fill_to_the_brim(self, values: Floats, y_significands: Floats, top: int) -> None:
+        """Every term as large as one exponent allows. Only then does a short group's sum have all of its bits."""
+        products, size = len(self._node.products), 2.0 ** (top - 2 - len(self._node.leaves).bit_length())
+        x, y = self._random.uniform(1.7, 1.87, (2, len(values), products))
+        values[:], y_significands[:] = 1.75 * size, 1
+        values[:, :products], y_significands[:, :products] = x * y * size, y
 
     def near_underflow(self, count: int, accumulator: Format) -> tuple[Floats, Floats]:
         """A few products around the least numbers of the formats in use, or anywhere below 1."""

@@ -9,7 +9,8 @@ from fprev.analysis.check import Check
 from fprev.analysis.sides import Side
 from fprev.analysis.tolerance import Declared
 from fprev.analysis.true_error import Measurement
-from fprev.render.report import side_title
+from fprev.model.encoding import encode_domain
+from fprev.render.diff_report import side_title
 from fprev.render.text import printable, table
 
 CHECK_VERDICTS = {True: "passed", False: "failed", None: "inconclusive"}
@@ -38,14 +39,14 @@ def error_text(sides: Sequence[Side], measurements: Sequence[Measurement]) -> st
     for found in measurements:
         results = f"{found.results:,} {'sampled ' * found.sampled}result{'s' * (found.results > 1)}"
         lines += ["", f"{found.data}: {results}, condition number {_figure(found.condition)}"]
-        rows = [["", "median ulps", "most ulps", "relative error", "relative bound"]]
+        rows = [["", "median ulps", "most ulps", "most absolute", "relative error", "relative bound"]]
         rows += [[name, *map(_figure, vars(each).values())] for name, each in zip("AB", found.sides, strict=False)]
         if found.values:
             rows = [
                 [*row[:1], first, *row[2:]]
                 for row, first in zip(rows, ["result", *map(repr, found.values[1:])], strict=True)
             ]
-            rows[0][2] = "ulps"
+            rows[0][2:4] = "ulps", "absolute error"
             rows.insert(1, ["exact", repr(found.values[0])])
         lines += [f"  {line}" for line in table(rows) + ([_comparison(found)] if found.wins else [])]
     return "\n".join(map(printable, lines))
@@ -77,24 +78,24 @@ def _standard(found: Check) -> str:
 
 
 def check_text(label: str, found: Check) -> str:
-    rows = [["input", "runs", "verdict", "error/bound", ""]] + [
+    rows = [["input", "runs", "verdict", "error/bound"]] + [
         [
             each.name,
             f"{each.inputs:,}",
             CHECK_VERDICTS[each.passed],
             "" if each.share is None else f"{each.share:.2g}",
-            each.note or "",
         ]
         for each in found.trials
     ]
     lines = [f"{label}  {found.domain.dtype_text}  {found.domain.shape_text}", f"held to {_standard(found)}", ""]
+    notes = [f"{each.name}: {each.note}" for each in found.trials if each.note]
     closing = {
         True: "passed",
         False: "FAILED. If it is meant to round so much, declare --accumulator, --inputs, --truncates, --flushes",
-        None: "inconclusive: zeros would pass on ordinary inputs. Try fewer terms, or --spec",
+        None: "inconclusive: on ordinary inputs the bound is as large as the result. Try fewer terms, or --spec",
     }
     verdict = "FAILED" if found.passed is False and not isinstance(found.standard, Declared) else closing[found.passed]
-    return "\n".join(map(printable, [*lines, *table(rows), "", verdict]))
+    return "\n".join(map(printable, [*lines, *table(rows), "", *notes, verdict]))
 
 
 def check_json(label: str, found: Check) -> dict[str, Any]:
@@ -102,6 +103,7 @@ def check_json(label: str, found: Check) -> dict[str, Any]:
         "target": label,
         "verdict": CHECK_VERDICTS[found.passed],
         "passed": found.passed,
+        "domain": encode_domain(found.domain),
         "held_to": _standard(found),
         "calls": found.calls,
         "trials": [

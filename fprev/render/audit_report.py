@@ -50,7 +50,7 @@ def audit_text(found: Audit, full: bool = False) -> str:
         shown = count if full else min(count, MOST_LISTED)
         rows = [["output", "claimed", "replayed", "flipped", "size"]] + [
             [
-                str(found.mismatch(i)),
+                str(found.index(i)),
                 repr(float(found.got[i])),
                 repr(float(found.expected[i])),
                 _bits_text(int(mask), found.domain.result),
@@ -85,7 +85,7 @@ def audit_json(found: Audit, full: bool = False) -> dict[str, Any]:
         "chance_of_missing_one": found.chance_of_missing(),
         "mismatches": [
             {
-                "output": list(found.mismatch(i)),
+                "output": list(found.index(i)),
                 "got": float(found.got[i]).hex(),
                 "expected": float(found.expected[i]).hex(),
                 "flipped_bits": _bits(int(mask)),

@@ -10,17 +10,22 @@ import numpy as np
 from fprev.analysis.arithmetic_words import leaf_words, node_words
 from fprev.analysis.diff import Diff
 from fprev.analysis.places import class_text
+from fprev.analysis.sides import Side
 from fprev.analysis.survey import SurveyDiff
 from fprev.analysis.sweep import Sweep
 from fprev.analysis.words import describe_order
 from fprev.model.outputs import OutputMap
 from fprev.model.tree import Tree
-from fprev.render.report import side_title
+from fprev.render.report import headline
 from fprev.render.text import printable
 
 VERDICTS = {True: "same", False: "different", None: "unknown"}
 _MOST_TERMS = 8
 _SOURCES = {"target": "from the target", "replay": "by replay", "tree": "as its tree predicts"}
+
+
+def side_title(side: Side) -> str:
+    return headline(side.spec) if side.spec else f"{side.label}  {side.domain.dtypes[0]}  {side.domain.shape_text}"
 
 
 def _first_meeting(tree: Tree, leaves: tuple[int, ...]) -> str:

@@ -2,7 +2,6 @@
 
 import io
 import shutil
-import subprocess
 from pathlib import Path
 from typing import Any
 
@@ -48,6 +47,8 @@ def write_graph(graph: Any, path: PathLike) -> None:
 
 
 def _run_dot(graph: Any, format: str) -> bytes:
+    import subprocess
+
     try:
         return bytes(graph.pipe(format=format, quiet=True))
     except subprocess.CalledProcessError as error:

@@ -7,7 +7,6 @@ import numpy as np
 from fprev.analysis.arithmetic_words import describe_arithmetic
 from fprev.analysis.known_units import matching_instructions
 from fprev.analysis.places import class_text
-from fprev.analysis.sides import Side
 from fprev.analysis.words import describe_order
 from fprev.model.domain import Layout
 from fprev.model.encoding import encode_domain, encode_evidence
@@ -34,10 +33,6 @@ def verdict(spec: Spec) -> str:
         f"{evidence.status}  {sum(evidence.checks.values()):,} checks passed  {evidence.calls:,} calls  "
         f"{evidence.seconds:.2f} s  fingerprint {spec.fingerprint}"
     )
-
-
-def side_title(side: Side) -> str:
-    return headline(side.spec) if side.spec else f"{side.label}  {side.domain.dtypes[0]}  {side.domain.shape_text}"
 
 
 def _class_lines(spec: Spec, shown: int, full: bool) -> list[str]:

@@ -51,7 +51,10 @@ def on_host(name: str, value: Any) -> Array:
     homes = {kind.__module__.partition(".")[0] for kind in type(value).__mro__}
     for home in sorted(homes.intersection(backend_names())):
         if copy := load_backend(home).to_numpy:
-            return copy(value)
+            try:
+                return copy(value)
+            except Exception as error:
+                raise FprevError(f"{name} cannot be read as a dense array: {one_line(error)}") from error
     return as_array(name, value)
 
 

@@ -8,15 +8,17 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from fprev.model.domain import BLOCK_FORMATS, Bias, BlockFormat, Domain, Layout, Op
 from fprev.model.errors import FprevError, TargetError, one_line, unknown
 from fprev.model.formats import FLOAT32, RESULT_DTYPES, Format, dtype_format
 from fprev.targets import registry
 from fprev.targets.protocol import Backend, Function, Operation, Target
-from fprev.targets.remote import Worker
 from fprev.targets.user_code import UserCode, load_user_code, required_parameters
+
+if TYPE_CHECKING:
+    from fprev.targets.remote import Worker
 
 DEFAULT_N = 256
 DEFAULT_DTYPE = "float32"
@@ -54,9 +56,9 @@ class Request:
     options: Options = field(default_factory=Options)
     #: Of this process, if every rank of a job makes this same request. Only rank 0 then reports.
     rank: int = 0
-    worker: Worker | None = None
+    worker: "Worker | None" = None
 
-    def run_by(self, worker: Worker) -> "Request":
+    def run_by(self, worker: "Worker") -> "Request":
         if self.text is None:
             raise FprevError("only a target given as text can run in another process")
         if self.domain.op is Op.ALL_REDUCE:

@@ -82,6 +82,22 @@ def all_trees(leaves):
             yield forest
 
 
+def all_binary_trees(leaves):
+    """Each leaf in turn is put above some node of a tree of the others."""
+    if len(leaves) == 1:
+        yield leaves[0]
+        return
+    for tree in all_binary_trees(leaves[:-1]):
+        yield from _with_leaf(tree, leaves[-1])
+
+
+def _with_leaf(tree, leaf):
+    yield tree, leaf
+    if isinstance(tree, tuple):
+        yield from ((each, tree[1]) for each in _with_leaf(tree[0], leaf))
+        yield from ((tree[0], each) for each in _with_leaf(tree[1], leaf))
+
+
 def _forests(leaves, whole=False):
     if not leaves:
         yield ()

@@ -49,7 +49,7 @@ class Planner {
       // Two spare bits let a sum be rounded to odd first. A unit's own rounding starts from an integer.
       const bool spare = to.precision + 2 <= precision_ || (step.unit && &to == &step.roundings[0] && to.mode == Mode::kTowardZero);
       const bool emulated = holds(to) && spare && (to.mode == Mode::kNearestEven || to.mode == Mode::kTowardZero);
-      require(!to.padded && (emulated || is_native(to, plan_.wide)));
+      require(to.min_exponent < 0 && !to.padded && (emulated || is_native(to, plan_.wide)));
       if (to.flush != Flush::kNever) plan_.least_grain = std::max(plan_.least_grain, to.min_exponent);
     }
   }

@@ -1,7 +1,7 @@
 // Steers kSteeredAtOnce inputs side by side. replay/steering.hpp explains what they are. Each loop over the lanes is
 // written so that the compiler makes it a few vector instructions.
 
-#define FPREV_LANES _Pragma("GCC unroll 1") for (int l = 0; l < kSteeredAtOnce; ++l)
+#define FPREV_LANES _Pragma("GCC unroll 2") for (int l = 0; l < kSteeredAtOnce; ++l)
 
 template <class T>
 struct alignas(std::min<size_t>(sizeof(T) * kSteeredAtOnce, 64)) Each {
@@ -39,8 +39,7 @@ class Steerer {
         FPREV_LANES sum.big[l] += end[i].big[l], sum.fine[l] += end[i].fine[l];
       }
       for (int i = instruction.inner; i < instruction.operands; ++i) {
-        const Each<int8_t> coarse = leaf_coarse_.back();
-        leaf_coarse_.pop_back();
+        const Each<int32_t> coarse = pop_coarse();
         Each<double> big, fine;
         FPREV_LANES big[l] = coarse[l] * coarse_step_;
         fill_leaf(program_.operands_of(instruction)[i], big, fine);
@@ -78,10 +77,25 @@ class Steerer {
     return static_cast<int32_t>((drawn >> (10 * field)) & 1023) * bound >> 10;
   }
 
+  // A stack of the leaves' coarse values, four to a word.
+  FPREV_INLINE void push_coarse(const Each<int32_t> coarse) {
+    Each<uint32_t>& word = leaf_coarse_[stacked_ / 4];
+    const int shift = 8 * (stacked_++ % 4);
+    FPREV_LANES word[l] |= static_cast<uint32_t>(coarse[l] & 255) << shift;
+  }
+
+  FPREV_INLINE Each<int32_t> pop_coarse() {
+    const Each<uint32_t>& word = leaf_coarse_[--stacked_ / 4];
+    const int shift = 24 - 8 * (stacked_ % 4);
+    Each<int32_t> coarse;
+    FPREV_LANES coarse[l] = static_cast<int32_t>(word[l] << shift) >> 24;
+    return coarse;
+  }
+
   // From the root down, splits each node's coarse value among its operands. The leaves' are left in reverse order.
   void assign_coarse() {
     std::vector<Each<int32_t>> stack(program_.stack_size + 1);
-    leaf_coarse_.reserve(program_.operands.size() - program_.instructions.size() + 1);
+    leaf_coarse_.resize((program_.operands.size() - program_.instructions.size()) / 4 + 1);
     // A node narrower than the level under test hides what is below it unless it is small; but the nodes above
     // it need coarse values from somewhere.
     const Each<uint32_t> moods = draw();
@@ -91,11 +105,7 @@ class Steerer {
       const Instruction& instruction = program_.instructions[i];
       split(instruction, stack[--size]);
       for (int k = 0; k < instruction.inner; ++k) stack[size++] = shares_[k];
-      for (int k = instruction.operands; k-- > instruction.inner;) {
-        Each<int8_t> coarse;
-        FPREV_LANES coarse[l] = static_cast<int8_t>(shares_[k][l]);
-        leaf_coarse_.push_back(coarse);
-      }
+      for (int k = instruction.operands; k-- > instruction.inner;) push_coarse(shares_[k]);
     }
   }
 
@@ -181,6 +191,10 @@ class Steerer {
   }
 
   static FPREV_INLINE void keep_to(Each<double>& values, const Rounding format) {
+    if (is_native(format, false) && format.flush == Flush::kNever) {
+      FPREV_LANES values[l] = static_cast<float>(values[l]);
+      return;
+    }
     const double beyond = 2 * power_of_two(std::min(format.max_exponent, 1023));
     const double least = format.flush == Flush::kNever ? 0 : power_of_two(std::max(format.min_exponent, -1022));
     FPREV_LANES {
@@ -283,7 +297,8 @@ class Steerer {
   Each<int32_t> narrow_stays_small_;
   Each<double> drift_{};  // the fine parts of all finished subtrees together, which later leaves cancel
   std::vector<Each<int32_t>> shares_, stays_small_;
-  std::vector<Each<int8_t>> leaf_coarse_;
+  std::vector<Each<uint32_t>> leaf_coarse_;
+  size_t stacked_ = 0;
 };
 
 void steer(const Program& program, const Steering& steering, uint64_t seed, const Steered& into) {

@@ -39,15 +39,21 @@ struct Lanes {
     return lost == lost ? (Values)(((Bits)sum + (Bits)overshot) | (Bits)(inexact & 1)) : lost;
   }
 
-  // Marks the lanes that are near an end of the format's range.
+  // Marks the lanes that may overflow, and unless it rounds to nearest, those that underflow.
   static FPREV_INLINE Values narrowed(Values values, const Rounding& to, Ints& marked) {
-    const Ints size = magnitude(values);
-    marked |= (size >= power_bits(to.max_exponent)) | ((size < power_bits(to.min_exponent)) & (size != 0));
+    const Ints size = magnitude(values), tiny = size < power_bits(to.min_exponent);
     const int lost = kPrecision - to.precision;
     const std::make_unsigned_t<Int> low = (Int{1} << lost) - 1;
-    Bits bits = (Bits)values;
-    if (to.mode == Mode::kNearestEven && lost) bits += (low >> 1) + ((bits >> lost) & 1);
-    return (Values)(bits & ~low);
+    const Bits bits = (Bits)values;
+    marked |= size >= power_bits(to.max_exponent);
+    if (to.mode != Mode::kNearestEven) {
+      marked |= tiny & (size != 0);
+      return (Values)(bits & ~low);
+    }
+    // This number's last bit is the format's least subnormal.
+    const Values shifter = (Values)(Ints{} + power_bits(to.min_exponent + lost));
+    const Bits subnormal = (Bits)(((Values)size + shifter) - shifter) | (bits ^ (Bits)size);
+    return (Values)(tiny ? subnormal : (bits + (low >> 1) + ((bits >> lost) & 1)) & ~low);
   }
 
   static FPREV_INLINE Values rounded(Values values, const Step& step, Ints& marked) {
