@@ -6,7 +6,6 @@ from pathlib import Path
 
 import fprev
 from benchmarks.timing import in_new_process, peak_megabytes, print_heading, print_row
-from fprev.render.pictures import write_picture
 from fprev.render.report import report
 
 SIZES = (100_000, 1_000_000, 10_000_000)
@@ -23,7 +22,7 @@ def measure(task: str, n: int, folder: str) -> tuple[float, float]:
         "other": lambda: fprev.reveal("torch.sum", n=n).save(theirs),
         "save": lambda: spec.save(Path(folder, "copy.json")),
         "load": lambda: fprev.load(ours),
-        "show": lambda: (report(spec), write_picture(spec, Path(folder, "sum.svg"))),
+        "show": lambda: (report(spec), fprev.draw(spec).save(Path(folder, "sum.svg"))),
         "diff": lambda: fprev.diff(spec, other),
         "export": lambda: fprev.export_code(spec, "c"),
     }[task]

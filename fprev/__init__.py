@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from fprev.model.spec import Spec, load
     from fprev.probe.revealing import reveal
     from fprev.probe.verifying import verify
+    from fprev.render.drawing import draw
 
 __all__ = [
     "FprevError",
@@ -25,6 +26,7 @@ __all__ = [
     "UnexplainedError",
     "audit",
     "diff",
+    "draw",
     "export_code",
     "load",
     "reveal",
@@ -39,6 +41,7 @@ _HOMES = {
     "UnexplainedError": "fprev.model.errors",
     "audit": "fprev.analysis.audit",
     "diff": "fprev.analysis.diff",
+    "draw": "fprev.render.drawing",
     "export_code": "fprev.export",
     "load": "fprev.model.spec",
     "reveal": "fprev.probe.revealing",

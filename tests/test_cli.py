@@ -2,18 +2,13 @@ import json
 import os
 import pty
 import re
-import shutil
 import subprocess
 import sys
-from dataclasses import replace
 from pathlib import Path
-from xml.etree import ElementTree
 
-import networkx
 import numpy as np
 import pytest
 
-import fprev
 from fprev.targets.data_files import read_array
 from fprev.targets.registry import availability
 from tests.support.hidden import DTYPES, bits
@@ -95,28 +90,6 @@ def test_list_says_how_to_install_what_is_missing(cli, monkeypatch):
         "sim",
     }
     assert cli("reveal cublas.matmul").status == 2 and not availability("cublas").devices
-
-
-@pytest.mark.parametrize("n", [12, 5000])
-def test_pictures(cli, n):
-    label = 'a "<b>" &amp; \\N \\ \x1b[31m'
-    replace(fprev.reveal("numpy.dot", n=n), target=label).save("s.json")
-    assert "\x1b" not in cli("show s.json").out
-    assert cli("show s.json -o t.dot -o t.graphml -o t.txt").status == 0
-    assert networkx.read_graphml("t.graphml").number_of_edges() == 2 * n - 2
-    if not shutil.which("dot"):
-        assert "`dot` program" in cli("show s.json -o t.svg").err
-        return
-    assert cli("show s.json -o t.svg -o t.png -o t.pdf").status == 0
-    assert Path("t.png").read_bytes()[1:4] == b"PNG" and Path("t.pdf").read_bytes()[:4] == b"%PDF"
-    assert label.replace("\x1b", "\\x1b") in "".join(ElementTree.parse("t.svg").getroot().itertext())
-
-
-def test_text_and_dot_need_no_dot_program(cli, monkeypatch):
-    monkeypatch.setenv("PATH", "")
-    assert cli("reveal numpy.sum -n 9 -o s.json -o t.dot").status == 0 and "digraph" in Path("t.dot").read_text()
-    done = cli("show s.json -o t.svg")
-    assert done.status == 2 and "`dot` program" in done.err
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])

@@ -156,7 +156,7 @@ def test_a_file_against_a_live_target_in_another_process(cli):
     assert cli("diff s.json switched.py:total --env OTHER=1").status == 0
     done = cli("diff s.json switched.py:total --b-env STEP=-1 -o d.dot")
     assert done.status == 1 and "right to left" in done.out and "(from the target)" in done.out
-    assert Path("d.dot").read_text().count("peripheries=2") == 2
+    assert Path("d.dot").read_text().count("penwidth=3") == 9  # three terms and a node on each side, and the key
     assert "cannot start" in cli("diff s.json numpy.sum --b-python /no/such/python").err
 
 

@@ -1,14 +1,22 @@
-"""Layers, start-up, and the README's example."""
+"""Layers, start-up, the commands' spelling, and the examples in the docs."""
 
 import ast
+import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
+from collections import defaultdict
 from graphlib import TopologicalSorter
 from pathlib import Path
 
+import click
+
+from fprev.cli.main import cli as group
+
 ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 LAYERS = ["model", "units", "targets", "probe", "analysis", "render", "export", "cli"]
 
 
@@ -21,7 +29,7 @@ def imports(path):
 
 
 def test_imports_run_one_way():
-    files = {".".join(path.relative_to(ROOT).with_suffix("").parts): path for path in ROOT.glob("fprev/*/*.py")}
+    files = {".".join(path.relative_to(ROOT).with_suffix("").parts): path for path in ROOT.glob("fprev/*/**/*.py")}
     graph = {
         module: {each for name in imports(path) for each in (name, name.rpartition(".")[0]) if each in files}
         for module, path in files.items()
@@ -53,7 +61,8 @@ def python(code, *flags, **options):
 
 
 def test_heavy_libraries_load_only_when_used():
-    heavy = "print(sorted({'numpy', 'torch', 'jax', 'networkx', 'ml_dtypes', 'rich', 'graphviz'} & set(sys.modules)))"
+    names = {"numpy", "torch", "jax", "networkx", "ml_dtypes", "rich", "graphviz", "matplotlib"}
+    heavy = f"print(sorted({names} & set(sys.modules)))"
     assert python(f"import sys, fprev.cli.main; {heavy}").stdout == "[]\n"
     assert python(f"import sys, fprev; fprev.reveal('numpy.sum', n=9); {heavy}").stdout == "['numpy']\n"
 
@@ -64,9 +73,77 @@ def test_sources_without_the_extension_explain_themselves(tmp_path):
 
 
 def test_python_examples_in_the_docs_run(tmp_path):
-    pages = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-    examples = [code for page in pages for code in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)]
+    examples = [code for page in PAGES for code in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)]
     assert len(examples) >= 3
     for code in examples:
         done = python(code, cwd=tmp_path)
         assert done.returncode == 0, code + done.stderr
+
+
+def test_commands_in_the_docs_parse():
+    """Most name files or devices that are not here, so they cannot run."""
+    blocks = [
+        block for page in PAGES for block in re.findall(r"```(?:sh|console)\n(.*?)```", page.read_text(), re.DOTALL)
+    ]
+    helps = [command.help for command in (group, *group.commands.values())]
+    assert all("Example" in text for text in helps)
+    lines = re.findall(
+        r"(?:^ *|^\$ |^scripts/|-m )fprev ([a-z]+ ?.*)",
+        "\n".join(blocks + [each.partition("Example")[2] for each in helps]),
+        re.M,
+    )
+    assert len(lines) > 40
+    for line in lines:
+        name, *arguments = shlex.split(line, comments=True)
+        group.commands[name].make_context(name, arguments)
+
+
+def test_transcripts_in_the_docs_are_what_the_commands_print(cli):
+    """Lines that depend on the machine, or that are cut, are not compared."""
+    transcripts = [
+        each
+        for page in PAGES
+        for each in re.findall(r"```console\n\$ fprev (.*?)\n(.*?)```", page.read_text(), re.DOTALL)
+    ]
+    assert len(transcripts) >= 2
+    for line, shown in transcripts:
+        printed = cli("", *shlex.split(line)).out.splitlines()
+        assert [
+            each
+            for each in shown.splitlines()
+            if each not in printed and not re.search(r"^\.\.\.$|NumPy \d|\d calls", each)
+        ] == []
+
+
+def test_links_in_the_docs_lead_somewhere():
+    for page in PAGES:
+        for file, _, anchor in (link.partition("#") for link in re.findall(r"\]\((?!http)(.*?)\)", page.read_text())):
+            target = page.parent / file if file else page
+            assert target.exists(), (page, file)
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.M) if anchor else []
+            assert not anchor or anchor in [
+                re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings
+            ], (page, anchor)
+
+
+def test_an_option_is_spelled_alike_in_every_command():
+    spellings = defaultdict(set)
+    for name, command in group.commands.items():
+        for option in (each for each in command.params if isinstance(each, click.Option)):
+            # The --output of audit is read, not written, so -o must not reach it.
+            if (name, option.name) != ("audit", "claimed"):
+                spellings[option.opts[-1]].add((*option.opts, option.is_flag, option.type.name))
+    assert {name: kinds for name, kinds in spellings.items() if len(kinds) > 1} == {}
+
+
+def test_shell_completion(cli):
+    assert "_FPREV_COMPLETE" in cli("completion bash").out
+
+    def completed(line):
+        words = {"_FPREV_COMPLETE": "bash_complete", "COMP_WORDS": line, "COMP_CWORD": str(line.count(" "))}
+        return python("from fprev.cli.main import run; run()", env=os.environ | words).stdout.split()
+
+    assert completed("fprev rev") == ["plain,reveal"]
+    assert completed("fprev reveal torch.mat") == ["plain,torch.matvec", "plain,torch.matmul"]
+    assert completed("fprev check numpy.sum --dtype bf") == ["plain,bfloat16"]
+    assert completed("fprev show su") == ["file,su"]

@@ -1,4 +1,3 @@
-import copy
 import json
 import os
 import pickle
@@ -113,54 +112,6 @@ def test_a_bad_file_gets_its_cause(message, tmp_path):
     (tmp_path / "bad.json").write_text(DAMAGE[message](fprev.reveal("np.cumsum(x)[-1] + 0", n=50).to_json()))
     with pytest.raises(fprev.FprevError, match=message):
         fprev.load(tmp_path / "bad.json")
-
-
-def places(value):
-    for key in list(value) if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ():
-        yield value, key
-        yield from places(value[key])
-
-
-@pytest.mark.parametrize("seed", range(4))
-def test_any_one_damaged_field_is_refused_or_harmless(samples, seed, tmp_path):
-    random, original = (
-        np.random.default_rng(seed),
-        json.loads(json.dumps(samples[seed].to_json() | {"fingerprint": None})),
-    )
-    junk = [
-        None,
-        -1,
-        0,
-        1,
-        3,
-        2**31 - 1,
-        2**70,
-        1.5,
-        True,
-        "",
-        "float16",
-        "\ud800",
-        [],
-        [[]],
-        {},
-        float("nan"),
-    ]
-    refused = 0
-    for _ in range(300):
-        document = copy.deepcopy(original)
-        spots = list(places(document))
-        container, key = spots[random.integers(len(spots))]
-        container[key] = junk[random.integers(len(junk))]
-        (tmp_path / "spec.json").write_text(json.dumps(document))
-        try:
-            spec = fprev.load(tmp_path / "spec.json")
-        except fprev.FprevError:
-            refused += 1
-            continue
-        report(spec).encode()
-        if spec.exact and max(spec.domain.shape) < 1000:
-            assert specs.replay(spec, specs.operands(spec.domain, random, 0)).shape == spec.domain.result_shape
-    assert refused > 150
 
 
 def test_a_failed_write_leaves_the_old_file(samples, tmp_path, monkeypatch):

@@ -15,7 +15,7 @@ from fprev.model.domain import Domain
 from fprev.model.errors import FprevError, TargetError
 from fprev.model.formats import Array, Bools, same_bits, widen
 from fprev.model.record import OutputClass
-from fprev.model.spec import Spec
+from fprev.model.spec import ShownInNotebooks, Spec
 from fprev.probe.inputs import representable
 
 _MOST_PAIRS = 64
@@ -35,9 +35,9 @@ class Example:
 
 
 @dataclass(frozen=True)
-class Diff:
-    a: Side
-    b: Side
+class Diff(ShownInNotebooks):
+    a: Side = field(repr=False)
+    b: Side = field(repr=False)
     #: True only if both are exact and agree; None if that cannot be known.
     same: bool | None
     causes: tuple[str, ...] = ()

@@ -27,11 +27,12 @@ class Site:
 
 
 def matching_nodes(a: Tree, b: Tree) -> Array:
-    """For each node of ``a``, the node of ``b`` with the same leaves, or -1."""
-    ours, theirs = a.topology.leaf_set_hashes(), b.topology.leaf_set_hashes()
-    order = np.argsort(theirs)
-    found = order[np.minimum(np.searchsorted(theirs[order], ours), len(theirs) - 1)]
-    return np.where(theirs[found] == ours, found, -1)
+    """For each node of ``a``, the node of ``b`` with the same leaves, or -1. The two have the same terms."""
+    ours, theirs = (tree.topology.leaf_set_hashes()[tree.n :] for tree in (a, b))
+    _, own, twins = np.intersect1d(ours, theirs, assume_unique=True, return_indices=True)
+    matches = np.append(np.arange(a.n), np.full(len(ours), -1))
+    matches[a.n + own] = b.n + twins
+    return matches
 
 
 def around(tree: Tree, node: int) -> list[int]:
@@ -45,7 +46,9 @@ def around(tree: Tree, node: int) -> list[int]:
 
 def order_site(a: Tree, b: Tree, matches: Array) -> Site | None:
     """The smallest set of terms that one tree adds up on its own and the other does not, as three of its leaves."""
-    options = [(a, b, matches, False), (b, a, matching_nodes(b, a), True)]
+    back = np.full(b.root + 1, -1)
+    back[matches[matches >= 0]] = np.flatnonzero(matches >= 0)
+    options = [(a, b, matches, False), (b, a, back, True)]
     found = []
     for own, other, twins, swapped in options:
         if len(lone := np.flatnonzero(twins < 0)):

@@ -4,17 +4,15 @@ from fprev.model.domain import Domain, Op
 from fprev.model.formats import Array
 from fprev.model.outputs import OutputMap, as_ranges
 
-_MOST_RANGES = 6
 
-
-def indices_text(indices: Array, size: int, noun: str) -> str:
+def indices_text(indices: Array, size: int, noun: str, most: int = 6) -> str:
     if len(indices) == size:
         return f"all {noun}s"
     spans = [
         f"{each[0]}" if len(each) == 1 else f"{each[0]}-{each[-1]}" + f" step {each.step}" * (each.step > 1)
         for each in as_ranges(indices)
     ]
-    spans[_MOST_RANGES:] = ["..."] * (len(spans) > _MOST_RANGES)
+    spans[most:] = ["..."] * (len(spans) > most)
     return f"{noun}{'s' * (len(indices) > 1)} {', '.join(spans)}"
 
 

@@ -138,7 +138,7 @@ class _Reader:
         ((words, count),) = readings.most_common(1)
         if words is None:
             return None
-        return ("each" if count == cut.pieces.total() else f"{count:,} of them") + (
+        return ("each" if count == cut.pieces.total() else f"{count:,} of them" if count > 1 else "one") + (
             f" ({words})" if words[0].isdigit() else f" {words}"
         )
 
@@ -174,6 +174,8 @@ class _Reader:
         if is_block(top):
             return None
         cut = self.shapes.cut(top, is_block)
+        if cut.pieces.total() == 2 and 4 * min(self.shapes[each].size for each in cut.pieces) < self.shapes[top].size:
+            return None  # a body and its tail
         # Blocks of blocks read better than one uneven tree of them.
         if (cut.pieces.total() - 1).bit_length() < cut.depth < cut.pieces.total() - 1:
             largest = max(

@@ -2,7 +2,16 @@
 
 import click
 
-from fprev.cli.shared import Exit, echo, echo_json, json_option, seed_option
+from fprev.cli.shared import (
+    Exit,
+    echo,
+    echo_json,
+    file_option,
+    json_option,
+    operands_argument,
+    seed_option,
+    spec_argument,
+)
 
 
 def count_or_share(text: str) -> float:
@@ -10,9 +19,9 @@ def count_or_share(text: str) -> float:
 
 
 @click.command(short_help="Find the outputs whose bits are wrong in a claimed result.")
-@click.argument("path", metavar="SPEC")
-@click.argument("operands", nargs=-1, required=True, metavar="A [B [C]]")
-@click.option("--output", "claimed", required=True, metavar="FILE", help="The claimed result. It is only read.")
+@spec_argument
+@operands_argument
+@file_option("--output", "claimed", required=True, help="The claimed result. It is only read.")
 @click.option(
     "--sample", type=count_or_share, metavar="N", help="Audit only N outputs, or a share of them such as 0.01."
 )

@@ -11,16 +11,18 @@ from fprev.cli.shared import (
     domain_options,
     echo,
     echo_json,
+    file_option,
     json_option,
     probing,
     seed_option,
+    target_argument,
     target_options,
 )
 from fprev.model.errors import FprevError
 
 
 @click.command(short_help="Test a kernel, with tolerances that follow from the data.")
-@click.argument("target")
+@target_argument()
 @domain_options
 @target_options
 @click.option(
@@ -30,7 +32,7 @@ from fprev.model.errors import FprevError
 @click.option("--truncates", is_flag=True, help="It rounds toward zero, as Tensor Cores do.")
 @click.option("--flushes", is_flag=True, help="It flushes subnormal values to zero.")
 @click.option("--scale", default="1", metavar="NUMBER", help="It multiplies its total by this, such as 1/1000.")
-@click.option("--spec", "path", metavar="SPEC", help="Hold it to this spec's tree, at that spec's shape and dtypes.")
+@file_option("--spec", "path", metavar="SPEC", help="Hold it to this spec's tree, at that spec's shape and dtypes.")
 @click.option("--seeds", default=3, show_default=True, help="How many inputs of each kind.")
 @seed_option(0, "Of the inputs.")
 @failing_input_option

@@ -1,5 +1,6 @@
 """`fprev diff`."""
 
+import os
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -11,19 +12,22 @@ from fprev.cli.shared import (
     Exit,
     echo,
     echo_json,
+    file_option,
     json_option,
+    output_option,
     probing,
+    target_argument,
 )
 from fprev.cli.sides import is_follower, open_sides, side_options
 from fprev.model.errors import FprevError
 
 
 @click.command(short_help="Say why two computations differ.")
-@click.argument("a")
-@click.argument("b")
+@target_argument("a")
+@target_argument("b")
 @side_options
-@click.option("--witness", "witness_path", metavar="FILE", help="Save the witness, in A's shapes.")
-@click.option("-o", "--output", metavar="FILE", help="Draw where they part, as .svg, .png, .pdf or .dot.")
+@file_option("--witness", "witness_path", help="Save the witness, in A's shapes.")
+@output_option("Draw where they part, as .html, .svg, .png, .pdf or .dot; for surveys, .html.")
 @json_option
 def diff(a: str, b: str, witness_path: str | None, output: str | None, as_json: bool, **options: Any) -> Exit:
     """Compare A and B: two specs, two live targets, one of each, or two surveys.
@@ -38,17 +42,17 @@ def diff(a: str, b: str, witness_path: str | None, output: str | None, as_json: 
       fprev diff laptop/ server/
     """
     from fprev.analysis.diff import diff_sides
+    from fprev.model.files import check_suffix
     from fprev.render import diff_report
-    from fprev.render.diff_drawing import draw_diff
-    from fprev.render.pictures import GRAPH_SUFFIXES, check_picture_path, write_graph
+    from fprev.render.drawing import DIFF_SUFFIXES, draw
     from fprev.targets.data_files import write_arrays
 
-    if Path(a).is_dir() or Path(b).is_dir():
-        if output or witness_path:
-            raise FprevError("a picture or a witness needs two specs; name two of the surveys' files")
-        return _diff_surveys(a, b, as_json)
+    if any(map(os.path.isdir, (a, b))):
+        if witness_path or any(options.values()):
+            raise FprevError("two surveys take only -o FILE.html and --json; for a witness, name two of their files")
+        return _diff_surveys(a, b, output, as_json)
     if output:
-        check_picture_path(output, GRAPH_SUFFIXES)
+        check_suffix(output, DIFF_SUFFIXES)
     with probing("diff") as progress, ExitStack() as workers:
         found = diff_sides(*open_sides([a, b], options, workers, progress))
     if is_follower([found.a, found.b]):
@@ -60,17 +64,25 @@ def diff(a: str, b: str, witness_path: str | None, output: str | None, as_json: 
     if witness_path and found.witness:
         write_arrays(witness_path, dict(zip(found.a.domain.operand_names, found.witness, strict=True)))
     if output:
-        write_graph(draw_diff(found), output)
+        draw(found).save(output)
     return VERDICT_EXITS[found.same]
 
 
-def _diff_surveys(a: str, b: str, as_json: bool) -> Exit:
+def _diff_surveys(a: str, b: str, output: str | None, as_json: bool) -> Exit:
     from fprev.analysis.survey import Survey, diff_surveys
+    from fprev.model.files import check_suffix, write_atomically
     from fprev.render import diff_report
 
+    if output:
+        check_suffix(output, (".html",))
     found = diff_surveys(Survey.open(a), Survey.open(b))
     if as_json:
         echo_json(diff_report.survey_diff_json(found))
     else:
         echo(diff_report.survey_diff_text(found))
+    if output:
+        from fprev.render.page.html import survey_page
+
+        names = [Path(each).resolve().name for each in (a, b)]
+        write_atomically(output, survey_page(found, "{} (A) against {} (B)".format(*names)).encode())
     return VERDICT_EXITS[found.same]

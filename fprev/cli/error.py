@@ -5,7 +5,17 @@ from typing import Any
 
 import click
 
-from fprev.cli.shared import Exit, echo, echo_json, json_option, probing, seed_option
+from fprev.cli.shared import (
+    Exit,
+    echo,
+    echo_json,
+    file_option,
+    json_option,
+    output_option,
+    probing,
+    seed_option,
+    target_argument,
+)
 from fprev.cli.sides import is_follower, names_a_spec, open_sides, side_options
 from fprev.model.errors import FprevError
 
@@ -13,13 +23,13 @@ _PLOTTED_BY_DEFAULT = "n=10,100,1000,10000,100000"
 
 
 @click.command(short_help="Measure the true error, and say which of two is more accurate.")
-@click.argument("a")
-@click.argument("b", required=False)
-@click.option("--data", "files", multiple=True, metavar="FILE", help="An operand, or a file with all. May be repeated.")
+@target_argument("a")
+@target_argument("b", required=False)
+@file_option("--data", "files", multiple=True, help="An operand, or a file with all. May be repeated.")
 @side_options
 @click.option("--vary", metavar="n=VALUES", help="Numbers of terms to measure at, such as n=100,1000,10000.")
 @seed_option(0, "Of the distributions.")
-@click.option("-o", "--output", metavar="FILE", help="Plot error against n, as .svg, .png or .pdf.")
+@output_option("Plot error against n, as .svg, .png or .pdf.")
 @json_option
 def error(
     a: str,
@@ -43,9 +53,10 @@ def error(
       fprev error numpy.sum torch.sum -o error.svg
     """
     from fprev.analysis.true_error import Gauge
+    from fprev.model.files import check_suffix
     from fprev.render.accuracy_report import error_json, error_text
-    from fprev.render.error_plot import SUFFIXES, write_error_plot
-    from fprev.render.pictures import check_suffix
+    from fprev.render.drawing import IMAGE_SUFFIXES
+    from fprev.render.error_plot import write_error_plot
     from fprev.targets.data_files import read_operands
 
     texts = [a] if b is None else [a, b]
@@ -53,7 +64,7 @@ def error(
     if (vary or output) and (files or not is_live):
         raise FprevError("a spec or a data file has one size; --vary and a plot need live targets and no --data")
     if output:
-        check_suffix(output, SUFFIXES)
+        check_suffix(output, IMAGE_SUFFIXES)
     if files and is_live:
         options |= _taken_from_data(files, options)
     runs = []

@@ -4,20 +4,20 @@ from pathlib import Path
 
 import click
 
-from fprev.cli.shared import Exit
+from fprev.cli.shared import Exit, output_option, spec_argument
 
 _BY_SUFFIX = {".py": "python", ".c": "c", ".cu": "cuda"}
 
 
 @click.command(short_help="Write a spec as a standalone program.")
-@click.argument("path", metavar="SPEC")
+@spec_argument
 @click.option(
     "--to",
     "language",
     type=click.Choice(list(_BY_SUFFIX.values())),
     help="[default: as the file's name says]",
 )
-@click.option("-o", "--output", metavar="FILE", help="[default: standard output]")
+@output_option("[default: standard output]")
 def export(path: str, language: str | None, output: str | None) -> Exit:
     """Write SPEC as one readable source file that needs no fprev, and that tests itself when run.
 

@@ -5,17 +5,13 @@ from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import click
-
-from fprev.cli.shared import Exit, fail
+from fprev.cli.shared import Exit, fail, output_option
 from fprev.model.errors import FprevError
 
 if TYPE_CHECKING:
     from fprev.model.domain import Domain
 
-failing_input_option = click.option(
-    "-o", "--output", metavar="FILE", help="Where to save an input that fails.  [default: a new mismatch file here]"
-)
+failing_input_option = output_option("Where to save an input that fails.  [default: a new mismatch file here]")
 
 
 def save_failing_input(domain: "Domain", operands: Sequence[Any], path: str | None) -> str | None:

@@ -9,6 +9,7 @@ import click
 import fprev
 from fprev.cli.audit import audit
 from fprev.cli.check import check
+from fprev.cli.completion import completion
 from fprev.cli.diff import diff
 from fprev.cli.error import error as error_command
 from fprev.cli.export import export
@@ -24,12 +25,30 @@ from fprev.model.errors import FprevError, UnexplainedError
 
 
 @click.group(
-    commands=[reveal, show, diff, sweep, survey, replay, verify, error_command, check, audit, export, list_backends],
+    commands=[
+        reveal,
+        show,
+        diff,
+        sweep,
+        survey,
+        replay,
+        verify,
+        error_command,
+        check,
+        audit,
+        export,
+        list_backends,
+        completion,
+    ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(fprev.__version__, prog_name="fprev")
 def cli() -> None:
     """Reveal the order and arithmetic in which a library adds floating-point numbers.
+
+    \b
+    Example:
+      fprev reveal numpy.sum -n 32
 
     Exit status: 0 done or same; 1 different or mismatch;
     2 bad usage or input, or a missing library or device; 3 unexplained, order-only or unknown.

@@ -2,13 +2,21 @@
 
 import click
 
-from fprev.cli.shared import Exit, echo, echo_json, json_option
+from fprev.cli.shared import (
+    Exit,
+    echo,
+    echo_json,
+    json_option,
+    operands_argument,
+    output_option,
+    spec_argument,
+)
 
 
 @click.command(short_help="Compute a target's result from its spec.")
-@click.argument("path", metavar="SPEC")
-@click.argument("operands", nargs=-1, required=True, metavar="A [B [C]]")
-@click.option("-o", "--output", metavar="FILE", help="Write the result as .npy, .npz, .safetensors or .pt.")
+@spec_argument
+@operands_argument
+@output_option("Write the result as .npy, .npz, .safetensors or .pt.")
 @json_option
 def replay(path: str, operands: tuple[str, ...], output: str | None, as_json: bool) -> Exit:
     """Compute, bit for bit, what the target of SPEC gives for these operands.

@@ -12,26 +12,23 @@ from fprev.cli.shared import (
     echo,
     echo_json,
     json_option,
+    output_option,
     probing,
     seed_option,
+    target_argument,
     target_options,
 )
 
 
 @click.command(short_help="Find how a target adds its terms.")
-@click.argument("target")
+@target_argument()
 @domain_options
 @at_option
 @target_options
 @click.option("--method", default="auto", show_default=True, help="auto, on-demand (no guesses) or all-pairs.")
 @seed_option(0, "Of the pivots and the checks.")
-@click.option(
-    "-o",
-    "--output",
-    "paths",
-    multiple=True,
-    metavar="FILE",
-    help="Save the spec, or a picture if the name ends as in `fprev show`.",
+@output_option(
+    "Save the spec, or a picture if the name ends as in `fprev show`. May be repeated.", "paths", multiple=True
 )
 @json_option
 def reveal(
@@ -56,13 +53,13 @@ def reveal(
     from fprev.model.errors import UnexplainedError
     from fprev.model.files import check_writable
     from fprev.probe.revealing import reveal_request
-    from fprev.render.pictures import SUFFIXES, check_picture_path, write_picture
+    from fprev.render.drawing import SPEC_SUFFIXES, draw
     from fprev.render.report import report, summary
     from fprev.targets.request import Options, resolve
 
-    pictures = [path for path in paths if Path(path).suffix.lower() in SUFFIXES]
+    pictures = [path for path in paths if Path(path).suffix.lower() in SPEC_SUFFIXES]
     for path in paths:
-        (check_picture_path if path in pictures else check_writable)(path)
+        check_writable(path)
     try:
         with probing("reveal") as progress:
             request = resolve(target, Options(**options))
@@ -83,7 +80,7 @@ def reveal(
         echo("\n".join([report(spec), *hints]))
     for path in sorted(paths, key=pictures.__contains__):
         if path in pictures:
-            write_picture(spec, path)
+            draw(spec).save(path)
         else:
             spec.save(path)
     return Exit.DONE if spec.exact else Exit.UNKNOWN

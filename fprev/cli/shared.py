@@ -11,6 +11,8 @@ from typing import Any, TypeVar
 
 import click
 
+from fprev.cli import completion
+
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 _QUIET_SECONDS = 0.7
@@ -67,6 +69,24 @@ at_option = click.option(
 )
 
 
+spec_argument = click.argument("path", metavar="SPEC", shell_complete=completion.files)
+operands_argument = click.argument(
+    "operands", nargs=-1, required=True, metavar="A [B [C]]", shell_complete=completion.files
+)
+
+
+def target_argument(name: str = "target", required: bool = True) -> Callable[[Command], Command]:
+    return click.argument(name, required=required, shell_complete=completion.targets)
+
+
+def file_option(*names: str, help: str, metavar: str = "FILE", **more: Any) -> Callable[[Command], Command]:
+    return click.option(*names, metavar=metavar, help=help, shell_complete=completion.files, **more)
+
+
+def output_option(help: str, name: str = "output", **more: Any) -> Callable[[Command], Command]:
+    return file_option("-o", "--output", name, help=help, **more)
+
+
 def seed_option(default: int, help: str) -> Callable[[Command], Command]:
     return click.option("--seed", default=default, show_default=True, help=help)
 
@@ -75,7 +95,11 @@ def target_options(command: Command) -> Command:
     """Where and how a live target runs."""
     options = [
         click.option("--device", help="Such as cpu, cuda or cuda:1, or a GPU for sim."),
-        click.option("--backend", help="Whose arrays a function or expression takes.  [default: numpy]"),
+        click.option(
+            "--backend",
+            shell_complete=completion.backends,
+            help="Whose arrays a function or expression takes.  [default: numpy]",
+        ),
         click.option(
             "--layout",
             help="C or F, with :step=ELEMENTS and :offset=BYTES; commas give one for each operand.",
@@ -105,8 +129,12 @@ def domain_options(command: Command) -> Command:
             "-n", type=int, help="Number of terms; n x n for a matvec, n x n x n for a matmul.  [default: 256]"
         ),
         click.option("--shape", type=Integers(), metavar="M,K[,N]", help="Of a matvec or a matmul."),
-        click.option("--dtype", help="Of all operands, or with commas of each.  [default: float32]"),
-        click.option("--out-dtype", help="A result type to ask the library for."),
+        click.option(
+            "--dtype",
+            shell_complete=completion.dtypes,
+            help="Of all operands, or with commas of each.  [default: float32]",
+        ),
+        click.option("--out-dtype", shell_complete=completion.dtypes, help="A result type to ask the library for."),
         click.option(
             "--op", help="sum, dot, matvec, matmul or all_reduce, where a function's signature does not tell."
         ),

@@ -4,40 +4,50 @@ from dataclasses import replace
 
 import click
 
-from fprev.cli.shared import Exit, at_option, echo, echo_json, json_option
+from fprev.cli.shared import Exit, Integers, at_option, echo, echo_json, json_option, output_option, spec_argument
 
 
 @click.command(short_help="Print or draw a saved spec.")
-@click.argument("path", metavar="SPEC")
+@spec_argument
 @at_option
-@click.option("--full", is_flag=True, help="Print every part and class, however many.")
 @click.option(
-    "-o",
-    "--output",
-    "paths",
-    multiple=True,
-    metavar="FILE",
-    help="Write .svg, .png, .pdf, .dot, .graphml or .txt.",
+    "--subtree",
+    type=Integers(),
+    metavar="NODE|I,J",
+    help="Draw only this node (its number follows #), or where two terms meet.",
 )
+@click.option("--full", is_flag=True, help="Print every part and class, however many.")
+@output_option("Write .html, .svg, .png, .pdf, .dot, .graphml or .txt. May be repeated.", "paths", multiple=True)
 @json_option
-def show(path: str, at: tuple[int, ...] | None, full: bool, paths: tuple[str, ...], as_json: bool) -> Exit:
+def show(
+    path: str,
+    at: tuple[int, ...] | None,
+    subtree: tuple[int, ...] | None,
+    full: bool,
+    paths: tuple[str, ...],
+    as_json: bool,
+) -> Exit:
     """Print SPEC, or draw its tree.
 
     \b
-    Example:
-      fprev show sum.json -o sum.svg
+    Examples:
+      fprev show sum.json -o sum.svg -o sum.html
+      fprev show sum.json --subtree 0,127 -o first-block.png
     """
+    from fprev.model.files import check_suffix
     from fprev.model.spec import load
-    from fprev.render.pictures import check_picture_path, write_picture
+    from fprev.render.drawing import SPEC_SUFFIXES, draw
     from fprev.render.report import report, summary
 
+    if subtree and not paths:
+        raise click.UsageError("--subtree chooses what a picture shows; add -o FILE")
     for each in paths:
-        check_picture_path(each)
+        check_suffix(each, tuple(it for it in SPEC_SUFFIXES if not (subtree and it in (".txt", ".graphml"))))
     spec = load(path)
     if at is not None:
         spec = replace(spec, at=spec.domain.output(*spec.domain.cell(at)))
     for each in paths:
-        write_picture(spec, each)
+        draw(spec, subtree=subtree).save(each)
     if as_json:
         echo_json(summary(spec))
     elif not paths:

@@ -10,12 +10,21 @@ from typing import Any, NoReturn
 
 import click
 
-from fprev.cli.shared import VERDICT_EXITS, Exit, echo, echo_json, env_option, json_option, probing
+from fprev.cli.shared import (
+    VERDICT_EXITS,
+    Exit,
+    echo,
+    echo_json,
+    env_option,
+    json_option,
+    output_option,
+    probing,
+)
 from fprev.model.errors import FprevError
 
 
 @click.command(short_help="Record a standard set of specs, to compare machines or ranks.")
-@click.option("-o", "--output", required=True, metavar="DIR", help="The folder. An interrupted survey in it resumes.")
+@output_option("The folder. An interrupted survey in it resumes.", required=True, metavar="DIR")
 @click.option("--device", default="cpu", show_default=True, help="Such as cpu or cuda, or a GPU for sim.")
 @click.option("--backend", "backends", multiple=True, help="Only this backend. May be repeated.")
 @click.option(

@@ -13,19 +13,21 @@ from fprev.cli.shared import (
     echo_json,
     env_option,
     json_option,
+    output_option,
     probing,
+    target_argument,
     target_options,
 )
 
 
 @click.command(short_help="Find where a target's behaviour changes.")
-@click.argument("target")
+@target_argument()
 @click.option("--vary", required=True, metavar="NAME=VALUES", help="Such as m=1..64, threads=1,2 or MKL_CBWR=,AVX2.")
 @domain_options
 @target_options
 @env_option
 @click.option("--try-fixes", is_flag=True, help="Try the library's known switches, and report those that work.")
-@click.option("-o", "--output", metavar="DIR", help="Save one spec for each group in this folder.")
+@output_option("Save one spec for each group in this folder.", metavar="DIR")
 @json_option
 def sweep(
     target: str, vary: str, variables: dict[str, str], try_fixes: bool, output: str | None, as_json: bool, **given: Any
@@ -42,7 +44,7 @@ def sweep(
     """
     from fprev.analysis import sweep as sweeping
     from fprev.model.files import make_folder
-    from fprev.render.diff_report import VERDICTS, sweep_text
+    from fprev.render.sweep_report import sweep_json, sweep_text
     from fprev.targets.request import Options
 
     knob, options = sweeping.Knob.parse(vary), Options(**given)
@@ -51,22 +53,11 @@ def sweep(
     with probing("sweep") as progress:
         found = sweeping.sweep(target, options, knob, variables, progress)
         fixable = try_fixes and found.same is False and not found.by_plan
-        fixes = list(sweeping.try_fixes(target, options, found, variables, progress)) if fixable else []
+        fixes = list(sweeping.try_fixes(target, options, found, variables, progress)) if fixable else None
     if as_json:
-        groups = [
-            {"values": each.values, "fingerprint": each.spec.fingerprint, "status": each.spec.evidence.status}
-            for each in found.groups
-        ]
-        tried = [{"fix": str(fix), "works": works} for fix, works in fixes]
-        echo_json(
-            {"verdict": VERDICTS[found.same], "same": found.same, "vary": knob.name, "groups": groups, "fixes": tried}
-        )
+        echo_json(sweep_json(found, fixes))
     else:
-        echo(sweep_text(found))
-        for heading, wanted in (
-            (("measured to make it invariant", True), ("tried, to no effect", False)) if fixable else ()
-        ):
-            echo(f"{heading}: {' | '.join(str(fix) for fix, works in fixes if works == wanted) or 'none'}")
+        echo(sweep_text(found, fixes))
     for number, group in enumerate(found.groups, 1) if output else ():
         group.spec.save(Path(str(output), f"group-{number}.json"))
     return VERDICT_EXITS[found.same]

@@ -5,12 +5,22 @@ from typing import Any
 import click
 
 from fprev.cli.failing_input import failing_input_option, save_failing_input
-from fprev.cli.shared import Exit, echo, echo_json, json_option, probing, seed_option, target_options
+from fprev.cli.shared import (
+    Exit,
+    echo,
+    echo_json,
+    json_option,
+    probing,
+    seed_option,
+    spec_argument,
+    target_argument,
+    target_options,
+)
 
 
 @click.command(short_help="Check that a target still gives a spec's bits.")
-@click.argument("path", metavar="SPEC")
-@click.argument("target")
+@spec_argument
+@target_argument()
 @target_options
 @click.option(
     "--repeat", default=1, metavar="N", help="Run N rounds of new inputs, to find a fault that comes and goes."

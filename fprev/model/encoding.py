@@ -119,14 +119,14 @@ def _encode_kinds(kinds: Ints) -> list[list[list[int]]]:
 
 
 def _encode_class(each: OutputClass) -> Json:
-    parts = [_encode_part(part) for part in fold(each.tree, each.step_of_node)]
+    parts = [encode_part(part) for part in fold(each.tree, each.step_of_node)]
     if each.arithmetic is None:
         return {"parts": parts}
     steps = [encode_step(step) for step in each.arithmetic.steps]
     return {"steps": steps, "finish": encode_finish(each.arithmetic.finish), "parts": parts}
 
 
-def _encode_part(part: Part) -> Json:
+def encode_part(part: Part) -> Json:
     if not part.items:
         return {"leaf": part.step}
     return {"start": list(part.start), "then": [_encode_item(item) for item in part.items]}

@@ -20,6 +20,12 @@ def check_writable(path: PathLike) -> None:
         raise FprevError(f"cannot write {place}: permission denied")
 
 
+def check_suffix(path: PathLike, allowed: tuple[str, ...]) -> None:
+    if Path(path).suffix.lower() not in allowed:
+        raise FprevError(f"cannot tell what to write to {path}: end its name in {', '.join(allowed)}")
+    check_writable(path)
+
+
 def make_folder(path: PathLike) -> None:
     try:
         Path(path).mkdir(parents=True, exist_ok=True)

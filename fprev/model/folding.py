@@ -44,12 +44,16 @@ def fold(tree: Tree, step_of_node: Ints | None = None) -> list[Part]:
     return [Part(step, Placed(*start), _items(items)) for step, start, items in core.fold(tree.topology, steps)]
 
 
-def fold_with_bias(tree: Tree, step_of_node: Ints, has_bias: bool) -> list[Part]:
+def with_bias_step(tree: Tree, step_of_node: Ints, has_bias: bool) -> Ints:
     """For readers: a bias gets ``BIAS_STEP``, so that no loop or shared part takes it for one more product."""
     steps = step_of_node.copy()
     if has_bias:
         steps[tree.n - 1] = BIAS_STEP
-    return fold(tree, steps)
+    return steps
+
+
+def fold_with_bias(tree: Tree, step_of_node: Ints, has_bias: bool) -> list[Part]:
+    return fold(tree, with_bias_step(tree, step_of_node, has_bias))
 
 
 def shifted(items: Sequence[Item], shift: int) -> list[Item]:

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from fractions import Fraction
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
+import fprev
 from fprev.model.arithmetic import Arithmetic
 from fprev.model.decoding import decode, read_document
 from fprev.model.encoding import Json, encode, to_text
@@ -22,7 +23,14 @@ from fprev.model.replay import Program, bound_all, replay_all
 from fprev.model.tree import Tree
 
 
-class Spec(SpecRecord):
+class ShownInNotebooks:
+    def _repr_mimebundle_(self, include: object = None, exclude: object = None) -> dict[str, str]:
+        # Through the package's public name, since drawing lies layers above.
+        drawing = fprev.draw(cast(Any, self))
+        return drawing._repr_mimebundle_()
+
+
+class Spec(SpecRecord, ShownInNotebooks):
     """Made by :func:`fprev.reveal` or :func:`fprev.load`."""
 
     def class_at(self, *output: int) -> OutputClass:

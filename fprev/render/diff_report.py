@@ -1,8 +1,7 @@
-"""Diffs, sweeps and surveys as text and as JSON."""
+"""Diffs of specs and of surveys as text and as JSON."""
 
 import math
 from collections import Counter
-from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -12,12 +11,11 @@ from fprev.analysis.diff import Diff
 from fprev.analysis.places import class_text
 from fprev.analysis.sides import Side
 from fprev.analysis.survey import SurveyDiff
-from fprev.analysis.sweep import Sweep
 from fprev.analysis.words import describe_order
 from fprev.model.outputs import OutputMap
 from fprev.model.tree import Tree
 from fprev.render.report import headline
-from fprev.render.text import printable
+from fprev.render.text import printable, table
 
 VERDICTS = {True: "same", False: "different", None: "unknown"}
 _MOST_TERMS = 8
@@ -94,24 +92,39 @@ def _affected_text(found: Diff) -> str | None:
     return f"{np.count_nonzero(found.affected):,} of {found.affected.size:,} outputs: {where}"
 
 
+def verdict_line(found: Diff) -> str:
+    return VERDICTS[found.same] + f": {', '.join(found.causes)}" * bool(found.causes)
+
+
+def _scope_lines(found: Diff) -> list[str]:
+    affected = _affected_text(found)
+    return list(filter(None, [found.note, affected and f"affects {affected}"]))
+
+
+def _witness_lines(found: Diff) -> list[str]:
+    if not (example := found.example):
+        return []
+    sides = zip("AB", example.results, example.sources, strict=True)
+    return [
+        f"witness{f' for output {found.output}' * bool(found.output)}: {_witness_text(found)}",
+        *(f"  {name} gives {value!r} ({_SOURCES[source]})" for name, value, source in sides),
+    ]
+
+
+def outcome_lines(found: Diff) -> list[str]:
+    return _scope_lines(found) + _witness_lines(found)
+
+
 def diff_text(found: Diff) -> str:
-    lines = [VERDICTS[found.same] + f": {', '.join(found.causes)}" * bool(found.causes)]
+    lines = [verdict_line(found)]
     for name, side in zip("AB", (found.a, found.b), strict=True):
         shown = side.class_at(found.example.cell if found.example else (0, 0))
         lines += [f"{name}  {side_title(side)}", *([f"   {describe_order(shown.tree)}"] if shown else [])]
         lines += [f"   not exact: {side.reason}"] * (not side.exact and found.same is not None)
-    lines += [found.note] if found.note else []
-    if affected := _affected_text(found):
-        lines.append(f"affects {affected}")
+    lines += _scope_lines(found)
     if parted := place(found):
         lines += ["where they part:", *(f"  {name}  {text}" for name, text in zip("AB", parted, strict=True))]
-    if example := found.example:
-        lines.append(f"witness{f' for output {found.output}' * bool(found.output)}: {_witness_text(found)}")
-        lines += [
-            f"  {name} gives {value!r} ({_SOURCES[source]})"
-            for name, value, source in zip("AB", example.results, example.sources, strict=True)
-        ]
-    return "\n".join(map(printable, lines))
+    return "\n".join(map(printable, lines + _witness_lines(found)))
 
 
 def diff_json(found: Diff) -> dict[str, Any]:
@@ -137,20 +150,24 @@ def diff_json(found: Diff) -> dict[str, Any]:
     }
 
 
-def _verdict_of(case: Diff | str) -> tuple[str, str]:
+def case_verdict(case: Diff | str) -> tuple[str, str]:
     if isinstance(case, str):
         return VERDICTS[None], case
     return VERDICTS[case.same], ", ".join(case.causes) or case.note or ""
 
 
+def survey_summary(found: SurveyDiff) -> list[str]:
+    counts = Counter(case_verdict(case)[0] for case in found.cases.values())
+    return [
+        ", ".join(f"{counts[each]} {each}" for each in VERDICTS.values()),
+        "the environments differ in:" if found.environment else "the environments record no difference",
+        *(f"  {key}: {a or 'unset'} | {b or 'unset'}" for key, (a, b) in found.environment.items()),
+    ]
+
+
 def survey_diff_text(found: SurveyDiff) -> str:
-    rows = {name: _verdict_of(case) for name, case in found.cases.items()}
-    width, counts = max(map(len, rows), default=0), Counter(verdict for verdict, _ in rows.values())
-    lines = [f"{name:{width}}  {verdict:9}  {why}".rstrip() for name, (verdict, why) in rows.items()]
-    lines += [", ".join(f"{counts[each]} {each}" for each in VERDICTS.values())]
-    lines += ["the environments differ in:" if found.environment else "the environments record no difference"]
-    lines += [f"  {key}: {a or 'unset'} | {b or 'unset'}" for key, (a, b) in found.environment.items()]
-    return "\n".join(map(printable, lines))
+    rows = table([[name, *case_verdict(case)] for name, case in found.cases.items()])
+    return "\n".join(map(printable, rows + survey_summary(found)))
 
 
 def survey_diff_json(found: SurveyDiff) -> dict[str, Any]:
@@ -159,34 +176,3 @@ def survey_diff_json(found: SurveyDiff) -> dict[str, Any]:
         for name, case in found.cases.items()
     }
     return {"verdict": VERDICTS[found.same], "same": found.same, "cases": cases, "environment": found.environment}
-
-
-def _span(values: list[str]) -> str:
-    if len(values) > 2 and all(each.isdecimal() for each in values):
-        gaps = set(np.diff([int(each) for each in values]).tolist())
-        if len(gaps) == 1:
-            return f"{values[0]}-{values[-1]}" + f" step {min(gaps)}" * (gaps != {1})
-    return ", ".join(each or "(as it is)" for each in values)
-
-
-def sweep_text(found: Sweep) -> str:
-    number_of = {value: number for number, group in enumerate(found.groups, 1) for value in group.values}
-    runs = [(number, _span(list(values))) for number, values in groupby(found.knob.values, number_of.__getitem__)]
-    repeats = len(runs) > len(found.groups)
-    lines = [f"{found.knob.name} " + " | ".join(text + f" ({number})" * repeats for number, text in runs)]
-    for number, group in enumerate(found.groups, 1):
-        spec = group.spec
-        others = f" (and {len(spec.classes) - 1} more class(es) of outputs)" * (len(spec.classes) > 1)
-        lines.append(
-            f"  {number}. {found.knob.name}={group.values[0]}: {describe_order(spec.tree)}{others}"
-            + " [order-only]" * (not spec.exact)
-        )
-    closing = {
-        True: "invariant: no output changes with the value",
-        False: f"not invariant: {len(found.groups)} behaviours",
-        None: "unknown: the trees agree, but their arithmetic is not known",
-    }
-    lines.append(
-        "grouped by the plan of each tree, since the number of terms varies" if found.by_plan else closing[found.same]
-    )
-    return "\n".join(map(printable, lines))

@@ -1,116 +1,106 @@
-"""A tree as a Graphviz graph: whole if it is small, and otherwise folded, with each part drawn once."""
+"""`fprev.draw`: a spec or a diff, shown in a notebook or written to a file of the kind that its name says.
 
-import textwrap
+Each writer is imported when it is used, since some take longer to load than a small reveal takes to run.
+"""
+
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
 
-from fprev.analysis.arithmetic_words import describe_arithmetic, node_words
-from fprev.analysis.words import describe_order
-from fprev.model.folding import additions
-from fprev.model.record import OutputClass
+from fprev.model.errors import FprevError
+from fprev.model.files import PathLike, check_suffix, write_atomically
 from fprev.model.spec import Spec
-from fprev.render.outline import Notation
-from fprev.render.report import headline
-from fprev.render.text import printable
+from fprev.render.report import report
+from fprev.targets.request import whole_numbers
 
-_MOST_LEAVES_WHOLE = 72
-_MOST_PARTS = 40
-_MOST_ROWS = 12
-_TITLE_WIDTH = 110
-FONT = "Helvetica"
+if TYPE_CHECKING:
+    from fprev.analysis.diff import Diff
+    from fprev.render.picture.scene import Scene
+
+IMAGE_SUFFIXES = (".svg", ".png", ".pdf")
+DIFF_SUFFIXES = (".html", *IMAGE_SUFFIXES, ".dot", ".gv", ".txt")
+SPEC_SUFFIXES = (*DIFF_SUFFIXES, ".graphml")
 
 
-def draw(spec: Spec) -> Any:
-    """A ``graphviz.Digraph`` of the tree of output ``spec.at``."""
-    import graphviz
+class Drawing:
+    """Made by :func:`fprev.draw`. A notebook shows it."""
 
-    shown = spec.class_at(*spec.at)
-    whole = shown.tree.n <= _MOST_LEAVES_WHOLE
-    title = [headline(spec) + f"  output {spec.at}" * bool(spec.at), describe_order(shown.tree)]
-    title += describe_arithmetic(spec.domain, shown.tree, shown.arithmetic) if shown.arithmetic else ["order only"]
-    title[1:] = [line for sentence in title[1:] for line in textwrap.wrap(sentence, _TITLE_WIDTH)]
-    if whole and shown.arithmetic and spec.domain.op.factors == 2:
-        title.append("dashed: a product that is fused into its addition")
-    graph = graphviz.Digraph(
-        graph_attr={
-            "label": label(title, "\\n"),
-            "labelloc": "t",
-            "fontname": FONT,
-            "rankdir": "TB" if whole else "BT",
-            "nodesep": "0.12",
-            "ranksep": "0.3",
-        },
-        node_attr={"fontname": FONT, "fontsize": "11"},
-        edge_attr={"fontname": FONT, "fontsize": "9", "arrowsize": "0.6"},
+    def __init__(self, subject: "Spec | Diff", subtree: int | None) -> None:
+        self._subject, self._subtree = subject, subtree
+
+    def save(self, path: PathLike) -> None:
+        """As .html, .svg, .png, .pdf, .dot or .txt; and a spec also as .graphml."""
+        check_suffix(path, SPEC_SUFFIXES if isinstance(self._subject, Spec) else DIFF_SUFFIXES)
+        write_atomically(path, self._content(Path(path).suffix.lower()))
+
+    def _content(self, suffix: str) -> bytes:
+        subject = self._subject
+        if suffix == ".txt":
+            return f"{self._text(full=True)}\n".encode()
+        if suffix == ".graphml" and isinstance(subject, Spec):
+            from fprev.render.graphml import to_graphml
+
+            return to_graphml(subject)
+        if suffix == ".html":
+            from fprev.render.page.html import diff_page, spec_page
+
+            return (spec_page(subject, self._subtree) if isinstance(subject, Spec) else diff_page(subject)).encode()
+        if suffix in IMAGE_SUFFIXES:
+            from fprev.render.picture.painter import paint
+
+            return paint(self._scene(), suffix[1:])
+        from fprev.render.picture.dot import to_dot
+
+        return to_dot(self._scene()).encode()
+
+    def _scene(self) -> "Scene":
+        if isinstance(self._subject, Spec):
+            from fprev.render.picture.spec_scene import spec_scene
+
+            return spec_scene(self._subject, self._subtree)
+        from fprev.render.picture.diff_scene import diff_scene
+
+        return diff_scene(self._subject)
+
+    def _text(self, full: bool = False) -> str:
+        if isinstance(self._subject, Spec):
+            return report(self._subject, full)
+        from fprev.render.diff_report import diff_text
+
+        return diff_text(self._subject)
+
+    def __str__(self) -> str:
+        return self._text()
+
+    def _repr_mimebundle_(self, include: object = None, exclude: object = None) -> dict[str, str]:
+        return {"text/plain": self._text(), "image/svg+xml": self._content(".svg").decode()}
+
+
+def draw(
+    subject: "Spec | Diff", *, at: Sequence[int] | int | None = None, subtree: Sequence[int] | int | None = None
+) -> Drawing:
+    """The picture of a spec or a diff. ``str`` of it is the report that the command prints.
+
+    :param at: the output of a spec whose tree is drawn.
+    :param subtree: a node's number, as a picture shows it after #; or two terms, for the node where they meet.
+    """
+    if not isinstance(subject, Spec):
+        from fprev.analysis.diff import Diff
+
+        if not isinstance(subject, Diff) or at is not None or subtree is not None:
+            raise FprevError("draw takes a spec, or a diff with no other argument")
+        return Drawing(subject, None)
+    spec = (
+        subject
+        if at is None
+        else replace(subject, at=subject.domain.output(*subject.domain.cell(whole_numbers("at", at))))
     )
-    notation = Notation(spec.domain, shown)
-    if whole:
-        _draw_whole(graph, notation, shown)
-    else:
-        _draw_folded(graph, notation)
-    return graph
-
-
-def label(lines: Sequence[str], ending: str = "\\l") -> str:
-    """Graphviz reads backslashes, entities and angle brackets in labels; users' text must stay text."""
-    import graphviz
-
-    escaped = (graphviz.escape(printable(line)).replace("&", "&amp;") for line in lines)
-    return str(graphviz.nohtml("".join(line + ending for line in escaped)))
-
-
-def _draw_whole(graph: Any, notation: Notation, shown: OutputClass) -> None:
-    tree, arithmetic, domain = shown.tree, shown.arithmetic, notation.domain
-    for node, parent in enumerate(tree.parents.tolist()):
-        step = arithmetic.step(node) if arithmetic else None
-        if node < tree.n:
-            graph.node(
-                str(node),
-                "c" if node == domain.length else str(node),
-                shape="box",
-                width="0.3",
-                height="0.25",
-                margin="0.03",
-            )
-        elif step and step.unit:
-            graph.node(
-                str(node),
-                label([f"{len(tree.children(node))}-way {node_words(step)}"], "\\n"),
-                shape="invtrapezium",
-            )
-        else:
-            note = notation.note(int(arithmetic.step_of_node[node])) if arithmetic else ""
-            graph.node(
-                str(node),
-                label([f"+ {note}".strip()], "\\n"),
-                shape="ellipse" if note else "circle",
-                width="0.28",
-                height="0.28",
-                margin="0",
-            )
-        if parent >= 0:
-            fused = step is not None and node < domain.length and domain.op.factors == 2 and not step.roundings
-            graph.edge(str(node), str(parent), style="dashed" if fused else None)
-
-
-def _draw_folded(graph: Any, notation: Notation) -> None:
-    """From the whole sum down, as far as the budget goes."""
-    drawn = list(reversed(notation.names))[:_MOST_PARTS]
-    for index in drawn:
-        part, is_root = notation.parts[index], index == drawn[0]
-        name, rows = notation.rows(index)
-        rows[_MOST_ROWS:] = [f"... {len(rows) - _MOST_ROWS:,} more"] * (len(rows) > _MOST_ROWS)
-        title = f"{name}: {notation.sizes[index]:,} terms"
-        graph.node(
-            str(index),
-            label([title, *(row[:100] for row in rows)]),
-            shape="box",
-            style="rounded",
-            penwidth="2" if is_root else None,
-        )
-        uses = {part.start.part: 1}
-        for item, times in additions(part.items):
-            for term in item.terms:
-                uses[term.part] = uses.get(term.part, 0) + times
-        for used in (each for each in drawn if each in uses):
-            graph.edge(str(used), str(index), label=f" x{uses[used]:,}" if uses[used] > 1 else None)
+    if subtree is None:
+        return Drawing(spec, None)
+    tree, nodes = spec.tree, whole_numbers("subtree", subtree)
+    if len(nodes) not in (1, 2) or not all(
+        0 <= each <= (tree.root if len(nodes) == 1 else tree.n - 1) for each in nodes
+    ):
+        raise FprevError(f"a subtree is one node from 0 to {tree.root}, or two terms from 0 to {tree.n - 1}")
+    return Drawing(spec, tree.lca(nodes[0], nodes[-1]))

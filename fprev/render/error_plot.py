@@ -8,8 +8,6 @@ from fprev.analysis.true_error import Measurement
 from fprev.model.files import PathLike, write_atomically
 from fprev.render.text import printable
 
-SUFFIXES = (".svg", ".png", ".pdf")
-
 
 def write_error_plot(labels: Sequence[str], by_length: Mapping[int, Sequence[Measurement]], path: PathLike) -> None:
     from matplotlib.figure import Figure

@@ -12,7 +12,7 @@ _COUNTERS = "jklmpqrstuvw"
 
 
 class Notation:
-    """Names for parts, terms and steps, shared by the listing and the drawings."""
+    """Names for parts, terms and steps."""
 
     def __init__(self, domain: Domain, output_class: OutputClass) -> None:
         self.domain, arithmetic = domain, output_class.arithmetic

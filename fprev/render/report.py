@@ -27,6 +27,10 @@ def headline(spec: Spec) -> str:
     return printable("  ".join(words) + f"  ({origin})" * bool(origin))
 
 
+def simulation_lines(spec: Spec) -> list[str]:
+    return [f"SIMULATED: {spec.environment['simulated']}"] if "simulated" in spec.environment else []
+
+
 def verdict(spec: Spec) -> str:
     evidence = spec.evidence
     return (
@@ -65,8 +69,7 @@ def _unit_lines(spec: Spec) -> list[str]:
 def report(spec: Spec, full: bool = False) -> str:
     number = spec.outputs.class_at(*spec.domain.cell(spec.at))
     shown = spec.classes[number]
-    lines = [headline(spec)]
-    lines += [f"SIMULATED: {spec.environment['simulated']}"] if "simulated" in spec.environment else []
+    lines = [headline(spec), *simulation_lines(spec)]
     lines += [*_class_lines(spec, number, full), describe_order(shown.tree), ""]
     lines += [f"  {line}" for line in outline(spec.domain, shown, None if full else _MOST_LINES)] + [""]
     if shown.arithmetic:

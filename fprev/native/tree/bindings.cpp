@@ -40,6 +40,11 @@ int32_t inner_node(const Topology& tree, int32_t node) {
   return node;
 }
 
+Indices steps_of(const Topology& tree, const Input<int32_t>& steps) {
+  if (static_cast<int32_t>(steps.size()) != tree.nodes()) throw std::invalid_argument("each node needs a step");
+  return to_indices(steps);
+}
+
 }  // namespace
 
 void bind_tree(nb::module_& module) {
@@ -55,13 +60,16 @@ void bind_tree(nb::module_& module) {
       .def("height", &Topology::height)
       .def("heaviest_child", [](const Topology& tree, int32_t node) { return tree.heaviest_child(inner_node(tree, node)); })
       .def("leaf_set_hashes", [](const Topology& tree) { return to_array(tree.leaf_set_hashes()); })
+      .def("spine", [](const Topology& tree, int32_t node) { return to_array(tree.spine(inner_node(tree, node))); })
       .def("path", [](const Topology& tree, int32_t node) { return to_array(tree.path(node)); })
       .def("canonical_numbers", [](const Topology& tree) { return to_array(tree.canonical_numbers()); });
 
+  module.def("find_originals", [](const Topology& tree, Input<int32_t> steps) {
+    return to_array(find_originals(tree, steps_of(tree, steps)));
+  });
   module.def("fold", [](const Topology& tree, Input<int32_t> steps) {
-    if (static_cast<int32_t>(steps.size()) != tree.nodes()) throw std::invalid_argument("each node needs a step");
     nb::list parts;
-    for (const Part& part : fold(tree, to_indices(steps)))
+    for (const Part& part : fold(tree, steps_of(tree, steps)))
       parts.append(nb::make_tuple(part.step, to_python(part.start), to_python(part.items)));
     return parts;
   });

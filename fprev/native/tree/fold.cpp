@@ -9,32 +9,6 @@ namespace {
 
 constexpr size_t kLongestBody = 64;
 
-// For each node, the first node whose subtree is a shifted copy of its own.
-Indices find_originals(const Topology& tree, const Indices& steps) {
-  Indices original(tree.nodes());
-  auto offset = [&](int32_t child) { return tree.first_leaf[child] - tree.first_leaf[tree.parents[child]]; };
-  auto same = [&](int32_t a, int32_t b) {
-    if (steps[a] != steps[b] || tree.sizes[a] != tree.sizes[b]) return false;
-    if (a < tree.leaves) return true;
-    const Span left = tree.children(a), right = tree.children(b);
-    return std::equal(left.begin(), left.end(), right.begin(), right.end(),
-                      [&](int32_t x, int32_t y) { return original[x] == original[y] && offset(x) == offset(y); });
-  };
-  size_t slots = 4;
-  while (slots < static_cast<size_t>(tree.nodes()) * 5 / 4 + 1) slots *= 2;
-  Indices table(slots, -1);
-  for (int32_t node = 0; node < tree.nodes(); ++node) {
-    uint64_t hash = mix(steps[node]);
-    if (node >= tree.leaves)
-      for (int32_t child : tree.children(node)) hash = combine(combine(hash, original[child]), offset(child));
-    size_t slot = hash & (slots - 1);
-    while (table[slot] >= 0 && !same(table[slot], node)) slot = (slot + 1) & (slots - 1);
-    if (table[slot] < 0) table[slot] = node;
-    original[node] = table[slot];
-  }
-  return original;
-}
-
 int32_t anchor(const Item& item) { return item.count ? anchor(item.body[0]) : item.terms[0].offset; }
 
 bool is_shifted(const Item& a, const Item& b, int32_t shift) {
@@ -93,6 +67,31 @@ bool wrap_repeats(std::vector<Item>& items) {
 }
 
 }  // namespace
+
+Indices find_originals(const Topology& tree, const Indices& steps) {
+  Indices original(tree.nodes());
+  auto offset = [&](int32_t child) { return tree.first_leaf[child] - tree.first_leaf[tree.parents[child]]; };
+  auto same = [&](int32_t a, int32_t b) {
+    if (steps[a] != steps[b] || tree.sizes[a] != tree.sizes[b]) return false;
+    if (a < tree.leaves) return true;
+    const Span left = tree.children(a), right = tree.children(b);
+    return std::equal(left.begin(), left.end(), right.begin(), right.end(),
+                      [&](int32_t x, int32_t y) { return original[x] == original[y] && offset(x) == offset(y); });
+  };
+  size_t slots = 4;
+  while (slots < static_cast<size_t>(tree.nodes()) * 5 / 4 + 1) slots *= 2;
+  Indices table(slots, -1);
+  for (int32_t node = 0; node < tree.nodes(); ++node) {
+    uint64_t hash = mix(steps[node]);
+    if (node >= tree.leaves)
+      for (int32_t child : tree.children(node)) hash = combine(combine(hash, original[child]), offset(child));
+    size_t slot = hash & (slots - 1);
+    while (table[slot] >= 0 && !same(table[slot], node)) slot = (slot + 1) & (slots - 1);
+    if (table[slot] < 0) table[slot] = node;
+    original[node] = table[slot];
+  }
+  return original;
+}
 
 std::vector<Part> fold(const Topology& tree, const Indices& steps) {
   const Indices original = find_originals(tree, steps);

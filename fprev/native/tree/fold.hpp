@@ -25,6 +25,9 @@ struct Part {
   std::vector<Item> items;
 };
 
+// For each node, the first node whose subtree is a shifted copy of its own, steps included.
+Indices find_originals(const Topology& tree, const Indices& steps);
+
 // `steps` labels each node. The last part is the whole tree.
 std::vector<Part> fold(const Topology& tree, const Indices& steps);
 

@@ -81,6 +81,12 @@ std::vector<uint64_t> Topology::leaf_set_hashes() const {
   return hashes;
 }
 
+Indices Topology::spine(int32_t node) const {
+  Indices result{node};
+  while (result.back() >= leaves) result.push_back(heaviest_child(result.back()));
+  return result;
+}
+
 Indices Topology::path(int32_t node) const {
   if (node < 0 || node >= nodes()) throw std::out_of_range("no such node");
   Indices result;

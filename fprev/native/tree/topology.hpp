@@ -34,6 +34,8 @@ class Topology {
   int32_t height() const;
   // Equal for nodes, of any trees, that have the same leaves.
   std::vector<uint64_t> leaf_set_hashes() const;
+  // From an inner `node` down its heaviest children to a leaf, both included.
+  Indices spine(int32_t node) const;
   // From `node` up to the root, both included.
   Indices path(int32_t node) const;
 

@@ -1,0 +1,1 @@
+"""Pictures: a spec or a diff becomes a scene, which is laid out and painted, or written as DOT."""

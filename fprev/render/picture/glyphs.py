@@ -1,0 +1,70 @@
+"""Single nodes of a tree as glyphs, and small trees whole."""
+
+from collections import Counter
+from string import ascii_lowercase
+
+import numpy as np
+
+from fprev.analysis.arithmetic_words import node_words
+from fprev.model.arithmetic import Step
+from fprev.model.domain import Domain
+from fprev.model.record import OutputClass
+from fprev.render.picture.scene import Form, Glyph
+
+
+def _words(step: Step) -> str:
+    return node_words(step).removeprefix("fused unit, ")
+
+
+class Glyphs:
+    def __init__(self, domain: Domain, output_class: OutputClass) -> None:
+        self.domain, self.tree, self.steps = domain, output_class.tree, output_class.step_of_node
+        self._arithmetic, tally = output_class.arithmetic, Counter[str]()
+        for step, count in zip(
+            self._arithmetic.steps if self._arithmetic else (), np.bincount(self.steps[self.tree.n :]), strict=False
+        ):
+            tally[_words(step)] += int(count)
+        self._usual = max(tally, key=tally.__getitem__, default="")
+        self._letters: dict[str, str] = {}
+
+    def is_fused(self, node: int) -> bool:
+        is_product = node < self.domain.length and self.domain.op.factors == 2
+        return is_product and self._arithmetic is not None and not self._arithmetic.step(node).roundings
+
+    def arithmetic_of(self, node: int) -> str:
+        return _words(self._arithmetic.step(node)) if self._arithmetic else ""
+
+    def term(self, leaf: int) -> Glyph:
+        return Glyph(Form.TERM, ["c" if leaf == self.domain.length else str(leaf)], is_fused=self.is_fused(leaf))
+
+    def addition(self, node: int, lines: list[str]) -> Glyph:
+        children = self.tree.children(node)
+        is_unit = len(children) > 2 or bool(self._arithmetic and self._arithmetic.step(node).unit)
+        form = Form.UNIT if is_unit else Form.FMA if any(map(self.is_fused, children)) else Form.ADDITION
+        return Glyph(form, lines, is_odd=self.arithmetic_of(node) != self._usual)
+
+    def whole(self, node: int, marked: frozenset[int] = frozenset()) -> Glyph:
+        """There is no room for words, so an odd addition has a letter, which ``keys`` explains."""
+        if node < self.tree.n:
+            glyph = self.term(node)
+        else:
+            glyph = self.addition(node, ["+"])
+            glyph.inputs = [self.whole(child, marked) for child in self.tree.children(node)]
+            if glyph.form is Form.UNIT:
+                glyph.lines = [f"{len(glyph.inputs)}-way"]
+            if glyph.is_odd:
+                letter = self._letters.setdefault(self.arithmetic_of(node), ascii_lowercase[len(self._letters) % 26])
+                glyph.lines = [f"{glyph.lines[0]} {letter}" if glyph.form is Form.UNIT else letter]
+        glyph.is_marked = node in marked
+        return glyph
+
+    def keys(self, prefix: str = "") -> list[tuple[Glyph, str]]:
+        return [
+            (Glyph(Form.ADDITION, [letter], is_odd=True), prefix + words) for words, letter in self._letters.items()
+        ]
+
+    def closed(self, node: int) -> Glyph:
+        if node < self.tree.n:
+            return self.term(node)
+        span = f"{self.tree.first_leaf(node)} to {self.tree.topology.last_leaf[node]}"
+        return Glyph(Form.CLOSED, [f"{self.tree.sizes[node]:,} terms", span, f"#{node}"])

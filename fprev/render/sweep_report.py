@@ -1,0 +1,61 @@
+"""A sweep as text and as JSON. ``fixes`` says of each switch whether it worked, if they were tried."""
+
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+
+from fprev.analysis.sweep import Sweep
+from fprev.analysis.words import describe_order
+from fprev.render.diff_report import VERDICTS
+from fprev.render.text import printable
+from fprev.targets.protocol import Fix
+
+Fixes = list[tuple[Fix, bool]] | None
+
+
+def _span(values: list[str]) -> str:
+    if len(values) > 2 and all(each.isdecimal() for each in values):
+        gaps = set(np.diff([int(each) for each in values]).tolist())
+        if len(gaps) == 1:
+            return f"{values[0]}-{values[-1]}" + f" step {min(gaps)}" * (gaps != {1})
+    return ", ".join(each or "(as it is)" for each in values)
+
+
+def sweep_text(found: Sweep, fixes: Fixes) -> str:
+    number_of = {value: number for number, group in enumerate(found.groups, 1) for value in group.values}
+    runs = [(number, _span(list(values))) for number, values in groupby(found.knob.values, number_of.__getitem__)]
+    repeats = len(runs) > len(found.groups)
+    lines = [f"{found.knob.name} " + " | ".join(text + f" ({number})" * repeats for number, text in runs)]
+    for number, group in enumerate(found.groups, 1):
+        spec = group.spec
+        others = f" (and {len(spec.classes) - 1} more class(es) of outputs)" * (len(spec.classes) > 1)
+        lines.append(
+            f"  {number}. {found.knob.name}={group.values[0]}: {describe_order(spec.tree)}{others}"
+            + " [order-only]" * (not spec.exact)
+        )
+    closing = {
+        True: "invariant: no output changes with the value",
+        False: f"not invariant: {len(found.groups)} behaviours",
+        None: "unknown: the trees agree, but their arithmetic is not known",
+    }
+    lines.append(
+        "grouped by the plan of each tree, since the number of terms varies" if found.by_plan else closing[found.same]
+    )
+    for heading, wanted in (("measured to make it invariant", True), ("tried, to no effect", False)):
+        if fixes is not None:
+            lines.append(f"{heading}: {' | '.join(str(fix) for fix, works in fixes if works == wanted) or 'none'}")
+    return "\n".join(map(printable, lines))
+
+
+def sweep_json(found: Sweep, fixes: Fixes) -> dict[str, Any]:
+    return {
+        "verdict": VERDICTS[found.same],
+        "same": found.same,
+        "vary": found.knob.name,
+        "groups": [
+            {"values": each.values, "fingerprint": each.spec.fingerprint, "status": each.spec.evidence.status}
+            for each in found.groups
+        ],
+        "fixes": [{"fix": str(fix), "works": works} for fix, works in fixes or ()],
+    }
