@@ -61,7 +61,7 @@ def test_unfolding_and_finding_among_a_million_terms(page, million, tmp_path):
     assert (tmp_path / "page.html").stat().st_size < 100_000
     assert browser.execute_script("return document.querySelector('img').naturalWidth") > 0
     before = len(all_of(browser, ".row"))
-    all_of(browser, "summary")[-1].click()
+    all_of(browser, "summary")[-1].send_keys(" ")
     browser.execute_async_script("setTimeout(arguments[0], 50)")
     assert len(all_of(browser, ".row")) > before
     assert find(browser, "777777") == ["x[777777]"]

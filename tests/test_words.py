@@ -20,7 +20,10 @@ CASES = {
     "a single term": [-1],
     "left to right": trees.chain(1000),
     "right to left": trees.chain(1000, reverse=True),
-    "one running sum that takes the terms out of index order": built(6, lambda b: b.chain([0, 1, 3, 2, 4, 5])),
+    "one running sum, in the order 0, 1, 3, 2, 4, 5": built(6, lambda b: b.chain([0, 1, 3, 2, 4, 5])),
+    "one running sum that takes the terms out of index order": built(
+        20, lambda b: b.chain([0, 1, 3, 2, *range(4, 20)])
+    ),
     "pairwise": built(64, lambda b: b.pairwise(range(64))),
     "4 lanes of stride 4, each left to right; lanes combined pairwise": built(42, lambda b: lanes(b, range(42), 4)),
     "3 lanes of stride 3, each left to right; lanes combined left to right": built(

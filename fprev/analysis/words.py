@@ -12,6 +12,7 @@ from fprev.model.tree import Tree
 
 _MOST_ITEMS = 600
 _DEEPEST = 6
+_MOST_LISTED = 16
 _MOST_TAILS = 3
 
 
@@ -23,6 +24,10 @@ def describe_order(tree: Tree) -> str:
         words = reader.describe(reader.shapes.root, 0)
     elif tree.topology.height() == tree.n - 1:
         words = _SCRAMBLED
+    if words == _SCRAMBLED and tree.n <= _MOST_LISTED:
+        words = (
+            f"one running sum, in the order {', '.join(map(str, np.argsort(tree.parents[: tree.n], kind='stable')))}"
+        )
     widest = int(np.max(tree.arities, initial=2))
     return (
         words

@@ -1,7 +1,7 @@
 """Holding a whole result against its replay, on ordinary and special values."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import product
 
@@ -13,7 +13,7 @@ from fprev.model.operands import Operands
 from fprev.model.outputs import OutputMap
 from fprev.model.replay import Program
 from fprev.probe.caller import Caller
-from fprev.probe.inputs import ORDINARY, SPECIAL, drawn
+from fprev.probe.inputs import ORDINARY, SPECIAL, Family, drawn
 
 _INPUTS_AT_ONCE = 10
 _MOST_PRODUCTS = 2**22  # replayed for one call and class
@@ -52,31 +52,43 @@ def check_whole(
     passed: Counter[str],
 ) -> Mismatch | None:
     """Rows and columns are drawn from a small pool, so that every output is compared but few are replayed."""
-    domain = caller.domain
-    rows, columns = domain.grid
-    most = max(1, int((_MOST_PRODUCTS / domain.length) ** 0.5))
+    most = max(1, int((_MOST_PRODUCTS / caller.domain.length) ** 0.5))
     classes = outputs.grid() if len(programs) > 1 else np.zeros((1, 1), np.int32)
     for name, (family, count) in (ORDINARY | SPECIAL).items():
-        pool = min(rows, most, count)
+        pool = min(caller.domain.grid[0], most, count)
         # Pools are replayed together, since one output alone would leave a vector's other lanes idle.
         together = pool * max(1, _INPUTS_AT_ONCE // pool)
         for start in range(0, count, together):
-            size = -(-min(together, count - start) // pool) * pool
-            operands = _as_operands(domain, *drawn(domain, family, random, range(start, start + size)))
-            tables = _replayed(programs, operands, pool)
-            # Each x meets its own y, as the family means it to, in at least one of the calls.
-            for first, first_y in product(
-                range(0, size, pool), range(0, pool if operands.y is not None else 1, columns)
-            ):
-                row_pick = random.permutation(rows) % pool
-                column_pick = (first_y + random.permutation(columns)) % pool
-                arrays = _spread(domain, operands, first + row_pick, (first + column_pick) * (operands.y is not None))
-                got = caller.on_arrays(arrays, f"a check on {name}")
-                expected = tables[first // pool][classes, row_pick[:, None], column_pick]
-                if mismatch := Mismatch.find(domain, name, arrays, got, expected):
+            kinds = range(start, start + -(-min(together, count - start) // pool) * pool)
+            for mismatch in _compared(caller, programs, classes, name, family, kinds, pool, random):
+                if mismatch:
                     return mismatch
                 passed[name] += 1
     return None
+
+
+def _compared(
+    caller: Caller,
+    programs: Sequence[Program],
+    classes: Array,
+    name: str,
+    family: Family,
+    kinds: range,
+    pool: int,
+    random: np.random.Generator,
+) -> Iterator[Mismatch | None]:
+    """One finding for each call."""
+    domain = caller.domain
+    (rows, columns), has_y = domain.grid, domain.op.factors == 2
+    operands = _as_operands(domain, *drawn(domain, family, random, kinds))
+    tables = _replayed(programs, operands, pool)
+    # Each x meets its own y, as the family means it to, in at least one of the calls.
+    for first, first_y in product(range(0, len(kinds), pool), range(0, pool if has_y else 1, columns)):
+        row_pick = random.permutation(rows) % pool
+        column_pick = (first_y + random.permutation(columns)) % pool
+        arrays = _spread(domain, operands, first + row_pick, (first + column_pick) * has_y)
+        got = caller.on_arrays(arrays, f"a check on {name}")
+        yield Mismatch.find(domain, name, arrays, got, tables[first // pool][classes, row_pick[:, None], column_pick])
 
 
 def _replayed(programs: Sequence[Program], operands: Operands, pool: int) -> Floats:

@@ -59,20 +59,24 @@ class Tree {
     return false;
   }
 
-  // Each view is an element. Those that can hold terms have holds(term), and reveal(term), which gives the term's view.
-  container(box, views, holds) {
-    return Object.assign(box, { holds, reveal: (term) => views().find((view) => view.holds?.(term)).reveal(term) });
-  }
-
+  // Each view is an element. It has holds(term), and reveal(term), which unfolds it and gives the term's own view.
   foldable(label, makeViews, holds) {
     const inside = element("div"), box = element("details", {}, element("summary", {}, label), inside);
     const fill = () => inside.childElementCount || inside.append(...makeViews());
     box.addEventListener("toggle", fill);
-    return this.container(box, () => (fill(), (box.open = true), [...inside.children]), holds);
+    const reveal = (term) => {
+      fill();
+      box.open = true;
+      return [...inside.children].find((view) => view.holds(term)).reveal(term);
+    };
+    return Object.assign(box, { holds, reveal });
   }
 
-  row(...views) {
-    return this.container(element("div", { className: "row" }, ...views), () => views, (term) => views.some((view) => view.holds?.(term)));
+  // What leads a foldable view goes into its summary, so that each level is indented by little.
+  row(lead, view) {
+    if (view.tagName !== "DETAILS") return Object.assign(element("div", { className: "row" }, lead, view), { holds: view.holds, reveal: view.reveal });
+    view.firstChild.prepend(lead);
+    return Object.assign(view, { className: "row" });
   }
 
   button(text, className, lines) {
@@ -116,7 +120,7 @@ class Tree {
       const inputs = () => item.add.map((each) => this.partView(each, base));
       if (item.add.length === 1) return this.row(adder, ...inputs());
       const label = `${counted(item.add.length, "input")} in one step, ${base + item.span.low} to ${base + item.span.high}`;
-      return this.row(adder, this.foldable(label, () => inputs().map((each) => this.row(each)), (term) => this.itemHolds(item, term - base)));
+      return this.row(adder, this.foldable(label, () => inputs().map((each) => this.row("", each)), (term) => this.itemHolds(item, term - base)));
     }
     const holds = (term, from, to) => this.itemHolds(item, term - base, from, to);
     const rounds = () => this.inGroups(0, item.repeat, "rounds", (turn) => this.itemViews(item.body, base + turn * item.stride), holds);
@@ -130,7 +134,7 @@ function sideView(side) {
   const explain = (lines) => (note.textContent = lines.join("\n"));
   const show = (number) => {
     const tree = new Tree(side, number, explain);
-    box.replaceChildren(tree.row(tree.partView(tree.whole, 0)));
+    box.replaceChildren(tree.row("", tree.partView(tree.whole, 0)));
     box.querySelector("details")?.setAttribute("open", "");
     explain(["Click an addition or a term to see its arithmetic."]);
   };
