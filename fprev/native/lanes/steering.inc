@@ -133,7 +133,7 @@ class Steerer {
       FPREV_LANES {
         const int32_t low = std::max(int32_t{-kMostCoarse}, left[l] - reach[l]), high = std::min(int32_t{kMostCoarse}, left[l] + reach[l]);
         const int32_t free = low + below(drawn[l], 2, high - low + 1), all = left[l];
-        share[l] = (last_stays_small[l] ? all : free) & -((last[l] != k) & !small[l]);
+        share[l] = (last_stays_small[l] ? all : free) & -(last[l] != k) & (small[l] - 1);
         left[l] -= share[l];
       }
       shares_[k] = share;

@@ -37,7 +37,7 @@ Real quantise(Real value, int exponent, Mode mode) {
   bool away = lost && directed_away(mode, value.negative);
   if (mode == Mode::kNearestEven) away = lost > half || (lost == half && (kept & 1));
   if (mode == Mode::kNearestAway) away = lost >= half;
-  return {kept + away, exponent, value.negative, kept + away ? Real::kFinite : Real::kZero};
+  return {kept + away, exponent, value.negative, kept || away ? Real::kFinite : Real::kZero};
 }
 
 }  // namespace
