@@ -73,8 +73,6 @@ def assert_accurate(
             raise FprevError("a spec states its own arithmetic; give either a spec or a declared one")
         standard = _loaded(spec)
         domain = standard.domain
-        if domain.bias and bias is None and len(arrays) == domain.op.factors + 1:
-            bias = arrays.pop()
         arrays = checked_operands(domain, arrays, bias, [on_host("a scale", each) for each in scales or ()])
         results = widen(checked_array("the result", given, domain.result_shape, domain.result))
         accuracy = judge(results, domain, arrays, standard)

@@ -190,3 +190,14 @@ def test_jax_large_sums_say_so_if_they_are_compensated():
     spec = fprev.reveal("jax.sum", n=4096)
     assert spec.replay(x) == jnp.sum(x)
     assert ("compensated" in report(spec)) == (jnp.sum(x) > 1)
+
+
+def test_a_float32_accumulator_that_adds_in_float64():
+    def matmul(a, b):
+        total = np.zeros((len(a), b.shape[1]), np.float32)
+        for column, row in zip(a.T, b, strict=True):
+            total = (total + np.outer(column.astype(float), row)).astype(np.float32)
+        return total
+
+    spec = fprev.reveal(matmul, shape=(3, 20, 3))
+    assert spec.exact and fprev.verify(spec, matmul), spec.evidence.reason

@@ -112,7 +112,7 @@ def test_ranges_follow_the_order_of_addition():
     dots = "\N{HORIZONTAL ELLIPSIS}"
     assert f"0, 1, {dots}, 99" in text_of(plain_spec(trees.chain(100)))
     assert f"99, 98, {dots}, 0" in text_of(plain_spec(trees.chain(100, reverse=True)))
-    assert "100 terms, unevenly spaced" in text_of(
+    assert "100 terms, some out of order" in text_of(
         plain_spec(trees.with_swap(trees.chain(100), np.random.default_rng(0))[0])
     )
 
@@ -125,6 +125,28 @@ def test_a_small_tree_is_drawn_whole_and_kinds_of_addition_differ_in_form():
     whole = spec_scene(spec, spec.tree.lca(992, 999)).panels[0].root
     assert [each.lines for each in whole.walk() if each.form is Form.TERM] == [[str(i)] for i in range(992, 1000)]
     assert sum(each.is_odd for each in whole.walk()) == 7
+
+
+def test_a_bias_stands_where_it_is_added_and_does_not_hide_fused_products():
+    first = spec_scene(fprev.reveal("sim.addmm", device="a100", dtype="float16", shape=(4, 100, 4))).panels[0].root
+    (holder,) = [each for each in first.walk() if ["c"] in [it.lines for it in each.inputs]]
+    assert holder.lines[0] == "9 inputs in one step" and holder.edge == "to start"
+    last = spec_scene(fprev.load(next(TREES.glob("*/torch.linear*.json")))).panels[0].root
+    assert [(each.form, each.lines[0]) for each in last.inputs] == [
+        (Form.FMA, "55 additions in turn"),
+        (Form.TERM, "c"),
+    ]
+
+
+def test_a_lopsided_tree_is_not_called_pairwise():
+    builder = trees.Builder(200)
+
+    def split(leaves):
+        cut = round(0.62 * len(leaves))
+        return leaves[0] if len(leaves) == 1 else builder.join([split(leaves[:cut]), split(leaves[cut:])])
+
+    split(range(200))
+    assert "added in a tree, " in spec_scene(plain_spec(builder.parents)).panels[0].root.lines[0]
 
 
 def test_classes_get_a_map():

@@ -179,3 +179,13 @@ def test_bad_requests(target, options, message):
     with pytest.raises(fprev.FprevError, match=message) as caught:
         fprev.reveal(target, **options)
     assert not isinstance(caught.value, fprev.UnexplainedError)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_norm_with_a_wider_tail_is_refused_and_not_given_a_wrong_tree(seed):
+    def norm(x):
+        squares = x * x
+        return np.sqrt(np.float32(float(squares[:-2].cumsum()[-1]) + squares[-2:].sum(dtype=float)))
+
+    with pytest.raises(fprev.UnexplainedError, match="wider format"):
+        fprev.reveal(norm, n=130, seed=seed)

@@ -65,3 +65,9 @@ def test_any_memory_order_and_byte_order(product):
 def test_operands_outside_the_domain_are_refused(product, operands, keywords, message):
     with pytest.raises(fprev.FprevError, match=message):
         product.replay(*operands, **keywords)
+
+
+def test_a_bias_may_follow_the_factors():
+    spec = fprev.reveal(lambda x, y, c: x @ y + c, n=9)
+    x, y, c = specs.operands(spec.domain, np.random.default_rng(0), 0)
+    assert spec.replay(x, y, c) == spec.replay(x, y, c=c) == x @ y + c

@@ -62,3 +62,11 @@ def test_an_irregular_tree_is_called_so():
     assert describe_order(Tree(trees.irregular(500, np.random.default_rng(0)))).startswith(
         "an irregular tree of height"
     )
+
+
+def test_interleaved_groups_and_a_last_plain_term_are_not_called_left_to_right():
+    parents = built(9, lambda b: b.chain([b.join([b.join([0, 1, 4, 5]), 2, 3, 6, 7]), 8]))
+    assert (
+        describe_order(Tree(parents))
+        == "2 groups of 4, each fused with the running sum, out of index order; then 1 more term"
+    )

@@ -111,7 +111,7 @@ def diff_sides(a: Side, b: Side) -> Diff:
         if (minor := causes & _MINOR_CAUSES) and causes - minor:
             notes.append(f"they also differ in {' and '.join(sorted(minor))}")
             causes -= minor
-        _, site, example = min(findings, key=lambda each: np.count_nonzero(each[2].dot[0]))
+        _, site, example = min(findings, key=lambda each: ("order" not in each[0], np.count_nonzero(each[2].dot[0])))
         return Diff(
             a,
             b,

@@ -81,12 +81,16 @@ class _Reader:
             return None
         if not steps and times == 1:
             return f"{len(first.terms) + 1} terms in one fused step"
+        if steps and len(steps[-1][0].terms) == 1:
+            return None  # a last term on its own may be an ordinary addition
         widths = Counter[int]()
         for item, count in [(first, times - 1), *steps]:
             widths[len(item.terms)] += count
         later = " and ".join(f"{_count(count, 'group')} of {width}" for width, count in widths.items() if count)
-        offsets = offsets_in_turn(items)[len(first.terms) :]
-        order = ", left to right" * (offsets == sorted(offsets))
+        # The first group may hold a bias, which is the last term of all.
+        last = self.shapes[top].last
+        offsets = [offset for offset in offsets_in_turn(items) if offset != last]
+        order = ", left to right" if offsets == sorted(offsets) else ", out of index order"
         if list(+widths)[:1] == [len(first.terms) + 1]:
             widths[len(first.terms) + 1] += 1
             groups = " and ".join(f"{_count(count, 'group')} of {width}" for width, count in widths.items() if count)

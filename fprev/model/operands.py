@@ -63,6 +63,8 @@ def checked_operands(domain: Domain, factors: Sequence[Any], bias: Any, scales: 
         factors = [
             np.stack([checked_array(f"rank {i}'s buffer", each, shape, format) for i, each in enumerate(factors)])
         ]
+    if domain.bias and bias is None and len(factors) == domain.op.factors + 1:
+        *factors, bias = factors
     if len(factors) != domain.op.factors:
         ranks = f", or one for each of {domain.length} ranks" * (domain.op is Op.ALL_REDUCE)
         raise FprevError(f"this {domain.op} takes {domain.op.factors} operand(s){ranks}, not {len(factors)}")

@@ -14,7 +14,7 @@ from fprev.model.errors import UnexplainedError
 from fprev.model.formats import Floats, Ints
 from fprev.model.tree import Tree
 from fprev.probe.inputs import storable
-from fprev.probe.order import random_triples
+from fprev.probe.order import random_triples, triple_around
 from fprev.probe.slots import Slots, Term
 
 REASON = "it adds magnitudes or squares, whose order was found from positive terms; their arithmetic is not measured"
@@ -57,7 +57,10 @@ def find_order(slots: Slots, random: np.random.Generator) -> tuple[Tree, Counter
             slots.series(places, where, x, None, ends, probes, lambda _: "one large term and two small ones")
         )
 
-    misfit = "it adds magnitudes or squares in no fixed order, as when a norm scales by its largest term"
+    misfit = (
+        "it adds magnitudes or squares, and positive terms show no single order, as when some are added in a wider "
+        "format than the result's, or all are scaled by the largest"
+    )
     with slots.caller.phase("order"):
         try:
             tree = Tree(
@@ -65,12 +68,16 @@ def find_order(slots: Slots, random: np.random.Generator) -> tuple[Tree, Counter
             )
         except core.Contradiction:
             raise UnexplainedError(misfit) from None
+    # One wider addition can make the search misplace its terms, so every node is tested.
+    local = [triple_around(tree, node) for node in range(tree.n, tree.root)]
     triples = random_triples(tree, random, _TRIPLES)
     joins = np.array([[tree.lca(each[turn - 2], each[turn - 1]) for turn in range(3)] for each in triples])
+    expected = np.vstack([joins < joins.max(axis=1, keepdims=True), np.tile([False, False, True], (len(local), 1))])
+    triples += local
     with slots.caller.phase("checks"):
         moved = sizes.moved(slots.sparse(sizes.probes(triples))).reshape(-1, 3)
     # A wider step anywhere would pass for a multiway node.
-    if tree.arities.max() > 2 or not np.array_equal(moved, joins < joins.max(axis=1, keepdims=True)):
+    if tree.arities.max() > 2 or not np.array_equal(moved, expected):
         raise UnexplainedError(misfit)
     return tree, Counter({"positive triples": len(triples)})
 

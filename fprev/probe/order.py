@@ -44,8 +44,13 @@ def random_triples(tree: Tree, random: np.random.Generator, count: int) -> list[
         return []
     triples = [random.choice(tree.n, 3, replace=False).tolist() for _ in range(count // 2)]
     for node in random.integers(tree.n, tree.root, size=count // 2).tolist() if tree.root > tree.n else []:
-        triples.append([tree.first_leaf(each) for each in (*tree.children(node)[:2], sibling(tree, node))])
+        triples.append(triple_around(tree, node))
     return triples
+
+
+def triple_around(tree: Tree, node: int) -> list[int]:
+    """Two leaves that meet at the node, and one that joins them next."""
+    return [tree.first_leaf(each) for each in (*tree.children(node)[:2], sibling(tree, node))]
 
 
 def sibling(tree: Tree, node: int) -> int:

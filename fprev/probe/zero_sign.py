@@ -5,6 +5,7 @@ its path to the root -0: the result is then -0 unless +0 is added on the way. On
 can ever show, and only those are recorded.
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -36,23 +37,33 @@ def fit_zero_sign(
     def explains(candidate: Arithmetic) -> bool:
         return bool(same_bits(Program(domain, tree, candidate).dots(*inputs), observed).all())
 
-    if np.signbit(observed[0]):
-        candidates = [arithmetic]
-    else:
-        probes = _Probes(Slots.among(slots.caller, examiner.members, own_columns=True), tree, arithmetic)
-        if probes.can_underflow(tree.root) and np.signbit(probes.results([probes.underflowing_root()])[0]):
-            candidates = [_with_highest_zeros(probes, tree, arithmetic, domain)]
-        else:
-            # The +0 comes before the result's own rounding, or after it. A lone product may be stored first.
-            stored = [Rounding(FLOAT32)] * (tree.n == 1 and domain.dtypes[0].precision < FLOAT32.precision)
-            further = stored + [arithmetic.finish.roundings[-1]] * (arithmetic.finish.scaling is Scaling.NONE)
-            placings = [arithmetic, *(arithmetic.changed(tree.root, partial(_then_rounded, each)) for each in further)]
-            candidates = [each.finished(plus_zero=True) for each in placings]
-            candidates.append(arithmetic.changed(tree.root, lambda step: replace(step, plus_zero=True)))
-    for candidate in candidates:
+    for candidate in [arithmetic] if np.signbit(observed[0]) else _with_a_zero(slots, examiner, tree, arithmetic):
         if explains(candidate):
             return candidate
     raise Unmodelled("the sign of a zero result follows no known rule")
+
+
+def _with_a_zero(slots: Slots, examiner: Examiner, tree: Tree, arithmetic: Arithmetic) -> Iterator[Arithmetic]:
+    """The places where +0 may be added, likeliest first."""
+    domain, slots = slots.caller.domain, Slots.among(slots.caller, examiner.members, own_columns=True)
+
+    def below_the_root(judged: Arithmetic) -> Arithmetic | None:
+        probes = _Probes(slots, tree, judged)
+        is_below = probes.can_underflow(tree.root) and np.signbit(probes.results([probes.underflowing_root()])[0])
+        return _with_highest_zeros(probes, tree, arithmetic, domain) if is_below else None
+
+    if found := below_the_root(arithmetic):
+        yield found
+        return
+    # The +0 comes before the result's own rounding, or after it. A lone product may be stored first.
+    stored = [Rounding(FLOAT32)] * (tree.n == 1 and domain.dtypes[0].precision < FLOAT32.precision)
+    further = stored + [arithmetic.finish.roundings[-1]] * (arithmetic.finish.scaling is Scaling.NONE)
+    yield arithmetic.finished(plus_zero=True)
+    rounded = [arithmetic.changed(tree.root, partial(_then_rounded, each)) for each in further]
+    yield from (each.finished(plus_zero=True) for each in rounded)
+    yield arithmetic.changed(tree.root, lambda step: replace(step, plus_zero=True))
+    # A wide root cannot underflow, but the result that it is rounded to can.
+    yield from filter(None, map(below_the_root, rounded[-1:]))
 
 
 def _then_rounded(rounding: Rounding, step: Step) -> Step:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fprev.analysis.arithmetic_words import leaf_words, node_words
+from fprev.analysis.arithmetic_words import leaf_words, node_words, unit_words
 from fprev.analysis.diff import Diff
 from fprev.analysis.places import class_text
 from fprev.analysis.sides import Side
@@ -98,7 +98,14 @@ def verdict_line(found: Diff) -> str:
 
 def _scope_lines(found: Diff) -> list[str]:
     affected = _affected_text(found)
-    return list(filter(None, [found.note, affected and f"affects {affected}"]))
+    lines = list(filter(None, [found.note, affected and f"affects {affected}"]))
+    for name, side in zip("AB", (found.a, found.b), strict=True) if "fused unit" in found.causes else ():
+        shown = side.class_at(found.example.cell if found.example else (0, 0))
+        steps = shown.arithmetic.steps if shown and shown.arithmetic else ()
+        lines += dict.fromkeys(
+            f"{name}'s unit: {unit_words(step.unit, step.roundings[0])}" for step in steps if step.unit
+        )
+    return lines
 
 
 def _witness_lines(found: Diff) -> list[str]:

@@ -119,7 +119,7 @@ class Tree {
       const adder = this.button(`+ ${words}`, "addition", [`${item.add.length + 1} inputs: the running sum, and what follows`, ...details]);
       const inputs = () => item.add.map((each) => this.partView(each, base));
       if (item.add.length === 1) return this.row(adder, ...inputs());
-      const label = `${counted(item.add.length, "input")} in one step, ${base + item.span.low} to ${base + item.span.high}`;
+      const label = `${counted(item.add.length, "more input")}, all in this one step`;
       return this.row(adder, this.foldable(label, () => inputs().map((each) => this.row("", each)), (term) => this.itemHolds(item, term - base)));
     }
     const holds = (term, from, to) => this.itemHolds(item, term - base, from, to);

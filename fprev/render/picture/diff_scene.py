@@ -2,6 +2,8 @@
 
 from itertools import combinations
 
+import numpy as np
+
 from fprev.analysis.diff import Diff
 from fprev.analysis.words import describe_order
 from fprev.model.errors import FprevError
@@ -60,8 +62,10 @@ def _around(glyphs: Glyphs, marked: set[int]) -> Glyph:
         entering[int(paths[node][steps])][int(paths[node][steps - 1])] = drawn[node]
     for node, through in entering.items():
         beside = [child for child in tree.children(node) if child not in through]
-        if len(beside) <= _MOST_BESIDE:
-            through |= {child: glyphs.closed(child) for child in beside}
+        products = [child for child in beside if child < glyphs.domain.length]
+        is_crowded = len(products) > _MOST_BESIDE
+        through |= {child: glyphs.closed(child) for child in beside if not (is_crowded and child in products)}
         drawn[node].inputs = [through[child] for child in tree.children(node) if child in through]
-        drawn[node].inputs += [Glyph(Form.TERM, [f"{len(beside)} more inputs"])] * (len(beside) > _MOST_BESIDE)
+        if is_crowded:
+            drawn[node].inputs.append(glyphs.terms(np.array(products)))
     return drawn[tree.root]

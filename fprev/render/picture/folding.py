@@ -38,6 +38,10 @@ class Folder:
             topology, with_bias_step(glyphs.tree, glyphs.steps, glyphs.domain.bias is not None)
         )
         self._closed: list[_Closed] = []
+        # Additions share a glyph only if they round alike, and agree in taking a fused product, or the bias.
+        self._kinds, parents = 4 * glyphs.steps, glyphs.tree.parents
+        self._kinds[parents[glyphs.fused_leaves()]] += 1
+        self._kinds[parents[glyphs.domain.length : glyphs.tree.n]] += 2
 
     def fold(self, top: int, top_alone: bool = False) -> Glyph:
         """With ``top_alone``, the top is one addition, so that its inputs can be opened in turn."""
@@ -86,7 +90,7 @@ class Folder:
 
     def _running_sum(self, node: int) -> Glyph | None:
         """From ``node`` down its heaviest children, for as long as each takes about as much in the same way."""
-        spine, steps = self._topology.spine(node), self._glyphs.steps
+        spine, steps = self._topology.spine(node), self._kinds
         taken, arities = -np.diff(self._tree.sizes[spine]), self._arities(spine[:-1])
         alike = (
             (steps[spine[:-1]] == steps[node])
@@ -94,6 +98,7 @@ class Folder:
             & (2 * taken < 3 * taken[0])
             & (3 * taken > 2 * taken[0])
         )
+        alike[-1] &= arities[0] == 2  # a first group has no running sum
         rounds, arity = int(np.append(alike, False).argmin()), int(arities[0])
         if rounds < (3 if arity == 2 and self._tree.sizes[spine[rounds]] > 1.5 * taken[0] else 2):
             return None
@@ -121,8 +126,8 @@ class Folder:
 
     def _balanced(self, node: int) -> Glyph | None:
         """Additions of two near halves, that all join neighbouring blocks, or all join interleaved lanes."""
-        topology, steps = self._topology, self._glyphs.steps
-        level, pieces, depth, interleaved = np.array([node]), [], -1, None
+        topology, steps = self._topology, self._kinds
+        level, pieces, interleaved = np.array([node]), [], None
         while len(level):
             opens = (level >= self._tree.n) & (steps[level] == steps[node])
             opens[opens] = self._arities(level[opens]) == 2
@@ -135,12 +140,14 @@ class Folder:
             fits = (sizes.max(axis=1) < 2 * sizes.min(axis=1)) & (crosses == interleaved)
             opens[opens] = fits
             pieces.append(level[~opens])
-            level, depth = children[fits].ravel(), depth + 1
+            level = children[fits].ravel()
         found = np.concatenate(pieces)
         if len(found) < 4:
             return None
         noun = "terms" if found.max() < self._tree.n else "lanes" if np.all(interleaved) else "blocks"
-        glyph = self._glyph(node, f"{len(found):,} {noun} added pairwise, {depth} deep")
+        least, most = np.flatnonzero(list(map(len, pieces)))[[0, -1]]
+        how = f"pairwise, {most} deep" if most - least <= 1 else f"in a tree, {least} to {most} deep"
+        glyph = self._glyph(node, f"{len(found):,} {noun} added {how}")
         glyph.inputs = self._grouped(found[np.argsort(topology.first_leaf[found])], 0)
         return glyph
 
@@ -161,7 +168,7 @@ class Folder:
             own = nodes[kinds == kind]
             if own[0] < self._tree.n:
                 is_few = len(own) <= max(1, most_single_terms)
-                glyphs += list(map(self._glyphs.term, own.tolist())) if is_few else [self._range(own)]
+                glyphs += list(map(self._glyphs.term, own.tolist())) if is_few else [self._glyphs.terms(own)]
             else:
                 gaps = np.unique(np.diff(self._topology.first_leaf[own]))
                 spacing = f"each {_spacing(int(gaps[0]))}" if len(gaps) == 1 else "unevenly spaced"
@@ -175,18 +182,14 @@ class Folder:
             glyphs.append(
                 Glyph(
                     Form.CLOSED,
-                    [f"{len(rest):,} others", f"{sizes.min():,} to {sizes.max():,} terms", f"first #{rest[0]}"],
+                    [
+                        f"{len(rest):,} others",
+                        " to ".join(f"{each:,}" for each in sorted({sizes.min(), sizes.max()})) + " terms each",
+                        f"first #{rest[0]}",
+                    ],
                 )
             )
         return glyphs
-
-    def _range(self, leaves: Array) -> Glyph:
-        is_even = len(np.unique(np.diff(leaves))) == 1
-        listed = list(map(str, leaves[: 2 if is_even else 4].tolist()))
-        if len(leaves) > len(listed):
-            listed += ["\N{HORIZONTAL ELLIPSIS}"] * (len(leaves) > len(listed) + 1) + [str(leaves[-1])]
-        lines = [", ".join(listed), f"{len(leaves):,} terms" + ", unevenly spaced" * (not is_even)]
-        return Glyph(Form.TERM, lines, is_fused=self._glyphs.is_fused(int(leaves[0])))
 
 
 def _spacing(stride: int) -> str:

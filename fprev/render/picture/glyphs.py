@@ -8,6 +8,7 @@ import numpy as np
 from fprev.analysis.arithmetic_words import node_words
 from fprev.model.arithmetic import Step
 from fprev.model.domain import Domain
+from fprev.model.formats import Array
 from fprev.model.record import OutputClass
 from fprev.render.picture.scene import Form, Glyph
 
@@ -25,17 +26,32 @@ class Glyphs:
         ):
             tally[_words(step)] += int(count)
         self._usual = max(tally, key=tally.__getitem__, default="")
+        steps = self._arithmetic.steps if self._arithmetic else ()
+        self._fuses = np.array([domain.op.factors == 2 and not step.roundings for step in steps] or [False])
         self._letters: dict[str, str] = {}
 
     def is_fused(self, node: int) -> bool:
-        is_product = node < self.domain.length and self.domain.op.factors == 2
-        return is_product and self._arithmetic is not None and not self._arithmetic.step(node).roundings
+        return node < self.domain.length and bool(self._fuses[self.steps[node]])
+
+    def fused_leaves(self) -> Array:
+        return np.flatnonzero(self._fuses[self.steps[: self.domain.length]])
 
     def arithmetic_of(self, node: int) -> str:
         return _words(self._arithmetic.step(node)) if self._arithmetic else ""
 
     def term(self, leaf: int) -> Glyph:
         return Glyph(Form.TERM, ["c" if leaf == self.domain.length else str(leaf)], is_fused=self.is_fused(leaf))
+
+    def terms(self, leaves: Array) -> Glyph:
+        """In the order given."""
+        is_even, is_even_if_sorted = (len(np.unique(np.diff(each))) == 1 for each in (leaves, np.sort(leaves)))
+        listed = [self.term(leaf).lines[0] for leaf in leaves[: 2 if is_even else 4].tolist()]
+        if len(leaves) > len(listed):
+            listed += ["\N{HORIZONTAL ELLIPSIS}"] * (len(leaves) > len(listed) + 1) + self.term(int(leaves[-1])).lines
+        caveat = "" if is_even else ", some out of order" if is_even_if_sorted else ", unevenly spaced"
+        return Glyph(
+            Form.TERM, [", ".join(listed), f"{len(leaves):,} terms{caveat}"], is_fused=self.is_fused(int(leaves[0]))
+        )
 
     def addition(self, node: int, lines: list[str]) -> Glyph:
         children = self.tree.children(node)

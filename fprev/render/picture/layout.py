@@ -29,7 +29,9 @@ def size_of(glyph: Glyph) -> tuple[float, float]:
 def width_of(glyph: Glyph) -> float:
     """With all that feeds it."""
     is_small = len(glyph.lines) == 1 and not (glyph.edge or glyph.is_marked)
-    own = max(size_of(glyph)[0] + 2 * LOOP * glyph.is_loop, len(glyph.edge) * CHARACTER) + (3 if is_small else 16)
+    own = max(
+        size_of(glyph)[0] + 2 * LOOP * glyph.is_loop + 8 * (glyph.is_odd and not is_small), len(glyph.edge) * CHARACTER
+    ) + (3 if is_small else 16)
     return max(own, sum(map(width_of, glyph.inputs)))
 
 
@@ -55,7 +57,7 @@ def lay_out(panel: Panel) -> Layout:
     for row in rows:
         height = max(size_of(glyph)[1] for glyph in row)
         if panel.is_whole:
-            gap = min(26.0, _TALLEST_WHOLE / len(rows) - height)
+            gap = max(min(26.0, _TALLEST_WHOLE / len(rows) - height), 12 if row is rows[0] else -height)
         else:
             gap = 22.0 + 16 * any(glyph.edge for glyph in row) + 14 * (len(row) > 8)
         ys |= dict.fromkeys(row, top + height / 2)

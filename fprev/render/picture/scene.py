@@ -74,6 +74,7 @@ class Scene:
             if any(each.form is form for each in glyphs)
         ]
         marks = [
+            (Glyph(Form.TERM, ["c"]), "bias", any(each.lines == ["c"] and each.form is Form.TERM for each in glyphs)),
             (
                 Glyph(Form.TERM, ["i"], is_fused=True),
                 "product that is not rounded",

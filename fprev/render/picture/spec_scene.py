@@ -34,6 +34,7 @@ def spec_scene(spec: Spec, subtree: int | None = None) -> Scene:
     heading = [f"subtree #{subtree}"] * (subtree is not None)
     if spec.at:
         heading.append(f"output {spec.at}" if len(spec.classes) > 1 else "every output")
+    text += ["each term is one rank's element"] * (spec.domain.op is Op.ALL_REDUCE)
     glyphs = Glyphs(spec.domain, shown)
     panel = tree_panel(glyphs, [" of ".join(heading)] * bool(heading), subtree, _MOST_LEAVES_WHOLE, _WIDTH)
     return Scene(headline(spec), text, [panel], glyphs.keys(), _class_map(spec) if len(spec.classes) > 1 else None)
