@@ -9,12 +9,10 @@ from functools import partial
 import numpy as np
 
 from fprev.model.arithmetic import Rounding
-from fprev.model.core import THREADS, core
+from fprev.model.core import core
 from fprev.model.domain import Domain
 from fprev.model.formats import FLOAT32, Array, Floats, Format, convert, widen
 from fprev.model.operands import carrier_of
-
-_LEAVES_WORTH_A_THREAD = 2**17
 
 
 def nearest(values: Floats, format: Format) -> Floats:
@@ -177,21 +175,9 @@ def drawn(domain: Domain, family: Family, random: np.random.Generator, kinds: ra
     """A row of x and of y for each kind, in as little memory as replay can read."""
     carrier = carrier_of(domain)
     factors = np.empty((domain.op.factors, len(kinds), domain.leaves), carrier.dtype)
-
-    def draw(row: int, kind: int, own_random: np.random.Generator) -> None:
-        with np.errstate(all="ignore"):
-            for own, values in zip(factors, family(domain, own_random, kind), strict=False):
-                core.call_in_default_environment(partial(np.copyto, own[row], values))
-
-    rows = range(len(kinds)), kinds, random.spawn(len(kinds))
-    if domain.leaves < _LEAVES_WORTH_A_THREAD:
-        list(map(draw, *rows))
-    else:
-        from concurrent.futures import ThreadPoolExecutor
-
-        # More threads would each hold their own temporary arrays.
-        with ThreadPoolExecutor(min(THREADS, 2)) as pool:
-            list(pool.map(draw, *rows))
+    for row, kind in enumerate(kinds):
+        for own, values in zip(factors, family(domain, random, kind), strict=False):
+            core.call_in_default_environment(partial(np.copyto, own[row], values))
     return factors[0], factors[1] if len(factors) == 2 else np.broadcast_to(1.0, factors[0].shape)
 
 
