@@ -49,6 +49,7 @@ def test_check_has_no_miss_and_no_false_alarm(shape, dtype):
         ("x@(y*(abs(y)>=2.**-126)) --shape 8,30,8", 1),
         ("x@y+(c.view('u4')&0xffff0000).view('f4') --shape 4,4096,4 --bias row", 1),
         ("x@y+c --shape 4,300,4 --dtype bfloat16 --backend torch", 0),
+        ("(x.astype('f4')@y.astype('f4')).astype(x.dtype)+c --shape 128,4095,128 --dtype bfloat16 --seeds 1", 0),
         ("x.sum().astype('f2')", 1),
         ("x.sum().astype('f2') --out-dtype float16", 0),
         ("x.sum().item() --dtype bfloat16 --backend torch", 0),
@@ -213,6 +214,7 @@ def test_error_reports_each_distribution_apart_and_claims_no_winner_by_chance(cl
 def test_error_of_products_and_its_plot(cli):
     np.savez("ab.npz", a=RANDOM.random((5, 64), np.float32), b=RANDOM.random((64, 3), np.float32))
     assert "A is more accurate (closer on 15" in cli("error numpy.matmul sim.matmul --data ab.npz").out
+    assert "15 results" in cli("error numpy.matmul --data ab.npz:a ab.npz:b").out
     assert cli("error numpy.sum np.cumsum(x)[-1] --vary n=10,100 -o error.svg").status == 0
     assert "<svg" in Path("error.svg").read_text()
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+import fprev
 from fprev.model import replay
 from fprev.model.arithmetic import Arithmetic, Finish, Flush, Mode, Rounding, Step
 from fprev.model.core import core
@@ -93,6 +94,14 @@ def test_fused_units(row, monkeypatch):
                     for shape, _, format in spec.domain.operands
                 ]
                 assert_all_kernels_agree(spec, arrays, monkeypatch)
+
+
+@pytest.mark.parametrize("target", ["torch.sum", "numpy.dot"])
+def test_long_strided_chains_that_take_turns(target, monkeypatch):
+    spec, random = fprev.reveal(target, n=2**18 + 77), np.random.default_rng(0)
+    assert spec.exact
+    for kind in (0, 2):
+        assert_all_kernels_agree(spec, specs.operands(spec.domain, random, kind), monkeypatch)
 
 
 def test_one_seed_steers_the_same_inputs_on_any_processor(monkeypatch):

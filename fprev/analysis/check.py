@@ -134,8 +134,10 @@ class _Checker:
         total = (total if operands.bias is None else total + operands.bias).reshape(-1, 1)
         declared = replace(self._declared, inputs=None, flushes=self._declared.flushes and self._declared.scale != 1)
         bounds = any_order_bound(Operands(total), [declared.accumulator], self._domain.result, declared)
-        countable = (np.abs(total.ravel()) <= 2**self._domain.result.precision) & (declared.scale == 1)
-        return Accuracy.of(results, bounds._replace(bound=np.where(countable, 0.0, bounds.bound)))
+        # With a bias, the product may be rounded first, and so must be countable too.
+        roundings = 1 + (operands.bias is not None)
+        countable = (np.abs(total.ravel()) + roundings - 1 <= 2**self._domain.result.precision) & (declared.scale == 1)
+        return Accuracy.of(results, bounds._replace(bound=np.where(countable, 0.0, roundings**2 * bounds.bound)))
 
     def doubling(self, seeds: int) -> Trial:
         name, format = "doubling", self._domain.result

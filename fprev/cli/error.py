@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from fprev.cli import completion
 from fprev.cli.shared import (
     Exit,
     echo,
@@ -14,7 +15,6 @@ from fprev.cli.shared import (
     output_option,
     probing,
     seed_option,
-    target_argument,
 )
 from fprev.cli.sides import is_follower, names_a_spec, open_sides, side_options
 from fprev.model.errors import FprevError
@@ -23,17 +23,15 @@ _PLOTTED_BY_DEFAULT = "n=10,100,1000,10000,100000"
 
 
 @click.command(short_help="Measure the true error, and say which of two is more accurate.")
-@target_argument("a")
-@target_argument("b", required=False)
-@file_option("--data", "files", multiple=True, help="An operand, or a file with all. May be repeated.")
+@click.argument("words", nargs=-1, required=True, metavar="A [B]", shell_complete=completion.targets)
+@file_option("--data", "files", multiple=True, metavar="FILE...", help="The operands, or one file with all of them.")
 @side_options
 @click.option("--vary", metavar="n=VALUES", help="Numbers of terms to measure at, such as n=100,1000,10000.")
 @seed_option(0, "Of the distributions.")
 @output_option("Plot error against n, as .svg, .png or .pdf.")
 @json_option
 def error(
-    a: str,
-    b: str | None,
+    words: tuple[str, ...],
     files: tuple[str, ...],
     vary: str | None,
     seed: int,
@@ -49,7 +47,7 @@ def error(
     \b
     Examples:
       fprev error numpy.sum 'np.cumsum(x)[-1]' --data x.npy
-      fprev error gpu.json cpu.json --data a.npy --data b.npy
+      fprev error gpu.json cpu.json --data a.npy b.npy
       fprev error numpy.sum torch.sum -o error.svg
     """
     from fprev.analysis.true_error import Gauge
@@ -57,9 +55,13 @@ def error(
     from fprev.render.accuracy_report import error_json, error_text
     from fprev.render.drawing import IMAGE_SUFFIXES
     from fprev.render.error_plot import write_error_plot
-    from fprev.targets.data_files import read_operands
+    from fprev.targets.data_files import names_data, read_operands
 
-    texts = [a] if b is None else [a, b]
+    # An option takes one value, so the files after the first arrive among the arguments.
+    texts = [each for each in words if not (files and names_data(each))]
+    files += tuple(each for each in words if each not in texts)
+    if len(texts) not in (1, 2):
+        raise click.UsageError(f"give one or two specs or targets, not {len(texts)}")
     is_live = not any(map(names_a_spec, texts))
     if (vary or output) and (files or not is_live):
         raise FprevError("a spec or a data file has one size; --vary and a plot need live targets and no --data")

@@ -75,8 +75,8 @@ operands_argument = click.argument(
 )
 
 
-def target_argument(name: str = "target", required: bool = True) -> Callable[[Command], Command]:
-    return click.argument(name, required=required, shell_complete=completion.targets)
+def target_argument(name: str = "target") -> Callable[[Command], Command]:
+    return click.argument(name, shell_complete=completion.targets)
 
 
 def file_option(*names: str, help: str, metavar: str = "FILE", **more: Any) -> Callable[[Command], Command]:

@@ -35,6 +35,10 @@ _SUFFIXES = (".npy", ".npz", ".safetensors", *_PYTORCH)
 Contents = Mapping[str, Callable[[], Array]]
 
 
+def names_data(text: str) -> bool:
+    return any(Path(each).suffix.lower() in _SUFFIXES for each in (text, text.rpartition(":")[0]))
+
+
 def read_operands(given: Sequence[str], domain: Domain) -> list[Array]:
     names = domain.operand_names
     if domain.op is Op.ALL_REDUCE and len(given) == domain.length > 1:

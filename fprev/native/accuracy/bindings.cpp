@@ -8,7 +8,8 @@
 namespace fprev {
 namespace {
 
-Output<double> error_bounds(const Replayer& replayer, nb::handle operands, Input<int64_t> rows, Input<int64_t> columns, double scale_doubt, int threads) {
+Output<double> error_bounds(const Replayer& replayer, nb::handle operands, Input<int64_t> rows, Input<int64_t> columns,
+                            double scale_doubt, int threads) {
   const Program& program = replayer.program;
   const Batch batch = batch_from(operands, rows, columns);
   require_fit(program, batch);
@@ -16,13 +17,16 @@ Output<double> error_bounds(const Replayer& replayer, nb::handle operands, Input
   {
     const nb::gil_scoped_release unlocked;
     for_each_output(batch, 4 * program.operands.size(), interruptible(threads), [&] {
-      return [&, bound = Bounder(program, scale_doubt)](size_t t, const Terms& terms) mutable { bounds[t] = bound(terms); };
+      return [&, bound = Bounder(program, scale_doubt)](size_t t, const Terms& terms) mutable {
+        bounds[t] = bound(terms);
+      };
     });
   }
   return to_array(std::move(bounds));
 }
 
-nb::tuple exact_sums(nb::handle operands, Input<int64_t> rows, Input<int64_t> columns, double multiplier, double divisor, int threads) {
+nb::tuple exact_sums(nb::handle operands, Input<int64_t> rows, Input<int64_t> columns, double multiplier,
+                     double divisor, int threads) {
   if (!(multiplier > 0 && divisor > 0 && std::isfinite(multiplier + divisor))) throw std::invalid_argument("bad scale");
   const Batch batch = batch_from(operands, rows, columns);
   std::vector<double> high(rows.size()), low(rows.size()), magnitude(rows.size());

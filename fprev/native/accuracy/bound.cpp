@@ -58,7 +58,9 @@ Ball operator+(const Ball& a, const Ball& b) {
 Ball operator*(const Ball& a, const Ball& b) {
   if (std::isfinite(largest(a) + largest(b)) && (largest(a) == 0 || largest(b) == 0)) return {};
   const double product = a.value * b.value;
-  auto widened = [&](double a_by, double b_by) { return a_by || b_by ? a_by * largest(b) + b_by * largest(a) + kTiniest : 0; };
+  auto widened = [&](double a_by, double b_by) {
+    return a_by || b_by ? a_by * largest(b) + b_by * largest(a) + kTiniest : 0;
+  };
   // So close to underflow, the product's error may itself be too small for a double.
   const double lost = std::abs(std::fma(a.value, b.value, -product)) + (std::abs(product) < 0x1p-968 ? kTiniest : 0);
   return {product, widened(a.doubt, b.doubt) + lost, widened(a.radius, b.radius)};
@@ -107,7 +109,8 @@ double Bounder::cut_error(const Instruction& instruction, const Ball* balls, con
     int exponent = std::ilogb(most);
     if (!is_product(i)) exponent = std::max(exponent, step.roundings[0].min_exponent);
     else if (unit.product_limit && exponent >= *unit.product_limit) return INFINITY;
-    else if (!unit.normalises_products || unit.run > 1) exponent = product_exponent(program_.arithmetic, operands[i], unit, terms);
+    else if (!unit.normalises_products || unit.run > 1)
+      exponent = product_exponent(program_.arithmetic, operands[i], unit, terms);
     late = std::max(late, exponent);
     if (is_product(i) || !unit.late) early = std::max(early, exponent);
     ++live;
@@ -136,14 +139,16 @@ double Bounder::operator()(const Terms& terms) {
   if (program_.result.is_leaf()) stack_.push_back(leaf(program_.result, terms));
   for (const Instruction& instruction : program_.instructions) {
     const Step& step = program_.arithmetic.steps[instruction.step];
-    for (int i = instruction.inner; i < instruction.operands; ++i) stack_.push_back(leaf(program_.operands_of(instruction)[i], terms));
+    for (int i = instruction.inner; i < instruction.operands; ++i)
+      stack_.push_back(leaf(program_.operands_of(instruction)[i], terms));
     Ball* operands = &stack_[stack_.size() - instruction.operands];
     const int running = step.carry == Carry::kNone ? -1 : instruction.running;
     Ball sum;
     for (int i = 0; i < instruction.operands; ++i)
       if (i != running) sum = sum + (operands[i] = without_carry(operands[i]));
     if (running >= 0) sum = compensated(operands[running], sum, step);
-    if (const double error = step.unit ? cut_error(instruction, operands, terms) : 0) sum.radius += error, sum.held = nullptr;
+    if (const double error = step.unit ? cut_error(instruction, operands, terms) : 0)
+      sum.radius += error, sum.held = nullptr;
     stack_.resize(stack_.size() - instruction.operands);
     stack_.push_back(rounded(sum, step.roundings));
   }
@@ -153,7 +158,8 @@ double Bounder::operator()(const Terms& terms) {
   if (finish.scaling != Scaling::kNone) {
     const bool divides = finish.scaling == Scaling::kDivide;
     const double scale = divides ? 1 / finish.constant : finish.constant;
-    total = total * Ball{scale, divides && std::fma(scale, finish.constant, -1) ? scale * 0x1p-53 : 0, scale * scale_doubt_};
+    total = total *
+            Ball{scale, divides && std::fma(scale, finish.constant, -1) ? scale * 0x1p-53 : 0, scale * scale_doubt_};
   }
   total = rounded(total, finish.roundings);
   return std::isfinite(largest(total)) ? total.radius * kMargin : INFINITY;

@@ -9,9 +9,9 @@
 namespace fprev {
 
 struct Ball {
-  double value = 0, doubt = 0;  // the exact sum lies within `doubt` of `value`
-  double radius = 0;            // the computed sum, less any carry, lies within this of the exact one
-  double carry = 0;             // the most that a compensated sum's carry can be
+  double value = 0, doubt = 0;     // the exact sum lies within `doubt` of `value`
+  double radius = 0;               // the computed sum, less any carry, lies within this of the exact one
+  double carry = 0;                // the most that a compensated sum's carry can be
   const Rounding* held = nullptr;  // the format that the computed sum is in, if any
 };
 

@@ -29,7 +29,8 @@ class LongAccumulator {
     }
     int at = kDigits - 1;
     Wide significand = 0;
-    for (; at >= 0 && significand >> 93 == 0; --at) significand = significand << 32 | static_cast<uint64_t>(digits_[at]);
+    for (; at >= 0 && significand >> 93 == 0; --at)
+      significand = significand << 32 | static_cast<uint64_t>(digits_[at]);
     int exponent = 32 * (at + 1) + kLeastExponent;
     for (int bit = 31; at >= 0 && bit >= 0; --bit) {
       const int next = digits_[at] >> bit & 1;

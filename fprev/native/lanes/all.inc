@@ -6,7 +6,10 @@ namespace {
 
 #include "lanes/machine.inc"
 
-#include "lanes/outputs.inc"
+#include "lanes/job.inc"
+
+#include "lanes/grid.inc"
+#include "lanes/list.inc"
 
 #include "lanes/steering.inc"
 

@@ -8,9 +8,8 @@ constexpr int kZeroExponent = -1000, kSpecialExponent = 3000;
 // Between these, no float in a unit's step can overflow, and none that underflows can matter.
 constexpr int kLeastUnitExponent = -96, kMostUnitExponent = 116;
 
-#define FPREV_EACH(rows)                                 \
-  _Pragma("GCC unroll 8") for (int r = 0; r < rows; ++r) \
-  _Pragma("GCC unroll 2") for (int v = 0; v < kVectors; ++v)
+#define FPREV_EACH(rows) \
+  _Pragma("GCC unroll 8") for (int r = 0; r < rows; ++r) _Pragma("GCC unroll 2") for (int v = 0; v < kVectors; ++v)
 
 template <class T, class Source>
 class Machine {
@@ -22,11 +21,14 @@ class Machine {
   static constexpr int kRows = Source::kRows, kVectors = Source::kVectors;
 
   Machine(const Program& program, const LanePlan& plan)
-      : plan_(plan), steps_(program.arithmetic.steps), has_y_(program.arithmetic.factor_formats.size() == 2),
-        stack_(new Tile[plan.stack_size]), slots_(new Tile[plan.slots]) {}
+      : plan_(plan),
+        steps_(program.arithmetic.steps),
+        has_y_(program.arithmetic.factor_formats.size() == 2),
+        stack_(new Tile[plan.stack_size]),
+        slots_(new Tile[plan.slots]) {}
 
   void run(const Source& source) {
-    FPREV_EACH(kRows) marked_[r][v] = Ints{};
+    FPREV_EACH (kRows) marked_[r][v] = Ints{};
     for (const auto& [slot, op] : plan_.stretches) {
       if (op.kind == LaneOp::kStart) start(source, op, slots_[slot]);
       else chain(source, op, slots_[slot]);
@@ -45,7 +47,7 @@ class Machine {
         case LaneOp::kChain: chain(source, op, end[-1]); break;
         case LaneOp::kAdd:
           --end;
-          FPREV_EACH(kRows) end[-1].at[r][v] = add(end[-1].at[r][v], end->at[r][v], step, marked_[r][v]);
+          FPREV_EACH (kRows) end[-1].at[r][v] = add(end[-1].at[r][v], end->at[r][v], step, marked_[r][v]);
           break;
         case LaneOp::kFuse:
           end -= op.stride;
@@ -66,7 +68,9 @@ class Machine {
   // A unit keeps a scale and a sum for each vector, so only half as many fit the registers.
   static constexpr int kFusedRows = (kRows + 1) / 2;
 
-  static bool is_plain(const Step& step) { return step.roundings.size() == 1 && is_native(step.roundings[0], L::kWide); }
+  static bool is_plain(const Step& step) {
+    return step.roundings.size() == 1 && is_native(step.roundings[0], L::kWide);
+  }
 
   FPREV_INLINE Values term(const Source& source, int32_t k, const Step& leaf, int r, int v) {
     return L::rounded(has_y_ ? source.x(k, r, v) * source.y(k, v) : source.x(k, r, v), leaf, marked_[r][v]);
@@ -77,7 +81,7 @@ class Machine {
   }
 
   FPREV_INLINE void start(const Source& source, const LaneOp& op, Tile& tile) {
-    FPREV_EACH(kRows) tile.at[r][v] = term(source, op.first, steps_[op.leaf_step], r, v);
+    FPREV_EACH (kRows) tile.at[r][v] = term(source, op.first, steps_[op.leaf_step], r, v);
   }
 
   enum class Adding { kTerms, kProducts, kFusedProducts };
@@ -86,13 +90,15 @@ class Machine {
   template <Adding kHow>
   static void plain_chain(const Source& source, const LaneOp& op, Tile& tile) {
     Values sums[kRows][kVectors];
-    FPREV_EACH(kRows) sums[r][v] = tile.at[r][v];
-    for (int64_t i = 0, k = op.first; i < op.count; ++i, k += op.stride) FPREV_EACH(kRows) {
+    FPREV_EACH (kRows) sums[r][v] = tile.at[r][v];
+    for (int64_t i = 0, k = op.first; i < op.count; ++i, k += op.stride)
+      FPREV_EACH (kRows) {
         if constexpr (kHow == Adding::kTerms) sums[r][v] += source.x(k, r, v);
         if constexpr (kHow == Adding::kProducts) sums[r][v] += source.x(k, r, v) * source.y(k, v);
-        if constexpr (kHow == Adding::kFusedProducts) sums[r][v] = L::fma(source.x(k, r, v), source.y(k, v), sums[r][v]);
+        if constexpr (kHow == Adding::kFusedProducts)
+          sums[r][v] = L::fma(source.x(k, r, v), source.y(k, v), sums[r][v]);
       }
-    FPREV_EACH(kRows) tile.at[r][v] = sums[r][v];
+    FPREV_EACH (kRows) tile.at[r][v] = sums[r][v];
   }
 
   void chain(const Source& source, const LaneOp& op, Tile& tile) {
@@ -130,10 +136,12 @@ class Machine {
     auto* marked = marked_ + row;
 
     Ints top[kFusedRows][kVectors];
-    FPREV_EACH(kFusedRows) top[r][v] = Ints{} + 2 * kZeroExponent;
+    FPREV_EACH (kFusedRows) top[r][v] = Ints{} + 2 * kZeroExponent;
     for (int i = 0; i < op.count; ++i)
-      FPREV_EACH(kFusedRows) top[r][v] = L::larger(top[r][v], source.x_exponent(leaves[i], row + r, v) + source.y_exponent(leaves[i], v));
-    for (int i = 0; i < op.stride; ++i) FPREV_EACH(kFusedRows) {
+      FPREV_EACH (kFusedRows)
+        top[r][v] = L::larger(top[r][v], source.x_exponent(leaves[i], row + r, v) + source.y_exponent(leaves[i], v));
+    for (int i = 0; i < op.stride; ++i)
+      FPREV_EACH (kFusedRows) {
         const Ints size = L::magnitude(operands[i].at[row + r][v]);
         const Ints own = L::larger((size >> 23) - L::kBias, Ints{} + to.min_exponent);
         top[r][v] = size == 0 ? top[r][v] : L::larger(top[r][v], own);
@@ -143,7 +151,7 @@ class Machine {
     const int too_low = unit.floor.value_or(kZeroExponent) < kLeastUnitExponent ? kLeastUnitExponent : kZeroExponent;
     Values scale[kFusedRows][kVectors];
     Bits total[kFusedRows][kVectors];
-    FPREV_EACH(kFusedRows) {
+    FPREV_EACH (kFusedRows) {
       marked[r][v] |= (top[r][v] < too_low) & (top[r][v] > kZeroExponent / 2);
       top[r][v] = L::larger(top[r][v], Ints{} + floor);
       marked[r][v] |= top[r][v] > kMostUnitExponent;
@@ -153,14 +161,17 @@ class Machine {
     for (int from = 0, most = products_at_once(unit); from < op.count; from += most) {
       Bits sums[kFusedRows][kVectors] = {};
       for (int i = from, to_end = std::min(from + most, op.count); i < to_end; ++i)
-        FPREV_EACH(kFusedRows) sums[r][v] += truncated(source.x(leaves[i], row + r, v) * source.y(leaves[i], v) * scale[r][v]);
-      FPREV_EACH(kFusedRows) total[r][v] = from ? add_or_mark(total[r][v], sums[r][v], marked[r][v]) : sums[r][v];
+        FPREV_EACH (kFusedRows)
+          sums[r][v] += truncated(source.x(leaves[i], row + r, v) * source.y(leaves[i], v) * scale[r][v]);
+      FPREV_EACH (kFusedRows) total[r][v] = from ? add_or_mark(total[r][v], sums[r][v], marked[r][v]) : sums[r][v];
     }
     for (int i = 0; i < op.stride; ++i)
-      FPREV_EACH(kFusedRows) total[r][v] = add_or_mark(total[r][v], truncated(operands[i].at[row + r][v] * scale[r][v]), marked[r][v]);
+      FPREV_EACH (kFusedRows)
+        total[r][v] = add_or_mark(total[r][v], truncated(operands[i].at[row + r][v] * scale[r][v]), marked[r][v]);
 
-    const bool to_nearest_float = is_native(to, false), is_final = step.roundings.size() == 1 && to.precision == 24 && to.max_exponent == 127;
-    FPREV_EACH(kFusedRows) {
+    const bool to_nearest_float = is_native(to, false),
+               is_final = step.roundings.size() == 1 && to.precision == 24 && to.max_exponent == 127;
+    FPREV_EACH (kFusedRows) {
       const Bits sign = total[r][v] & 0x80000000, size = sign ? -total[r][v] : total[r][v];
       marked[r][v] |= size > 0x7FFFFF00;
       Bits bits = (Bits) __builtin_convertvector((Ints)size, Values);

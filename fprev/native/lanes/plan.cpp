@@ -8,7 +8,10 @@ namespace {
 class Planner {
  public:
   Planner(const Program& program, bool wide)
-      : program_(program), arithmetic_(program.arithmetic), precision_(wide ? 53 : 24), max_exponent_(wide ? 1023 : 127) {
+      : program_(program),
+        arithmetic_(program.arithmetic),
+        precision_(wide ? 53 : 24),
+        max_exponent_(wide ? 1023 : 127) {
     plan_.wide = wide;
     plan_.stack_size = program.stack_size + 2;
   }
@@ -24,7 +27,7 @@ class Planner {
       else add(instruction);
     }
     if (!possible_) return {};
-    interleave_long_chains();
+    interleave_strided_chains();
     auto rounds_factors = [](const Step& step) { return !step.factors.empty(); };
     if (plan_.has_units || std::any_of(arithmetic_.steps.begin(), arithmetic_.steps.end(), rounds_factors)) {
       plan_.leaf_steps.resize(program_.leaves);
@@ -38,7 +41,8 @@ class Planner {
   void require(bool condition) { possible_ &= condition; }
 
   bool holds(const Rounding& format) const {
-    return format.precision <= precision_ && format.max_exponent <= max_exponent_ && format.min_exponent >= 1 - max_exponent_;
+    return format.precision <= precision_ && format.max_exponent <= max_exponent_ &&
+           format.min_exponent >= 1 - max_exponent_;
   }
 
   void admit(const Step& step) {
@@ -47,21 +51,25 @@ class Planner {
     for (const Rounding& to : step.factors) require(holds(to)), plan_.loses_zero_sign |= to.padded;
     for (const Rounding& to : step.roundings) {
       // Two spare bits let a sum be rounded to odd first. A unit's own rounding starts from an integer.
-      const bool spare = to.precision + 2 <= precision_ || (step.unit && &to == &step.roundings[0] && to.mode == Mode::kTowardZero);
+      const bool spare =
+          to.precision + 2 <= precision_ || (step.unit && &to == &step.roundings[0] && to.mode == Mode::kTowardZero);
       const bool emulated = holds(to) && spare && (to.mode == Mode::kNearestEven || to.mode == Mode::kTowardZero);
       require(to.min_exponent < 0 && !to.padded && (emulated || is_native(to, plan_.wide)));
       if (to.flush != Flush::kNever) plan_.least_grain = std::max(plan_.least_grain, to.min_exponent);
     }
   }
 
-  bool is_product(Operand operand) const { return arithmetic_.factor_formats.size() == 2 && operand.source != program_.bias_leaf; }
+  bool is_product(Operand operand) const {
+    return arithmetic_.factor_formats.size() == 2 && operand.source != program_.bias_leaf;
+  }
   bool is_fused(Operand leaf) const { return is_product(leaf) && arithmetic_.steps[leaf.step].roundings.empty(); }
 
   int product_precision(Operand leaf) const {
     const std::vector<Rounding>& factors = arithmetic_.steps[leaf.step].factors;
     int precision = 0;
     for (size_t which = 0; which < 2; ++which)
-      precision += std::min(arithmetic_.factor_formats[which].precision, which < factors.size() ? factors[which].precision : INT_MAX);
+      precision += std::min(arithmetic_.factor_formats[which].precision,
+                            which < factors.size() ? factors[which].precision : INT_MAX);
     return precision;
   }
 
@@ -77,7 +85,8 @@ class Planner {
 
   void push(Operand leaf) {
     admit(leaf, nullptr);
-    plan_.ops.push_back({leaf.source == program_.bias_leaf ? LaneOp::kBias : LaneOp::kStart, 0, leaf.step, leaf.source, 0, 1});
+    plan_.ops.push_back(
+        {leaf.source == program_.bias_leaf ? LaneOp::kBias : LaneOp::kStart, 0, leaf.step, leaf.source, 0, 1});
   }
 
   void add(const Instruction& instruction) {
@@ -89,7 +98,8 @@ class Planner {
       push(first);
     }
     if (second.source == program_.bias_leaf && second.is_leaf()) push(second);
-    if (!second.is_leaf() || second.source == program_.bias_leaf) return plan_.ops.push_back({LaneOp::kAdd, instruction.step, 0, 0, 0, 0});
+    if (!second.is_leaf() || second.source == program_.bias_leaf)
+      return plan_.ops.push_back({LaneOp::kAdd, instruction.step, 0, 0, 0, 0});
     admit(second, &arithmetic_.steps[instruction.step].roundings[0]);
     LaneOp& last = plan_.ops.back();
     if (last.kind == LaneOp::kChain && last.step == instruction.step && last.leaf_step == second.step) {
@@ -101,8 +111,8 @@ class Planner {
 
   void fuse(const Instruction& instruction) {
     const Unit& unit = *arithmetic_.steps[instruction.step].unit;
-    require(!plan_.wide && unit.mode == Mode::kTowardZero && unit.alignment <= 27 && !unit.normalises_products && unit.run == 1 &&
-            !unit.odd_even && !unit.late && !unit.product_limit && instruction.operands <= 256);
+    require(!plan_.wide && unit.mode == Mode::kTowardZero && unit.alignment <= 27 && !unit.normalises_products &&
+            unit.run == 1 && !unit.odd_even && !unit.late && !unit.product_limit && instruction.operands <= 256);
     // A factor's exponent is worked out once, so all units must agree on it.
     require(!plan_.has_units || unit.normalises_subnormals == normalises_subnormals_);
     plan_.has_units = true, normalises_subnormals_ = unit.normalises_subnormals;
@@ -119,13 +129,14 @@ class Planner {
     plan_.ops.push_back(op);
   }
 
-  void interleave_long_chains() {
-    constexpr int32_t kSpan = 2048, kLeastCount = 64;
-    constexpr size_t kMostSlots = 4096;
+  void interleave_strided_chains() {
+    constexpr int32_t kSpan = 2048, kLeastCount = 8;
+    // A slot of a grid is a whole tile, and a grid's factors stay in the cache as it is.
+    if (program_.leaves <= kMostLeavesInAGrid) return;
     std::vector<LaneOp> kept;
     for (const LaneOp& op : plan_.ops) {
-      const bool is_long = op.kind == LaneOp::kChain && op.count >= kLeastCount && op.stride > 1 && int64_t{op.count} * op.stride > 4 * kSpan;
-      if (!is_long || kept.back().kind != LaneOp::kStart || kept.back().first > op.first || plan_.slots == kMostSlots) {
+      const bool is_strided = op.kind == LaneOp::kChain && op.count >= kLeastCount && op.stride >= 16;
+      if (!is_strided || kept.back().kind != LaneOp::kStart || kept.back().first > op.first) {
         kept.push_back(op);
         continue;
       }
@@ -133,10 +144,13 @@ class Planner {
       plan_.stretches.push_back({slot, kept.back()});
       kept.back() = {LaneOp::kLoad, 0, 0, slot, 0, 0};
       for (int32_t done = 0, most = std::max(8, kSpan / op.stride); done < op.count; done += most)
-        plan_.stretches.push_back({slot, {op.kind, op.step, op.leaf_step, op.first + done * op.stride, op.stride, std::min(most, op.count - done)}});
+        plan_.stretches.push_back({slot,
+                                   {op.kind, op.step, op.leaf_step, op.first + done * op.stride, op.stride,
+                                    std::min(most, op.count - done)}});
     }
     plan_.ops = std::move(kept);
-    std::stable_sort(plan_.stretches.begin(), plan_.stretches.end(), [](const Stretch& a, const Stretch& b) { return a.op.first < b.op.first; });
+    std::stable_sort(plan_.stretches.begin(), plan_.stretches.end(),
+                     [](const Stretch& a, const Stretch& b) { return a.op.first < b.op.first; });
   }
 
   const Program& program_;

@@ -10,6 +10,9 @@
 
 namespace fprev {
 
+// Past this, a tile's packed factors fit no cache, and outputs are replayed as a list.
+constexpr int32_t kMostLeavesInAGrid = 1 << 18;
+
 struct LaneOp {
   enum Kind : uint8_t {
     kBias,   // pushes the bias
@@ -31,7 +34,8 @@ struct Stretch {
 
 struct LanePlan {
   bool wide;  // doubles, not floats
-  // Long strided sums take turns, a stretch at a time, so that each line of the operands is fetched only once.
+  // In a long sum, strided chains take turns, a stretch at a time, so that each line of the operands is fetched only
+  // once.
   std::vector<Stretch> stretches;
   size_t slots = 0;
   std::vector<LaneOp> ops;

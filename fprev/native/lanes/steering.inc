@@ -14,10 +14,15 @@ struct alignas(std::min<size_t>(sizeof(T) * kSteeredAtOnce, 64)) Each {
 class Steerer {
  public:
   Steerer(const Program& program, const Steering& steering, uint64_t seed, const Steered& into)
-      : program_(program), arithmetic_(program.arithmetic), steering_(steering), into_(into), random_(seed),
+      : program_(program),
+        arithmetic_(program.arithmetic),
+        steering_(steering),
+        into_(into),
+        random_(seed),
         unit_(std::ldexp(1, steering.unit_exponent)) {
     int input_precision = kWidestPrecision;
-    for (const Rounding& format : arithmetic_.factor_formats) input_precision = std::min(input_precision, format.precision);
+    for (const Rounding& format : arithmetic_.factor_formats)
+      input_precision = std::min(input_precision, format.precision);
     // 3 steps stay below 2^precision and 4 do not. The odd 5/16 keeps sums off the edges of binades.
     coarse_step_ = std::ldexp(input_precision >= 5 ? 5.0 / 16 : 0.25, steering.precision + steering.rounds) * unit_;
     leaves_hold_fine_ = input_precision >= steering.precision;
@@ -131,7 +136,8 @@ class Steerer {
       const Each<int32_t> small = stays_small_[k];
       Each<int32_t> share;
       FPREV_LANES {
-        const int32_t low = std::max(int32_t{-kMostCoarse}, left[l] - reach[l]), high = std::min(int32_t{kMostCoarse}, left[l] + reach[l]);
+        const int32_t low = std::max(int32_t{-kMostCoarse}, left[l] - reach[l]),
+                      high = std::min(int32_t{kMostCoarse}, left[l] + reach[l]);
         const int32_t free = low + below(drawn[l], 2, high - low + 1), all = left[l];
         share[l] = (last_stays_small[l] ? all : free) & -(last[l] != k) & (small[l] - 1);
         left[l] -= share[l];
@@ -146,7 +152,9 @@ class Steerer {
 
   bool has_small_operands() const { return !leaves_hold_fine_ || has_narrow_nodes_; }
 
-  bool is_narrow(const Step& step) const { return !step.roundings.empty() && step.roundings.back().precision < steering_.precision; }
+  bool is_narrow(const Step& step) const {
+    return !step.roundings.empty() && step.roundings.back().precision < steering_.precision;
+  }
 
   bool any_narrow() const {
     for (const Step& step : arithmetic_.steps)
@@ -164,7 +172,9 @@ class Steerer {
 
   FPREV_INLINE Each<int32_t> prefers_small(Operand operand) {
     Each<int32_t> small{};
-    if (operand.is_leaf() ? leaves_hold_fine_ : !is_narrow(arithmetic_.steps[program_.instructions[~operand.source].step])) return small;
+    if (operand.is_leaf() ? leaves_hold_fine_
+                          : !is_narrow(arithmetic_.steps[program_.instructions[~operand.source].step]))
+      return small;
     const Each<uint32_t> drawn = draw();
     if (operand.is_leaf()) {
       FPREV_LANES small[l] = below(drawn[l], 0, 5) < 2;
@@ -176,15 +186,22 @@ class Steerer {
 
   // Adding this, and taking it away again, rounds a value to the last bit that `whole` has in the format.
   static FPREV_INLINE double shifter_for(double whole, const Rounding& format) {
-    const int64_t field = static_cast<int64_t>(bits_of(whole) >> 52 & 0x7FF), least = std::max(format.min_exponent + 1023, 0);
+    const int64_t field = static_cast<int64_t>(bits_of(whole) >> 52 & 0x7FF),
+                  least = std::max(format.min_exponent + 1023, 0);
     const int64_t shifted = (field > least ? field : least) + 53 - format.precision;
-    return from_bits(static_cast<uint64_t>(shifted < 0 ? 0 : shifted > 2045 ? 2045 : shifted) << 52 | uint64_t{1} << 51);
+    return from_bits(static_cast<uint64_t>(shifted < 0      ? 0
+                                           : shifted > 2045 ? 2045
+                                                            : shifted)
+                         << 52 |
+                     uint64_t{1} << 51);
   }
 
-  static FPREV_INLINE void round_fine(const Each<double>& big, Each<double>& fine, const std::vector<Rounding>& roundings) {
+  static FPREV_INLINE void round_fine(const Each<double>& big, Each<double>& fine,
+                                      const std::vector<Rounding>& roundings) {
     for (const Rounding format : roundings) {
       FPREV_LANES {
-        const double value = fine[l], shifter = shifter_for(big[l] + value, format), rounded = (value + shifter) - shifter;
+        const double value = fine[l], shifter = shifter_for(big[l] + value, format),
+                     rounded = (value + shifter) - shifter;
         fine[l] = 4 * std::abs(value) < shifter ? rounded : value;
       }
     }
@@ -204,7 +221,8 @@ class Steerer {
   }
 
   FPREV_INLINE void make_representable(Each<double>& values, Operand leaf, size_t which) const {
-    const Rounding& own = leaf.source == program_.bias_leaf ? *arithmetic_.bias_format : arithmetic_.factor_formats[which];
+    const Rounding& own =
+        leaf.source == program_.bias_leaf ? *arithmetic_.bias_format : arithmetic_.factor_formats[which];
     const std::vector<Rounding>& factors = arithmetic_.steps[leaf.step].factors;
     if (own.precision < 52) keep_to(values, own);
     if (which < factors.size() && factors[which].precision < 52) keep_to(values, factors[which]);
@@ -221,7 +239,8 @@ class Steerer {
     Element* first = static_cast<Element*>(rows);
     const uint32_t row = static_cast<uint32_t>(leaf) % kSteeredAtOnce;
     if (in_squares()) std::memcpy(first + row * into_.row_stride + (leaf - row), &narrowed, sizeof narrowed);
-    else for (int l = 0; l < into_.count; ++l) first[l * into_.row_stride + leaf] = narrowed[l];
+    else
+      for (int l = 0; l < into_.count; ++l) first[l * into_.row_stride + leaf] = narrowed[l];
   }
 
   // Four perfect shuffles of a square's 256 elements transpose it.
@@ -231,12 +250,14 @@ class Steerer {
     for (int32_t leaf = 0; leaf < program_.leaves; leaf += kSteeredAtOnce) {
       Element* corner = static_cast<Element*>(rows) + leaf;
       alignas(64) Element square[2 * kHalf], shuffled[2 * kHalf];
-      for (int row = 0; row < kSteeredAtOnce; ++row) std::memcpy(square + row * kSteeredAtOnce, corner + row * into_.row_stride, sizeof(Each<Element>));
+      for (int row = 0; row < kSteeredAtOnce; ++row)
+        std::memcpy(square + row * kSteeredAtOnce, corner + row * into_.row_stride, sizeof(Each<Element>));
       for (int turn = 0; turn < 2; ++turn) {
         for (int i = 0; i < kHalf; ++i) shuffled[2 * i] = square[i], shuffled[2 * i + 1] = square[kHalf + i];
         for (int i = 0; i < kHalf; ++i) square[2 * i] = shuffled[i], square[2 * i + 1] = shuffled[kHalf + i];
       }
-      for (int row = 0; row < kSteeredAtOnce; ++row) std::memcpy(corner + row * into_.row_stride, square + row * kSteeredAtOnce, sizeof(Each<Element>));
+      for (int row = 0; row < kSteeredAtOnce; ++row)
+        std::memcpy(corner + row * into_.row_stride, square + row * kSteeredAtOnce, sizeof(Each<Element>));
     }
   }
 

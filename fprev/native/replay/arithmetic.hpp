@@ -42,8 +42,8 @@ struct Finish {
 };
 
 struct Arithmetic {
-  std::vector<Rounding> factor_formats;  // one for a sum, two for products
-  std::optional<Rounding> bias_format;   // the last leaf is an accumulator or bias
+  std::vector<Rounding> factor_formats;     // one for a sum, two for products
+  std::optional<Rounding> bias_format;      // the last leaf is an accumulator or bias
   int block = 0, least_scale_exponent = 0;  // block scales: products under one pair, and their format's minimum
   std::vector<Step> steps;
   Finish finish;

@@ -29,8 +29,8 @@ Batch batch_from(nb::handle operands, const Input<int64_t>& rows, const Input<in
   if (!all.x || (all.y && (all.y.columns != all.x.columns || all.y.narrow != all.x.narrow)) ||
       (all.bias && (all.bias.rows != height || all.bias.columns != width)))
     throw std::invalid_argument("the operands do not fit each other");
-  if ((all.x_scales || all.y_scales) &&
-      !(all.y && all.x_scales.rows == height && all.y_scales.rows == width && all.x_scales.columns == all.y_scales.columns))
+  if ((all.x_scales || all.y_scales) && !(all.y && all.x_scales.rows == height && all.y_scales.rows == width &&
+                                          all.x_scales.columns == all.y_scales.columns))
     throw std::invalid_argument("the scales do not fit the operands");
   if (!is_grid && rows.size() != columns.size()) throw std::invalid_argument("each output needs a row and a column");
   return {all, lines_from(rows, height), lines_from(columns, width)};
@@ -39,7 +39,8 @@ Batch batch_from(nb::handle operands, const Input<int64_t>& rows, const Input<in
 void require_fit(const Program& program, const Batch& batch) {
   const size_t products = program.leaves - (program.bias_leaf >= 0), block = program.arithmetic.block;
   if (batch.x.columns < products || (program.bias_leaf >= 0) != bool(batch.bias) ||
-      bool(batch.y) != (program.arithmetic.factor_formats.size() == 2) || (block && batch.x_scales.columns * block < products))
+      bool(batch.y) != (program.arithmetic.factor_formats.size() == 2) ||
+      (block && batch.x_scales.columns * block < products))
     throw std::invalid_argument("the operands do not fit the program");
 }
 

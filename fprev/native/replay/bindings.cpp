@@ -20,9 +20,9 @@ Enum member(nb::handle record, const char* name) {
 
 Rounding rounding_from(nb::handle record) {
   const nb::object format = record.attr("format");
-  const Rounding rounding{field<int>(format, "precision"), field<int>(format, "min_exponent"),
-                          field<int>(format, "max_exponent"), member<Mode>(record, "mode"), member<Flush>(record, "flush"),
-                          field<bool>(record, "padded")};
+  const Rounding rounding{field<int>(format, "precision"),    field<int>(format, "min_exponent"),
+                          field<int>(format, "max_exponent"), member<Mode>(record, "mode"),
+                          member<Flush>(record, "flush"),     field<bool>(record, "padded")};
   if (rounding.precision < 1 || rounding.precision > kWidestPrecision) throw std::invalid_argument("bad precision");
   return rounding;
 }
@@ -56,15 +56,17 @@ Unit unit_from(nb::handle record) {
             std::nullopt};
   if (!record.attr("odd_even").is_none()) unit.odd_even = member<Mode>(record, "odd_even");
   if (const nb::object late = record.attr("late"); !late.is_none())
-    unit.late = Merge{bounded(late, "sum_bits", 0, kMostAlignment), bounded(late, "accumulator_bits", 0, kMostAlignment),
-                      member<Mode>(late, "mode"), optional_exponent(late, "drops_beyond")};
+    unit.late =
+        Merge{bounded(late, "sum_bits", 0, kMostAlignment), bounded(late, "accumulator_bits", 0, kMostAlignment),
+              member<Mode>(late, "mode"), optional_exponent(late, "drops_beyond")};
   return unit;
 }
 
 Step step_from(nb::handle record) {
   const nb::object unit = record.attr("unit");
-  return {roundings_from(record.attr("factors")), roundings_from(record.attr("roundings")), field<bool>(record, "plus_zero"),
-          member<Carry>(record, "carry"), unit.is_none() ? std::nullopt : std::optional(unit_from(unit))};
+  return {roundings_from(record.attr("factors")), roundings_from(record.attr("roundings")),
+          field<bool>(record, "plus_zero"), member<Carry>(record, "carry"),
+          unit.is_none() ? std::nullopt : std::optional(unit_from(unit))};
 }
 
 Finish finish_from(nb::handle record) {
@@ -75,7 +77,8 @@ Finish finish_from(nb::handle record) {
 void make_program(Replayer* self, const Topology& tree, Input<int32_t> step_of_node, nb::sequence steps,
                   nb::handle finish, nb::sequence factor_formats, nb::handle bias_format, int block,
                   int least_scale_exponent, std::optional<Input<int32_t>> given_live) {
-  Arithmetic arithmetic{roundings_from(factor_formats), std::nullopt, std::max(block, 0), least_scale_exponent, {}, finish_from(finish)};
+  Arithmetic arithmetic{roundings_from(factor_formats), std::nullopt, std::max(block, 0),
+                        least_scale_exponent,           {},           finish_from(finish)};
   if (!bias_format.is_none()) arithmetic.bias_format = rounding_from(bias_format);
   for (nb::handle step : steps) arithmetic.steps.push_back(step_from(step));
   const Indices live = given_live ? to_indices(*given_live) : Indices();
@@ -90,7 +93,8 @@ const Kernels* kernels_named(const std::string& name) {
   return nullptr;
 }
 
-Output<double> run(const Replayer& self, nb::handle operands, Input<int64_t> rows, Input<int64_t> columns, const std::string& kernels, int threads) {
+Output<double> run(const Replayer& self, nb::handle operands, Input<int64_t> rows, Input<int64_t> columns,
+                   const std::string& kernels, int threads) {
   const Batch batch = batch_from(operands, rows, columns);
   require_fit(self.program, batch);
   std::vector<double> results(rows.size());
@@ -101,7 +105,8 @@ Output<double> run(const Replayer& self, nb::handle operands, Input<int64_t> row
   return to_array(std::move(results));
 }
 
-void fill(const Replayer& self, nb::handle operands, Input<int64_t> rows, Input<int64_t> columns, const std::string& kernels, int threads,
+void fill(const Replayer& self, nb::handle operands, Input<int64_t> rows, Input<int64_t> columns,
+          const std::string& kernels, int threads,
           nb::ndarray<double, nb::ndim<2>, nb::c_contig, nb::device::cpu> results) {
   const Batch batch = batch_from(operands, rows, columns, true);
   require_fit(self.program, batch);
@@ -112,17 +117,24 @@ void fill(const Replayer& self, nb::handle operands, Input<int64_t> rows, Input<
 }
 
 // `factors` has x, and then any y, with a row for each input.
-Output<double> steer(const Replayer& self, nb::handle record, uint64_t seed, const std::string& kernels, nb::ndarray<nb::ndim<3>, nb::c_contig, nb::device::cpu> factors) {
+Output<double> steer(const Replayer& self, nb::handle record, uint64_t seed, const std::string& kernels,
+                     nb::ndarray<nb::ndim<3>, nb::c_contig, nb::device::cpu> factors) {
   const Steering steering{field<int>(record, "precision"),         field<bool>(record, "rounds"),
                           field<bool>(record, "full_products"),    field<int>(record, "unit_exponent"),
                           field<int>(record, "coarse_y_exponent"), field<int>(record, "fine_y_exponent")};
   const bool narrow = factors.dtype() == nb::dtype<float>();
-  if (!(narrow || factors.dtype() == nb::dtype<double>()) || factors.shape(0) != self.program.arithmetic.factor_formats.size() ||
-      factors.shape(1) > kSteeredAtOnce || factors.shape(2) < static_cast<size_t>(self.program.leaves) + kSteeredAtOnce)
+  if (!(narrow || factors.dtype() == nb::dtype<double>()) ||
+      factors.shape(0) != self.program.arithmetic.factor_formats.size() || factors.shape(1) > kSteeredAtOnce ||
+      factors.shape(2) < static_cast<size_t>(self.program.leaves) + kSteeredAtOnce)
     throw std::invalid_argument("the factors do not fit the program");
   std::vector<double> totals(factors.shape(1));
   char* x = static_cast<char*>(factors.data());
-  const Steered into{x, factors.shape(0) == 2 ? x + factors.nbytes() / 2 : nullptr, narrow, static_cast<int64_t>(factors.shape(2)), static_cast<int>(totals.size()), totals.data()};
+  const Steered into{x,
+                     factors.shape(0) == 2 ? x + factors.nbytes() / 2 : nullptr,
+                     narrow,
+                     static_cast<int64_t>(factors.shape(2)),
+                     static_cast<int>(totals.size()),
+                     totals.data()};
   const Kernels* chosen = kernels_named(kernels);
   {
     const nb::gil_scoped_release unlocked;

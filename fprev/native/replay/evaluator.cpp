@@ -42,7 +42,9 @@ Real with_zero(Real exact, bool plus_zero) {
 
 // Whether a product of -0 becomes +0.
 inline bool adds_plus_zero(const Step& step, Operand leaf, const Terms& terms) {
-  auto pads = [&](size_t which, const double* values) { return step.factors[which].padded && !std::signbit(values[leaf.source]); };
+  auto pads = [&](size_t which, const double* values) {
+    return step.factors[which].padded && !std::signbit(values[leaf.source]);
+  };
   return step.plus_zero || (step.factors.size() == 2 && (pads(0, terms.x) || pads(1, terms.y)));
 }
 
@@ -137,7 +139,8 @@ inline double Evaluator::add_plain(const Instruction& instruction, const double*
 }
 
 template <class Value>
-Real Evaluator::add_compensated(const Instruction& instruction, const Value* inner, Real* carries, const Terms& terms) const {
+Real Evaluator::add_compensated(const Instruction& instruction, const Value* inner, Real* carries,
+                                const Terms& terms) const {
   const Step& step = arithmetic_.steps[instruction.step];
   const Rounding& to = step.roundings[0];
   auto plus = [&](const Real& a, const Real& b) { return round(add(a, b, to.mode), to); };
@@ -166,8 +169,7 @@ double Evaluator::add_fused(const Instruction& instruction, const Value* inner, 
       fused_terms_[i] = {value, std::max(exponent_of(value), step.roundings[0].min_exponent), -1};
     else if (step.unit->normalises_products && step.unit->run == 1)
       fused_terms_[i] = {value, exponent_of(value), operands[i].source};
-    else
-      fused_terms_[i] = {value, product_exponent(arithmetic_, operands[i], *step.unit, terms), operands[i].source};
+    else fused_terms_[i] = {value, product_exponent(arithmetic_, operands[i], *step.unit, terms), operands[i].source};
   }
   return round_further(fuse(step, fused_terms_.data(), instruction.operands), step);
 }

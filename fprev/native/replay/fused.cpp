@@ -40,7 +40,8 @@ Aligned align(const Unit& unit, const FusedTerm* terms, size_t count, Takes take
 size_t add_up_runs(int run, FusedTerm* terms, size_t count) {
   size_t kept = 0;
   for (size_t i = 0; i < count; ++i) {
-    const bool joins = kept && terms[i].leaf >= 0 && terms[kept - 1].leaf >= 0 && terms[kept - 1].leaf / run == terms[i].leaf / run;
+    const bool joins =
+        kept && terms[i].leaf >= 0 && terms[kept - 1].leaf >= 0 && terms[kept - 1].leaf / run == terms[i].leaf / run;
     if (joins) terms[kept - 1].value += terms[i].value;
     else terms[kept++] = terms[i];
   }
@@ -51,8 +52,10 @@ double aligned_sum(const Unit& unit, const FusedTerm* terms, size_t count) {
   auto early = [&](const FusedTerm& term) { return !unit.late || term.leaf >= 0; };
   Aligned first;
   if (unit.odd_even) {
-    const Aligned even = align(unit, terms, count, [&](const FusedTerm& term) { return early(term) && term.leaf % 2 == 0; });
-    const Aligned odd = align(unit, terms, count, [&](const FusedTerm& term) { return early(term) && term.leaf % 2 != 0; });
+    const Aligned even =
+        align(unit, terms, count, [&](const FusedTerm& term) { return early(term) && term.leaf % 2 == 0; });
+    const Aligned odd =
+        align(unit, terms, count, [&](const FusedTerm& term) { return early(term) && term.leaf % 2 != 0; });
     first.exponent = std::max(even.exponent, odd.exponent);
     for (double sum : {even.sum, odd.sum}) first.sum += cut(sum, first.exponent - unit.alignment, *unit.odd_even);
   } else {

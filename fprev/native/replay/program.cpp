@@ -13,13 +13,17 @@ void validate(const Topology& tree, const Indices& step_of_node, const Arithmeti
   std::vector<uint8_t> rounds;
   for (const Step& step : arithmetic.steps) rounds.push_back(!step.roundings.empty());
   for (int32_t node = 0; node < tree.nodes(); ++node)
-    if (!rounds.at(step_of_node[node]) && node >= tree.leaves) throw std::invalid_argument("an addition needs a rounding");
+    if (!rounds.at(step_of_node[node]) && node >= tree.leaves)
+      throw std::invalid_argument("an addition needs a rounding");
 }
 
 }  // namespace
 
 Program::Program(const Topology& tree, const Indices& step_of_node, Arithmetic given, const Indices* live)
-    : arithmetic(std::move(given)), leaves(tree.leaves), bias_leaf(arithmetic.bias_format ? leaves - 1 : -1), is_partial(live) {
+    : arithmetic(std::move(given)),
+      leaves(tree.leaves),
+      bias_leaf(arithmetic.bias_format ? leaves - 1 : -1),
+      is_partial(live) {
   validate(tree, step_of_node, arithmetic);
   std::vector<bool> is_live(tree.nodes(), live == nullptr);
   if (live) {
@@ -49,7 +53,8 @@ Program::Program(const Topology& tree, const Indices& step_of_node, Arithmetic g
   for (auto node = order.rbegin(); node != order.rend(); ++node) {
     const int32_t first = static_cast<int32_t>(operands.size()), step = step_of_node[*node];
     const Span children = tree.children(*node);
-    const auto inner = std::count_if(children.begin(), children.end(), [&](int32_t c) { return c >= leaves && is_live[c]; });
+    const auto inner =
+        std::count_if(children.begin(), children.end(), [&](int32_t c) { return c >= leaves && is_live[c]; });
     for (auto source = stack.end() - inner; source != stack.end(); ++source) operands.push_back({~*source, 0});
     const int32_t heaviest = tree.heaviest_child(*node);
     int32_t running = heaviest >= leaves && is_live[heaviest] ? 0 : -1;

@@ -73,7 +73,8 @@ Real multiply(const Real& a, const Real& b) {
   const bool negative = a.negative != b.negative;
   const bool zero = a.kind == Real::kZero || b.kind == Real::kZero;
   if (a.kind == Real::kNan || b.kind == Real::kNan) return special(Real::kNan, false);
-  if (a.kind == Real::kInfinite || b.kind == Real::kInfinite) return special(zero ? Real::kNan : Real::kInfinite, negative);
+  if (a.kind == Real::kInfinite || b.kind == Real::kInfinite)
+    return special(zero ? Real::kNan : Real::kInfinite, negative);
   if (zero) return special(Real::kZero, negative);
   const int excess = std::max(0, bit_length(a.significand) + bit_length(b.significand) - kTopBit - 1);
   const Wide low = (a.significand & ((Wide{1} << excess) - 1)) * b.significand;
@@ -85,7 +86,8 @@ Real multiply(const Real& a, const Real& b) {
 Real add(Real a, Real b, Mode mode) {
   const Real cancelled = special(Real::kZero, mode == Mode::kDown);
   if (a.kind < b.kind) std::swap(a, b);
-  if (a.kind == Real::kInfinite && b.kind == Real::kInfinite && a.negative != b.negative) return special(Real::kNan, false);
+  if (a.kind == Real::kInfinite && b.kind == Real::kInfinite && a.negative != b.negative)
+    return special(Real::kNan, false);
   if (a.kind == Real::kZero) return a.negative == b.negative ? a : cancelled;
   if (a.kind != Real::kFinite || b.kind == Real::kZero) return a;
 

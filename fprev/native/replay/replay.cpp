@@ -7,14 +7,18 @@ namespace fprev {
 void Replayer::list(const Batch& batch, const Kernels* kernels, const Threads& threads, double* results) const {
   if (kernels && plan) return kernels->replay_list(program, *plan, batch, threads, results);
   for_each_output(batch, program.operands.size(), threads, [&] {
-    return [results, evaluate = Evaluator(program)](size_t t, const Terms& terms) mutable { results[t] = evaluate(terms); };
+    return [results, evaluate = Evaluator(program)](size_t t, const Terms& terms) mutable {
+      results[t] = evaluate(terms);
+    };
   });
 }
 
-void Replayer::grid(const Batch& batch, const Kernels* kernels, const Threads& threads, double* results, size_t width) const {
-  // A tile copies its factors, which pays only if they are used several times, and fit a cache.
-  constexpr size_t kLeastSide = 3, kMostLeaves = 1 << 18, kOutputsAtOnce = 1 << 18;
-  if (kernels && plan && std::min(batch.rows.size, batch.columns.size) >= kLeastSide && program.leaves <= static_cast<int32_t>(kMostLeaves))
+void Replayer::grid(const Batch& batch, const Kernels* kernels, const Threads& threads, double* results,
+                    size_t width) const {
+  // A tile copies its factors, which pays only if they are used several times.
+  constexpr size_t kLeastSide = 3, kOutputsAtOnce = 1 << 18;
+  if (kernels && plan && std::min(batch.rows.size, batch.columns.size) >= kLeastSide &&
+      program.leaves <= kMostLeavesInAGrid)
     return kernels->replay_grid(program, *plan, batch, threads, results, width);
   const size_t outputs = batch.rows.size * batch.columns.size;
   for (size_t first = 0; first < outputs; first += kOutputsAtOnce) {

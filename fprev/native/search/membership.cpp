@@ -137,8 +137,8 @@ void Locator::extend(Pair masks, const Indices& leaves, Flags& inside, size_t pe
   inside.resize(bad);
   for (size_t i = good; i < bad; ++i) inside[i] = inside[i - period];
   auto holds_until = [&](size_t end) {
-    return confirms(masks, split_by({leaves.begin() + good, leaves.begin() + end},
-                                    {inside.begin() + good, inside.begin() + end}));
+    return confirms(
+        masks, split_by({leaves.begin() + good, leaves.begin() + end}, {inside.begin() + good, inside.begin() + end}));
   };
   if (holds_until(bad)) return;
   const size_t bits = readable_bits(oracle_) * oracle_.width;

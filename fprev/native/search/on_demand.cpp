@@ -142,7 +142,7 @@ class Search {
   Shortcuts shortcuts_;
   bool guessed_ = false;
   int accepted_copies_ = 0, refuted_copies_ = 0;
-  std::unordered_map<uint64_t, int32_t> sources_;                 // by shape
+  std::unordered_map<uint64_t, int32_t> sources_;               // by shape
   std::multimap<int32_t, std::pair<int32_t, int32_t>> copies_;  // by size: a piece and its likely source
   Indices unclosed_;
 };

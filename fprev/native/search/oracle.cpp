@@ -57,7 +57,8 @@ Indices Oracle::ask(const std::vector<Probe>& probes) {
       writes.ends.push_back(static_cast<int32_t>(writes.leaves.size()));
     }
     const Indices counts = call_(std::move(writes), end - answers.size());
-    if (counts.size() != end - answers.size()) throw std::invalid_argument("the oracle returned the wrong number of counts");
+    if (counts.size() != end - answers.size())
+      throw std::invalid_argument("the oracle returned the wrong number of counts");
     for (int32_t count : counts) {
       const Live& live = *probes[answers.size()].live;
       const size_t units = live.binary_weights ? (size_t{1} << live.leaves.size()) - 1 : live.leaves.size();

@@ -18,7 +18,7 @@ struct Piece {
   uint64_t shape;  // equal for sets that are shifted copies
   int32_t outer;   // the pivot that this is a group of
   Closure closure;
-  bool suspect;            // holds a leaf at which an earlier guess failed
+  bool suspect;             // holds a leaf at which an earlier guess failed
   int32_t flat_streak = 0;  // pivots in a row that were children of this piece's top node
   Ref base{};
   std::vector<Ref> groups = {};

@@ -113,7 +113,8 @@ size_t Shortcuts::find_period(const std::vector<Ref>& groups) {
 size_t Shortcuts::confirmed_length(int32_t pivot, const Indices& rest, const Indices& firsts) {
   auto ends_a_subtree = [&](size_t length) {
     Split claim;
-    for (int32_t leaf : rest) (static_cast<size_t>(rank_[leaf]) < length ? claim.inside : claim.outside).push_back(leaf);
+    for (int32_t leaf : rest)
+      (static_cast<size_t>(rank_[leaf]) < length ? claim.inside : claim.outside).push_back(leaf);
     const Indices focus(firsts.begin() + (length > 2 ? length - 2 : 0),
                         firsts.begin() + std::min(length + 2, firsts.size()));
     return locator_.confirms({pivot, firsts[length - 1]}, claim, focus);

@@ -23,14 +23,18 @@ Placed placed_from(nb::handle pair) { return {nb::cast<int32_t>(pair[0]), nb::ca
 std::vector<Item> items_from(nb::handle sequence) {
   std::vector<Item> items;
   for (nb::handle given : sequence) {
-    Item item{nb::cast<int32_t>(given[0]), {}, nb::cast<int32_t>(given[2]), nb::cast<int32_t>(given[3]), items_from(given[4])};
+    Item item{nb::cast<int32_t>(given[0]),
+              {},
+              nb::cast<int32_t>(given[2]),
+              nb::cast<int32_t>(given[3]),
+              items_from(given[4])};
     for (nb::handle term : nb::object(given[1])) item.terms.push_back(placed_from(term));
     items.push_back(std::move(item));
   }
   return items;
 }
 
-template <Indices Topology::*Member>
+template <Indices Topology::* Member>
 auto view(const Topology& tree) {
   return nb::ndarray<nb::numpy, const int32_t, nb::ndim<1>>((tree.*Member).data(), {(tree.*Member).size()});
 }
@@ -58,7 +62,8 @@ void bind_tree(nb::module_& module) {
       .def_prop_ro("child_start", view<&Topology::child_start>)
       .def_prop_ro("child_list", view<&Topology::child_list>)
       .def("height", &Topology::height)
-      .def("heaviest_child", [](const Topology& tree, int32_t node) { return tree.heaviest_child(inner_node(tree, node)); })
+      .def("heaviest_child",
+           [](const Topology& tree, int32_t node) { return tree.heaviest_child(inner_node(tree, node)); })
       .def("leaf_set_hashes", [](const Topology& tree) { return to_array(tree.leaf_set_hashes()); })
       .def("spine", [](const Topology& tree, int32_t node) { return to_array(tree.spine(inner_node(tree, node))); })
       .def("path", [](const Topology& tree, int32_t node) { return to_array(tree.path(node)); })
@@ -76,7 +81,8 @@ void bind_tree(nb::module_& module) {
 
   module.def("unfold", [](nb::sequence given, int32_t leaves) {
     std::vector<Part> parts;
-    for (nb::handle part : given) parts.push_back({nb::cast<int32_t>(part[0]), placed_from(part[1]), items_from(part[2])});
+    for (nb::handle part : given)
+      parts.push_back({nb::cast<int32_t>(part[0]), placed_from(part[1]), items_from(part[2])});
     Unfolded tree = unfold(parts, leaves);
     return nb::make_tuple(to_array(std::move(tree.parents)), to_array(std::move(tree.steps)));
   });
