@@ -5,6 +5,7 @@ from collections import defaultdict
 from itertools import count, product
 from statistics import median
 
+from fprev.probe.verifying import RETRIES
 from tests.support.hidden import DTYPES
 from tests.support.plants import KINDS, try_plant
 
@@ -28,7 +29,7 @@ def main(wanted: int) -> int:
         elif outcome:
             missed.append((seed, place, kind, dtype))
         else:
-            calls[place, kind].append(outcome.calls)
+            calls[place, kind].append(outcome.calls - RETRIES)
         if turn + 1 - harmless == wanted:
             break
     print("| Where | Change | Caught | Median calls | Most calls |\n| --- | --- | --- | --- | --- |")

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import fprev
-from tests.support.hidden import DTYPES, bits
-from tests.support.plants import KINDS, try_plant
+from tests.support.hidden import DTYPES, FLOAT64, bits
+from tests.support.plants import KINDS, original, try_plant
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -15,6 +15,15 @@ def test_planted_changes_are_caught(n, in_product, dtype, kind):
     outcomes = [try_plant(seed, n, dtype, kind, in_product) for seed in (0, 3, 4, 7)]
     assert [outcome.mismatch is not None for outcome in outcomes if outcome is not None].count(False) == 0
     assert outcomes.count(None) < 4
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_one_wide_node_among_narrow_terms_is_caught_with_every_seed(dtype):
+    """The change that steered inputs show least often."""
+    target, spec = original(100, dtype, 3, False)
+    changed = target.with_parents(target.parents)
+    changed.kinds[150] = FLOAT64
+    assert not any(fprev.verify(spec, changed.dot, seed=seed) for seed in range(150))
 
 
 def test_a_mismatch_is_real():

@@ -14,6 +14,8 @@ from fprev.model.replay import Program
 
 # Inputs of each kind for each precision in a tree. benchmarks/check_power.py measures what they catch.
 ROUNDING_INPUTS = 96
+#: Where 16-bit terms are added in float32, one input shows a single wider node only about 4 times in 100.
+ROUNDING_INPUTS_OF_NARROW_TERMS = 256
 EXACT_INPUTS = 24
 EDGE_INPUTS = 12
 
@@ -82,6 +84,9 @@ def main_plan(domain: Domain, arithmetic: Arithmetic) -> Plan:
     levels = {step.roundings[-1].format.precision for step in arithmetic.steps if step.roundings}
     levels = levels or {domain.result.precision}
     counts = {at_level(domain, arithmetic, level, True): ROUNDING_INPUTS for level in sorted(levels)}
+    has_narrow_terms = min(format.precision for format in _input_formats(domain, arithmetic)) < FLOAT32.precision
+    if has_narrow_terms and FLOAT32.precision in levels and not any(step.unit for step in arithmetic.steps):
+        counts[at_level(domain, arithmetic, FLOAT32.precision, True)] = ROUNDING_INPUTS_OF_NARROW_TERMS
     counts |= {at_level(domain, arithmetic, level, False): EXACT_INPUTS for level in sorted(levels)}
     for alignment in {step.unit.alignment for step in arithmetic.steps if step.unit}:
         counts.setdefault(at_level(domain, arithmetic, alignment, True), EXACT_INPUTS)
