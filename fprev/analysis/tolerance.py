@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -120,7 +121,7 @@ def any_order_bound(
         overflows = ~((exact.magnitude + total) / 2 + bound <= _largest(accumulator))
         if accumulator.max_exponent == FLOAT64.max_exponent:
             # Sums past float64's range have no bound above, but a finite result had no such partial sum.
-            most = 2 * terms.count() * _unit(accumulator, declared.truncates) * _largest(accumulator)
+            most = 2 * terms.count * _unit(accumulator, declared.truncates) * _largest(accumulator)
             bound = np.where(np.isfinite(bound) | bool(declared.inputs), bound, most)
         if terms.bias is not None and not result.holds(accumulator):
             # As in a @ b + c, the product may be stored before the bias is added.
@@ -162,7 +163,7 @@ def _rounding(most: Floats, format: Format, declared: Declared) -> Floats:
 
 def _sum_bound(terms: "_Terms", formats: list[Format], exact: Exact, declared: Declared) -> Floats:
     accumulator, is_product = declared.accumulator, terms.y is not None
-    unit, count, magnitude = _unit(accumulator, declared.truncates), terms.count(), exact.magnitude
+    unit, count, magnitude = _unit(accumulator, declared.truncates), terms.count, exact.magnitude
     # Each term's own error, before any addition.
     own = np.zeros_like(magnitude)
     if declared.inputs or declared.flushes:
@@ -216,6 +217,7 @@ class _Terms:
         total = self._sum(function(self.x), None if self.y is None else function(self.y))
         return total if self.bias is None else total + function(self.bias)
 
+    @cached_property
     def count(self) -> Floats:
         return self._each(lambda values: (values != 0).astype(np.float64))
 

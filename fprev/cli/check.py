@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from fprev.cli.failing_input import failing_input_option, save_failing_input
+from fprev.cli.failing_input import check_failing_input_path, failing_input_option, save_failing_input
 from fprev.cli.shared import (
     VERDICT_EXITS,
     Exit,
@@ -54,7 +54,6 @@ def check(
     from fprev.analysis.tolerance import Declared
     from fprev.model.spec import exact_classes, load
     from fprev.render.accuracy_report import check_json, check_text
-    from fprev.targets.data_files import check_array_path
     from fprev.targets.request import Options, request_like, resolve
 
     declared = {name: options.pop(name) for name in ("accumulator", "truncates", "flushes", "inputs", "scale")}
@@ -69,8 +68,7 @@ def check(
         else:
             request = resolve(target, Options(**options))
             standard = Declared.given(list(request.domain.factor_dtypes), **declared)
-        if output:
-            check_array_path(output, [format for _, _, format in request.domain.operands])
+        check_failing_input_path(request.domain, output)
         found = checking.check(request, standard, seeds, seed, progress)
     if request.rank:
         return Exit.DONE

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from fprev.cli.failing_input import failing_input_option, save_failing_input
+from fprev.cli.failing_input import check_failing_input_path, failing_input_option, save_failing_input
 from fprev.cli.shared import (
     Exit,
     echo,
@@ -40,12 +40,10 @@ def verify(path: str, target: str, repeat: int, seed: int, output: str | None, a
     from fprev.model.spec import exact_classes, load
     from fprev.probe.verifying import verify_request
     from fprev.render.verify_report import verification_json, verification_text
-    from fprev.targets.data_files import check_array_path
     from fprev.targets.request import Options, request_like
 
     exact_classes(spec := load(path), "verify")
-    if output:
-        check_array_path(output, [format for _, _, format in spec.domain.operands])
+    check_failing_input_path(spec.domain, output)
     with probing("verify") as progress:
         request = request_like(spec.domain, target, Options(**options))
         outcome = verify_request(spec, request, seed, repeat, progress)

@@ -92,6 +92,11 @@ def _affected_text(found: Diff) -> str | None:
     return f"{np.count_nonzero(found.affected):,} of {found.affected.size:,} outputs: {where}"
 
 
+def shown_cell(found: Diff) -> tuple[int, int]:
+    """The output whose trees stand for the two sides."""
+    return found.example.cell if found.example else (0, 0)
+
+
 def verdict_line(found: Diff) -> str:
     return VERDICTS[found.same] + f": {', '.join(found.causes)}" * bool(found.causes)
 
@@ -100,7 +105,7 @@ def _scope_lines(found: Diff) -> list[str]:
     affected = _affected_text(found)
     lines = list(filter(None, [found.note, affected and f"affects {affected}"]))
     for name, side in zip("AB", (found.a, found.b), strict=True) if "fused unit" in found.causes else ():
-        shown = side.class_at(found.example.cell if found.example else (0, 0))
+        shown = side.class_at(shown_cell(found))
         steps = shown.arithmetic.steps if shown and shown.arithmetic else ()
         lines += dict.fromkeys(
             f"{name}'s unit: {unit_words(step.unit, step.roundings[0])}" for step in steps if step.unit
@@ -125,7 +130,7 @@ def outcome_lines(found: Diff) -> list[str]:
 def diff_text(found: Diff) -> str:
     lines = [verdict_line(found)]
     for name, side in zip("AB", (found.a, found.b), strict=True):
-        shown = side.class_at(found.example.cell if found.example else (0, 0))
+        shown = side.class_at(shown_cell(found))
         lines += [f"{name}  {side_title(side)}", *([f"   {describe_order(shown.tree)}"] if shown else [])]
         lines += [f"   not exact: {side.reason}"] * (not side.exact and found.same is not None)
     lines += _scope_lines(found)

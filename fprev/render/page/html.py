@@ -18,7 +18,7 @@ from fprev.model.encoding import encode_part
 from fprev.model.folding import fold_with_bias
 from fprev.model.record import OutputClass
 from fprev.model.spec import Spec
-from fprev.render.diff_report import case_verdict, diff_text, survey_summary, verdict_line
+from fprev.render.diff_report import case_verdict, diff_text, shown_cell, survey_summary, verdict_line
 from fprev.render.picture.diff_scene import can_draw, diff_scene
 from fprev.render.picture.painter import paint
 from fprev.render.picture.scene import Scene
@@ -56,9 +56,8 @@ def survey_page(found: SurveyDiff, title: str) -> str:
 
 
 def _diff_body(found: Diff) -> list[str]:
-    cell = found.example.cell if found.example else (0, 0)
     sides = [
-        (name, side.spec, side.spec.outputs.class_at(*cell))
+        (name, side.spec, side.spec.outputs.class_at(*shown_cell(found)))
         for name, side in zip("AB", (found.a, found.b), strict=True)
         if side.spec
     ]

@@ -7,7 +7,7 @@ import numpy as np
 from fprev.analysis.diff import Diff
 from fprev.analysis.words import describe_order
 from fprev.model.errors import FprevError
-from fprev.render.diff_report import outcome_lines, place, side_title, verdict_line
+from fprev.render.diff_report import outcome_lines, place, shown_cell, side_title, verdict_line
 from fprev.render.picture.glyphs import Glyphs
 from fprev.render.picture.scene import Form, Glyph, Panel, Scene
 from fprev.render.picture.spec_scene import tree_panel
@@ -26,7 +26,7 @@ def diff_scene(found: Diff) -> Scene:
         raise FprevError("a diff can be drawn only if both sides have a tree")
     panels, keys, site = [], [], found.site
     for index, (name, side, words) in enumerate(zip("AB", (found.a, found.b), place(found) or ["", ""], strict=True)):
-        shown = side.class_at(found.example.cell if found.example else (0, 0))
+        shown = side.class_at(shown_cell(found))
         assert shown
         glyphs, tree = Glyphs(side.domain, shown), shown.tree
         heading = list(filter(None, [f"{name}  {side_title(side)}", describe_order(tree), words and f"here: {words}"]))
