@@ -93,7 +93,7 @@ DAMAGE = {
     "cut short": lambda document: json.dumps(document)[:400],
     "not JSON": lambda document: "x,y\n1,2\n",
     "not an fprev spec": lambda document: '{"name": "package"}',
-    "upgrade fprev": lambda document: edited(document, version=2),
+    "upgrade fprev": lambda document: edited(document, version=3),
     "lacks 'outputs'": lambda document: json.dumps(
         {name: each for name, each in document.items() if name != "outputs"}
     ),

@@ -27,7 +27,9 @@ def leaf_words(step: Step, domain: Domain, is_bias: bool = False) -> str:
     own = domain.dtypes[-1:] if is_bias else domain.factor_dtypes
     narrowed = [_rounding(each) for each, format in zip(step.factors, own, strict=False) if each.format != format]
     words = [f"inputs rounded to {' and '.join(dict.fromkeys(narrowed))}"] * bool(narrowed)
-    if len(own) == 2:
+    if step.unit:
+        words.append(f"alone through the fused unit, {_roundings(step.roundings)}")
+    elif len(own) == 2:
         words.append(f"rounded to {_roundings(step.roundings)}" if step.roundings else "fused")
     elif step.roundings:
         words.append(f"rounded to {_roundings(step.roundings)}")

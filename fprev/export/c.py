@@ -5,6 +5,7 @@ Supported: any format up to 51 bits in any mode, and float64 and x87 to nearest.
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import ClassVar
 
 from fprev.export.writer import Leaf, Operand, Writer, indented
@@ -82,6 +83,8 @@ class CWriter(Writer):
 
     def rounded(self, value: str, roundings: Sequence[Rounding]) -> str:
         for rounding in roundings:
+            if rounding.plus_zero:
+                value, rounding = f"({value}) + 0", replace(rounding, plus_zero=False)
             if rounding.format in self.types and rounding == Rounding(rounding.format):
                 value = f"({self.types[rounding.format]})({value})"
             else:

@@ -39,6 +39,8 @@ class PythonWriter(Writer):
 
     def rounded(self, value: str, roundings: Sequence[Rounding]) -> str:
         for rounding in roundings:
+            if rounding.plus_zero:
+                value = f"plus_zero({value})"
             value = f"rounded({value}, {self.rounding_name(rounding)})"
         return value
 

@@ -5,7 +5,7 @@ import re
 import textwrap
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.resources import files
 from itertools import groupby
 from string import Template
@@ -17,7 +17,7 @@ from fprev.analysis.words import describe_order
 from fprev.model.arithmetic import Arithmetic, Carry, Flush, Mode, Rounding, Step, Unit
 from fprev.model.domain import Bias, Op
 from fprev.model.errors import FprevError
-from fprev.model.folding import BIAS_STEP, Item, Placed, additions, fold_with_bias, shifted
+from fprev.model.folding import BIAS_STEP, Item, Part, Placed, additions, fold_with_bias, shifted
 from fprev.model.formats import Format, Ints
 from fprev.model.outputs import as_ranges
 from fprev.model.spec import Spec, exact_classes
@@ -138,6 +138,7 @@ class Writer(ABC):
     def rounding_name(self, rounding: Rounding) -> str:
         words = [rounding.format.name, *[rounding.mode] * (rounding.mode is not Mode.NEAREST_EVEN)]
         words += [f"flush {rounding.flush}"] * (rounding.flush is not Flush.NEVER) + ["padded"] * rounding.padded
+        rounding = replace(rounding, plus_zero=False)  # which is written as an addition of its own
         return self.roundings.setdefault(rounding, re.sub(r"\W", "_", "_".join(words)).upper())
 
     def unit_name(self, unit: Unit) -> str:
@@ -215,6 +216,8 @@ class _ClassWriter:
         for index, part in enumerate(self._parts):
             if part.items:
                 yield from writer.function(self._name(index), self._body(index), "s")
+            elif self._is_lone_product(part):
+                yield from writer.function(self._name(index), self._lone_product(self._steps[part.step]), "s")
         total = writer.value(self._operand(Placed(len(self._parts) - 1, 0), []))
         yield from writer.function(f"{self._prefix}total", [], writer.finish(self._arithmetic, total))
 
@@ -224,9 +227,19 @@ class _ClassWriter:
     def _operand(self, placed: Placed, base: list[str]) -> Operand:
         index = " + ".join([*base, *[str(placed.offset)] * bool(placed.offset or not base)]).replace("+ -", "- ")
         part = self._parts[placed.part]
-        if part.items:
+        if part.items or self._is_lone_product(part):
             return self._writer.call_part(self._name(placed.part), index)
         return self._bias if part.step == BIAS_STEP else Leaf(self._steps[part.step], index, is_bias=False)
+
+    def _is_lone_product(self, part: Part) -> bool:
+        return not part.items and part.step != BIAS_STEP and self._steps[part.step].unit is not None
+
+    def _lone_product(self, step: Step) -> list[str]:
+        writer, product = self._writer, Leaf(Step(factors=step.factors), "i", is_bias=False)
+        lines = [writer.assign("s", "0", declare=True), *writer.fuse(step, [writer.fused_term(step, product)], 1)]
+        if later := step.roundings[1:]:
+            lines.append(writer.assign("s", writer.rounded("s", later)))
+        return lines
 
     def _passes_carry(self, index: int) -> bool:
         steps = [item.step for item, _ in additions(self._parts[index].items)]

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fprev.model.core import core
-from fprev.model.formats import Floats, Format, Ints, widen
+from fprev.model.formats import Bools, Floats, Format, Ints, widen
 
 
 class NativeEnum(StrEnum):
@@ -61,6 +61,8 @@ class Rounding:
     #: For a factor that the kernel also multiplies by a +0 of padding, and adds to the product. So an infinite
     #: one gives NaN, and a positive one turns a product of -0 into +0.
     padded: bool = False
+    #: For a step's later roundings: +0 is added first, so an underflow in the one before loses its sign.
+    plus_zero: bool = False
 
     def apply(self, values: Any) -> Floats:
         wide = widen(values)
@@ -115,7 +117,9 @@ class Step:
     #: An exact value of zero becomes +0, as when an accumulator starts from zero.
     plus_zero: bool = False
     carry: Carry = Carry.NONE
-    unit: Unit | None = None  #: the sum is this unit's, not the exact one
+    #: The sum is this unit's, not the exact one. On a leaf, the product passes through the unit alone, and so
+    #: reaches its parent as an accumulator does.
+    unit: Unit | None = None
 
 
 @dataclass(frozen=True)
@@ -153,6 +157,10 @@ class Arithmetic:
         """Of every step and of the finish. Those of factors are not among them."""
         return [each for step in self.steps for each in step.roundings] + list(self.finish.roundings)
 
+    def nodes_where(self, test: Callable[[Step], object]) -> Bools:
+        """For each node, whether its step passes the test."""
+        return np.array([bool(test(step)) for step in self.steps])[self.step_of_node]
+
     def changed(self, nodes: Any, change: Callable[[Step], Step]) -> "Arithmetic":
         """With ``change`` applied to the steps of ``nodes``, which is any NumPy index."""
         step_of_node = self.step_of_node.copy()
@@ -160,6 +168,9 @@ class Arithmetic:
         changed = [change(step) if count else step for step, count in zip(self.steps, used, strict=True)]
         step_of_node[nodes] += len(self.steps)
         return Arithmetic.canonical([*self.steps, *changed], step_of_node, self.finish)
+
+    def with_step(self, nodes: Any, step: Step) -> "Arithmetic":
+        return self.changed(nodes, lambda _: step)
 
     def finished(self, **changes: Any) -> "Arithmetic":
         return replace(self, finish=replace(self.finish, **changes))

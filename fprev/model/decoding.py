@@ -34,16 +34,29 @@ from fprev.model.record import OutputClass, SpecRecord
 from fprev.model.replay import Program
 from fprev.model.tree import Tree
 
+_CHUNK_BYTES = 2**20
 _DEEPEST_REPEAT = 24  # each level at least doubles the number of terms
+
+
+def _read_within_limit(path: Path) -> bytes:
+    """A pipe or a device has no size to ask for, and may never end. Reading stops if no object begins in it."""
+    too_long = FprevError(f"{path} is past the limit of {limits.MOST_SPEC_BYTES:,} bytes for a spec")
+    if path.stat().st_size > limits.MOST_SPEC_BYTES:
+        raise too_long
+    with path.open("rb") as file:
+        chunks = [file.read(_CHUNK_BYTES)]
+        while b"{" in chunks[0] and (chunk := file.read(_CHUNK_BYTES)):
+            chunks.append(chunk)
+            if len(chunks) * _CHUNK_BYTES > limits.MOST_SPEC_BYTES:
+                raise too_long
+    return b"".join(chunks)
 
 
 def read_document(path: Path, format: str = FORMAT, newest: int = VERSION) -> Field:
     """The file's JSON, once it is known to be of this format, in a version that we read."""
     kind = format.replace("-", " ")
     try:
-        if path.stat().st_size > limits.MOST_SPEC_BYTES:
-            raise FprevError(f"{path} is past the limit of {limits.MOST_SPEC_BYTES:,} bytes for a spec")
-        content = path.read_bytes()
+        content = _read_within_limit(path)
     except OSError as error:
         raise FprevError(f"cannot read {path}: {error.strerror}") from None
     try:
@@ -169,8 +182,11 @@ def _check_steps_fit(field: Field, domain: Domain, tree: Tree, arithmetic: Arith
 
     if any(not step.roundings or step.factors for step in used(slice(tree.n, None))):
         raise field.error("has an addition with no rounding, or with factors")
-    if any(step.unit or step.carry is not Carry.NONE for step in used(slice(tree.n))):
-        raise field.error("has a leaf with a unit or a carry")
+    if any(step.carry is not Carry.NONE for step in used(slice(tree.n))):
+        raise field.error("has a leaf with a carry")
+    products = domain.length if domain.op.factors == 2 else 0
+    if any(step.unit for step in used(slice(products, tree.n))):
+        raise field.error("has a unit on a leaf that is no product")
     for leaves, factors in ((slice(domain.length), domain.op.factors), (slice(domain.length, tree.n), 1)):
         if any(len(step.factors) not in (0, factors) for step in used(leaves)):
             raise field.error(f"has a leaf that does not round each of its {factors} factor(s)")
@@ -195,12 +211,13 @@ def _part(field: Field, steps: int) -> Part:
 
 
 def _rounding(field: Field) -> Rounding:
-    field.only("format", "mode", "flush", "padded")
+    field.only("format", "mode", "flush", "padded", "plus_zero")
     return Rounding(
         arithmetic_format(field.get("format").text()),
         field.get("mode", Mode.NEAREST_EVEN).member(Mode),
         field.get("flush", Flush.NEVER).member(Flush),
         field.get("padded", False).flag(),
+        field.get("plus_zero", False).flag(),
     )
 
 
@@ -249,6 +266,8 @@ def _step(field: Field) -> Step:
     )
     if step.unit and step.carry is not Carry.NONE:
         raise field.error("has both a unit and a carry")
+    if any(each.plus_zero for each in (*step.factors, *step.roundings[:1])):
+        raise field.error("has plus_zero on a factor or a first rounding; only later roundings take it")
     if not all(FLOAT64.holds(factor.format) for factor in step.factors):
         raise field.error("rounds a factor to more than float64")
     return step
@@ -265,4 +284,6 @@ def _finish(field: Field, domain: Domain) -> Finish:
     )
     if not 0 < finish.constant < math.inf or finish.roundings[-1].format != domain.result:
         raise field.error(f"needs a positive constant, and a last rounding to {domain.result}")
+    if any(each.plus_zero for each in finish.roundings):
+        raise field.error("has plus_zero on a rounding; only a step's later roundings take it")
     return finish

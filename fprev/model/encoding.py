@@ -16,7 +16,7 @@ from fprev.model.outputs import as_ranges
 from fprev.model.record import OutputClass, SpecRecord
 
 FORMAT = "fprev-spec"
-VERSION = 1
+VERSION = 2
 _LINE = 110
 
 Json = dict[str, Any]
@@ -25,7 +25,7 @@ Json = dict[str, Any]
 def encode(spec: SpecRecord, fingerprint: str) -> Json:
     return {
         "format": FORMAT,
-        "version": VERSION,
+        "version": least_version(spec),
         "target": spec.target,
         "fingerprint": fingerprint,
         "domain": encode_domain(spec.domain),
@@ -39,6 +39,17 @@ def encode(spec: SpecRecord, fingerprint: str) -> Json:
         },
         "classes": [_encode_class(each) for each in spec.classes],
     }
+
+
+def least_version(spec: SpecRecord) -> int:
+    """A spec is written in the oldest format that can state it, so that more readers open it."""
+    for each in spec.classes:
+        if each.arithmetic is None:
+            continue
+        has_lone_product = each.arithmetic.nodes_where(lambda step: step.unit)[: each.tree.n].any()
+        if has_lone_product or any(rounding.plus_zero for rounding in each.arithmetic.roundings()):
+            return 2
+    return 1
 
 
 def encode_domain(domain: Domain) -> Json:
@@ -86,6 +97,7 @@ def _encode_roundings(roundings: Sequence[Rounding]) -> list[Json]:
             mode=each.mode is not Mode.NEAREST_EVEN and each.mode,
             flush=each.flush is not Flush.NEVER and each.flush,
             padded=each.padded,
+            plus_zero=each.plus_zero,
         )
         for each in roundings
     ]

@@ -96,7 +96,7 @@ class _Builder:
     def _node(self, children: list[int | None], step: Step) -> int | None:
         present = [child for child in children if child is not None]
         if len(present) == 1 and present[0] < self._domain.length and step.unit:
-            self._round_further(present[0], step.roundings[0])
+            self._steps[present[0]] = replace(step, factors=self._steps[present[0]].factors)
         if len(present) < 2:
             return present[0] if present else None
         for child in present:

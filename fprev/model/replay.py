@@ -25,7 +25,7 @@ class Program:
     """Computes outputs of one class. With ``live`` leaves given, all other terms count as zero."""
 
     def __init__(self, domain: Domain, tree: Tree, arithmetic: Arithmetic, live: Any = None) -> None:
-        self.domain, self._finish, self._is_partial = domain, arithmetic.finish, live is not None
+        self.domain, self.tree, self.arithmetic, self._is_partial = domain, tree, arithmetic, live is not None
         self._steered: Array | None = None
         self.native = core.Program(
             tree.topology,
@@ -38,6 +38,9 @@ class Program:
             domain.block.scale.min_exponent if domain.block else 0,
             None if live is None else np.asarray(live, np.int32),
         )
+
+    def restricted_to(self, live: Any) -> "Program":
+        return Program(self.domain, self.tree, self.arithmetic, live)
 
     def validate(self) -> None:
         try:
@@ -53,7 +56,7 @@ class Program:
         self.native.fill(operands, rows, columns, KERNELS, THREADS, results)
 
     def error_bounds(self, operands: Operands, rows: Array, columns: Array) -> Floats:
-        applied = applied_scale(self._finish)
+        applied = applied_scale(self.arithmetic.finish)
         doubt = abs(1 - intended_scale(self.domain, applied) / applied)
         return core.error_bounds(self.native, operands, rows, columns, float(doubt), THREADS)
 
@@ -84,12 +87,10 @@ class Program:
         self._steered[1:, :, domain.length :] = 1
         return x, y[0] if y else np.broadcast_to(1.0, x.shape), totals[:count]
 
-    def sparse_dots(self, leaves: Sequence[int], x: Floats, y: Floats) -> Floats:
+    def sparse_dots(self, leaves: Sequence[int] | Array, x: Floats, y: Floats) -> Floats:
         """The same, where x and y have a column for each of a few ``leaves`` only."""
-        dense_x, dense_y, results = np.zeros(self.domain.leaves), np.zeros(self.domain.leaves), []
-        for dense_x[leaves], dense_y[leaves] in zip(x, y, strict=True):
-            results.append(self.dots(dense_x, dense_y)[0])
-        return np.array(results)
+        x, y = (np.ascontiguousarray(each, np.float64) for each in (x, y))
+        return self.native.run_sparse(np.asarray(leaves, np.int32), x, y)
 
 
 #: ``Program.outputs`` or ``Program.error_bounds``.

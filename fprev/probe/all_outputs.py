@@ -1,5 +1,6 @@
 """Explaining all of a target's outputs: class by class, and then checked as a whole."""
 
+import logging
 from collections import Counter
 from dataclasses import dataclass, replace
 
@@ -20,9 +21,12 @@ from fprev.probe.order import Method
 from fprev.probe.output_class import ClassSearch, Finding
 from fprev.probe.scaled_checks import ScaledChecks
 from fprev.probe.slots import Slots
-from fprev.probe.whole_checks import check_whole
+from fprev.probe.verdict import why_not_exact
+from fprev.probe.wiring import require_wired
 from fprev.targets.protocol import Target
 from fprev.targets.request import Request
+
+log = logging.getLogger(__name__)
 
 _GROUPING_INPUTS = 6
 
@@ -41,7 +45,7 @@ def explain_plain(
     request: Request, target: Target, method: Method, random: np.random.Generator, progress: Progress | None
 ) -> Outcome:
     caller = Caller(request, target, progress)
-    findings = _find_classes(caller, method, random)
+    findings, scale = _find_classes(caller, method, random)
     outcome = Outcome(
         caller,
         classes=[OutputClass(each.tree, each.arithmetic) for each in findings],
@@ -54,12 +58,12 @@ def explain_plain(
         outcome.grid[each.members] = number
     if outcome.reason is None and any(each in outcome.classes[:i] for i, each in enumerate(outcome.classes)):
         outcome.reason = "outputs that were found to be computed alike gave different results for one input"
-    if outcome.reason is None:
-        programs = [Program(caller.domain, each.tree, each.arithmetic) for each in findings if each.arithmetic]
-        with caller.phase("checks"):
-            if mismatch := check_whole(caller, programs, OutputMap.from_grid(outcome.grid), random, outcome.checks):
-                diagnosis.require_same_again(caller, mismatch.operands, 3, mismatch.results)
-                outcome.reason = f"replay matches on steered inputs, but fails the check on {mismatch.check}"
+    with caller.phase("checks"):
+        if outcome.reason is None:
+            programs = [Program(caller.domain, each.tree, each.arithmetic) for each in findings if each.arithmetic]
+            outcome.reason = why_not_exact(caller, programs, OutputMap.from_grid(outcome.grid), random, outcome.checks)
+        else:
+            outcome.checks += require_wired(caller, scale, random)
     return outcome
 
 
@@ -74,6 +78,7 @@ def explain_scaled(
         outcome.reason = outcome.reason or "too few blocks meet in one step for the unit to be measured"
     if outcome.reason is None:
         with outcome.caller.phase("checks"):
+            outcome.checks += require_wired(outcome.caller, 1, random)
             checks = ScaledChecks(outcome.caller, random)
         variants, outputs = (
             view.variants(outcome.classes, outcome.not_observable),
@@ -89,14 +94,15 @@ def explain_scaled(
     return outcome
 
 
-def _find_classes(caller: Caller, method: Method, random: np.random.Generator) -> list[Finding]:
+def _find_classes(caller: Caller, method: Method, random: np.random.Generator) -> tuple[list[Finding], float]:
+    """And about what the target multiplies its sums by."""
     diagnosis.require_zero(caller)
     diagnosis.require_repeatable(caller, *order_sensitive(caller.domain, random, 1), 3)
     groups = _group_outputs(caller, random)
     pending = np.ones(caller.domain.grid, bool)
     if pending.size == 1 and diagnosis.ignores_signs(slots := Slots.among(caller, pending)):
         tree, checks = magnitudes.find_order(slots, random)
-        return [Finding(pending, tree, None, magnitudes.REASON, checks)]
+        return [Finding(pending, tree, None, magnitudes.REASON, checks)], 1
     findings: list[Finding] = []
     masks = None
     while pending.any():
@@ -106,10 +112,15 @@ def _find_classes(caller: Caller, method: Method, random: np.random.Generator) -
         slots = Slots.among(caller, members, own_columns=True)
         if masks is None:
             masks = calibrate(slots, random)
+            log.info(
+                "masks of 2^%d hide up to %d units of 2^%d", masks.mask_exponent, masks.capacity, masks.unit_exponent
+            )
+        log.info("class %d may have %d of the %d outputs", len(findings), members.sum(), members.size)
         diagnosis.require_each_once(slots, masks, 4)
         findings.append(ClassSearch(caller, masks, members, method, random).run())
         pending &= ~findings[-1].members
-    return findings
+    assert masks
+    return findings, masks.scale
 
 
 def _group_outputs(caller: Caller, random: np.random.Generator) -> Array:

@@ -1,5 +1,6 @@
 """From a tree to its arithmetic: measure a little, generalise, check, and measure again where the check fails."""
 
+import logging
 from itertools import combinations
 
 import numpy as np
@@ -9,12 +10,15 @@ from fprev.model.formats import FLOAT64
 from fprev.model.replay import Program
 from fprev.model.tree import Tree
 from fprev.probe import diagnosis
+from fprev.probe.contest import settle
 from fprev.probe.examiner import Examiner, Failure
 from fprev.probe.fused_meter import FusedMeter
 from fprev.probe.infinities import fit_infinities
 from fprev.probe.masks import Masks
 from fprev.probe.meter import Unmodelled
+from fprev.probe.near_node import extreme_exponents, ordinary_exponents
 from fprev.probe.order import agrees_on
+from fprev.probe.rivals import LONE_PRODUCTS
 from fprev.probe.roles import Roles
 from fprev.probe.scaling import fit_scaling
 from fprev.probe.slots import Experiment, Slots
@@ -23,6 +27,8 @@ from fprev.probe.step_meter import StepMeter
 from fprev.probe.subnormals import fit_flushing
 from fprev.probe.unit_discovery import UnitDiscovery
 from fprev.probe.zero_sign import fit_zero_sign
+
+log = logging.getLogger(__name__)
 
 _MOST_REPAIRS = 24
 #: Measuring every node takes up to a dozen probes each. That is done after a few repairs, if nodes per slot are few.
@@ -69,7 +75,9 @@ class ArithmeticFit:
                 (found,) = self._slots.run([UnitDiscovery(self._masks, self._tree, self._random).run()])
                 self._meter = FusedMeter(self._masks, self._tree, found.step, self._random)
                 self.not_observable = found.not_observable
-            arithmetic = fit_flushing(self._slots, self._tree, self._fit_steps())
+                log.info("found a fused unit: %s", found.step.unit)
+            arithmetic = fit_flushing(self._slots, self._tree, self._fit_steps(), self._random)
+            arithmetic = self._with_lone_products(arithmetic, extreme_exponents(self._domain, arithmetic))
             with self._caller.phase("checks"):
                 failure = self._check(arithmetic, underflow_plan(self._domain, arithmetic))
                 if failure := failure or self._examiner.find_extreme_failure(self._tree, arithmetic):
@@ -100,9 +108,12 @@ class ArithmeticFit:
             FLOAT64.holds(each.format) for step in steps for each in step.roundings
         ):
             raise Unmodelled("a fused unit is combined with additions wider than float64")
-        if self._masks.scale == 1:
-            return arithmetic
-        return fit_scaling(self._slots, self._masks, self._tree, arithmetic, self._random)
+        if self._masks.scale != 1:
+            return fit_scaling(self._slots, self._masks, self._tree, arithmetic, self._random)
+        return self._with_lone_products(arithmetic, ordinary_exponents(self._domain, arithmetic))
+
+    def _with_lone_products(self, arithmetic: Arithmetic, exponents: list[int]) -> Arithmetic:
+        return settle(self._slots, self._tree, arithmetic, LONE_PRODUCTS, exponents, self._random)
 
     def _fit_steps(self) -> Arithmetic:
         tree = self._tree
@@ -117,12 +128,20 @@ class ArithmeticFit:
             if failure is None:
                 self.order_is_checked = True
                 return arithmetic
+            log.info(
+                "arithmetic from %d measured nodes fails a steered check: it gives %s, and the target %s",
+                len(self.roles.measured),
+                float(failure.expected).hex(),
+                float(failure.results[self._examiner.cell]).hex(),
+            )
+            log.debug("its steps were %s, and its finish %s", arithmetic.steps, arithmetic.finish)
             diagnosis.require_repeatable(self._caller, failure.x, failure.y, 3, failure.results)
             self._examiner.require_members(self._slots)
             if repair == 0 and self._learns_from(self.roles.nodes_of_all_sizes(), arithmetic):
                 continue
             assert failure.steering
             leaves = self.failing_leaves = self._examiner.shrink(tree, arithmetic, failure.steering)
+            log.info("the failure is shrunk to the terms %s", sorted(leaves))
             diagnosis.require_alone_once(self._slots, self._masks, leaves)
             if not agrees_on(self._slots, self._masks, tree, list(combinations(leaves, 3))[:60]):
                 raise WrongOrder(leaves)

@@ -12,6 +12,7 @@ import numpy as np
 from fprev.model.domain import Bias, Op
 from fprev.model.errors import FprevError, TargetError, UnexplainedError, one_line
 from fprev.model.formats import RESULT_DTYPES, Array, Floats, Format, convert, widen
+from fprev.probe.journal import Journal
 from fprev.targets.protocol import Target
 from fprev.targets.request import Request
 
@@ -39,6 +40,7 @@ class Caller:
         self._request, self._target, self._progress = request, target, progress
         self.domain = request.domain
         self.calls: Counter[str] = Counter() if calls is None else calls
+        self.journal = Journal()
         #: Whoever last set up the operands, and so knows what they hold.
         self.owner: object = None
         self._phase = "calibration"

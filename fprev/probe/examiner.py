@@ -90,7 +90,9 @@ class Examiner:
             self.passed[check] += 1
             return None
         self.passed.clear()
-        return Failure(check, widen(x).copy(), widen(y).copy(), expected, widen(self._last_result))
+        failure = Failure(check, widen(x).copy(), widen(y).copy(), expected, widen(self._last_result))
+        self._caller.journal.add_failure(failure.x, failure.y, (int(self.cell[0]), int(self.cell[1])), observed)
+        return failure
 
     def shrink(self, tree: Tree, arithmetic: Arithmetic, steering: Steering) -> list[int]:
         """A few leaves on which the target and the replay still differ, with all other terms zero."""

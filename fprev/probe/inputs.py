@@ -4,6 +4,7 @@ Each function returns the factors of one dot product, with any bias last in x. `
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -168,6 +169,25 @@ def _signed_zeros(domain: Domain, random: np.random.Generator, kind: int) -> tup
     return representable(domain, x, y)
 
 
+#: Shares of the terms that are not zero. The last two are in runs, as padding and empty tiles are.
+_DENSITIES = (0.97, 0.85, 0.75, 0.62, 0.5, 0.38, 0.25, 0.15, 0.06, 0.01, 0.6, 0.4)
+
+
+def _sparse(domain: Domain, random: np.random.Generator, kind: int) -> tuple[Floats, Floats]:
+    """Terms whose sum depends on their order, among zeros in both factors. Kernels may skip those."""
+    length, kind = domain.length, kind % len(_DENSITIES)
+    count = min(length, max(3, round(_DENSITIES[kind] * length)))
+    if kind < len(_DENSITIES) - 2:
+        live = random.choice(length, count, replace=False, shuffle=False)
+    else:
+        live = np.arange(count) if kind % 2 else np.r_[: count // 2, length - (count + 1) // 2 : length]
+    shorter = replace(domain, shape=(*domain.shape[:1], count, *domain.shape[2:]) if domain.result_shape else (count,))
+    factors = np.zeros((2, domain.leaves))
+    for whole, terms in zip(factors, order_sensitive(shorter, random, 1), strict=True):
+        whole[live], whole[length:] = terms[:count], terms[count:]
+    return factors[0], factors[1] if domain.op.factors == 2 else _ones(domain)
+
+
 Family = Callable[[Domain, np.random.Generator, int], tuple[Floats, Floats]]
 
 
@@ -188,6 +208,7 @@ ORDINARY: dict[str, tuple[Family, int]] = {
     "wide exponents": (_wide_exponents, 3),
     "cancelling": (_cancelling, 4),
 }
+SPARSE: dict[str, tuple[Family, int]] = {"sparse": (_sparse, len(_DENSITIES))}
 SPECIAL: dict[str, tuple[Family, int]] = {
     "infinities": (
         _with_special([(np.inf, 1), (-np.inf, 1, np.inf, 1), (np.inf, 0), (0, np.inf), (1, -np.inf)]),

@@ -1,5 +1,6 @@
 """Revealing one class of outputs: its tree, its arithmetic, and which outputs really belong to it."""
 
+import logging
 from collections import Counter
 from dataclasses import dataclass, replace
 
@@ -20,6 +21,8 @@ from fprev.probe.meter import Unmodelled
 from fprev.probe.order import Method, search
 from fprev.probe.order_only import check_order
 from fprev.probe.slots import Slots
+
+log = logging.getLogger(__name__)
 
 _MOST_GUESSES = 6
 _AMPLE_RANGE = 64
@@ -55,7 +58,7 @@ class ClassSearch:
                 if finding := self._attempt(slots):
                     return finding
             except MixedClass:
-                pass
+                log.info("some of the probed outputs belong to another class; starting again without them")
             except core.Contradiction as error:
                 self._retreat(slots, str(error))
             except WrongOrder as error:
@@ -70,12 +73,14 @@ class ClassSearch:
     def _attempt(self, slots: Slots) -> Finding | None:
         masks, examiner = self._masks, self._examiner
         tree, guessed = search(slots, masks, self._method, int(self._random.integers(2**63)), self._suspects)
+        log.info("found %s %s guesses, in %d output(s) at once", tree, "with" if guessed else "without", slots.width)
         examiner.passed.clear()
         fit = ArithmeticFit(slots, masks, tree, examiner, self._random)
         try:
             arithmetic = fit.run()
         except Unmodelled as error:
             reason = str(error)
+            log.info("giving up on the arithmetic: %s", reason)
         else:
             return Finding(examiner.members, tree, arithmetic, None, examiner.passed, fit.not_observable)
 
@@ -87,6 +92,7 @@ class ClassSearch:
             unchecked_guesses = guessed and not fit.order_is_checked
             checks = check_order(slots, masks, tree, measured, examiner, unchecked_guesses, self._random)
             if checks is None:
+                log.info("no check can vouch for the guesses; searching again without any")
                 self._method = Method.ON_DEMAND
                 return None
             checks += examiner.passed
@@ -97,6 +103,7 @@ class ClassSearch:
         return Finding(examiner.members, tree, None, reason, checks)
 
     def _retreat(self, slots: Slots, symptom: str) -> None:
+        log.info("giving up on this search: %s", symptom)
         if self._guesses < 2:
             diagnosis.require_orderly(slots, self._masks, self._random)
         self._guesses += 1

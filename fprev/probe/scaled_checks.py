@@ -13,7 +13,7 @@ from fprev.model.record import OutputClass
 from fprev.model.replay import Program, replay_all
 from fprev.probe.caller import Caller
 from fprev.probe.inputs import storable
-from fprev.probe.whole_checks import Mismatch
+from fprev.probe.mismatch import Mismatch
 
 _KINDS = ("moderate", "wide", "cancelling", "underflowing", "overflowing")
 _ROUNDS = 12

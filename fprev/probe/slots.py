@@ -52,6 +52,7 @@ class Slots:
         if self.caller.owner is not owner:
             domain = self.caller.domain
             self.caller.write([0.0, y][: domain.op.factors] + [0.0] * (domain.bias is not None), owner)
+            self.caller.journal.start_series(self.rows, self.columns, y)
 
     def set_x(self, slots: Array, leaves: Array, values: Array) -> None:
         self.caller.scatter_x(self.rows[slots], self.columns[slots], leaves, values)
@@ -73,21 +74,31 @@ class Slots:
         describe: Callable[[slice], str],
     ) -> Floats:
         """One call after each span of changes. Gives the results of ``probes`` slots, call after call."""
-        used = min(self.width, probes)
+        results = self._call_series(slots, leaves, x, y, ends, min(self.width, probes), describe)[:probes]
+        self.caller.journal.add_series(slots, leaves, x, y, ends, results)
+        return results
+
+    def _call_series(
+        self,
+        slots: Ints,
+        leaves: Ints,
+        x: Floats,
+        y: Floats | None,
+        ends: Ints,
+        used: int,
+        describe: Callable[[slice], str],
+    ) -> Floats:
         if y is None and not self.caller.domain.bias:
             rows = self.rows[slots] if self.caller.domain.result_shape else slots  # where they go unused
-            return widen(
-                self.caller.series(rows, leaves, x, ends, (self.rows[:used], self.columns[:used]), describe).ravel()[
-                    :probes
-                ]
-            )
+            cells = self.rows[:used], self.columns[:used]
+            return widen(self.caller.series(rows, leaves, x, ends, cells, describe).ravel())
         results = []
         for span in spans(ends):
             if y is not None:
                 self.set_y(slots[span], leaves[span], y[span])
             self.set_x(slots[span], leaves[span], x[span])
             results.append(self.read(self.caller.call(partial(describe, span)), used))
-        return np.concatenate(results)[:probes]
+        return np.concatenate(results)
 
     def dense(self, inputs: Sequence[tuple[Floats, Floats]], description: str) -> Floats:
         """One call, for up to ``width`` inputs. The slots must have their own columns."""
@@ -134,6 +145,7 @@ class Slots:
         if sets_y:
             self.set_y(slots, leaves, y)
         results = self.read(self.caller.call(lambda: _describe(inputs[0])), len(inputs))
+        self.caller.journal.add_sparse(self.rows, self.columns, inputs, results)
         self.set_x(slots, leaves, np.zeros(len(slots)))
         if sets_y:
             self.set_y(slots, leaves, np.ones(len(slots)))

@@ -1,5 +1,6 @@
 """Whether subnormal inputs and results are flushed to zero."""
 
+import logging
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -9,85 +10,106 @@ import numpy as np
 
 from fprev.model.arithmetic import Arithmetic, Flush, Rounding, Scaling, Step
 from fprev.model.domain import Domain
-from fprev.model.formats import Floats, Format
+from fprev.model.formats import Format
 from fprev.model.replay import Program
 from fprev.model.tree import Tree
-from fprev.probe.inputs import storable
+from fprev.probe.contest import differ, settle
+from fprev.probe.flush_inputs import flush_cases, subnormal_factors_at, subnormal_value_at
 from fprev.probe.meter import Unmodelled
-from fprev.probe.order import sibling
-from fprev.probe.slots import Slots, Term
+from fprev.probe.near_node import merged, tiny_exponents
+from fprev.probe.rivals import FLUSH_THRESHOLDS
+from fprev.probe.roles import Roles
+from fprev.probe.slots import Experiment, Slots
+
+log = logging.getLogger(__name__)
+
+_MOST_MEASURED = 2_000
 
 
-def fit_flushing(slots: Slots, tree: Tree, arithmetic: Arithmetic) -> Arithmetic:
-    """The least flushing that explains a few terms near the least normal number of each format in use."""
+def fit_flushing(slots: Slots, tree: Tree, arithmetic: Arithmetic, random: np.random.Generator) -> Arithmetic:
+    """The least flushing that is alike for each format, if any such explains the target; or else node by node."""
     domain = slots.caller.domain
-    formats = list(dict.fromkeys(each.format for each in arithmetic.roundings()))
-    scaled = arithmetic.finish.scaling is not Scaling.NONE
-    cases = [(live, *_inputs(domain, formats, live, scaled)) for live in _places(tree, domain)]
-    observed = [
-        slots.sparse([list(map(Term, live, *terms)) for terms in zip(x, y, strict=True)]) for live, x, y in cases
-    ]
-    for candidate in _candidates(domain, arithmetic, formats, scaled):
-        if all(
-            np.array_equal(Program(domain, tree, candidate, live).sparse_dots(live, x, y), results, equal_nan=True)
-            for (live, x, y), results in zip(cases, observed, strict=True)
-        ):
-            return candidate
-    raise Unmodelled(
-        "results near underflow follow no known rule, as when only some steps flush, or a total is scaled twice"
+    case = merged(flush_cases(domain, tree, arithmetic))
+    observed = np.array(slots.sparse(case.inputs()))
+
+    def misses(candidate: Arithmetic) -> int:
+        replayed = Program(domain, tree, candidate, case.leaves).sparse_dots(*case)
+        return int(np.count_nonzero(differ(replayed, observed)))
+
+    found = next((each for each in _alike_for_each_format(domain, arithmetic) if not misses(each)), None)
+    if found is None:
+        log.info("subnormal values are not treated alike everywhere, so the nodes are measured")
+        found = min(_with_each_ending(tree, _node_by_node(slots, tree, arithmetic)), key=misses)
+    found = settle(slots, tree, found, FLUSH_THRESHOLDS, tiny_exponents(domain, found), random)
+    if misses(found):
+        raise Unmodelled("results near underflow follow no known rule, as when a total is scaled twice")
+    return found
+
+
+def _node_by_node(slots: Slots, tree: Tree, arithmetic: Arithmetic) -> Arithmetic:
+    domain = slots.caller.domain
+
+    def measure(node: int) -> Experiment[Step]:
+        step = arithmetic.step(node)
+        if node < domain.length and domain.op.factors == 2:
+            results = yield subnormal_factors_at(domain, node).inputs()
+            step = _with_flushed_factors(step, domain.factor_dtypes, [result == 0 for result in results])
+        if case := subnormal_value_at(domain, tree, arithmetic, node):
+            tested, without, smaller, larger = yield case.inputs()
+            flushes = tested == without and smaller != larger
+            if node >= tree.n or step.roundings:
+                return replace(step, roundings=_with_flush(step.roundings, flushes))
+            return _with_flushed_factors(step, (domain.dtypes[-1 if node == domain.length else 0],), [flushes])
+        return step
+
+    bias_leaf = domain.length if domain.bias else None
+    roles = Roles(tree, bias_leaf, lambda nodes: slots.run(map(measure, nodes)), arithmetic.step_of_node)
+    roles.add([*roles.typical_nodes(), *roles.nodes_of_all_sizes()])
+    return Arithmetic.canonical(*roles.generalise(_MOST_MEASURED), arithmetic.finish)
+
+
+def _with_flushed_factors(step: Step, own: tuple[Format, ...], flushes: list[bool]) -> Step:
+    plain = tuple(map(Rounding, own))
+    factors = tuple(
+        replace(factor, flush=Flush.BEFORE_ROUNDING if flush else Flush.NEVER)
+        for factor, flush in zip(step.factors or plain, flushes, strict=True)
+    )
+    return replace(step, factors=() if factors == plain else factors)
+
+
+def _with_flush(roundings: tuple[Rounding, ...], flushes: bool) -> tuple[Rounding, ...]:
+    """If it flushes, then in the first rounding that has the shortest range, and as x86 does."""
+    first = max(range(len(roundings)), key=lambda place: roundings[place].format.min_exponent)
+    return tuple(
+        replace(each, flush=Flush.AFTER_ROUNDING if flushes and place == first else Flush.NEVER)
+        for place, each in enumerate(roundings)
     )
 
 
-def _places(tree: Tree, domain: Domain) -> list[list[int]]:
-    """Two leaves that meet, and one that joins them next: at the first node, and at the first with a running sum."""
-    if tree.n < 3:
-        return [list(range(tree.n)), list(range(tree.n))[::-1]]
-    nodes = dict.fromkeys([tree.n, min(tree.n + 1, tree.root - 1)]) if tree.root > tree.n else {}
-    places = [
-        [*map(tree.first_leaf, tree.children(node)[:-3:-1]), tree.first_leaf(sibling(tree, node))] for node in nodes
-    ]
-    bias = [domain.length, tree.first_leaf(sibling(tree, domain.length))] if domain.bias else None
-    return (places or [[0, 1, 2]]) + ([bias] if bias else [])
+def _with_each_ending(tree: Tree, arithmetic: Arithmetic) -> Iterator[Arithmetic]:
+    """The root and the finish have no sibling to be measured with."""
+
+    def judged_before_rounding(step: Step) -> Step:
+        roundings = [
+            each if each.flush is Flush.NEVER else replace(each, flush=Flush.BEFORE_ROUNDING) for each in step.roundings
+        ]
+        return replace(step, roundings=tuple(roundings))
+
+    root = arithmetic.step(tree.root)
+    for in_root, in_finish in product((False, True) if root.roundings else (False,), (False, True)):
+        roundings = _with_flush(root.roundings, in_root) if root.roundings else ()
+        candidate = arithmetic.with_step(tree.root, replace(root, roundings=roundings))
+        candidate = candidate.finished(roundings=_with_flush(arithmetic.finish.roundings, in_finish))
+        yield candidate
+        yield candidate.changed(slice(None), judged_before_rounding)
 
 
-def _inputs(domain: Domain, formats: list[Format], live: list[int], scaled: bool) -> tuple[Floats, Floats]:
-    cases = []
-    larges = [0, 2, *[2.0 ** domain.length.bit_length()] * scaled]
-    x = domain.dtypes[0]
-    for format in dict.fromkeys([*domain.dtypes, *formats]):
-        least = 2.0**format.min_exponent if format.min_exponent >= -1022 else 0.0
-        # y brings a product down to where x alone cannot reach.
-        y = 2.0 ** min(0, format.min_exponent - x.min_exponent) if domain.op.factors == 2 and least else 1.0
-        # The large third terms keep a mean from underflowing.
-        for terms in (
-            (0.25, 1, 0),
-            (0.75, larges[-1], 0),
-            *((*two, large) for two in ((1.5, -1), (0.75, 0)) for large in larges),
-        ):
-            cases.append([(term * least / y, y) for term in terms])
-        if domain.op.factors == 2:
-            e = 2.0 ** (1 - min(each.precision for each in domain.factor_dtypes))
-            for other in (0, 1):  # a product that is subnormal, and one that rounds up to normal
-                cases.append([(least / y, y / 4), (other * least / y, y), (0, 1)])
-                cases.append([(2 * least / y * (1 + e), y / 2 * (1 - e)), (0, 1), (other * least / y, y)])
-    xs, ys = np.moveaxis(np.array(cases)[:, : len(live)], 2, 0).copy()
-    for column, leaf in enumerate(live):
-        if leaf == domain.length:
-            xs[:, column], ys[:, column] = storable(xs[:, column] * ys[:, column], domain.dtypes[-1]), 1
-        else:
-            xs[:, column], ys[:, column] = (
-                storable(xs[:, column], x),
-                storable(ys[:, column], domain.factor_dtypes[-1]),
-            )
-    used = xs.any(axis=1)
-    return xs[used], ys[used]
-
-
-def _candidates(domain: Domain, arithmetic: Arithmetic, formats: list[Format], scaled: bool) -> Iterator[Arithmetic]:
+def _alike_for_each_format(domain: Domain, arithmetic: Arithmetic) -> Iterator[Arithmetic]:
+    formats = list(dict.fromkeys(each.format for each in arithmetic.roundings()))
     # Factors of products have been measured already, and so has a fused unit.
     lone = [range(domain.length)] * (domain.op.factors == 1) + [range(domain.length, domain.leaves)] * bool(domain.bias)
     known = {step.roundings[0].format: step.roundings[0].flush for step in arithmetic.steps if step.unit}
-    if scaled:
+    if arithmetic.finish.scaling is not Scaling.NONE:
         # Scaling hides much, so the two usual cases come before any mixture.
         yield arithmetic
         yield _with_flushing(domain, arithmetic, lone, dict.fromkeys(formats, Flush.AFTER_ROUNDING))

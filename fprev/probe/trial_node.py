@@ -11,8 +11,8 @@ from fprev.model.domain import Bias, Domain, Layout, Op
 from fprev.model.formats import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, Array, Floats
 from fprev.model.replay import Program
 from fprev.model.tree import Tree
-from fprev.probe.inputs import storable
 from fprev.probe.masks import Masks
+from fprev.probe.near_node import factors_for
 from fprev.probe.order import sibling
 from fprev.probe.slots import Experiment, Term
 
@@ -34,8 +34,12 @@ class TrialNode:
     def __init__(self, masks: Masks, tree: Tree, node: int, most_products: int = 18) -> None:
         self.masks, real = masks, masks.domain
         children = tree.children(node)
-        self.products = [child for child in children if child < real.length][:most_products]
+        products = [child for child in children if child < real.length]
         sums = [tree.first_leaf(child) for child in children if child >= real.length]
+        # With no accumulator in sight, the product at either end may be one, from a step that it had to itself.
+        if not sums and len(products) > 3:
+            products = products[1:-1] if len(products) > 4 else products[1:]
+        self.products = products[:most_products]
         self.accumulator, self.products = sums[:1], self.products or sums[1:]
         self.canceller = [tree.first_leaf(sibling(tree, node))] if node != tree.root else []
         self.leaves = [*self.products, *self.canceller, *self.accumulator]
@@ -70,18 +74,7 @@ class TrialNode:
         return np.isclose(a, b, rtol=0 if self._is_root else 2.0**-7, atol=0, equal_nan=True)
 
     def factors_for(self, values: Floats, y_significands: Floats | float = 1.0) -> tuple[Floats, Floats]:
-        """Factors whose products are as near to ``values`` as the dtypes allow, with x normal where it can be."""
-        domain = self.masks.domain
-        x_format, y_format = domain.dtypes[0], domain.factor_dtypes[-1]
-        exponents = np.frexp(values / y_significands)[1] - 1
-        shifts = exponents - np.clip(exponents, x_format.min_exponent, x_format.max_exponent - 1)
-        y = np.ldexp(y_significands, np.clip(shifts, y_format.least_exponent, y_format.max_exponent - 1))
-        y = storable(y, y_format) if domain.op.factors == 2 else np.ones_like(values)
-        x = storable(values / y, x_format)
-        if domain.length in self.leaves:
-            column = self.leaves.index(domain.length)
-            x[:, column], y[:, column] = storable(values[:, column], domain.dtypes[-1]), 1
-        return x, y
+        return factors_for(self.masks.domain, self.leaves, values, y_significands)
 
     def survivors(
         self, candidates: Sequence[Candidate], draw: Callable[[int], tuple[Floats, Floats]], inputs: int

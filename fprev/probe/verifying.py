@@ -11,14 +11,17 @@ from fprev.model.formats import same_bits
 from fprev.model.outputs import OutputMap
 from fprev.model.record import OutputClass
 from fprev.model.replay import Program
-from fprev.model.spec import Spec, exact_classes
+from fprev.model.spec import Spec, exact_classes, programs_of
 from fprev.probe.block_view import BlockView
 from fprev.probe.caller import Caller, Progress
 from fprev.probe.examiner import Examiner
+from fprev.probe.mismatch import Mismatch
+from fprev.probe.node_checks import check_nodes
 from fprev.probe.revealing import seeded
 from fprev.probe.scaled_checks import ScaledChecks
 from fprev.probe.steering import main_plan, underflow_plan
-from fprev.probe.whole_checks import Mismatch, check_whole
+from fprev.probe.whole_checks import check_whole
+from fprev.probe.wiring import WiringCheck
 from fprev.targets.protocol import Function
 from fprev.targets.request import Options, Request, request_like, whole_numbers
 
@@ -81,7 +84,8 @@ def verify_request(spec: Spec, request: Request, seed: int, repeat: int, progres
                 if view and mismatch:
                     mismatch = replace(mismatch, operands=view.real_operands(mismatch.operands))
                 elif view:
-                    mismatch = ScaledChecks(real, random).mismatch(spec.classes, spec.outputs, passed)
+                    mismatch = WiringCheck(real, programs_of(spec, "verify"), spec.outputs, passed).misplaced(random)
+                    mismatch = mismatch or ScaledChecks(real, random).mismatch(spec.classes, spec.outputs, passed)
                     caller.owner = None
                 if mismatch:
                     retried = _retry(real, spec, mismatch)
@@ -118,5 +122,7 @@ def _check(
                 domain, failure.check, caller.dot_arrays(failure.x, failure.y), failure.results, expected
             )
         passed += examiner.passed
+        if mismatch := check_nodes(caller, program, grid == number, random, passed):
+            return mismatch
     programs = [Program(domain, each.tree, each.arithmetic) for each in classes if each.arithmetic]
     return check_whole(caller, programs, outputs, random, passed)

@@ -2,46 +2,22 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 from itertools import product
 
 import numpy as np
 
 from fprev.model.domain import Bias, Domain, Op
-from fprev.model.formats import Array, Floats, convert, same_bits
+from fprev.model.formats import Array, Floats
 from fprev.model.operands import Operands
 from fprev.model.outputs import OutputMap
 from fprev.model.replay import Program
 from fprev.probe.caller import Caller
-from fprev.probe.inputs import ORDINARY, SPECIAL, Family, drawn
+from fprev.probe.inputs import ORDINARY, SPARSE, SPECIAL, Family, drawn
+from fprev.probe.mismatch import Mismatch
+from fprev.probe.wiring import WiringCheck
 
 _INPUTS_AT_ONCE = 10
 _MOST_PRODUCTS = 2**22  # replayed for one call and class
-
-
-@dataclass(frozen=True)
-class Mismatch:
-    """An input on which a target and a spec give different bits."""
-
-    check: str
-    operands: tuple[Array, ...]  #: as the target takes them, then any bias, then any block scales
-    output: tuple[int, ...]  #: the first that differs
-    outputs: int  #: how many do
-    got: float
-    expected: float
-    results: Floats = field(repr=False)  #: all that the target gave, as rows and columns
-
-    @staticmethod
-    def find(domain: Domain, check: str, arrays: Sequence[Floats], got: Floats, expected: Floats) -> "Mismatch | None":
-        wrong = ~same_bits(got, expected)
-        if not wrong.any():
-            return None
-        cell = np.unravel_index(wrong.argmax(), wrong.shape)
-        places = zip(arrays, domain.operands, strict=True)
-        operands = tuple(convert(np.broadcast_to(values, shape), format) for values, (shape, _, format) in places)
-        return Mismatch(
-            check, operands, domain.output(*cell), int(wrong.sum()), float(got[cell]), float(expected[cell]), got
-        )
 
 
 def check_whole(
@@ -51,11 +27,25 @@ def check_whole(
     random: np.random.Generator,
     passed: Counter[str],
 ) -> Mismatch | None:
+    wiring = WiringCheck(caller, programs, outputs, passed)
+    return (
+        wiring.misplaced(random) or _check_families(caller, programs, outputs, random, passed) or wiring.leaking(random)
+    )
+
+
+def _check_families(
+    caller: Caller,
+    programs: Sequence[Program],
+    outputs: OutputMap,
+    random: np.random.Generator,
+    passed: Counter[str],
+) -> Mismatch | None:
     """Rows and columns are drawn from a small pool, so that every output is compared but few are replayed."""
     most = max(1, int((_MOST_PRODUCTS / caller.domain.length) ** 0.5))
     classes = outputs.grid() if len(programs) > 1 else np.zeros((1, 1), np.int32)
-    for name, (family, count) in (ORDINARY | SPECIAL).items():
-        pool = min(caller.domain.grid[0], most, count)
+    for name, (family, count) in (ORDINARY | SPARSE | SPECIAL).items():
+        # A kernel may choose its path by the share of zeros in a whole operand, so each share has its own call.
+        pool = 1 if name in SPARSE else min(caller.domain.grid[0], most, count)
         # Pools are replayed together, since one output alone would leave a vector's other lanes idle.
         together = pool * max(1, _INPUTS_AT_ONCE // pool)
         for start in range(0, count, together):

@@ -1,19 +1,18 @@
 """The sign of a zero result, which shows where a kernel adds +0.
 
-A sum is -0 only if both operands are, or if it underflows. So a node is tested by making everything that joins
-its path to the root -0: the result is then -0 unless +0 is added on the way. Only the highest such additions
-can ever show, and only those are recorded.
+A node is tested by making everything that joins its path to the root -0: the result is then -0 unless +0 is added
+on the way. Only the highest such additions can ever show, and only those are recorded.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from fprev.model.arithmetic import Arithmetic, Flush, Rounding, Scaling, Step
+from fprev.model.arithmetic import Arithmetic, Rounding, Scaling, Step
 from fprev.model.domain import Domain
-from fprev.model.formats import FLOAT32, Array, Floats, same_bits
+from fprev.model.formats import FLOAT32, Floats, same_bits
 from fprev.model.replay import Program
 from fprev.model.tree import Tree
 from fprev.probe.examiner import Examiner
@@ -21,9 +20,12 @@ from fprev.probe.inputs import drawn, zero_sums
 from fprev.probe.meter import Unmodelled
 from fprev.probe.roles import Roles
 from fprev.probe.slots import Slots
+from fprev.probe.zero_inputs import Dot, ZeroInputs
 
-_DESCRIPTION = "terms whose sum is a zero"
+DESCRIPTION = "terms whose sum is a zero"
 _MOST_MEASURED = 2_000
+#: Of the nodes that add +0. One input checks all the others together.
+_MOST_CHECKED = 12
 
 
 def fit_zero_sign(
@@ -32,112 +34,127 @@ def fit_zero_sign(
     domain = slots.caller.domain
     kinds = 13 if domain.op.factors == 2 else 5
     inputs = drawn(domain, zero_sums, random, range(kinds))
-    observed = np.array([examiner.observe(x, y, _DESCRIPTION) for x, y in zip(*inputs, strict=True)])
+    observed = np.array([examiner.observe(x, y, DESCRIPTION) for x, y in zip(*inputs, strict=True)])
+    slots = Slots.among(slots.caller, examiner.members, own_columns=True)
 
-    def explains(candidate: Arithmetic) -> bool:
-        return bool(same_bits(Program(domain, tree, candidate).dots(*inputs), observed).all())
+    def explains(candidate: Arithmetic, dots: Sequence[Dot] = (), results: Floats | None = None) -> bool:
+        program = Program(domain, tree, candidate)
+        if not same_bits(program.dots(*inputs), observed).all():
+            return False
+        return results is None or bool(same_bits(np.array([program.dots(*dot)[0] for dot in dots]), results).all())
 
-    for candidate in [arithmetic] if np.signbit(observed[0]) else _with_a_zero(slots, examiner, tree, arithmetic):
-        if explains(candidate):
-            return candidate
+    if np.signbit(observed[0]):
+        if explains(arithmetic):
+            return arithmetic
+    else:
+        zeros = ZeroInputs(domain, tree, arithmetic)
+        at_root = _at_the_root(zeros, tree, arithmetic)
+        results = results_of(slots, at_root)
+        if np.signbit(results[0]):
+            for candidate in _below_the_root(slots, zeros, tree, arithmetic):
+                dots = sign_checks(domain, tree, candidate, zeros)
+                if explains(candidate, dots, results_of(slots, dots)):
+                    return candidate
+        else:
+            for candidate in _last_of_all(domain, tree, arithmetic):
+                if explains(candidate, at_root, results):
+                    return candidate
     raise Unmodelled("the sign of a zero result follows no known rule")
 
 
-def _with_a_zero(slots: Slots, examiner: Examiner, tree: Tree, arithmetic: Arithmetic) -> Iterator[Arithmetic]:
-    """The places where +0 may be added, likeliest first."""
-    domain, slots = slots.caller.domain, Slots.among(slots.caller, examiner.members, own_columns=True)
+def results_of(slots: Slots, dots: Sequence[Dot]) -> Floats:
+    batches = range(0, len(dots), slots.width)
+    return np.concatenate([slots.dense(dots[start : start + slots.width], DESCRIPTION) for start in batches])
 
-    def below_the_root(judged: Arithmetic) -> Arithmetic | None:
-        probes = _Probes(slots, tree, judged)
-        is_below = probes.can_underflow(tree.root) and np.signbit(probes.results([probes.underflowing_root()])[0])
-        return _with_highest_zeros(probes, tree, arithmetic, domain) if is_below else None
 
-    if found := below_the_root(arithmetic):
-        yield found
-        return
-    # The +0 comes before the result's own rounding, or after it. A lone product may be stored first.
-    stored = [Rounding(FLOAT32)] * (tree.n == 1 and domain.dtypes[0].precision < FLOAT32.precision)
-    further = stored + [arithmetic.finish.roundings[-1]] * (arithmetic.finish.scaling is Scaling.NONE)
+def _at_the_root(zeros: ZeroInputs, tree: Tree, arithmetic: Arithmetic) -> list[Dot]:
+    """First, -0 from its operands; then an underflow in each rounding that it may take."""
+    roundings = [*arithmetic.step(tree.root).roundings, *arithmetic.finish.roundings]
+    if tree.n == 1:
+        roundings.append(Rounding(FLOAT32))
+    underflows = (zeros.underflowing(tree.root, each) for each in dict.fromkeys(roundings))
+    return [zeros.from_node(tree.root), *filter(None, underflows)]
+
+
+def sign_checks(domain: Domain, tree: Tree, arithmetic: Arithmetic, zeros: ZeroInputs | None = None) -> list[Dot]:
+    """Inputs whose results have other signs if +0 is added anywhere else than this arithmetic says."""
+    zeros = zeros or ZeroInputs(domain, tree, arithmetic)
+    adds_zero = arithmetic.nodes_where(lambda step: step.plus_zero)
+    dots = _at_the_root(zeros, tree, arithmetic)
+    if arithmetic.finish.plus_zero or adds_zero[tree.root]:
+        return dots
+    visible = tree.topology.nearest_marked(adds_zero) < 0
+    dots.append(zeros.through(visible & ~adds_zero))
+    highest = np.flatnonzero(visible & adds_zero)
+    for place in np.unique(np.linspace(0, len(highest) - 1, min(len(highest), _MOST_CHECKED), dtype=int)):
+        node = int(highest[place])
+        dots.append(zeros.from_node(node))
+        if len(roundings := arithmetic.step(node).roundings) > 1:
+            dots += filter(None, [zeros.underflowing(node, roundings[0])])
+    return dots
+
+
+def _last_of_all(domain: Domain, tree: Tree, arithmetic: Arithmetic) -> Iterator[Arithmetic]:
+    """The +0 comes before the result's own rounding, or after it. A lone product may be stored first."""
     yield arithmetic.finished(plus_zero=True)
-    rounded = [arithmetic.changed(tree.root, partial(_then_rounded, each)) for each in further]
-    yield from (each.finished(plus_zero=True) for each in rounded)
-    yield arithmetic.changed(tree.root, lambda step: replace(step, plus_zero=True))
-    # A wide root cannot underflow, but the result that it is rounded to can.
-    yield from filter(None, map(below_the_root, rounded[-1:]))
+    further = []
+    if tree.n == 1 and domain.dtypes[0].precision < FLOAT32.precision:
+        further.append(Rounding(FLOAT32))
+    if arithmetic.finish.scaling is Scaling.NONE:
+        further.append(arithmetic.finish.roundings[-1])
+    for rounding in further:
+        yield arithmetic.changed(tree.root, partial(_then_rounded, rounding)).finished(plus_zero=True)
+    yield arithmetic.changed(tree.root, _adding_zero)
 
 
 def _then_rounded(rounding: Rounding, step: Step) -> Step:
     return replace(step, roundings=(*step.roundings, rounding))
 
 
-def _with_highest_zeros(probes: "_Probes", tree: Tree, arithmetic: Arithmetic, domain: Domain) -> Arithmetic:
+def _adding_zero(step: Step) -> Step:
+    return replace(step, plus_zero=True)
+
+
+def _adding_zero_between_roundings(step: Step) -> Step:
+    first, second, *others = step.roundings
+    return replace(step, plus_zero=True, roundings=(first, replace(second, plus_zero=True), *others))
+
+
+def _below_the_root(slots: Slots, zeros: ZeroInputs, tree: Tree, arithmetic: Arithmetic) -> Iterator[Arithmetic]:
+    """Each from more measured nodes than the last."""
+    domain = slots.caller.domain
+
+    def loses_sign(dots: dict[int, Dot | None]) -> set[int]:
+        asked = {node: dot for node, dot in dots.items() if dot}
+        results = results_of(slots, list(asked.values())) if asked else []
+        return {node for node, result in zip(asked, results, strict=True) if not np.signbit(result)}
+
     def measure(nodes: list[int]) -> list[Step]:
-        results = probes.results([probes.negative_zero_from(node) for node in nodes])
-        return [Step(plus_zero=not np.signbit(result)) for result in results]
+        steps = []
+        for start in range(0, len(nodes), slots.width):
+            batch = nodes[start : start + slots.width]
+            adding = loses_sign({node: zeros.from_node(node) for node in batch})
+            twice_rounded = [node for node in adding if len(arithmetic.step(node).roundings) > 1]
+            between = loses_sign(
+                {node: zeros.underflowing(node, arithmetic.step(node).roundings[0]) for node in twice_rounded}
+            )
+            for node in batch:
+                change = _adding_zero_between_roundings if node in between else _adding_zero
+                steps.append(change(arithmetic.step(node)) if node in adding else arithmetic.step(node))
+        return steps
+
+    def generalised() -> Arithmetic:
+        steps, labels = roles.generalise(_MOST_MEASURED)
+        measured = Arithmetic(tuple(steps), labels, arithmetic.finish)
+        hidden = tree.topology.nearest_marked(measured.nodes_where(lambda step: step.plus_zero)) >= 0
+        step_of_node = np.where(hidden, len(steps) + arithmetic.step_of_node, labels).astype(np.int32)
+        return Arithmetic.canonical([*steps, *arithmetic.steps], step_of_node, arithmetic.finish)
 
     roles = Roles(tree, domain.length if domain.bias else None, measure, arithmetic.step_of_node)
     roles.add(roles.typical_nodes())
-    steps, labels = roles.generalise(_MOST_MEASURED)
-    loses_sign = np.array([step.plus_zero for step in steps])[labels]
-    highest = loses_sign & np.append(~loses_sign[tree.parents[:-1]], True)
-    return arithmetic.changed(highest, lambda step: replace(step, plus_zero=True))
-
-
-class _Probes:
-    def __init__(self, slots: Slots, tree: Tree, arithmetic: Arithmetic) -> None:
-        self._slots, self._tree = slots, tree
-        domain = self._domain = slots.caller.domain
-        x, y = domain.dtypes[0], domain.factor_dtypes[-1]
-        roundings = [step.roundings[-1] for step in arithmetic.steps if step.roundings]
-        floor = min((each.format.least_exponent for each in roundings), default=domain.result.least_exponent)
-        # Hundreds of tiny products must still underflow together. Normal factors are safer, where they are enough.
-        exponents = [(x.min_exponent, y.min_exponent), (x.least_exponent, y.least_exponent)]
-        low, other = next((pair for pair in exponents if sum(pair) < floor - 9), exponents[0])
-        self._tiny = (-(2.0**low), 2.0**other)
-        self._products_underflow = domain.op.factors == 2 and low + other < floor - 9
-        self._least_normal = 2.0**x.min_exponent
-
-        def flushes(step: Step) -> bool:
-            return any(
-                each.flush is not Flush.NEVER and each.format.min_exponent == x.min_exponent for each in step.roundings
-            )
-
-        self._flushes = np.array([flushes(step) for step in arithmetic.steps])[arithmetic.step_of_node]
-        self._flushes[: tree.n] = False
-        self._fused = np.array([not step.roundings for step in arithmetic.steps])[arithmetic.step_of_node[: tree.n]]
-
-    def can_underflow(self, node: int) -> bool:
-        return self._products_underflow or bool(self._flushes[node])
-
-    def results(self, inputs: list[tuple[Floats, Floats]]) -> list[float]:
-        width = self._slots.width
-        return [
-            value
-            for i in range(0, len(inputs), width)
-            for value in self._slots.dense(inputs[i : i + width], _DESCRIPTION)
-        ]
-
-    def underflowing_root(self) -> tuple[Floats, Floats]:
-        return self._input(np.array([self._tree.root]), np.zeros(0, int))
-
-    def negative_zero_from(self, node: int) -> tuple[Floats, Floats]:
-        tree = self._tree
-        on_path = np.zeros(len(tree.parents), bool)
-        on_path[tree.topology.path(node)] = True
-        joining = np.flatnonzero(on_path[tree.parents[:-1]] & ~on_path[:-1])
-        leaves = joining[joining < tree.n]
-        # A tiny product fused into the path would make its own -0.
-        return self._input(joining, np.append(leaves[self._fused[leaves]], [node] * (node < tree.n)).astype(int))
-
-    def _input(self, underflowing: Array, exact_zeros: Array) -> tuple[Floats, Floats]:
-        """Every product is tiny, except that a node which flushes gets two terms that cancel to a subnormal."""
-        topology, length = self._tree.topology, self._domain.length
-        x, y = np.full(self._tree.n, -0.0), np.ones(self._tree.n)
-        flushing = underflowing[self._flushes[underflowing]]
-        if self._products_underflow:
-            x[:length], y[:length] = self._tiny
-        x[exact_zeros] = -0.0
-        for child, value in enumerate((-1.5, 1.0)):
-            leaves = topology.first_leaf[topology.child_list[topology.child_start[flushing - self._tree.n] + child]]
-            x[leaves], y[leaves] = value * self._least_normal, 1
-        return x, y
+    yield generalised()
+    roles.add(roles.nodes_of_all_sizes())
+    yield generalised()
+    if len(tree.parents) <= _MOST_MEASURED * slots.width:
+        roles.add(range(len(tree.parents)))
+        yield generalised()

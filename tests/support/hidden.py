@@ -17,7 +17,7 @@ DTYPES = {"float64": np.float64, "float32": np.float32, "float16": np.float16, "
 def compiled(name):
     """A C file of this folder, as a library."""
     with tempfile.TemporaryDirectory() as folder:
-        library, source = Path(folder, f"{name}.so"), Path(__file__).with_name(f"{name}.c")
+        library, source = Path(folder, "library.so"), Path(__file__).parent / f"{name}.c"
         subprocess.run(["cc", "-O2", "-ffp-contract=off", "-shared", "-fPIC", source, "-o", library, "-lm"], check=True)
         return ctypes.CDLL(str(library))
 

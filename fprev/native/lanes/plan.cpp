@@ -55,6 +55,7 @@ class Planner {
           to.precision + 2 <= precision_ || (step.unit && &to == &step.roundings[0] && to.mode == Mode::kTowardZero);
       const bool emulated = holds(to) && spare && (to.mode == Mode::kNearestEven || to.mode == Mode::kTowardZero);
       require(to.min_exponent < 0 && !to.padded && (emulated || is_native(to, plan_.wide)));
+      plan_.loses_zero_sign |= to.plus_zero;
       if (to.flush != Flush::kNever) plan_.least_grain = std::max(plan_.least_grain, to.min_exponent);
     }
   }

@@ -22,7 +22,8 @@ Rounding rounding_from(nb::handle record) {
   const nb::object format = record.attr("format");
   const Rounding rounding{field<int>(format, "precision"),    field<int>(format, "min_exponent"),
                           field<int>(format, "max_exponent"), member<Mode>(record, "mode"),
-                          member<Flush>(record, "flush"),     field<bool>(record, "padded")};
+                          member<Flush>(record, "flush"),     field<bool>(record, "padded"),
+                          field<bool>(record, "plus_zero")};
   if (rounding.precision < 1 || rounding.precision > kWidestPrecision) throw std::invalid_argument("bad precision");
   return rounding;
 }
@@ -105,6 +106,28 @@ Output<double> run(const Replayer& self, nb::handle operands, Input<int64_t> row
   return to_array(std::move(results));
 }
 
+// x and y have a row for each input, and a column for each of the `leaves` that are live in the program.
+Output<double> run_sparse(const Replayer& self, Input<int32_t> leaves, Input<double, 2> x, Input<double, 2> y) {
+  const Program& program = self.program;
+  if (program.arithmetic.block || x.shape(1) != leaves.size() || y.shape(1) != leaves.size() ||
+      x.shape(0) != y.shape(0))
+    throw std::invalid_argument("the factors do not fit the program");
+  for (size_t i = 0; i < leaves.size(); ++i)
+    if (leaves(i) < 0 || leaves(i) >= program.leaves) throw std::out_of_range("no such leaf");
+  const DefaultEnvironment environment;
+  Evaluator evaluate(program);
+  std::vector<double> xs(program.leaves), ys(program.arithmetic.factor_formats.size() == 2 ? program.leaves : 0);
+  std::vector<double> results(x.shape(0));
+  for (size_t row = 0; row < results.size(); ++row) {
+    for (size_t i = 0; i < leaves.size(); ++i) {
+      xs[leaves(i)] = x(row, i);
+      if (!ys.empty()) ys[leaves(i)] = y(row, i);
+    }
+    results[row] = evaluate({xs.data(), ys.empty() ? nullptr : ys.data(), xs.back(), nullptr, nullptr});
+  }
+  return to_array(std::move(results));
+}
+
 void fill(const Replayer& self, nb::handle operands, Input<int64_t> rows, Input<int64_t> columns,
           const std::string& kernels, int threads,
           nb::ndarray<double, nb::ndim<2>, nb::c_contig, nb::device::cpu> results) {
@@ -166,6 +189,7 @@ void bind_replay(nb::module_& module) {
       .def("__init__", make_program, "tree"_a, "step_of_node"_a, "steps"_a, "finish"_a, "factor_formats"_a,
            "bias_format"_a.none(), "block"_a, "least_scale_exponent"_a, "live"_a.none())
       .def("run", run)
+      .def("run_sparse", run_sparse)
       .def("fill", fill, "operands"_a, "rows"_a, "columns"_a, "kernels"_a, "threads"_a, "results"_a.noconvert())
       .def("validate", [](const Replayer& self) { Evaluator{self.program}; })
       .def_prop_ro("runs_in_lanes", [](const Replayer& self) { return self.plan.has_value(); })

@@ -41,7 +41,8 @@ inline double round_double(double value, const Rounding& to) {
     const uint64_t bits = bits_of(value), low = (uint64_t{1} << lost) - 1;
     return from_bits((to.mode == Mode::kTowardZero ? bits : bits + (low >> 1) + ((bits >> lost) & 1)) & ~low);
   }
-  return value == 0 ? value : to_double(round(to_real(value), to));
+  if (value == 0) return to.plus_zero ? 0.0 : value;
+  return to_double(round(to_real(value), to));
 }
 
 inline double add_doubles(double a, double b, const Rounding& to) {

@@ -15,6 +15,8 @@ void validate(const Topology& tree, const Indices& step_of_node, const Arithmeti
   for (int32_t node = 0; node < tree.nodes(); ++node)
     if (!rounds.at(step_of_node[node]) && node >= tree.leaves)
       throw std::invalid_argument("an addition needs a rounding");
+  for (const Step& step : arithmetic.steps)
+    if (step.unit && step.roundings.empty()) throw std::invalid_argument("a unit needs a rounding");
 }
 
 }  // namespace
@@ -34,13 +36,28 @@ Program::Program(const Topology& tree, const Indices& step_of_node, Arithmetic g
     }
   }
 
+  // A product that passes through a unit alone is an instruction of its own, on that product with no rounding.
+  std::vector<uint8_t> has_unit;
+  for (const Step& step : arithmetic.steps) has_unit.push_back(step.unit.has_value());
+  auto is_instruction = [&](int32_t node) { return node >= leaves || has_unit[step_of_node[node]]; };
+  Indices bare_steps(has_unit.size(), -1);
+  auto bare_step = [&](int32_t step) {
+    if (bare_steps[step] < 0) {
+      Step bare;
+      bare.factors = arithmetic.steps[step].factors;
+      bare_steps[step] = static_cast<int32_t>(arithmetic.steps.size());
+      arithmetic.steps.push_back(std::move(bare));
+    }
+    return bare_steps[step];
+  };
+
   // The heaviest child goes first, which keeps the stack logarithmic. Reversed, this order is a post-order.
   Indices order, pending{tree.root()};
   while (!pending.empty()) {
     const int32_t node = pending.back();
     pending.pop_back();
+    if (is_instruction(node)) order.push_back(node);
     if (node < leaves) continue;
-    order.push_back(node);
     const int32_t heaviest = tree.heaviest_child(node);
     if (is_live[heaviest]) pending.push_back(heaviest);
     for (int32_t child : tree.children(node))
@@ -52,27 +69,31 @@ Program::Program(const Topology& tree, const Indices& step_of_node, Arithmetic g
   Indices stack;
   for (auto node = order.rbegin(); node != order.rend(); ++node) {
     const int32_t first = static_cast<int32_t>(operands.size()), step = step_of_node[*node];
-    const Span children = tree.children(*node);
-    const auto inner =
-        std::count_if(children.begin(), children.end(), [&](int32_t c) { return c >= leaves && is_live[c]; });
-    for (auto source = stack.end() - inner; source != stack.end(); ++source) operands.push_back({~*source, 0});
-    const int32_t heaviest = tree.heaviest_child(*node);
-    int32_t running = heaviest >= leaves && is_live[heaviest] ? 0 : -1;
-    for (int32_t child : children) {
-      if (child >= leaves || !is_live[child]) continue;
-      if (child == heaviest) running = static_cast<int32_t>(operands.size()) - first;
-      operands.push_back({child, step_of_node[child]});
+    int32_t inner = 0, running = -1;
+    if (*node < leaves) {
+      operands.push_back({*node, bare_step(step)});
+    } else {
+      const Span children = tree.children(*node);
+      for (int32_t child : children) inner += is_instruction(child) && is_live[child];
+      for (auto source = stack.end() - inner; source != stack.end(); ++source) operands.push_back({~*source, 0});
+      const int32_t heaviest = tree.heaviest_child(*node);
+      if (is_instruction(heaviest) && is_live[heaviest]) running = 0;
+      for (int32_t child : children) {
+        if (is_instruction(child) || !is_live[child]) continue;
+        if (child == heaviest) running = static_cast<int32_t>(operands.size()) - first;
+        operands.push_back({child, step_of_node[child]});
+      }
     }
     const int32_t count = static_cast<int32_t>(operands.size()) - first;
     if (inner == 1 && count == 1 && instructions.back().step == step && instructions.back().operands == 1 &&
-        arithmetic.steps[step].carry == Carry::kNone && !arithmetic.steps[step].unit) {
+        instructions.back().inner == 1 && arithmetic.steps[step].carry == Carry::kNone) {
       operands.pop_back();  // adding zero in the same way again changes nothing
       continue;
     }
     stack.resize(stack.size() - inner);
     stack.push_back(static_cast<int32_t>(instructions.size()));
     stack_size = std::max(stack_size, static_cast<int32_t>(stack.size()));
-    instructions.push_back({step, first, count, static_cast<int32_t>(inner), running});
+    instructions.push_back({step, first, count, inner, running});
   }
   result = stack.empty() ? Operand{0, step_of_node[0]} : Operand{~stack.back(), 0};
 }

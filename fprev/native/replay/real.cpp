@@ -113,6 +113,7 @@ Real divide(const Real& a, const Real& positive) {
 
 Real round(Real value, const Rounding& to) {
   if (value.kind == Real::kInfinite && to.padded) return special(Real::kNan, false);
+  if (value.kind == Real::kZero && to.plus_zero) return Real();
   if (value.kind != Real::kFinite) return value;
   const int top = binade(value);
   if (top < to.min_exponent && to.flush != Flush::kNever) {

@@ -13,7 +13,7 @@ struct Rounding {
   int precision, min_exponent, max_exponent;
   Mode mode;
   Flush flush;
-  bool padded = false;
+  bool padded = false, plus_zero = false;
 };
 
 constexpr int kWidestPrecision = 113;

@@ -67,6 +67,11 @@ void bind_tree(nb::module_& module) {
       .def("leaf_set_hashes", [](const Topology& tree) { return to_array(tree.leaf_set_hashes()); })
       .def("spine", [](const Topology& tree, int32_t node) { return to_array(tree.spine(inner_node(tree, node))); })
       .def("path", [](const Topology& tree, int32_t node) { return to_array(tree.path(node)); })
+      .def("nearest_marked",
+           [](const Topology& tree, Input<bool> marks) {
+             if (static_cast<int32_t>(marks.size()) != tree.nodes()) throw std::invalid_argument("one mark a node");
+             return to_array(tree.nearest_marked(marks.data()));
+           })
       .def("canonical_numbers", [](const Topology& tree) { return to_array(tree.canonical_numbers()); });
 
   module.def("find_originals", [](const Topology& tree, Input<int32_t> steps) {

@@ -94,4 +94,11 @@ Indices Topology::path(int32_t node) const {
   return result;
 }
 
+Indices Topology::nearest_marked(const bool* is_marked) const {
+  Indices nearest(nodes(), -1);
+  for (int32_t node = root(); node-- > 0;)
+    nearest[node] = is_marked[parents[node]] ? parents[node] : nearest[parents[node]];
+  return nearest;
+}
+
 }  // namespace fprev

@@ -38,6 +38,8 @@ class Topology {
   Indices spine(int32_t node) const;
   // From `node` up to the root, both included.
   Indices path(int32_t node) const;
+  // For each node, the nearest node above it that is marked, or -1.
+  Indices nearest_marked(const bool* is_marked) const;
 
   int32_t leaves;
   Indices parents, sizes, first_leaf, last_leaf, child_start, child_list;

@@ -1,0 +1,98 @@
+"""A few terms near the least normal number, which show where subnormal values are flushed."""
+
+import numpy as np
+
+from fprev.model.arithmetic import Arithmetic, Scaling
+from fprev.model.domain import Domain
+from fprev.model.formats import Format
+from fprev.model.tree import Tree
+from fprev.probe.inputs import storable
+from fprev.probe.near_node import Case, factors_for
+from fprev.probe.order import sibling
+from fprev.probe.roles import Roles
+
+
+def flush_cases(domain: Domain, tree: Tree, arithmetic: Arithmetic) -> list[Case]:
+    """Many kinds of input at a few places, and one input for each of the typical nodes of every role and step."""
+    formats = list(dict.fromkeys(each.format for each in arithmetic.roundings()))
+    scaled = arithmetic.finish.scaling is not Scaling.NONE
+    cases = [_around_the_least_normal(domain, formats, live, scaled) for live in _places(tree, domain)]
+    roles = Roles(tree, domain.length if domain.bias else None, lambda nodes: [], arithmetic.step_of_node)
+    for node in sorted(set(roles.typical_nodes())):
+        if case := subnormal_value_at(domain, tree, arithmetic, node):
+            cases.append(Case(case.leaves, case.x[:1], case.y[:1]))
+        if node < domain.length and domain.op.factors == 2:
+            cases.append(subnormal_factors_at(domain, node))
+    return cases
+
+
+def subnormal_value_at(domain: Domain, tree: Tree, arithmetic: Arithmetic, node: int) -> Case | None:
+    """The node's value is subnormal, and its sibling makes the sum normal again, so no other node can flush it.
+
+    Three controls follow: the sibling alone, and two values whose results must differ for a flush to be seen.
+    """
+    formats = [each.format for each in arithmetic.step(node).roundings]
+    if node < tree.n and (node == domain.length or domain.op.factors == 1):
+        formats = [domain.dtypes[-1 if node == domain.length else 0]]
+    if node == tree.root or not formats:
+        return None
+    normal = max(format.min_exponent for format in formats)
+    if node != domain.length and normal < sum(format.min_exponent for format in domain.factor_dtypes):
+        return None
+    own = [tree.first_leaf(child) for child in tree.children(node)[:2]] or [node]
+    subnormal, nothing = ([1.5, -1], [0]) if node >= tree.n else ([0.5], [])
+    values = np.ldexp([[*subnormal, 2], [0, *nothing, 2], [2, *nothing, 0], [2.5, *nothing, 0]], normal)
+    leaves = [*own, tree.first_leaf(sibling(tree, node))]
+    return Case(leaves, *factors_for(domain, leaves, values))
+
+
+def subnormal_factors_at(domain: Domain, leaf: int) -> Case:
+    """A subnormal x times a large y; then the other way round."""
+    x, y = domain.factor_dtypes
+    exponents = np.array([[[x.min_exponent - 1], [x.max_exponent - 1]], [[y.max_exponent - 1], [y.min_exponent - 1]]])
+    return Case([leaf], *np.ldexp(1.0, exponents))
+
+
+def _places(tree: Tree, domain: Domain) -> list[list[int]]:
+    """Two leaves that meet, and one that joins them next: at the first node, and at the first with a running sum."""
+    if tree.n < 3:
+        return [list(range(tree.n)), list(range(tree.n))[::-1]]
+    nodes = dict.fromkeys([tree.n, min(tree.n + 1, tree.root - 1)]) if tree.root > tree.n else {}
+    places = [
+        [*map(tree.first_leaf, tree.children(node)[:-3:-1]), tree.first_leaf(sibling(tree, node))] for node in nodes
+    ]
+    bias = [domain.length, tree.first_leaf(sibling(tree, domain.length))] if domain.bias else None
+    return (places or [[0, 1, 2]]) + ([bias] if bias else [])
+
+
+def _around_the_least_normal(domain: Domain, formats: list[Format], live: list[int], scaled: bool) -> Case:
+    cases = []
+    larges = [0, 2, *[2.0 ** domain.length.bit_length()] * scaled]
+    x = domain.dtypes[0]
+    for format in dict.fromkeys([*domain.dtypes, *formats]):
+        least = 2.0**format.min_exponent if format.min_exponent >= -1022 else 0.0
+        # y brings a product down to where x alone cannot reach.
+        y = 2.0 ** min(0, format.min_exponent - x.min_exponent) if domain.op.factors == 2 and least else 1.0
+        # The large third terms keep a mean from underflowing.
+        for terms in (
+            (0.25, 1, 0),
+            (0.75, larges[-1], 0),
+            *((*two, large) for two in ((1.5, -1), (0.75, 0)) for large in larges),
+        ):
+            cases.append([(term * least / y, y) for term in terms])
+        if domain.op.factors == 2:
+            e = 2.0 ** (1 - min(each.precision for each in domain.factor_dtypes))
+            for other in (0, 1):  # a product that is subnormal, and one that rounds up to normal
+                cases.append([(least / y, y / 4), (other * least / y, y), (0, 1)])
+                cases.append([(2 * least / y * (1 + e), y / 2 * (1 - e)), (0, 1), (other * least / y, y)])
+    xs, ys = np.moveaxis(np.array(cases)[:, : len(live)], 2, 0).copy()
+    for column, leaf in enumerate(live):
+        if leaf == domain.length:
+            xs[:, column], ys[:, column] = storable(xs[:, column] * ys[:, column], domain.dtypes[-1]), 1
+        else:
+            xs[:, column], ys[:, column] = (
+                storable(xs[:, column], x),
+                storable(ys[:, column], domain.factor_dtypes[-1]),
+            )
+    used = xs.any(axis=1)
+    return Case(live, xs[used], ys[used])

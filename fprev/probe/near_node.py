@@ -1,0 +1,119 @@
+"""Random inputs on the few leaves around one node, aimed at its ties, its cuts and the ends of its range."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from fprev.model.arithmetic import Arithmetic
+from fprev.model.domain import Domain
+from fprev.model.formats import Floats
+from fprev.model.tree import Tree
+from fprev.probe.inputs import storable
+from fprev.probe.order import sibling
+from fprev.probe.slots import Sparse, Term
+
+
+class Case(NamedTuple):
+    """Inputs in which all but a few terms are zero: x and y have a row for each, and a column for each leaf."""
+
+    leaves: list[int]
+    x: Floats
+    y: Floats
+
+    def inputs(self) -> list[Sparse]:
+        """Without the terms that are zero."""
+        rows = [map(Term, self.leaves, x, y) for x, y in zip(self.x.tolist(), self.y.tolist(), strict=True)]
+        return [[term for term in row if term.x] or [Term(self.leaves[0], 0.0)] for row in rows]
+
+
+def merged(cases: Sequence[Case]) -> Case:
+    """As one, so that one program replays them all."""
+    leaves = sorted({leaf for case in cases for leaf in case.leaves})
+    xs, ys = [np.zeros((0, len(leaves)))], [np.ones((0, len(leaves)))]
+    for case in cases:
+        x, y = np.zeros((len(case.x), len(leaves))), np.ones((len(case.x), len(leaves)))
+        columns = np.searchsorted(leaves, case.leaves)
+        x[:, columns], y[:, columns] = case.x, case.y
+        xs.append(x)
+        ys.append(y)
+    return Case(leaves, np.vstack(xs), np.vstack(ys))
+
+
+def leaves_near(tree: Tree, node: int) -> list[int]:
+    """Those that an inner node takes, with two under a child that is a sum; then one that joins them next."""
+    children = tree.children(node)
+    leaves = []
+    for child in dict.fromkeys([*children[:2], children[-1]]):
+        leaves += map(tree.first_leaf, tree.children(child)[:2] or [child])
+    return leaves if node == tree.root else [*leaves, tree.first_leaf(sibling(tree, node))]
+
+
+def factors_for(
+    domain: Domain, leaves: Sequence[int], values: Floats, y_significands: Floats | float = 1.0
+) -> tuple[Floats, Floats]:
+    """Factors whose products are as near to ``values`` as the dtypes allow, with x normal where it can be."""
+    x_format, y_format = domain.dtypes[0], domain.factor_dtypes[-1]
+    exponents = np.frexp(values / y_significands)[1] - 1
+    shifts = exponents - np.clip(exponents, x_format.min_exponent, x_format.max_exponent - 1)
+    y = np.ldexp(y_significands, np.clip(shifts, y_format.least_exponent, y_format.max_exponent - 1))
+    y = storable(y, y_format) if domain.op.factors == 2 else np.ones_like(values)
+    x = storable(values / y, x_format)
+    if domain.length in leaves:
+        column = leaves.index(domain.length)
+        x[:, column], y[:, column] = storable(values[:, column], domain.dtypes[-1]), 1
+    return x, y
+
+
+def ordinary_exponents(domain: Domain, arithmetic: Arithmetic) -> list[int]:
+    """High in the range, which leaves the most room below."""
+    ceilings = [each.format.max_exponent for each in arithmetic.roundings()]
+    return [min(*ceilings, sum(format.max_exponent for format in domain.factor_dtypes), 60) - 3]
+
+
+def tiny_exponents(domain: Domain, arithmetic: Arithmetic) -> list[int]:
+    """Around the least normal number and the least number of each format, as far as terms reach."""
+    formats = {each.format for each in arithmetic.roundings()}
+    lowest = max(sum(format.least_exponent for format in domain.factor_dtypes), -1070)
+    edges = {format.min_exponent + shift for format in formats for shift in (0, 1)}
+    edges |= {format.least_exponent + shift for format in formats for shift in (-1, 0)}
+    return sorted(edge for edge in edges if edge >= lowest)
+
+
+def extreme_exponents(domain: Domain, arithmetic: Arithmetic) -> list[int]:
+    """The tiny ones, and those at which each format overflows."""
+    highest = min(sum(format.max_exponent for format in domain.factor_dtypes) - 2, 1000)
+    edges = {each.format.max_exponent + shift for each in arithmetic.roundings() for shift in (0, 1)}
+    return tiny_exponents(domain, arithmetic) + sorted(edge for edge in edges if edge <= highest)
+
+
+def draw_near(
+    domain: Domain,
+    arithmetic: Arithmetic,
+    leaves: list[int],
+    exponents: Sequence[int],
+    count: int,
+    random: np.random.Generator,
+) -> Case:
+    """In a random order: a large term, one that cancels all or half of it, one near a tie, and a hair below that."""
+    precisions = {each.format.precision for each in arithmetic.roundings()}
+    alignments = {step.unit.alignment for step in arithmetic.steps if step.unit}
+    depths = sorted({depth + shift for depth in precisions | alignments for shift in (-1, 0, 1)})
+    shape = count, max(4, len(leaves))
+
+    def sometimes(odds: float | list[float]) -> Floats:
+        return np.asarray(random.random((count, np.size(odds))) < odds, np.float64)
+
+    below = random.choice(depths, shape)
+    below[:, :2], below[:, 3] = 0, below[:, 3] + random.integers(0, 3, count)
+    # A random y leaves a product a little off its value, which is a hair of its own.
+    y_significands = np.choose(random.choice(3, shape, p=[0.5, 0.25, 0.25]), [1.0, 1.5, 1 + random.random(shape)])
+    significands = np.where(y_significands == 1.5, 2.25, random.choice([1, 1, 1, 1.5, 1.75], shape))
+    values = np.ldexp(significands * random.choice([-1, 1], shape), random.choice(exponents, (count, 1)) - below)
+    values[:, 1] = -values[:, 0] * random.choice([1, 1, 1, 0.5], count)
+    y_significands[:, 1] = np.where(sometimes(0.7)[:, 0], y_significands[:, 0], 1)
+    values *= sometimes([1, 0.6, 0.8, 0.6] + [0.15] * (shape[1] - 4))
+
+    order = np.argsort(random.random(shape), axis=1)[:, : len(leaves)]
+    values, y_significands = (np.take_along_axis(each, order, axis=1) for each in (values, y_significands))
+    return Case(leaves, *factors_for(domain, leaves, values, y_significands))

@@ -1,0 +1,56 @@
+"""Holding a target to the rare cases that were measured at single nodes: flushing, lone products, signs of zero."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+
+from fprev.model.formats import Bools, Floats, same_bits, widen
+from fprev.model.replay import Program
+from fprev.probe.caller import Caller
+from fprev.probe.contest import differ, telling_cases
+from fprev.probe.flush_inputs import flush_cases
+from fprev.probe.mismatch import Mismatch
+from fprev.probe.near_node import extreme_exponents, merged, ordinary_exponents, tiny_exponents
+from fprev.probe.rivals import FLUSH_THRESHOLDS, LONE_PRODUCTS
+from fprev.probe.slots import Slots
+from fprev.probe.zero_sign import results_of, sign_checks
+
+_CHECK = "single nodes"
+
+
+def check_nodes(
+    caller: Caller, program: Program, members: Bools, random: np.random.Generator, passed: Counter[str]
+) -> Mismatch | None:
+    slots = Slots.among(caller, members, own_columns=True)
+    for x, y in _suspect_inputs(slots, program, random, passed):
+        results = widen(caller.on_dot(x, y, "an input aimed at one node"))
+        expected = np.where(members, program.dots(x, y)[0], results)
+        if mismatch := Mismatch.find(caller.domain, _CHECK, caller.dot_arrays(x, y), results, expected):
+            return mismatch
+    return None
+
+
+def _suspect_inputs(
+    slots: Slots, program: Program, random: np.random.Generator, passed: Counter[str]
+) -> Iterator[tuple[Floats, Floats]]:
+    """The inputs share calls, and only one that fails is given to every output."""
+    domain, tree, arithmetic = program.domain, program.tree, program.arithmetic
+    cases = flush_cases(domain, tree, arithmetic)
+    for doubt, exponents in (
+        (LONE_PRODUCTS, ordinary_exponents),
+        (LONE_PRODUCTS, extreme_exponents),
+        (FLUSH_THRESHOLDS, tiny_exponents),
+    ):
+        cases += telling_cases(domain, tree, arithmetic, doubt, exponents(domain, arithmetic), random)
+    case = merged(cases)
+    expected = program.restricted_to(case.leaves).sparse_dots(*case)
+    for row in np.flatnonzero(differ(expected, np.array(slots.sparse(case.inputs())))):
+        x, y = np.zeros(domain.leaves), np.ones(domain.leaves)
+        x[case.leaves], y[case.leaves] = case.x[row], case.y[row]
+        yield x, y
+    dots = sign_checks(domain, tree, arithmetic)
+    for dot, result in zip(dots, results_of(slots, dots), strict=True):
+        if not same_bits(program.dots(*dot), widen([result])).all():
+            yield dot
+    passed[_CHECK] += len(case.x) + len(dots)

@@ -1,0 +1,117 @@
+"""Steps that give a node's results on nearly every input, and so can pass for each other in the meters."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from itertools import product
+
+import numpy as np
+
+from fprev.model.arithmetic import Arithmetic, Finish, Flush, Rounding, Step
+from fprev.model.domain import Domain
+from fprev.model.formats import FLOAT32, Array, Bools
+from fprev.model.tree import Tree
+
+
+@dataclass(frozen=True)
+class Rival:
+    """For an inner node, its first and last child, and the finish. None leaves one as it is."""
+
+    step: Step | None = None
+    first: Step | None = None
+    last: Step | None = None
+    finish: Finish | None = None
+
+    def applied(self, tree: Tree, arithmetic: Arithmetic, nodes: Array) -> Arithmetic:
+        for places, step in zip((nodes, *end_children(tree, nodes)), (self.step, self.first, self.last), strict=True):
+            if step is not None:
+                arithmetic = arithmetic.with_step(places, step)
+        return replace(arithmetic, finish=self.finish or arithmetic.finish)
+
+
+@dataclass(frozen=True)
+class Doubt:
+    """One way in which nodes can be mistaken."""
+
+    nodes: Callable[[Domain, Tree, Arithmetic], Bools]
+    rivals: Callable[[Domain, Tree, Arithmetic, int], Iterator[Rival]]
+    #: Drawn at most, in search of some that tell the rivals apart.
+    inputs: int
+
+
+def end_children(tree: Tree, nodes: Array) -> tuple[Array, Array]:
+    starts, children = tree.topology.child_start, tree.topology.child_list
+    return children[starts[nodes - tree.n]], children[starts[nodes - tree.n + 1] - 1]
+
+
+def _may_have_a_lone_product(domain: Domain, tree: Tree, arithmetic: Arithmetic) -> Bools:
+    """A step of one product leaves no node of its own. It shows beside a sum, or in a step with no accumulator."""
+    found = np.zeros(len(tree.parents), bool)
+    if domain.op.factors == 2 and any(step.unit for step in arithmetic.steps):
+        products = np.bincount(tree.parents[: domain.length] - tree.n, minlength=len(tree.arities))
+        found[tree.n :] = (products > 0) & ((tree.arities == 2) | (products == tree.arities))
+    return found
+
+
+def _with_lone_products(domain: Domain, tree: Tree, arithmetic: Arithmetic, node: int) -> Iterator[Rival]:
+    own, children = arithmetic.step(node), tree.children(node)
+    model = next(step for step in arithmetic.steps if step.unit)
+    unit = Step(model.roundings[:1], unit=model.unit)
+    accumulator = unit.roundings[0].format
+    narrow = {each.format for each in arithmetic.roundings() if each.format.precision < accumulator.precision}
+    edges: list[tuple[Rounding, ...]] = [(), *((Rounding(format),) for format in sorted(narrow, key=str))]
+
+    def leaf_steps(child: int, lone_edges: list[tuple[Rounding, ...]]) -> list[Step | None]:
+        if child >= domain.length:
+            return [None]
+        factors = arithmetic.step(child).factors
+        lone = [replace(unit, factors=factors, roundings=unit.roundings + edge) for edge in lone_edges]
+        return [Step(factors=factors), *lone]
+
+    edge = tuple(each for each in own.roundings if each.format in narrow)
+    fused = own if own.unit else replace(unit, roundings=unit.roundings + edge, plus_zero=own.plus_zero)
+    firsts, lasts = leaf_steps(children[0], edges), leaf_steps(children[-1], edges)
+    yield Rival(fused, firsts[0], lasts[0])
+    if children[-1] < domain.length:
+        yield from (Rival(fused, first, lasts[0]) for first in firsts[1:])
+    if children[0] < domain.length:
+        yield from (Rival(fused, firsts[0], last) for last in lasts[1:])
+    if len(children) == 2:
+        sums = [Step((Rounding(FLOAT32), *edge)), *([] if own.unit else [own])]
+        if accumulator.precision < FLOAT32.precision:
+            sums += [Step((Rounding(accumulator),)), Step((Rounding(FLOAT32), Rounding(accumulator)))]
+        for step, first, last in product(dict.fromkeys(sums), firsts[1:] or firsts, lasts[1:] or lasts):
+            yield Rival(step, first, last)
+
+
+def _flushes_in_one_of_two_formats(domain: Domain, tree: Tree, arithmetic: Arithmetic) -> Bools:
+    def is_doubtful(roundings: tuple[Rounding, ...]) -> bool:
+        flushes = any(each.flush is not Flush.NEVER for each in roundings)
+        return flushes and len({each.format for each in roundings}) > 1
+
+    found = arithmetic.nodes_where(lambda step: is_doubtful(step.roundings))
+    found[tree.root] = is_doubtful(arithmetic.step(tree.root).roundings + arithmetic.finish.roundings)
+    found[: tree.n] = False
+    return found
+
+
+def _flushing_elsewhere(domain: Domain, tree: Tree, arithmetic: Arithmetic, node: int) -> Iterator[Rival]:
+    """Which of the roundings flushes shows only on a value that rounds up to the least normal number."""
+
+    def variants(roundings: tuple[Rounding, ...]) -> list[tuple[Rounding, ...]]:
+        options = sorted(product(Flush, repeat=len(roundings)), key=lambda each: -each.count(Flush.NEVER))
+        return [tuple(replace(each, flush=it) for each, it in zip(roundings, way, strict=True)) for way in options]
+
+    own, finish = arithmetic.step(node), arithmetic.finish
+    if node != tree.root:
+        yield from (Rival(replace(own, roundings=each)) for each in variants(own.roundings))
+        return
+    sums = variants(own.roundings)
+    if own.roundings[-1].format != domain.result:
+        # The total may be stored in the result's type before its last conversion.
+        sums += [(*each, Rounding(domain.result)) for each in sums]
+    for roundings, last in product(sums, variants(finish.roundings)):
+        yield Rival(replace(own, roundings=roundings), finish=replace(finish, roundings=last))
+
+
+LONE_PRODUCTS = Doubt(_may_have_a_lone_product, _with_lone_products, 24_000)
+FLUSH_THRESHOLDS = Doubt(_flushes_in_one_of_two_formats, _flushing_elsewhere, 8_000)

@@ -1,0 +1,63 @@
+"""The last word on a spec whose classes have each passed their own checks."""
+
+import logging
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from fprev.model.errors import UnexplainedError
+from fprev.model.exact import applied_scale
+from fprev.model.formats import same_bits, widen
+from fprev.model.outputs import OutputMap
+from fprev.model.replay import Program
+from fprev.probe import diagnosis
+from fprev.probe.caller import Caller
+from fprev.probe.inputs import SPARSE
+from fprev.probe.mismatch import Mismatch
+from fprev.probe.whole_checks import check_whole
+from fprev.probe.wiring import WIRING, blame_an_element
+
+log = logging.getLogger(__name__)
+
+_BY_VALUES = "so the order may depend on the values, as when zeros are skipped"
+
+
+def why_not_exact(
+    caller: Caller, programs: Sequence[Program], outputs: OutputMap, random: np.random.Generator, passed: Counter[str]
+) -> str | None:
+    """None if the spec is exact. Raises ``UnexplainedError`` if not even its trees can be believed."""
+    mismatch = check_whole(caller, programs, outputs, random, passed)
+    if mismatch:
+        _require_a_tree_despite(mismatch, caller, float(applied_scale(programs[0].arithmetic.finish)))
+    dissent, replayed = caller.journal.first_dissent(programs, outputs)
+    if dissent:
+        log.info("an earlier probe gave %s in output %s, which replay does not", dissent.result.hex(), dissent.cell)
+        again = caller.on_dot(dissent.x, dissent.y, "an earlier probe")[dissent.cell]
+        if not same_bits(widen(again) + 0.0, widen(dissent.result) + 0.0):
+            raise UnexplainedError(f"{diagnosis.NOT_REPEATABLE}; or one output depends on the terms of others")
+        if dissent.is_masked:
+            raise UnexplainedError(f"some masked inputs fit one tree and others do not, {_BY_VALUES}")
+    if mismatch:
+        return f"replay matches on steered inputs, but fails the check on {mismatch.check}"
+    if dissent:
+        return "replay passes the checks, but contradicts a probe that was made on the way"
+    passed["earlier probes"] += replayed
+    return None
+
+
+def _require_a_tree_despite(mismatch: Mismatch, caller: Caller, scale: float) -> None:
+    log.info(
+        "the check on %s fails in %d output(s); in %s replay gives %s, and the target %s",
+        mismatch.check,
+        mismatch.outputs,
+        mismatch.output,
+        mismatch.expected.hex(),
+        mismatch.got.hex(),
+    )
+    diagnosis.require_same_again(caller, mismatch.operands, 3, mismatch.results)
+    if mismatch.check == WIRING:
+        blame_an_element(caller, mismatch.operands, caller.domain.cell(mismatch.output), scale)
+    if mismatch.check in SPARSE:
+        zeros = np.mean(mismatch.operands[0] == 0)
+        raise UnexplainedError(f"dense inputs fit one tree, but not one with {zeros:.0%} zeros, {_BY_VALUES}")

@@ -1,0 +1,47 @@
+"""Revealing composed kernels, and holding each exact spec to inputs that fprev never made."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+import fprev
+from tests.support.composed.composer import composed
+from tests.support.composed.inputs import hard_operands
+from tests.support.hidden import bits
+
+
+def first_wrong_input(spec, kernel, function=None, calls=None):
+    random = np.random.default_rng(7)
+    for _ in range(calls or max(300, 1500 // (kernel.grid[0] * kernel.grid[1]))):
+        operands = hard_operands(kernel, random)
+        if bits(spec.replay(*operands)) != bits((function or kernel)(*operands)):
+            return operands
+    return None
+
+
+@dataclass
+class Hunted:
+    number: int
+    description: str
+    #: For each seed: "exact", "order-only", "unexplained", or "WRONG" for an exact spec that does not replay.
+    verdicts: list
+    reasons: set
+
+
+def hunt(number, seeds=(0, 1)):
+    kernel, function = composed(number)
+    description = f"{kernel.dtype} to {kernel.result}, {kernel.shape}: {', '.join(kernel.parts)}"
+    found, is_wrong = Hunted(number, description, [], set()), {}
+    for seed in seeds:
+        try:
+            spec = fprev.reveal(function, seed=seed, **kernel.options)
+        except fprev.UnexplainedError as error:
+            found.verdicts.append("unexplained")
+            found.reasons.add(str(error))
+            continue
+        if not spec.exact:
+            found.reasons.add(spec.evidence.reason)
+        elif spec.fingerprint not in is_wrong:
+            is_wrong[spec.fingerprint] = first_wrong_input(spec, kernel, function) is not None
+        found.verdicts.append("WRONG" if is_wrong.get(spec.fingerprint) else spec.evidence.status.value)
+    return found
