@@ -1,4 +1,7 @@
-"""Is any "exact" wrong, or any verdict a matter of the seed? Run as `python -m benchmarks.random_kernels [COUNT [FIRST]]`."""
+"""Is any "exact" wrong, or any verdict a matter of the seed?
+
+Run as `python -m benchmarks.random_kernels [COUNT [FIRST]]`.
+"""
 
 import sys
 import time

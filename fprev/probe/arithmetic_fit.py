@@ -13,12 +13,11 @@ from fprev.probe import diagnosis
 from fprev.probe.contest import settle
 from fprev.probe.examiner import Examiner, Failure
 from fprev.probe.fused_meter import FusedMeter
-from fprev.probe.infinities import fit_infinities
+from fprev.probe.infinities import fit_infinities, require_zeros_multiplied
 from fprev.probe.masks import Masks
 from fprev.probe.meter import Unmodelled
-from fprev.probe.near_node import extreme_exponents, ordinary_exponents
 from fprev.probe.order import agrees_on
-from fprev.probe.rivals import LONE_PRODUCTS
+from fprev.probe.rivals import IN_THE_ORDINARY_RANGE
 from fprev.probe.roles import Roles
 from fprev.probe.scaling import fit_scaling
 from fprev.probe.slots import Experiment, Slots
@@ -77,7 +76,8 @@ class ArithmeticFit:
                 self.not_observable = found.not_observable
                 log.info("found a fused unit: %s", found.step.unit)
             arithmetic = fit_flushing(self._slots, self._tree, self._fit_steps(), self._random)
-            arithmetic = self._with_lone_products(arithmetic, extreme_exponents(self._domain, arithmetic))
+            if any(step.unit and step.unit.floor is not None for step in arithmetic.steps):
+                self.not_observable = tuple(name for name in self.not_observable if name != "floor")
             with self._caller.phase("checks"):
                 failure = self._check(arithmetic, underflow_plan(self._domain, arithmetic))
                 if failure := failure or self._examiner.find_extreme_failure(self._tree, arithmetic):
@@ -85,6 +85,7 @@ class ArithmeticFit:
                     raise Unmodelled(_REASONS[failure.check])
             self._checked = None
             arithmetic = fit_infinities(self._examiner, self._domain, arithmetic)
+            require_zeros_multiplied(self._caller, self._examiner.members, self._tree, arithmetic)
             return fit_zero_sign(self._slots, self._examiner, self._tree, arithmetic, self._random)
 
     def _check(self, arithmetic: Arithmetic, plan: Plan) -> Failure | None:
@@ -109,11 +110,8 @@ class ArithmeticFit:
         ):
             raise Unmodelled("a fused unit is combined with additions wider than float64")
         if self._masks.scale != 1:
-            return fit_scaling(self._slots, self._masks, self._tree, arithmetic, self._random)
-        return self._with_lone_products(arithmetic, ordinary_exponents(self._domain, arithmetic))
-
-    def _with_lone_products(self, arithmetic: Arithmetic, exponents: list[int]) -> Arithmetic:
-        return settle(self._slots, self._tree, arithmetic, LONE_PRODUCTS, exponents, self._random)
+            arithmetic = fit_scaling(self._slots, self._masks, self._tree, arithmetic, self._random)
+        return settle(self._slots, self._tree, arithmetic, IN_THE_ORDINARY_RANGE, self._random)
 
     def _fit_steps(self) -> Arithmetic:
         tree = self._tree

@@ -42,6 +42,9 @@ def calibrate(slots: Slots, random: np.random.Generator, widest: bool = False) -
         # With these, a wider range would add little.
         if best and (best.capacity >= min(2**bits - 1, 255) or best.leaves_residue):
             break
+    if best is None and slots.width > 1:
+        # Outputs that seemed alike may have different trees, whose answers to one triple contradict each other.
+        return calibrate(Slots(slots.caller, slots.rows[:1], slots.columns[:1]), random, widest)
     if best is None:
         raise UnexplainedError(diagnosis.why_masks_fail(slots, countable, triples, random))
     # Sorting looks like one node that takes every term, and no adder is that wide.

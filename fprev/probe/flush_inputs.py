@@ -4,12 +4,12 @@ import numpy as np
 
 from fprev.model.arithmetic import Arithmetic, Scaling
 from fprev.model.domain import Domain
-from fprev.model.formats import Format
+from fprev.model.formats import FLOAT64, Format
 from fprev.model.tree import Tree
 from fprev.probe.inputs import storable
 from fprev.probe.near_node import Case, factors_for
 from fprev.probe.order import sibling
-from fprev.probe.roles import Roles
+from fprev.probe.roles import typical_nodes
 
 
 def flush_cases(domain: Domain, tree: Tree, arithmetic: Arithmetic) -> list[Case]:
@@ -17,13 +17,21 @@ def flush_cases(domain: Domain, tree: Tree, arithmetic: Arithmetic) -> list[Case
     formats = list(dict.fromkeys(each.format for each in arithmetic.roundings()))
     scaled = arithmetic.finish.scaling is not Scaling.NONE
     cases = [_around_the_least_normal(domain, formats, live, scaled) for live in _places(tree, domain)]
-    roles = Roles(tree, domain.length if domain.bias else None, lambda nodes: [], arithmetic.step_of_node)
-    for node in sorted(set(roles.typical_nodes())):
+    cases.append(_subnormal_total(domain, tree, formats))
+    for node in typical_nodes(domain, tree, arithmetic):
         if case := subnormal_value_at(domain, tree, arithmetic, node):
             cases.append(Case(case.leaves, case.x[:1], case.y[:1]))
         if node < domain.length and domain.op.factors == 2:
             cases.append(subnormal_factors_at(domain, node))
     return cases
+
+
+def _subnormal_total(domain: Domain, tree: Tree, formats: list[Format]) -> Case:
+    """Two normal terms that meet at the root."""
+    leaves = [tree.first_leaf(child) for child in tree.children(tree.root)[:2]] or [0]
+    normals = sorted({max(format.min_exponent, FLOAT64.min_exponent) for format in formats})
+    values = np.array([np.ldexp([1.5, -1][: len(leaves)], normal) for normal in normals])
+    return Case(leaves, *factors_for(domain, leaves, values))
 
 
 def subnormal_value_at(domain: Domain, tree: Tree, arithmetic: Arithmetic, node: int) -> Case | None:

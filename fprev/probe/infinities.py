@@ -1,4 +1,4 @@
-"""Factors whose infinities become NaN, because a kernel pads the other operand with zeros but repeats this one."""
+"""Infinities that meet zeros: those with which a kernel pads the other operand, and those that it skips."""
 
 from dataclasses import replace
 from functools import partial
@@ -7,8 +7,14 @@ import numpy as np
 
 from fprev.model.arithmetic import Arithmetic, Carry, Rounding, Step
 from fprev.model.domain import Domain
+from fprev.model.formats import Bools
+from fprev.model.tree import Tree
+from fprev.probe.caller import Caller
 from fprev.probe.examiner import Examiner
 from fprev.probe.meter import Unmodelled
+from fprev.probe.near_node import Case, merged
+from fprev.probe.roles import typical_nodes
+from fprev.probe.slots import Slots
 
 _MOST_LEAVES = 64
 
@@ -44,3 +50,17 @@ def _with_nan(step: Step, domain: Domain, which: int) -> Step:
         step,
         factors=tuple(replace(each, padded=True) if i == which else each for i, each in enumerate(factors)),
     )
+
+
+def zero_times_infinity(domain: Domain, tree: Tree, arithmetic: Arithmetic) -> Case:
+    """One NaN hides all others, so each kind of leaf needs its own inputs."""
+    has_infinity = [domain.op.factors == 2 and not format.largest for format in domain.factor_dtypes]
+    pairs = np.array([[np.inf, 0], [0, np.inf]])[np.flatnonzero(has_infinity)]
+    leaves = [node for node in typical_nodes(domain, tree, arithmetic) if node < domain.length]
+    return merged([Case([leaf], pairs[:, :1], pairs[:, 1:]) for leaf in leaves])
+
+
+def require_zeros_multiplied(caller: Caller, members: Bools, tree: Tree, arithmetic: Arithmetic) -> None:
+    inputs = zero_times_infinity(caller.domain, tree, arithmetic).inputs()
+    if not np.isnan(Slots.among(caller, members, own_columns=True).sparse(inputs)).all():
+        raise Unmodelled("zero times infinity does not give NaN, as when products with a zero factor are skipped")

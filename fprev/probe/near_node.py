@@ -1,6 +1,8 @@
 """Random inputs on the few leaves around one node, aimed at its ties, its cuts and the ends of its range."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
+from itertools import permutations, product
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +15,8 @@ from fprev.probe.inputs import storable
 from fprev.probe.order import sibling
 from fprev.probe.slots import Sparse, Term
 
+_DRAWN_AT_ONCE = 4000
+
 
 class Case(NamedTuple):
     """Inputs in which all but a few terms are zero: x and y have a row for each, and a column for each leaf."""
@@ -22,9 +26,9 @@ class Case(NamedTuple):
     y: Floats
 
     def inputs(self) -> list[Sparse]:
-        """Without the terms that are zero."""
+        """Without the terms that are as they would be anyway."""
         rows = [map(Term, self.leaves, x, y) for x, y in zip(self.x.tolist(), self.y.tolist(), strict=True)]
-        return [[term for term in row if term.x] or [Term(self.leaves[0], 0.0)] for row in rows]
+        return [[term for term in row if term.x or math.isinf(term.y)] or [Term(self.leaves[0], 0.0)] for row in rows]
 
 
 def merged(cases: Sequence[Case]) -> Case:
@@ -46,6 +50,13 @@ def leaves_near(tree: Tree, node: int) -> list[int]:
     leaves = []
     for child in dict.fromkeys([*children[:2], children[-1]]):
         leaves += map(tree.first_leaf, tree.children(child)[:2] or [child])
+    return leaves if node == tree.root else [*leaves, tree.first_leaf(sibling(tree, node))]
+
+
+def products_near(tree: Tree, node: int) -> list[int]:
+    """Three of a unit's own leaves, but not those at its ends if it has others; then one that joins them next."""
+    leaves = [child for child in tree.children(node) if child < tree.n]
+    leaves = leaves[1:4] if len(leaves) > 3 else leaves
     return leaves if node == tree.root else [*leaves, tree.first_leaf(sibling(tree, node))]
 
 
@@ -88,17 +99,26 @@ def extreme_exponents(domain: Domain, arithmetic: Arithmetic) -> list[int]:
 
 
 def draw_near(
+    choose_exponents: Callable[[Domain, Arithmetic], list[int]],
+    batches: int,
     domain: Domain,
     arithmetic: Arithmetic,
     leaves: list[int],
-    exponents: Sequence[int],
-    count: int,
     random: np.random.Generator,
+) -> Iterator[Case]:
+    if exponents := choose_exponents(domain, arithmetic):
+        for _ in range(batches):
+            yield _draw(domain, arithmetic, leaves, exponents, random)
+
+
+def _draw(
+    domain: Domain, arithmetic: Arithmetic, leaves: list[int], exponents: list[int], random: np.random.Generator
 ) -> Case:
     """In a random order: a large term, one that cancels all or half of it, one near a tie, and a hair below that."""
     precisions = {each.format.precision for each in arithmetic.roundings()}
     alignments = {step.unit.alignment for step in arithmetic.steps if step.unit}
     depths = sorted({depth + shift for depth in precisions | alignments for shift in (-1, 0, 1)})
+    count = _DRAWN_AT_ONCE
     shape = count, max(4, len(leaves))
 
     def sometimes(odds: float | list[float]) -> Floats:
@@ -117,3 +137,24 @@ def draw_near(
     order = np.argsort(random.random(shape), axis=1)[:, : len(leaves)]
     values, y_significands = (np.take_along_axis(each, order, axis=1) for each in (values, y_significands))
     return Case(leaves, *factors_for(domain, leaves, values, y_significands))
+
+
+def beside_the_least_tie(
+    domain: Domain, arithmetic: Arithmetic, leaves: list[int], random: np.random.Generator
+) -> Iterator[Case]:
+    """A sum at the bottom of the result's range, whose rounding turns on whether a far smaller term is cut.
+
+    The last leaf may add the least normal number, so that nothing afterwards can flush the sum.
+    """
+    step = next(step for step in arithmetic.steps if step.unit)
+    assert step.unit
+    result, last_bit = domain.result, 2.0 ** step.roundings[0].format.least_exponent
+    tie = 2.0 ** (result.least_exponent - 1)
+    smalls = np.ldexp(1.0, np.arange(result.least_exponent - 1, result.min_exponent + 3) - step.unit.alignment)
+    rows = []
+    for small, (first, second), sign in product(smalls, [(tie, last_bit), (tie, 0), (2 * tie, 0), (0, 0)], (1, -1)):
+        for places, anchor in product(permutations(range(min(3, len(leaves)))), (0, 2.0**result.min_exponent)):
+            rows.append(np.zeros(len(leaves)))
+            rows[-1][-1] = anchor
+            rows[-1][list(places)] = (sign * small, first, second)[: len(places)]
+    yield Case(leaves, *factors_for(domain, leaves, np.array(rows)))

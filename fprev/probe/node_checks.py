@@ -10,9 +10,10 @@ from fprev.model.replay import Program
 from fprev.probe.caller import Caller
 from fprev.probe.contest import differ, telling_cases
 from fprev.probe.flush_inputs import flush_cases
+from fprev.probe.infinities import zero_times_infinity
 from fprev.probe.mismatch import Mismatch
-from fprev.probe.near_node import extreme_exponents, merged, ordinary_exponents, tiny_exponents
-from fprev.probe.rivals import FLUSH_THRESHOLDS, LONE_PRODUCTS
+from fprev.probe.near_node import merged
+from fprev.probe.rivals import AT_THE_ENDS_OF_THE_RANGE, IN_THE_ORDINARY_RANGE
 from fprev.probe.slots import Slots
 from fprev.probe.zero_sign import results_of, sign_checks
 
@@ -37,12 +38,8 @@ def _suspect_inputs(
     """The inputs share calls, and only one that fails is given to every output."""
     domain, tree, arithmetic = program.domain, program.tree, program.arithmetic
     cases = flush_cases(domain, tree, arithmetic)
-    for doubt, exponents in (
-        (LONE_PRODUCTS, ordinary_exponents),
-        (LONE_PRODUCTS, extreme_exponents),
-        (FLUSH_THRESHOLDS, tiny_exponents),
-    ):
-        cases += telling_cases(domain, tree, arithmetic, doubt, exponents(domain, arithmetic), random)
+    cases.append(zero_times_infinity(domain, tree, arithmetic))
+    cases += telling_cases(domain, tree, arithmetic, IN_THE_ORDINARY_RANGE + AT_THE_ENDS_OF_THE_RANGE, random)
     case = merged(cases)
     expected = program.restricted_to(case.leaves).sparse_dots(*case)
     for row in np.flatnonzero(differ(expected, np.array(slots.sparse(case.inputs())))):

@@ -2,14 +2,25 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import product
 
 import numpy as np
 
-from fprev.model.arithmetic import Arithmetic, Finish, Flush, Rounding, Step
+from fprev.model.arithmetic import Arithmetic, Finish, Flush, Rounding, Scaling, Step, Unit
 from fprev.model.domain import Domain
 from fprev.model.formats import FLOAT32, Array, Bools
 from fprev.model.tree import Tree
+from fprev.probe.near_node import (
+    Case,
+    beside_the_least_tie,
+    draw_near,
+    extreme_exponents,
+    leaves_near,
+    ordinary_exponents,
+    products_near,
+    tiny_exponents,
+)
 
 
 @dataclass(frozen=True)
@@ -20,11 +31,14 @@ class Rival:
     first: Step | None = None
     last: Step | None = None
     finish: Finish | None = None
+    unit: Unit | None = None  #: for every step that has one
 
     def applied(self, tree: Tree, arithmetic: Arithmetic, nodes: Array) -> Arithmetic:
         for places, step in zip((nodes, *end_children(tree, nodes)), (self.step, self.first, self.last), strict=True):
             if step is not None:
                 arithmetic = arithmetic.with_step(places, step)
+        if self.unit:
+            arithmetic = arithmetic.changed(slice(None), lambda it: replace(it, unit=self.unit) if it.unit else it)
         return replace(arithmetic, finish=self.finish or arithmetic.finish)
 
 
@@ -34,8 +48,9 @@ class Doubt:
 
     nodes: Callable[[Domain, Tree, Arithmetic], Bools]
     rivals: Callable[[Domain, Tree, Arithmetic, int], Iterator[Rival]]
-    #: Drawn at most, in search of some that tell the rivals apart.
-    inputs: int
+    #: Batches of inputs on the leaves near a node, among which some may tell its rivals apart.
+    inputs: Callable[[Domain, Arithmetic, list[int], np.random.Generator], Iterator[Case]]
+    leaves: Callable[[Tree, int], list[int]] = leaves_near
 
 
 def end_children(tree: Tree, nodes: Array) -> tuple[Array, Array]:
@@ -113,5 +128,47 @@ def _flushing_elsewhere(domain: Domain, tree: Tree, arithmetic: Arithmetic, node
         yield Rival(replace(own, roundings=roundings), finish=replace(finish, roundings=last))
 
 
-LONE_PRODUCTS = Doubt(_may_have_a_lone_product, _with_lone_products, 24_000)
-FLUSH_THRESHOLDS = Doubt(_flushes_in_one_of_two_formats, _flushing_elsewhere, 8_000)
+def _best_for_a_floor(domain: Domain, tree: Tree, arithmetic: Arithmetic) -> Bools:
+    """The first node that starts a run of the unit with enough products, or else the first with any."""
+    found, products = np.zeros(len(tree.parents), bool), np.bincount(tree.parents[: domain.length] + 1)[1:]
+    nodes = np.flatnonzero(arithmetic.nodes_where(lambda step: step.unit)[: len(products)] & (products > 0))
+    if len(nodes):
+        found[nodes[np.minimum(products[nodes], 3).argmax()]] = True
+    return found
+
+
+def _with_other_floors(domain: Domain, tree: Tree, arithmetic: Arithmetic, node: int) -> Iterator[Rival]:
+    """A narrow or a flushed result shows a floor only beside a tie."""
+    unit, lowest = arithmetic.step(node).unit, sum(format.least_exponent for format in domain.factor_dtypes)
+    assert unit
+    floors = range(max(domain.result.least_exponent, lowest + unit.alignment), domain.result.min_exponent + 2)
+    yield from (Rival(unit=replace(unit, floor=floor)) for floor in (None, *floors) if floor != unit.floor)
+
+
+def _scaled_root(domain: Domain, tree: Tree, arithmetic: Arithmetic) -> Bools:
+    found = np.zeros(len(tree.parents), bool)
+    found[tree.root] = tree.n > 1 and arithmetic.finish.scaling is not Scaling.NONE
+    return found
+
+
+def _rounded_once_or_twice(domain: Domain, tree: Tree, arithmetic: Arithmetic, node: int) -> Iterator[Rival]:
+    """The scaling keeps the meters from seeing the root."""
+    own = arithmetic.step(node)
+    last = own.roundings[-1]
+    wider = {each for each in arithmetic.roundings() if each.format.precision > last.format.precision}
+    for roundings in [(last,), *((first, last) for first in sorted(wider, key=str))]:
+        if roundings != own.roundings:
+            yield Rival(replace(own, roundings=roundings))
+
+
+#: Settled before the steered checks, which they would sometimes fail.
+IN_THE_ORDINARY_RANGE = (
+    Doubt(_may_have_a_lone_product, _with_lone_products, partial(draw_near, ordinary_exponents, 6)),
+    Doubt(_scaled_root, _rounded_once_or_twice, partial(draw_near, ordinary_exponents, 6)),
+)
+#: In the order in which they are settled, once it is known where values are flushed.
+AT_THE_ENDS_OF_THE_RANGE = (
+    Doubt(_flushes_in_one_of_two_formats, _flushing_elsewhere, partial(draw_near, tiny_exponents, 2)),
+    Doubt(_best_for_a_floor, _with_other_floors, beside_the_least_tie, products_near),
+    Doubt(_may_have_a_lone_product, _with_lone_products, partial(draw_near, extreme_exponents, 6)),
+)

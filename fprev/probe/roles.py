@@ -10,7 +10,8 @@ from functools import cached_property
 
 import numpy as np
 
-from fprev.model.arithmetic import Step
+from fprev.model.arithmetic import Arithmetic, Step
+from fprev.model.domain import Domain
 from fprev.model.formats import Array, Ints
 from fprev.model.tree import Tree
 
@@ -122,6 +123,12 @@ class Roles:
             orderings,
             key=lambda each: np.count_nonzero(np.diff(labels[self._order(nodes, each)])) + (each[1] > 0),
         )
+
+
+def typical_nodes(domain: Domain, tree: Tree, arithmetic: Arithmetic) -> list[int]:
+    """A few of each role and step."""
+    roles = Roles(tree, domain.length if domain.bias else None, lambda nodes: [], arithmetic.step_of_node)
+    return sorted(set(roles.typical_nodes()))
 
 
 def _roles(tree: Tree, bias_leaf: int | None) -> Array:

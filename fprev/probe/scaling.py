@@ -11,6 +11,7 @@ import numpy as np
 
 from fprev.model.arithmetic import Arithmetic, Finish, Rounding, Scaling, Step
 from fprev.model.domain import Domain, Layout, Op
+from fprev.model.exact import applied_scale
 from fprev.model.formats import FLOAT32, FLOAT64, Floats, Format
 from fprev.model.replay import Program
 from fprev.model.tree import Tree
@@ -79,8 +80,9 @@ def _telling_totals(
     domain: Domain, root: Format, finishes: list[Finish], scale: float, random: np.random.Generator
 ) -> Floats:
     """Totals on which the candidates disagree, and some that any root narrower than float64 must round."""
-    exact_scale = 1 / finishes[0].constant if finishes[0].scaling is Scaling.DIVIDE else finishes[0].constant
-    totals = np.add(*near_ties(domain, exact_scale, np.full(_TOTALS_SEARCHED, root.precision), random))
+    scales = _distinct(float(applied_scale(finish)) for finish in finishes)
+    exact_scale, bits = scales[0], np.full(_TOTALS_SEARCHED // len(scales), root.precision)
+    totals = np.concatenate([np.add(*near_ties(domain, each, bits, random)) for each in scales])
     totals = nearest(np.append(totals, random.permutation(totals) * random.uniform(0.5, 1, len(totals))), root)[:, None]
     one_term = Domain(Op.SUM, (1,), (FLOAT64,), (Layout(),))
     results = [

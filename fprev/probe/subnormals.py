@@ -16,8 +16,8 @@ from fprev.model.tree import Tree
 from fprev.probe.contest import differ, settle
 from fprev.probe.flush_inputs import flush_cases, subnormal_factors_at, subnormal_value_at
 from fprev.probe.meter import Unmodelled
-from fprev.probe.near_node import merged, tiny_exponents
-from fprev.probe.rivals import FLUSH_THRESHOLDS
+from fprev.probe.near_node import merged
+from fprev.probe.rivals import AT_THE_ENDS_OF_THE_RANGE
 from fprev.probe.roles import Roles
 from fprev.probe.slots import Experiment, Slots
 
@@ -40,7 +40,7 @@ def fit_flushing(slots: Slots, tree: Tree, arithmetic: Arithmetic, random: np.ra
     if found is None:
         log.info("subnormal values are not treated alike everywhere, so the nodes are measured")
         found = min(_with_each_ending(tree, _node_by_node(slots, tree, arithmetic)), key=misses)
-    found = settle(slots, tree, found, FLUSH_THRESHOLDS, tiny_exponents(domain, found), random)
+    found = settle(slots, tree, found, AT_THE_ENDS_OF_THE_RANGE, random)
     if misses(found):
         raise Unmodelled("results near underflow follow no known rule, as when a total is scaled twice")
     return found
@@ -106,15 +106,13 @@ def _with_each_ending(tree: Tree, arithmetic: Arithmetic) -> Iterator[Arithmetic
 
 def _alike_for_each_format(domain: Domain, arithmetic: Arithmetic) -> Iterator[Arithmetic]:
     formats = list(dict.fromkeys(each.format for each in arithmetic.roundings()))
-    # Factors of products have been measured already, and so has a fused unit.
+    # Factors of products have been measured already.
     lone = [range(domain.length)] * (domain.op.factors == 1) + [range(domain.length, domain.leaves)] * bool(domain.bias)
-    known = {step.roundings[0].format: step.roundings[0].flush for step in arithmetic.steps if step.unit}
     if arithmetic.finish.scaling is not Scaling.NONE:
         # Scaling hides much, so the two usual cases come before any mixture.
         yield arithmetic
         yield _with_flushing(domain, arithmetic, lone, dict.fromkeys(formats, Flush.AFTER_ROUNDING))
-    choices = [list(Flush) if known.get(format, Flush.NEVER) is Flush.NEVER else [known[format]] for format in formats]
-    options = product(*choices, *[(Flush.NEVER, Flush.BEFORE_ROUNDING)] * len(lone))
+    options = product(*[list(Flush)] * len(formats), *[(Flush.NEVER, Flush.BEFORE_ROUNDING)] * len(lone))
     for option in sorted(options, key=lambda option: -option.count(Flush.NEVER)):
         inputs = [
             leaves for leaves, flush in zip(lone, option[len(formats) :], strict=True) if flush is not Flush.NEVER

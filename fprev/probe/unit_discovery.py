@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fprev.model.arithmetic import MOST_ALIGNMENT, Flush, Merge, Mode, Rounding, Step, Unit
+from fprev.model.arithmetic import MOST_ALIGNMENT, Merge, Mode, Rounding, Step, Unit
 from fprev.model.formats import FLOAT16, FLOAT32, Floats, with_fields
 from fprev.model.tree import Tree
 from fprev.probe.masks import Masks
@@ -189,13 +189,15 @@ class UnitDiscovery:
 
         rounding = best.step.roundings[0]
         lowest = max(sum(format.least_exponent for format in domain.factor_dtypes), rounding.format.least_exponent - 4)
-        flushes = list(Flush) if lowest < rounding.format.min_exponent else [Flush.NEVER]
-        candidates = [
-            variant(best, replace(rounding, flush=flush), floor=floor)
-            for floor, flush in product([None, *range(lowest, 1)], flushes)
-        ]
-        draw = partial(inputs.near_underflow, accumulator=rounding.format)
-        best = self._first((yield from node.survivors(candidates, draw, 3 * _INPUTS)))
+        x, y = node.factors_for(np.full((1, len(node.leaves)), 2.0 ** (domain.result.min_exponent - 1)))
+        (subnormal,) = yield [[Term(node.leaves[0], x[0, 0], y[0, 0])]]
+        if subnormal == 0 and x[0, 0] != 0:
+            # Some step flushes, which need not be this one. The floor is measured once that is known.
+            self._not_observable.add("floor")
+        else:
+            candidates = [variant(best, floor=floor) for floor in (None, *range(lowest, 1))]
+            draw = partial(inputs.near_underflow, accumulator=rounding.format)
+            best = self._first((yield from node.survivors(candidates, draw, 3 * _INPUTS)))
         return replace(best.step, roundings=best.step.roundings[:1])
 
     def _first(self, survivors: list[Candidate]) -> Candidate:
