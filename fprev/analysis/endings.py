@@ -1,0 +1,34 @@
+"""One way to write how a sum ends, so that a result type that only widens the total is no difference."""
+
+from dataclasses import replace
+
+from fprev.model.arithmetic import Carry, Flush, Rounding, Scaling
+from fprev.model.domain import Domain
+from fprev.model.formats import Format
+from fprev.model.record import OutputClass
+
+
+def with_plain_ending(domain: Domain, given: OutputClass) -> OutputClass:
+    """The same values, with the root's narrowings in the finish, and no rounding there that changes nothing."""
+    arithmetic, root = given.arithmetic, given.tree.root
+    if arithmetic is None:
+        return given
+    step, finish = arithmetic.step(root), arithmetic.finish
+    roundings = finish.roundings
+    held: Format | None = None
+    if finish.scaling is Scaling.NONE and step.roundings:
+        held = step.roundings[-1].format
+        # A narrowing may give -0, so it cannot move past the finish's +0.
+        if len(step.roundings) > 1 and not finish.plus_zero and step.carry is Carry.NONE:
+            arithmetic = arithmetic.changed(root, lambda each: replace(each, roundings=each.roundings[:1]))
+            held, roundings = step.roundings[0].format, step.roundings[1:] + roundings
+    elif finish.scaling is Scaling.NONE and domain.op.factors == 1 and not step.factors:
+        held = domain.dtypes[0]
+    kept = []
+    for each in roundings:
+        if held is None or not each.format.holds(held) or each.flush is not Flush.NEVER:
+            kept.append(each)
+            held = each.format
+    if not kept and held:
+        kept.append(Rounding(held))
+    return OutputClass(given.tree, arithmetic.finished(roundings=tuple(kept)))
