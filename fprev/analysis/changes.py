@@ -90,7 +90,7 @@ def _groups(domain: Domain, own: OutputClass, twins: Array, theirs: Arithmetic) 
     twin_steps = np.where(twins < 0, 0, theirs.step_of_node[twins] + 1)
     keys = (twin_steps.astype(np.int64) * len(ours.steps) + ours.step_of_node) * len(_PLACES) + places
     groups = []
-    for key in np.unique(keys):
+    for key in np.unique(keys[np.diff(keys, prepend=-1) != 0]):  # one of each run, which is far fewer
         nodes = np.flatnonzero(keys == key)
         node = int(nodes[0])
         place = _PLACES[places[node]]

@@ -1,15 +1,16 @@
 """One class of outputs on each side: an input on which they differ, and the causes that inputs can show."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import chain
 
 import numpy as np
 
-from fprev.analysis import observed_causes, witness
+from fprev.analysis import witness
 from fprev.analysis.changes import Change, changes
 from fprev.analysis.endings import with_plain_ending
-from fprev.analysis.observed_causes import Evaluator
+from fprev.analysis.observed_causes import Evaluator, are_reverses, differ_by_direction, exceeds, recovers_errors
 from fprev.analysis.parting import Site, matching_nodes, order_site, twin_nodes
 from fprev.analysis.sides import Cell, Side
 from fprev.analysis.witness import Differs, Dot
@@ -18,6 +19,7 @@ from fprev.model.domain import Domain
 from fprev.model.errors import FprevError, TargetError
 from fprev.model.formats import Format, same_bits, widen
 from fprev.model.record import OutputClass
+from fprev.model.replay import Program
 from fprev.probe import compensation
 from fprev.probe.inputs import SPECIAL, representable
 
@@ -82,8 +84,10 @@ class Comparison:
         matches = matching_nodes(ours.tree, theirs.tree)
         if not (_adds_exactly(a.domain, ours) and _adds_exactly(b.domain, theirs)):
             self._order = order_site(ours.tree, theirs.tree, matches)
-        if ours.arithmetic and theirs.arithmetic:
+        if self._exact:
             forth, back = twin_nodes(ours.tree, theirs.tree, matches, a.domain.length)
+            if self._order is None:  # then no difference in a leaf follows from it
+                forth[: ours.tree.n] = back[: ours.tree.n] = np.arange(ours.tree.n)
             self._changes += [(0, change) for change in changes(a.domain, ours, theirs, forth)]
             for change in changes(b.domain, theirs, ours, back):
                 self._changes.append((1, replace(change, sites=tuple(site.swapped() for site in change.sites))))
@@ -111,9 +115,11 @@ class Comparison:
         if same_bits(*map(widen, results)):
             return None  # the targets are the judges
         if not self._exact:
-            causes |= self._observed_causes((ours, theirs), differs)
+            causes |= self._observed_causes(ours, theirs, differs, dot)
         elif causes <= MINOR_CAUSES.keys():
-            causes |= {change.cause for number, change in self._changes if self._alters(number, change, dot)}
+            for number, change in self._changes:
+                if change.cause not in causes and self._alters(number, change, (ours, theirs)[number], dot):
+                    causes.add(change.cause)
         if site is None or not causes.issuperset(site.causes):
             site = next(iter(self._sites(causes)), None)
         sources = ("target" if a.request else "replay", "target" if b.request else "replay")
@@ -144,9 +150,9 @@ class Comparison:
     def _shows(self, number: int, change: Change) -> bool:
         side, own = self._sides[number], self._classes[number]
         assert own
-        if not _can_run(side, change.changed):
+        before, after = side.program(own), _runnable(side, change.changed)
+        if after is None:
             return True  # as when a unit's wide node would become one plain addition
-        before, after = side.program(own), side.program(change.changed)
 
         def sparse_inputs() -> Iterator[Dot]:
             for site in change.sites:
@@ -164,45 +170,39 @@ class Comparison:
             dot = self._for_both(family(self._domain, self._random, kind))
             first, second = ours(dot), theirs(dot)
             is_minor = first == second or not np.isfinite([first, second]).all()
-            if is_minor and not same_bits(widen(first), widen(second)) and self._alters(number, change, dot):
+            is_shown = is_minor and not same_bits(widen(first), widen(second))
+            if is_shown and self._alters(number, change, (ours, theirs)[number], dot):
                 return True
         return False
 
-    def _alters(self, number: int, change: Change, dot: Dot) -> bool:
-        side, own = self._sides[number], self._classes[number]
-        assert own
-        if not _can_run(side, change.changed):
-            return False
-        return not same_bits(side.program(own).dots(*dot), side.program(change.changed).dots(*dot)).all()
+    def _alters(self, number: int, change: Change, evaluate: Evaluator, dot: Dot) -> bool:
+        after = _runnable(self._sides[number], change.changed)
+        return after is not None and not same_bits(widen(evaluate(dot)), after.dots(*dot)).all()
 
-    def _observed_causes(self, evaluators: tuple[Evaluator, Evaluator], differs: Differs) -> set[str]:
-        (a, b), causes = self._sides, set()
-        try:
-            if self._one_is_compensated(evaluators):
+    def _observed_causes(self, ours: Evaluator, theirs: Evaluator, differs: Differs, dot: Dot) -> set[str]:
+        (a, b), domain, random = self._sides, self._domain, self._random
+        causes: set[str] = set()
+        with suppress(TargetError):  # a target that refuses these inputs shows nothing by them
+            if self._one_is_compensated(ours, theirs):
                 causes.add("compensation")
-            for evaluate, own, other in ((evaluators[0], a, b), (evaluators[1], b, a)):
-                is_wider = own.spec and other.spec and not other.domain.result.holds(own.domain.result)
-                if is_wider and observed_causes.exceeds(self._domain, evaluate, other.domain.result, self._random):
-                    causes.add("precision")
-        except TargetError:
-            pass  # a target that refuses these inputs shows nothing by them
-        if not (causes or (a.spec and b.spec)):
-            mirrored = observed_causes.differ_by_direction(
-                self._domain, lambda dot: differs(self._for_both(dot)), self._random
-            )
-            if mirrored:
-                causes.add("order")
+            if a.spec and b.spec:
+                for evaluate, own, other in ((ours, a.domain, b.domain), (theirs, b.domain, a.domain)):
+                    if not other.result.holds(own.result) and exceeds(domain, evaluate, other.result, random):
+                        causes.add("precision")
+            elif not causes and a.domain.dtypes == b.domain.dtypes:
+                if are_reverses(domain, ours, theirs, dot, random) or differ_by_direction(domain, differs, random):
+                    causes.add("order")
         return causes
 
-    def _one_is_compensated(self, evaluators: tuple[Evaluator, Evaluator]) -> bool:
+    def _one_is_compensated(self, ours: Evaluator, theirs: Evaluator) -> bool:
         """And the other is known not to be, or not in that way. Of a side with no tree, that is never known."""
         a, b = self._sides
         if a.spec and b.spec:
             return _has_carries(a, self._cell) != _has_carries(b, self._cell)
         if not (a.spec or b.spec):
             return False
-        without_tree = evaluators[1] if a.spec else evaluators[0]
-        return observed_causes.recovers_errors(self._domain, lambda dot: without_tree(self._for_both(dot)))
+        without_tree = theirs if a.spec else ours
+        return recovers_errors(self._domain, lambda dot: without_tree(self._for_both(dot)))
 
     def _for_both(self, dot: Dot) -> Dot:
         a, b = (side.domain for side in self._sides)
@@ -257,12 +257,13 @@ def _plain_class(side: Side, cell: Cell) -> OutputClass | None:
     return given and with_plain_ending(side.domain, given)
 
 
-def _can_run(side: Side, output_class: OutputClass) -> bool:
+def _runnable(side: Side, output_class: OutputClass) -> Program | None:
     try:
-        side.program(output_class).validate()
+        program = side.program(output_class)
+        program.validate()
     except (FprevError, ValueError):
-        return False
-    return True
+        return None
+    return program
 
 
 def _has_carries(side: Side, cell: Cell) -> bool:

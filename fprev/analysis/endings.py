@@ -18,8 +18,9 @@ def with_plain_ending(domain: Domain, given: OutputClass) -> OutputClass:
     held: Format | None = None
     if finish.scaling is Scaling.NONE and step.roundings:
         held = step.roundings[-1].format
-        # A narrowing may give -0, so it cannot move past the finish's +0.
-        if len(step.roundings) > 1 and not finish.plus_zero and step.carry is Carry.NONE:
+        # A narrowing that may give -0 cannot move past the finish's +0.
+        stays = finish.plus_zero and any(_may_underflow(domain, each) for each in step.roundings[1:])
+        if len(step.roundings) > 1 and not stays and step.carry is Carry.NONE:
             arithmetic = arithmetic.changed(root, lambda each: replace(each, roundings=each.roundings[:1]))
             held, roundings = step.roundings[0].format, step.roundings[1:] + roundings
     elif finish.scaling is Scaling.NONE and domain.op.factors == 1 and not step.factors:
@@ -32,3 +33,9 @@ def with_plain_ending(domain: Domain, given: OutputClass) -> OutputClass:
     if not kept and held:
         kept.append(Rounding(held))
     return OutputClass(given.tree, arithmetic.finished(roundings=tuple(kept)))
+
+
+def _may_underflow(domain: Domain, rounding: Rounding) -> bool:
+    """Every sum is a multiple of the least term that there can be."""
+    least = min(sum(format.least_exponent for format in domain.factor_dtypes), domain.dtypes[-1].least_exponent)
+    return bool(domain.block) or rounding.flush is not Flush.NEVER or least < rounding.format.least_exponent

@@ -1,7 +1,7 @@
 """Causes that can be seen from results alone, for a side whose arithmetic is not known."""
 
-from collections.abc import Callable, Sequence
-from itertools import permutations
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain, permutations
 
 import numpy as np
 
@@ -16,7 +16,7 @@ Evaluator = Callable[[Dot], float]
 _LARGE, _MIDDLE, _SMALL = 2.0**120, 1.0, 2.0**-116
 _LEVELS_EXPONENT = 120
 _TERMS_OF_THREE_LEVELS = 5
-_ROUNDS_OF_MIRRORING = 24
+_INPUTS_OF_A_FAMILY = 24
 #: Inputs that must tell the sides apart, for their agreement on the mirrored ones to mean something.
 _ENOUGH_DIFFERENCES = 12
 _GAUSSIAN_INPUTS = 8
@@ -40,16 +40,34 @@ def recovers_errors(domain: Domain, evaluate: Evaluator) -> bool:
     return any(total(terms) != alone for terms in permutations([_LARGE, _MIDDLE, _SMALL, -_MIDDLE, -_LARGE]))
 
 
+def are_reverses(domain: Domain, ours: Evaluator, theirs: Evaluator, witness: Dot, random: np.random.Generator) -> bool:
+    """Whether each gives what the other gives for the same terms backwards, even where they are known to differ."""
+    for x, y in chain([witness], _ordinary_inputs(domain, random)):
+        backwards = _reversed(domain, x), _reversed(domain, y)
+        if not same_bits(widen([ours((x, y)), ours(backwards)]), widen([theirs(backwards), theirs((x, y))])).all():
+            return False
+    return True
+
+
 def differ_by_direction(domain: Domain, differs: Differs, random: np.random.Generator) -> bool:
-    """Whether they often differ, but never on terms that read the same from either end."""
+    """Whether they agree on terms that read the same from either end, and often differ once those are shuffled."""
     differences = 0
-    for kind in range(_ROUNDS_OF_MIRRORING):
-        for family, _ in ORDINARY.values():
-            x, y = family(domain, random, kind)
-            if differs((_mirrored(domain, x), _mirrored(domain, y))):
-                return False
-            differences += differs((x, y))
+    for given in _ordinary_inputs(domain, random):
+        x, y = (_mirrored(domain, each) for each in given)
+        if differs((x, y)):
+            return False
+        order = np.append(random.permutation(domain.length), np.arange(domain.length, domain.leaves))
+        differences += differs((x[order], y[order]))
     return differences >= _ENOUGH_DIFFERENCES
+
+
+def _ordinary_inputs(domain: Domain, random: np.random.Generator) -> Iterator[Dot]:
+    for kind in range(_INPUTS_OF_A_FAMILY):
+        yield from (family(domain, random, kind) for family, _ in ORDINARY.values())
+
+
+def _reversed(domain: Domain, factors: Floats) -> Floats:
+    return np.append(factors[: domain.length][::-1], factors[domain.length :])
 
 
 def _mirrored(domain: Domain, factors: Floats) -> Floats:

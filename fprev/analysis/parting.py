@@ -56,7 +56,8 @@ def order_site(a: Tree, b: Tree, matches: Array) -> Site | None:
     i, *rest = map(own.first_leaf, own.children(node))
     j = max(rest, key=lambda leaf: other.lca(i, leaf))
     top = other.lca(i, j)
-    paths = {int(each) for leaf in (i, j) for each in other.topology.path(leaf) if each <= top}
+    climbed = np.concatenate([other.topology.path(leaf) for leaf in (i, j)])
+    paths = set(climbed[climbed <= top].tolist())
     beside = (other.first_leaf(child) for each in sorted(paths) for child in other.children(each) if child not in paths)
     k = next((leaf for leaf in beside if own.lca(i, leaf) > node), own.first_leaf(sibling(own, node)))
     return Site(("order",), (top, node) if swapped else (node, top), (i, j, k))

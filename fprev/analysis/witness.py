@@ -20,6 +20,8 @@ Dot = tuple[Floats, Floats]
 Differs = Callable[[Dot], bool]
 
 _BATCH = 250
+#: Up to here, a batch is faster as dense rows in one call than with a call for each.
+_MOST_LEAVES_IN_ONE_CALL = 2048
 _MOST_SHRINKS = 400
 _TIES = (8, 11, 14, 24, 53, 64)
 
@@ -70,13 +72,21 @@ def _sparse_batch(domain: Domain, leaves: Sequence[int], random: np.random.Gener
     return x, np.where(is_bias, 1, storable(y, domain.factor_dtypes[-1]))
 
 
+def _sparse_dots(program: Program, leaves: Sequence[int], x: Floats, y: Floats) -> Floats:
+    if program.domain.leaves > _MOST_LEAVES_IN_ONE_CALL:
+        return program.sparse_dots(list(leaves), x, y)
+    dense_x, dense_y = np.zeros((2, len(x), program.domain.leaves))
+    dense_x[:, leaves], dense_y[:, leaves] = x, y
+    return program.dots(dense_x, dense_y)
+
+
 def sparse_witness(
     domain: Domain, a: Program, b: Program, leaves: Sequence[int], random: np.random.Generator, batches: int = 12
 ) -> Dot | None:
     """The programs are restricted to ``leaves``, so each input costs little whatever n is."""
     for _ in range(batches):
         x, y = _sparse_batch(domain, leaves, random)
-        ours, theirs = a.sparse_dots(list(leaves), x, y), b.sparse_dots(list(leaves), x, y)
+        ours, theirs = _sparse_dots(a, leaves, x, y), _sparse_dots(b, leaves, x, y)
         found: Bools = ~same_bits(ours + 0.0, theirs + 0.0)  # restricted programs do not keep a zero's sign
         if found.any():
             cost = np.count_nonzero(x, axis=1) + 10 * ~(np.isfinite(ours) & np.isfinite(theirs))

@@ -1,0 +1,229 @@
+"""Each cause of a diff is a true one, and does not depend on which side is named first."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import fprev
+from fprev.analysis.diff import diff_sides
+from fprev.analysis.sides import Side
+from fprev.model.arithmetic import Arithmetic, Carry, Finish, Flush, Mode, Rounding, Scaling, Step, Unit
+from fprev.model.domain import Bias, Domain, Layout, Op
+from fprev.model.formats import BFLOAT16, FLOAT16, FLOAT32, FLOAT64
+from fprev.model.outputs import OutputMap
+from fprev.model.record import OutputClass
+from fprev.model.tree import Tree
+from fprev.targets.request import Options, resolve
+from tests.support import hidden, specs, trees
+from tests.support.hidden import Hidden, bits
+from tests.test_refusals import kahan, neumaier
+
+SINGLE, DOUBLE = Step((Rounding(FLOAT32),)), Step((Rounding(FLOAT64),))
+FLUSHING = Step((Rounding(FLOAT32, flush=Flush.AFTER_ROUNDING),))
+FUSED_UNIT = Step((Rounding(FLOAT32, Mode.TOWARD_ZERO),), unit=Unit(24))
+TO_SINGLE = Finish(SINGLE.roundings)
+
+
+def built(parents, node=SINGLE, others=None, op=Op.SUM, dtype=FLOAT32, finish=TO_SINGLE, bias=None):
+    """A spec whose leaves are taken as they are. ``others`` has the steps of single leaves and nodes."""
+    tree, operands = Tree(parents), op.factors + bool(bias)
+    result = finish.roundings[-1].format
+    domain = Domain(op, (tree.n - bool(bias),), (dtype,) * operands, (Layout(),) * operands, result, bias)
+    steps = [(others or {}).get(i, Step() if i < tree.n else node) for i in range(tree.root + 1)]
+    return specs.make_spec(domain, tree, Arithmetic.canonical(steps, np.arange(len(steps), dtype=np.int32), finish))
+
+
+def live(target, **options):
+    return Side.live(resolve(target, Options(**options)))
+
+
+def both_ways(a, b):
+    """The verdict and the causes, once they are known to be the same from either side."""
+    sides = [each if isinstance(each, Side) else Side.of(each) for each in (a, b)]
+    forth, back = diff_sides(*sides), diff_sides(*sides[::-1])
+    assert (forth.same, forth.causes) == (back.same, back.causes)
+    assert bool(forth.causes) == (forth.same is False)
+    for found in (forth, back):
+        if found.witness and found.a.exact and found.b.exact and found.a.domain.dtypes == found.b.domain.dtypes:
+            results = [specs.replay(side.spec, found.witness)[found.output] for side in (found.a, found.b)]
+            assert bits(results) == bits(found.results) and bits(results[0]) != bits(results[1])
+    return forth.same, forth.causes
+
+
+def different(*causes):
+    return False, causes
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_random_pairs_get_one_answer_and_same_is_so(seed):
+    random = np.random.default_rng(seed)
+    a, donor = specs.random_spec(random), specs.random_spec(random)
+    while (donor.domain.op, donor.domain.bias, donor.domain.length) != (a.domain.op, a.domain.bias, a.domain.length):
+        donor = specs.random_spec(random)
+    tree, arithmetic = a.tree, a.arithmetic
+    for node in random.integers(tree.root + 1, size=seed % 3 + 1):
+        arithmetic = arithmetic.changed(node, lambda _, node=node: donor.arithmetic.step(node))
+    b = specs.make_spec(a.domain, donor.tree if seed % 2 else tree, arithmetic)
+    both_ways(a, donor)
+    same, causes = both_ways(a, b)
+    assert "unknown" not in causes and ("order" in causes) == (a.tree != b.tree)
+    inputs = [specs.operands(a.domain, random, kind % 5) for kind in range(40)]
+    if any(bits(specs.replay(a, each)) != bits(specs.replay(b, each)) for each in inputs):
+        assert same is False
+
+
+def test_a_wide_tail_is_precision_from_either_side():
+    builder = trees.Builder(40)
+    builder.chain([builder.pairwise(range(32)), builder.chain(range(32, 40))])
+    tailed = Hidden(builder.parents, leaf=hidden.FLOAT32)
+    tailed.kinds[-8:] = hidden.FLOAT64
+    plain = Hidden(trees.chain(40, reverse=True), leaf=hidden.FLOAT32)
+    assert both_ways(*(fprev.reveal(each.dot, n=40) for each in (tailed, plain))) == different("order", "precision")
+
+
+@pytest.mark.parametrize("n", [8, 40, 100])
+def test_sides_corrected_alike_differ_in_order(n):
+    a = live("x.mean() + np.cumsum(x - x.mean())[-1] / len(x)", n=n)
+    b = live("x.mean() + np.cumsum((x - x.mean())[::-1])[-1] / len(x)", n=n)
+    assert both_ways(a, b) == different("order")
+
+
+def chain(x):
+    return np.cumsum(x)[-1]
+
+
+@pytest.mark.parametrize(
+    "a, b, causes",
+    [
+        (kahan, lambda x: kahan(x[::-1]), ("order",)),
+        (neumaier, lambda x: neumaier(x[::-1]), ("order",)),
+        (kahan, chain, ("compensation",)),
+        (neumaier, chain, ("compensation",)),
+        (neumaier, math.fsum, ("unknown",)),
+        (math.fsum, chain, ("unknown",)),
+        (lambda x: chain(x[np.argsort(-np.abs(x))]), chain, ("unknown",)),
+    ],
+)
+def test_compensation_is_a_cause_only_where_one_side_lacks_it(a, b, causes):
+    assert both_ways(*(live(each, n=20, dtype="float64") for each in (a, b))) == different(*causes)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize("text, n", [("x.sum()", 40), ("x.sum()", 1), ("np.cumsum(x * y)[-1]", 9)])
+def test_a_wider_result_type_alone_is_the_same(text, n, dtype):
+    a, b = (fprev.reveal(each, n=n, dtype=dtype) for each in (f"float({text})", text))
+    assert both_ways(a, b) == (True, ())
+    assert fprev.diff(a, b).note == f"every value is equal, but the result types differ: float64 against {dtype}"
+
+
+def test_a_result_type_is_precision_only_if_it_holds_other_values():
+    forward, wide = trees.chain(9), Finish(DOUBLE.roundings)
+    assert both_ways(built(forward, DOUBLE, finish=wide), built(forward, DOUBLE)) == different("precision")
+    assert both_ways(built(forward, finish=wide), built(trees.chain(9, reverse=True))) == different("order")
+    clamped = "np.nan_to_num(x.sum())"
+    assert both_ways(live(f"float({clamped})", n=20), live(clamped, n=20)) == (None, ())
+    assert both_ways(live("np.nan_to_num(x.sum(dtype=float))", n=20), live(clamped, n=20)) == different("precision")
+
+
+@pytest.mark.parametrize("dtype", [FLOAT32, BFLOAT16])
+def test_operands_of_other_dtypes_that_are_added_alike(dtype):
+    a, b = built(trees.chain(9), dtype=FLOAT16), built(trees.chain(9), dtype=dtype)
+    assert both_ways(a, b) == different("dtype")
+    assert "the outputs that both have agree" in fprev.diff(a, b).note
+    assert both_ways(a, built(trees.chain(9, reverse=True), dtype=dtype)) == different("order", "dtype")
+
+
+def test_the_product_that_starts_a_chain_of_fmas_follows_from_the_order():
+    forward = built(trees.chain(9), others={0: SINGLE}, op=Op.DOT)
+    assert both_ways(forward, built(trees.chain(9, reverse=True), others={8: SINGLE}, op=Op.DOT)) == different("order")
+    unfused = built(trees.chain(9, reverse=True), others=dict.fromkeys(range(9), SINGLE), op=Op.DOT)
+    assert both_ways(forward, unfused) == different("order", "fma")
+    from_bias = built(trees.chain(9, reverse=True), op=Op.DOT, bias=Bias.FULL)
+    assert both_ways(from_bias, built(trees.chain(9), others={0: SINGLE}, op=Op.DOT, bias=Bias.FULL)) == different(
+        "order"
+    )
+
+
+def test_where_partial_sums_are_narrowed_follows_from_the_order():
+    def blocks(size):
+        builder = trees.Builder(16)
+        builder.chain([builder.chain(range(start, start + size)) for start in range(0, 16, size)])
+        tree = Tree(builder.parents)
+        ends = [tree.lca(start, start + size - 1) for start in range(0, 16, size)]
+        return built(tree.parents, others=dict.fromkeys(ends, Step((Rounding(FLOAT32), Rounding(BFLOAT16)))))
+
+    assert both_ways(blocks(4), blocks(8)) == different("order")
+    assert both_ways(blocks(4), built(trees.chain(16))) == different("order", "precision")
+
+
+def test_one_unit_in_two_orders():
+    def product(device, **settings):
+        return fprev.reveal("sim.matmul", dtype="float16", shape=(1, 64, 1), device=device, settings=settings)
+
+    assert both_ways(product("h100"), product("h100", split_k=2)) == different("order")
+    assert both_ways(product("a100"), product("h100", split_k=2)) == different("order", "fused unit")
+    plain = built(trees.chain(17), op=Op.DOT, dtype=FLOAT16)
+    grouped = built(trees.chain(17, 4), FUSED_UNIT, op=Op.DOT, dtype=FLOAT16)
+    assert both_ways(plain, grouped) == different("order", "fused unit")
+    with_lone_product = built(trees.chain(17, 4, reverse=True), FUSED_UNIT, {16: FUSED_UNIT}, Op.DOT, FLOAT16)
+    assert both_ways(with_lone_product, grouped) == different("order")
+
+
+def test_what_no_input_shows_is_not_listed_beside_the_order():
+    forward, backward = trees.chain(9), trees.chain(9, reverse=True)
+    halves = {"op": Op.DOT, "dtype": FLOAT16}
+    plain = built(forward, **halves)
+    # Products of float16 are exact in float32, and far above its subnormals.
+    assert both_ways(plain, built(backward, others=dict.fromkeys(range(9), SINGLE), **halves)) == different("order")
+    assert both_ways(plain, built(backward, FLUSHING, **halves)) == different("order")
+    floored = replace(FUSED_UNIT, unit=Unit(24, floor=-100))
+    units = built(forward, FUSED_UNIT, **halves), built(backward, floored, **halves)
+    assert both_ways(*units) == different("order")
+    divided, multiplied = (
+        Finish(SINGLE.roundings, *each) for each in ((Scaling.DIVIDE, 8.0), (Scaling.MULTIPLY, 1 / 8))
+    )
+    assert both_ways(built(forward, finish=divided), built(backward, finish=multiplied)) == different("order")
+
+
+def test_the_order_of_exact_additions_is_no_cause():
+    a = built(trees.chain(9), DOUBLE, dtype=FLOAT16)
+    b = built(trees.chain(9, reverse=True), DOUBLE, dtype=FLOAT16, finish=Finish((Rounding(FLOAT16),)))
+    assert both_ways(a, b) == different("precision")
+    narrowed = Step((Rounding(BFLOAT16),))
+    a, b = (built(trees.chain(9, reverse=leaf == 8), DOUBLE, {leaf: narrowed}, dtype=FLOAT16) for leaf in (0, 8))
+    assert both_ways(a, b) == different("precision")
+
+
+def test_flushing_is_subnormals_wherever_it_is():
+    forward, backward = trees.chain(9), trees.chain(9, reverse=True)
+    assert both_ways(built(forward), built(forward, others={3: FLUSHING})) == different("subnormals")
+    assert both_ways(built(forward), built(backward, others={12: FLUSHING})) == different("order", "subnormals")
+    assert both_ways(built(forward, others={11: FLUSHING}), built(backward, others={12: FLUSHING})) == different(
+        "order"
+    )
+
+
+def test_where_a_carry_is_settled_follows_from_the_order():
+    passed, settled = (replace(SINGLE, carry=each) for each in (Carry.PASSED, Carry.SETTLED))
+    builder = trees.Builder(12)
+    builder.join([builder.chain(range(6)), builder.chain(range(6, 12))])
+    halves = built(builder.parents, passed, {16: settled, 21: settled, 22: SINGLE})
+    assert both_ways(halves, built(trees.chain(12), passed, {22: settled})) == different("order")
+    assert both_ways(halves, built(trees.chain(12))) == different("order", "compensation")
+
+
+def test_a_cause_in_the_last_of_many_classes_is_found():
+    random, count = np.random.default_rng(0), 70
+    plain = built(trees.chain(12))
+    classes = [OutputClass(Tree(trees.irregular(12, random)), plain.arithmetic) for _ in range(count - 1)]
+    classes += built(trees.chain(12), DOUBLE).classes
+    a = replace(
+        plain,
+        domain=Domain(Op.MATVEC, (count, 12), (FLOAT32,) * 2, (Layout(),) * 2, FLOAT32),
+        outputs=OutputMap.from_grid(np.zeros((count, 1), int)),
+    )
+    b = replace(a, classes=tuple(classes), outputs=OutputMap.from_grid(np.arange(count)[:, None]))
+    assert both_ways(a, b) == different("order", "precision")
+    assert fprev.diff(a, b).note == "5 more outputs may differ, and were not searched"
