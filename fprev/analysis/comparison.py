@@ -190,7 +190,8 @@ class Comparison:
                     if not other.result.holds(own.result) and exceeds(domain, evaluate, other.result, random):
                         causes.add("precision")
             elif not causes and a.domain.dtypes == b.domain.dtypes:
-                if are_reverses(domain, ours, theirs, dot, random) or differ_by_direction(domain, differs, random):
+                is_reversed = are_reverses(domain, ours, theirs, dot, random)
+                if is_reversed or differ_by_direction(domain, differs, random):
                     causes.add("order")
         return causes
 
