@@ -18,6 +18,9 @@ MINUS_MASK: int
 
 class Contradiction(Exception): ...
 
+class EnvironmentPutAside:
+    def swap(self) -> None: ...
+
 class Topology:
     def __init__(self, parents: _Ints) -> None: ...
     leaves: int

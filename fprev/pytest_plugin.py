@@ -38,7 +38,7 @@ def fprev_guard(request: pytest.FixtureRequest) -> Callable[..., None]:
             exact_classes(spec, "guard with")
             path.parent.mkdir(exist_ok=True)
             spec.save(path)
-        elif not (found := diff(load(path), spec)).same:
+        elif not (found := diff(load(path), spec)).same or found.a.domain.result != spec.domain.result:
             pytest.fail(f"A is the recorded spec, and B the target now.\n{diff_text(found)}", pytrace=False)
 
     return guard

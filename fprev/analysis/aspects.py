@@ -176,4 +176,10 @@ ASPECTS = (
         _anywhere,
         lambda use, model: replace(use.step, plus_zero=model.plus_zero),
     ),
+    Aspect(
+        "signed zeros",
+        partial(_values, "roundings", "plus_zero"),
+        _rounded_most_alike,
+        partial(_copy_values, "roundings", "plus_zero"),
+    ),
 )

@@ -13,12 +13,12 @@ from fprev.model.errors import FprevError
 from fprev.model.formats import FLOAT64, RESULT_DTYPES, Array, Floats, Format, same_bits
 from fprev.model.operands import Operands
 from fprev.probe.caller import Caller, Progress
+from fprev.probe.opening import opened
 from fprev.probe.revealing import seeded
+from fprev.probe.wiring import WholeNumbers
 from fprev.targets.request import Request
 
 MOST_SEEDS = 10_000
-#: A wrong index escapes one input of signs half of the time.
-_SIGN_INPUTS, _MOST_SIGN_CALLS = 24, 4096
 _REPEATS = 8
 _ORDINARY = list(FAMILIES)[:3]
 
@@ -60,11 +60,12 @@ def check(
     if not 1 <= seeds <= MOST_SEEDS:
         raise FprevError(f"the number of seeds must be from 1 to {MOST_SEEDS:,}")
     random = seeded(seed)
-    with request.open() as target, np.errstate(all="ignore"):
+    with opened(request) as target:
         caller = Caller(request, target, progress)
         checker = _Checker(caller, standard, random)
         trials = [checker.family(name, seeds) for name in families_of(caller.domain)]
-        trials += [checker.each_once(), checker.doubling(seeds), *_result_type(request.domain, caller.domain.result)]
+        trials += [checker.each_once(), checker.doubling(seeds), *checker.containment()]
+        trials += _result_type(request.domain, caller.domain.result)
     return Check(caller.domain, standard, trials, caller.calls.total())
 
 
@@ -84,7 +85,7 @@ class _Checker:
             # A Python float, most likely, which does not tell what it was rounded to first.
             self._domain = self._domain.returning(RESULT_DTYPES.get(self._domain.dtypes[0].name, FLOAT64))
         self._declared = standard if isinstance(standard, Declared) else Declared.of(standard)
-        self._maker = Maker(self._domain, self._declared, random)
+        self._maker, self._random = Maker(self._domain, self._declared, random), random
 
     def _call(self, name: str, arrays: list[Array]) -> Floats:
         with self._caller.phase(name):
@@ -117,25 +118,38 @@ class _Checker:
         inputs = (make(self._maker) for _ in range(count))
         return self._run(name, inputs, lambda results, arrays: judge(results, self._domain, arrays, self._standard))
 
-    def each_once(self) -> Trial:
+    def _whole_numbers(self) -> WholeNumbers:
+        """A window's sum must be exact, and small enough for the result to tell it from its neighbours."""
         domain, declared = self._domain, self._declared
-        # The window's sum must be small enough for the result to tell it from its neighbours.
         resolved = 2 ** (domain.result.precision - (2 if declared.scale == 1 else 5))
-        window = max(1, min(resolved**2, 2 ** (declared.accumulator.precision - 1) - 1))
-        windows = [range(start, min(start + window, domain.length)) for start in range(0, domain.length, window)]
-        rounds = max(1, min(_SIGN_INPUTS, _MOST_SIGN_CALLS // len(windows)))
-        inputs = (self._maker.signs(live) for _ in range(rounds) for live in windows)
-        return replace(self._run("each term once", inputs, self._judge_signs), share=None)
+        window = min(resolved**2, 2 ** (declared.accumulator.precision - 1) - 1)
+        return WholeNumbers(domain, max(1, window // (16 if domain.block else 1)))
 
-    def _judge_signs(self, results: Floats, arrays: list[Array]) -> Accuracy:
+    def each_once(self) -> Trial:
+        name, count = "each term once", 0
+        for count, (arrays, totals) in enumerate(self._whole_numbers().inputs(self._random), 1):
+            accuracy = self._judge_whole_numbers(self._call(name, arrays), totals.reshape(-1, 1))
+            if accuracy.passed is False:
+                return Trial(name, False, count, note=accuracy.complaint() + self._hint(accuracy), operands=arrays)
+        return Trial(name, True, count)
+
+    def containment(self) -> list[Trial]:
+        name, count = "NaN stays in its outputs", 0
+        for count, (arrays, totals) in enumerate(self._whole_numbers().with_nans(self._random), 1):
+            strays = np.isnan(self._call(name, arrays)).reshape(totals.shape) & ~np.isnan(totals)
+            if strays.any():
+                output = self._domain.output(*np.argwhere(strays)[0])
+                return [
+                    Trial(name, False, count, note=f"output {output} is NaN, but none of its terms", operands=arrays)
+                ]
+        return [Trial(name, True, count)] if count else []
+
+    def _judge_whole_numbers(self, results: Floats, total: Floats) -> Accuracy:
         """The sum itself is exact in any order, so only what follows it can round."""
-        operands = Operands.of(self._domain, arrays).as_plain_float64()
-        total = operands.x.sum(axis=1, keepdims=True) if operands.y is None else operands.x @ operands.y.T
-        total = (total if operands.bias is None else total + operands.bias).reshape(-1, 1)
         declared = replace(self._declared, inputs=None, flushes=self._declared.flushes and self._declared.scale != 1)
         bounds = any_order_bound(Operands(total), [declared.accumulator], self._domain.result, declared)
         # With a bias, the product may be rounded first, and so must be countable too.
-        roundings = 1 + (operands.bias is not None)
+        roundings = 1 + (self._domain.bias is not None)
         countable = (np.abs(total.ravel()) + roundings - 1 <= 2**self._domain.result.precision) & (declared.scale == 1)
         return Accuracy.of(results, bounds._replace(bound=np.where(countable, 0.0, roundings**2 * bounds.bound)))
 

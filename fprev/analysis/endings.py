@@ -27,7 +27,7 @@ def with_plain_ending(domain: Domain, given: OutputClass) -> OutputClass:
         held = domain.dtypes[0]
     kept = []
     for each in roundings:
-        if held is None or not each.format.holds(held) or each.flush is not Flush.NEVER:
+        if held is None or not each.format.holds(held) or each.flush is not Flush.NEVER or each.plus_zero:
             kept.append(each)
             held = each.format
     if not kept and held:

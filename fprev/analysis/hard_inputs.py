@@ -120,12 +120,6 @@ class Maker:
         np.put_along_axis(x, self._places(count), values[:, -count:], axis=1)
         return self._arrays(x, np.ones(self._shapes[1]), 0.0)
 
-    def signs(self, live: range) -> list[Array]:
-        """Terms of 1 and -1 in a window, whose every partial sum is exact."""
-        x, y = np.zeros(self._shapes[0]), self._random.choice([-1.0, 1.0], self._shapes[1])
-        x[:, live.start : live.stop] = self._random.choice([-1.0, 1.0], (len(x), len(live)))
-        return self._arrays(x, y)
-
     def doubled(self) -> tuple[list[Array], list[Array]]:
         """The second has every term doubled. Both are far from underflow and overflow."""
         x, y = map(self._signed, self._shapes)

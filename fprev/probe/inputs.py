@@ -5,12 +5,10 @@ Each function returns the factors of one dot product, with any bias last in x. `
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
 from fprev.model.arithmetic import Rounding
-from fprev.model.core import core
 from fprev.model.domain import Domain
 from fprev.model.formats import FLOAT32, Array, Floats, Format, convert, widen
 from fprev.model.operands import carrier_of
@@ -197,7 +195,7 @@ def drawn(domain: Domain, family: Family, random: np.random.Generator, kinds: ra
     factors = np.empty((domain.op.factors, len(kinds), domain.leaves), carrier.dtype)
     for row, kind in enumerate(kinds):
         for own, values in zip(factors, family(domain, random, kind), strict=False):
-            core.call_in_default_environment(partial(np.copyto, own[row], values))
+            own[row] = values
     return factors[0], factors[1] if len(factors) == 2 else np.broadcast_to(1.0, factors[0].shape)
 
 

@@ -16,6 +16,7 @@ from fprev.model.spec import Spec
 from fprev.probe.all_outputs import explain_plain, explain_scaled
 from fprev.probe.caller import Caller, Progress
 from fprev.probe.inputs import SPECIAL
+from fprev.probe.opening import opened
 from fprev.probe.order import Method
 from fprev.targets.environment import machine
 from fprev.targets.protocol import Function
@@ -81,7 +82,7 @@ def reveal_request(
     if chosen is Method.ALL_PAIRS and domain.length > limits.MOST_ALL_PAIRS_TERMS:
         raise FprevError(f"the all-pairs method is limited to {limits.MOST_ALL_PAIRS_TERMS:,} terms")
 
-    with request.open() as target, np.errstate(all="ignore"):
+    with opened(request) as target:
         started = time.perf_counter()
         try:
             outcome = (explain_scaled if domain.block else explain_plain)(request, target, chosen, random, progress)

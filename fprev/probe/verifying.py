@@ -17,6 +17,7 @@ from fprev.probe.caller import Caller, Progress
 from fprev.probe.examiner import Examiner
 from fprev.probe.mismatch import Mismatch
 from fprev.probe.node_checks import check_nodes
+from fprev.probe.opening import opened
 from fprev.probe.revealing import seeded
 from fprev.probe.scaled_checks import ScaledChecks
 from fprev.probe.steering import main_plan, underflow_plan
@@ -71,11 +72,11 @@ def verify_request(spec: Spec, request: Request, seed: int, repeat: int, progres
     if not 1 <= whole_numbers("repeat", [repeat])[0] <= MOST_ROUNDS:
         raise FprevError(f"repeat must be from 1 to {MOST_ROUNDS:,}")
     random, passed = seeded(seed), Counter[str]()
-    with request.open() as opened, np.errstate(all="ignore"):
-        view = BlockView(request.domain, opened) if spec.domain.block else None
-        caller = Caller(replace(request, domain=view.domain) if view else request, view or opened, progress)
+    with opened(request) as target:
+        view = BlockView(request.domain, target) if spec.domain.block else None
+        caller = Caller(replace(request, domain=view.domain) if view else request, view or target, progress)
         caller.require_result(spec.domain.result)
-        real = Caller(request, opened, progress, caller.calls) if view else caller
+        real = Caller(request, target, progress, caller.calls) if view else caller
         classes = list(map(view.lower, spec.classes)) if view else spec.classes
         for rounds in range(1, repeat + 1):
             phase = f"round {rounds}" if repeat > 1 else "checks"

@@ -62,6 +62,22 @@ class WholeNumbers:
         for _ in range(math.ceil(_BITS_OF_EVIDENCE / math.log2(choices))):
             yield from self._one_round(random)
 
+    def with_nans(self, random: np.random.Generator) -> Iterator[tuple[list[Array], Floats]]:
+        """NaN in half of each operand in turn. An element that strays with a weight of zero shows only so."""
+        domain = self.domain
+        if domain.grid == (1, 1):
+            return
+        clean, _ = next(self._one_round(random))
+        for operand, format in enumerate(domain.dtypes):
+            count = len(_lines(domain, operand, clean[operand]))
+            if count == 1 or not np.isnan(convert(np.nan, format)):
+                continue
+            half = random.permutation(count) % 2 == 0
+            for chosen in (half, ~half):
+                arrays = [*clean[:operand], clean[operand].copy(), *clean[operand + 1 :]]
+                _lines(domain, operand, arrays[operand])[chosen] = np.nan
+                yield arrays, _totals(_plain(domain, arrays))
+
     def _one_round(self, random: np.random.Generator) -> Iterator[tuple[list[Array], Floats]]:
         domain = self.domain
         signed = np.r_[-self.largest : 0, 1 : self.largest + 1]
@@ -114,21 +130,9 @@ class WiringCheck:
         return None
 
     def leaking(self, random: np.random.Generator) -> Mismatch | None:
-        """An element that strays with a weight of zero shows only if it is not finite."""
-        domain = self._caller.domain
-        if domain.grid == (1, 1):
-            return None
-        clean, _ = next(self._numbers.inputs(random))
-        for operand, format in enumerate(domain.dtypes):
-            count = len(_lines(domain, operand, clean[operand]))
-            if count == 1 or not np.isnan(convert(np.nan, format)):
-                continue
-            half = random.permutation(count) % 2 == 0
-            for chosen in (half, ~half):
-                arrays = [*clean[:operand], clean[operand].copy(), *clean[operand + 1 :]]
-                _lines(domain, operand, arrays[operand])[chosen] = np.nan
-                if mismatch := self._compare(CONTAINMENT, arrays, _totals(_plain(domain, arrays))):
-                    return mismatch
+        for arrays, totals in self._numbers.with_nans(random):
+            if mismatch := self._compare(CONTAINMENT, arrays, totals):
+                return mismatch
         return None
 
     def _compare(self, check: str, arrays: list[Array], totals: Floats) -> Mismatch | None:

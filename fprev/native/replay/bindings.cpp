@@ -194,6 +194,9 @@ void bind_replay(nb::module_& module) {
       .def("validate", [](const Replayer& self) { Evaluator{self.program}; })
       .def_prop_ro("runs_in_lanes", [](const Replayer& self) { return self.plan.has_value(); })
       .def("steer", steer, "steering"_a, "seed"_a, "kernels"_a, "factors"_a.noconvert());
+  nb::class_<EnvironmentPutAside>(module, "EnvironmentPutAside")
+      .def(nb::init<>())
+      .def("swap", &EnvironmentPutAside::swap);
   nb::list names;
   for (const Kernels* kernels : usable_kernels()) names.append(kernels->name);
   names.append("scalar");

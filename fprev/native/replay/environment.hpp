@@ -25,4 +25,21 @@ class DefaultEnvironment {
   std::fenv_t saved_;
 };
 
+// Starts as the default environment. A swap makes it this thread's, and keeps the one that the thread had.
+class EnvironmentPutAside {
+ public:
+  EnvironmentPutAside() {
+    const DefaultEnvironment environment;
+    std::fegetenv(&kept_);
+  }
+  void swap() {
+    const std::fenv_t next = kept_;
+    std::fegetenv(&kept_);
+    std::fesetenv(&next);
+  }
+
+ private:
+  std::fenv_t kept_;
+};
+
 }  // namespace fprev
