@@ -85,7 +85,7 @@ class Side:
         return float(self.call(self.operands(dot, cell), "a possible witness")[cell])
 
     def call(self, arrays: Sequence[Array], description: str) -> Floats:
-        """The target is opened for each call, since the other side may need other settings in this same process."""
+        """The target is opened for each call, since two that cannot leave this process may need different settings."""
         assert self.request
         with self.request.open() as target, np.errstate(all="ignore"):
             return Caller(self.request, target, None).on_arrays(arrays, description)

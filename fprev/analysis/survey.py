@@ -1,10 +1,12 @@
 """A standard set of specs for all that is installed, in a folder that can travel to another machine."""
 
 import json
+import logging
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
+from itertools import groupby
 from pathlib import Path
 
 from fprev.analysis.diff import Diff, diff
@@ -24,6 +26,11 @@ from fprev.targets.request import Options, Request, resolve
 FORMAT, VERSION, INDEX = "fprev-survey", 1, "survey.json"
 #: Ragged, so that the edges of tiles are in it.
 SHAPES = {"sum": (1000,), "dot": (1000,), "matvec": (19, 300), "matmul": (19, 300, 35)}
+
+#: A name, a target and its options.
+Case = tuple[str, str, Options]
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -79,7 +86,7 @@ def record(
     variables: Mapping[str, str] | None = None,
     resume: bool = True,
 ) -> Survey:
-    """Targets run in another process, so one that crashes ends only itself.
+    """Each case runs in a process of its own, so one that crashes, or changes a setting, touches no other.
 
     With ``resume``, a case in the folder is kept if its library and variables are still the same.
     """
@@ -94,19 +101,29 @@ def record(
             raise FprevError(f"no case matches {pattern!r}; their names are like {cases[-1][0]}")
     cases = [case for case in cases if any(fnmatchcase(case[0], pattern) for pattern in patterns or "*")]
     survey = _resumed(Survey(Path(folder), command, machine(), {}))
-    with Worker(variables) as worker:
-        for name, target, options in cases:
-            try:
-                request = resolve(target, options).run_by(worker)
-                if resume and _is_current(survey, name, request):
-                    survey.reused.append(name)
-                    continue
-                reveal_request(request, progress=within(progress, name)).save(survey.folder / f"{name}.json")
-                survey.cases[name] = None
-            except FprevError as error:
-                survey.cases[name] = str(error)
-            survey.save()
+    for _, of_one_backend in groupby(cases, key=lambda case: case[1].partition(".")[0]):
+        with Worker(variables) as worker:
+            for case in of_one_backend:
+                _record_case(survey, case, worker, resume, progress)
     return survey
+
+
+def _record_case(survey: Survey, case: Case, worker: Worker, resume: bool, progress: Progress | None) -> None:
+    name, target, options = case
+    _log.info("survey: %s", name)
+    try:
+        request = resolve(target, options, worker)
+        with request.afresh():
+            if resume and _is_current(survey, name, request):
+                survey.reused.append(name)
+                return
+            spec = reveal_request(request, progress=within(progress, name))
+    except FprevError as error:
+        survey.cases[name] = str(error)
+    else:
+        spec.save(survey.folder / f"{name}.json")  # a full disk is no fault of the case, and stops the survey
+        survey.cases[name] = None
+    survey.save()
 
 
 def _is_current(survey: Survey, name: str, request: Request) -> bool:
@@ -117,7 +134,7 @@ def _is_current(survey: Survey, name: str, request: Request) -> bool:
     return False
 
 
-def _cases(device: str, chosen: Sequence[str]) -> Iterator[tuple[str, str, Options]]:
+def _cases(device: str, chosen: Sequence[str]) -> Iterator[Case]:
     for name in chosen or registry.backend_names():
         backend = registry.load_backend(name) if chosen else None
         found = registry.availability(name)

@@ -1,8 +1,8 @@
 """Which values of one knob give the same behaviour: is this kernel batch-invariant, and what makes it so?"""
 
+import logging
 import re
 from collections.abc import Hashable, Iterator, Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from operator import eq
 
@@ -16,10 +16,12 @@ from fprev.probe.caller import Progress, within
 from fprev.probe.revealing import reveal_request
 from fprev.targets.protocol import Fix
 from fprev.targets.remote import Worker
-from fprev.targets.request import Options, resolve
+from fprev.targets.request import Options, Request, resolve
 
 MOST_VALUES = 4096
 _OPTIONS = ("dtype", "layout", "device")
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -76,7 +78,13 @@ def sweep(
     variables: dict[str, str] | None = None,
     progress: Progress | None = None,
 ) -> Sweep:
-    base = resolve(target, options)
+    """Each value is revealed in a process in which no other value has run."""
+    with Worker(variables) as worker:
+        return _sweep(target, options, knob, worker, progress)
+
+
+def _sweep(target: str, options: Options, knob: Knob, worker: Worker, progress: Progress | None) -> Sweep:
+    base = resolve(target, options, worker)
     axes = {name.lower(): axis for axis, name in enumerate(base.domain.op.dimensions)}
     axes.setdefault("k", 0)
     if not (knob.is_variable or knob.name in (*axes, *_OPTIONS, "alignment", *base.backend.settings)):
@@ -99,21 +107,24 @@ def sweep(
             options if knob.is_variable else replace(options, settings={**(options.settings or {}), knob.name: value})
         )
 
-    requests = [resolve(target, varied(value)) for value in knob.values]  # so that a bad value is refused at once
+    requests = [resolve(target, varied(value), worker) for value in knob.values]  # a bad value is refused at once
     groups: list[Group] = []
     classes: list[OutputClass] = []
-    with Worker(variables) as shared:
-        for value, request in zip(knob.values, requests, strict=True):
-            with ExitStack() as stack:
-                if knob.is_variable:
-                    request = request.run_by(
-                        stack.enter_context(Worker({**(variables or {}), **({knob.name: value} if value else {})}))
-                    )
-                elif variables:
-                    request = request.run_by(shared)
-                spec = reveal_request(request, progress=within(progress, f"{knob.name}={value}"))
-            _join(groups, value, spec, [_plan(spec)] if by_plan else _behaviour(spec, axis, classes))
+    for value, request in zip(knob.values, requests, strict=True):
+        _log.info("sweep: %s=%s", knob.name, value)
+        variables = worker.variables | {knob.name: value} if knob.is_variable and value else None
+        spec = _reveal_apart(request, variables, within(progress, f"{knob.name}={value}"))
+        _join(groups, value, spec, [_plan(spec)] if by_plan else _behaviour(spec, axis, classes))
     return Sweep(knob, groups, by_plan)
+
+
+def _reveal_apart(request: Request, variables: dict[str, str] | None, progress: Progress | None) -> Spec:
+    """Libraries read variables as they load, so other ``variables`` need a new process, and not a copy."""
+    if variables:
+        with Worker(variables) as worker:
+            return reveal_request(request.run_by(worker), progress=progress)
+    with request.afresh():
+        return reveal_request(request, progress=progress)
 
 
 def _join(groups: list[Group], value: str, spec: Spec, behaviour: list[Hashable]) -> None:
@@ -146,7 +157,8 @@ def try_fixes(
     progress: Progress | None = None,
 ) -> Iterator[tuple[Fix, bool]]:
     """Each known switch of the library, and whether it was measured to make all the values behave alike."""
-    knob, request = found.knob, resolve(target, options)
+    with Worker(variables) as worker:
+        knob, request = found.knob, resolve(target, options, worker)
     fixes: Sequence[Fix] = request.backend.fixes(request.domain)
     for fix in (each for each in fixes if knob.name not in (*each.settings, *each.variables)):
         fixed = replace(options, settings={**(options.settings or {}), **fix.settings})

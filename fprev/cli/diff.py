@@ -18,7 +18,7 @@ from fprev.cli.shared import (
     probing,
     target_argument,
 )
-from fprev.cli.sides import is_follower, open_sides, side_options
+from fprev.cli.sides import is_follower, resolve_sides, reveal_sides, side_options
 from fprev.model.errors import FprevError
 
 
@@ -54,7 +54,8 @@ def diff(a: str, b: str, witness_path: str | None, output: str | None, as_json: 
     if output:
         check_suffix(output, DIFF_SUFFIXES)
     with probing("diff") as progress, ExitStack() as workers:
-        found = diff_sides(*open_sides([a, b], options, workers, progress))
+        resolved = resolve_sides([a, b], options, workers)
+        found = diff_sides(*reveal_sides(resolved, progress))
     if is_follower([found.a, found.b]):
         return Exit.DONE
     if as_json:

@@ -16,7 +16,7 @@ from fprev.cli.shared import (
     probing,
     seed_option,
 )
-from fprev.cli.sides import is_follower, names_a_spec, open_sides, side_options
+from fprev.cli.sides import is_follower, names_a_spec, resolve_sides, reveal_sides, side_options
 from fprev.model.errors import FprevError
 
 _PLOTTED_BY_DEFAULT = "n=10,100,1000,10000,100000"
@@ -73,7 +73,7 @@ def error(
     with probing("error") as progress:
         for each in _sizes(texts[0], vary or _PLOTTED_BY_DEFAULT, options) if vary or output else [options]:
             with ExitStack() as workers:
-                sides = open_sides(texts, each, workers, progress)
+                sides = reveal_sides(resolve_sides(texts, each, workers), progress)
                 gauge = Gauge(sides, seed)
                 found = [gauge.on_data(read_operands(files, sides[0].domain))] if files else gauge.on_distributions()
             runs.append((sides, found))
@@ -105,6 +105,7 @@ def _taken_from_data(files: tuple[str, ...], options: dict[str, Any]) -> dict[st
 def _sizes(target: str, vary: str, options: dict[str, Any]) -> list[dict[str, Any]]:
     """Only the summed dimension varies. The others are as given, or small."""
     from fprev.analysis.sweep import Knob
+    from fprev.targets.remote import Worker
     from fprev.targets.request import Options, resolve
 
     knob = Knob.parse(vary)
@@ -112,6 +113,7 @@ def _sizes(target: str, vary: str, options: dict[str, Any]) -> list[dict[str, An
         raise FprevError("--vary takes the numbers of terms, as in n=100,1000, in place of -n")
     given = {name: options[name] for name in ("shape", "op", "bias", "dtype")}
     asked = Options(n=None if options["shape"] else 8, backend=options["a_backend"] or options["backend"], **given)
-    shape = resolve(target, asked).domain.shape
+    with Worker(options["variables"] | options["a_variables"], options["a_python"] or options["python"]) as worker:
+        shape = resolve(target, asked, worker).domain.shape
     axis = min(1, len(shape) - 1)
     return [options | {"shape": (*shape[:axis], n, *shape[axis + 1 :])} for n in sorted(map(int, knob.values))]

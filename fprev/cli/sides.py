@@ -12,6 +12,8 @@ from fprev.model.errors import FprevError
 
 if TYPE_CHECKING:
     from fprev.analysis.sides import Side
+    from fprev.model.spec import Spec
+    from fprev.targets.request import Request
 
 _PER_SIDE = ("device", "backend", "layout", "dtype", "python")
 
@@ -37,10 +39,8 @@ def is_follower(sides: "list[Side]") -> bool:
     return any(side.request and side.request.rank for side in sides)
 
 
-def open_sides(
-    texts: list[str], options: dict[str, Any], workers: ExitStack, progress: Callable[[str, int], None] | None
-) -> "list[Side]":
-    from fprev.analysis.sides import Side
+def resolve_sides(texts: list[str], options: dict[str, Any], workers: ExitStack) -> "list[Spec | Request]":
+    """Each live side gets a process of its own, since a library can change a whole process just by loading."""
     from fprev.model.spec import load
     from fprev.targets.remote import Worker
     from fprev.targets.request import Options, request_like, resolve
@@ -58,10 +58,17 @@ def open_sides(
         own = {name[2:]: value for name, value in options.items() if name.startswith(f"{side}_") and value}
         merged = common | own | {name: common[name] | own.get(name, {}) for name in ("settings", "variables")}
         merged["n"] = None if "shape" in own else merged["n"]
-        variables, python = merged.pop("variables"), merged.pop("python")
+        worker = workers.enter_context(Worker(merged.pop("variables"), merged.pop("python")))
         beside, asked = next(iter(specs.values()), None), Options(**merged)
-        request = request_like(beside.domain, given[side], asked) if beside else resolve(given[side], asked)
-        requests[side] = (
-            request.run_by(workers.enter_context(Worker(variables, python))) if variables or python else request
-        )
-    return [Side.of(specs[side]) if side in specs else Side.live(requests[side], progress=progress) for side in given]
+        if beside:
+            requests[side] = request_like(beside.domain, given[side], asked, worker)
+        else:
+            requests[side] = resolve(given[side], asked, worker)
+    return [specs[side] if side in specs else requests[side] for side in given]
+
+
+def reveal_sides(resolved: "list[Spec | Request]", progress: Callable[[str, int], None] | None) -> "list[Side]":
+    from fprev.analysis.sides import Side
+    from fprev.model.spec import Spec
+
+    return [Side.of(each) if isinstance(each, Spec) else Side.live(each, progress=progress) for each in resolved]

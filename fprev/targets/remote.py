@@ -1,38 +1,60 @@
-"""A target in another process: under other variables or another interpreter, or where a crash does no harm."""
+"""A target in another process, where what it loads, sets or breaks touches neither fprev nor another target."""
 
 import os
 import pickle
+import signal
 import subprocess
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
-from fprev.model.errors import FprevError
+from fprev.model.errors import FprevError, UnexplainedError
 from fprev.model.formats import Array, dtype_named
+from fprev.targets.processes import describe_ending
+from fprev.targets.user_code import UserCode
+
+#: An array's dtype, shape and bytes.
+Packed = tuple[str, tuple[int, ...], bytes]
+#: An operand's number, the index of a scatter or None for a write, and the values.
+Change = tuple[int, tuple[Packed, ...] | None, Packed]
+
+#: For a library's exit handlers, before its process is killed.
+_SECONDS_TO_EXIT = 2
 
 
-def pack(array: Array) -> tuple[str, tuple[int, ...], bytes]:
-    return array.dtype.name, array.shape, array.tobytes()
+def pack(array: Array) -> Packed:
+    native = array.astype(array.dtype.newbyteorder("="), copy=False)  # a dtype's name does not tell its byte order
+    return array.dtype.name, array.shape, native.tobytes()
 
 
-def unpack(packed: tuple[str, tuple[int, ...], bytes]) -> Array:
+def unpack(packed: Packed) -> Array:
     name, shape, content = packed
     return np.frombuffer(content, dtype_named(name)).reshape(shape)
 
 
-class ElsewhereError(Exception):
-    """What went wrong in the other process."""
+def _raised_elsewhere(line: str) -> Exception:
+    """An exception that reads as the original did, whose class may not exist in this process."""
+    name, _, message = line.partition(": ")
+    error: Exception = type(name, (Exception,), {})(message)
+    return error
+
+
+def _runs_elsewhere(*_: object) -> NoReturn:
+    raise AssertionError("this function was loaded in a worker, and only the worker can call it")
 
 
 class Worker:
-    """A process that runs one target at a time. It starts when needed, and again after a crash."""
+    """A process for one function, or for one backend's operations. It starts when needed, and again after a crash."""
 
     def __init__(self, variables: Mapping[str, str] | None = None, python: str | None = None) -> None:
-        self.variables, self._python = dict(variables or {}), python or sys.executable
+        self.variables, self.python = dict(variables or {}), python
         self._process: subprocess.Popen[bytes] | None = None
+        self._has_answered = False
+        self._subject = "the target"
+        self._described: dict[str, UserCode] = {}
 
     def __enter__(self) -> "Worker":
         return self
@@ -40,45 +62,95 @@ class Worker:
     def __exit__(self, *_: object) -> None:
         self.stop()
 
-    def stop(self) -> int | None:
+    def _start(self) -> "subprocess.Popen[bytes]":
+        python = self.python or sys.executable
+        self._has_answered = False
+        try:
+            # -P: a source checkout in the current folder must not hide that interpreter's own fprev.
+            # In a group of its own it gets no Ctrl-C, and can be killed together with its copies.
+            return subprocess.Popen(
+                [python, "-P", "-m", "fprev.targets.worker"],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                env=os.environ | self.variables,
+                process_group=0,
+            )
+        except (OSError, ValueError) as error:
+            raise FprevError(f"cannot start {python}: {error}") from None
+
+    def stop(self, patience: float = _SECONDS_TO_EXIT) -> int:
+        """Returns the exit status, or 0 if nothing was running."""
         process, self._process = self._process, None
         if process is None:
-            return None
-        with suppress(subprocess.TimeoutExpired, OSError):
-            process.communicate(timeout=2)
-        process.kill()
+            return 0
+        try:
+            with suppress(subprocess.TimeoutExpired, OSError):
+                process.communicate(timeout=patience)
+        finally:
+            if process.returncode is None:
+                os.killpg(process.pid, signal.SIGKILL)
         return process.wait()
 
     def ask(self, *message: Any) -> Any:
         if self._process is None:
-            # -P: a source checkout in the current folder must not hide that interpreter's own fprev.
-            command = [self._python, "-P", "-m", "fprev.targets.worker"]
-            try:
-                self._process = subprocess.Popen(
-                    command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=os.environ | self.variables
-                )
-            except (OSError, ValueError) as error:
-                raise FprevError(f"cannot start {self._python}: {error}") from None
+            self._process = self._start()
         assert self._process.stdin and self._process.stdout
         try:
             pickle.dump(message, self._process.stdin, 4)
             self._process.stdin.flush()
             outcome, value = pickle.load(self._process.stdout)
         except (EOFError, OSError, pickle.UnpicklingError):
-            advice = "; that interpreter needs fprev installed" * (message[0] == "open")
-            raise ElsewhereError(f"its process ended with status {self.stop()}{advice}") from None
+            problem = f"the process of {self._subject} ended with {describe_ending(self.stop())}"
+            if self.python and not self._has_answered:
+                problem += "; that interpreter needs fprev installed"
+            raise FprevError(problem) from None
         except BaseException:
-            self.stop()  # its reply would otherwise answer the next question
+            self.stop(patience=0)  # its reply would otherwise answer the next question
             raise
-        if outcome != "done":
-            raise (FprevError if outcome == "refused" else ElsewhereError)(value)
+        self._has_answered = True
+        if outcome == "unexplained":
+            raise UnexplainedError(value)
+        if outcome == "refused":
+            raise FprevError(value)
+        if outcome == "raised":
+            raise _raised_elsewhere(value)
         return value
+
+    def _ask_about(self, text: str, name: str, *arguments: Any) -> Any:
+        try:
+            self._subject = text
+            return self.ask(name, text, *arguments)
+        except FprevError:
+            raise
+        except Exception as error:
+            raise FprevError(f"cannot set up {text}: {type(error).__name__}: {error}") from None
+
+    def describe(self, text: str) -> UserCode:
+        """As `load_user_code`, but nothing is imported into this process: a library can change it by loading."""
+        if text not in self._described:
+            self._described[text] = UserCode(_runs_elsewhere, *self._ask_about(text, "describe"))
+        return self._described[text]
+
+    @contextmanager
+    def afresh(self, text: str, options: dict[str, Any]) -> Iterator[None]:
+        """What targets do within this leaves no trace: a copy of the process runs them, or else the process ends."""
+        copied = None
+        if self._ask_about(text, "prepare", options):
+            self.ask("fork")
+            copied = self._process
+        try:
+            yield
+        finally:
+            if copied and copied is self._process:
+                self.ask("leave")
+            else:
+                self.stop()
 
     @contextmanager
     def open(self, text: str, options: dict[str, Any]) -> Iterator["RemoteTarget"]:
-        self.ask("open", text, options)
+        takes_series = self._ask_about(text, "open", options)
         try:
-            yield RemoteTarget(self)
+            yield RemoteSeriesTarget(self) if takes_series else RemoteTarget(self)
         finally:
             if self._process:
                 self.ask("close")
@@ -89,7 +161,7 @@ class RemoteTarget:
 
     def __init__(self, worker: Worker) -> None:
         self._worker = worker
-        self._changes: list[tuple[int, Any, Any]] = []
+        self._changes: list[Change] = []
 
     def write(self, operand: int, values: Array) -> None:
         self._changes.append((operand, None, pack(values)))
@@ -97,9 +169,19 @@ class RemoteTarget:
     def scatter(self, operand: int, index: tuple[Array, ...], values: Array) -> None:
         self._changes.append((operand, tuple(map(pack, index)), pack(values)))
 
-    def call(self) -> Array:
+    def _ask_for_results(self, name: str, *arguments: Any) -> Array:
         changes, self._changes = self._changes, []
-        return unpack(self._worker.ask("call", changes))
+        return unpack(self._worker.ask(name, changes, *arguments))
+
+    def call(self) -> Array:
+        return self._ask_for_results("call")
 
     def environment(self) -> dict[str, str]:
         return dict(self._worker.ask("environment"))
+
+
+class RemoteSeriesTarget(RemoteTarget):
+    def call_series(self, index: tuple[Array, ...], values: Array, ends: Array, outputs: tuple[Array, ...]) -> Array:
+        return self._ask_for_results(
+            "call_series", list(map(pack, index)), pack(values), pack(ends), list(map(pack, outputs))
+        )

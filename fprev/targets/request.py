@@ -4,7 +4,7 @@ import json
 import operator
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from pathlib import Path
@@ -15,7 +15,7 @@ from fprev.model.errors import FprevError, TargetError, one_line, unknown
 from fprev.model.formats import FLOAT32, RESULT_DTYPES, Format, dtype_format
 from fprev.targets import registry
 from fprev.targets.protocol import Backend, Function, Operation, Target
-from fprev.targets.user_code import UserCode, load_user_code, required_parameters
+from fprev.targets.user_code import UserCode, load_user_code
 
 if TYPE_CHECKING:
     from fprev.targets.remote import Worker
@@ -61,13 +61,24 @@ class Request:
     def run_by(self, worker: "Worker") -> "Request":
         if self.text is None:
             raise FprevError("only a target given as text can run in another process")
-        if self.domain.op is Op.ALL_REDUCE:
+        if self.domain.op is not Op.ALL_REDUCE:
+            return replace(self, worker=worker)
+        if worker.variables or worker.python:
             raise FprevError("an all_reduce runs in the job's own processes; set variables before torchrun")
-        return replace(self, worker=worker)
+        return self
+
+    def afresh(self) -> AbstractContextManager[None]:
+        """Within this, a target that has a worker starts as in a new process, and leaves nothing for the next."""
+        if self.worker and self.text:
+            return self.worker.afresh(self.text, self._plain_options())
+        return nullcontext()
+
+    def _plain_options(self) -> dict[str, Any]:
+        return dict(json.loads(json.dumps(vars(self.options), default=str)))
 
     def _open(self) -> AbstractContextManager[Target]:
         if self.worker and self.text:
-            return self.worker.open(self.text, json.loads(json.dumps(vars(self.options), default=str)))
+            return self.worker.open(self.text, self._plain_options())
         registry.require_library(self.backend_name, self.backend)
         return self.backend.open(self.function, self.domain)
 
@@ -83,11 +94,17 @@ class Request:
             yield target
 
 
-def resolve(target: Function, options: Options) -> Request:
+def names_a_built_in(text: str) -> bool:
+    """By its form alone: "torch.matmal" does, and "x.sum()" does not."""
+    return re.fullmatch(r"[\w.]*", text.strip()) is not None
+
+
+def resolve(target: Function, options: Options, worker: "Worker | None" = None) -> Request:
+    """Given a ``worker``, the target is loaded and run only there. An all_reduce stays with its job, in this process."""
     shape = _given_shape(options)
     function: Function
     advice = None
-    if isinstance(target, str) and re.fullmatch(r"[\w.]*", target.strip()):
+    if isinstance(target, str) and names_a_built_in(target):
         name, function = _built_in(target.strip(), options)
         backend, label = registry.load_backend(name), f"{name}.{function}"
         operation = backend.operations[function]
@@ -96,7 +113,7 @@ def resolve(target: Function, options: Options) -> Request:
         if options.bias not in (None, operation.bias):
             raise FprevError(f"{label} takes no {options.bias} bias")
     else:
-        code, label = _user_code(target)
+        code, label = _user_code(target, None if options.op == Op.ALL_REDUCE else worker)
         name = options.backend or "numpy"
         if others := sorted(code.packages.intersection(registry.backend_names()) - {name, "numpy"}):
             advice = f"it was given {name} arrays; for {others[0]} arrays, set the backend to {others[0]}"
@@ -113,10 +130,11 @@ def resolve(target: Function, options: Options) -> Request:
             raise FprevError(f"this all_reduce is for {shape[1]} ranks, but the job has {ranks}")
     domain = _domain(name, backend, operation, shape, options)
     text = target if isinstance(target, str) else None
-    return Request(label, name, backend, function, domain, advice, text, options, rank)
+    request = Request(label, name, backend, function, domain, advice, text, options, rank)
+    return request.run_by(worker) if worker else request
 
 
-def request_like(domain: Domain, target: Function, given: Options | None = None) -> Request:
+def request_like(domain: Domain, target: Function, given: Options | None = None, worker: "Worker | None" = None) -> Request:
     """A request for ``target`` on a spec's domain, apart from what is ``given``."""
     given = given or Options()
     options = replace(
@@ -128,14 +146,13 @@ def request_like(domain: Domain, target: Function, given: Options | None = None)
         op=given.op or domain.op,
         bias=given.bias or domain.bias,
     )
-    request = resolve(target, options)
+    request = resolve(target, options, worker)
     if request.domain.bias != options.bias:
         raise FprevError(f"{request.label} takes one more operand than the spec's {domain.op} has")
     inherited = {name: value for name, value in domain.settings.items() if name in request.backend.settings}
     asked = domain.out_dtype if domain.out_dtype_asked and isinstance(request.function, str) else None
-    return resolve(
-        target, replace(options, settings=inherited | dict(given.settings or {}), out_dtype=given.out_dtype or asked)
-    )
+    options = replace(options, settings=inherited | dict(given.settings or {}), out_dtype=given.out_dtype or asked)
+    return resolve(target, options, worker)
 
 
 def whole_numbers(what: str, values: Any) -> tuple[int, ...]:
@@ -174,21 +191,22 @@ def _built_in(text: str, options: Options) -> tuple[str, str]:
     return name, operation
 
 
-def _user_code(target: Function) -> tuple[UserCode, str]:
+def _user_code(target: Function, worker: "Worker | None") -> tuple[UserCode, str]:
     if isinstance(target, str):
         text = target.strip()
+        code = worker.describe(text) if worker else load_user_code(text)
         # A spec travels, so it keeps a file's name but not its folder.
-        return load_user_code(text), Path(text).name if re.search(r"\.py:[\w.]+$", text) else text
+        return code, Path(text).name if re.search(r"\.py:[\w.]+$", text) else text
     if not callable(target):
         raise FprevError(f"a target is a name or a callable, not {type(target).__name__}")
-    home = str(getattr(target, "__module__", "")).partition(".")[0]
-    return UserCode(target, frozenset([home])), str(getattr(target, "__name__", type(target).__name__))
+    home = str(getattr(target, "__module__", ""))
+    return UserCode.of(target, [home]), str(getattr(target, "__name__", type(target).__name__))
 
 
 def _operation_of(
     code: UserCode, label: str, backend: Backend, shape: tuple[int, ...] | None, options: Options
 ) -> Operation:
-    parameters = required_parameters(code.function)
+    parameters = code.parameters
     if parameters and _block_format(options):
         if parameters < 4:
             raise FprevError(f"{label} must take two factors, any bias, and then the two arrays of block scales")

@@ -7,7 +7,7 @@ import inspect
 import operator
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
@@ -23,11 +23,18 @@ _REFERENCE = re.compile(r"(?P<home>.+\.py|[^\W\d][\w.]*):(?P<name>[^\W\d][\w.]*)
 @dataclass(frozen=True)
 class UserCode:
     function: Callable[..., Any]
+    #: How many arguments it needs, if its signature tells.
+    parameters: int | None
     #: The packages that the text names, which hint at whose arrays it expects.
-    packages: frozenset[str] = frozenset()
+    packages: frozenset[str]
+
+    @staticmethod
+    def of(function: Callable[..., Any], modules: Iterable[str]) -> "UserCode":
+        packages = frozenset(module.partition(".")[0] for module in modules)
+        return UserCode(function, _required_parameters(function), packages)
 
 
-def required_parameters(function: Callable[..., Any]) -> int | None:
+def _required_parameters(function: Callable[..., Any]) -> int | None:
     try:
         parameters = inspect.signature(function).parameters.values()
     except (TypeError, ValueError):
@@ -55,7 +62,7 @@ def _load_reference(home: str, name: str) -> UserCode:
         raise FprevError(f"{home} has nothing named {name}") from None
     if not callable(function):
         raise FprevError(f"{home}:{name} is not callable")
-    return UserCode(function, frozenset([home.partition(".")[0]]))
+    return UserCode.of(function, [home])
 
 
 def _search_also(folder: Path) -> None:
@@ -99,6 +106,6 @@ def _compile_expression(text: str) -> UserCode:
     for name, module in modules.items():
         try:
             scope[name] = _import_module(module)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise FprevError(f"the expression uses {name}, which cannot be imported: {one_line(error)}") from error
-    return UserCode(eval(text, scope), frozenset(module.partition(".")[0] for module in modules.values()))
+    return UserCode.of(eval(text, scope), modules.values())

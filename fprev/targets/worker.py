@@ -5,60 +5,130 @@ Messages are pickles of built-in types alone, on the process's own pipes, so the
 
 import os
 import pickle
-import sys
-from contextlib import ExitStack
-from typing import Any
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from functools import cache
+from typing import Any, BinaryIO, cast
 
 import numpy as np
 
-from fprev.model.errors import FprevError, one_line
+from fprev.model.errors import FprevError, UnexplainedError, one_line
+from fprev.targets import registry
 from fprev.targets.environment import machine
-from fprev.targets.remote import pack, unpack
-from fprev.targets.request import Options, resolve
+from fprev.targets.forking import can_fork, run_in_copy
+from fprev.targets.processes import STDERR, STDIN, STDOUT, discard
+from fprev.targets.protocol import SeriesTarget
+from fprev.targets.remote import Change, Packed, pack, unpack
+from fprev.targets.request import Options, Request, names_a_built_in, resolve
+from fprev.targets.user_code import load_user_code
+
+# A diff opens its target for each call, and a file must not run again each time.
+_user_code = cache(load_user_code)
+_can_fork = cache(can_fork)
+
+
+def _request(text: str, options: dict[str, Any]) -> Request:
+    function = text if names_a_built_in(text) else _user_code(text.strip()).function
+    return replace(resolve(function, Options(**options)), label=text)
 
 
 class _Server:
+    """Each public method answers the message of its name."""
+
     def __init__(self) -> None:
         self._stack = ExitStack()
 
-    def open(self, text: str, options: dict[str, Any]) -> None:
-        self._target = self._stack.enter_context(resolve(text, Options(**options)).open())
+    def describe(self, text: str) -> tuple[int | None, frozenset[str]]:
+        code = _user_code(text)
+        return code.parameters, code.packages
+
+    def prepare(self, text: str, options: dict[str, Any]) -> bool:
+        """Imports what the target needs, in the order in which `fprev reveal` does. Says if copies can be made."""
+        request = _request(text, options)
+        registry.require_library(request.backend_name, request.backend)
+        return _can_fork()
+
+    def open(self, text: str, options: dict[str, Any]) -> bool:
+        """Says if the target takes a series of calls."""
+        self._target = self._stack.enter_context(_request(text, options).open())
+        return hasattr(self._target, "call_series")
 
     def close(self) -> None:
         self._stack.close()
 
-    def call(self, changes: list[tuple[int, Any, Any]]) -> Any:
+    def _apply(self, changes: list[Change]) -> None:
         for operand, index, values in changes:
             if index is None:
                 self._target.write(operand, unpack(values))
             else:
                 self._target.scatter(operand, tuple(map(unpack, index)), unpack(values))
-        result = np.asarray(self._target.call())
-        if result.dtype == object:
-            raise FprevError("the target returns no number")
+
+    def call(self, changes: list[Change]) -> Packed:
+        self._apply(changes)
+        returned = self._target.call()
+        result = np.asarray(returned)
+        if result.dtype.kind in "OSU":
+            raise UnexplainedError(f"it returns {type(returned).__name__}, which is no floating-point number")
         return pack(result)
+
+    def call_series(
+        self, changes: list[Change], index: list[Packed], values: Packed, ends: Packed, outputs: list[Packed]
+    ) -> Packed:
+        self._apply(changes)
+        results = cast(SeriesTarget, self._target).call_series(
+            tuple(map(unpack, index)), unpack(values), unpack(ends), tuple(map(unpack, outputs))
+        )
+        return pack(np.asarray(results))
 
     def environment(self) -> dict[str, str]:
         return machine() | dict(self._target.environment())
 
 
-def serve() -> None:
-    # What a target prints must not land among the replies.
-    replies, server = os.fdopen(os.dup(1), "wb"), _Server()
-    os.dup2(2, 1)
-    while True:
-        try:
-            name, *arguments = pickle.load(sys.stdin.buffer)
-        except (EOFError, KeyboardInterrupt):
-            return
-        try:
-            reply = "done", getattr(server, name)(*arguments)
-        except FprevError as error:
-            reply = "refused", str(error)
-        except Exception as error:
-            reply = "raised", one_line(error)
-        pickle.dump(reply, replies, 4)
+def _answer(server: _Server, name: str, arguments: list[Any]) -> tuple[str, Any]:
+    try:
+        return "done", getattr(server, name)(*arguments)
+    except UnexplainedError as error:
+        return "unexplained", str(error)
+    except FprevError as error:
+        return "refused", str(error)
+    except BaseException as error:  # even SystemExit is only the target's failure
+        return "raised", one_line(error)
+
+
+def _serve(messages: BinaryIO, replies: BinaryIO) -> None:
+    """After "fork", a copy answers on the same pipes, until "leave" hands them back."""
+
+    def reply(outcome: str, value: Any) -> None:
+        pickle.dump((outcome, value), replies, 4)
         replies.flush()
+
+    def serve_as_copy() -> None:
+        reply("done", None)
+        _serve(messages, replies)
+
+    server = _Server()
+    while True:
+        name, *arguments = pickle.load(messages)
+        if name == "leave":
+            return
+        if name == "fork":
+            run_in_copy(serve_as_copy)
+            reply("done", None)  # to "leave"
+        else:
+            reply(*_answer(server, name, arguments))
+
+
+def serve() -> None:
+    # A target must not read the messages, nor print among the replies.
+    messages, replies = os.dup(STDIN), os.dup(STDOUT)
+    discard(STDIN)
+    os.dup2(STDERR, STDOUT)
+    with (
+        suppress(EOFError, pickle.UnpicklingError, BrokenPipeError),  # the other end has gone
+        os.fdopen(messages, "rb") as reader,
+        os.fdopen(replies, "wb") as writer,
+    ):
+        _serve(reader, writer)
 
 
 if __name__ == "__main__":
