@@ -19,6 +19,8 @@ from fprev.targets.remote import Worker
 from fprev.targets.request import Options, Request, resolve
 
 MOST_VALUES = 4096
+#: Far past any size or setting. Python refuses to read a number of thousands of digits.
+_MOST_DIGITS = 100
 _OPTIONS = ("dtype", "layout", "device")
 
 _log = logging.getLogger(__name__)
@@ -38,6 +40,8 @@ class Knob:
             raise FprevError(f"cannot vary {text!r}: write NAME=VALUES, as in m=1..64 or threads=1,2")
         values: list[str] = []
         for word in listed.split(";" if ";" in listed else ","):
+            if word.strip().isdecimal() and len(word) > _MOST_DIGITS:
+                raise FprevError(f"cannot vary {name}: a number has more than {_MOST_DIGITS} digits")
             span = re.fullmatch(r"(\d{1,9})\.\.(\d{1,9})(?::([1-9]\d{0,8}))?", word.strip())
             numbers = range(int(span[1]), int(span[2]) + 1, int(span[3] or 1)) if span else [word.strip()]
             if not numbers or len(values) + len(numbers) > MOST_VALUES:

@@ -84,6 +84,8 @@ def _format(given: object) -> Format | None:
 
 def _scale(given: object) -> Fraction:
     try:
+        if isinstance(given, str) and "/" not in given and not 0 < float(given) < math.inf:
+            raise OverflowError  # Fraction would work out every digit of 1e999999999
         scale = Fraction(given if isinstance(given, str | Fraction) else float(given))  # type: ignore[arg-type]
         if 2.0**-500 < scale < 2.0**500:
             return scale

@@ -17,6 +17,7 @@ from fprev.cli.shared import (
     seed_option,
     target_argument,
     target_options,
+    verbose_option,
 )
 from fprev.model.errors import FprevError
 
@@ -37,6 +38,7 @@ from fprev.model.errors import FprevError
 @seed_option(0, "Of the inputs.")
 @failing_input_option
 @json_option
+@verbose_option
 def check(
     target: str, path: str | None, seeds: int, seed: int, output: str | None, as_json: bool, **options: Any
 ) -> Exit:
@@ -52,10 +54,12 @@ def check(
     from fprev.analysis import check as checking
     from fprev.analysis.accuracy import Standard
     from fprev.analysis.tolerance import Declared
+    from fprev.cli.outputs import check_outputs
     from fprev.model.spec import exact_classes, load
     from fprev.render.accuracy_report import check_json, check_text
     from fprev.targets.request import Options, request_like, resolve
 
+    check_outputs([output], [path], [target])
     declared = {name: options.pop(name) for name in ("accumulator", "truncates", "flushes", "inputs", "scale")}
     standard: Standard
     with probing("check") as progress:

@@ -17,8 +17,9 @@ from fprev.cli.shared import (
     output_option,
     probing,
     target_argument,
+    verbose_option,
 )
-from fprev.cli.sides import is_follower, resolve_sides, reveal_sides, side_options
+from fprev.cli.sides import check_outputs_of_sides, is_follower, resolve_sides, reveal_sides, side_options
 from fprev.model.errors import FprevError
 
 
@@ -27,9 +28,14 @@ from fprev.model.errors import FprevError
 @target_argument("b")
 @side_options
 @file_option("--witness", "witness_path", help="Save the witness, in A's shapes.")
-@output_option("Draw where they part, as .html, .svg, .png, .pdf or .dot; for surveys, .html.")
+@output_option(
+    "Draw where they part, as .html, .svg, .png, .pdf or .dot; for surveys, .html. May be repeated.",
+    "paths",
+    multiple=True,
+)
 @json_option
-def diff(a: str, b: str, witness_path: str | None, output: str | None, as_json: bool, **options: Any) -> Exit:
+@verbose_option
+def diff(a: str, b: str, witness_path: str | None, paths: tuple[str, ...], as_json: bool, **options: Any) -> Exit:
     """Compare A and B: two specs, two live targets, one of each, or two surveys.
 
     A live target beside a spec takes that spec's shape and dtypes. To give one side its own value, put a- or b- before
@@ -45,16 +51,19 @@ def diff(a: str, b: str, witness_path: str | None, output: str | None, as_json: 
     from fprev.model.files import check_suffix
     from fprev.render import diff_report
     from fprev.render.drawing import DIFF_SUFFIXES, draw
-    from fprev.targets.data_files import write_arrays
+    from fprev.targets.data_files import check_array_path, write_arrays
 
     if any(map(os.path.isdir, (a, b))):
         if witness_path or any(options.values()):
             raise FprevError("two surveys take only -o FILE.html and --json; for a witness, name two of their files")
-        return _diff_surveys(a, b, output, as_json)
-    if output:
-        check_suffix(output, DIFF_SUFFIXES)
+        return _diff_surveys(a, b, paths, as_json)
+    check_outputs_of_sides([witness_path, *paths], [a, b], options)
+    for path in paths:
+        check_suffix(path, DIFF_SUFFIXES)
     with probing("diff") as progress, ExitStack() as workers:
         resolved = resolve_sides([a, b], options, workers)
+        if witness_path:
+            check_array_path(witness_path, [format for _, _, format in resolved[0].domain.operands])
         found = diff_sides(*reveal_sides(resolved, progress))
     if is_follower([found.a, found.b]):
         return Exit.DONE
@@ -64,26 +73,28 @@ def diff(a: str, b: str, witness_path: str | None, output: str | None, as_json: 
         echo(diff_report.diff_text(found))
     if witness_path and found.witness:
         write_arrays(witness_path, dict(zip(found.a.domain.operand_names, found.witness, strict=True)))
-    if output:
-        draw(found).save(output)
+    for path in paths:
+        draw(found).save(path)
     return VERDICT_EXITS[found.same]
 
 
-def _diff_surveys(a: str, b: str, output: str | None, as_json: bool) -> Exit:
+def _diff_surveys(a: str, b: str, paths: tuple[str, ...], as_json: bool) -> Exit:
     from fprev.analysis.survey import Survey, diff_surveys
+    from fprev.cli.outputs import check_outputs
     from fprev.model.files import check_suffix, write_atomically
     from fprev.render import diff_report
 
-    if output:
-        check_suffix(output, (".html",))
+    check_outputs(paths, [*Path(a).glob("*.json"), *Path(b).glob("*.json")])
+    for path in paths:
+        check_suffix(path, (".html",))
     found = diff_surveys(Survey.open(a), Survey.open(b))
     if as_json:
         echo_json(diff_report.survey_diff_json(found))
     else:
         echo(diff_report.survey_diff_text(found))
-    if output:
+    for path in paths:
         from fprev.render.page.html import survey_page
 
         names = [Path(each).resolve().name for each in (a, b)]
-        write_atomically(output, survey_page(found, "{} (A) against {} (B)".format(*names)).encode())
+        write_atomically(path, survey_page(found, "{} (A) against {} (B)".format(*names)).encode())
     return VERDICT_EXITS[found.same]

@@ -15,8 +15,9 @@ from fprev.cli.shared import (
     output_option,
     probing,
     seed_option,
+    verbose_option,
 )
-from fprev.cli.sides import is_follower, names_a_spec, resolve_sides, reveal_sides, side_options
+from fprev.cli.sides import check_outputs_of_sides, is_follower, names_a_spec, resolve_sides, reveal_sides, side_options
 from fprev.model.errors import FprevError
 
 _PLOTTED_BY_DEFAULT = "n=10,100,1000,10000,100000"
@@ -28,14 +29,15 @@ _PLOTTED_BY_DEFAULT = "n=10,100,1000,10000,100000"
 @side_options
 @click.option("--vary", metavar="n=VALUES", help="Numbers of terms to measure at, such as n=100,1000,10000.")
 @seed_option(0, "Of the distributions.")
-@output_option("Plot error against n, as .svg, .png or .pdf.")
+@output_option("Plot error against n, as .svg, .png or .pdf. May be repeated.", "paths", multiple=True)
 @json_option
+@verbose_option
 def error(
     words: tuple[str, ...],
     files: tuple[str, ...],
     vary: str | None,
     seed: int,
-    output: str | None,
+    paths: tuple[str, ...],
     as_json: bool,
     **options: Any,
 ) -> Exit:
@@ -63,15 +65,16 @@ def error(
     if len(texts) not in (1, 2):
         raise click.UsageError(f"give one or two specs or targets, not {len(texts)}")
     is_live = not any(map(names_a_spec, texts))
-    if (vary or output) and (files or not is_live):
+    if (vary or paths) and (files or not is_live):
         raise FprevError("a spec or a data file has one size; --vary and a plot need live targets and no --data")
-    if output:
-        check_suffix(output, IMAGE_SUFFIXES)
+    check_outputs_of_sides(paths, texts, options, files)
+    for path in paths:
+        check_suffix(path, IMAGE_SUFFIXES)
     if files and is_live:
         options |= _taken_from_data(files, options)
     runs = []
     with probing("error") as progress:
-        for each in _sizes(texts[0], vary or _PLOTTED_BY_DEFAULT, options) if vary or output else [options]:
+        for each in _sizes(texts[0], vary or _PLOTTED_BY_DEFAULT, options) if vary or paths else [options]:
             with ExitStack() as workers:
                 sides = reveal_sides(resolve_sides(texts, each, workers), progress)
                 gauge = Gauge(sides, seed)
@@ -83,8 +86,8 @@ def error(
         echo_json({"runs": [error_json(*run) for run in runs]})
     else:
         echo("\n\n".join(error_text(*run) for run in runs))
-    if output:
-        write_error_plot([side.label for side in sides], {run[0][0].domain.length: run[1] for run in runs}, output)
+    for path in paths:
+        write_error_plot([side.label for side in sides], {run[0][0].domain.length: run[1] for run in runs}, path)
     return Exit.DONE
 
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from fprev.cli.shared import Exit, output_option, spec_argument
+from fprev.cli.shared import Exit, echo, output_option, spec_argument
 
 _BY_SUFFIX = {".py": "python", ".c": "c", ".cu": "cuda"}
 
@@ -25,16 +25,21 @@ def export(path: str, language: str | None, output: str | None) -> Exit:
     Example:
       fprev export sum.json --to c -o sum.c
     """
+    from fprev.cli.outputs import DATA_SUFFIXES, PICTURE_SUFFIXES, check_name_fits, check_outputs
     from fprev.export import export_code
-    from fprev.model.files import write_atomically
+    from fprev.model.files import check_writable, write_atomically
     from fprev.model.spec import load
 
     language = language or _BY_SUFFIX.get(Path(output or "").suffix)
     if language is None:
         raise click.UsageError("choose a language with --to python, c or cuda")
+    if output:
+        check_outputs([output], [path])
+        check_writable(output)
+        check_name_fits(output, "a program", (*PICTURE_SUFFIXES, *DATA_SUFFIXES), ", ".join(_BY_SUFFIX))
     code = export_code(load(path), language)
     if output:
         write_atomically(output, code.encode())
     else:
-        click.echo(code, nl=False)
+        echo(code, newline=False)
     return Exit.DONE

@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from fprev.cli.shared import Exit, echo, echo_json, json_option
+from fprev.cli.streams import prints_to_stderr
 
 
 @click.command("list", short_help="Show the targets that can run here.")
@@ -18,7 +19,8 @@ def list_backends(as_json: bool) -> Exit:
     """
     from fprev.targets.registry import availability, backend_names
 
-    found = [availability(name) for name in backend_names()]
+    with prints_to_stderr():
+        found = [availability(name) for name in backend_names()]
     records: list[dict[str, Any]] = [
         {
             "backend": each.name,

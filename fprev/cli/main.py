@@ -2,7 +2,9 @@
 
 import gc
 import sys
-from typing import NoReturn
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NoReturn
 
 import click
 
@@ -18,13 +20,39 @@ from fprev.cli.replay import replay
 from fprev.cli.reveal import reveal
 from fprev.cli.shared import Exit, fail
 from fprev.cli.show import show
+from fprev.cli.streams import close_findings, open_closed_streams
+from fprev.cli.supervisor import supervised
 from fprev.cli.survey import survey
 from fprev.cli.sweep import sweep
 from fprev.cli.verify import verify
-from fprev.model.errors import FprevError, UnexplainedError
+from fprev.model.errors import FprevError, UnexplainedError, one_line
+
+
+@contextmanager
+def _as_refusals() -> Iterator[None]:
+    """Left to click, Ctrl-C gets a blank line too, and a closed pipe gets the status that means "different"."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        raise click.Abort from None
+    except OSError as error:
+        raise FprevError(f"cannot go on: {error}") from error
+    except SystemExit as error:
+        raise FprevError(f"the target raised {one_line(error)}") from error
+
+
+class _Commands(click.Group):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        with _as_refusals():  # --help and --version print here
+            return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        with _as_refusals():
+            return super().invoke(ctx)
 
 
 @click.group(
+    cls=_Commands,
     commands=[
         reveal,
         show,
@@ -51,11 +79,12 @@ def cli() -> None:
       fprev reveal numpy.sum -n 32
 
     Exit status: 0 done or same; 1 different or mismatch;
-    2 bad usage or input, or a missing library or device; 3 unexplained, order-only or unknown.
+    2 bad usage or input, a missing library or device, a target that failed, or a failed write;
+    3 unexplained, order-only or unknown; 130 interrupted.
     """
 
 
-def main(arguments: list[str] | None = None) -> NoReturn:
+def _status_of(arguments: list[str] | None) -> int:
     try:
         status = cli.main(arguments, "fprev", standalone_mode=False)
     except click.exceptions.NoArgsIsHelpError as error:
@@ -63,19 +92,35 @@ def main(arguments: list[str] | None = None) -> NoReturn:
         status = Exit.BAD_INPUT
     except click.ClickException as error:
         status = fail(error.format_message(), Exit.BAD_INPUT)
-    except click.Abort:
+    except (click.Abort, KeyboardInterrupt):
         status = fail("interrupted", Exit.INTERRUPTED)
     except FprevError as error:
         status = fail(str(error), Exit.UNKNOWN if isinstance(error, UnexplainedError) else Exit.BAD_INPUT)
     except MemoryError:
         status = fail("out of memory; try a smaller shape", Exit.BAD_INPUT)
-    sys.exit(int(status or 0))
+    except SystemExit as stop:  # how click ends a shell's completion
+        status = stop.code
+    return int(status or 0)
+
+
+def main(arguments: list[str] | None = None) -> NoReturn:
+    sys.exit(_status_of(arguments))
+
+
+def _whole_process() -> int:
+    """Looking for cycles among modules that stay for good takes a tenth of a short run."""
+    gc.set_threshold(100_000)
+    try:
+        return _status_of(None)
+    except Exception:  # a fault of fprev's own, for which Python's status would mean "different"
+        sys.excepthook(*sys.exc_info())
+        return Exit.BAD_INPUT
+    finally:
+        close_findings()
+        gc.freeze()
 
 
 def run() -> NoReturn:
-    """As a process of its own. Looking for cycles among modules that stay for good takes a tenth of a short run."""
-    gc.set_threshold(100_000)
-    try:
-        main()
-    finally:
-        gc.freeze()
+    """As a process of its own."""
+    open_closed_streams()
+    supervised(_whole_process)

@@ -30,11 +30,13 @@ def replay(path: str, operands: tuple[str, ...], output: str | None, as_json: bo
     """
     import numpy as np
 
+    from fprev.cli.outputs import check_outputs
     from fprev.model.formats import widen
     from fprev.model.operands import as_keywords
     from fprev.model.spec import exact_classes, load
     from fprev.targets.data_files import check_array_path, read_operands, write_arrays
 
+    check_outputs([output], [path, *operands])
     spec = load(path)
     exact_classes(spec, "replay")
     domain = spec.domain

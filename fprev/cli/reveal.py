@@ -17,6 +17,7 @@ from fprev.cli.shared import (
     seed_option,
     target_argument,
     target_options,
+    verbose_option,
 )
 
 
@@ -31,6 +32,7 @@ from fprev.cli.shared import (
     "Save the spec, or a picture if the name ends as in `fprev show`. May be repeated.", "paths", multiple=True
 )
 @json_option
+@verbose_option
 def reveal(
     target: str,
     at: tuple[int, ...] | None,
@@ -50,6 +52,7 @@ def reveal(
       fprev reveal torch.matmul --device cuda --dtype float16 -o gpu.json
       fprev reveal 'np.cumsum(x)[-1]' -n 1000
     """
+    from fprev.cli.outputs import CODE_SUFFIXES, DATA_SUFFIXES, PICTURE_SUFFIXES, check_name_fits, check_outputs
     from fprev.model.errors import UnexplainedError
     from fprev.model.files import check_writable
     from fprev.probe.revealing import reveal_request
@@ -58,8 +61,12 @@ def reveal(
     from fprev.targets.request import Options, resolve
 
     pictures = [path for path in paths if Path(path).suffix.lower() in SPEC_SUFFIXES]
+    check_outputs(paths, targets=[target])
     for path in paths:
         check_writable(path)
+        if path not in pictures:
+            unfit = (*PICTURE_SUFFIXES, *DATA_SUFFIXES, *CODE_SUFFIXES)
+            check_name_fits(path, "a spec", unfit, f".json, or for a picture in {', '.join(SPEC_SUFFIXES)}")
     try:
         with probing("reveal") as progress:
             request = resolve(target, Options(**options))

@@ -5,17 +5,20 @@ import re
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, redirect_stdout
+from contextlib import ExitStack, contextmanager, suppress
 from enum import IntEnum
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import click
 
 from fprev.cli import completion
+from fprev.cli.streams import prints_to_stderr
+from fprev.model.errors import FprevError
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 _QUIET_SECONDS = 0.7
+_VERBOSITY = "fprev.verbosity"
 
 
 class Exit(IntEnum):
@@ -29,19 +32,33 @@ class Exit(IntEnum):
 VERDICT_EXITS = {True: Exit.DONE, False: Exit.MISMATCH, None: Exit.UNKNOWN}
 
 
-def echo(text: str, err: bool = False) -> None:
+def _print(text: str, err: bool, newline: bool = True) -> None:
     """Never fails on a terminal whose encoding lacks a character of a user's text."""
     encoding = getattr(sys.stderr if err else sys.stdout, "encoding", None) or "utf-8"
-    click.echo(text.encode(encoding, "backslashreplace").decode(encoding), err=err)
+    click.echo(text.encode(encoding, "backslashreplace").decode(encoding), err=err, nl=newline)
+
+
+def echo(text: str, newline: bool = True) -> None:
+    """If stdout is full or closed, the command fails only at its end, so that it still saves its files."""
+    try:
+        _print(text, err=False, newline=newline)
+    except OSError as error:
+        problem = f"cannot write to standard output: {error.strerror}"
+
+        def refuse() -> NoReturn:
+            raise FprevError(problem)
+
+        click.get_current_context().call_on_close(refuse)
 
 
 def fail(message: str, status: Exit) -> Exit:
-    echo("fprev: " + "".join(each if each.isprintable() else " " for each in message), err=True)
+    with suppress(OSError):  # with no stderr either, the status must still tell
+        _print("fprev: " + "".join(each if each.isprintable() else " " for each in message), err=True)
     return status
 
 
 def echo_json(value: object) -> None:
-    click.echo(json.dumps(value, indent=2))
+    echo(json.dumps(value, indent=2))
 
 
 class Integers(click.ParamType):  # type: ignore[type-arg, unused-ignore]
@@ -79,8 +96,31 @@ def target_argument(name: str = "target") -> Callable[[Command], Command]:
     return click.argument(name, shell_complete=completion.targets)
 
 
-def file_option(*names: str, help: str, metavar: str = "FILE", **more: Any) -> Callable[[Command], Command]:
-    return click.option(*names, metavar=metavar, help=help, shell_complete=completion.files, **more)
+def _file_names(context: click.Context, parameter: click.Parameter, names: tuple[str, ...]) -> tuple[str, ...]:
+    if "" in names:
+        raise click.BadParameter("the name is empty")
+    return names
+
+
+def _one_file_name(context: click.Context, parameter: click.Parameter, names: tuple[str, ...]) -> str | None:
+    if len(names) > 1:
+        raise click.BadParameter(f"it takes one name, not {len(names)}: {', '.join(names)}")
+    return next(iter(_file_names(context, parameter, names)), None)
+
+
+def file_option(
+    *names: str, help: str, metavar: str = "FILE", multiple: bool = False, required: bool = False
+) -> Callable[[Command], Command]:
+    """Unless it takes ``multiple`` files, a second is refused; click would silently keep the last."""
+    return click.option(
+        *names,
+        metavar=metavar,
+        help=help,
+        required=required,
+        multiple=True,
+        callback=_file_names if multiple else _one_file_name,
+        shell_complete=completion.files,
+    )
 
 
 def output_option(help: str, name: str = "output", **more: Any) -> Callable[[Command], Command]:
@@ -158,11 +198,44 @@ def process_options(command: Command) -> Command:
     return _with([env_option, python], command)
 
 
+def _keep_verbosity(context: click.Context, parameter: click.Parameter, count: int) -> None:
+    context.meta[_VERBOSITY] = count
+
+
+verbose_option = click.option(
+    "-v",
+    "--verbose",
+    count=True,
+    expose_value=False,
+    callback=_keep_verbosity,
+    help="Log what is tried, and why it is given up, to stderr; -vv logs more.",
+)
+
+
+@contextmanager
+def _logging_to_stderr(verbosity: int) -> Iterator[None]:
+    import logging
+
+    logger, handler = logging.getLogger("fprev"), logging.StreamHandler(sys.stderr)
+    handler.setFormatter(logging.Formatter("%(name)s: %(message)s"))
+    level = logger.level
+    logger.setLevel(logging.INFO if verbosity == 1 else logging.DEBUG)
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
+
+
 @contextmanager
 def probing(label: str) -> Iterator[Callable[[str, int], None] | None]:
     """Gives a progress callback that shows on a terminal once work gets long. What a target prints goes to stderr."""
     with ExitStack() as stack:
-        stack.enter_context(redirect_stdout(sys.stderr))
+        stack.enter_context(prints_to_stderr())
+        verbosity = click.get_current_context().meta[_VERBOSITY]
+        if verbosity:
+            stack.enter_context(_logging_to_stderr(verbosity))
         status, next_update = None, time.monotonic() + _QUIET_SECONDS
 
         def progress(phase: str, calls: int) -> None:
@@ -176,4 +249,4 @@ def probing(label: str) -> Iterator[Callable[[str, int], None] | None]:
             status.update(Text(f"{label}: {phase}, {calls:,} calls"))
             next_update = time.monotonic() + 0.1
 
-        yield progress if sys.stderr.isatty() else None
+        yield progress if sys.stderr.isatty() and not verbosity else None

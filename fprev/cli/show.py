@@ -34,6 +34,7 @@ def show(
       fprev show sum.json -o sum.svg -o sum.html
       fprev show sum.json --subtree 0,127 -o first-block.png
     """
+    from fprev.cli.outputs import check_outputs
     from fprev.model.files import check_suffix
     from fprev.model.spec import load
     from fprev.render.drawing import SPEC_SUFFIXES, draw
@@ -43,6 +44,7 @@ def show(
         raise click.UsageError("--subtree chooses what a picture shows; add -o FILE")
     for each in paths:
         check_suffix(each, tuple(it for it in SPEC_SUFFIXES if not (subtree and it in (".txt", ".graphml"))))
+    check_outputs(paths, [path])
     spec = load(path)
     if at is not None:
         spec = replace(spec, at=spec.domain.output(*spec.domain.cell(at)))

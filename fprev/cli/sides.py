@@ -1,7 +1,7 @@
 """The sides of `fprev diff` and `fprev error`: specs or live targets, with options for both or for one."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
@@ -32,6 +32,16 @@ def side_options(command: Command) -> Command:
 
 def names_a_spec(text: str) -> bool:
     return text.lower().endswith(".json") or os.path.isfile(text)  # noqa: PTH113  (Path raises on a long expression)
+
+
+def check_outputs_of_sides(
+    outputs: Iterable[str | None], texts: list[str], options: dict[str, Any], data: Iterable[str] = ()
+) -> None:
+    from fprev.cli.outputs import check_outputs
+
+    specs = [text for text in texts if names_a_spec(text)]
+    interpreters = [options[name] for name in ("python", "a_python", "b_python")]
+    check_outputs(outputs, [*specs, *interpreters, *data], [text for text in texts if text not in specs])
 
 
 def is_follower(sides: "list[Side]") -> bool:

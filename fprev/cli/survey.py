@@ -19,6 +19,7 @@ from fprev.cli.shared import (
     json_option,
     output_option,
     probing,
+    verbose_option,
 )
 from fprev.model.errors import FprevError
 
@@ -39,6 +40,7 @@ from fprev.model.errors import FprevError
     help="Seconds for which a rank may be silent.",
 )
 @json_option
+@verbose_option
 def survey(output: str, device: str, timeout: float, as_json: bool, **choices: Any) -> Exit:
     """Reveal sum, dot, matvec and matmul, in four dtypes, for every backend that has the device.
 
@@ -82,6 +84,7 @@ class _Stopped(BaseException):
 
 
 def _stop(*_: object) -> NoReturn:
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # it comes twice: from torchrun, and from the supervisor
     raise _Stopped
 
 
@@ -101,7 +104,8 @@ def _across_ranks(folder: Path, record: Callable[..., Any], seconds: float, as_j
     # torchrun ends all the ranks in this way once one has died.
     signal.signal(signal.SIGTERM, _stop)
     try:
-        found = Member(join_job(seconds), folder, seconds).run(record, keep)
+        with probing("survey"):
+            found = Member(join_job(seconds), folder, seconds).run(record, keep)
     except _Stopped:
         waiting = f", with no answer yet from rank(s) {str(unheard)[1:-1]}" * bool(unheard)
         raise FprevError(f"stopped, as when another rank dies{waiting}; what was gathered is in {folder}") from None

@@ -17,6 +17,7 @@ from fprev.cli.shared import (
     probing,
     target_argument,
     target_options,
+    verbose_option,
 )
 
 
@@ -29,6 +30,7 @@ from fprev.cli.shared import (
 @click.option("--try-fixes", is_flag=True, help="Try the library's known switches, and report those that work.")
 @output_option("Save one spec for each group in this folder.", metavar="DIR")
 @json_option
+@verbose_option
 def sweep(
     target: str, vary: str, variables: dict[str, str], try_fixes: bool, output: str | None, as_json: bool, **given: Any
 ) -> Exit:
@@ -43,12 +45,14 @@ def sweep(
       fprev sweep torch.linear --shape 1,1000,64 --vary m=1..64 --try-fixes
     """
     from fprev.analysis import sweep as sweeping
+    from fprev.cli.outputs import check_outputs
     from fprev.model.files import make_folder
     from fprev.render.sweep_report import sweep_json, sweep_text
     from fprev.targets.request import Options
 
     knob, options = sweeping.Knob.parse(vary), Options(**given)
     if output:
+        check_outputs(Path(output).glob("group-*.json"), targets=[target])
         make_folder(output)
     with probing("sweep") as progress:
         found = sweeping.sweep(target, options, knob, variables, progress)

@@ -15,6 +15,7 @@ from fprev.cli.shared import (
     spec_argument,
     target_argument,
     target_options,
+    verbose_option,
 )
 
 
@@ -28,6 +29,7 @@ from fprev.cli.shared import (
 @seed_option(1, "Of the checks.")
 @failing_input_option
 @json_option
+@verbose_option
 def verify(path: str, target: str, repeat: int, seed: int, output: str | None, as_json: bool, **options: Any) -> Exit:
     """Run the checks that make a spec exact against TARGET, at the spec's shape and dtypes.
 
@@ -37,11 +39,13 @@ def verify(path: str, target: str, repeat: int, seed: int, output: str | None, a
     Example:
       fprev verify gpu.json torch.matmul --repeat 100
     """
+    from fprev.cli.outputs import check_outputs
     from fprev.model.spec import exact_classes, load
     from fprev.probe.verifying import verify_request
     from fprev.render.verify_report import verification_json, verification_text
     from fprev.targets.request import Options, request_like
 
+    check_outputs([output], [path], [target])
     exact_classes(spec := load(path), "verify")
     check_failing_input_path(spec.domain, output)
     with probing("verify") as progress:

@@ -1,7 +1,8 @@
-"""Writing files so that a failure leaves the old one whole."""
+"""Writing files so that a failure leaves the old one whole, and no input is lost."""
 
 import os
 import shutil
+from collections.abc import Iterable
 from pathlib import Path
 
 from fprev.model.errors import FprevError
@@ -24,6 +25,28 @@ def check_suffix(path: PathLike, allowed: tuple[str, ...]) -> None:
     if Path(path).suffix.lower() not in allowed:
         raise FprevError(f"cannot tell what to write to {path}: end its name in {', '.join(allowed)}")
     check_writable(path)
+
+
+def _identity(path: PathLike) -> tuple[int, int] | None:
+    """The same for every name and link of a file. A device or a pipe has none, as writing to it destroys nothing."""
+    if not os.path.isfile(path):  # noqa: PTH113  (Path raises on a name that is too long)
+        return None
+    status = Path(path).stat()
+    return status.st_dev, status.st_ino
+
+
+def check_distinct(outputs: Iterable[PathLike], inputs: Iterable[PathLike]) -> None:
+    """Refuses an output that is also an input, or another output, under whatever name."""
+    read = {identity: path for path in inputs if (identity := _identity(path))}
+    written: dict[object, PathLike] = {}
+    for path in outputs:
+        identity = _identity(path)
+        if identity in read:
+            raise FprevError(f"cannot write {path}: that would overwrite the input {read[identity]}")
+        place = identity or os.path.realpath(path)
+        if place in written:
+            raise FprevError(f"cannot write both {written[place]} and {path}: they are the same file")
+        written[place] = path
 
 
 def make_folder(path: PathLike) -> None:

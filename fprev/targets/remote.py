@@ -6,14 +6,14 @@ import signal
 import subprocess
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, NoReturn
 
 import numpy as np
 
 from fprev.model.errors import FprevError, UnexplainedError
 from fprev.model.formats import Array, dtype_named
-from fprev.targets.processes import describe_ending
+from fprev.model.processes import describe_ending, end_when_cut
 from fprev.targets.user_code import UserCode
 
 #: An array's dtype, shape and bytes.
@@ -52,6 +52,7 @@ class Worker:
     def __init__(self, variables: Mapping[str, str] | None = None, python: str | None = None) -> None:
         self.variables, self.python = dict(variables or {}), python
         self._process: subprocess.Popen[bytes] | None = None
+        self._pipes = ExitStack()
         self._has_answered = False
         self._subject = "the target"
         self._described: dict[str, UserCode] = {}
@@ -65,18 +66,25 @@ class Worker:
     def _start(self) -> "subprocess.Popen[bytes]":
         python = self.python or sys.executable
         self._has_answered = False
+        lifeline, held = os.pipe()
+        self._pipes.callback(os.close, lifeline)
+        self._pipes.callback(os.close, held)
         try:
             # -P: a source checkout in the current folder must not hide that interpreter's own fprev.
             # In a group of its own it gets no Ctrl-C, and can be killed together with its copies.
-            return subprocess.Popen(
+            process = subprocess.Popen(
                 [python, "-P", "-m", "fprev.targets.worker"],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 env=os.environ | self.variables,
                 process_group=0,
+                pass_fds=[lifeline],
             )
         except (OSError, ValueError) as error:
+            self._pipes.close()
             raise FprevError(f"cannot start {python}: {error}") from None
+        end_when_cut(lifeline, -process.pid)
+        return process
 
     def stop(self, patience: float = _SECONDS_TO_EXIT) -> int:
         """Returns the exit status, or 0 if nothing was running."""
@@ -89,6 +97,7 @@ class Worker:
         finally:
             if process.returncode is None:
                 os.killpg(process.pid, signal.SIGKILL)
+            self._pipes.close()
         return process.wait()
 
     def ask(self, *message: Any) -> Any:

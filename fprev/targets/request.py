@@ -100,7 +100,7 @@ def names_a_built_in(text: str) -> bool:
 
 
 def resolve(target: Function, options: Options, worker: "Worker | None" = None) -> Request:
-    """Given a ``worker``, the target is loaded and run only there. An all_reduce stays with its job, in this process."""
+    """Given a ``worker``, the target is loaded and run only there. An all_reduce must stay in this process."""
     shape = _given_shape(options)
     function: Function
     advice = None
@@ -134,7 +134,9 @@ def resolve(target: Function, options: Options, worker: "Worker | None" = None) 
     return request.run_by(worker) if worker else request
 
 
-def request_like(domain: Domain, target: Function, given: Options | None = None, worker: "Worker | None" = None) -> Request:
+def request_like(
+    domain: Domain, target: Function, given: Options | None = None, worker: "Worker | None" = None
+) -> Request:
     """A request for ``target`` on a spec's domain, apart from what is ``given``."""
     given = given or Options()
     options = replace(

@@ -9,6 +9,7 @@ import re
 import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from importlib.machinery import PathFinder
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -47,6 +48,38 @@ def load_user_code(text: str) -> UserCode:
     if reference := _REFERENCE.fullmatch(text):
         return _load_reference(reference["home"], reference["name"])
     return _compile_expression(text)
+
+
+def source_files(text: str) -> list[str]:
+    """The files that a target's text names, itself or as modules. None of them is run to find out."""
+    text = text.strip()
+    if reference := _REFERENCE.fullmatch(text):
+        home = reference["home"]
+        return [home] if home.endswith(".py") else _module_files(home)
+    try:
+        expression = ast.parse(text, mode="eval")
+    except (SyntaxError, ValueError):
+        return []  # it is refused when it is loaded
+    files = []
+    for node in ast.walk(expression):
+        if isinstance(node, ast.Constant) and isinstance(node.value, str):
+            files.append(node.value)  # as in np.load("weights.npy")
+        elif isinstance(node, ast.Name | ast.Attribute):
+            files += _module_files(ast.unparse(node))
+    return files
+
+
+def _module_files(name: str) -> list[str]:
+    """Of a module, and of the packages that hold it."""
+    files, folders = [], [*sys.path, str(Path.cwd())]
+    for part in name.split("."):
+        found = PathFinder.find_spec(part, folders)
+        if found is None:
+            break
+        if found.origin:
+            files.append(found.origin)
+        folders = list(found.submodule_search_locations or [])
+    return files
 
 
 def _load_reference(home: str, name: str) -> UserCode:

@@ -13,10 +13,10 @@ from typing import Any, BinaryIO, cast
 import numpy as np
 
 from fprev.model.errors import FprevError, UnexplainedError, one_line
+from fprev.model.processes import STDERR, STDIN, STDOUT, discard
 from fprev.targets import registry
 from fprev.targets.environment import machine
 from fprev.targets.forking import can_fork, run_in_copy
-from fprev.targets.processes import STDERR, STDIN, STDOUT, discard
 from fprev.targets.protocol import SeriesTarget
 from fprev.targets.remote import Change, Packed, pack, unpack
 from fprev.targets.request import Options, Request, names_a_built_in, resolve
@@ -50,6 +50,7 @@ class _Server:
 
     def open(self, text: str, options: dict[str, Any]) -> bool:
         """Says if the target takes a series of calls."""
+        self._text = text
         self._target = self._stack.enter_context(_request(text, options).open())
         return hasattr(self._target, "call_series")
 
@@ -68,7 +69,7 @@ class _Server:
         returned = self._target.call()
         result = np.asarray(returned)
         if result.dtype.kind in "OSU":
-            raise UnexplainedError(f"it returns {type(returned).__name__}, which is no floating-point number")
+            raise UnexplainedError(f"{self._text} returns {type(returned).__name__}, which is no floating-point number")
         return pack(result)
 
     def call_series(

@@ -1,5 +1,6 @@
 """What a process that runs a target needs from the system. It imports no NumPy, so that the command starts at once."""
 
+import fcntl
 import os
 import signal
 import sys
@@ -30,6 +31,15 @@ def discard(descriptor: int) -> None:
     null = os.open(os.devnull, os.O_RDWR)
     os.dup2(null, descriptor)
     os.close(null)
+
+
+def end_when_cut(lifeline: int, owner: int) -> None:
+    """Once the writing end of this pipe closes, Linux ends the process ``owner``, or if negative that group.
+
+    So a target that hangs does not outlive an fprev that was killed, and had no chance to stop it.
+    """
+    fcntl.fcntl(lifeline, fcntl.F_SETOWN, owner)
+    fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
 
 
 def end_with(status: int) -> NoReturn:
