@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -86,6 +87,11 @@ def test_a_library_that_flushes_changes_only_its_own_side(cli, flushing, target)
     for sides in ((target, PLAIN), (PLAIN, target)):
         done = cli("diff -n 9 --json", *sides)
         assert (done.status, json.loads(done.out)["causes"]) == (1, ["subnormals"])
+
+
+def test_a_side_under_another_interpreter_is_not_loaded_here(cli, flushing):
+    done = cli(f"diff at_import:chain {PLAIN} -n 9 --json --a-python", sys.executable)
+    assert json.loads(done.out)["causes"] == ["subnormals"]
 
 
 def test_a_library_that_flushes_does_not_change_the_error_of_the_other_side(cli, flushing):

@@ -136,9 +136,15 @@ class Worker:
 
     def describe(self, text: str) -> UserCode:
         """As `load_user_code`, but nothing is imported into this process: a library can change it by loading."""
-        if text not in self._described:
-            self._described[text] = UserCode(_runs_elsewhere, *self._ask_about(text, "describe"))
-        return self._described[text]
+        if text in self._described:
+            return self._described[text]
+        if self.python:
+            with Worker() as here:  # the other interpreter may have an earlier fprev, which lacks this message
+                code = here.describe(text)
+        else:
+            code = UserCode(_runs_elsewhere, *self._ask_about(text, "describe"))
+        self._described[text] = code
+        return code
 
     @contextmanager
     def afresh(self, text: str, options: dict[str, Any]) -> Iterator[None]:
