@@ -201,3 +201,20 @@ def test_a_float32_accumulator_that_adds_in_float64():
 
     spec = fprev.reveal(matmul, shape=(3, 20, 3))
     assert spec.exact and fprev.verify(spec, matmul), spec.evidence.reason
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+def test_a_target_that_leaves_the_whole_thread_flushing(dtype):
+    import torch
+
+    def total(x):
+        torch.set_flush_denormal(True)
+        return np.cumsum(x)[-1]
+
+    least = np.finfo(dtype).smallest_normal
+    inputs = np.array([[least / 2, 2 * least, 0], [1.5 * least, -least, 2 * least]], dtype)
+    try:
+        spec = fprev.reveal(total, n=3, dtype=dtype)
+    finally:
+        torch.set_flush_denormal(False)
+    assert [spec.replay(x) for x in inputs] == [2 * least] * 2

@@ -189,3 +189,41 @@ def test_a_norm_with_a_wider_tail_is_refused_and_not_given_a_wrong_tree(seed):
 
     with pytest.raises(fprev.UnexplainedError, match="wider format"):
         fprev.reveal(norm, n=130, seed=seed)
+
+
+@pytest.mark.parametrize("low, high", [(0.3, 0.7), (0.1, 0.2), (0.8, 0.9)])
+@pytest.mark.parametrize("seed", range(2))
+def test_an_order_that_depends_on_the_share_of_zeros(low, high, seed):
+    def total(x):
+        return chain(x) if low < np.mean(x == 0) < high else x.sum()
+
+    with pytest.raises(fprev.UnexplainedError, match="depend on the values"):
+        fprev.reveal(total, n=1000, seed=seed)
+    assert not fprev.verify(fprev.reveal("numpy.sum", n=1000), total, seed=seed)
+
+
+def test_a_probe_that_contradicts_the_spec_is_not_forgotten():
+    def total(x):
+        """Only the search makes inputs like these, and only by chance."""
+        masks = np.flatnonzero(np.abs(x) == 2.0**100)
+        is_odd = len(masks) == 2 and masks.sum() % 5 == 0 and 8 < np.count_nonzero(x) < 30
+        return chain(x[::-1]) if is_odd else chain(x)
+
+    for seed in range(6):
+        wrong = []
+        try:
+            exact = fprev.reveal(
+                lambda x, wrong=wrong: (wrong.append(total(x) != chain(x)), total(x))[1], n=60, seed=seed
+            ).exact
+        except fprev.UnexplainedError:
+            exact = False
+        assert exact == (not any(wrong))
+
+
+def test_products_with_a_zero_that_are_skipped_at_a_few_leaves():
+    def dot(x, y):
+        terms = x * y
+        terms[-2:] = np.where(y[-2:] == 0, np.copysign(0, x[-2:]) * y[-2:], terms[-2:])
+        return chain(terms)
+
+    assert "zero times infinity" in fprev.reveal(dot, n=300).evidence.reason

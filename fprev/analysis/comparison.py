@@ -181,6 +181,8 @@ class Comparison:
 
     def _observed_causes(self, ours: Evaluator, theirs: Evaluator, differs: Differs, dot: Dot) -> set[str]:
         (a, b), domain, random = self._sides, self._domain, self._random
+        if a.miswired or b.miswired:
+            return {"wiring"} if self._cell in (a.miswired, b.miswired) else set()
         causes: set[str] = set()
         with suppress(TargetError):  # a target that refuses these inputs shows nothing by them
             if self._one_is_compensated(ours, theirs):

@@ -85,6 +85,9 @@ def diff_sides(a: Side, b: Side) -> Diff:
     if (minor := causes & MINOR_CAUSES.keys()) and causes - minor:
         notes.append(f"they also differ in {' and '.join(sorted(minor))}")
         causes -= minor
+    if "wiring" in causes:
+        causes.discard("unknown")
+        notes += [str(side.reason) for side in (a, b) if side.miswired]
     listed = tuple(sorted(causes, key=lambda cause: (cause != "order", cause)))
 
     if outputs.findings:
@@ -147,7 +150,10 @@ def _compare_outputs(a: Side, b: Side) -> _Outputs:
         if finding := comparison.run():
             outputs.findings.append(finding)
             outputs.causes |= finding.causes
-            outputs.affected |= pairs == pairs[cell]
+            if a.spec and b.spec:
+                outputs.affected |= pairs == pairs[cell]
+            else:
+                outputs.affected[cell] = True  # nothing says that the other outputs are computed alike
         else:
             outputs.settled = False
     return outputs

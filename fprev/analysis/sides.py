@@ -14,7 +14,9 @@ from fprev.model.record import OutputClass
 from fprev.model.replay import Program
 from fprev.model.spec import Spec
 from fprev.probe.caller import Caller, Progress
+from fprev.probe.opening import opened
 from fprev.probe.revealing import reveal_request
+from fprev.probe.wiring import Miswired
 from fprev.targets.request import Request
 
 Cell = tuple[int, int]
@@ -28,6 +30,8 @@ class Side:
     #: Why the spec is missing or not exact.
     reason: str | None = None
     request: Request | None = field(default=None, repr=False)
+    #: An output that was shown not to be made of its own terms.
+    miswired: Cell | None = None
 
     @staticmethod
     def of(spec: Spec) -> "Side":
@@ -39,7 +43,8 @@ class Side:
         try:
             spec = reveal_request(request, seed=seed, progress=progress)
         except UnexplainedError as error:
-            return Side(request.label, request.domain, None, str(error), request)
+            cell = error.cell if isinstance(error, Miswired) else None
+            return Side(request.label, request.domain, None, str(error), request, cell)
         return Side(spec.target, spec.domain, spec, spec.evidence.reason, request)
 
     @property
@@ -50,7 +55,12 @@ class Side:
         return self.spec.classes[self.spec.outputs.class_at(*cell)] if self.spec else None
 
     def grid(self) -> Array:
-        return self.spec.outputs.grid() if self.spec else np.zeros(self.domain.grid, np.int32)
+        if self.spec:
+            return self.spec.outputs.grid()
+        grid = np.zeros(self.domain.grid, np.int32)
+        if self.miswired:
+            grid[self.miswired] = 1
+        return grid
 
     def operands(self, dot: Dot, cell: Cell) -> tuple[Array, ...]:
         """Operands that are zero except for what one output needs."""
@@ -87,5 +97,5 @@ class Side:
     def call(self, arrays: Sequence[Array], description: str) -> Floats:
         """The target is opened for each call, since two that cannot leave this process may need different settings."""
         assert self.request
-        with self.request.open() as target, np.errstate(all="ignore"):
+        with opened(self.request) as target:
             return Caller(self.request, target, None).on_arrays(arrays, description)

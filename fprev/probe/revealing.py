@@ -87,7 +87,8 @@ def reveal_request(
         try:
             outcome = (explain_scaled if domain.block else explain_plain)(request, target, chosen, random, progress)
         except UnexplainedError as error:
-            raise UnexplainedError(f"{request.label} has no summation tree: {error}") from None
+            error.args = (f"{request.label} has no summation tree: {error}",)
+            raise
         caller, reason = outcome.caller, outcome.reason
         classes, outputs = _merged(outcome.classes, outcome.grid, exact=reason is None)
         with caller.phase("checks"):

@@ -23,15 +23,24 @@ def first_wrong_input(spec, kernel, function=None, calls=None):
 class Hunted:
     number: int
     description: str
+    #: By what it was composed of.
+    expected: str
     #: For each seed: "exact", "order-only", "unexplained", or "WRONG" for an exact spec that does not replay.
     verdicts: list
     reasons: set
 
 
+def _expected(kernel, function):
+    if function is not kernel:
+        return "unexplained"
+    scales_a_unit = "alpha" in kernel.parts and "alignment" in kernel.settings
+    return "order-only" if scales_a_unit or "skips zeros" in kernel.parts else "exact"
+
+
 def hunt(number, seeds=(0, 1)):
     kernel, function = composed(number)
     description = f"{kernel.dtype} to {kernel.result}, {kernel.shape}: {', '.join(kernel.parts)}"
-    found, is_wrong = Hunted(number, description, [], set()), {}
+    found, is_wrong = Hunted(number, description, _expected(kernel, function), [], set()), {}
     for seed in seeds:
         try:
             spec = fprev.reveal(function, seed=seed, **kernel.options)

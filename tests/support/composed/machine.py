@@ -79,7 +79,7 @@ class Kernel:
         self.grid = (*self.result_shape, 1, 1)[:2]
         self._settings = Settings(input_format=FORMATS.index(self.dtype), **self.settings)
         self._codes = [np.array(each.ops, np.int32) for each in self.programs]
-        self._registers = np.empty(max(map(len, self._codes)))
+        self._registers = np.empty(max(map(len, self._codes), default=0))
 
     @property
     def options(self):

@@ -1,0 +1,139 @@
+"""Kernels built from the structures of real ones, in code that shares nothing with fprev. All are imitations.
+
+benchmarks/random_kernels.py runs many more.
+"""
+
+import jsonschema
+import numpy as np
+import pytest
+
+import fprev
+from tests.support.composed.composer import pieces, residue_first
+from tests.support.composed.inputs import hard_operands
+from tests.support.composed.machine import BIAS, ZEROS, Kernel, Program
+from tests.support.hidden import DTYPES, bits
+from tests.support.hunt import first_wrong_input, hunt
+from tests.test_export import as_c, as_python
+from tests.test_spec_file import SCHEMA
+from tests.test_units import simulate
+
+
+def on_an_h100(length, dtype, result, build, zeros="underflow keeps its sign"):
+    program = Program()
+    program.convert(build(program, range(length)), result)
+    settings = {"alignment": 25, "floor": -133, "zeros": ZEROS.index(zeros)}
+    return Kernel((8, length, 8), dtype, result, [program], settings=settings)
+
+
+def in_one_run(program, terms):
+    return program.mma(None, residue_first(terms, 16))
+
+
+def split(program, terms, narrow=None):
+    parts = [program.mma(None, pieces(part, 16)) for part in pieces(terms, 64)]
+    return program.add_all(None, [program.convert(each, narrow or "float32") for each in parts], "float32")
+
+
+def narrowly_split(program, terms):
+    return split(program, terms, "bfloat16")
+
+
+def with_bfloat16_instructions(shape):
+    """As PyTorch's linear on a processor with AVX512-BF16: blocks flush, their sum does not, and its conversion does."""
+    program = Program()
+    orders = ([k for pair in pieces(block, 2) for k in pair[::-1]] for block in pieces(range(shape[1]), 512))
+    blocks = [program.chain(program.zero(), order, "float32", fused=True, flushes=True) for order in orders]
+    total = program.add_all(None, [*blocks, program.op(BIAS, "bfloat16")], "float32")
+    program.convert(total, "bfloat16", flushes=True)
+    return Kernel(shape, "bfloat16", "bfloat16", [program], bias="row")
+
+
+KERNELS = {
+    "a first step of one product": lambda: on_an_h100(97, "float16", "float32", in_one_run),
+    "that, and one more step": lambda: on_an_h100(17, "float16", "float32", in_one_run),
+    "a last part of one product": lambda: on_an_h100(129, "bfloat16", "float32", split),
+    "narrow partials": lambda: on_an_h100(192, "bfloat16", "bfloat16", narrowly_split),
+    "narrow partials, summed wide": lambda: on_an_h100(192, "bfloat16", "float32", narrowly_split),
+    "narrow partials of a unit with no -0": lambda: on_an_h100(129, "bfloat16", "bfloat16", narrowly_split, "unsigned"),
+}
+
+
+@pytest.mark.parametrize("name", KERNELS)
+def test_gpu_structures_are_exact_with_every_seed(name):
+    kernel = KERNELS[name]()
+    specs = [fprev.reveal(kernel, seed=seed, **kernel.options) for seed in range(4)]
+    assert [spec.evidence.reason for spec in specs] == [None] * 4
+    assert len({spec.fingerprint for spec in specs}) == 1
+    assert first_wrong_input(specs[0], kernel) is None
+    assert fprev.verify(specs[0], kernel)
+
+
+def test_a_lone_product_is_cut_toward_zero():
+    kernel = KERNELS["a last part of one product"]()
+    a, b = np.zeros((8, 129), DTYPES["bfloat16"]), np.zeros((129, 8), DTYPES["bfloat16"])
+    a[0, 128], b[128, 0] = 1.75 * 2.0**-75, 2.0**-74
+    assert fprev.reveal(kernel, **kernel.options).replay(a, b)[0, 0] == kernel(a, b)[0, 0] == np.float32(1e-45)
+
+
+@pytest.mark.parametrize("name", ["a first step of one product", "narrow partials of a unit with no -0"])
+def test_format_2_is_saved_and_exported(name, tmp_path):
+    kernel = KERNELS[name]()
+    fprev.reveal(kernel, **kernel.options).save(tmp_path / "spec.json")
+    spec = fprev.load(tmp_path / "spec.json")
+    assert spec.to_json()["version"] == 2
+    jsonschema.validate(spec.to_json(), SCHEMA)
+    random = np.random.default_rng(0)
+    for exported, calls in ((as_c(spec, tmp_path), 200), (as_python(spec, tmp_path), 6)):
+        for operands in (hard_operands(kernel, random) for _ in range(calls)):
+            assert bits(exported(operands)) == bits(kernel(*operands))
+            exact = np.dot(*(each.astype(np.float64) for each in operands))
+            assert not np.any(np.abs(kernel(*operands).astype(float) - exact) > 1.001 * spec.error_bound(*operands))
+
+
+def test_verify_and_diff_tell_a_lone_product_from_its_rival():
+    def one_wider_step(program, terms):
+        return program.mma(None, [terms[:17], *pieces(terms[17:], 16)])
+
+    kernels = KERNELS["a first step of one product"](), on_an_h100(97, "float16", "float32", one_wider_step)
+    specs = [fprev.reveal(each, **each.options) for each in kernels]
+    assert specs[0].tree == specs[1].tree and fprev.diff(*specs).causes == ("fused unit",)
+    for spec, other in zip(specs, kernels[::-1], strict=True):
+        assert not any(fprev.verify(spec, other, seed=seed) for seed in range(4))
+
+
+@pytest.mark.parametrize("length, settings", [(1, {}), (33, {"split_k": 3}), (17, {"promote": 16})])
+def test_sim_passes_a_lone_product_through_the_unit(length, settings):
+    def build(program, terms):
+        parts = [program.mma(None, [part]) for part in pieces(terms, 16)]
+        return program.add_all(program.zero(), parts, "float32")
+
+    kernel = on_an_h100(length, "bfloat16", "float32", build)
+    random, options = np.random.default_rng(0), {"shape": kernel.shape, "dtype": "bfloat16", "settings": settings}
+    for _ in range(300):
+        operands = hard_operands(kernel, random)
+        assert bits(simulate("sim.matmul", operands, **options)) == bits(kernel(*operands))
+    a, b = np.zeros((8, length), DTYPES["bfloat16"]), np.zeros((length, 8), DTYPES["bfloat16"])
+    a[0, -1] = b[-1, 0] = 2.0**64
+    assert simulate("sim.matmul", (a, b), **options)[0, 0] == np.inf
+
+
+@pytest.mark.parametrize("shape", [(16, 1000, 16), (1, 768, 24), (8, 4096, 8)])
+def test_flushing_that_differs_from_node_to_node(shape):
+    kernel = with_bfloat16_instructions(shape)
+    spec = fprev.reveal(kernel, **kernel.options)
+    assert spec.exact, spec.evidence.reason
+    assert first_wrong_input(spec, kernel, calls=60) is None
+
+
+def test_a_product_that_is_rounded_before_its_bias():
+    spec = fprev.reveal("x @ y + c", shape=(8, 40, 8), dtype="float16")
+    assert spec.exact, spec.evidence.reason
+    shaped = Kernel((8, 40, 8), "float16", "float16", [], bias="full")
+    with np.errstate(all="ignore"):
+        assert first_wrong_input(spec, shaped, lambda x, y, c: x @ y + c) is None
+
+
+@pytest.mark.parametrize("number", range(40))
+def test_random_kernels(number):
+    found = hunt(number)
+    assert found.verdicts == [found.expected] * 2, found
