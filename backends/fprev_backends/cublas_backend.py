@@ -5,12 +5,28 @@ CuPy's own functions would not do: a 1-D `cupy.dot` never reaches cuBLAS, and it
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from fprev.targets import Array, Backend, Bias, Domain, Fix, FprevError, Function, Layout, Op, Operation, Setting
+from fprev.targets import (
+    Array,
+    Backend,
+    Bias,
+    Domain,
+    Fix,
+    FprevError,
+    Function,
+    Layout,
+    Op,
+    Operation,
+    Setting,
+    Target,
+)
+from fprev_backends.cuda_facts import why_no_tf32
 from fprev_backends.cupy_backend import INSTALL, DeviceOperands, devices, on_device
+from fprev_backends.held_settings import HeldSettings, holding
 
 # Values from cuBLAS's headers. CuPy does not name them all.
 _NO_TRANSPOSE, _TRANSPOSE = 0, 1
@@ -127,7 +143,7 @@ def _step(vector: Any) -> int:
 
 
 @contextmanager
-def _open(function: Function, domain: Domain) -> Iterator[CublasTarget]:
+def _open(function: Function, domain: Domain) -> Iterator[Target]:
     if not isinstance(function, str):
         raise FprevError("the cublas backend runs only its own targets; for a callable, use the cupy backend")
     with on_device(domain.device), ExitStack() as restore:
@@ -142,13 +158,27 @@ def _open(function: Function, domain: Domain) -> Iterator[CublasTarget]:
             mode |= _FULL_PRECISION_REDUCTION
         cublas.setMathMode(handle, mode)
         cublas.setPointerMode(handle, _HOST_POINTERS)
-        yield CublasTarget(domain, cublas, handle)
+        held = HeldSettings(restore, out_of_reach=partial(_out_of_reach, domain))
+        with holding(CublasTarget(domain, cublas, handle), held, domain.settings, watch_calls=False) as target:
+            yield target
+
+
+def _out_of_reach(domain: Domain) -> dict[str, str]:
+    import cupy
+
+    asking = [name for name, value in domain.settings.items() if value in ("tf32", "32f_fast_tf32")]
+    if not asking:
+        return {}
+    runtime = cupy.cuda.runtime
+    why = why_no_tf32(runtime.getDeviceProperties(runtime.getDevice())["major"])
+    return dict.fromkeys(asking, why) if why else {}
 
 
 BACKEND = Backend(
     module="cupy",
     install=INSTALL,
-    operations={op.value: Operation(op) for op in Op} | {"addmm": Operation(Op.MATMUL, Bias.FULL)},
+    operations={op.value: Operation(op) for op in Op if op is not Op.ALL_REDUCE}
+    | {"addmm": Operation(Op.MATMUL, Bias.FULL)},
     open=_open,
     devices=devices,
     default_device="cuda",

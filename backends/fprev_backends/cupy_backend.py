@@ -20,8 +20,9 @@ from fprev.targets import (
     storage_size,
     variables,
 )
+from fprev_backends.cuda_facts import cublas_facts
 
-INSTALL = "pip install cupy-cuda12x (or cupy-cuda13x, to match the driver)"
+INSTALL = "pip install 'cupy-cuda13x>=14' (or cupy-cuda12x, to match the driver; never both)"
 
 
 class DeviceOperands:
@@ -59,7 +60,8 @@ class DeviceOperands:
             "gpu": f"{name}, sm_{gpu['major']}{gpu['minor']}, {gpu['multiProcessorCount']} SMs",
             "cuda": str(runtime.runtimeGetVersion()),
             "driver": str(runtime.driverGetVersion()),
-            **variables("CUPY_ACCELERATORS", "CUPY_TF32", "CUBLAS_WORKSPACE_CONFIG", "NVIDIA_TF32_OVERRIDE"),
+            **variables("CUPY_ACCELERATORS", "CUPY_TF32"),
+            **cublas_facts(),
         }
 
 

@@ -19,14 +19,24 @@ from fprev.targets import (
     Op,
     Operation,
     Setting,
+    Target,
     variables,
 )
+from fprev_backends.cuda_facts import cublas_facts
+from fprev_backends.held_settings import HeldSettings, holding
 
 _OPERATIONS = {"sum": Op.SUM, "mean": Op.SUM, "dot": Op.DOT, "matvec": Op.MATVEC, "matmul": Op.MATMUL}
 
 _SETTINGS = {
     "jit": Setting(bool, "compile the whole function, so that its operations may fuse"),
     "precision": Setting(("default", "high", "highest"), "precision of products; below highest, GPUs may use TF32"),
+}
+#: Options that choose kernels, with their defaults. Each can be set in code, or by its name in capitals as a variable.
+_OPTIONS = {
+    "jax_default_matmul_precision": None,
+    "jax_disable_jit": False,
+    "jax_disable_most_optimizations": False,
+    "jax_optimization_level": "UNKNOWN",
 }
 
 
@@ -83,6 +93,12 @@ class JaxTarget(HostOperands):
         if self._device.platform != "cpu":
             kind, version = self._device.device_kind, self._device.client.platform_version
             found |= {"hardware": kind, "gpu": kind, "platform": " ".join(version.split())}
+        if self._device.platform == "gpu":
+            found |= cublas_facts()
+        options = self._jax.config.values
+        for name, default in _OPTIONS.items():
+            if options.get(name, default) != default:
+                found[name.upper()] = str(options[name])
         return found | variables("XLA_FLAGS", "NVIDIA_TF32_OVERRIDE")
 
 
@@ -116,7 +132,7 @@ def _devices() -> list[str]:
 
 
 @contextmanager
-def _open(function: Function, domain: Domain) -> Iterator[JaxTarget]:
+def _open(function: Function, domain: Domain) -> Iterator[Target]:
     import jax
 
     platform, _, number = domain.device.partition(":")
@@ -129,7 +145,18 @@ def _open(function: Function, domain: Domain) -> Iterator[JaxTarget]:
             stack.enter_context(jax.enable_x64(True))
         if "precision" in domain.settings:
             stack.enter_context(jax.default_matmul_precision(domain.settings["precision"]))
-        yield JaxTarget(function, domain, devices[number or "0"])
+        if domain.settings.get("jit"):
+            stack.enter_context(jax.disable_jit(False))  # JAX_DISABLE_JIT would otherwise win
+        held = HeldSettings(stack, out_of_reach=partial(_out_of_reach, domain))
+        target = JaxTarget(function, domain, devices[number or "0"])
+        with holding(target, held, domain.settings, watch_calls=False) as held_target:
+            yield held_target
+
+
+def _out_of_reach(domain: Domain) -> dict[str, str]:
+    if "precision" in domain.settings and domain.device.startswith("cpu"):
+        return {"precision": "XLA ignores it on a CPU"}
+    return {}
 
 
 def _hints(domain: Domain, reason: str | None) -> list[str]:
@@ -139,9 +166,10 @@ def _hints(domain: Domain, reason: str | None) -> list[str]:
 
 
 def _fixes(domain: Domain) -> list[Fix]:
-    on_cpu = ["--xla_cpu_experimental_ynn_fusion_type=", "--xla_cpu_multi_thread_eigen=false"]
-    flags = on_cpu if domain.device == "cpu" else ["--xla_gpu_exclude_nondeterministic_ops=true"]
-    return [Fix({"precision": "highest"}), *(Fix(variables={"XLA_FLAGS": each}) for each in flags)]
+    if domain.device.startswith("cpu"):
+        flags = ["--xla_cpu_experimental_ynn_fusion_type=", "--xla_cpu_multi_thread_eigen=false"]
+        return [Fix(variables={"XLA_FLAGS": each}) for each in flags]
+    return [Fix({"precision": "highest"}), Fix(variables={"XLA_FLAGS": "--xla_gpu_exclude_nondeterministic_ops=true"})]
 
 
 BACKEND = Backend(

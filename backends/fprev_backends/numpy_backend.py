@@ -17,9 +17,12 @@ from fprev.targets import (
     Op,
     Operation,
     Setting,
+    Target,
     blas_libraries,
     variables,
 )
+from fprev_backends import threads
+from fprev_backends.held_settings import HeldSettings, holding
 
 _FUNCTIONS: dict[str, tuple[Op, Callable[..., Any]]] = {
     "sum": (Op.SUM, np.sum),
@@ -28,6 +31,16 @@ _FUNCTIONS: dict[str, tuple[Op, Callable[..., Any]]] = {
     "matvec": (Op.MATVEC, np.matmul),
     "matmul": (Op.MATMUL, np.matmul),
 }
+_VARIABLES = (
+    "OPENBLAS_CORETYPE",
+    "OPENBLAS_NUM_THREADS",
+    "OMP_NUM_THREADS",
+    "NPY_DISABLE_CPU_FEATURES",
+    "NPY_ENABLE_CPU_FEATURES",
+    "MKL_CBWR",
+    "MKL_ENABLE_INSTRUCTIONS",
+    "VECLIB_MAXIMUM_THREADS",
+)
 
 
 class NumpyTarget(HostOperands):
@@ -48,7 +61,7 @@ class NumpyTarget(HostOperands):
         return {
             "library": f"NumPy {np.__version__}",
             **blas_libraries(),
-            **variables("OPENBLAS_CORETYPE", "OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "NPY_DISABLE_CPU_FEATURES"),
+            **variables(*_VARIABLES),
         }
 
 
@@ -61,16 +74,18 @@ def _built_in(name: str, domain: Domain) -> Callable[..., Any]:
 
 
 @contextmanager
-def _open(function: Function, domain: Domain) -> Iterator[NumpyTarget]:
+def _open(function: Function, domain: Domain) -> Iterator[Target]:
     if domain.device != "cpu":
         raise FprevError(f"NumPy has no device {domain.device!r}; for a GPU, use the torch, jax or cupy backend")
-    with ExitStack() as stack:
-        stack.enter_context(np.errstate(all="ignore"))
-        if "threads" in domain.settings:
-            from threadpoolctl import threadpool_limits
-
-            stack.enter_context(threadpool_limits(domain.settings["threads"]))
-        yield NumpyTarget(function, domain)
+    is_users = callable(function)
+    with ExitStack() as restore, np.errstate(all="ignore"):
+        held = HeldSettings(
+            restore,
+            partial(threads.all_pools if is_users else threads.native_pools, domain),
+            partial(threads.unreached_pools, domain, any_library=is_users),
+        )
+        with holding(NumpyTarget(function, domain), held, domain.settings, watch_calls=is_users) as target:
+            yield target
 
 
 BACKEND = Backend(
@@ -78,7 +93,7 @@ BACKEND = Backend(
     install="pip install numpy",
     operations={name: Operation(op) for name, (op, _) in _FUNCTIONS.items()},
     open=_open,
-    settings={"threads": Setting(int, "threads of the BLAS library")},
+    settings={"threads": Setting(int, "threads of the BLAS and OpenMP libraries")},
     fixes=lambda domain: [Fix(settings={"threads": 1})],
     takes_block_scales=True,
 )

@@ -1,7 +1,6 @@
 """PyTorch, on any of its devices."""
 
-import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
@@ -21,15 +20,15 @@ from fprev.targets import (
     Layout,
     Op,
     Operation,
-    Setting,
-    SettingValue,
     Target,
+    blas_libraries,
     element_strides,
     storage_size,
-    variables,
 )
-from fprev_backends import torch_cluster
+from fprev_backends import torch_cluster, torch_settings
+from fprev_backends.held_settings import HeldSettings, holding
 from fprev_backends.torch_arrays import TorchFiles, to_numpy
+from fprev_backends.torch_environment import environment
 
 _OPERATIONS = {
     "sum": Operation(Op.SUM),
@@ -43,15 +42,6 @@ _OPERATIONS = {
     # FP8 products, with both scales at 1. cuBLASLt takes only this layout.
     "scaled_mm": Operation(Op.MATMUL, layouts=("C", "F")),
     "all_reduce": Operation(Op.ALL_REDUCE, place=torch_cluster.place),
-}
-
-_SETTINGS = {
-    "threads": Setting(int, "CPU threads"),
-    "tf32": Setting(bool, "let float32 products on CUDA use TF32"),
-    "reduced_precision_reduction": Setting(bool, "let cuBLAS round partial sums to 16 bits"),
-    "fast_accum": Setting(bool, "let scaled_mm skip its periodic additions in float32"),
-    "fp16_accumulation": Setting(bool, "let cuBLAS accumulate float16 products in float16"),
-    "timeout": Setting(int, f"seconds for which all_reduce waits for a rank; {torch_cluster.TIMEOUT} by default"),
 }
 
 
@@ -93,7 +83,10 @@ class TorchTarget:
         return to_numpy(result) if isinstance(result, self._torch.Tensor) else result
 
     def environment(self) -> dict[str, str]:
-        return _environment(self._device)
+        found = environment(self._device)
+        if self._copies is not None and self._device.type == "cpu":
+            found |= blas_libraries()  # a user's function may call NumPy or SciPy
+        return found
 
 
 class BuiltInTarget(TorchTarget):
@@ -108,29 +101,6 @@ class BuiltInTarget(TorchTarget):
             result = self._function(*self._operands)
             results.append(result.reshape(len(result), -1)[rows, columns] if result.ndim else result.reshape(1))
         return to_numpy(self._torch.stack(results))
-
-
-def _environment(device: Any) -> dict[str, str]:
-    import torch
-
-    found = {"library": f"PyTorch {torch.__version__}"}
-    if device.type == "cuda":
-        gpu = torch.cuda.get_device_properties(device)
-        return found | {
-            "hardware": gpu.name,
-            "gpu": f"{gpu.name}, sm_{gpu.major}{gpu.minor}, {gpu.multi_processor_count} SMs",
-            "cuda": str(torch.version.cuda or torch.version.hip),
-            "fp32_precision": str(getattr(torch.backends.cuda.matmul, "fp32_precision", "unknown")),
-            **variables("CUBLAS_WORKSPACE_CONFIG", "NVIDIA_TF32_OVERRIDE", "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE"),
-        }
-    build = torch.__config__.show()
-    versions = {"mkl": r"Math Kernel Library Version (\S+)", "onednn": r"MKL-DNN (\S+)"}
-    return found | {
-        "kernels": torch.backends.cpu.get_cpu_capability(),
-        "threads": str(torch.get_num_threads()),
-        **{name: match[1] for name, pattern in versions.items() if (match := re.search(pattern, build))},
-        **variables("MKL_CBWR", "MKL_ENABLE_INSTRUCTIONS", "ATEN_CPU_CAPABILITY", "ONEDNN_MAX_CPU_ISA"),
-    }
 
 
 def _built_in(name: str, domain: Domain) -> Callable[..., Any]:
@@ -180,41 +150,26 @@ def _device(name: str) -> Any:
     return torch.device(name)
 
 
-def _apply(settings: Mapping[str, SettingValue], restore: ExitStack) -> None:
-    import torch
-
-    matmul = torch.backends.cuda.matmul
-
-    def switch(name: str, value: object, old: object = None) -> None:
-        restore.callback(setattr, matmul, name, getattr(matmul, name) if old is None else old)
-        setattr(matmul, name, value)
-
-    if "threads" in settings:
-        restore.callback(torch.set_num_threads, torch.get_num_threads())
-        torch.set_num_threads(settings["threads"])
-    if "tf32" in settings:
-        switch("fp32_precision", "tf32" if settings["tf32"] else "ieee")
-    if "fp16_accumulation" in settings:
-        switch("allow_fp16_accumulation", settings["fp16_accumulation"])
-    if "reduced_precision_reduction" in settings:
-        for name in ("allow_fp16_reduced_precision_reduction", "allow_bf16_reduced_precision_reduction"):
-            # Assigning a plain flag would also reset the choice of split-K.
-            split_k = getattr(matmul, f"{name}_split_k", None)
-            old = None if split_k is None else (getattr(matmul, name), split_k)
-            switch(name, settings["reduced_precision_reduction"], old)
-
-
 @contextmanager
 def _open(function: Function, domain: Domain) -> Iterator[Target]:
     import torch
 
     with ExitStack() as restore, torch.no_grad():
-        _apply(domain.settings, restore)
+        held = HeldSettings(
+            restore,
+            partial(torch_settings.switches, function, domain),
+            partial(torch_settings.out_of_reach, function, domain),
+        )
+        target: Target
         if domain.op is Op.ALL_REDUCE:
             device = _device(torch_cluster.own_device(domain.device))
-            yield torch_cluster.AllReduceTarget(function, domain, device, _environment(device))
+            target = torch_cluster.AllReduceTarget(function, domain, device, environment(device))
         else:
-            yield (BuiltInTarget if isinstance(function, str) else TorchTarget)(function, domain)
+            target = (BuiltInTarget if isinstance(function, str) else TorchTarget)(function, domain)
+        # A rank that made a call again would wait for the others in vain.
+        watch_calls = callable(function) and domain.op is not Op.ALL_REDUCE
+        with holding(target, held, domain.settings, watch_calls) as held_target:
+            yield held_target
 
 
 def _hints(domain: Domain, reason: str | None) -> list[str]:
@@ -241,7 +196,7 @@ BACKEND = Backend(
     operations=_OPERATIONS,
     open=_open,
     devices=_devices,
-    settings=_SETTINGS,
+    settings=torch_settings.SETTINGS,
     files=TorchFiles(),
     to_numpy=to_numpy,
     join_job=torch_cluster.StoreBoard,

@@ -14,7 +14,18 @@ from fprev.targets import Array, Domain, FprevError, Function, HostOperands, Lay
 from fprev_backends.torch_arrays import from_numpy, to_numpy
 
 TIMEOUT = 120
-_NCCL_VARIABLES = ("NCCL_ALGO", "NCCL_PROTO", "NCCL_MIN_NCHANNELS", "NCCL_MAX_NCHANNELS", "NCCL_NVLS_ENABLE")
+#: By name, since others hold addresses.
+_NCCL_VARIABLES = (
+    "NCCL_ALGO",
+    "NCCL_PROTO",
+    "NCCL_MIN_NCHANNELS",
+    "NCCL_MAX_NCHANNELS",
+    "NCCL_MIN_CTAS",
+    "NCCL_MAX_CTAS",
+    "NCCL_BUFFSIZE",
+    "NCCL_NVLS_ENABLE",
+    "NCCL_COLLNET_ENABLE",
+)
 
 
 def place() -> tuple[int, int]:
@@ -89,7 +100,14 @@ class AllReduceTarget(HostOperands):
             raise UnexplainedError("the ranks receive different bits from one all-reduce, so no one tree holds for all")
 
     def environment(self) -> dict[str, str]:
-        return self._environment | {"collectives": str(self._dist.get_backend()), **variables(*_NCCL_VARIABLES)}
+        import torch
+
+        # As "cpu:gloo,cuda:nccl". get_backend() is "undefined" for a group that was started without naming one.
+        by_device = dict(each.split(":") for each in self._dist.get_backend_config().split(","))
+        found = {"collectives": by_device.get(self._device.type, "none")}
+        if found["collectives"] == "nccl":
+            found["nccl"] = ".".join(map(str, torch.cuda.nccl.version()))
+        return self._environment | found | variables(*_NCCL_VARIABLES)
 
 
 class StoreBoard:

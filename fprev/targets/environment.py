@@ -3,6 +3,7 @@
 import os
 import platform
 import re
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 import numpy as np
@@ -11,10 +12,9 @@ import fprev
 
 
 def variables(*names: str) -> dict[str, str]:
-    """Those of these environment variables that are set, with any paths in them left out."""
-    return {
-        name: re.sub(r"(?<![^\s=,:])[/~][^\s,]*", "<path>", os.environ[name]) for name in names if name in os.environ
-    }
+    """Those of these environment variables that are set, with any paths in them left out. A name may hold a ``*``."""
+    present = [each for name in names for each in sorted(os.environ) if fnmatchcase(each, name)]
+    return {name: re.sub(r"(?<![^\s=,:])[/~][^\s,]*", "<path>", os.environ[name]) for name in present}
 
 
 def blas_libraries() -> dict[str, str]:

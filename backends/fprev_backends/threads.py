@@ -1,0 +1,65 @@
+"""The thread pools that the setting `threads` reaches: BLAS and OpenMP libraries, and PyTorch's."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+
+from fprev.targets import Domain
+from fprev_backends.held_settings import Switch
+
+#: Libraries whose own pools threadpoolctl cannot size.
+_OUT_OF_REACH = ("jax", "numba", "numexpr", "tensorflow")
+
+
+def native_pools(domain: Domain) -> list[Switch]:
+    if "threads" not in domain.settings:
+        return []
+    from threadpoolctl import ThreadpoolController
+
+    count, loaded = domain.settings["threads"], ThreadpoolController()
+    return [
+        Switch(
+            "threads",
+            f"the thread count of {pool.internal_api}",
+            count,
+            pool.get_num_threads,
+            partial(loaded.select(filepath=pool.filepath).limit, limits=count),
+            pool.filepath,
+        )
+        for pool in loaded.lib_controllers
+    ]
+
+
+def torch_pool(domain: Domain) -> list[Switch]:
+    """PyTorch links MKL in, where threadpoolctl does not see it."""
+    torch = sys.modules.get("torch")
+    if torch is None or "threads" not in domain.settings:
+        return []
+
+    @contextmanager
+    def applied() -> Iterator[None]:
+        old = torch.get_num_threads()
+        torch.set_num_threads(domain.settings["threads"])
+        try:
+            yield
+        finally:
+            torch.set_num_threads(old)
+
+    return [Switch("threads", "PyTorch's thread count", domain.settings["threads"], torch.get_num_threads, applied)]
+
+
+def all_pools(domain: Domain) -> list[Switch]:
+    """For a user's function, which may call any library. PyTorch is first, to read its count before OpenMP's moves."""
+    return torch_pool(domain) + native_pools(domain)
+
+
+def unreached_pools(domain: Domain, any_library: bool) -> dict[str, str]:
+    if "threads" not in domain.settings:
+        return {}
+    from threadpoolctl import ThreadpoolController
+
+    pools = [name for name in _OUT_OF_REACH if any_library and name in sys.modules]
+    if not ThreadpoolController().select(user_api="blas").lib_controllers:
+        pools.append("NumPy's BLAS")  # such as Apple's Accelerate
+    return {"threads": f"it does not reach {' or '.join(pools)}, if the target uses that"} if pools else {}

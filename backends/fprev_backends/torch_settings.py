@@ -1,0 +1,107 @@
+"""PyTorch's settings: how each is applied and restored, and where it cannot act."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+from fprev.targets import Domain, Function, Op, Setting
+from fprev_backends import threads, torch_cluster
+from fprev_backends.cuda_facts import why_no_tf32
+from fprev_backends.held_settings import Switch
+
+SETTINGS = {
+    "threads": Setting(int, "CPU threads"),
+    "tf32": Setting(bool, "let float32 products on CUDA use TF32"),
+    "reduced_precision_reduction": Setting(bool, "let cuBLAS round partial sums to 16 bits"),
+    "fast_accum": Setting(bool, "let scaled_mm skip its periodic additions in float32"),
+    "fp16_accumulation": Setting(bool, "let cuBLAS accumulate float16 products in float16"),
+    "timeout": Setting(int, f"seconds for which all_reduce waits for a rank; {torch_cluster.TIMEOUT} by default"),
+}
+
+#: The flags of torch.backends.cuda.matmul behind each setting.
+FLAGS = {
+    "reduced_precision_reduction": ("allow_fp16_reduced_precision_reduction", "allow_bf16_reduced_precision_reduction"),
+    "fp16_accumulation": ("allow_fp16_accumulation",),
+}
+_FOR_CUDA = ("tf32", "fast_accum", *FLAGS)
+
+
+def switches(function: Function, domain: Domain) -> list[Switch]:
+    import torch
+
+    matmul, settings = torch.backends.cuda.matmul, domain.settings
+    found = threads.torch_pool(domain) if isinstance(function, str) else threads.all_pools(domain)
+    if "tf32" in settings:
+        allow = bool(settings["tf32"])
+        found.append(
+            Switch("tf32", "allow_tf32", allow, lambda: matmul.fp32_precision == "tf32", partial(_tf32, allow))
+        )
+    for setting in sorted(FLAGS.keys() & settings.keys()):
+        for name in FLAGS[setting]:
+            value = settings[setting]
+            found.append(Switch(setting, name, value, partial(getattr, matmul, name), partial(_flag, name, value)))
+    return found
+
+
+@contextmanager
+def _flag(name: str, value: object) -> Iterator[None]:
+    import torch
+
+    matmul = torch.backends.cuda.matmul
+    old = getattr(matmul, name)
+    # Assigning a plain flag also resets the choice of split-K, which PyTorch 2.9 lacks.
+    if hasattr(matmul, f"{name}_split_k"):
+        old = (old, getattr(matmul, f"{name}_split_k"))
+    setattr(matmul, name, value)
+    try:
+        yield
+    finally:
+        setattr(matmul, name, old)
+
+
+@contextmanager
+def _tf32(allow: bool) -> Iterator[None]:
+    """PyTorch keeps this choice twice, and the older getters, which torch.compile calls, raise if the two disagree."""
+    import torch
+
+    cuda, onednn = torch.backends.cuda.matmul, torch.backends.mkldnn.matmul
+    old_cuda, old_onednn = cuda.fp32_precision, onednn.fp32_precision
+    cuda.fp32_precision = onednn.fp32_precision = "ieee"  # so that the next line cannot raise
+    old_level = torch.get_float32_matmul_precision()
+    if allow:
+        torch.set_float32_matmul_precision("medium" if old_onednn == "bf16" else "high")
+        _set_precision(onednn, old_onednn)
+    else:
+        torch.set_float32_matmul_precision("highest")
+    try:
+        yield
+    finally:
+        torch.set_float32_matmul_precision(old_level)
+        _set_precision(cuda, old_cuda)
+        _set_precision(onednn, old_onednn)
+
+
+def _set_precision(backend: Any, value: str) -> None:
+    """A value that can be inherited from torch.backends.fp32_precision is left to be."""
+    backend.fp32_precision = "none"
+    if backend.fp32_precision != value:
+        backend.fp32_precision = value
+
+
+def out_of_reach(function: Function, domain: Domain) -> dict[str, str]:
+    import torch
+
+    built_in, on_cuda = isinstance(function, str), domain.device.startswith("cuda")
+    found = {} if built_in else threads.unreached_pools(domain, any_library=True)
+    # A user's function may move its operands to a GPU itself.
+    if not on_cuda and (built_in or not torch.cuda.is_available()):
+        found |= dict.fromkeys(_FOR_CUDA, "it acts only on CUDA")
+    elif on_cuda and domain.settings.get("tf32"):
+        if why := why_no_tf32(torch.cuda.get_device_capability(domain.device)[0]):
+            found["tf32"] = why
+    if function != "scaled_mm":
+        found["fast_accum"] = "it acts only on torch.scaled_mm"
+    if domain.op is not Op.ALL_REDUCE:
+        found["timeout"] = "it acts only on an all_reduce"
+    return {name: found[name] for name in domain.settings if name in found}
