@@ -98,7 +98,8 @@ def out_of_reach(function: Function, domain: Domain) -> dict[str, str]:
     if not on_cuda and (built_in or not torch.cuda.is_available()):
         found |= dict.fromkeys(_FOR_CUDA, "it acts only on CUDA")
     elif on_cuda and domain.settings.get("tf32"):
-        if why := why_no_tf32(torch.cuda.get_device_capability(domain.device)[0]):
+        major, _ = torch.cuda.get_device_capability(domain.device)
+        if why := why_no_tf32(major):
             found["tf32"] = why
     if function != "scaled_mm":
         found["fast_accum"] = "it acts only on torch.scaled_mm"
