@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from pickle import UnpicklingError
 from typing import Any, cast
 
 import numpy as np
@@ -30,6 +31,10 @@ _SAFETENSORS_DTYPES = {
 }
 _PYTORCH = (".pt", ".pth")
 _SUFFIXES = (".npy", ".npz", ".safetensors", *_PYTORCH)
+_NPY_START = b"\x93NUMPY"
+_ZIP_STARTS = (b"PK\x03\x04", b"PK\x05\x06")
+#: A safetensors file has no magic number: eight bytes of length, which may spell anything, and then JSON.
+_SAFETENSORS_HEADER_AT = 8
 
 #: Each array's name, and how to get it. Files may hold arrays of types that we cannot read, beside the wanted one.
 Contents = Mapping[str, Callable[[], Array]]
@@ -66,8 +71,12 @@ def _reading(path: Path) -> Iterator[None]:
     except FprevError:
         raise
     except Exception as error:  # each reader has its own ways to fail on a damaged file
-        pickled = "pickle" in f"{type(error).__name__} {error}".lower()
-        problem = "it holds pickled objects, which fprev never loads" if pickled else one_line(error)
+        if isinstance(error, UnpicklingError):
+            problem = "it is damaged, or holds pickled objects, which fprev never loads"
+        elif "allow_pickle=False" in str(error):
+            problem = "it holds pickled objects, which fprev never loads"
+        else:
+            problem = one_line(error)
         raise FprevError(f"cannot read {path}: {problem}") from None
 
 
@@ -95,19 +104,28 @@ def read_array(text: str, usual_name: str = "") -> Array:
 
 
 def _open(path: Path) -> Contents:
-    """NumPy's files are known by their content, whatever they are called."""
+    """NumPy's and safetensors files are known by their content, whatever they are called."""
     with path.open("rb") as file:
-        start = file.read(9)
-    if path.suffix.lower() in _PYTORCH and not start.startswith(b"\x93NUMPY"):
-        return _pytorch_files().read(path)
-    if start.startswith((b"\x93NUMPY", b"PK")):
-        loaded = np.load(path, allow_pickle=False)
-        if isinstance(loaded, np.ndarray):
-            return {"": lambda: loaded}
-        return {name: partial(loaded.__getitem__, name) for name in loaded.files}
-    if start[8:] == b"{":
+        start = file.read(_SAFETENSORS_HEADER_AT + 1)
+    if start.startswith(_NPY_START):
+        array = np.load(path, allow_pickle=False)
+        return {"": lambda: array}
+    if start[_SAFETENSORS_HEADER_AT:] == b"{":
         return _read_safetensors(path)
+    if path.suffix.lower() in _PYTORCH:
+        return _pytorch_files().read(path)
+    if start.startswith(_ZIP_STARTS):
+        return _read_npz(path)
     raise FprevError(f"{path} is {'not' if start else 'empty, and not'} a {', '.join(_SUFFIXES[:3])} or .pt file")
+
+
+def _read_npz(path: Path) -> Contents:
+    archive = np.load(path, allow_pickle=False)
+    # NumPy gives any other member as bytes.
+    names = [name.removesuffix(".npy") for name in archive.zip.namelist() if name.endswith(".npy")]
+    if not names:
+        raise FprevError(f"{path} is a zip file with no NumPy arrays; if PyTorch saved it, end its name in .pt")
+    return {name: partial(archive.__getitem__, name) for name in names}
 
 
 def _read_safetensors(path: Path) -> Contents:
