@@ -3,6 +3,8 @@
 from pathlib import Path
 
 import pytest
+from gpu_check.cases import request_for
+from gpu_check.trial import try_case
 
 import fprev
 from fprev.model.evidence import sample_operands
@@ -10,7 +12,6 @@ from fprev.model.formats import convert
 from fprev.targets.data_files import read_array, read_operands
 from tests.support import specs
 from tests.support.hidden import bits
-from tests.test_cuda import reveal_and_record
 
 TREES = Path(__file__).parent.parent / "trees"
 
@@ -43,9 +44,11 @@ def test_stored_spec(path):
 
 
 @pytest.mark.parametrize(
-    "case", [("torch.matmul", "bfloat16", {}), ("torch.scaled_mm", "e4m3", {"shape": (16, 32, 16)})]
+    "case", ["torch.matmul --dtype bfloat16 --shape 32,272,16", "torch.scaled_mm --dtype e4m3 --shape 16,32,16"]
 )
 def test_the_gpu_recorder_on_a_cpu(case, tmp_path):
-    place = reveal_and_record(case, "cpu", tmp_path)
+    problem = try_case(request_for(case, "cpu"), "case", tmp_path, tmp_path)
+    (place,) = tmp_path.glob("*/case.json")
+    assert (problem is None) == fprev.load(place).exact  # which it is depends on the processor
     assert place.with_suffix(".safetensors").exists()
     assert_reproduces_its_recordings(place)

@@ -3,7 +3,6 @@ import os
 import pickle
 from importlib.resources import files
 
-import jsonschema
 import numpy as np
 import pytest
 
@@ -14,6 +13,7 @@ from fprev.render.report import report
 from fprev.targets import variables
 from tests.support import specs, trees
 
+jsonschema = pytest.importorskip("jsonschema")
 SCHEMA = jsonschema.Draft202012Validator(json.loads(files("fprev.model").joinpath("spec.schema.json").read_text()))
 
 

@@ -1,0 +1,115 @@
+"""A file of all that a target was told, and all that it answered.
+
+Each event is a line of JSON and then its arrays, compressed. It is on disk before the target sees it, so a crash or a
+hang leaves the inputs that caused it.
+"""
+
+import json
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from fprev.targets import Array, Domain, Function, Target, dtype_named
+from fprev.targets.request import Request
+
+#: Leaves room for a log and a sample in one archive.
+MOST_BYTES = 12 * 2**20
+
+
+class Kind(StrEnum):
+    OPEN = "open"  #: the note says whether the target has ``call_series``
+    WRITE = "write"  #: the note is the operand
+    SCATTER = "scatter"  #: the note is the operand; the arrays are the values and then the index
+    CALL = "call"
+    SERIES = "series"  #: the arrays are the values, the ends, the rows and columns to read, and then the index
+    RESULT = "result"
+    ENVIRONMENT = "environment"
+    FULL = "full"  #: the run went on, but is not recorded
+
+
+@dataclass(frozen=True)
+class Event:
+    kind: Kind
+    note: Any
+    arrays: Sequence[Array]
+
+
+def read_events(path: Path) -> Iterator[Event]:
+    """Up to the last whole one, since the writer may have been killed."""
+    with path.open("rb") as file:
+        while (line := file.readline()).endswith(b"\n"):
+            kind, note, described = json.loads(line)
+            arrays = []
+            for dtype, shape, size in described:
+                packed = file.read(size)
+                if len(packed) < size:
+                    return
+                arrays.append(np.frombuffer(zlib.decompress(packed), dtype_named(dtype)).reshape(shape))
+            yield Event(Kind(kind), note, arrays)
+
+
+class Recorder:
+    def __init__(self, file: BinaryIO, most_bytes: int = MOST_BYTES) -> None:
+        self._file, self._most_bytes, self._full = file, most_bytes, False
+
+    def add(self, kind: Kind, note: Any = None, arrays: Sequence[Array] = ()) -> None:
+        if self._full:
+            return
+        packed = [zlib.compress(each.tobytes(), level=1) for each in arrays]
+        if self._file.tell() + sum(map(len, packed)) > self._most_bytes:
+            self._full, kind, note, arrays, packed = True, Kind.FULL, None, (), []
+        described = [(each.dtype.name, each.shape, len(content)) for each, content in zip(arrays, packed, strict=True)]
+        self._file.write(json.dumps([kind, note, described]).encode() + b"\n" + b"".join(packed))
+        self._file.flush()
+
+    def watching(self, request: Request) -> Request:
+        """The same request, with all its calls recorded."""
+
+        @contextmanager
+        def open_recorded(function: Function, domain: Domain) -> Iterator[Target]:
+            with request.backend.open(function, domain) as target:
+                has_series = hasattr(target, "call_series")
+                self.add(Kind.OPEN, has_series)
+                yield (_RecordedSeries if has_series else _Recorded)(target, self)
+
+        return replace(request, backend=replace(request.backend, open=open_recorded))
+
+
+class _Recorded:
+    def __init__(self, target: Any, recorder: Recorder) -> None:
+        self._target, self._recorder = target, recorder
+        self._environment_is_kept = False
+
+    def write(self, operand: int, values: Array) -> None:
+        self._recorder.add(Kind.WRITE, operand, [values])
+        self._target.write(operand, values)
+
+    def scatter(self, operand: int, index: tuple[Array, ...], values: Array) -> None:
+        self._recorder.add(Kind.SCATTER, operand, [values, *index])
+        self._target.scatter(operand, index, values)
+
+    def call(self) -> Array:
+        self._recorder.add(Kind.CALL)
+        result = np.asarray(self._target.call())
+        self._recorder.add(Kind.RESULT, None, [result])
+        if not self._environment_is_kept:  # now, since a reveal that fails never asks
+            self._recorder.add(Kind.ENVIRONMENT, self.environment())
+            self._environment_is_kept = True
+        return result
+
+    def environment(self) -> dict[str, str]:
+        return dict(self._target.environment())
+
+
+class _RecordedSeries(_Recorded):
+    def call_series(self, index: tuple[Array, ...], values: Array, ends: Array, outputs: tuple[Array, ...]) -> Array:
+        self._recorder.add(Kind.SERIES, None, [values, ends, *outputs, *index])
+        results = np.asarray(self._target.call_series(index, values, ends, outputs))
+        self._recorder.add(Kind.RESULT, None, [results])
+        return results

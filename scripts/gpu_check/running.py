@@ -1,0 +1,90 @@
+"""Runs each case in a process of its own, so that a crash or a hang costs only that case."""
+
+import json
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpu_check.cases import FIRST, name_of
+from gpu_check.trial import CASE, VERDICT
+
+LOG = "log.txt"
+#: For a process that is being stopped to write its stack.
+_GRACE_SECONDS = 3
+#: No case could finish in less.
+_FEWEST_SECONDS = 2
+
+
+@dataclass(frozen=True)
+class Outcome:
+    title: str
+    folder: Path | None  #: None if it was not run
+    problem: str | None
+    seconds: float = 0.0
+    out_of_time: bool = False  #: the run's time ended before this case did
+
+    def __str__(self) -> str:
+        word = "not run" if self.folder is None else "FAILED" if self.problem else "ok"
+        line = f"{word:8}{self.seconds:5.0f} s  {self.title}"
+        return f"{line}\n{'':17}{self.problem}" if self.problem and self.folder else line
+
+
+@dataclass(frozen=True)
+class Runner:
+    scratch: Path
+    device: str
+    case_seconds: float
+    deadline: float  #: by time.monotonic
+
+    def run_command(self) -> Outcome:
+        """The main job, just as a user types it."""
+        arguments = ["reveal", FIRST, "--device", self.device]
+        return self._run(" ".join(["fprev", *arguments]), self._folder("command"), ["fprev", *arguments])
+
+    def run_case(self, case: str) -> Outcome:
+        folder = self._folder(name_of(case))
+        (folder / CASE).write_text(json.dumps({"case": case, "device": self.device}))
+        return self._run(case, folder, ["gpu_check.trial", str(folder)])
+
+    def _folder(self, name: str) -> Path:
+        (self.scratch / name).mkdir()
+        return self.scratch / name
+
+    def _run(self, title: str, folder: Path, module: list[str]) -> Outcome:
+        started = time.monotonic()
+        if self.deadline - started < _FEWEST_SECONDS:
+            return Outcome(title, None, "out of time", out_of_time=True)
+        seconds = min(self.case_seconds, self.deadline - started)
+        out_of_time = False
+        with (folder / LOG).open("wb") as log:
+            process = subprocess.Popen(
+                [sys.executable, "-m", *module], stdin=subprocess.DEVNULL, stdout=log, stderr=log
+            )
+            try:
+                problem = _problem(process.wait(seconds), folder)
+            except subprocess.TimeoutExpired:
+                out_of_time = seconds < self.case_seconds
+                problem = "stopped at the end of the run's time" if out_of_time else f"stopped after {seconds:.0f} s"
+                _stop(process)
+        return Outcome(title, folder, problem, time.monotonic() - started, out_of_time)
+
+
+def _problem(status: int, folder: Path) -> str | None:
+    if status < 0:
+        return f"ended by signal {-status}"
+    if status == 0 and (folder / VERDICT).exists():
+        return (folder / VERDICT).read_text() or None
+    if status == 0 and not (folder / CASE).exists():
+        return None  # the plain command
+    last_line = (folder / LOG).read_text(errors="replace").strip().rpartition("\n")[2]
+    return f"ended with status {status}: {last_line}"
+
+
+def _stop(process: subprocess.Popen[bytes]) -> None:
+    process.terminate()
+    try:
+        process.wait(_GRACE_SECONDS)
+    except subprocess.TimeoutExpired:
+        process.kill()  # with no wait: a process that is stuck in a driver may never end

@@ -1,0 +1,153 @@
+"""`scripts/gpu`, on a CPU and without the packages that a GPU machine may lack. None of this is evidence of a GPU."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+from zipfile import ZipFile
+
+import numpy as np
+import pytest
+from gpu_check.archives import Archives
+from gpu_check.cases import CASES, name_of, request_for
+from gpu_check.playback import Playback, calls
+from gpu_check.recording import Recorder
+from gpu_check.running import Outcome, Runner
+from gpu_check.trial import try_case
+
+import fprev
+from fprev.probe.revealing import reveal_request
+from fprev.targets.data_files import read_array
+
+ROOT = Path(__file__).parent.parent
+LACKING = ("selenium", "jsonschema", "nbclient", "nbformat", "graphviz")
+KERNELS = """
+import os, resource, time
+
+def crashes(x):
+    if x.any():
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        os.abort()
+    return x.sum()
+
+def leaves(x):
+    os._exit(0)
+
+def hangs(x):
+    time.sleep(1000)
+
+def largest(x):
+    return x.max()
+"""
+
+
+@pytest.fixture(scope="module")
+def machine(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("machine")
+    for name in LACKING:
+        (folder / f"{name}.py").write_text(f"raise ModuleNotFoundError('no {name}', name='{name}')")
+    (folder / "kernels.py").write_text(KERNELS)
+
+    def run(*command, cwd=folder):
+        variables = os.environ | {"PYTHON": sys.executable, "PYTHONPATH": str(folder)}
+        return subprocess.run(command, cwd=cwd, env=variables, capture_output=True, text=True)
+
+    return SimpleNamespace(folder=folder, run=run, gpu=lambda *more: run(ROOT / "scripts/gpu", "--no-build", *more))
+
+
+def test_the_command_goes_on_past_failures_and_keeps_what_explains_them(machine):
+    cases = [f"--case=kernels.py:{name} -n 9" for name in ("crashes", "leaves", "largest")]
+    done = machine.gpu("--device", "cpu", "-o", "out", *cases, "--case=numpy.dot -n 9")
+    out = machine.folder / "out"
+    assert done.returncode == 1 and done.stdout == (out / "summary.txt").read_text(), done.stderr
+    assert done.stdout.splitlines()[0].endswith("fprev reveal torch.matmul --device cpu")
+    assert "ended by signal 6" in done.stdout and "ended with status 0" in done.stdout
+    assert "2 passed, 3 failed, 0 not run" in done.stdout
+    assert sorted(each.name for each in out.iterdir()) == ["failed-1.zip", "passed.zip", "summary.txt"]
+
+    ZipFile(out / "passed.zip").extractall(out)
+    (spec,) = out.glob("trees/*/numpy.dot-n-9.json")
+    assert fprev.load(spec).exact
+    ZipFile(out / "failed-1.zip").extractall(out)
+    crashed = out / "kernels.py-crashes-n-9"
+    assert "in crashes" in (crashed / "log.txt").read_text()
+    *_, (operands, result) = calls(crashed / "calls.bin", request_for("numpy.sum -n 9", "cpu").domain)
+    assert result is None and operands[0].any()
+    assert "never returned" in machine.gpu("--replay", crashed).stdout
+    refusal = machine.gpu("--replay", out / "kernels.py-largest-n-9").stdout.splitlines()[-1].removeprefix("FAILED: ")
+    assert "has no summation tree" in refusal and refusal in done.stdout
+    assert "another run" in machine.gpu("-o", "out").stderr
+
+
+def test_a_hang_is_stopped(machine, tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT / "scripts"))
+    runner = Runner(tmp_path, "cpu", case_seconds=1, deadline=float("inf"))
+    assert runner.run_case(f"{machine.folder}/kernels.py:hangs").problem == "stopped after 1 s"
+
+
+def test_cases_for_which_no_time_is_left_are_named(machine):
+    done = machine.gpu("--seconds", "0", "-o", "late", "--start", "2", "cupy.*")
+    assert done.returncode == 1 and done.stdout.endswith("0 passed, 0 failed, 3 not run.\nTo go on, add --start 2.\n")
+
+
+def test_pytest_collects_the_cuda_tests_without_those_packages(machine):
+    done = machine.run(sys.executable, "-m", "pytest", "-q", "-m", "cuda", "--collect-only", cwd=ROOT)
+    assert done.returncode == 0 and done.stdout.count("::test_on_a_gpu[") == len(CASES), done.stdout
+
+
+def test_every_case_is_a_valid_request_with_a_name_of_its_own():
+    assert {request_for(case, "cuda").domain.device for case in CASES} == {"cuda"}
+    assert len(set(map(name_of, CASES))) == len(CASES)
+
+
+def recorded(request, path, **limit):
+    with path.open("wb") as file:
+        return reveal_request(Recorder(file, **limit).watching(request))
+
+
+@pytest.mark.parametrize("case", ["torch.matmul --shape 3,40,2", "sim.addmm --dtype bfloat16 --shape 2,40,2"])
+def test_a_recording_gives_the_spec_that_its_target_gave(case, tmp_path):
+    request = request_for(case, "h100" if case.startswith("sim") else "cpu")
+    live = recorded(request, tmp_path / "calls")
+    played = reveal_request(Playback(tmp_path / "calls", request.domain).standing_in(request))
+    assert (played.fingerprint, played.evidence.calls) == (live.fingerprint, live.evidence.calls)
+    assert played.environment == dict(live.environment) | {"played_back": "from a recording of calls"}
+
+
+def test_a_recording_never_guesses(tmp_path):
+    request = request_for("numpy.sum -n 40", "cpu")
+    recorded(request, tmp_path / "whole")
+    with pytest.raises(fprev.FprevError, match="asks something else"):
+        reveal_request(Playback(tmp_path / "whole", request.domain).standing_in(request), seed=5)
+    assert recorded(request, tmp_path / "cut", most_bytes=2000).exact
+    with pytest.raises(fprev.FprevError, match="size limit"):
+        reveal_request(Playback(tmp_path / "cut", request.domain).standing_in(request))
+
+
+def test_a_wrong_spec_leaves_the_rows_and_columns_that_show_it(tmp_path, monkeypatch):
+    honest = reveal_request(request_for("x@y --shape 20,9,20", "cpu"))
+    monkeypatch.setattr("gpu_check.trial.reveal_request", lambda request: honest)
+    planted = request_for("'x@y + np.outer(np.arange(20) == 13, np.arange(20) == 17)' --shape 20,9,20", "cpu")
+    assert try_case(planted, "case", tmp_path, tmp_path).startswith("WRONG EXACT: 1 of 400 outputs")
+    a, b, result = (read_array(f"{tmp_path}/failed.safetensors:{name}") for name in ("a", "b", "result"))
+    assert (a.shape, b.shape) == ((1, 9), (9, 1)) and np.allclose(a @ b + 1, result, atol=1e-4)
+
+
+def test_an_input_that_fails_only_in_verify_is_kept(tmp_path, monkeypatch):
+    honest = reveal_request(request_for("x@y --shape 20,9,20", "cpu"))
+    monkeypatch.setattr("gpu_check.trial.reveal_request", lambda request: honest)
+    planted = request_for("'np.nan_to_num(x@y)' --shape 20,9,20", "cpu")
+    assert try_case(planted, "case", tmp_path, tmp_path).startswith("WRONG EXACT: verify fails")
+    a, b, result = (read_array(f"{tmp_path}/failed.safetensors:{name}") for name in ("a", "b", "result"))
+    assert (a.shape, b.shape, result.shape) == ((1, 9), (9, 1), (1, 1)) and np.isfinite(result).all()
+
+
+def test_failures_fill_one_archive_after_another(tmp_path, monkeypatch):
+    monkeypatch.setattr("gpu_check.archives._MOST_ARCHIVE_BYTES", 10_000)
+    for name, size in (("first", 6000), ("second", 6000), ("third", 2000)):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "log.txt").write_bytes(np.random.default_rng(0).bytes(size))
+        Archives(tmp_path).add(Outcome(name, tmp_path / name, "planted"))
+    held = [ZipFile(path).namelist() for path in sorted(tmp_path.glob("failed-*.zip"))]
+    assert held == [["first/log.txt", "third/log.txt"], ["second/log.txt"]]
