@@ -125,21 +125,28 @@ def test_a_recording_never_guesses(tmp_path):
         reveal_request(Playback(tmp_path / "cut", request.domain).standing_in(request))
 
 
-def test_a_wrong_spec_leaves_the_rows_and_columns_that_show_it(tmp_path, monkeypatch):
+@pytest.fixture
+def held_to_a_plain_product(tmp_path, monkeypatch):
+    """Tries an expression as if it had been revealed as x@y. Gives the problem, and the arrays that were kept."""
     honest = reveal_request(request_for("x@y --shape 20,9,20", "cpu"))
     monkeypatch.setattr("gpu_check.trial.reveal_request", lambda request: honest)
-    planted = request_for("'x@y + np.outer(np.arange(20) == 13, np.arange(20) == 17)' --shape 20,9,20", "cpu")
-    assert try_case(planted, "case", tmp_path, tmp_path).startswith("WRONG EXACT: 1 of 400 outputs")
-    a, b, result = (read_array(f"{tmp_path}/failed.safetensors:{name}") for name in ("a", "b", "result"))
+
+    def trial(expression):
+        problem = try_case(request_for(f"'{expression}' --shape 20,9,20", "cpu"), "case", tmp_path, tmp_path)
+        return problem, *(read_array(f"{tmp_path}/failed.safetensors:{name}") for name in ("a", "b", "result"))
+
+    return trial
+
+
+def test_a_wrong_spec_leaves_the_rows_and_columns_that_show_it(held_to_a_plain_product):
+    problem, a, b, result = held_to_a_plain_product("x@y + np.outer(np.arange(20) == 13, np.arange(20) == 17)")
+    assert problem.startswith("WRONG EXACT: 1 of 400 outputs")
     assert (a.shape, b.shape) == ((1, 9), (9, 1)) and np.allclose(a @ b + 1, result, atol=1e-4)
 
 
-def test_an_input_that_fails_only_in_verify_is_kept(tmp_path, monkeypatch):
-    honest = reveal_request(request_for("x@y --shape 20,9,20", "cpu"))
-    monkeypatch.setattr("gpu_check.trial.reveal_request", lambda request: honest)
-    planted = request_for("'np.nan_to_num(x@y)' --shape 20,9,20", "cpu")
-    assert try_case(planted, "case", tmp_path, tmp_path).startswith("WRONG EXACT: verify fails")
-    a, b, result = (read_array(f"{tmp_path}/failed.safetensors:{name}") for name in ("a", "b", "result"))
+def test_an_input_that_fails_only_in_verify_is_kept(held_to_a_plain_product):
+    problem, a, b, result = held_to_a_plain_product("np.nan_to_num(x@y)")
+    assert problem.startswith("WRONG EXACT: verify fails")
     assert (a.shape, b.shape, result.shape) == ((1, 9), (9, 1), (1, 1)) and np.isfinite(result).all()
 
 

@@ -17,8 +17,7 @@ from fprev.model.operands import as_keywords
 from fprev.model.spec import Spec
 from fprev.probe.caller import Caller
 from fprev.probe.revealing import reveal_request
-from fprev.probe.verifying import verify_request
-from fprev.probe.whole_checks import Mismatch
+from fprev.probe.verifying import Verification, verify_request
 from fprev.render.report import report
 from fprev.targets import Array, Bias, Domain, FprevError, Op
 from fprev.targets.data_files import write_arrays
@@ -52,8 +51,9 @@ def try_case(request: Request, name: str, trees: Path, evidence: Path) -> str | 
         if not spec.exact:
             return f"order-only: {spec.evidence.reason}"
         return f"WRONG EXACT: {np.count_nonzero(wrong):,} of {wrong.size:,} outputs differ on Gaussian data"
-    if mismatch := verify_request(spec, request, seed=1, repeat=1, progress=None).mismatch:
-        _save_mismatch(evidence / _FAILED, spec.domain, mismatch)
+    verification = verify_request(spec, request, seed=1, repeat=1, progress=None)
+    if mismatch := verification.mismatch:
+        _save_mismatch(evidence / _FAILED, spec.domain, verification)
         return f"WRONG EXACT: verify fails at output {mismatch.output}, with {mismatch.got!r} for {mismatch.expected!r}"
     return None
 
@@ -88,8 +88,10 @@ def _around(wrong: Array, domain: Domain, arrays: Sequence[Array], result: Array
     return kept, result[rows][:, columns]
 
 
-def _save_mismatch(path: Path, domain: Domain, mismatch: Mismatch) -> None:
+def _save_mismatch(path: Path, domain: Domain, verification: Verification) -> None:
     """Only the wrong output is known; any others are saved as NaN."""
+    mismatch = verification.mismatch
+    assert mismatch
     arrays = [
         convert(np.broadcast_to(values, shape), format)
         for values, (shape, _, format) in zip(mismatch.operands, domain.operands, strict=True)
