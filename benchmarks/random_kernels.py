@@ -19,10 +19,8 @@ def main(count: int = 2000, first: int = 0) -> int:
             outcome = "WRONG" if "WRONG" in verdicts else "BY SEED" if len(verdicts) > 1 else verdicts.pop()
             tally[outcome] += 1
             if outcome != found.expected:
-                print(
-                    f"{found.number} {outcome}, not {found.expected}: {found.description} | {' | '.join(found.reasons)}",
-                    flush=True,
-                )
+                reasons = " | ".join(found.reasons)
+                print(f"{found.number} {outcome}, not {found.expected}: {found.description} | {reasons}", flush=True)
     print(f"{dict(tally)} in {time.perf_counter() - started:.0f} s")
     return bool(tally["WRONG"] or tally["BY SEED"])
 

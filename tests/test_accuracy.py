@@ -48,7 +48,7 @@ def test_check_has_no_miss_and_no_false_alarm(shape, dtype):
         ("(x*(abs(x)>=2.**-126))@y --shape 8,30,8", 1),
         ("x@(y*(abs(y)>=2.**-126)) --shape 8,30,8", 1),
         ("x@y+(c.view('u4')&0xffff0000).view('f4') --shape 4,4096,4 --bias row", 1),
-        ("x@y+c --shape 4,300,4 --dtype bfloat16 --backend torch", 0),
+        ("x@y+c --shape 4,300,4 --dtype bfloat16 --backend torch --flushes", 0),
         ("(x.astype('f4')@y.astype('f4')).astype(x.dtype)+c --shape 128,4095,128 --dtype bfloat16 --seeds 1", 0),
         ("x.sum().astype('f2')", 1),
         ("x.sum().astype('f2') --out-dtype float16", 0),

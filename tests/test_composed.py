@@ -3,7 +3,8 @@
 benchmarks/random_kernels.py runs many more.
 """
 
-import jsonschema
+import json
+
 import numpy as np
 import pytest
 
@@ -39,7 +40,7 @@ def narrowly_split(program, terms):
 
 
 def with_bfloat16_instructions(shape):
-    """As PyTorch's linear on a processor with AVX512-BF16: blocks flush, their sum does not, and its conversion does."""
+    """As PyTorch's linear with AVX512-BF16: blocks flush, their sum does not, and its conversion does."""
     program = Program()
     orders = ([k for pair in pieces(block, 2) for k in pair[::-1]] for block in pieces(range(shape[1]), 512))
     blocks = [program.chain(program.zero(), order, "float32", fused=True, flushes=True) for order in orders]
@@ -81,7 +82,7 @@ def test_format_2_is_saved_and_exported(name, tmp_path):
     fprev.reveal(kernel, **kernel.options).save(tmp_path / "spec.json")
     spec = fprev.load(tmp_path / "spec.json")
     assert spec.to_json()["version"] == 2
-    jsonschema.validate(spec.to_json(), SCHEMA)
+    SCHEMA.validate(json.loads((tmp_path / "spec.json").read_text()))
     random = np.random.default_rng(0)
     for exported, calls in ((as_c(spec, tmp_path), 200), (as_python(spec, tmp_path), 6)):
         for operands in (hard_operands(kernel, random) for _ in range(calls)):

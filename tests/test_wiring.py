@@ -122,7 +122,7 @@ def test_block_scales_are_operands_too():
         a_scales[8] = a_scales[0]
         return spec.replay(a, b, scales=(a_scales, b_scales))
 
-    assert fprev.verify(spec, lambda a, b, *scales: spec.replay(a, b, scales=scales), device="cpu")
+    assert fprev.verify(spec, lambda a, b, s, t: spec.replay(a, b, scales=(s, t)), device="cpu")
     assert not fprev.verify(spec, with_the_scales_of_row_0, device="cpu")
 
 

@@ -22,7 +22,7 @@ from fprev.probe.output_class import ClassSearch, Finding
 from fprev.probe.scaled_checks import ScaledChecks
 from fprev.probe.slots import Slots
 from fprev.probe.verdict import why_not_exact
-from fprev.probe.wiring import require_wired
+from fprev.probe.wiring import require_alike_in_all_outputs, require_wired
 from fprev.targets.protocol import Target
 from fprev.targets.request import Request
 
@@ -45,7 +45,11 @@ def explain_plain(
     request: Request, target: Target, method: Method, random: np.random.Generator, progress: Progress | None
 ) -> Outcome:
     caller = Caller(request, target, progress)
-    findings, scale = _find_classes(caller, method, random)
+    try:
+        findings, scale = _find_classes(caller, method, random)
+    except diagnosis.Miscounted as error:
+        require_alike_in_all_outputs(caller, error.scale, random)
+        raise
     outcome = Outcome(
         caller,
         classes=[OutputClass(each.tree, each.arithmetic) for each in findings],

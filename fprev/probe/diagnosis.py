@@ -16,6 +16,14 @@ NOT_REPEATABLE = "equal inputs give different results, as when the order is rand
 POSITION_FREE = "the result is independent of position: exact or sorted"
 
 
+class Miscounted(UnexplainedError):
+    """Some term does not count as the others do, in the output that it was meant for."""
+
+    def __init__(self, message: str, scale: float = 1.0) -> None:
+        super().__init__(message)
+        self.scale = scale  #: what the others are multiplied by
+
+
 def require_zero(caller: Caller) -> None:
     if np.any(caller.result_of_zeros != 0):
         value = caller.result_of_zeros[caller.result_of_zeros != 0][0]
@@ -58,7 +66,7 @@ def require_linear(slots: Slots, random: np.random.Generator) -> float:
     if not math.isfinite(one):
         raise UnexplainedError(f"a single finite term gives {_show(one)}")
     if one == 0 and not any(singles):
-        raise UnexplainedError("a single non-zero term gives 0, so the result is not the sum of the terms")
+        raise Miscounted("a single non-zero term gives 0, so the result is not the sum of the terms")
     one = one or max(singles, key=abs)
     leaf = leaves[singles.index(one)]
     other = last - leaf if last - leaf != leaf else 0
@@ -72,7 +80,7 @@ def require_linear(slots: Slots, random: np.random.Generator) -> float:
         raise UnexplainedError("doubling a term does not double the result, so this is not a sum")
     for leaf, value in zip(leaves, singles, strict=True):
         if value != one:
-            raise UnexplainedError(_miscounted(leaf, value / one))
+            raise Miscounted(_miscounted(leaf, value / one), one / size)
     if domain.op.factors == 2 and not _near(slots.sparse([[Term(0, size, 2.0)]])[0], 2 * one):
         raise UnexplainedError("doubling y[0] does not double the term of x[0], so this is not a sum of x[i] * y[i]")
     if one < 0:
@@ -117,7 +125,7 @@ def require_alone_once(slots: Slots, masks: Masks, leaves: Sequence[int]) -> Non
     size = 2.0 ** (masks.mask_exponent - 2)
     for leaf, value in zip(leaves, slots.sparse([[masks.term(leaf, size)] for leaf in leaves]), strict=True):
         if math.isfinite(value) and not _near(value, size * masks.scale):
-            raise UnexplainedError(_miscounted(leaf, value / (size * masks.scale)))
+            raise Miscounted(_miscounted(leaf, value / (size * masks.scale)), masks.scale)
 
 
 def _first_miscounted(slots: Slots, masks: Masks, ranges: list[range]) -> range | None:

@@ -4,12 +4,15 @@ import numpy as np
 
 from fprev.model.arithmetic import Arithmetic, Scaling
 from fprev.model.domain import Domain
+from fprev.model.exact import applied_scale
 from fprev.model.formats import FLOAT64, Format
 from fprev.model.tree import Tree
 from fprev.probe.inputs import storable
 from fprev.probe.near_node import Case, factors_for
 from fprev.probe.order import sibling
 from fprev.probe.roles import typical_nodes
+
+_MOST_SUBNORMAL_TERMS = 4096
 
 
 def flush_cases(domain: Domain, tree: Tree, arithmetic: Arithmetic) -> list[Case]:
@@ -18,6 +21,8 @@ def flush_cases(domain: Domain, tree: Tree, arithmetic: Arithmetic) -> list[Case
     scaled = arithmetic.finish.scaling is not Scaling.NONE
     cases = [_around_the_least_normal(domain, formats, live, scaled) for live in _places(tree, domain)]
     cases.append(_subnormal_total(domain, tree, formats))
+    if scaled:
+        cases.append(_many_subnormal_terms(domain, arithmetic))
     for node in typical_nodes(domain, tree, arithmetic):
         if case := subnormal_value_at(domain, tree, arithmetic, node):
             cases.append(Case(case.leaves, case.x[:1], case.y[:1]))
@@ -32,6 +37,14 @@ def _subnormal_total(domain: Domain, tree: Tree, formats: list[Format]) -> Case:
     normals = sorted({max(format.min_exponent, FLOAT64.min_exponent) for format in formats})
     values = np.array([np.ldexp([1.5, -1][: len(leaves)], normal) for normal in normals])
     return Case(leaves, *factors_for(domain, leaves, values))
+
+
+def _many_subnormal_terms(domain: Domain, arithmetic: Arithmetic) -> Case:
+    """A mean needs a large term to stay normal, and beside that only many subnormal ones can be seen."""
+    leaves = list(range(min(domain.length, _MOST_SUBNORMAL_TERMS)))
+    values = np.full((1, len(leaves)), 0.75)
+    values[0, -1] = 1.5 / applied_scale(arithmetic.finish)
+    return Case(leaves, *factors_for(domain, leaves, np.ldexp(values, domain.result.min_exponent)))
 
 
 def subnormal_value_at(domain: Domain, tree: Tree, arithmetic: Arithmetic, node: int) -> Case | None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from fprev.model.arithmetic import Arithmetic
 from fprev.model.domain import Domain
-from fprev.model.formats import Floats
+from fprev.model.formats import Floats, Format
 from fprev.model.tree import Tree
 from fprev.probe.inputs import storable
 from fprev.probe.order import sibling
@@ -139,6 +139,18 @@ def _draw(
     return Case(leaves, *factors_for(domain, leaves, values, y_significands))
 
 
+def coarsest(arithmetic: Arithmetic) -> Format:
+    """Of the formats in use, the one whose least number is largest."""
+    return max((each.format for each in arithmetic.roundings()), key=lambda format: format.least_exponent)
+
+
+def floors_in_sight(domain: Domain, arithmetic: Arithmetic) -> range:
+    """From the least that can alter a result, to the least normal numbers. A higher one alters ordinary results."""
+    unit, format = next(step.unit for step in arithmetic.steps if step.unit), coarsest(arithmetic)
+    lowest = sum(each.least_exponent for each in domain.factor_dtypes)
+    return range(max(format.least_exponent, lowest + unit.alignment), format.min_exponent + 2)
+
+
 def beside_the_least_tie(
     domain: Domain, arithmetic: Arithmetic, leaves: list[int], random: np.random.Generator
 ) -> Iterator[Case]:
@@ -148,13 +160,33 @@ def beside_the_least_tie(
     """
     step = next(step for step in arithmetic.steps if step.unit)
     assert step.unit
-    result, last_bit = domain.result, 2.0 ** step.roundings[0].format.least_exponent
-    tie = 2.0 ** (result.least_exponent - 1)
-    smalls = np.ldexp(1.0, np.arange(result.least_exponent - 1, result.min_exponent + 3) - step.unit.alignment)
+    result, last_bit = coarsest(arithmetic), 2.0 ** step.roundings[0].format.least_exponent
+    tie, smalls = 2.0 ** (result.least_exponent - 1), np.ldexp(1.0, np.array(floors_in_sight(domain, arithmetic), int))
+    smalls = np.append(smalls[:1] / 2, smalls) * 2.0**-step.unit.alignment
     rows = []
     for small, (first, second), sign in product(smalls, [(tie, last_bit), (tie, 0), (2 * tie, 0), (0, 0)], (1, -1)):
         for places, anchor in product(permutations(range(min(3, len(leaves)))), (0, 2.0**result.min_exponent)):
             rows.append(np.zeros(len(leaves)))
             rows[-1][-1] = anchor
             rows[-1][list(places)] = (sign * small, first, second)[: len(places)]
-    yield Case(leaves, *factors_for(domain, leaves, np.array(rows)))
+    if rows:
+        yield Case(leaves, *factors_for(domain, leaves, np.array(rows)))
+
+
+def beside_a_subnormal_factor(
+    domain: Domain, arithmetic: Arithmetic, leaves: list[int], random: np.random.Generator
+) -> Iterator[Case]:
+    """Two products of a subnormal factor cancel. Their exponent decides whether a third is cut."""
+    products = [column for column, leaf in enumerate(leaves[:3]) if leaf < domain.length]
+    if domain.op.factors == 1 or len(products) < 2 or len(leaves) < 3:
+        return
+    unit, (first, second) = next(step.unit for step in arithmetic.steps if step.unit), domain.factor_dtypes
+    for depth in (1, first.precision - 1):
+        cut = first.min_exponent + second.max_exponent - unit.alignment
+        for plus, minus in permutations(products, 2):
+            values = np.zeros((2, len(leaves)))
+            values[:, 3 - plus - minus] = np.ldexp([1, 1.5], [cut - 1, cut])
+            x, y = factors_for(domain, leaves, values)
+            x[:, [plus, minus]] = np.ldexp([1.0, -1.0], first.min_exponent - depth)
+            y[:, [plus, minus]] = 2.0**second.max_exponent
+            yield Case(leaves, x, y)

@@ -85,7 +85,7 @@ class ClassSearch:
             return Finding(examiner.members, tree, arithmetic, None, examiner.passed, fit.not_observable)
 
         with self._caller.phase("checks"):
-            if tree.n > 2 and tree.root == tree.n:
+            if tree.n > 2 and tree.root == tree.n and not fit.order_is_checked:
                 raise UnexplainedError(diagnosis.why_no_tree(slots, masks, self._random, "all terms meet in one step"))
             diagnosis.require_each_once(slots, masks, np.inf)
             measured = list(fit.roles.measured.values())

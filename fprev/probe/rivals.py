@@ -13,9 +13,11 @@ from fprev.model.formats import FLOAT32, Array, Bools
 from fprev.model.tree import Tree
 from fprev.probe.near_node import (
     Case,
+    beside_a_subnormal_factor,
     beside_the_least_tie,
     draw_near,
     extreme_exponents,
+    floors_in_sight,
     leaves_near,
     ordinary_exponents,
     products_near,
@@ -128,7 +130,7 @@ def _flushing_elsewhere(domain: Domain, tree: Tree, arithmetic: Arithmetic, node
         yield Rival(replace(own, roundings=roundings), finish=replace(finish, roundings=last))
 
 
-def _best_for_a_floor(domain: Domain, tree: Tree, arithmetic: Arithmetic) -> Bools:
+def _one_node_of_the_unit(domain: Domain, tree: Tree, arithmetic: Arithmetic) -> Bools:
     """The first node that starts a run of the unit with enough products, or else the first with any."""
     found, products = np.zeros(len(tree.parents), bool), np.bincount(tree.parents[: domain.length] + 1)[1:]
     nodes = np.flatnonzero(arithmetic.nodes_where(lambda step: step.unit)[: len(products)] & (products > 0))
@@ -139,10 +141,15 @@ def _best_for_a_floor(domain: Domain, tree: Tree, arithmetic: Arithmetic) -> Boo
 
 def _with_other_floors(domain: Domain, tree: Tree, arithmetic: Arithmetic, node: int) -> Iterator[Rival]:
     """A narrow or a flushed result shows a floor only beside a tie."""
-    unit, lowest = arithmetic.step(node).unit, sum(format.least_exponent for format in domain.factor_dtypes)
+    unit, floors = arithmetic.step(node).unit, floors_in_sight(domain, arithmetic)
     assert unit
-    floors = range(max(domain.result.least_exponent, lowest + unit.alignment), domain.result.min_exponent + 2)
     yield from (Rival(unit=replace(unit, floor=floor)) for floor in (None, *floors) if floor != unit.floor)
+
+
+def _with_other_subnormals(domain: Domain, tree: Tree, arithmetic: Arithmetic, node: int) -> Iterator[Rival]:
+    unit = arithmetic.step(node).unit
+    assert unit
+    yield Rival(unit=replace(unit, normalises_subnormals=not unit.normalises_subnormals))
 
 
 def _scaled_root(domain: Domain, tree: Tree, arithmetic: Arithmetic) -> Bools:
@@ -163,12 +170,13 @@ def _rounded_once_or_twice(domain: Domain, tree: Tree, arithmetic: Arithmetic, n
 
 #: Settled before the steered checks, which they would sometimes fail.
 IN_THE_ORDINARY_RANGE = (
+    Doubt(_one_node_of_the_unit, _with_other_subnormals, beside_a_subnormal_factor, products_near),
     Doubt(_may_have_a_lone_product, _with_lone_products, partial(draw_near, ordinary_exponents, 6)),
     Doubt(_scaled_root, _rounded_once_or_twice, partial(draw_near, ordinary_exponents, 6)),
 )
 #: In the order in which they are settled, once it is known where values are flushed.
 AT_THE_ENDS_OF_THE_RANGE = (
     Doubt(_flushes_in_one_of_two_formats, _flushing_elsewhere, partial(draw_near, tiny_exponents, 2)),
-    Doubt(_best_for_a_floor, _with_other_floors, beside_the_least_tie, products_near),
+    Doubt(_one_node_of_the_unit, _with_other_floors, beside_the_least_tie, products_near),
     Doubt(_may_have_a_lone_product, _with_lone_products, partial(draw_near, extreme_exponents, 6)),
 )

@@ -109,9 +109,11 @@ def _alike_for_each_format(domain: Domain, arithmetic: Arithmetic) -> Iterator[A
     # Factors of products have been measured already.
     lone = [range(domain.length)] * (domain.op.factors == 1) + [range(domain.length, domain.leaves)] * bool(domain.bias)
     if arithmetic.finish.scaling is not Scaling.NONE:
-        # Scaling hides much, so the two usual cases come before any mixture.
+        # Scaling hides much, so the usual cases come before any mixture.
         yield arithmetic
         yield _with_flushing(domain, arithmetic, lone, dict.fromkeys(formats, Flush.AFTER_ROUNDING))
+        last = replace(arithmetic.finish.roundings[-1], flush=Flush.AFTER_ROUNDING)
+        yield arithmetic.finished(roundings=(*arithmetic.finish.roundings[:-1], last))
     options = product(*[list(Flush)] * len(formats), *[(Flush.NEVER, Flush.BEFORE_ROUNDING)] * len(lone))
     for option in sorted(options, key=lambda option: -option.count(Flush.NEVER)):
         inputs = [

@@ -189,10 +189,12 @@ class UnitDiscovery:
 
         rounding = best.step.roundings[0]
         lowest = max(sum(format.least_exponent for format in domain.factor_dtypes), rounding.format.least_exponent - 4)
-        x, y = node.factors_for(np.full((1, len(node.leaves)), 2.0 ** (domain.result.min_exponent - 1)))
-        (subnormal,) = yield [[Term(node.leaves[0], x[0, 0], y[0, 0])]]
-        if subnormal == 0 and x[0, 0] != 0:
-            # Some step flushes, which need not be this one. The floor is measured once that is known.
+        normal = sum(format.min_exponent for format in domain.factor_dtypes)
+        least = max(normal, domain.result.least_exponent, rounding.format.least_exponent)
+        x, y = node.factors_for(np.full((1, len(node.leaves)), 2.0**least))
+        (tiny,) = yield [[Term(node.leaves[0], x[0, 0], y[0, 0])]]
+        if tiny == 0:
+            # Some step flushes or is narrower, which need not be this one. The floor is measured once that is known.
             self._not_observable.add("floor")
         else:
             candidates = [variant(best, floor=floor) for floor in (None, *range(lowest, 1))]

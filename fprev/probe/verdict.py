@@ -8,9 +8,10 @@ import numpy as np
 
 from fprev.model.errors import UnexplainedError
 from fprev.model.exact import applied_scale
-from fprev.model.formats import same_bits, widen
+from fprev.model.formats import convert, same_bits, widen
+from fprev.model.operands import Operands
 from fprev.model.outputs import OutputMap
-from fprev.model.replay import Program
+from fprev.model.replay import Program, measure_cells
 from fprev.probe import diagnosis
 from fprev.probe.caller import Caller
 from fprev.probe.inputs import SPARSE
@@ -20,6 +21,7 @@ from fprev.probe.wiring import WIRING, blame_an_element
 
 log = logging.getLogger(__name__)
 
+_FILLINGS = 4
 _BY_VALUES = "so the order may depend on the values, as when zeros are skipped"
 
 
@@ -30,6 +32,9 @@ def why_not_exact(
     mismatch = check_whole(caller, programs, outputs, random, passed)
     if mismatch:
         _require_a_tree_despite(mismatch, caller, float(applied_scale(programs[0].arithmetic.finish)))
+        if mismatch.check in SPARSE and _agrees_without_zeros(mismatch, caller, programs, outputs, random):
+            zeros = np.mean(mismatch.operands[0] == 0)
+            raise UnexplainedError(f"dense inputs fit one tree, but not one with {zeros:.0%} zeros, {_BY_VALUES}")
     dissent, replayed = caller.journal.first_dissent(programs, outputs)
     if dissent:
         log.info("an earlier probe gave %s in output %s, which replay does not", dissent.result.hex(), dissent.cell)
@@ -58,6 +63,20 @@ def _require_a_tree_despite(mismatch: Mismatch, caller: Caller, scale: float) ->
     diagnosis.require_same_again(caller, mismatch.operands, 3, mismatch.results)
     if mismatch.check == WIRING:
         blame_an_element(caller, mismatch.operands, caller.domain.cell(mismatch.output), scale)
-    if mismatch.check in SPARSE:
-        zeros = np.mean(mismatch.operands[0] == 0)
-        raise UnexplainedError(f"dense inputs fit one tree, but not one with {zeros:.0%} zeros, {_BY_VALUES}")
+
+
+def _agrees_without_zeros(
+    mismatch: Mismatch, caller: Caller, programs: Sequence[Program], outputs: OutputMap, random: np.random.Generator
+) -> bool:
+    """With the least numbers in their place. If not, the arithmetic is at fault, and it merely showed here first."""
+    domain = caller.domain
+    row, column = (np.array([index]) for index in domain.cell(mismatch.output))
+    for _ in range(_FILLINGS):
+        arrays = []
+        for array, format in zip(mismatch.operands, domain.dtypes, strict=True):
+            least = np.ldexp(random.choice([-1.0, 1.0], array.shape), format.min_exponent)
+            arrays.append(convert(np.where(array == 0, least, widen(array)), format))
+        expected = measure_cells(Program.outputs, programs, outputs, Operands.of(domain, arrays), row, column)
+        if not same_bits(caller.on_arrays(arrays, "tiny terms in place of zeros")[row, column], expected).all():
+            return False
+    return True

@@ -183,6 +183,15 @@ def require_wired(caller: Caller, scale: float, random: np.random.Generator) -> 
     return passed
 
 
+def require_alike_in_all_outputs(caller: Caller, scale: float, random: np.random.Generator) -> None:
+    """A term that seems dropped may only have gone astray. If it was dropped everywhere, no output would be right."""
+    domain = caller.domain
+    arrays, totals = next(WholeNumbers(domain, domain.length).inputs(random))
+    off = _are_off(caller.on_arrays(arrays, f"a check on {WIRING}"), totals, scale)
+    if off.any() and not off.all():
+        blame_an_element(caller, arrays, divmod(int(off.argmax()), domain.grid[1]), scale)
+
+
 def blame_an_element(caller: Caller, failing: Sequence[Array], cell: tuple[int, int], scale: float) -> None:
     """Raises ``Miswired`` if the output is still wrong with the bias alone, or with one element of the first factor."""
     domain, arrays = caller.domain, list(failing)

@@ -59,6 +59,11 @@ class ZeroInputs:
         self._underflow(x, y, nodes, rounding)
         return x, y
 
+    def with_one_product(self, leaf: int, significand: float, exponent: int) -> Dot:
+        x, y = self.from_node(leaf)
+        self._place(x, y, (np.array([leaf]), significand, 1, exponent))
+        return x, y
+
     def _by_step(self, nodes: Array) -> Iterator[tuple[Array, Rounding]]:
         """With the rounding of their step that underflows first."""
         steps = self._arithmetic.step_of_node[nodes]
@@ -67,19 +72,20 @@ class ZeroInputs:
                 yield nodes[steps == number], max(step.roundings, key=_least_kept)
 
     def _underflow(self, x: Floats, y: Floats, nodes: Array, rounding: Rounding) -> None:
-        domain = self._domain
-        for _, terms in self._ways(nodes, rounding):
-            for leaves, x_significand, y_significand, exponent in terms:
-                x_exponent = exponent
-                if domain.op.factors == 2:
-                    first, second = domain.factor_dtypes
-                    x_exponent = max(exponent, min(first.min_exponent, exponent - second.least_exponent))
-                x[leaves], y[leaves] = (
-                    np.ldexp(x_significand, x_exponent),
-                    np.ldexp(y_significand, exponent - x_exponent),
-                )
-                if domain.length in leaves:
-                    x[-1], y[-1] = np.ldexp(x_significand * y_significand, exponent), 1
+        for _, way in self._ways(nodes, rounding):
+            for terms in way:
+                self._place(x, y, terms)
+
+    def _place(self, x: Floats, y: Floats, terms: _Terms) -> None:
+        """With normal factors, as far as they reach."""
+        domain, (leaves, x_significand, y_significand, exponent) = self._domain, terms
+        x_exponent = exponent
+        if domain.op.factors == 2:
+            first, second = domain.factor_dtypes
+            x_exponent = max(exponent, min(first.min_exponent, exponent - second.least_exponent))
+        x[leaves], y[leaves] = np.ldexp(x_significand, x_exponent), np.ldexp(y_significand, exponent - x_exponent)
+        if domain.length in leaves:
+            x[-1], y[-1] = np.ldexp(x_significand * y_significand, exponent), 1
 
     def _ways(self, nodes: Array, rounding: Rounding) -> Iterator[tuple[Array, list[_Terms]]]:
         """Some of these nodes, with terms that make them underflow. No node comes twice."""

@@ -4,7 +4,7 @@ A node is tested by making everything that joins its path to the root -0: the re
 on the way. Only the highest such additions can ever show, and only those are recorded.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -12,7 +12,7 @@ import numpy as np
 
 from fprev.model.arithmetic import Arithmetic, Rounding, Scaling, Step
 from fprev.model.domain import Domain
-from fprev.model.formats import FLOAT32, Floats, same_bits
+from fprev.model.formats import FLOAT32, Array, Bools, Floats, same_bits
 from fprev.model.replay import Program
 from fprev.model.tree import Tree
 from fprev.probe.examiner import Examiner
@@ -37,27 +37,26 @@ def fit_zero_sign(
     observed = np.array([examiner.observe(x, y, DESCRIPTION) for x, y in zip(*inputs, strict=True)])
     slots = Slots.among(slots.caller, examiner.members, own_columns=True)
 
-    def explains(candidate: Arithmetic, dots: Sequence[Dot] = (), results: Floats | None = None) -> bool:
+    def explains(candidate: Arithmetic, dots: Sequence[Dot], results: Floats) -> bool:
         program = Program(domain, tree, candidate)
         if not same_bits(program.dots(*inputs), observed).all():
             return False
-        return results is None or bool(same_bits(np.array([program.dots(*dot)[0] for dot in dots]), results).all())
+        return bool(same_bits(np.array([program.dots(*dot)[0] for dot in dots]), results).all())
 
-    if np.signbit(observed[0]):
-        if explains(arithmetic):
-            return arithmetic
-    else:
-        zeros = ZeroInputs(domain, tree, arithmetic)
-        at_root = _at_the_root(zeros, tree, arithmetic)
-        results = results_of(slots, at_root)
-        if np.signbit(results[0]):
-            for candidate in _below_the_root(slots, zeros, tree, arithmetic):
-                dots = sign_checks(domain, tree, candidate, zeros)
-                if explains(candidate, dots, results_of(slots, dots)):
-                    return candidate
+    for base in _with_and_without_lone_products(domain, tree, arithmetic):
+        zeros = ZeroInputs(domain, tree, base)
+        common = _at_the_root(zeros, tree, base) + _at_lone_products(zeros, domain, tree, base)
+        results = results_of(slots, common)
+        if np.signbit(observed[0]):
+            candidates: Iterable[Arithmetic] = [base]
+        elif np.signbit(results[0]):
+            candidates = _with_highest_zeros(slots, zeros, tree, base)
         else:
-            for candidate in _last_of_all(domain, tree, arithmetic):
-                if explains(candidate, at_root, results):
+            candidates = _last_of_all(domain, tree, base)
+        for candidate in candidates:
+            if explains(candidate, common, results):
+                own = _at_highest_zeros(zeros, tree, candidate)
+                if not own or explains(candidate, own, results_of(slots, own)):
                     return candidate
     raise Unmodelled("the sign of a zero result follows no known rule")
 
@@ -76,22 +75,49 @@ def _at_the_root(zeros: ZeroInputs, tree: Tree, arithmetic: Arithmetic) -> list[
     return [zeros.from_node(tree.root), *filter(None, underflows)]
 
 
-def sign_checks(domain: Domain, tree: Tree, arithmetic: Arithmetic, zeros: ZeroInputs | None = None) -> list[Dot]:
-    """Inputs whose results have other signs if +0 is added anywhere else than this arithmetic says."""
-    zeros = zeros or ZeroInputs(domain, tree, arithmetic)
+def _at_lone_products(zeros: ZeroInputs, domain: Domain, tree: Tree, arithmetic: Arithmetic) -> list[Dot]:
+    """A unit cuts tiny products toward zero, or even to +0, where a plain addition rounds them."""
+    dots = []
+    for leaf in _spread(np.flatnonzero(_beside_units(domain, tree, arithmetic))):
+        accumulator = next(step.roundings[0].format for step in arithmetic.steps if step.unit)
+        least_normal = sum(format.min_exponent for format in domain.factor_dtypes)
+        for exponent in (accumulator.least_exponent - 1, accumulator.least_exponent - 2, least_normal):
+            if exponent >= least_normal:
+                dots.append(zeros.with_one_product(leaf, -1.5, exponent))
+    return dots
+
+
+def _at_highest_zeros(zeros: ZeroInputs, tree: Tree, arithmetic: Arithmetic) -> list[Dot]:
     adds_zero = arithmetic.nodes_where(lambda step: step.plus_zero)
-    dots = _at_the_root(zeros, tree, arithmetic)
-    if arithmetic.finish.plus_zero or adds_zero[tree.root]:
-        return dots
+    if arithmetic.finish.plus_zero or adds_zero[tree.root] or not adds_zero.any():
+        return []
     visible = tree.topology.nearest_marked(adds_zero) < 0
-    dots.append(zeros.through(visible & ~adds_zero))
-    highest = np.flatnonzero(visible & adds_zero)
-    for place in np.unique(np.linspace(0, len(highest) - 1, min(len(highest), _MOST_CHECKED), dtype=int)):
-        node = int(highest[place])
+    dots = [zeros.through(visible & ~adds_zero)]
+    for node in _spread(np.flatnonzero(visible & adds_zero)):
         dots.append(zeros.from_node(node))
         if len(roundings := arithmetic.step(node).roundings) > 1:
             dots += filter(None, [zeros.underflowing(node, roundings[0])])
     return dots
+
+
+def sign_checks(domain: Domain, tree: Tree, arithmetic: Arithmetic) -> list[Dot]:
+    """Inputs whose results have other signs if +0 is added anywhere else than this arithmetic says."""
+    zeros = ZeroInputs(domain, tree, arithmetic)
+    dots = _at_the_root(zeros, tree, arithmetic) + _at_lone_products(zeros, domain, tree, arithmetic)
+    return dots + _at_highest_zeros(zeros, tree, arithmetic)
+
+
+def _spread(nodes: Array) -> list[int]:
+    places = np.linspace(0, len(nodes) - 1, min(len(nodes), _MOST_CHECKED), dtype=int)
+    return [int(node) for node in nodes[places]]
+
+
+def _beside_units(domain: Domain, tree: Tree, arithmetic: Arithmetic) -> Bools:
+    """In a tree with units, the products that plain additions take."""
+    is_unit, found = arithmetic.nodes_where(lambda step: step.unit), np.zeros(len(tree.parents), bool)
+    if domain.op.factors == 2 and is_unit.any():
+        found[: domain.length] = ~is_unit[tree.parents[: domain.length]]
+    return found
 
 
 def _last_of_all(domain: Domain, tree: Tree, arithmetic: Arithmetic) -> Iterator[Arithmetic]:
@@ -105,6 +131,8 @@ def _last_of_all(domain: Domain, tree: Tree, arithmetic: Arithmetic) -> Iterator
     for rounding in further:
         yield arithmetic.changed(tree.root, partial(_then_rounded, rounding)).finished(plus_zero=True)
     yield arithmetic.changed(tree.root, _adding_zero)
+    if len(arithmetic.step(tree.root).roundings) > 1:
+        yield arithmetic.changed(tree.root, _adding_zero_between_roundings)
 
 
 def _then_rounded(rounding: Rounding, step: Step) -> Step:
@@ -120,7 +148,21 @@ def _adding_zero_between_roundings(step: Step) -> Step:
     return replace(step, plus_zero=True, roundings=(first, replace(second, plus_zero=True), *others))
 
 
-def _below_the_root(slots: Slots, zeros: ZeroInputs, tree: Tree, arithmetic: Arithmetic) -> Iterator[Arithmetic]:
+def _with_and_without_lone_products(domain: Domain, tree: Tree, arithmetic: Arithmetic) -> Iterator[Arithmetic]:
+    """Where sums are narrowed, a product may show only by its zeros that a unit had it first."""
+    yield arithmetic
+    doubtful = _beside_units(domain, tree, arithmetic) & arithmetic.nodes_where(lambda step: not step.unit)
+    if doubtful.any():
+        unit = next(step for step in arithmetic.steps if step.unit)
+
+        def alone(step: Step) -> Step:
+            edges = [each for each in step.roundings if each.format != unit.roundings[0].format]
+            return replace(step, unit=unit.unit, roundings=(unit.roundings[0], *edges))
+
+        yield arithmetic.changed(doubtful, alone)
+
+
+def _with_highest_zeros(slots: Slots, zeros: ZeroInputs, tree: Tree, arithmetic: Arithmetic) -> Iterator[Arithmetic]:
     """Each from more measured nodes than the last."""
     domain = slots.caller.domain
 

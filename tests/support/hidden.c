@@ -39,7 +39,8 @@ double evaluate(int leaves, int nodes, const int *starts, const int *children, c
         const int *from = children + starts[node - leaves], *to = children + starts[node - leaves + 1];
         if (kinds[node] != TRUNCATING) {
             const quad a = values[from[0]], b = values[from[1]], sum = a + b;
-            const int may_be_a_tie = y && kinds[node] == FLOAT64 && isfinite((double)sum) && (long double)sum == sum;
+            const int absorbed = kinds[node] == FLOAT32 && (sum == a || sum == b);
+            const int may_be_a_tie = (absorbed || (y && kinds[node] == FLOAT64)) && isfinite((double)sum) && (long double)sum == sum;
             const quad lost = may_be_a_tie ? (a - (sum - (sum - a))) + (b - (sum - a)) : 0;
             // What even quadruple precision lost must still break a tie.
             values[node] = apply(kinds[node], lost == 0 ? sum : sum + ((lost > 0) == (sum > 0) ? sum : -sum) * 0x1p-110);

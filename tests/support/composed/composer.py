@@ -64,12 +64,18 @@ class Composer:
         return loop
 
     def bfloat16_instruction_loop(self):
-        self.parts.append("flushing pairs")
+        lanes = self.named("flushing pairs in lanes:", 1, 1, 1, 4)
 
         def loop(program, total, spans):
-            order = [k for span in spans for pair in pieces(span, 2) for k in pair[::-1]]
-            start = program.zero() if total is None else program.convert(total, "float32", flushes=True)
-            return program.chain(start, order, "float32", fused=True, flushes=True)
+            terms = [k for span in spans for k in span]
+            body = len(terms) if lanes == 1 else len(terms) // (2 * lanes) * 2 * lanes
+            pairs, sums = pieces(terms[:body], 2), []
+            for lane in range(lanes):
+                start = program.zero() if total is None else program.convert(total, "float32", flushes=True)
+                order = [k for pair in pairs[lane::lanes] for k in pair[::-1]]
+                sums.append(program.chain(start, order, "float32", fused=True, flushes=True))
+                total = None
+            return program.chain(program.add_all(None, sums, "float32"), terms[body:], "float32", fused=False)
 
         return loop
 
@@ -155,7 +161,8 @@ class Composer:
         grid = (*(shape[::2] if len(shape) > 1 else ()), 1, 1)[:2]
         parts, scaling = self.split(length), self.scaling(length)
         format, flushes, narrow_result = self.accumulator, self.flushes, self.result != self.accumulator
-        narrow_partials = narrow_result and not self.serial and self.said(0.4, "narrow partials")
+        is_narrow = self.dtype in ("float16", "bfloat16")
+        narrow_partials = is_narrow and not self.serial and self.said(0.4 if narrow_result else 0.15, "narrow partials")
         from_zero = self.said(0.4, "parts added to zero")
         last_flushes = flushes or (self.result == "bfloat16" and self.said(0.3, "the last conversion flushes"))
 
@@ -166,7 +173,7 @@ class Composer:
             for spans in parts(number):
                 partial, first = loop(program, first, spans), None
                 if narrow_partials:
-                    partial = program.convert(partial, self.result, flushes)
+                    partial = program.convert(partial, self.dtype, flushes)
                 total = program.add(total, partial, format, flushes)
                 if self.serial:
                     total = program.convert(total, self.result, flushes)
