@@ -36,7 +36,7 @@ class Contest:
     def __init__(self, domain: Domain, tree: Tree, arithmetic: Arithmetic, doubt: Doubt, nodes: list[int]) -> None:
         self._domain, self._tree, self._arithmetic, self._doubt, self.nodes = domain, tree, arithmetic, doubt, nodes
         #: What has been measured comes first, and so wins a draw.
-        self.rivals = [Rival(), *doubt.rivals(domain, tree, arithmetic, nodes[0])]
+        self.rivals = list(dict.fromkeys([Rival(), *doubt.rivals(domain, tree, arithmetic, nodes[0])]))
         self._programs = lru_cache(maxsize=1)(self._programs_for)
 
     def _programs_for(self, node: int) -> list[Program]:

@@ -61,8 +61,10 @@ def subnormal_value_at(domain: Domain, tree: Tree, arithmetic: Arithmetic, node:
     if node != domain.length and normal < sum(format.min_exponent for format in domain.factor_dtypes):
         return None
     own = [tree.first_leaf(child) for child in tree.children(node)[:2]] or [node]
-    subnormal, nothing = ([1.5, -1], [0]) if node >= tree.n else ([0.5], [])
-    values = np.ldexp([[*subnormal, 2], [0, *nothing, 2], [2, *nothing, 0], [2.5, *nothing, 0]], normal)
+    if node >= tree.n:
+        values = np.ldexp([[1.5, -1.0, 2.0], [0.0, 0.0, 2.0], [2.0, 0.0, 0.0], [2.5, 0.0, 0.0]], normal)
+    else:
+        values = np.ldexp([[0.5, 2.0], [0.0, 2.0], [2.0, 0.0], [2.5, 0.0]], normal)
     leaves = [*own, tree.first_leaf(sibling(tree, node))]
     return Case(leaves, *factors_for(domain, leaves, values))
 

@@ -47,7 +47,7 @@ def merged(cases: Sequence[Case]) -> Case:
 def leaves_near(tree: Tree, node: int) -> list[int]:
     """Those that an inner node takes, with two under a child that is a sum; then one that joins them next."""
     children = tree.children(node)
-    leaves = []
+    leaves: list[int] = []
     for child in dict.fromkeys([*children[:2], children[-1]]):
         leaves += map(tree.first_leaf, tree.children(child)[:2] or [child])
     return leaves if node == tree.root else [*leaves, tree.first_leaf(sibling(tree, node))]

@@ -1,6 +1,7 @@
 """Revealing one class of outputs: its tree, its arithmetic, and which outputs really belong to it."""
 
 import logging
+import math
 from collections import Counter
 from dataclasses import dataclass, replace
 
@@ -112,6 +113,8 @@ class ClassSearch:
             wider = calibrate(
                 Slots.among(self._caller, self._examiner.members, own_columns=True), self._random, widest=True
             )
+            if not math.isclose(wider.scale, self._masks.scale, rel_tol=2.0**-7):
+                raise UnexplainedError("some outputs are scaled differently from others, so this is not a plain sum")
             self._masks = replace(wider, capacity=min(wider.capacity, _CAUTIOUS_CAPACITY))
             return
         if self._method is Method.AUTO and self._guesses < _MOST_GUESSES:

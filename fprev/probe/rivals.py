@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import product
+from itertools import combinations, product
 
 import numpy as np
 
@@ -111,23 +111,49 @@ def _flushes_in_one_of_two_formats(domain: Domain, tree: Tree, arithmetic: Arith
     return found
 
 
+def _flush_variants(roundings: tuple[Rounding, ...]) -> list[tuple[Rounding, ...]]:
+    """With the least flushing first."""
+    options = sorted(product(Flush, repeat=len(roundings)), key=lambda each: -each.count(Flush.NEVER))
+    return [tuple(replace(each, flush=it) for each, it in zip(roundings, way, strict=True)) for way in options]
+
+
 def _flushing_elsewhere(domain: Domain, tree: Tree, arithmetic: Arithmetic, node: int) -> Iterator[Rival]:
     """Which of the roundings flushes shows only on a value that rounds up to the least normal number."""
-
-    def variants(roundings: tuple[Rounding, ...]) -> list[tuple[Rounding, ...]]:
-        options = sorted(product(Flush, repeat=len(roundings)), key=lambda each: -each.count(Flush.NEVER))
-        return [tuple(replace(each, flush=it) for each, it in zip(roundings, way, strict=True)) for way in options]
-
     own, finish = arithmetic.step(node), arithmetic.finish
     if node != tree.root:
-        yield from (Rival(replace(own, roundings=each)) for each in variants(own.roundings))
+        yield from (Rival(replace(own, roundings=each)) for each in _flush_variants(own.roundings))
         return
-    sums = variants(own.roundings)
+    sums = _flush_variants(own.roundings)
     if own.roundings[-1].format != domain.result:
         # The total may be stored in the result's type before its last conversion.
         sums += [(*each, Rounding(domain.result)) for each in sums]
-    for roundings, last in product(sums, variants(finish.roundings)):
+    for roundings, last in product(sums, _flush_variants(finish.roundings)):
         yield Rival(replace(own, roundings=roundings), finish=replace(finish, roundings=last))
+
+
+def _is_narrow_and_flushed(step: Step) -> bool:
+    is_narrow = len(step.roundings) == 1 and step.roundings[0].format.precision < FLOAT32.precision
+    return is_narrow and step.roundings[0].flush is not Flush.NEVER and not step.unit
+
+
+def _takes_a_narrow_flushed_product(domain: Domain, tree: Tree, arithmetic: Arithmetic) -> Bools:
+    found = np.zeros(len(tree.parents), bool)
+    if tree.n > 1:
+        found[tree.parents[: tree.n][arithmetic.nodes_where(_is_narrow_and_flushed)[: tree.n]]] = True
+    return found
+
+
+def _flushed_in_float32_first(domain: Domain, tree: Tree, arithmetic: Arithmetic, node: int) -> Iterator[Rival]:
+    """A narrow product is exact in float32, so only a flush shows that it was there."""
+
+    def leaf_steps(child: int) -> list[Step | None]:
+        own = arithmetic.step(child)
+        if child >= tree.n or not _is_narrow_and_flushed(own):
+            return [None]
+        return [None, *(replace(own, roundings=each) for each in _flush_variants((Rounding(FLOAT32), *own.roundings)))]
+
+    children = tree.children(node)
+    yield from (Rival(first=first, last=last) for first, last in product(*map(leaf_steps, (children[0], children[-1]))))
 
 
 def _one_node_of_the_unit(domain: Domain, tree: Tree, arithmetic: Arithmetic) -> Bools:
@@ -158,25 +184,29 @@ def _scaled_root(domain: Domain, tree: Tree, arithmetic: Arithmetic) -> Bools:
     return found
 
 
-def _rounded_once_or_twice(domain: Domain, tree: Tree, arithmetic: Arithmetic, node: int) -> Iterator[Rival]:
-    """The scaling keeps the meters from seeing the root."""
-    own = arithmetic.step(node)
-    last = own.roundings[-1]
-    wider = {each for each in arithmetic.roundings() if each.format.precision > last.format.precision}
-    for roundings in [(last,), *((first, last) for first in sorted(wider, key=str))]:
-        if roundings != own.roundings:
-            yield Rival(replace(own, roundings=roundings))
+def _rounded_otherwise(domain: Domain, tree: Tree, arithmetic: Arithmetic, node: int) -> Iterator[Rival]:
+    """The scaling keeps the meters from seeing the root, and narrow children keep totals from reaching it."""
+    own, finish, result = arithmetic.step(node), arithmetic.finish, Rounding(domain.result)
+    formats = sorted(
+        {FLOAT32, *(each.format for each in arithmetic.roundings())}, key=lambda it: (-it.precision, it.name)
+    )
+    sums = [tuple(map(Rounding, each)) for count in (1, 2) for each in combinations(formats, count)]
+    finishes = [finish]
+    if len(finish.roundings) == 1 and domain.result.precision < FLOAT32.precision:
+        finishes.append(replace(finish, roundings=(Rounding(FLOAT32), result)))
+    yield from (Rival(replace(own, roundings=each), finish=last) for last, each in product(finishes, sums))
 
 
 #: Settled before the steered checks, which they would sometimes fail.
 IN_THE_ORDINARY_RANGE = (
     Doubt(_one_node_of_the_unit, _with_other_subnormals, beside_a_subnormal_factor, products_near),
     Doubt(_may_have_a_lone_product, _with_lone_products, partial(draw_near, ordinary_exponents, 6)),
-    Doubt(_scaled_root, _rounded_once_or_twice, partial(draw_near, ordinary_exponents, 6)),
+    Doubt(_scaled_root, _rounded_otherwise, partial(draw_near, ordinary_exponents, 6)),
 )
 #: In the order in which they are settled, once it is known where values are flushed.
 AT_THE_ENDS_OF_THE_RANGE = (
     Doubt(_flushes_in_one_of_two_formats, _flushing_elsewhere, partial(draw_near, tiny_exponents, 2)),
+    Doubt(_takes_a_narrow_flushed_product, _flushed_in_float32_first, partial(draw_near, tiny_exponents, 2)),
     Doubt(_one_node_of_the_unit, _with_other_floors, beside_the_least_tie, products_near),
     Doubt(_may_have_a_lone_product, _with_lone_products, partial(draw_near, extreme_exponents, 6)),
 )

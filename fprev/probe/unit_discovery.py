@@ -172,14 +172,18 @@ class UnitDiscovery:
             return base._replace(step=replace(base.step, roundings=roundings, unit=replace(base.step.unit, **changes)))
 
         formats = dict.fromkeys([rounding.format, *(with_fields(bits, rounding.format.precision) for bits in (8, 5))])
+        # What overflows may be a narrow partial sum further up.
+        laters: tuple[tuple[Rounding, ...], ...] = ((), (Rounding(FLOAT16),))
         candidates = [
             variant(
-                Candidate(step, self._leaf),
+                Candidate(replace(step, roundings=step.roundings + later), self._leaf),
                 replace(rounding, format=format),
                 overflows_to_infinity=infinite,
                 product_limit=limit,
             )
-            for format, infinite, limit in product(formats, (True, False), (None, FLOAT32.max_exponent + 1))
+            for format, later, infinite, limit in product(
+                formats, laters, (True, False), (None, FLOAT32.max_exponent + 1)
+            )
         ]
         draw = partial(inputs.near_overflow, exponents=[FLOAT16.max_exponent, FLOAT32.max_exponent])
         best = self._first((yield from node.survivors(candidates, draw, 1000)))

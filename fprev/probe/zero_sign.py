@@ -168,7 +168,7 @@ def _with_highest_zeros(slots: Slots, zeros: ZeroInputs, tree: Tree, arithmetic:
 
     def loses_sign(dots: dict[int, Dot | None]) -> set[int]:
         asked = {node: dot for node, dot in dots.items() if dot}
-        results = results_of(slots, list(asked.values())) if asked else []
+        results = results_of(slots, list(asked.values())) if asked else np.zeros(0)
         return {node for node, result in zip(asked, results, strict=True) if not np.signbit(result)}
 
     def measure(nodes: list[int]) -> list[Step]:
