@@ -82,7 +82,7 @@ def test_bad_input_gets_one_line_and_exit_2(cli, line, message):
 
 def test_list_says_how_to_install_what_is_missing(cli, monkeypatch):
     monkeypatch.setattr("fprev.targets.registry.find_spec", lambda name: None if name == "cupy" else name)
-    assert "numpy.matmul" in (out := cli("list").out) and "pip install cupy" in out
+    assert "numpy.matmul" in (out := cli("list").out) and "pip install 'cupy-cuda13x" in out
     assert {each["backend"] for each in json.loads(cli("list --json").out) if each["available"]} == {
         "numpy",
         "torch",

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fprev.model.domain import Domain
-from fprev.model.formats import Array, Floats, Ints, convert, widen
+from fprev.model.formats import Array, Floats, Format, Ints, convert
 from fprev.model.operands import carrier_of
 from fprev.model.outputs import OutputMap
 from fprev.model.replay import Program
@@ -158,8 +158,12 @@ def _masked_batches(
 
 def _as_stored(domain: Domain, leaves: Array | None, x: Array, y: Array) -> tuple[Array, Array]:
     """A probe may have asked for a value that its operand could only round."""
-    carrier = carrier_of(domain)
-    stored = convert(convert(x, domain.dtypes[0]), carrier)
+
+    def stored(values: Array, format: Format) -> Array:
+        values = convert(convert(values, format), carrier_of(domain))
+        return values if format.largest is None else np.where(np.abs(values) > format.largest, np.nan, values)
+
+    first = stored(x, domain.dtypes[0])
     if domain.bias and (leaves is None or leaves[-1] == domain.length):
-        stored[:, -1] = widen(convert(x[:, -1], domain.dtypes[-1]))
-    return stored, convert(convert(y, domain.factor_dtypes[-1]), carrier)
+        first[:, -1] = stored(x[:, -1], domain.dtypes[-1])
+    return first, stored(y, domain.factor_dtypes[-1])

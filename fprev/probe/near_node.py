@@ -91,22 +91,22 @@ def tiny_exponents(domain: Domain, arithmetic: Arithmetic) -> list[int]:
     return sorted(edge for edge in edges if edge >= lowest)
 
 
-def extreme_exponents(domain: Domain, arithmetic: Arithmetic) -> list[int]:
-    """The tiny ones, and those at which each format overflows."""
-    highest = min(sum(format.max_exponent for format in domain.factor_dtypes) - 2, 1000)
+def huge_exponents(domain: Domain, arithmetic: Arithmetic) -> list[int]:
+    """Around the largest number of each format, as far as terms reach."""
+    highest = min(sum(format.max_exponent for format in domain.factor_dtypes), 1000)
     edges = {each.format.max_exponent + shift for each in arithmetic.roundings() for shift in (0, 1)}
-    return tiny_exponents(domain, arithmetic) + sorted(edge for edge in edges if edge <= highest)
+    return sorted(edge for edge in edges if edge <= highest)
 
 
 def draw_near(
-    choose_exponents: Callable[[Domain, Arithmetic], list[int]],
+    ranges: Sequence[Callable[[Domain, Arithmetic], list[int]]],
     batches: int,
     domain: Domain,
     arithmetic: Arithmetic,
     leaves: list[int],
     random: np.random.Generator,
 ) -> Iterator[Case]:
-    if exponents := choose_exponents(domain, arithmetic):
+    if exponents := [exponent for choose in ranges for exponent in choose(domain, arithmetic)]:
         for _ in range(batches):
             yield _draw(domain, arithmetic, leaves, exponents, random)
 
@@ -163,8 +163,9 @@ def beside_the_least_tie(
     result, last_bit = coarsest(arithmetic), 2.0 ** step.roundings[0].format.least_exponent
     tie, smalls = 2.0 ** (result.least_exponent - 1), np.ldexp(1.0, np.array(floors_in_sight(domain, arithmetic), int))
     smalls = np.append(smalls[:1] / 2, smalls) * 2.0**-step.unit.alignment
+    others = [(tie, last_bit), (tie, last_bit / 2), (tie, 0), (2 * tie, 0), (0, 0)]
     rows = []
-    for small, (first, second), sign in product(smalls, [(tie, last_bit), (tie, 0), (2 * tie, 0), (0, 0)], (1, -1)):
+    for small, (first, second), sign in product(smalls, others, (1, -1)):
         for places, anchor in product(permutations(range(min(3, len(leaves)))), (0, 2.0**result.min_exponent)):
             rows.append(np.zeros(len(leaves)))
             rows[-1][-1] = anchor

@@ -16,8 +16,8 @@ from fprev.probe.near_node import (
     beside_a_subnormal_factor,
     beside_the_least_tie,
     draw_near,
-    extreme_exponents,
     floors_in_sight,
+    huge_exponents,
     leaves_near,
     ordinary_exponents,
     products_near,
@@ -156,12 +156,12 @@ def _flushed_in_float32_first(domain: Domain, tree: Tree, arithmetic: Arithmetic
     yield from (Rival(first=first, last=last) for first, last in product(*map(leaf_steps, (children[0], children[-1]))))
 
 
-def _one_node_of_the_unit(domain: Domain, tree: Tree, arithmetic: Arithmetic) -> Bools:
-    """The first node that starts a run of the unit with enough products, or else the first with any."""
-    found, products = np.zeros(len(tree.parents), bool), np.bincount(tree.parents[: domain.length] + 1)[1:]
-    nodes = np.flatnonzero(arithmetic.nodes_where(lambda step: step.unit)[: len(products)] & (products > 0))
-    if len(nodes):
-        found[nodes[np.minimum(products[nodes], 3).argmax()]] = True
+def _two_nodes_of_the_unit(domain: Domain, tree: Tree, arithmetic: Arithmetic) -> Bools:
+    """Of those with enough products: the first, which has a sibling, and the last, whose bits no later step cuts."""
+    found, is_unit = np.zeros(len(tree.parents), bool), arithmetic.nodes_where(lambda step: step.unit)
+    if is_unit[tree.n :].any():
+        products = np.minimum(np.bincount(tree.parents[: domain.length], minlength=len(found)), 3) * is_unit
+        found[np.flatnonzero(products == max(1, products.max()))[[0, -1]]] = True
     return found
 
 
@@ -199,14 +199,14 @@ def _rounded_otherwise(domain: Domain, tree: Tree, arithmetic: Arithmetic, node:
 
 #: Settled before the steered checks, which they would sometimes fail.
 IN_THE_ORDINARY_RANGE = (
-    Doubt(_one_node_of_the_unit, _with_other_subnormals, beside_a_subnormal_factor, products_near),
-    Doubt(_may_have_a_lone_product, _with_lone_products, partial(draw_near, ordinary_exponents, 6)),
-    Doubt(_scaled_root, _rounded_otherwise, partial(draw_near, ordinary_exponents, 6)),
+    Doubt(_two_nodes_of_the_unit, _with_other_subnormals, beside_a_subnormal_factor, products_near),
+    Doubt(_may_have_a_lone_product, _with_lone_products, partial(draw_near, [ordinary_exponents], 6)),
+    Doubt(_scaled_root, _rounded_otherwise, partial(draw_near, [ordinary_exponents, huge_exponents], 6)),
 )
 #: In the order in which they are settled, once it is known where values are flushed.
 AT_THE_ENDS_OF_THE_RANGE = (
-    Doubt(_flushes_in_one_of_two_formats, _flushing_elsewhere, partial(draw_near, tiny_exponents, 2)),
-    Doubt(_takes_a_narrow_flushed_product, _flushed_in_float32_first, partial(draw_near, tiny_exponents, 2)),
-    Doubt(_one_node_of_the_unit, _with_other_floors, beside_the_least_tie, products_near),
-    Doubt(_may_have_a_lone_product, _with_lone_products, partial(draw_near, extreme_exponents, 6)),
+    Doubt(_flushes_in_one_of_two_formats, _flushing_elsewhere, partial(draw_near, [tiny_exponents], 2)),
+    Doubt(_takes_a_narrow_flushed_product, _flushed_in_float32_first, partial(draw_near, [tiny_exponents], 2)),
+    Doubt(_two_nodes_of_the_unit, _with_other_floors, beside_the_least_tie, products_near),
+    Doubt(_may_have_a_lone_product, _with_lone_products, partial(draw_near, [tiny_exponents, huge_exponents], 6)),
 )
