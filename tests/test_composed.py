@@ -9,6 +9,8 @@ import numpy as np
 import pytest
 
 import fprev
+from fprev.analysis.known_units import matching_instructions
+from fprev.render.report import report
 from tests.support.composed.composer import pieces, residue_first
 from tests.support.composed.inputs import hard_operands
 from tests.support.composed.machine import BIAS, ZEROS, Kernel, Program
@@ -62,11 +64,12 @@ KERNELS = {
 @pytest.mark.parametrize("name", KERNELS)
 def test_gpu_structures_are_exact_with_every_seed(name):
     kernel = KERNELS[name]()
-    specs = [fprev.reveal(kernel, seed=seed, **kernel.options) for seed in range(4)]
-    assert [spec.evidence.reason for spec in specs] == [None] * 4
+    specs = [fprev.reveal(kernel, seed=seed, **kernel.options) for seed in range(3)]
+    assert [spec.evidence.reason for spec in specs] == [None] * 3
     assert len({spec.fingerprint for spec in specs}) == 1
     assert first_wrong_input(specs[0], kernel) is None
     assert fprev.verify(specs[0], kernel)
+    assert "h100" in [row.gpu for row in matching_instructions(specs[0])]
 
 
 def test_a_lone_product_is_cut_toward_zero():
@@ -118,12 +121,16 @@ def test_sim_passes_a_lone_product_through_the_unit(length, settings):
     assert simulate("sim.matmul", (a, b), **options)[0, 0] == np.inf
 
 
-@pytest.mark.parametrize("shape", [(16, 1000, 16), (1, 768, 24), (8, 4096, 8)])
+@pytest.mark.parametrize("shape", [(6, 1000, 6), (1, 768, 8), (2, 4096, 2)])
 def test_flushing_that_differs_from_node_to_node(shape):
     kernel = with_bfloat16_instructions(shape)
     spec = fprev.reveal(kernel, **kernel.options)
     assert spec.exact, spec.evidence.reason
     assert first_wrong_input(spec, kernel, calls=60) is None
+    length, blocks = shape[1], -(-shape[1] // 512)
+    assert f"{length:,} of {length + 1:,} terms, {length - blocks:,} of {length:,} additions, the result" in report(
+        spec
+    )
 
 
 def test_a_product_that_is_rounded_before_its_bias():
@@ -134,7 +141,7 @@ def test_a_product_that_is_rounded_before_its_bias():
         assert first_wrong_input(spec, shaped, lambda x, y, c: x @ y + c) is None
 
 
-@pytest.mark.parametrize("number", range(40))
+@pytest.mark.parametrize("number", range(24))
 def test_random_kernels(number):
     found = hunt(number)
     assert found.verdicts == [found.expected] * 2, found

@@ -1,5 +1,7 @@
 """Steps, units and finishes in words."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from fprev.model.arithmetic import Arithmetic, Carry, Finish, Flush, Mode, Rounding, Scaling, Step, Unit
@@ -106,9 +108,28 @@ def describe_arithmetic(domain: Domain, tree: Tree, arithmetic: Arithmetic) -> l
     lines += dict.fromkeys(f"fused unit: {unit_words(step.unit, step.roundings[0])}" for step in steps if step.unit)
     lines += _finish_words(arithmetic.finish, arithmetic.step(tree.root))
 
-    inputs = any(each.flush is not Flush.NEVER for step in steps for each in step.factors)
-    results = any(each.flush is not Flush.NEVER for each in arithmetic.roundings())
-    flushed = " and ".join(["inputs"] * inputs + ["results"] * results)
     starts_from_zero = arithmetic.finish.plus_zero or any(step.plus_zero for step in steps)
-    zero = f"terms of -0 give {'+0' if starts_from_zero else '-0'}"
-    return [*lines, f"subnormal {flushed} are flushed; {zero}" if flushed else f"subnormals are kept; {zero}"]
+    return [*lines, f"{_flush_words(tree, arithmetic)}; terms of -0 give {'+0' if starts_from_zero else '-0'}"]
+
+
+def _flushes(roundings: Sequence[Rounding]) -> bool:
+    return any(each.flush is not Flush.NEVER for each in roundings)
+
+
+def _flush_words(tree: Tree, arithmetic: Arithmetic) -> str:
+    terms = arithmetic.nodes_where(lambda step: _flushes(step.factors))[: tree.n]
+    additions = arithmetic.nodes_where(lambda step: _flushes(step.roundings))[tree.n :]
+    flushed = []
+    if terms.any():
+        flushed.append("inputs")
+    if _flushes(arithmetic.roundings()):
+        flushed.append("results")
+    if not flushed:
+        return "subnormals are kept"
+    if ("inputs" not in flushed or terms.all()) and ("results" not in flushed or additions.all()):
+        return f"subnormal {' and '.join(flushed)} are flushed"
+    places = [f"the inputs of {terms.sum():,} of {len(terms):,} terms"] if terms.any() else []
+    places.append(f"{additions.sum():,} of {len(additions):,} additions")
+    if _flushes(arithmetic.finish.roundings):
+        places.append("the result")
+    return f"subnormals are flushed in {', '.join(places)}"

@@ -13,7 +13,7 @@ from fprev.analysis.endings import with_plain_ending
 from fprev.analysis.observed_causes import Evaluator, are_reverses, differ_by_direction, exceeds, recovers_errors
 from fprev.analysis.parting import Site, matching_nodes, order_site, twin_nodes
 from fprev.analysis.sides import Cell, Side
-from fprev.analysis.witness import Differs, Dot
+from fprev.analysis.witness import Differs
 from fprev.model.arithmetic import Carry, Flush
 from fprev.model.domain import Domain
 from fprev.model.errors import FprevError, TargetError
@@ -21,7 +21,7 @@ from fprev.model.formats import Format, same_bits, widen
 from fprev.model.record import OutputClass
 from fprev.model.replay import Program
 from fprev.probe import compensation
-from fprev.probe.inputs import SPECIAL, representable
+from fprev.probe.inputs import SPECIAL, Dot, representable
 
 #: These touch only zeros and infinities, so they are listed as causes only if there is no other. With each, the
 #: family of inputs that shows it.

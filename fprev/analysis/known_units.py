@@ -13,9 +13,10 @@ def matching_instructions(spec: Spec) -> list[Instruction]:
     """Those with the same width, and the same value of every parameter that the spec's domain can expose."""
     arithmetic, tree, domain = spec.arithmetic, spec.tree, spec.domain
     step = next((each for each in arithmetic.steps if each.unit), None) if arithmetic else None
-    if step is None:
+    if arithmetic is None or step is None:
         return []
-    products = np.bincount(tree.parents[: domain.length])
+    is_alone = arithmetic.nodes_where(lambda each: each.unit)[: domain.length]
+    products = np.bincount(tree.parents[: domain.length][~is_alone], minlength=1)
     inputs = {domain.block.name} if domain.block else set(map(input_name, domain.factor_dtypes))
     return [
         row

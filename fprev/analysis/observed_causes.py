@@ -5,10 +5,10 @@ from itertools import chain, permutations
 
 import numpy as np
 
-from fprev.analysis.witness import Differs, Dot, placed
+from fprev.analysis.witness import Differs, placed
 from fprev.model.domain import Domain
 from fprev.model.formats import Floats, Format, same_bits, widen
-from fprev.probe.inputs import ORDINARY, representable, storable
+from fprev.probe.inputs import ORDINARY, Dot, representable, storable
 
 Evaluator = Callable[[Dot], float]
 

@@ -6,7 +6,6 @@ from functools import partial
 
 import numpy as np
 
-from fprev.analysis.witness import Dot
 from fprev.model.domain import Domain
 from fprev.model.errors import UnexplainedError
 from fprev.model.formats import Array, Floats, convert
@@ -14,6 +13,7 @@ from fprev.model.record import OutputClass
 from fprev.model.replay import Program
 from fprev.model.spec import Spec
 from fprev.probe.caller import Caller, Progress
+from fprev.probe.inputs import Dot
 from fprev.probe.opening import opened
 from fprev.probe.revealing import reveal_request
 from fprev.probe.wiring import Miswired

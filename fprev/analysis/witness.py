@@ -12,11 +12,9 @@ from fprev.model.formats import Bools, Floats, same_bits
 from fprev.model.record import OutputClass
 from fprev.model.replay import Program
 from fprev.probe import magnitudes
-from fprev.probe.inputs import ORDINARY, SPECIAL, representable, storable
+from fprev.probe.inputs import ORDINARY, SPECIAL, Dot, representable, storable
 from fprev.probe.steering import main_plan, steered_dots, underflow_plan
 
-#: The factors of one dot product, with any bias last in x.
-Dot = tuple[Floats, Floats]
 Differs = Callable[[Dot], bool]
 
 _BATCH = 250

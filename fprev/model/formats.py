@@ -131,3 +131,8 @@ def widen(values: Any) -> Floats:
 def same_bits(a: Floats, b: Floats) -> Bools:
     """Elementwise. Zeros of different sign differ, and all NaNs are equal."""
     return np.asarray((a.view(np.int64) == b.view(np.int64)) | (np.isnan(a) & np.isnan(b)))
+
+
+def differ(a: Floats, b: Floats) -> Bools:
+    """Elementwise, in value: all zeros are equal, and so are all NaNs."""
+    return np.asarray((a != b) & ~(np.isnan(a) & np.isnan(b)))

@@ -10,7 +10,7 @@ import numpy as np
 
 from fprev.model.arithmetic import Arithmetic
 from fprev.model.domain import Domain
-from fprev.model.formats import Bools, Floats
+from fprev.model.formats import differ
 from fprev.model.replay import Program
 from fprev.model.tree import Tree
 from fprev.probe.near_node import Case
@@ -23,11 +23,6 @@ log = logging.getLogger(__name__)
 _TELLING_INPUTS = 3
 #: Of a longer run of like nodes, the ends and the middle stand for the rest.
 _MOST_ASKED_SINGLY = 4
-
-
-def differ(a: Floats, b: Floats) -> Bools:
-    """Apart from the sign of a zero."""
-    return np.asarray((a != b) & ~(np.isnan(a) & np.isnan(b)))
 
 
 class Contest:

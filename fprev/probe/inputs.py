@@ -13,6 +13,9 @@ from fprev.model.domain import Domain
 from fprev.model.formats import FLOAT32, Array, Floats, Format, convert, widen
 from fprev.model.operands import carrier_of
 
+#: The factors of one dot product, with any bias last in x.
+Dot = tuple[Floats, Floats]
+
 
 def nearest(values: Floats, format: Format) -> Floats:
     if format == FLOAT32:

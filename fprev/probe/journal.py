@@ -1,5 +1,6 @@
 """What the target answered on the way to a spec. A setback may be retried, but its evidence still counts."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
@@ -8,10 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from fprev.model.domain import Domain
-from fprev.model.formats import Array, Floats, Format, Ints, convert
+from fprev.model.formats import Array, Floats, Format, Ints, convert, differ
 from fprev.model.operands import carrier_of
 from fprev.model.outputs import OutputMap
 from fprev.model.replay import Program
+
+log = logging.getLogger(__name__)
 
 #: These keep the journal's memory, and its replay, a small part of a reveal.
 _MOST_SPARSE = 2**15
@@ -79,8 +82,7 @@ class Journal:
         else:
             series.size = _MOST_CHANGES_IN_A_SERIES + 1  # later changes mean nothing without these
 
-    def first_dissent(self, programs: Sequence[Program], outputs: OutputMap) -> tuple[Dissent | None, int]:
-        """And the number of probes that were replayed."""
+    def first_dissent(self, programs: Sequence[Program], outputs: OutputMap) -> Dissent | None:
         domain, count = programs[0].domain, 0
         for is_masked, leaves, x, y, rows, columns, results in self._batches(domain):
             x, y = _as_stored(domain, leaves, x, y)
@@ -93,13 +95,14 @@ class Journal:
                 else:
                     expected[own] = program.restricted_to(leaves).sparse_dots(leaves, x[own], y[own])
             # Restricted programs do not keep the sign of a zero, which has checks of its own.
-            for wrong in np.flatnonzero((expected != results) & ~(np.isnan(expected) & np.isnan(results))):
+            for wrong in np.flatnonzero(differ(expected, results)):
                 dense = np.zeros(domain.leaves), np.ones(domain.leaves)
                 where = slice(None) if leaves is None else leaves
                 dense[0][where], dense[1][where] = x[wrong], y[wrong]
-                return Dissent(*dense, (int(rows[wrong]), int(columns[wrong])), results[wrong], is_masked), count
+                return Dissent(*dense, (int(rows[wrong]), int(columns[wrong])), results[wrong], is_masked)
             count += len(results)
-        return None, count
+        log.info("the spec gives the results of %d earlier probes", count)
+        return None
 
     def _batches(self, domain: Domain) -> Iterator[tuple[bool, Array | None, Array, Array, Array, Array, Floats]]:
         """Whether they are masked; their leaves, unless all; a row of x and y for each probe; its cell; its result."""

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fprev.model.formats import Bools, Floats, same_bits, widen
+from fprev.model.formats import Bools, Floats, differ, same_bits, widen
 from fprev.model.replay import Program
 from fprev.probe.caller import Caller
-from fprev.probe.contest import differ, telling_cases
+from fprev.probe.contest import telling_cases
 from fprev.probe.flush_inputs import flush_cases
 from fprev.probe.infinities import zero_times_infinity
 from fprev.probe.mismatch import Mismatch

@@ -6,6 +6,7 @@ from enum import StrEnum
 import numpy as np
 
 from fprev.model.core import core
+from fprev.model.formats import Array
 from fprev.model.tree import Tree
 from fprev.probe.masks import MaskOracle, Masks
 from fprev.probe.slots import Slots
@@ -55,3 +56,9 @@ def triple_around(tree: Tree, node: int) -> list[int]:
 
 def sibling(tree: Tree, node: int) -> int:
     return next(child for child in tree.children(int(tree.parents[node])) if child != node)
+
+
+def end_children(tree: Tree, nodes: Array) -> tuple[Array, Array]:
+    """The first and the last child of each of these inner nodes."""
+    starts, children = tree.topology.child_start, tree.topology.child_list
+    return children[starts[nodes - tree.n]], children[starts[nodes - tree.n + 1] - 1]

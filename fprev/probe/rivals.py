@@ -23,6 +23,7 @@ from fprev.probe.near_node import (
     products_near,
     tiny_exponents,
 )
+from fprev.probe.order import end_children
 
 
 @dataclass(frozen=True)
@@ -53,11 +54,6 @@ class Doubt:
     #: Batches of inputs on the leaves near a node, among which some may tell its rivals apart.
     inputs: Callable[[Domain, Arithmetic, list[int], np.random.Generator], Iterator[Case]]
     leaves: Callable[[Tree, int], list[int]] = leaves_near
-
-
-def end_children(tree: Tree, nodes: Array) -> tuple[Array, Array]:
-    starts, children = tree.topology.child_start, tree.topology.child_list
-    return children[starts[nodes - tree.n]], children[starts[nodes - tree.n + 1] - 1]
 
 
 def _may_have_a_lone_product(domain: Domain, tree: Tree, arithmetic: Arithmetic) -> Bools:

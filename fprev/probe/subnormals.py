@@ -10,10 +10,10 @@ import numpy as np
 
 from fprev.model.arithmetic import Arithmetic, Flush, Rounding, Scaling, Step
 from fprev.model.domain import Domain
-from fprev.model.formats import Format
+from fprev.model.formats import Format, differ
 from fprev.model.replay import Program
 from fprev.model.tree import Tree
-from fprev.probe.contest import differ, settle
+from fprev.probe.contest import settle
 from fprev.probe.flush_inputs import flush_cases, subnormal_factors_at, subnormal_value_at
 from fprev.probe.meter import Unmodelled
 from fprev.probe.near_node import merged

@@ -8,7 +8,7 @@ import numpy as np
 
 from fprev.model.errors import UnexplainedError
 from fprev.model.exact import applied_scale
-from fprev.model.formats import convert, same_bits, widen
+from fprev.model.formats import convert, differ, same_bits, widen
 from fprev.model.operands import Operands
 from fprev.model.outputs import OutputMap
 from fprev.model.replay import Program, measure_cells
@@ -35,11 +35,11 @@ def why_not_exact(
         if mismatch.check in SPARSE and _agrees_without_zeros(mismatch, caller, programs, outputs, random):
             zeros = np.mean(mismatch.operands[0] == 0)
             raise UnexplainedError(f"dense inputs fit one tree, but not one with {zeros:.0%} zeros, {_BY_VALUES}")
-    dissent, replayed = caller.journal.first_dissent(programs, outputs)
+    dissent = caller.journal.first_dissent(programs, outputs)
     if dissent:
         log.info("an earlier probe gave %s in output %s, which replay does not", dissent.result.hex(), dissent.cell)
         again = caller.on_dot(dissent.x, dissent.y, "an earlier probe")[dissent.cell]
-        if not same_bits(widen(again) + 0.0, widen(dissent.result) + 0.0):
+        if differ(widen(again), widen(dissent.result)):
             raise UnexplainedError(f"{diagnosis.NOT_REPEATABLE}; or one output depends on the terms of others")
         if dissent.is_masked:
             raise UnexplainedError(f"some masked inputs fit one tree and others do not, {_BY_VALUES}")
@@ -47,7 +47,6 @@ def why_not_exact(
         return f"replay matches on steered inputs, but fails the check on {mismatch.check}"
     if dissent:
         return "replay passes the checks, but contradicts a probe that was made on the way"
-    passed["earlier probes"] += replayed
     return None
 
 

@@ -13,9 +13,9 @@ from fprev.model.arithmetic import Arithmetic, Flush, Mode, Rounding, Step
 from fprev.model.domain import Domain
 from fprev.model.formats import Array, Bools, Floats
 from fprev.model.tree import Tree
-from fprev.probe.rivals import end_children
+from fprev.probe.inputs import Dot
+from fprev.probe.order import end_children
 
-Dot = tuple[Floats, Floats]
 #: Leaves; and the significands of x and y, and the exponent of their product.
 _Terms = tuple[Array, float, float, int]
 

@@ -16,13 +16,13 @@ from fprev.model.formats import FLOAT32, Array, Bools, Floats, same_bits
 from fprev.model.replay import Program
 from fprev.model.tree import Tree
 from fprev.probe.examiner import Examiner
-from fprev.probe.inputs import drawn, zero_sums
+from fprev.probe.inputs import Dot, drawn, zero_sums
 from fprev.probe.meter import Unmodelled
 from fprev.probe.roles import Roles
 from fprev.probe.slots import Slots
-from fprev.probe.zero_inputs import Dot, ZeroInputs
+from fprev.probe.zero_inputs import ZeroInputs
 
-DESCRIPTION = "terms whose sum is a zero"
+_DESCRIPTION = "terms whose sum is a zero"
 _MOST_MEASURED = 2_000
 #: Of the nodes that add +0. One input checks all the others together.
 _MOST_CHECKED = 12
@@ -34,7 +34,7 @@ def fit_zero_sign(
     domain = slots.caller.domain
     kinds = 13 if domain.op.factors == 2 else 5
     inputs = drawn(domain, zero_sums, random, range(kinds))
-    observed = np.array([examiner.observe(x, y, DESCRIPTION) for x, y in zip(*inputs, strict=True)])
+    observed = np.array([examiner.observe(x, y, _DESCRIPTION) for x, y in zip(*inputs, strict=True)])
     slots = Slots.among(slots.caller, examiner.members, own_columns=True)
 
     def explains(candidate: Arithmetic, dots: Sequence[Dot], results: Floats) -> bool:
@@ -63,7 +63,7 @@ def fit_zero_sign(
 
 def results_of(slots: Slots, dots: Sequence[Dot]) -> Floats:
     batches = range(0, len(dots), slots.width)
-    return np.concatenate([slots.dense(dots[start : start + slots.width], DESCRIPTION) for start in batches])
+    return np.concatenate([slots.dense(dots[start : start + slots.width], _DESCRIPTION) for start in batches])
 
 
 def _at_the_root(zeros: ZeroInputs, tree: Tree, arithmetic: Arithmetic) -> list[Dot]:
