@@ -12,7 +12,7 @@ from fprev.model.spec import Spec
 def matching_instructions(spec: Spec) -> list[Instruction]:
     """Those with the same width, and the same value of every parameter that the spec's domain can expose."""
     arithmetic, tree, domain = spec.arithmetic, spec.tree, spec.domain
-    step = next((each for each in arithmetic.steps if each.unit), None) if arithmetic else None
+    step = arithmetic.unit_step if arithmetic else None
     if arithmetic is None or step is None:
         return []
     is_alone = arithmetic.nodes_where(lambda each: each.unit)[: domain.length]

@@ -157,6 +157,11 @@ class Arithmetic:
         """Of every step and of the finish. Those of factors are not among them."""
         return [each for step in self.steps for each in step.roundings] + list(self.finish.roundings)
 
+    @property
+    def unit_step(self) -> Step | None:
+        """The first that has a fused unit."""
+        return next((step for step in self.steps if step.unit), None)
+
     def nodes_where(self, test: Callable[[Step], object]) -> Bools:
         """For each node, whether its step passes the test."""
         return np.array([bool(test(step)) for step in self.steps])[self.step_of_node]

@@ -3,11 +3,12 @@
 import logging
 from collections import Counter
 from dataclasses import dataclass, replace
+from itertools import product
 
 import numpy as np
 
 from fprev.model import limits
-from fprev.model.errors import FprevError
+from fprev.model.errors import FprevError, UnexplainedError
 from fprev.model.formats import FLOAT32, Array, widen
 from fprev.model.outputs import OutputMap
 from fprev.model.record import OutputClass
@@ -16,7 +17,7 @@ from fprev.probe import diagnosis, magnitudes
 from fprev.probe.block_view import BlockView
 from fprev.probe.calibration import calibrate
 from fprev.probe.caller import Caller, Progress
-from fprev.probe.inputs import order_sensitive
+from fprev.probe.inputs import flushable, order_sensitive
 from fprev.probe.order import Method
 from fprev.probe.output_class import ClassSearch, Finding
 from fprev.probe.scaled_checks import ScaledChecks
@@ -28,7 +29,7 @@ from fprev.targets.request import Request
 
 log = logging.getLogger(__name__)
 
-_GROUPING_INPUTS = 6
+_GROUPING_INPUTS = [*product([order_sensitive], range(1, 6)), *product([flushable], range(2))]
 
 
 @dataclass
@@ -45,11 +46,7 @@ def explain_plain(
     request: Request, target: Target, method: Method, random: np.random.Generator, progress: Progress | None
 ) -> Outcome:
     caller = Caller(request, target, progress)
-    try:
-        findings, scale = _find_classes(caller, method, random)
-    except diagnosis.Miscounted as error:
-        require_alike_in_all_outputs(caller, error.scale, random)
-        raise
+    findings, scale = _find_classes(caller, method, random)
     outcome = Outcome(
         caller,
         classes=[OutputClass(each.tree, each.arithmetic) for each in findings],
@@ -109,29 +106,39 @@ def _find_classes(caller: Caller, method: Method, random: np.random.Generator) -
         return [Finding(pending, tree, None, magnitudes.REASON, checks)], 1
     findings: list[Finding] = []
     masks = None
-    while pending.any():
-        if len(findings) >= limits.MOST_CLASSES or (len(findings) + 1) * caller.domain.length > limits.MOST_SPEC_TERMS:
-            raise FprevError(f"the outputs fall into more than {len(findings)} classes, which is past the limit")
-        members = pending & (groups == groups.flat[pending.argmax()])
-        slots = Slots.among(caller, members, own_columns=True)
-        if masks is None:
-            masks = calibrate(slots, random)
-            log.info(
-                "masks of 2^%d hide up to %d units of 2^%d", masks.mask_exponent, masks.capacity, masks.unit_exponent
-            )
-        log.info("class %d may have %d of the %d outputs", len(findings), members.sum(), members.size)
-        diagnosis.require_each_once(slots, masks, 4)
-        findings.append(ClassSearch(caller, masks, members, method, random).run())
-        pending &= ~findings[-1].members
+    try:
+        while pending.any():
+            _require_room(len(findings), caller.domain.length)
+            members = pending & (groups == groups.flat[pending.argmax()])
+            slots = Slots.among(caller, members, own_columns=True)
+            masks = masks or calibrate(slots, random)
+            log.info("class %d may have %d of the %d outputs", len(findings), members.sum(), members.size)
+            diagnosis.require_each_once(slots, masks, 4)
+            findings.append(ClassSearch(caller, masks, members, method, random).run())
+            pending &= ~findings[-1].members
+    except UnexplainedError as error:
+        # An element that has gone astray can pass for many other faults.
+        if isinstance(error, diagnosis.Miscounted):
+            require_alike_in_all_outputs(caller, error.scale, random)
+        elif masks:
+            require_alike_in_all_outputs(caller, masks.scale, random)
+        raise
     assert masks
     return findings, masks.scale
+
+
+def _require_room(classes: int, length: int) -> None:
+    if classes >= limits.MOST_CLASSES or (classes + 1) * length > limits.MOST_SPEC_TERMS:
+        raise FprevError(f"the outputs fall into more than {classes} classes, which is past the limit")
 
 
 def _group_outputs(caller: Caller, random: np.random.Generator) -> Array:
     """A first sorting into classes: given one dot product everywhere, outputs of one class agree."""
     groups = np.zeros(caller.domain.grid, np.uint64)
-    for kind in range(_GROUPING_INPUTS * (groups.size > 1)):
-        result = widen(caller.on_dot(*order_sensitive(caller.domain, random, kind), "equal rows and equal columns"))
+    if groups.size == 1:
+        return groups
+    for family, kind in _GROUPING_INPUTS:
+        result = widen(caller.on_dot(*family(caller.domain, random, kind), "equal rows and equal columns"))
         bits = np.where(np.isnan(result), 0.0, result).view(np.uint64)
         groups = (groups ^ bits ^ (bits >> np.uint64(32))) * np.uint64(0x9E3779B97F4A7C15)
     return groups

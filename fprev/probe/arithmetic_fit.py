@@ -70,14 +70,14 @@ class ArithmeticFit:
     def run(self) -> Arithmetic:
         """Raises ``Unmodelled``, ``WrongOrder`` or ``MixedClass`` unless the result has passed the steered checks."""
         with self._caller.phase("arithmetic"):
+            found = None
             if self._tree.n > 2 and self._tree.arities.max() > 2:
                 (found,) = self._slots.run([UnitDiscovery(self._masks, self._tree, self._random).run()])
                 self._meter = FusedMeter(self._masks, self._tree, found.step, self._random)
-                self.not_observable = found.not_observable
                 log.info("found a fused unit: %s", found.step.unit)
             arithmetic = fit_flushing(self._slots, self._tree, self._fit_steps(), self._random)
-            if any(step.unit and step.unit.floor is not None for step in arithmetic.steps):
-                self.not_observable = tuple(name for name in self.not_observable if name != "floor")
+            if found:
+                self.not_observable = found.still_not_observable(arithmetic)
             with self._caller.phase("checks"):
                 failure = self._check(arithmetic, underflow_plan(self._domain, arithmetic))
                 if failure := failure or self._examiner.find_extreme_failure(self._tree, arithmetic):

@@ -1,5 +1,6 @@
 """Finding masks and units that work on a target, by trying them."""
 
+import logging
 import math
 from dataclasses import replace
 from itertools import product
@@ -13,6 +14,8 @@ from fprev.model.formats import FLOAT16, Format
 from fprev.probe import diagnosis
 from fprev.probe.masks import Masks
 from fprev.probe.slots import Slots, Sparse
+
+log = logging.getLogger(__name__)
 
 _TRIPLES = 1
 _MOST_COUNT_BITS = 24
@@ -51,6 +54,7 @@ def calibrate(slots: Slots, random: np.random.Generator, widest: bool = False) -
     looks_flat = domain.leaves > core.WIDEST_NODE and not best.counts(slots.sparse(triple_probes(best, triples))).any()
     if looks_flat and not diagnosis.depends_on_position(slots, random):
         raise UnexplainedError(diagnosis.POSITION_FREE)
+    log.info("masks of 2^%d hide up to %d units of 2^%d", best.mask_exponent, best.capacity, best.unit_exponent)
     return best
 
 

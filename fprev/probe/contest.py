@@ -86,7 +86,7 @@ class Contest:
 def _contests(domain: Domain, tree: Tree, arithmetic: Arithmetic, doubt: Doubt) -> list[Contest]:
     steps, alike = arithmetic.step_of_node, defaultdict(list)
     for node in np.flatnonzero(doubt.nodes(domain, tree, arithmetic)).tolist():
-        children = tree.children(node)
+        children = tree.children(node) or [node]
         kinds = tuple((steps[child], child < tree.n) for child in (*children[:2], children[-1]))
         is_bias = tuple(leaf == domain.length for leaf in doubt.leaves(tree, node))
         above = None if node == tree.root else steps[tree.parents[node]]

@@ -108,6 +108,11 @@ def _around_the_least_normal(domain: Domain, formats: list[Format], live: list[i
             for other in (0, 1):  # a product that is subnormal, and one that rounds up to normal
                 cases.append([(least / y, y / 4), (other * least / y, y), (0, 1)])
                 cases.append([(2 * least / y * (1 + e), y / 2 * (1 - e)), (0, 1), (other * least / y, y)])
+            # Half a subnormal step below the least normal number: in one product, and as a sum of two.
+            cases.append([(2 * least / y * (1 - e / 2), y / 2), (0, 1), (0, 1)])
+            for place in (0, 1):
+                others = [(least / y, y), (0.0, 1.0)]
+                cases.append([*others[:place], (-least / y, y * 2.0**-format.precision), *others[place:]])
     xs, ys = np.moveaxis(np.array(cases)[:, : len(live)], 2, 0).copy()
     for column, leaf in enumerate(live):
         if leaf == domain.length:

@@ -175,7 +175,7 @@ _DENSITIES = (0.97, 0.85, 0.75, 0.62, 0.5, 0.38, 0.25, 0.15, 0.06, 0.01, 0.6, 0.
 
 
 def _sparse(domain: Domain, random: np.random.Generator, kind: int) -> tuple[Floats, Floats]:
-    """Terms whose sum depends on their order, among zeros in both factors. Kernels may skip those."""
+    """Terms whose sum depends on their order, among zeros in both factors, or in one. Kernels may skip those."""
     length, kind = domain.length, kind % len(_DENSITIES)
     count = min(length, max(3, round(_DENSITIES[kind] * length)))
     if kind < len(_DENSITIES) - 2:
@@ -184,9 +184,27 @@ def _sparse(domain: Domain, random: np.random.Generator, kind: int) -> tuple[Flo
         live = np.arange(count) if kind % 2 else np.r_[: count // 2, length - (count + 1) // 2 : length]
     shorter = replace(domain, shape=(*domain.shape[:1], count, *domain.shape[2:]) if domain.result_shape else (count,))
     factors = np.zeros((2, domain.leaves))
+    if kind % 3 and domain.op.factors == 2:
+        factors[2 - kind % 3] = 1
     for whole, terms in zip(factors, order_sensitive(shorter, random, 1), strict=True):
         whole[live], whole[length:] = terms[:count], terms[count:]
     return factors[0], factors[1] if domain.op.factors == 2 else _ones(domain)
+
+
+def flushable(domain: Domain, random: np.random.Generator, kind: int) -> tuple[Floats, Floats]:
+    """Positive terms, any of which is lost if flushed: subnormal factors with normal products, or the reverse."""
+    first, second = domain.dtypes[0], domain.factor_dtypes[-1]
+    x, y = _both(domain, lambda size: random.uniform(1, 2, size))
+    if domain.op.factors == 1:
+        return representable(domain, np.ldexp(x, first.min_exponent - kind % 2 * random.integers(2, size=len(x))), y)
+    if kind % 2:
+        exponents = np.array([first.min_exponent, -2])[:, None]
+    else:
+        choices = np.array([[first.min_exponent - 1, 2], [2, second.min_exponent - 1]])
+        exponents = choices[:, random.permutation(domain.leaves) % 2]
+    x, y = np.ldexp([x, y], exponents)
+    x[domain.length :] = 2.0 ** (domain.dtypes[-1].min_exponent - 1)
+    return representable(domain, x, y)
 
 
 Family = Callable[[Domain, np.random.Generator, int], tuple[Floats, Floats]]
@@ -209,7 +227,9 @@ ORDINARY: dict[str, tuple[Family, int]] = {
     "wide exponents": (_wide_exponents, 3),
     "cancelling": (_cancelling, 4),
 }
-SPARSE: dict[str, tuple[Family, int]] = {"sparse": (_sparse, len(_DENSITIES))}
+SPARSE = "sparse"
+#: Each of these is given to all outputs at once. A kernel may choose its path by the zeros in a whole operand.
+UNPOOLED: dict[str, tuple[Family, int]] = {SPARSE: (_sparse, len(_DENSITIES)), "flushable terms": (flushable, 2)}
 SPECIAL: dict[str, tuple[Family, int]] = {
     "infinities": (
         _with_special([(np.inf, 1), (-np.inf, 1, np.inf, 1), (np.inf, 0), (0, np.inf), (1, -np.inf)]),

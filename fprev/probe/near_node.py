@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fprev.model.arithmetic import Arithmetic
+from fprev.model.arithmetic import Arithmetic, Rounding, Unit
 from fprev.model.domain import Domain
 from fprev.model.formats import Floats, Format
 from fprev.model.tree import Tree
@@ -16,6 +16,7 @@ from fprev.probe.order import sibling
 from fprev.probe.slots import Sparse, Term
 
 _DRAWN_AT_ONCE = 4000
+_MOST_PRODUCTS = 33
 
 
 class Case(NamedTuple):
@@ -44,9 +45,18 @@ def merged(cases: Sequence[Case]) -> Case:
     return Case(leaves, np.vstack(xs), np.vstack(ys))
 
 
+def unit_of(arithmetic: Arithmetic) -> tuple[Unit, Rounding]:
+    """And the rounding of its sum. The arithmetic must have one."""
+    step = arithmetic.unit_step
+    assert step and step.unit
+    return step.unit, step.roundings[0]
+
+
 def leaves_near(tree: Tree, node: int) -> list[int]:
     """Those that an inner node takes, with two under a child that is a sum; then one that joins them next."""
     children = tree.children(node)
+    if not children:
+        return [node]
     leaves: list[int] = []
     for child in dict.fromkeys([*children[:2], children[-1]]):
         leaves += map(tree.first_leaf, tree.children(child)[:2] or [child])
@@ -55,9 +65,15 @@ def leaves_near(tree: Tree, node: int) -> list[int]:
 
 def products_near(tree: Tree, node: int) -> list[int]:
     """Three of a unit's own leaves, but not those at its ends if it has others; then one that joins them next."""
-    leaves = [child for child in tree.children(node) if child < tree.n]
+    leaves = [child for child in tree.children(node) or [node] if child < tree.n]
     leaves = leaves[1:4] if len(leaves) > 3 else leaves
     return leaves if node == tree.root else [*leaves, tree.first_leaf(sibling(tree, node))]
+
+
+def products_of_two_steps(tree: Tree, node: int) -> list[int]:
+    """A unit's own leaves, and those of the step before."""
+    nodes = [node, *(child for child in tree.children(node) if child >= tree.n)]
+    return [leaf for each in nodes for leaf in tree.children(each)[:_MOST_PRODUCTS] if leaf < tree.n] or [node]
 
 
 def factors_for(
@@ -139,6 +155,15 @@ def _draw(
     return Case(leaves, *factors_for(domain, leaves, values, y_significands))
 
 
+def draw_full(domain: Domain, arithmetic: Arithmetic, leaves: list[int], random: np.random.Generator) -> Iterator[Case]:
+    """Terms of nearly one sign and many sizes, whose sum has every bit that a unit can give it."""
+    (top,), shape = ordinary_exponents(domain, arithmetic), (_DRAWN_AT_ONCE, len(leaves))
+    for deepest in (8, 16, 30)[: 2 if len(leaves) > 4 else 3] * max(1, 8 // len(leaves)):
+        exponents = top - len(leaves).bit_length() - random.integers(deepest, size=shape) * (random.random(shape) < 0.7)
+        values = np.ldexp(random.uniform(1, 2, shape) * random.choice([1, 1, 1, -1], shape), exponents)
+        yield Case(leaves, *factors_for(domain, leaves, values, random.uniform(1, 2, shape)))
+
+
 def coarsest(arithmetic: Arithmetic) -> Format:
     """Of the formats in use, the one whose least number is largest."""
     return max((each.format for each in arithmetic.roundings()), key=lambda format: format.least_exponent)
@@ -146,7 +171,7 @@ def coarsest(arithmetic: Arithmetic) -> Format:
 
 def floors_in_sight(domain: Domain, arithmetic: Arithmetic) -> range:
     """From the least that can alter a result, to the least normal numbers. A higher one alters ordinary results."""
-    unit, format = next(step.unit for step in arithmetic.steps if step.unit), coarsest(arithmetic)
+    (unit, _), format = unit_of(arithmetic), coarsest(arithmetic)
     lowest = sum(each.least_exponent for each in domain.factor_dtypes)
     return range(max(format.least_exponent, lowest + unit.alignment), format.min_exponent + 2)
 
@@ -158,11 +183,10 @@ def beside_the_least_tie(
 
     The last leaf may add the least normal number, so that nothing afterwards can flush the sum.
     """
-    step = next(step for step in arithmetic.steps if step.unit)
-    assert step.unit
-    result, last_bit = coarsest(arithmetic), 2.0 ** step.roundings[0].format.least_exponent
+    unit, rounding = unit_of(arithmetic)
+    result, last_bit = coarsest(arithmetic), 2.0**rounding.format.least_exponent
     tie, smalls = 2.0 ** (result.least_exponent - 1), np.ldexp(1.0, np.array(floors_in_sight(domain, arithmetic), int))
-    smalls = np.append(smalls[:1] / 2, smalls) * 2.0**-step.unit.alignment
+    smalls = np.append(smalls[:1] / 2, smalls) * 2.0**-unit.alignment
     others = [(tie, last_bit), (tie, last_bit / 2), (tie, 0), (2 * tie, 0), (0, 0)]
     rows = []
     for small, (first, second), sign in product(smalls, others, (1, -1)):
@@ -181,7 +205,7 @@ def beside_a_subnormal_factor(
     products = [column for column, leaf in enumerate(leaves[:3]) if leaf < domain.length]
     if domain.op.factors == 1 or len(products) < 2 or len(leaves) < 3:
         return
-    unit, (first, second) = next(step.unit for step in arithmetic.steps if step.unit), domain.factor_dtypes
+    (unit, _), (first, second) = unit_of(arithmetic), domain.factor_dtypes
     for depth in (1, first.precision - 1):
         cut = first.min_exponent + second.max_exponent - unit.alignment
         for plus, minus in permutations(products, 2):

@@ -7,23 +7,29 @@ from itertools import combinations, product
 
 import numpy as np
 
-from fprev.model.arithmetic import Arithmetic, Finish, Flush, Rounding, Scaling, Step, Unit
+from fprev.model.arithmetic import Arithmetic, Finish, Flush, Mode, Rounding, Scaling, Step, Unit
 from fprev.model.domain import Domain
-from fprev.model.formats import FLOAT32, Array, Bools
+from fprev.model.formats import FLOAT16, FLOAT32, TF32, Array, Bools, with_fields
 from fprev.model.tree import Tree
 from fprev.probe.near_node import (
     Case,
     beside_a_subnormal_factor,
     beside_the_least_tie,
+    draw_full,
     draw_near,
     floors_in_sight,
     huge_exponents,
     leaves_near,
     ordinary_exponents,
     products_near,
+    products_of_two_steps,
     tiny_exponents,
+    unit_of,
 )
 from fprev.probe.order import end_children
+
+#: Widest first, since a narrow result cannot tell the wide ones apart.
+_LIKELY_ALIGNMENTS = (25, 24, 23, 13)
 
 
 @dataclass(frozen=True)
@@ -34,15 +40,25 @@ class Rival:
     first: Step | None = None
     last: Step | None = None
     finish: Finish | None = None
-    unit: Unit | None = None  #: for every step that has one
+    #: For every step that has a unit.
+    unit: Unit | None = None
+    unit_rounding: Rounding | None = None
 
     def applied(self, tree: Tree, arithmetic: Arithmetic, nodes: Array) -> Arithmetic:
-        for places, step in zip((nodes, *end_children(tree, nodes)), (self.step, self.first, self.last), strict=True):
-            if step is not None:
-                arithmetic = arithmetic.with_step(places, step)
-        if self.unit:
-            arithmetic = arithmetic.changed(slice(None), lambda it: replace(it, unit=self.unit) if it.unit else it)
+        if self.step:
+            arithmetic = arithmetic.with_step(nodes, self.step)
+        for end, step in enumerate((self.first, self.last)):
+            if step:
+                arithmetic = arithmetic.with_step(end_children(tree, nodes)[end], step)
+        if self.unit or self.unit_rounding:
+            arithmetic = arithmetic.changed(slice(None), self._with_unit)
         return replace(arithmetic, finish=self.finish or arithmetic.finish)
+
+    def _with_unit(self, step: Step) -> Step:
+        if step.unit is None:
+            return step
+        first, *later = step.roundings
+        return replace(step, unit=self.unit or step.unit, roundings=(self.unit_rounding or first, *later))
 
 
 @dataclass(frozen=True)
@@ -59,7 +75,7 @@ class Doubt:
 def _may_have_a_lone_product(domain: Domain, tree: Tree, arithmetic: Arithmetic) -> Bools:
     """A step of one product leaves no node of its own. It shows beside a sum, or in a step with no accumulator."""
     found = np.zeros(len(tree.parents), bool)
-    if domain.op.factors == 2 and any(step.unit for step in arithmetic.steps):
+    if domain.op.factors == 2 and arithmetic.unit_step and tree.n > 1:
         products = np.bincount(tree.parents[: domain.length] - tree.n, minlength=len(tree.arities))
         found[tree.n :] = (products > 0) & ((tree.arities == 2) | (products == tree.arities))
     return found
@@ -67,9 +83,8 @@ def _may_have_a_lone_product(domain: Domain, tree: Tree, arithmetic: Arithmetic)
 
 def _with_lone_products(domain: Domain, tree: Tree, arithmetic: Arithmetic, node: int) -> Iterator[Rival]:
     own, children = arithmetic.step(node), tree.children(node)
-    model = next(step for step in arithmetic.steps if step.unit)
-    unit = Step(model.roundings[:1], unit=model.unit)
-    accumulator = unit.roundings[0].format
+    adder, rounding = unit_of(arithmetic)
+    unit, accumulator = Step((rounding,), unit=adder), rounding.format
     narrow = {each.format for each in arithmetic.roundings() if each.format.precision < accumulator.precision}
     edges: list[tuple[Rounding, ...]] = [(), *((Rounding(format),) for format in sorted(narrow, key=str))]
 
@@ -163,15 +178,62 @@ def _two_nodes_of_the_unit(domain: Domain, tree: Tree, arithmetic: Arithmetic) -
 
 def _with_other_floors(domain: Domain, tree: Tree, arithmetic: Arithmetic, node: int) -> Iterator[Rival]:
     """A narrow or a flushed result shows a floor only beside a tie."""
-    unit, floors = arithmetic.step(node).unit, floors_in_sight(domain, arithmetic)
-    assert unit
+    (unit, _), floors = unit_of(arithmetic), floors_in_sight(domain, arithmetic)
     yield from (Rival(unit=replace(unit, floor=floor)) for floor in (None, *floors) if floor != unit.floor)
 
 
 def _with_other_subnormals(domain: Domain, tree: Tree, arithmetic: Arithmetic, node: int) -> Iterator[Rival]:
-    unit = arithmetic.step(node).unit
-    assert unit
+    unit, _ = unit_of(arithmetic)
     yield Rival(unit=replace(unit, normalises_subnormals=not unit.normalises_subnormals))
+
+
+def _ends_of_runs(domain: Domain, tree: Tree, arithmetic: Arithmetic) -> Bools:
+    """The first and the last. Within a run, the next step's alignment cuts whatever the rounding has left."""
+    is_unit, found = arithmetic.nodes_where(lambda step: step.unit), np.zeros(len(tree.parents), bool)
+    ends = np.flatnonzero((is_unit & ~np.append(is_unit[tree.parents[:-1]], False))[tree.n :])
+    if len(ends):
+        found[tree.n + ends[[0, -1]]] = True
+    return found
+
+
+def _sum_roundings(alignment: int) -> list[Rounding]:
+    """A unit keeps the bits of float32, or only those that it aligns."""
+    formats = dict.fromkeys([FLOAT32, with_fields(8, min(alignment + 1, FLOAT32.precision))])
+    return [Rounding(format, mode) for format in formats for mode in (Mode.TOWARD_ZERO, Mode.NEAREST_EVEN)]
+
+
+def _with_other_sums(domain: Domain, tree: Tree, arithmetic: Arithmetic, node: int) -> Iterator[Rival]:
+    """A narrow result shows a unit's last bits only beside its ties."""
+    unit, _ = unit_of(arithmetic)
+    yield from (Rival(unit_rounding=each) for each in _sum_roundings(unit.alignment))
+    yield Rival(unit=replace(unit, normalises_products=not unit.normalises_products))
+
+
+def _too_short_for_a_wide_node(domain: Domain, tree: Tree, arithmetic: Arithmetic) -> Bools:
+    """With one or two terms, a unit looks like any other adder."""
+    found = np.zeros(len(tree.parents), bool)
+    formats = [each.format for each in arithmetic.step(0).factors] or domain.factor_dtypes
+    if domain.op.factors == 2 and domain.length <= 2 and not arithmetic.unit_step:
+        is_narrow = max(format.precision for format in formats) <= TF32.precision
+        fits = all(FLOAT32.holds(each) for each in (*domain.dtypes, *(it.format for it in arithmetic.roundings())))
+        found[tree.parents[0] if tree.n > 1 else 0] = is_narrow and fits
+    return found
+
+
+def _as_a_unit(domain: Domain, tree: Tree, arithmetic: Arithmetic, node: int) -> Iterator[Rival]:
+    own = arithmetic.step(node)
+    edge = tuple(each for each in own.roundings if each.format.precision <= FLOAT16.precision)
+    products = [Step(factors=arithmetic.step(child).factors) for child in tree.children(node) if child < domain.length]
+    for alignment in _LIKELY_ALIGNMENTS:
+        for rounding in _sum_roundings(alignment):
+            yield Rival(replace(own, roundings=(rounding, *edge), unit=Unit(alignment)), *products)
+
+
+def _full_or_near_a_tie(
+    domain: Domain, arithmetic: Arithmetic, leaves: list[int], random: np.random.Generator
+) -> Iterator[Case]:
+    yield from draw_full(domain, arithmetic, leaves, random)
+    yield from draw_near([ordinary_exponents], 1, domain, arithmetic, leaves, random)
 
 
 def _scaled_root(domain: Domain, tree: Tree, arithmetic: Arithmetic) -> Bools:
@@ -195,6 +257,8 @@ def _rounded_otherwise(domain: Domain, tree: Tree, arithmetic: Arithmetic, node:
 
 #: Settled before the steered checks, which they would sometimes fail.
 IN_THE_ORDINARY_RANGE = (
+    Doubt(_too_short_for_a_wide_node, _as_a_unit, _full_or_near_a_tie),
+    Doubt(_ends_of_runs, _with_other_sums, draw_full, products_of_two_steps),
     Doubt(_two_nodes_of_the_unit, _with_other_subnormals, beside_a_subnormal_factor, products_near),
     Doubt(_may_have_a_lone_product, _with_lone_products, partial(draw_near, [ordinary_exponents], 6)),
     Doubt(_scaled_root, _rounded_otherwise, partial(draw_near, [ordinary_exponents, huge_exponents], 6)),

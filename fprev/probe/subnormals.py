@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import product
+from itertools import chain, product
 
 import numpy as np
 
@@ -36,13 +36,16 @@ def fit_flushing(slots: Slots, tree: Tree, arithmetic: Arithmetic, random: np.ra
         replayed = Program(domain, tree, candidate, case.leaves).sparse_dots(*case)
         return int(np.count_nonzero(differ(replayed, observed)))
 
-    found = next((each for each in _alike_for_each_format(domain, arithmetic) if not misses(each)), None)
+    alike = partial(_alike_for_each_format, domain, arithmetic)
+    found = next((each for each in chain(alike(), map(_flushed_once_stored, alike())) if not misses(each)), None)
     if found is None:
         log.info("subnormal values are not treated alike everywhere, so the nodes are measured")
         found = min(_with_each_ending(tree, _node_by_node(slots, tree, arithmetic)), key=misses)
     found = settle(slots, tree, found, AT_THE_ENDS_OF_THE_RANGE, random)
     if misses(found):
-        raise Unmodelled("results near underflow follow no known rule, as when a total is scaled twice")
+        raise Unmodelled(
+            "results near underflow follow no known rule, as when outputs flush at different steps, or a total is scaled twice"
+        )
     return found
 
 
@@ -102,6 +105,19 @@ def _with_each_ending(tree: Tree, arithmetic: Arithmetic) -> Iterator[Arithmetic
         candidate = candidate.finished(roundings=_with_flush(arithmetic.finish.roundings, in_finish))
         yield candidate
         yield candidate.changed(slice(None), judged_before_rounding)
+        yield _flushed_once_stored(candidate)
+
+
+def _flushed_once_stored(arithmetic: Arithmetic) -> Arithmetic:
+    """By software, or by the instruction that reads the value. It may then have rounded up to a normal number."""
+
+    def stored_first(step: Step) -> Step:
+        roundings: list[Rounding] = []
+        for each in step.roundings:
+            roundings += dict.fromkeys([replace(each, flush=Flush.NEVER), each])
+        return replace(step, roundings=tuple(roundings))
+
+    return arithmetic.changed(slice(None), stored_first)
 
 
 def _alike_for_each_format(domain: Domain, arithmetic: Arithmetic) -> Iterator[Arithmetic]:

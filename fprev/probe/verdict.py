@@ -32,8 +32,8 @@ def why_not_exact(
     mismatch = check_whole(caller, programs, outputs, random, passed)
     if mismatch:
         _require_a_tree_despite(mismatch, caller, float(applied_scale(programs[0].arithmetic.finish)))
-        if mismatch.check in SPARSE and _agrees_without_zeros(mismatch, caller, programs, outputs, random):
-            zeros = np.mean(mismatch.operands[0] == 0)
+        if mismatch.check == SPARSE and _agrees_without_zeros(mismatch, caller, programs, outputs, random):
+            zeros = max(np.mean(each == 0) for each in mismatch.operands[: caller.domain.op.factors])
             raise UnexplainedError(f"dense inputs fit one tree, but not one with {zeros:.0%} zeros, {_BY_VALUES}")
     dissent = caller.journal.first_dissent(programs, outputs)
     if dissent:

@@ -12,11 +12,13 @@ from fprev.model.operands import Operands
 from fprev.model.outputs import OutputMap
 from fprev.model.replay import Program
 from fprev.probe.caller import Caller
-from fprev.probe.inputs import ORDINARY, SPARSE, SPECIAL, Family, drawn
+from fprev.probe.inputs import ORDINARY, SPECIAL, UNPOOLED, Family, drawn
 from fprev.probe.mismatch import Mismatch
+from fprev.probe.near_node import draw_near, huge_exponents, ordinary_exponents, tiny_exponents
 from fprev.probe.wiring import WiringCheck
 
 _INPUTS_AT_ONCE = 10
+_FEW_LEAVES, _FEW_LEAVES_INPUTS = 3, 400
 _MOST_PRODUCTS = 2**22  # replayed for one call and class
 
 
@@ -29,8 +31,31 @@ def check_whole(
 ) -> Mismatch | None:
     wiring = WiringCheck(caller, programs, outputs, passed)
     return (
-        wiring.misplaced(random) or _check_families(caller, programs, outputs, random, passed) or wiring.leaking(random)
+        wiring.misplaced(random)
+        or _check_families(caller, programs, outputs, random, passed)
+        or wiring.in_all_bits(random)
+        or wiring.leaking(random)
+        or _check_all_leaves_at_once(caller, programs, outputs, random, passed)
     )
+
+
+def _check_all_leaves_at_once(
+    caller: Caller, programs: Sequence[Program], outputs: OutputMap, random: np.random.Generator, passed: Counter[str]
+) -> Mismatch | None:
+    """With so few terms there is little to steer, but inputs aimed at the one or two nodes can cover the range."""
+    domain, name = caller.domain, "ties and edges"
+    if domain.leaves > _FEW_LEAVES:
+        return None
+    ranges = [ordinary_exponents, tiny_exponents, huge_exponents]
+    (case,) = draw_near(ranges, 1, domain, programs[0].arithmetic, list(range(domain.leaves)), random)
+    xs, ys, classes = case.x[:_FEW_LEAVES_INPUTS], case.y[:_FEW_LEAVES_INPUTS], outputs.grid()
+    for x, y, expected in zip(xs, ys, np.column_stack([each.dots(xs, ys) for each in programs]), strict=True):
+        arrays = caller.dot_arrays(x, y)
+        results = caller.on_arrays(arrays, f"a check on {name}")
+        if mismatch := Mismatch.find(domain, name, arrays, results, expected[classes]):
+            return mismatch
+        passed[name] += 1
+    return None
 
 
 def _check_families(
@@ -43,9 +68,8 @@ def _check_families(
     """Rows and columns are drawn from a small pool, so that every output is compared but few are replayed."""
     most = max(1, int((_MOST_PRODUCTS / caller.domain.length) ** 0.5))
     classes = outputs.grid() if len(programs) > 1 else np.zeros((1, 1), np.int32)
-    for name, (family, count) in (ORDINARY | SPARSE | SPECIAL).items():
-        # A kernel may choose its path by the share of zeros in a whole operand, so each share has its own call.
-        pool = 1 if name in SPARSE else min(caller.domain.grid[0], most, count)
+    for name, (family, count) in (ORDINARY | UNPOOLED | SPECIAL).items():
+        pool = 1 if name in UNPOOLED else min(caller.domain.grid[0], most, count)
         # Pools are replayed together, since one output alone would leave a vector's other lanes idle.
         together = pool * max(1, _INPUTS_AT_ONCE // pool)
         for start in range(0, count, together):

@@ -14,6 +14,7 @@ import numpy as np
 from fprev.model.arithmetic import Arithmetic
 from fprev.model.domain import Domain
 from fprev.model.errors import UnexplainedError
+from fprev.model.evidence import sample_operands
 from fprev.model.exact import applied_scale
 from fprev.model.formats import FLOAT32, Array, Bools, Floats, convert
 from fprev.model.operands import Operands
@@ -23,10 +24,12 @@ from fprev.probe.caller import Caller
 from fprev.probe.mismatch import Mismatch
 
 WIRING, CONTAINMENT = "distinct whole numbers", "NaN in some rows or columns"
+_ALL_BITS = "distinct full significands"
 
 #: One misplaced element escapes all the rounds once in 2^this.
 _BITS_OF_EVIDENCE = 20
 _MOST_MAGNITUDE = 64
+_MOST_PRODUCTS = 2**22
 
 
 class Miswired(UnexplainedError):
@@ -119,8 +122,8 @@ class WiringCheck:
 
     def __init__(self, caller: Caller, programs: Sequence[Program], outputs: OutputMap, passed: Counter[str]) -> None:
         self._caller, self._programs, self._outputs, self._passed = caller, programs, outputs, passed
-        self.scale = float(applied_scale(programs[0].arithmetic.finish))
-        self._numbers = _numbers_for(caller.domain, [each.arithmetic for each in programs], self.scale)
+        self._scale = float(applied_scale(programs[0].arithmetic.finish))
+        self._numbers = _numbers_for(caller.domain, [each.arithmetic for each in programs], self._scale)
 
     def misplaced(self, random: np.random.Generator) -> Mismatch | None:
         if _needs_showing(self._caller.domain):
@@ -129,6 +132,19 @@ class WiringCheck:
                     return mismatch
         return None
 
+    def in_all_bits(self, random: np.random.Generator) -> Mismatch | None:
+        """Whole numbers have no low bits to misplace. These must be replayed, so a large result is only sampled."""
+        domain = self._caller.domain
+        if domain.grid == (1, 1):
+            return None
+        arrays = sample_operands(domain, int(random.integers(2**30)))
+        results = self._caller.on_arrays(arrays, f"a check on {_ALL_BITS}")
+        if results.size * domain.length <= _MOST_PRODUCTS:
+            rows, columns = np.indices(domain.grid).reshape(2, -1)
+        else:  # every row and every column, once
+            rows, columns = (random.permutation(max(domain.grid)) % size for size in domain.grid)
+        return self._replayed(_ALL_BITS, arrays, results, rows, columns)
+
     def leaking(self, random: np.random.Generator) -> Mismatch | None:
         for arrays, totals in self._numbers.with_nans(random):
             if mismatch := self._compare(CONTAINMENT, arrays, totals):
@@ -136,11 +152,18 @@ class WiringCheck:
         return None
 
     def _compare(self, check: str, arrays: list[Array], totals: Floats) -> Mismatch | None:
-        domain, results = self._caller.domain, self._caller.on_arrays(arrays, f"a check on {check}")
-        doubted = np.nonzero(_are_off(results, totals, self.scale))
-        if len(doubted[0]):
-            expected, operands = results.copy(), Operands.of(domain, arrays)
-            expected[doubted] = measure_cells(Program.outputs, self._programs, self._outputs, operands, *doubted)
+        results = self._caller.on_arrays(arrays, f"a check on {check}")
+        return self._replayed(check, arrays, results, *np.nonzero(_are_off(results, totals, self._scale)))
+
+    def _replayed(
+        self, check: str, arrays: list[Array], results: Floats, rows: Array, columns: Array
+    ) -> Mismatch | None:
+        if len(rows):
+            domain, expected = self._caller.domain, results.copy()
+            given = Operands.of(domain, arrays)
+            expected[rows, columns] = measure_cells(
+                Program.outputs, self._programs, self._outputs, given, rows, columns
+            )
             if mismatch := Mismatch.find(domain, check, arrays, results, expected):
                 return mismatch
         self._passed[check] += 1
@@ -186,10 +209,14 @@ def require_wired(caller: Caller, scale: float, random: np.random.Generator) -> 
 def require_alike_in_all_outputs(caller: Caller, scale: float, random: np.random.Generator) -> None:
     """A term that seems dropped may only have gone astray. If it was dropped everywhere, no output would be right."""
     domain = caller.domain
-    arrays, totals = next(WholeNumbers(domain, domain.length).inputs(random))
-    off = _are_off(caller.on_arrays(arrays, f"a check on {WIRING}"), totals, scale)
-    if off.any() and not off.all():
-        blame_an_element(caller, arrays, divmod(int(off.argmax()), domain.grid[1]), scale)
+    if domain.grid == (1, 1):
+        return
+    for arrays, totals in WholeNumbers(domain, domain.length).inputs(random):
+        off = _are_off(caller.on_arrays(arrays, f"a check on {WIRING}"), totals, scale)
+        if off.any():
+            if not off.all():
+                blame_an_element(caller, arrays, divmod(int(off.argmax()), domain.grid[1]), scale)
+            return
 
 
 def blame_an_element(caller: Caller, failing: Sequence[Array], cell: tuple[int, int], scale: float) -> None:

@@ -92,10 +92,13 @@ class ZeroInputs:
         tree, normal, least = self._tree, rounding.format.min_exponent, _least_kept(rounding)
         if rounding.mode is Mode.DOWN and rounding.flush is Flush.NEVER:
             return
-        has_pairs = normal >= max(self._lowest(Step(), is_bias) for is_bias in {False, bool(self._domain.bias)})
+        has_pairs = normal >= self._lowest(Step(), False)
+        # A bias with a short range cannot be one of a pair.
+        beside_bias = [tree.parents[tree.n - 1]] if self._domain.bias and normal < self._lowest(Step(), True) else []
         if has_pairs and rounding.flush is not Flush.NEVER:
             # Two normal numbers leave a subnormal one.
-            inner, nodes = nodes[nodes >= tree.n], nodes[nodes < tree.n]
+            is_paired = (nodes >= tree.n) & ~np.isin(nodes, beside_bias)
+            inner, nodes = nodes[is_paired], nodes[~is_paired]
             one, other = (tree.topology.first_leaf[child] for child in end_children(tree, inner))
             yield inner, [(one, -1.5, 1, normal), (other, 1, 1, normal)]
 
@@ -110,7 +113,7 @@ class ZeroInputs:
         last = min(format.precision for format in formats) - 1
         bits = last * self._domain.op.factors
         if has_pairs and normal + 1 - bits <= least - 2:
-            nodes = nodes[nodes >= tree.n]
+            nodes = np.setdiff1d(nodes[nodes >= tree.n], beside_bias)
             leaves = self._sources(normal, bits)[nodes]
             nodes, leaves = nodes[leaves >= 0], leaves[leaves >= 0]
             one, other = (tree.topology.first_leaf[child] for child in end_children(tree, nodes))

@@ -18,6 +18,7 @@ from fprev.model.tree import Tree
 from fprev.probe.examiner import Examiner
 from fprev.probe.inputs import Dot, drawn, zero_sums
 from fprev.probe.meter import Unmodelled
+from fprev.probe.near_node import unit_of
 from fprev.probe.roles import Roles
 from fprev.probe.slots import Slots
 from fprev.probe.zero_inputs import ZeroInputs
@@ -79,7 +80,7 @@ def _at_lone_products(zeros: ZeroInputs, domain: Domain, tree: Tree, arithmetic:
     """A unit cuts tiny products toward zero, or even to +0, where a plain addition rounds them."""
     dots = []
     for leaf in _spread(np.flatnonzero(_beside_units(domain, tree, arithmetic))):
-        accumulator = next(step.roundings[0].format for step in arithmetic.steps if step.unit)
+        accumulator = unit_of(arithmetic)[1].format
         least_normal = sum(format.min_exponent for format in domain.factor_dtypes)
         for exponent in (accumulator.least_exponent - 1, accumulator.least_exponent - 2, least_normal):
             if exponent >= least_normal:
@@ -153,11 +154,11 @@ def _with_and_without_lone_products(domain: Domain, tree: Tree, arithmetic: Arit
     yield arithmetic
     doubtful = _beside_units(domain, tree, arithmetic) & arithmetic.nodes_where(lambda step: not step.unit)
     if doubtful.any():
-        unit = next(step for step in arithmetic.steps if step.unit)
+        unit, rounding = unit_of(arithmetic)
 
         def alone(step: Step) -> Step:
-            edges = [each for each in step.roundings if each.format != unit.roundings[0].format]
-            return replace(step, unit=unit.unit, roundings=(unit.roundings[0], *edges))
+            edges = [each for each in step.roundings if each.format != rounding.format]
+            return replace(step, unit=unit, roundings=(rounding, *edges))
 
         yield arithmetic.changed(doubtful, alone)
 
