@@ -224,9 +224,10 @@ def _as_a_unit(domain: Domain, tree: Tree, arithmetic: Arithmetic, node: int) ->
     own = arithmetic.step(node)
     edge = tuple(each for each in own.roundings if each.format.precision <= FLOAT16.precision)
     products = [Step(factors=arithmetic.step(child).factors) for child in tree.children(node) if child < domain.length]
+    first, last = [*products, None, None][:2]
     for alignment in _LIKELY_ALIGNMENTS:
         for rounding in _sum_roundings(alignment):
-            yield Rival(replace(own, roundings=(rounding, *edge), unit=Unit(alignment)), *products)
+            yield Rival(replace(own, roundings=(rounding, *edge), unit=Unit(alignment)), first, last)
 
 
 def _full_or_near_a_tie(
@@ -267,6 +268,7 @@ IN_THE_ORDINARY_RANGE = (
 AT_THE_ENDS_OF_THE_RANGE = (
     Doubt(_flushes_in_one_of_two_formats, _flushing_elsewhere, partial(draw_near, [tiny_exponents], 2)),
     Doubt(_takes_a_narrow_flushed_product, _flushed_in_float32_first, partial(draw_near, [tiny_exponents], 2)),
+    Doubt(_too_short_for_a_wide_node, _as_a_unit, partial(draw_near, [tiny_exponents], 2)),
     Doubt(_two_nodes_of_the_unit, _with_other_floors, beside_the_least_tie, products_near),
     Doubt(_may_have_a_lone_product, _with_lone_products, partial(draw_near, [tiny_exponents, huge_exponents], 6)),
 )

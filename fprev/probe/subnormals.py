@@ -44,7 +44,8 @@ def fit_flushing(slots: Slots, tree: Tree, arithmetic: Arithmetic, random: np.ra
     found = settle(slots, tree, found, AT_THE_ENDS_OF_THE_RANGE, random)
     if misses(found):
         raise Unmodelled(
-            "results near underflow follow no known rule, as when outputs flush at different steps, or a total is scaled twice"
+            "results near underflow follow no known rule, as when outputs flush at different steps, "
+            "or a total is scaled twice"
         )
     return found
 

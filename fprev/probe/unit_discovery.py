@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fprev.model.arithmetic import MOST_ALIGNMENT, Arithmetic, Merge, Mode, Rounding, Step, Unit
+from fprev.model.arithmetic import MOST_ALIGNMENT, Arithmetic, Flush, Merge, Mode, Rounding, Step, Unit
 from fprev.model.formats import FLOAT16, FLOAT32, Floats, with_fields
 from fprev.model.tree import Tree
 from fprev.probe.masks import Masks
@@ -29,13 +29,9 @@ class FoundUnit:
     def still_not_observable(self, settled: Arithmetic) -> tuple[str, ...]:
         """Less what a contest has since corrected."""
         step = settled.unit_step or self.step
-        corrected = {
-            each.name for each in fields(Unit) if getattr(step.unit, each.name) != getattr(self.step.unit, each.name)
-        }
-        if (
-            step.roundings[0].format != self.step.roundings[0].format
-            or step.roundings[0].mode != self.step.roundings[0].mode
-        ):
+        names = [each.name for each in fields(Unit)]
+        corrected = {name for name in names if getattr(step.unit, name) != getattr(self.step.unit, name)}
+        if replace(step.roundings[0], flush=Flush.NEVER) != self.step.roundings[0]:
             corrected.add("rounding")
         return tuple(name for name in self.not_observable if name not in corrected)
 

@@ -161,9 +161,8 @@ class WiringCheck:
         if len(rows):
             domain, expected = self._caller.domain, results.copy()
             given = Operands.of(domain, arrays)
-            expected[rows, columns] = measure_cells(
-                Program.outputs, self._programs, self._outputs, given, rows, columns
-            )
+            programs, outputs = self._programs, self._outputs
+            expected[rows, columns] = measure_cells(Program.outputs, programs, outputs, given, rows, columns)
             if mismatch := Mismatch.find(domain, check, arrays, results, expected):
                 return mismatch
         self._passed[check] += 1

@@ -24,11 +24,17 @@ class Composer:
         self.operation = self.pick("matmul", "matmul", "matmul", "matvec", "dot", *["sum", "sum"] * (not self.on_gpu))
         self.dtype = self.pick("bfloat16", "bfloat16", "float16", "float32", *["float64"] * (not self.on_gpu))
         self.result = self.dtype if self.dtype == "float64" or self.chance(0.6) else "float32"
+        if self.on_gpu and self.chance(0.2):
+            self.dtype = self.pick("float8_e4m3fn", "float8_e5m2")
+            self.result = self.pick("float32", "bfloat16", "float16")
         self.accumulator = "float64" if self.dtype == "float64" else "float32"
         self.flushes = not self.on_gpu and self.dtype != "float16" and self.said(0.15, "everything flushed")
         self.bias = None
         if self.operation != "sum" and self.chance(0.4):
             self.bias = self.pick("full", "row") if self.operation == "matmul" else "full"
+        self.bias_dtype = self.result
+        if self.bias and self.result == "bfloat16" and self.chance(0.3):
+            self.bias_dtype = self.named("bias in", "float32", "float16")
         self.bias_enters = self.bias and self.named("bias", "first", "last", "after rounding")
 
     def chance(self, odds):
@@ -50,7 +56,9 @@ class Composer:
     def unit_loop(self):
         name = self.named("unit", "H100", "H100", "A100", *["V100"] * (self.dtype == "float16"))
         width, alignment, floor, narrow_floor = UNITS[name]
-        narrow = self.result == "float16" and self.said(0.2, "float16 accumulator")
+        if self.dtype.startswith("float8"):
+            width, alignment, self.settings["lost_bits"] = 2 * width, 13, 10
+        narrow = self.result == self.dtype == "float16" and self.said(0.2, "float16 accumulator")
         tf32 = self.dtype == "float32"
         self.tile = width // 2 if tf32 else width
         self.settings |= {"alignment": alignment, "floor": narrow_floor if narrow else floor, "tf32": tf32}
@@ -155,25 +163,26 @@ class Composer:
     def kernel(self):
         loop = self.inner_loop()
         length = self.tile * int(self.random.integers(1, 9)) + self.pick(0, 1, 1, 2, self.random.integers(self.tile))
-        length = int(length)
+        length = self.pick(1, 2, 3, 4) if self.said(0.06, "very short") else int(length)
         rows, columns = self.pick((8, 8), (8, 8), (5, 3), (1, 6), (6, 1))
         shape = {"matmul": (rows, length, columns), "matvec": (rows, length)}.get(self.operation, (length,))
         grid = (*(shape[::2] if len(shape) > 1 else ()), 1, 1)[:2]
         parts, scaling = self.split(length), self.scaling(length)
         format, flushes, narrow_result = self.accumulator, self.flushes, self.result != self.accumulator
-        is_narrow = self.dtype in ("float16", "bfloat16")
+        partial_format = self.result if self.dtype.startswith("float8") else self.dtype
+        is_narrow = partial_format in ("float16", "bfloat16")
         narrow_partials = is_narrow and not self.serial and self.said(0.4 if narrow_result else 0.15, "narrow partials")
         from_zero = self.said(0.4, "parts added to zero")
         last_flushes = flushes or (self.result == "bfloat16" and self.said(0.3, "the last conversion flushes"))
 
         def program_of(number):
             program = Program()
-            bias = program.op(BIAS, self.result, flushes=flushes) if self.bias else None
+            bias = program.op(BIAS, self.bias_dtype, flushes=flushes) if self.bias else None
             first, total = bias if self.bias_enters == "first" else None, program.zero() if from_zero else None
             for spans in parts(number):
                 partial, first = loop(program, first, spans), None
                 if narrow_partials:
-                    partial = program.convert(partial, self.dtype, flushes)
+                    partial = program.convert(partial, partial_format, flushes)
                 total = program.add(total, partial, format, flushes)
                 if self.serial:
                     total = program.convert(total, self.result, flushes)
@@ -191,7 +200,8 @@ class Composer:
         factors = 1 if self.operation == "sum" else 2
         if "FMA" in self.parts and self.said(0.04, "skips zeros"):
             self.settings["skips_zeros"] = True
-        return Kernel(shape, self.dtype, self.result, programs, classes, factors, self.bias, self.settings, self.parts)
+        how = factors, self.bias, self.settings, self.bias_dtype, self.parts
+        return Kernel(shape, self.dtype, self.result, programs, classes, *how)
 
 
 def spoiled(kernel, fault):

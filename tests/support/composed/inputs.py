@@ -3,14 +3,12 @@
 import ml_dtypes
 import numpy as np
 
-from tests.support.hidden import DTYPES
-
 
 def _edges(kernel):
     """Exponents at which some format that the kernel may use begins or ends."""
     edges = []
     for name in dict.fromkeys([kernel.dtype, kernel.result, "float64" if kernel.dtype == "float64" else "float32"]):
-        info = ml_dtypes.finfo(DTYPES[name])
+        info = ml_dtypes.finfo(name)
         edges += [info.minexp, info.minexp - info.nmant - 1, info.minexp - info.nmant // 2, info.maxexp - 2]
     return edges
 
@@ -25,12 +23,12 @@ def hard_operands(kernel, random):
     def pick(*choices):
         return choices[random.integers(len(choices))]
 
-    (rows, columns), length, info = kernel.grid, kernel.length, ml_dtypes.finfo(DTYPES[kernel.dtype])
+    (rows, columns), length, info = kernel.grid, kernel.length, ml_dtypes.finfo(kernel.dtype)
     centre = pick(0, 0, *_edges(kernel)) + int(random.integers(-3, 3))
     in_x = centre if kernel.factors == 1 else pick(centre // 2, centre // 2, centre, 0, info.minexp - 1)
     in_x = int(np.clip(in_x, info.minexp - info.nmant, info.maxexp - 2))
     in_y = int(np.clip(centre - in_x, info.minexp - info.nmant, info.maxexp - 2))
-    spread, bits = pick(0, 1, 2, 6, 13), pick(0, 1, 2, 52, 52)
+    spread, bits = min(pick(0, 1, 2, 6, 13), info.maxexp // 2), pick(0, 1, 2, 52, 52)
     x = _values(random, (rows, length), in_x, spread, bits)
     y = _values(random, (length, columns), in_y, spread // 2, bits)
     c = _values(random, (1 if kernel.bias == "row" else rows, columns), centre, spread, bits)
@@ -51,6 +49,6 @@ def hard_operands(kernel, random):
         array.flat[random.integers(array.size, size=2)] = pick(np.inf, -np.inf, np.nan)
 
     shapes = [kernel.shape[:2], kernel.shape[1:]] if len(kernel.shape) > 1 else [kernel.shape] * 2
-    operands = [each.reshape(shape).astype(DTYPES[kernel.dtype]) for each, shape in zip((x, y), shapes, strict=True)]
-    bias = c.reshape(-1 if kernel.bias == "row" else kernel.result_shape).astype(DTYPES[kernel.result])
+    operands = [each.reshape(shape).astype(kernel.dtype) for each, shape in zip((x, y), shapes, strict=True)]
+    bias = c.reshape(-1 if kernel.bias == "row" else kernel.result_shape).astype(kernel.bias_dtype)
     return operands[: kernel.factors] + ([bias] if kernel.bias else [])

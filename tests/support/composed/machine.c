@@ -4,17 +4,18 @@
 #include <stdint.h>
 
 enum { ZERO, BIAS, TERM, FMA, ADD, CONVERT, MMA, TIMES, OVER };
-enum { F64, F32, F16, BF16 };
+enum { F64, F32, F16, BF16, E4M3, E5M2 };
 // A unit's zeros: as IEEE 754 has them; +0 unless a negative sum underflows; or always +0.
 enum { IEEE_ZEROS, UNDERFLOW_KEEPS_SIGN, UNSIGNED_ZEROS };
 
 typedef struct { int32_t code, format, flushes, a, b; } Op;  // op i leaves its value in register i
 typedef struct {
-    int32_t input_format, alignment, floor, zeros, tf32, skips_zeros;
+    int32_t input_format, alignment, floor, zeros, lost_bits, tf32, skips_zeros;
     double constant;
 } Settings;
 
-static const struct { int bits, low, high; } FORMATS[] = {{53, -1022, 1023}, {24, -126, 127}, {11, -14, 15}, {8, -126, 127}};
+static const struct { int bits, low, high; } FORMATS[] = {{53, -1022, 1023}, {24, -126, 127}, {11, -14, 15}, {8, -126, 127},
+                                                         {4, -6, 8},     {3, -14, 15}};
 
 static int at_least(int value, int least) { return value > least ? value : least; }
 static double flushed(double value, int format) { return fabs(value) < ldexp(1, FORMATS[format].low) ? copysign(0, value) : value; }
@@ -65,7 +66,7 @@ static double mma(const Settings *s, const Op *op, double accumulator, const dou
     if (whole == 0) return s->zeros == IEEE_ZEROS && plain == 0 ? plain : 0;
     double sum = ldexp(whole, top - s->alignment);
     if (op->format == F32) {
-        const int last = at_least(ilogb(sum), to_low) - 23;
+        const int last = at_least(ilogb(sum), to_low) - 23 + s->lost_bits;
         sum = ldexp(trunc(ldexp(sum, -last)), last);
     }
     sum = narrowed(sum, op->format, 0);

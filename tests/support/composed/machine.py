@@ -3,12 +3,13 @@
 import ctypes
 from dataclasses import dataclass, field
 
+import ml_dtypes  # noqa: F401  (it gives NumPy the names of its types)
 import numpy as np
 
-from tests.support.hidden import DTYPES, compiled
+from tests.support.hidden import compiled
 
 ZERO, BIAS, TERM, FMA, ADD, CONVERT, MMA, TIMES, OVER = range(9)
-FORMATS = ["float64", "float32", "float16", "bfloat16"]
+FORMATS = ["float64", "float32", "float16", "bfloat16", "float8_e4m3fn", "float8_e5m2"]
 ZEROS = ["ieee", "underflow keeps its sign", "unsigned"]
 
 
@@ -53,7 +54,10 @@ class Program:
 
 class Settings(ctypes.Structure):
     _fields_ = [
-        *((name, ctypes.c_int32) for name in ("input_format", "alignment", "floor", "zeros", "tf32", "skips_zeros")),
+        *(
+            (name, ctypes.c_int32)
+            for name in ("input_format", "alignment", "floor", "zeros", "lost_bits", "tf32", "skips_zeros")
+        ),
         ("constant", ctypes.c_double),
     ]
 
@@ -70,10 +74,12 @@ class Kernel:
     factors: int = 2
     bias: str | None = None
     settings: dict = field(default_factory=dict)
+    bias_dtype: str | None = None  #: unless it is the result's
     #: What it was composed of, in words.
     parts: list = field(default_factory=list)
 
     def __post_init__(self):
+        self.bias_dtype = self.bias_dtype or self.result
         self.length = self.shape[min(1, len(self.shape) - 1)]
         self.result_shape = self.shape[::2] if len(self.shape) > 1 else ()
         self.grid = (*self.result_shape, 1, 1)[:2]
@@ -85,7 +91,7 @@ class Kernel:
     def options(self):
         """For ``fprev.reveal``."""
         op = "sum" if self.factors == 1 else ["dot", "matvec", "matmul"][len(self.shape) - 1]
-        dtypes = [self.dtype] * self.factors + ([self.result] if self.bias else [])
+        dtypes = [self.dtype] * self.factors + ([self.bias_dtype] if self.bias else [])
         return {"shape": self.shape, "dtype": dtypes, "op": op, "bias": self.bias}
 
     def __call__(self, *operands):
@@ -101,4 +107,4 @@ class Kernel:
                 given = (code, sizes, chosen, *arrays, self._registers, result)
                 pointers = [None if each is None else ctypes.c_void_p(each.ctypes.data) for each in given]
                 compiled("composed/machine").run(ctypes.byref(self._settings), *pointers)
-            return result.astype(DTYPES[self.result]).reshape(self.result_shape)
+            return result.astype(self.result).reshape(self.result_shape)
