@@ -18,7 +18,7 @@ def main(count: int = 2000, first: int = 0) -> int:
             verdicts = set(found.verdicts)
             outcome = "WRONG" if "WRONG" in verdicts else "BY SEED" if len(verdicts) > 1 else verdicts.pop()
             tally[outcome] += 1
-            if outcome != found.expected:
+            if outcome in ("WRONG", "BY SEED") or found.expected not in (None, outcome):
                 reasons = " | ".join(found.reasons)
                 print(f"{found.number} {outcome}, not {found.expected}: {found.description} | {reasons}", flush=True)
     print(f"{dict(tally)} in {time.perf_counter() - started:.0f} s")

@@ -11,11 +11,11 @@ import pytest
 import fprev
 from fprev.analysis.known_units import matching_instructions
 from fprev.render.report import report
-from tests.support.composed.composer import pieces, residue_first
+from tests.support.composed.composer import composed, pieces, residue_first
 from tests.support.composed.inputs import hard_operands
 from tests.support.composed.machine import BIAS, ZEROS, Kernel, Program
 from tests.support.hidden import DTYPES, bits
-from tests.support.hunt import first_wrong_input, hunt
+from tests.support.hunt import expected_verdict, first_wrong_input, hunt
 from tests.test_export import as_c, as_python
 from tests.test_spec_file import SCHEMA
 from tests.test_units import simulate
@@ -141,7 +141,7 @@ def test_a_product_that_is_rounded_before_its_bias():
         assert first_wrong_input(spec, shaped, lambda x, y, c: x @ y + c) is None
 
 
-@pytest.mark.parametrize("number", range(24))
+@pytest.mark.parametrize("number", [number for number in range(26) if expected_verdict(*composed(number))])
 def test_random_kernels(number):
     found = hunt(number)
     assert found.verdicts == [found.expected] * 2, found

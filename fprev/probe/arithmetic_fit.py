@@ -24,7 +24,7 @@ from fprev.probe.slots import Experiment, Slots
 from fprev.probe.steering import Plan, fusion_shows_only_in_overflow, main_plan, underflow_plan
 from fprev.probe.step_meter import StepMeter
 from fprev.probe.subnormals import fit_flushing
-from fprev.probe.unit_discovery import UnitDiscovery
+from fprev.probe.unit_discovery import ONLY_A_WIDE_NODE_SHOWS, UnitDiscovery
 from fprev.probe.zero_sign import fit_zero_sign
 
 log = logging.getLogger(__name__)
@@ -76,8 +76,6 @@ class ArithmeticFit:
                 self._meter = FusedMeter(self._masks, self._tree, found.step, self._random)
                 log.info("found a fused unit: %s", found.step.unit)
             arithmetic = fit_flushing(self._slots, self._tree, self._fit_steps(), self._random)
-            if found:
-                self.not_observable = found.still_not_observable(arithmetic)
             with self._caller.phase("checks"):
                 failure = self._check(arithmetic, underflow_plan(self._domain, arithmetic))
                 if failure := failure or self._examiner.find_extreme_failure(self._tree, arithmetic):
@@ -86,7 +84,12 @@ class ArithmeticFit:
             self._checked = None
             arithmetic = fit_infinities(self._examiner, self._domain, arithmetic)
             require_zeros_multiplied(self._caller, self._examiner.members, self._tree, arithmetic)
-            return fit_zero_sign(self._slots, self._examiner, self._tree, arithmetic, self._random)
+            arithmetic = fit_zero_sign(self._slots, self._examiner, self._tree, arithmetic, self._random)
+            if found:
+                self.not_observable = found.still_not_observable(arithmetic)
+            elif arithmetic.unit_step:
+                self.not_observable = ONLY_A_WIDE_NODE_SHOWS
+            return arithmetic
 
     def _check(self, arithmetic: Arithmetic, plan: Plan) -> Failure | None:
         if self._checked is None or self._checked[0] != arithmetic:

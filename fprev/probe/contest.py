@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 _TELLING_INPUTS = 3
 #: Of a longer run of like nodes, the ends and the middle stand for the rest.
 _MOST_ASKED_SINGLY = 4
+_MOST_ROUNDS = 3
 
 
 class Contest:
@@ -101,13 +102,18 @@ def _samples(nodes: list[int]) -> list[int]:
 def settle(
     slots: Slots, tree: Tree, arithmetic: Arithmetic, doubts: Sequence[Doubt], random: np.random.Generator
 ) -> Arithmetic:
-    """With the winner of each contest in place."""
-    for doubt in doubts:
-        for contest in _contests(slots.caller.domain, tree, arithmetic, doubt):
-            for nodes, rival in contest.winners(slots, random):
-                if rival != Rival():
-                    log.debug("%d node(s) from %d on are better explained by %s", len(nodes), nodes[0], rival)
-                    arithmetic = rival.applied(tree, arithmetic, np.array(nodes))
+    """With the winner of each contest in place. A mistake at one node can decide another's contest, so all are
+    held again after any change."""
+    for _ in range(_MOST_ROUNDS):
+        before = arithmetic
+        for doubt in doubts:
+            for contest in _contests(slots.caller.domain, tree, arithmetic, doubt):
+                for nodes, rival in contest.winners(slots, random):
+                    if rival != Rival():
+                        log.debug("%d node(s) from %d on are better explained by %s", len(nodes), nodes[0], rival)
+                        arithmetic = rival.applied(tree, arithmetic, np.array(nodes))
+        if arithmetic == before:
+            break
     return arithmetic
 
 

@@ -20,7 +20,9 @@ def flush_cases(domain: Domain, tree: Tree, arithmetic: Arithmetic) -> list[Case
     formats = list(dict.fromkeys(each.format for each in arithmetic.roundings()))
     scaled = arithmetic.finish.scaling is not Scaling.NONE
     cases = [_around_the_least_normal(domain, formats, live, scaled) for live in _places(tree, domain)]
-    cases.append(_subnormal_total(domain, tree, formats))
+    cases.append(_subnormal_total(domain, tree, tree.root, formats))
+    if domain.bias and tree.parents[domain.length] == tree.root:
+        cases.append(_subnormal_total(domain, tree, sibling(tree, domain.length), formats))  # it may lack the range
     if scaled:
         cases.append(_many_subnormal_terms(domain, arithmetic))
     for node in typical_nodes(domain, tree, arithmetic):
@@ -31,9 +33,9 @@ def flush_cases(domain: Domain, tree: Tree, arithmetic: Arithmetic) -> list[Case
     return cases
 
 
-def _subnormal_total(domain: Domain, tree: Tree, formats: list[Format]) -> Case:
-    """Two normal terms that meet at the root."""
-    leaves = [tree.first_leaf(child) for child in tree.children(tree.root)[:2]] or [0]
+def _subnormal_total(domain: Domain, tree: Tree, node: int, formats: list[Format]) -> Case:
+    """Two normal terms that meet at the node, and no others."""
+    leaves = [tree.first_leaf(child) for child in tree.children(node)[:2]] or [node]
     normals = sorted({max(format.min_exponent, FLOAT64.min_exponent) for format in formats})
     values = np.array([np.ldexp([1.5, -1][: len(leaves)], normal) for normal in normals])
     return Case(leaves, *factors_for(domain, leaves, values))
@@ -60,6 +62,9 @@ def subnormal_value_at(domain: Domain, tree: Tree, arithmetic: Arithmetic, node:
     normal = max(format.min_exponent for format in formats)
     if node != domain.length and normal < sum(format.min_exponent for format in domain.factor_dtypes):
         return None
+    is_last = domain.bias and tree.parents[node] == tree.root and sibling(tree, node) == domain.length
+    if is_last and normal < domain.dtypes[-1].least_exponent:
+        return None  # the bias is too coarse to make the sum normal, so this node is measured along with the root
     own = [tree.first_leaf(child) for child in tree.children(node)[:2]] or [node]
     if node >= tree.n:
         values = np.ldexp([[1.5, -1.0, 2.0], [0.0, 0.0, 2.0], [2.0, 0.0, 0.0], [2.5, 0.0, 0.0]], normal)

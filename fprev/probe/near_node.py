@@ -142,6 +142,7 @@ def _draw(
 
     below = random.choice(depths, shape)
     below[:, :2], below[:, 3] = 0, below[:, 3] + random.integers(0, 3, count)
+    below[: count // 2, 2] = min(precisions)  # a tie of the narrowest format shows what all the others did
     # A random y leaves a product a little off its value, which is a hair of its own.
     y_significands = np.choose(random.choice(3, shape, p=[0.5, 0.25, 0.25]), [1.0, 1.5, 1 + random.random(shape)])
     significands = np.where(y_significands == 1.5, 2.25, random.choice([1, 1, 1, 1.5, 1.75], shape))

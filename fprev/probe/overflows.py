@@ -36,5 +36,7 @@ def overflow_inputs(
     for leaf in dict.fromkeys([*ends, *random.permutation(rounded)[:_SAMPLED]]):
         terms = overflowing_pair(tree, int(leaf), FLOAT32, domain.dtypes[0])
         leaves, x, y = zip(*terms, strict=True)
+        if domain.length in leaves and domain.dtypes[-1].max_exponent < FLOAT32.max_exponent:
+            continue  # this bias cannot take back an overflow
         inputs.append((list(map(int, leaves)), np.array([x]), np.array([y])))
     return inputs

@@ -51,8 +51,11 @@ class Rival:
             if step:
                 arithmetic = arithmetic.with_step(end_children(tree, nodes)[end], step)
         if self.unit or self.unit_rounding:
-            arithmetic = arithmetic.changed(slice(None), self._with_unit)
+            arithmetic = self.for_every_unit(arithmetic)
         return replace(arithmetic, finish=self.finish or arithmetic.finish)
+
+    def for_every_unit(self, arithmetic: Arithmetic) -> Arithmetic:
+        return arithmetic.changed(slice(None), self._with_unit)
 
     def _with_unit(self, step: Step) -> Step:
         if step.unit is None:
@@ -78,6 +81,13 @@ def _may_have_a_lone_product(domain: Domain, tree: Tree, arithmetic: Arithmetic)
     if domain.op.factors == 2 and arithmetic.unit_step and tree.n > 1:
         products = np.bincount(tree.parents[: domain.length] - tree.n, minlength=len(tree.arities))
         found[tree.n :] = (products > 0) & ((tree.arities == 2) | (products == tree.arities))
+    return found
+
+
+def _beside_a_sum(domain: Domain, tree: Tree, arithmetic: Arithmetic) -> Bools:
+    """Of those, the nodes of two. With narrow terms it takes a whole step to give the sum bits to lose."""
+    found = _may_have_a_lone_product(domain, tree, arithmetic)
+    found[tree.n :] &= tree.arities == 2
     return found
 
 
@@ -259,10 +269,11 @@ def _rounded_otherwise(domain: Domain, tree: Tree, arithmetic: Arithmetic, node:
 #: Settled before the steered checks, which they would sometimes fail.
 IN_THE_ORDINARY_RANGE = (
     Doubt(_too_short_for_a_wide_node, _as_a_unit, _full_or_near_a_tie),
-    Doubt(_ends_of_runs, _with_other_sums, draw_full, products_of_two_steps),
     Doubt(_two_nodes_of_the_unit, _with_other_subnormals, beside_a_subnormal_factor, products_near),
-    Doubt(_may_have_a_lone_product, _with_lone_products, partial(draw_near, [ordinary_exponents], 6)),
-    Doubt(_scaled_root, _rounded_otherwise, partial(draw_near, [ordinary_exponents, huge_exponents], 6)),
+    Doubt(_may_have_a_lone_product, _with_lone_products, partial(draw_near, [ordinary_exponents], 4)),
+    Doubt(_ends_of_runs, _with_other_sums, draw_full, products_of_two_steps),
+    Doubt(_beside_a_sum, _with_lone_products, draw_full, products_of_two_steps),
+    Doubt(_scaled_root, _rounded_otherwise, partial(draw_near, [ordinary_exponents, huge_exponents], 4)),
 )
 #: In the order in which they are settled, once it is known where values are flushed.
 AT_THE_ENDS_OF_THE_RANGE = (
@@ -270,5 +281,5 @@ AT_THE_ENDS_OF_THE_RANGE = (
     Doubt(_takes_a_narrow_flushed_product, _flushed_in_float32_first, partial(draw_near, [tiny_exponents], 2)),
     Doubt(_too_short_for_a_wide_node, _as_a_unit, partial(draw_near, [tiny_exponents], 2)),
     Doubt(_two_nodes_of_the_unit, _with_other_floors, beside_the_least_tie, products_near),
-    Doubt(_may_have_a_lone_product, _with_lone_products, partial(draw_near, [tiny_exponents, huge_exponents], 6)),
+    Doubt(_may_have_a_lone_product, _with_lone_products, partial(draw_near, [tiny_exponents, huge_exponents], 4)),
 )

@@ -19,6 +19,8 @@ from fprev.probe.unit_inputs import UnitInputs
 
 _NO_MODEL = "a node adds several terms in one step, and no model of a fused unit fits it"
 _INPUTS = 6000
+#: What stays unmeasured of a unit that a contest found in a sum of one or two terms.
+ONLY_A_WIDE_NODE_SHOWS = ("alignment", "floor", "late", "odd_even", "product_limit")
 
 
 @dataclass(frozen=True)

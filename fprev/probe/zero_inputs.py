@@ -4,7 +4,7 @@ A sum is -0 only if all its operands are, or if it underflows. So every term is 
 beside the chosen ones underflow, if they can: their -0 then owes nothing to the nodes under them.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cache
 
 import numpy as np
@@ -59,9 +59,11 @@ class ZeroInputs:
         self._underflow(x, y, nodes, rounding)
         return x, y
 
-    def with_one_product(self, leaf: int, significand: float, exponent: int) -> Dot:
-        x, y = self.from_node(leaf)
-        self._place(x, y, (np.array([leaf]), significand, 1, exponent))
+    def with_products(self, products: Mapping[int, tuple[float, int]]) -> Dot:
+        """For each of some leaves of one node, a significand and an exponent."""
+        x, y = self.from_node(next(iter(products)))
+        for leaf, (significand, exponent) in products.items():
+            self._place(x, y, (np.array([leaf]), significand, 1, exponent))
         return x, y
 
     def _by_step(self, nodes: Array) -> Iterator[tuple[Array, Rounding]]:

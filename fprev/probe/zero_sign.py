@@ -7,10 +7,11 @@ on the way. Only the highest such additions can ever show, and only those are re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 
 import numpy as np
 
-from fprev.model.arithmetic import Arithmetic, Rounding, Scaling, Step
+from fprev.model.arithmetic import Arithmetic, Flush, Rounding, Scaling, Step
 from fprev.model.domain import Domain
 from fprev.model.formats import FLOAT32, Array, Bools, Floats, same_bits
 from fprev.model.replay import Program
@@ -18,7 +19,9 @@ from fprev.model.tree import Tree
 from fprev.probe.examiner import Examiner
 from fprev.probe.inputs import Dot, drawn, zero_sums
 from fprev.probe.meter import Unmodelled
-from fprev.probe.near_node import unit_of
+from fprev.probe.near_node import floors_in_sight, unit_of
+from fprev.probe.order import sibling
+from fprev.probe.rivals import Rival
 from fprev.probe.roles import Roles
 from fprev.probe.slots import Slots
 from fprev.probe.zero_inputs import ZeroInputs
@@ -46,7 +49,7 @@ def fit_zero_sign(
 
     for base in _with_and_without_lone_products(domain, tree, arithmetic):
         zeros = ZeroInputs(domain, tree, base)
-        common = _at_the_root(zeros, tree, base) + _at_lone_products(zeros, domain, tree, base)
+        common = _for_any_candidate(zeros, domain, tree, base)
         results = results_of(slots, common)
         if np.signbit(observed[0]):
             candidates: Iterable[Arithmetic] = [base]
@@ -54,7 +57,7 @@ def fit_zero_sign(
             candidates = _with_highest_zeros(slots, zeros, tree, base)
         else:
             candidates = _last_of_all(domain, tree, base)
-        for candidate in candidates:
+        for candidate in chain.from_iterable(_with_each_floor(domain, each) for each in candidates):
             if explains(candidate, common, results):
                 own = _at_highest_zeros(zeros, tree, candidate)
                 if not own or explains(candidate, own, results_of(slots, own)):
@@ -65,6 +68,51 @@ def fit_zero_sign(
 def results_of(slots: Slots, dots: Sequence[Dot]) -> Floats:
     batches = range(0, len(dots), slots.width)
     return np.concatenate([slots.dense(dots[start : start + slots.width], _DESCRIPTION) for start in batches])
+
+
+def _for_any_candidate(zeros: ZeroInputs, domain: Domain, tree: Tree, arithmetic: Arithmetic) -> list[Dot]:
+    dots = _at_the_root(zeros, tree, arithmetic) + _at_lone_products(zeros, domain, tree, arithmetic)
+    return dots + _at_unseen_floors(zeros, domain, tree, arithmetic) + _beside_the_bias(zeros, domain, tree, arithmetic)
+
+
+def _beside_the_bias(zeros: ZeroInputs, domain: Domain, tree: Tree, arithmetic: Arithmetic) -> list[Dot]:
+    """A subnormal sum stays negative if it is flushed after a bias of +0 has joined it, but not if before."""
+    flushing = {each for each in arithmetic.roundings() if each.flush is not Flush.NEVER}
+    dots = []
+    for rounding in sorted(flushing, key=str) if domain.bias else ():
+        if dot := zeros.underflowing(sibling(tree, domain.length), rounding):
+            dot[0][-1] = 0
+            dots.append(dot)
+    return dots
+
+
+def _unseen_floors(domain: Domain, arithmetic: Arithmetic) -> range:
+    """Where too few products meet to make a tie, a unit's floor shows only in the sign of a zero."""
+    if domain.op.factors == 2 and arithmetic.unit_step and unit_of(arithmetic)[0].floor is None:
+        return floors_in_sight(domain, arithmetic)
+    return range(0)
+
+
+def _with_each_floor(domain: Domain, arithmetic: Arithmetic) -> Iterator[Arithmetic]:
+    yield arithmetic
+    for floor in _unseen_floors(domain, arithmetic):
+        yield Rival(unit=replace(unit_of(arithmetic)[0], floor=floor)).for_every_unit(arithmetic)
+
+
+def _at_unseen_floors(zeros: ZeroInputs, domain: Domain, tree: Tree, arithmetic: Arithmetic) -> list[Dot]:
+    """In the last step of the unit, a product that each floor would cut: alone, and against the least number."""
+    dots = []
+    for floor in _unseen_floors(domain, arithmetic):
+        unit, rounding = unit_of(arithmetic)
+        node = int(np.flatnonzero(arithmetic.nodes_where(lambda step: step.unit))[-1])
+        products = [child for child in tree.children(node) or [node] if child < domain.length]
+        exponent = floor - unit.alignment - 1
+        if products and exponent >= sum(format.least_exponent for format in domain.factor_dtypes):
+            dots.append(zeros.with_products({products[-1]: (-1, exponent)}))
+            if len(products) > 1 and rounding.format.least_exponent > exponent:
+                terms = {products[-1]: (1.0, exponent), products[-2]: (-1.0, rounding.format.least_exponent)}
+                dots.append(zeros.with_products(terms))
+    return dots
 
 
 def _at_the_root(zeros: ZeroInputs, tree: Tree, arithmetic: Arithmetic) -> list[Dot]:
@@ -82,9 +130,11 @@ def _at_lone_products(zeros: ZeroInputs, domain: Domain, tree: Tree, arithmetic:
     for leaf in _spread(np.flatnonzero(_beside_units(domain, tree, arithmetic))):
         accumulator = unit_of(arithmetic)[1].format
         least_normal = sum(format.min_exponent for format in domain.factor_dtypes)
-        for exponent in (accumulator.least_exponent - 1, accumulator.least_exponent - 2, least_normal):
+        for exponent in (accumulator.least_exponent - 1, accumulator.least_exponent - 2):
             if exponent >= least_normal:
-                dots.append(zeros.with_one_product(leaf, -1.5, exponent))
+                dots.append(zeros.with_products({leaf: (-1.5, exponent)}))
+        least = sum(format.least_exponent for format in domain.factor_dtypes)
+        dots.append(zeros.with_products({leaf: (-1, least)}))
     return dots
 
 
@@ -104,8 +154,7 @@ def _at_highest_zeros(zeros: ZeroInputs, tree: Tree, arithmetic: Arithmetic) -> 
 def sign_checks(domain: Domain, tree: Tree, arithmetic: Arithmetic) -> list[Dot]:
     """Inputs whose results have other signs if +0 is added anywhere else than this arithmetic says."""
     zeros = ZeroInputs(domain, tree, arithmetic)
-    dots = _at_the_root(zeros, tree, arithmetic) + _at_lone_products(zeros, domain, tree, arithmetic)
-    return dots + _at_highest_zeros(zeros, tree, arithmetic)
+    return _for_any_candidate(zeros, domain, tree, arithmetic) + _at_highest_zeros(zeros, tree, arithmetic)
 
 
 def _spread(nodes: Array) -> list[int]:

@@ -24,13 +24,16 @@ class Hunted:
     number: int
     description: str
     #: By what it was composed of.
-    expected: str
+    expected: str | None
     #: For each seed: "exact", "order-only", "unexplained", or "WRONG" for an exact spec that does not replay.
     verdicts: list
     reasons: set
 
 
-def _expected(kernel, function):
+def expected_verdict(kernel, function):
+    """None where so few terms may or may not show a unit or a fault."""
+    if kernel.length <= 4:
+        return None
     if function is not kernel:
         return "unexplained"
     scales_a_unit = "alpha" in kernel.parts and "alignment" in kernel.settings
@@ -40,7 +43,7 @@ def _expected(kernel, function):
 def hunt(number, seeds=(0, 1)):
     kernel, function = composed(number)
     description = f"{kernel.dtype} to {kernel.result}, {kernel.shape}: {', '.join(kernel.parts)}"
-    found, is_wrong = Hunted(number, description, _expected(kernel, function), [], set()), {}
+    found, is_wrong = Hunted(number, description, expected_verdict(kernel, function), [], set()), {}
     for seed in seeds:
         try:
             spec = fprev.reveal(function, seed=seed, **kernel.options)
