@@ -1,5 +1,6 @@
 """`fprev check`: is a kernel right, whatever its order?"""
 
+import logging
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 
@@ -17,6 +18,8 @@ from fprev.probe.opening import opened
 from fprev.probe.revealing import seeded
 from fprev.probe.wiring import WholeNumbers
 from fprev.targets.request import Request
+
+log = logging.getLogger(__name__)
 
 MOST_SEEDS = 10_000
 _REPEATS = 8
@@ -115,6 +118,7 @@ class _Checker:
         make, count = FAMILIES[name]
         # Each row of a sparse input is a trial of its own.
         count = seeds * max(min(count, 2), count // self._domain.grid[0])
+        log.info("trying %d %s input(s)", count, name)
         inputs = (make(self._maker) for _ in range(count))
         return self._run(name, inputs, lambda results, arrays: judge(results, self._domain, arrays, self._standard))
 

@@ -9,11 +9,13 @@ from fprev.analysis.parting import Site
 from fprev.analysis.sides import Side
 from fprev.model.domain import Domain
 from fprev.model.errors import FprevError
-from fprev.model.formats import Array, Bools
+from fprev.model.evidence import sample_operands
+from fprev.model.formats import Array, Bools, same_bits
 from fprev.model.spec import ShownInNotebooks, Spec
 
 #: Of pairs of classes. Past this many, a pair is searched for a witness only if it could add a cause.
 _MOST_PAIRS = 64
+_WHOLE_INPUTS = 8
 
 
 @dataclass(frozen=True)
@@ -87,7 +89,6 @@ def diff_sides(a: Side, b: Side) -> Diff:
         causes -= minor
     if "wiring" in causes:
         causes.discard("unknown")
-        notes += [str(side.reason) for side in (a, b) if side.miswired]
     listed = tuple(sorted(causes, key=lambda cause: (cause != "order", cause)))
 
     if outputs.findings:
@@ -153,7 +154,19 @@ def _compare_outputs(a: Side, b: Side) -> _Outputs:
             if a.spec and b.spec:
                 outputs.affected |= pairs == pairs[cell]
             else:
-                outputs.affected[cell] = True  # nothing says that the other outputs are computed alike
+                outputs.affected[cell] = True
         else:
             outputs.settled = False
+    if outputs.findings and not (a.spec and b.spec):
+        outputs.affected |= _seen_to_differ(a, b)
     return outputs
+
+
+def _seen_to_differ(a: Side, b: Side) -> Bools:
+    """Nothing says which outputs a side with no tree computes alike, so whole results are compared."""
+    seen = np.zeros(np.minimum(a.domain.grid, b.domain.grid), bool)
+    is_comparable = (a.domain.operand_shapes, a.domain.dtypes) == (b.domain.operand_shapes, b.domain.dtypes)
+    for seed in range(_WHOLE_INPUTS) if is_comparable and seen.size > 1 else ():
+        arrays = sample_operands(a.domain, seed)
+        seen |= ~same_bits(a.whole_result(arrays), b.whole_result(arrays))
+    return seen

@@ -9,9 +9,10 @@ import numpy as np
 from fprev.model.domain import Domain
 from fprev.model.errors import UnexplainedError
 from fprev.model.formats import Array, Floats, convert
+from fprev.model.operands import Operands
 from fprev.model.record import OutputClass
-from fprev.model.replay import Program
-from fprev.model.spec import Spec
+from fprev.model.replay import Program, replay_all
+from fprev.model.spec import Spec, programs_of
 from fprev.probe.caller import Caller, Progress
 from fprev.probe.inputs import Dot
 from fprev.probe.opening import opened
@@ -90,6 +91,13 @@ class Side:
             program = self.program(output_class)
             return lambda dot: float(program.dots(*dot)[0])
         return None
+
+    def whole_result(self, arrays: Sequence[Array]) -> Floats:
+        """As rows and columns: from the target if there is one, or else by replay."""
+        if self.request:
+            return self.call(arrays, "a whole input")
+        assert self.spec
+        return replay_all(programs_of(self.spec, "replay"), self.spec.outputs, Operands.of(self.domain, arrays))
 
     def _call(self, cell: Cell, dot: Dot) -> float:
         return float(self.call(self.operands(dot, cell), "a possible witness")[cell])

@@ -91,7 +91,9 @@ def _scale(given: object) -> Fraction:
             return scale
     except (TypeError, ValueError, ZeroDivisionError, OverflowError):
         pass
-    raise FprevError(f"the scale must be a positive number or a fraction such as 1/1000, not {given!r}")
+    raise FprevError(
+        f"the scale must be a positive number or fraction from 2^-500 to 2^500, as 1/1000 is, not {given!r}"
+    )
 
 
 class Bounds(NamedTuple):

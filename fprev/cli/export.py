@@ -36,7 +36,10 @@ def export(path: str, language: str | None, output: str | None) -> Exit:
     if output:
         check_outputs([output], [path])
         check_writable(output)
-        check_name_fits(output, "a program", (*PICTURE_SUFFIXES, *DATA_SUFFIXES), ", ".join(_BY_SUFFIX))
+        # Compilers take C and CUDA under either name.
+        own = [suffix for suffix, each in _BY_SUFFIX.items() if (each == "python") == (language == "python")]
+        others = (*PICTURE_SUFFIXES, *DATA_SUFFIXES, *(suffix for suffix in _BY_SUFFIX if suffix not in own))
+        check_name_fits(output, f"a {language} program", others, ", ".join(own))
     code = export_code(load(path), language)
     if output:
         write_atomically(output, code.encode())

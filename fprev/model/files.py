@@ -56,11 +56,18 @@ def make_folder(path: PathLike) -> None:
         raise FprevError(f"cannot make the folder {path}: {error.strerror}") from None
 
 
+def _is_a_stream(path: Path) -> bool:
+    """A pipe or a device must not be replaced, nor the file to which a shell has pointed one of our descriptors."""
+    names_a_descriptor = path.parent in (Path("/dev"), Path("/dev/fd"), Path("/proc/self/fd"))
+    return path.exists() and (names_a_descriptor or not path.is_file())
+
+
 def write_atomically(path: PathLike, content: bytes) -> None:
     check_writable(path)
     try:
-        if Path(path).exists() and not Path(path).is_file():
-            Path(path).write_bytes(content)  # a pipe or a device, which must not be replaced
+        if _is_a_stream(Path(path)):
+            with Path(path).open("ab") as stream:
+                stream.write(content)
         else:
             _replace(Path(path).resolve(), content)
     except OSError as error:

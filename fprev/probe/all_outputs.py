@@ -118,10 +118,8 @@ def _find_classes(caller: Caller, method: Method, random: np.random.Generator) -
             pending &= ~findings[-1].members
     except UnexplainedError as error:
         # An element that has gone astray can pass for many other faults.
-        if isinstance(error, diagnosis.Miscounted):
-            require_alike_in_all_outputs(caller, error.scale, random)
-        elif masks:
-            require_alike_in_all_outputs(caller, masks.scale, random)
+        scale = error.scale if isinstance(error, diagnosis.Miscounted) else masks.scale if masks else 1
+        require_alike_in_all_outputs(caller, scale, random)
         raise
     assert masks
     return findings, masks.scale

@@ -23,6 +23,10 @@ def flush_cases(domain: Domain, tree: Tree, arithmetic: Arithmetic) -> list[Case
     cases.append(_subnormal_total(domain, tree, tree.root, formats))
     if domain.bias and tree.parents[domain.length] == tree.root:
         cases.append(_subnormal_total(domain, tree, sibling(tree, domain.length), formats))  # it may lack the range
+    if domain.bias:
+        # Just below the least normal number, to which a later rounding may take it.
+        below = np.ldexp(1 - 2.0**-domain.result.precision * np.array([[1], [0.25]]), domain.result.min_exponent)
+        cases.append(Case([domain.length], *factors_for(domain, [domain.length], below)))
     if scaled:
         cases.append(_many_subnormal_terms(domain, arithmetic))
     for node in typical_nodes(domain, tree, arithmetic):

@@ -58,5 +58,6 @@ class FusedMeter(StepMeter):
             # If these inputs cannot tell, the node is taken to be like the one before it, and the checks will judge.
             before = self._tree.children(max(children))
             may_be_short_group = min(children) < self._domain.length and len(before) != 2
-            self._is_fused[node] = kinds == {True} or (len(kinds) == 2 and may_be_short_group)
+            # A node and its leaves are measured side by side, and must go by one answer.
+            self._is_fused.setdefault(node, kinds == {True} or (len(kinds) == 2 and may_be_short_group))
         return self._is_fused[node]

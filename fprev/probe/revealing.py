@@ -1,5 +1,6 @@
 """`fprev.reveal`: from a target to its spec."""
 
+import logging
 import time
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -21,6 +22,8 @@ from fprev.probe.order import Method
 from fprev.targets.environment import machine
 from fprev.targets.protocol import Function
 from fprev.targets.request import Options, Request, choice, resolve, whole_numbers
+
+log = logging.getLogger(__name__)
 
 
 def reveal(
@@ -84,9 +87,11 @@ def reveal_request(
 
     with opened(request) as target:
         started = time.perf_counter()
+        log.info("revealing %s: %s, %s", request.label, domain.dtype_text, domain.shape_text)
         try:
             outcome = (explain_scaled if domain.block else explain_plain)(request, target, chosen, random, progress)
         except UnexplainedError as error:
+            log.info("giving up: %s", error)
             error.args = (f"{request.label} has no summation tree: {error}",)
             raise
         caller, reason = outcome.caller, outcome.reason

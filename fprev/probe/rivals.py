@@ -9,7 +9,7 @@ import numpy as np
 
 from fprev.model.arithmetic import Arithmetic, Finish, Flush, Mode, Rounding, Scaling, Step, Unit
 from fprev.model.domain import Domain
-from fprev.model.formats import FLOAT16, FLOAT32, TF32, Array, Bools, with_fields
+from fprev.model.formats import BFLOAT16, FLOAT16, FLOAT32, TF32, Array, Bools, with_fields
 from fprev.model.tree import Tree
 from fprev.probe.near_node import (
     Case,
@@ -42,7 +42,7 @@ class Rival:
     finish: Finish | None = None
     #: For every step that has a unit.
     unit: Unit | None = None
-    unit_rounding: Rounding | None = None
+    unit_roundings: tuple[Rounding, ...] = ()  #: in place of the first
 
     def applied(self, tree: Tree, arithmetic: Arithmetic, nodes: Array) -> Arithmetic:
         if self.step:
@@ -50,7 +50,7 @@ class Rival:
         for end, step in enumerate((self.first, self.last)):
             if step:
                 arithmetic = arithmetic.with_step(end_children(tree, nodes)[end], step)
-        if self.unit or self.unit_rounding:
+        if self.unit or self.unit_roundings:
             arithmetic = self.for_every_unit(arithmetic)
         return replace(arithmetic, finish=self.finish or arithmetic.finish)
 
@@ -60,8 +60,8 @@ class Rival:
     def _with_unit(self, step: Step) -> Step:
         if step.unit is None:
             return step
-        first, *later = step.roundings
-        return replace(step, unit=self.unit or step.unit, roundings=(self.unit_rounding or first, *later))
+        roundings = (self.unit_roundings or step.roundings[:1]) + step.roundings[1:]
+        return replace(step, unit=self.unit or step.unit, roundings=roundings)
 
 
 @dataclass(frozen=True)
@@ -215,8 +215,21 @@ def _sum_roundings(alignment: int) -> list[Rounding]:
 def _with_other_sums(domain: Domain, tree: Tree, arithmetic: Arithmetic, node: int) -> Iterator[Rival]:
     """A narrow result shows a unit's last bits only beside its ties."""
     unit, _ = unit_of(arithmetic)
-    yield from (Rival(unit_rounding=each) for each in _sum_roundings(unit.alignment))
+    yield from (Rival(unit_roundings=(each,)) for each in _sum_roundings(unit.alignment))
     yield Rival(unit=replace(unit, normalises_products=not unit.normalises_products))
+
+
+def _ends_of_narrow_runs(domain: Domain, tree: Tree, arithmetic: Arithmetic) -> Bools:
+    is_narrow = arithmetic.nodes_where(
+        lambda step: step.roundings[:1] and step.roundings[0].format in (FLOAT16, BFLOAT16)
+    )
+    return _ends_of_runs(domain, tree, arithmetic) & is_narrow
+
+
+def _narrowed_afterwards(domain: Domain, tree: Tree, arithmetic: Arithmetic, node: int) -> Iterator[Rival]:
+    """If every step's sum is narrowed, the unit may seem to round so itself."""
+    unit, own = unit_of(arithmetic)
+    yield from (Rival(unit_roundings=(each, own)) for each in _sum_roundings(unit.alignment))
 
 
 def _too_short_for_a_wide_node(domain: Domain, tree: Tree, arithmetic: Arithmetic) -> Bools:
@@ -271,6 +284,7 @@ IN_THE_ORDINARY_RANGE = (
     Doubt(_too_short_for_a_wide_node, _as_a_unit, _full_or_near_a_tie),
     Doubt(_two_nodes_of_the_unit, _with_other_subnormals, beside_a_subnormal_factor, products_near),
     Doubt(_may_have_a_lone_product, _with_lone_products, partial(draw_near, [ordinary_exponents], 4)),
+    Doubt(_ends_of_narrow_runs, _narrowed_afterwards, partial(draw_near, [ordinary_exponents], 4)),
     Doubt(_ends_of_runs, _with_other_sums, draw_full, products_of_two_steps),
     Doubt(_beside_a_sum, _with_lone_products, draw_full, products_of_two_steps),
     Doubt(_scaled_root, _rounded_otherwise, partial(draw_near, [ordinary_exponents, huge_exponents], 4)),

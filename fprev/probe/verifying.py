@@ -1,5 +1,6 @@
 """`fprev.verify`: the checks that made a spec exact, run again on any target."""
 
+import logging
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -25,6 +26,8 @@ from fprev.probe.whole_checks import check_whole
 from fprev.probe.wiring import WiringCheck
 from fprev.targets.protocol import Function
 from fprev.targets.request import Options, Request, request_like, whole_numbers
+
+log = logging.getLogger(__name__)
 
 RETRIES = 16
 MOST_ROUNDS = 10**6
@@ -89,6 +92,7 @@ def verify_request(spec: Spec, request: Request, seed: int, repeat: int, progres
                     mismatch = mismatch or ScaledChecks(real, random).mismatch(spec.classes, spec.outputs, passed)
                     caller.owner = None
                 if mismatch:
+                    log.info("the check on %s fails; trying that input again", mismatch.check)
                     retried = _retry(real, spec, mismatch)
                     return Verification(caller.calls.total(), passed, mismatch, rounds, *retried)
     return Verification(caller.calls.total(), passed, None, repeat)
@@ -111,6 +115,7 @@ def _check(
     domain, grid = caller.domain, outputs.grid()
     for number, each in enumerate(classes):
         assert each.arithmetic
+        log.info("steering inputs for class %d of %d", number, len(classes))
         program, examiner = (
             Program(domain, each.tree, each.arithmetic),
             Examiner(caller, grid == number, random),

@@ -1,5 +1,6 @@
 """Holding a whole result against its replay, on ordinary and special values."""
 
+import logging
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import product
@@ -17,6 +18,8 @@ from fprev.probe.mismatch import Mismatch
 from fprev.probe.near_node import draw_near, huge_exponents, ordinary_exponents, tiny_exponents
 from fprev.probe.wiring import WiringCheck
 
+log = logging.getLogger(__name__)
+
 _INPUTS_AT_ONCE = 10
 _FEW_LEAVES, _FEW_LEAVES_INPUTS = 3, 400
 _MOST_PRODUCTS = 2**22  # replayed for one call and class
@@ -29,6 +32,7 @@ def check_whole(
     random: np.random.Generator,
     passed: Counter[str],
 ) -> Mismatch | None:
+    log.info("checking whole results: the wiring, then ordinary, sparse and special values")
     wiring = WiringCheck(caller, programs, outputs, passed)
     return (
         wiring.misplaced(random)
@@ -69,6 +73,7 @@ def _check_families(
     most = max(1, int((_MOST_PRODUCTS / caller.domain.length) ** 0.5))
     classes = outputs.grid() if len(programs) > 1 else np.zeros((1, 1), np.int32)
     for name, (family, count) in (ORDINARY | UNPOOLED | SPECIAL).items():
+        log.debug("checking on %s", name)
         pool = 1 if name in UNPOOLED else min(caller.domain.grid[0], most, count)
         # Pools are replayed together, since one output alone would leave a vector's other lanes idle.
         together = pool * max(1, _INPUTS_AT_ONCE // pool)

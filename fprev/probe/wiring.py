@@ -29,6 +29,7 @@ _ALL_BITS = "distinct full significands"
 #: One misplaced element escapes all the rounds once in 2^this.
 _BITS_OF_EVIDENCE = 20
 _MOST_MAGNITUDE = 64
+_NEARLY = 0.2
 _MOST_PRODUCTS = 2**22
 
 
@@ -227,7 +228,9 @@ def blame_an_element(caller: Caller, failing: Sequence[Array], cell: tuple[int, 
         arrays[0] = np.zeros_like(failing[0])
         arrays[0].flat[elements] = failing[0].flat[elements]
         results = caller.on_arrays(arrays, f"part of a check on {WIRING}")
-        return bool(_are_off(results, _totals(_plain(domain, arrays)), scale)[cell])
+        # Misplaced whole numbers still give a whole number. Anything else is a matter of scaling or rounding.
+        is_whole = abs(results[cell] / scale - np.rint(results[cell] / scale)) < _NEARLY
+        return bool(is_whole and _are_off(results, _totals(_plain(domain, arrays)), scale)[cell])
 
     elements = np.flatnonzero(failing[0])
     if domain.bias:

@@ -47,7 +47,7 @@ def fit_zero_sign(
             return False
         return bool(same_bits(np.array([program.dots(*dot)[0] for dot in dots]), results).all())
 
-    for base in _with_and_without_lone_products(domain, tree, arithmetic):
+    for base in _with_the_same_values(domain, tree, arithmetic):
         zeros = ZeroInputs(domain, tree, base)
         common = _for_any_candidate(zeros, domain, tree, base)
         results = results_of(slots, common)
@@ -83,7 +83,15 @@ def _beside_the_bias(zeros: ZeroInputs, domain: Domain, tree: Tree, arithmetic: 
         if dot := zeros.underflowing(sibling(tree, domain.length), rounding):
             dot[0][-1] = 0
             dots.append(dot)
+    if domain.bias and (flushing or _flushes_the_bias(domain, arithmetic)):
+        x = np.zeros(domain.leaves)
+        x[-1] = -(2.0 ** (domain.dtypes[-1].min_exponent - 1))
+        dots.append((x, np.ones(domain.leaves)))
     return dots
+
+
+def _flushes_the_bias(domain: Domain, arithmetic: Arithmetic) -> bool:
+    return bool(domain.bias) and any(each.flush is not Flush.NEVER for each in arithmetic.step(domain.length).factors)
 
 
 def _unseen_floors(domain: Domain, arithmetic: Arithmetic) -> range:
@@ -198,9 +206,15 @@ def _adding_zero_between_roundings(step: Step) -> Step:
     return replace(step, plus_zero=True, roundings=(first, replace(second, plus_zero=True), *others))
 
 
-def _with_and_without_lone_products(domain: Domain, tree: Tree, arithmetic: Arithmetic) -> Iterator[Arithmetic]:
-    """Where sums are narrowed, a product may show only by its zeros that a unit had it first."""
+def _with_the_same_values(domain: Domain, tree: Tree, arithmetic: Arithmetic) -> Iterator[Arithmetic]:
+    """This arithmetic, and then others that give the same values but other zeros."""
     yield arithmetic
+    if _flushes_the_bias(domain, arithmetic):
+        # If no product is small enough, flushing the result looks like flushing the bias.
+        *first, last = arithmetic.finish.roundings
+        moved = arithmetic.changed(domain.length, lambda step: replace(step, factors=()))
+        yield moved.finished(roundings=(*first, replace(last, flush=Flush.AFTER_ROUNDING)))
+    # Where sums are narrowed, only zeros show that a unit had a product first.
     doubtful = _beside_units(domain, tree, arithmetic) & arithmetic.nodes_where(lambda step: not step.unit)
     if doubtful.any():
         unit, rounding = unit_of(arithmetic)

@@ -85,7 +85,7 @@ def read_array(text: str, usual_name: str = "") -> Array:
     file, colon, name = text.rpartition(":")
     path, name = (Path(file), name) if colon and not Path(text).exists() and Path(file).is_file() else (Path(text), "")
     if not path.is_file():
-        raise FprevError(f"there is no file {path}")
+        raise FprevError(f"{path} is not a regular file" if path.exists() else f"there is no file {path}")
     with _reading(path):
         contents = _open(path)
         name = name or (usual_name if usual_name in contents else "")
