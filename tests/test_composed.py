@@ -145,3 +145,57 @@ def test_a_product_that_is_rounded_before_its_bias():
 def test_random_kernels(number):
     found = hunt(number)
     assert found.verdicts == [found.expected] * 2, found
+
+
+@pytest.mark.parametrize(
+    "length, dtype, result, settings",
+    [
+        (1, "bfloat16", "float32", {}),
+        (2, "bfloat16", "bfloat16", {}),
+        (2, "e4m3", "float16", {}),
+        (33, "e4m3", "float16", {}),
+        (129, "e4m3", "bfloat16", {"promote": 128}),
+    ],
+)
+def test_units_that_few_terms_or_a_narrow_result_hide(length, dtype, result, settings):
+    options = {"shape": (8, length, 8), "dtype": dtype, "out_dtype": result, "settings": settings}
+    spec = fprev.reveal("sim.matmul", **options)
+    assert spec.exact and spec.arithmetic.unit_step, spec.evidence.reason
+    shaped = Kernel(options["shape"], spec.domain.dtypes[0].name, result, [])
+    assert first_wrong_input(spec, shaped, lambda *arrays: simulate("sim.matmul", arrays, **options), 200) is None
+
+
+def test_flushing_by_software_is_not_that_of_x86():
+    def chain(by_software):
+        program = Program()
+        total = program.zero()
+        for k in range(9):
+            total = program.convert(program.chain(total, [k], "float32", True, not by_software), "float32", True)
+        return Kernel((9,), "float32", "float32", [program])
+
+    x, y = np.zeros((2, 9), np.float32)
+    x[4], y[4] = 2.0**-63 * (2 - 2.0**-23), 2.0**-64
+    specs = [fprev.reveal(each, **each.options) for each in (chain(True), chain(False))]
+    assert [spec.replay(x, y) for spec in specs] == [2.0**-126, 0]
+    assert not fprev.verify(specs[0], chain(False)) and not fprev.verify(specs[1], chain(True))
+
+
+def test_outputs_that_differ_only_in_flushing():
+    programs = [Program(), Program()]
+    for flushes, program in enumerate(programs):
+        program.chain(program.zero(), range(20), "float32", fused=True, flushes=flushes)
+    kernel = Kernel((9, 20, 5), "float32", "float32", programs, np.arange(9)[:, None] // 8)
+    spec = fprev.reveal(kernel, **kernel.options)
+    assert spec.outputs.grid()[:, 0].tolist() == [0] * 8 + [1]
+    assert first_wrong_input(spec, kernel) is None
+
+
+def test_a_wide_bias_after_rounding_goes_through_float32():
+    def dot(x, y, c):
+        rounded = (x.astype(np.float32) * y).cumsum()[-1].astype(x.dtype)
+        return (np.float32(rounded) + c).astype(x.dtype)
+
+    spec = fprev.reveal(dot, n=9, dtype=("bfloat16", "bfloat16", "float32"))
+    x, y = np.zeros((2, 9), DTYPES["bfloat16"])
+    x[0], y[0] = 2.0**-30, 1
+    assert spec.replay(x, y, np.float32(1 + 2.0**-8)) == dot(x, y, np.float32(1 + 2.0**-8)) == 1

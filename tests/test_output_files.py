@@ -119,3 +119,16 @@ def test_every_repeated_output_is_written(cli):
     assert cli("diff numpy.sum x.cumsum()[-1] -n 9 -o a.html -o b.dot").status == 1
     assert cli("error numpy.sum --vary n=4,8 -o c.svg -o d.pdf").status == 0
     assert {path.name for path in contents()} == {"a.html", "b.dot", "c.svg", "d.pdf"}
+
+
+def test_a_program_does_not_replace_one_in_another_language(cli):
+    cli("reveal numpy.sum -n 8 -o s.json")
+    Path("k.py").write_text("mine")
+    assert cli("export s.json --to c -o k.py").status == 2 and Path("k.py").read_text() == "mine"
+
+
+def test_a_file_behind_a_descriptor_is_added_to(cli):
+    with Path("log.txt").open("a") as log:
+        print("earlier", file=log, flush=True)
+        assert cli(f"reveal numpy.sum -n 8 -o /dev/fd/{log.fileno()}").status == 0
+    assert Path("log.txt").read_text().startswith('earlier\n{\n "format"')

@@ -227,3 +227,11 @@ def test_products_with_a_zero_that_are_skipped_at_a_few_leaves():
         return chain(terms)
 
     assert "zero times infinity" in fprev.reveal(dot, n=300).evidence.reason
+
+
+def test_an_order_that_depends_on_the_zeros_of_one_factor():
+    def dot(x, y):
+        return chain(x * y) if np.count_nonzero(y) < np.count_nonzero(x) / 2 else (x * y).sum()
+
+    with pytest.raises(fprev.UnexplainedError, match="depend on the values"):
+        fprev.reveal(dot, n=200)

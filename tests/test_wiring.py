@@ -130,3 +130,16 @@ def test_block_scales_are_operands_too():
 def test_right_products_pass_at_thin_shapes(dtype):
     for shape in ((1, 30, 7), (7, 30, 1), (1, 1, 5)):
         assert fprev.reveal(product, shape=shape, dtype=dtype).evidence.checks["distinct whole numbers"] >= 3
+
+
+def test_low_bits_from_another_column():
+    def mixed(a, b):
+        high = b.view(np.uint32) & np.uint32(0xFFFF0000)
+        return product(a, (high | (b[:, ::-1].view(np.uint32) & np.uint32(0xFFFF))).view(np.float32))
+
+    assert not fprev.verify(fprev.reveal(product, shape=(1, 64, 64)), mixed)
+
+
+def test_diff_counts_the_outputs_that_are_seen_to_differ(cli):
+    found = json.loads(cli("diff x@y (x@y)[::-1] --shape 7,16,8 --json").out)
+    assert (found["causes"], found["affected_outputs"]) == (["wiring"], 6 * 8)

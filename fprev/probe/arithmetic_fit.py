@@ -11,13 +11,13 @@ from fprev.model.replay import Program
 from fprev.model.tree import Tree
 from fprev.probe import diagnosis
 from fprev.probe.contest import settle
+from fprev.probe.doubts import IN_THE_ORDINARY_RANGE
 from fprev.probe.examiner import Examiner, Failure
 from fprev.probe.fused_meter import FusedMeter
 from fprev.probe.infinities import fit_infinities, require_zeros_multiplied
 from fprev.probe.masks import Masks
 from fprev.probe.meter import Unmodelled
 from fprev.probe.order import agrees_on
-from fprev.probe.rivals import IN_THE_ORDINARY_RANGE
 from fprev.probe.roles import Roles
 from fprev.probe.scaling import fit_scaling
 from fprev.probe.slots import Experiment, Slots

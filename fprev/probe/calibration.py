@@ -36,9 +36,7 @@ def calibrate(slots: Slots, random: np.random.Generator, widest: bool = False) -
         _candidates(domain, scale), key=lambda each: (each.needs_own_columns and not widest, -each.span)
     ):
         bits = _count_bits(slots, candidate, random)
-        log.debug(
-            "masks of 2^%d: units of 2^%d count to %d bits", candidate.mask_exponent, candidate.unit_exponent, bits
-        )
+        log.debug("units of 2^%d are counted to %d bits", candidate.unit_exponent, bits)
         if not bits:
             continue
         countable.append(candidate)

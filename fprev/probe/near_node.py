@@ -9,7 +9,7 @@ import numpy as np
 
 from fprev.model.arithmetic import Arithmetic, Rounding, Unit
 from fprev.model.domain import Domain
-from fprev.model.formats import Floats, Format
+from fprev.model.formats import FLOAT32, Floats, Format
 from fprev.model.tree import Tree
 from fprev.probe.inputs import storable
 from fprev.probe.order import sibling
@@ -131,7 +131,7 @@ def _draw(
     domain: Domain, arithmetic: Arithmetic, leaves: list[int], exponents: list[int], random: np.random.Generator
 ) -> Case:
     """In a random order: a large term, one that cancels all or half of it, one near a tie, and a hair below that."""
-    precisions = {each.format.precision for each in arithmetic.roundings()}
+    precisions = {FLOAT32.precision, *(each.format.precision for each in arithmetic.roundings())}
     alignments = {step.unit.alignment for step in arithmetic.steps if step.unit}
     depths = sorted({depth + shift for depth in precisions | alignments for shift in (-1, 0, 1)})
     count = _DRAWN_AT_ONCE

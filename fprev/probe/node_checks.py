@@ -9,13 +9,13 @@ from fprev.model.formats import Bools, Floats, differ, same_bits, widen
 from fprev.model.replay import Program
 from fprev.probe.caller import Caller
 from fprev.probe.contest import telling_cases
+from fprev.probe.doubts import AT_THE_ENDS_OF_THE_RANGE, IN_THE_ORDINARY_RANGE
 from fprev.probe.flush_inputs import flush_cases
 from fprev.probe.infinities import zero_times_infinity
 from fprev.probe.mismatch import Mismatch
 from fprev.probe.near_node import merged
-from fprev.probe.rivals import AT_THE_ENDS_OF_THE_RANGE, IN_THE_ORDINARY_RANGE
+from fprev.probe.sign_checks import results_of, sign_checks
 from fprev.probe.slots import Slots
-from fprev.probe.zero_sign import results_of, sign_checks
 
 _CHECK = "single nodes"
 

@@ -14,10 +14,10 @@ from fprev.model.formats import Format, differ
 from fprev.model.replay import Program
 from fprev.model.tree import Tree
 from fprev.probe.contest import settle
+from fprev.probe.doubts import AT_THE_ENDS_OF_THE_RANGE
 from fprev.probe.flush_inputs import flush_cases, subnormal_factors_at, subnormal_value_at
 from fprev.probe.meter import Unmodelled
 from fprev.probe.near_node import merged
-from fprev.probe.rivals import AT_THE_ENDS_OF_THE_RANGE
 from fprev.probe.roles import Roles
 from fprev.probe.slots import Experiment, Slots
 

@@ -13,23 +13,28 @@ import numpy as np
 
 from fprev.model.arithmetic import Arithmetic, Flush, Rounding, Scaling, Step
 from fprev.model.domain import Domain
-from fprev.model.formats import FLOAT32, Array, Bools, Floats, same_bits
+from fprev.model.formats import FLOAT32, Floats, same_bits
 from fprev.model.replay import Program
 from fprev.model.tree import Tree
 from fprev.probe.examiner import Examiner
 from fprev.probe.inputs import Dot, drawn, zero_sums
 from fprev.probe.meter import Unmodelled
-from fprev.probe.near_node import floors_in_sight, unit_of
-from fprev.probe.order import sibling
+from fprev.probe.near_node import unit_of
 from fprev.probe.rivals import Rival
 from fprev.probe.roles import Roles
+from fprev.probe.sign_checks import (
+    DESCRIPTION,
+    at_highest_zeros,
+    beside_units,
+    flushes_the_bias,
+    for_any_candidate,
+    results_of,
+    unseen_floors,
+)
 from fprev.probe.slots import Slots
 from fprev.probe.zero_inputs import ZeroInputs
 
-_DESCRIPTION = "terms whose sum is a zero"
 _MOST_MEASURED = 2_000
-#: Of the nodes that add +0. One input checks all the others together.
-_MOST_CHECKED = 12
 
 
 def fit_zero_sign(
@@ -38,7 +43,7 @@ def fit_zero_sign(
     domain = slots.caller.domain
     kinds = 13 if domain.op.factors == 2 else 5
     inputs = drawn(domain, zero_sums, random, range(kinds))
-    observed = np.array([examiner.observe(x, y, _DESCRIPTION) for x, y in zip(*inputs, strict=True)])
+    observed = np.array([examiner.observe(x, y, DESCRIPTION) for x, y in zip(*inputs, strict=True)])
     slots = Slots.among(slots.caller, examiner.members, own_columns=True)
 
     def explains(candidate: Arithmetic, dots: Sequence[Dot], results: Floats) -> bool:
@@ -49,7 +54,7 @@ def fit_zero_sign(
 
     for base in _with_the_same_values(domain, tree, arithmetic):
         zeros = ZeroInputs(domain, tree, base)
-        common = _for_any_candidate(zeros, domain, tree, base)
+        common = for_any_candidate(zeros, domain, tree, base)
         results = results_of(slots, common)
         if np.signbit(observed[0]):
             candidates: Iterable[Arithmetic] = [base]
@@ -59,123 +64,16 @@ def fit_zero_sign(
             candidates = _last_of_all(domain, tree, base)
         for candidate in chain.from_iterable(_with_each_floor(domain, each) for each in candidates):
             if explains(candidate, common, results):
-                own = _at_highest_zeros(zeros, tree, candidate)
+                own = at_highest_zeros(zeros, tree, candidate)
                 if not own or explains(candidate, own, results_of(slots, own)):
                     return candidate
     raise Unmodelled("the sign of a zero result follows no known rule")
 
 
-def results_of(slots: Slots, dots: Sequence[Dot]) -> Floats:
-    batches = range(0, len(dots), slots.width)
-    return np.concatenate([slots.dense(dots[start : start + slots.width], _DESCRIPTION) for start in batches])
-
-
-def _for_any_candidate(zeros: ZeroInputs, domain: Domain, tree: Tree, arithmetic: Arithmetic) -> list[Dot]:
-    dots = _at_the_root(zeros, tree, arithmetic) + _at_lone_products(zeros, domain, tree, arithmetic)
-    return dots + _at_unseen_floors(zeros, domain, tree, arithmetic) + _beside_the_bias(zeros, domain, tree, arithmetic)
-
-
-def _beside_the_bias(zeros: ZeroInputs, domain: Domain, tree: Tree, arithmetic: Arithmetic) -> list[Dot]:
-    """A subnormal sum stays negative if it is flushed after a bias of +0 has joined it, but not if before."""
-    flushing = {each for each in arithmetic.roundings() if each.flush is not Flush.NEVER}
-    dots = []
-    for rounding in sorted(flushing, key=str) if domain.bias else ():
-        if dot := zeros.underflowing(sibling(tree, domain.length), rounding):
-            dot[0][-1] = 0
-            dots.append(dot)
-    if domain.bias and (flushing or _flushes_the_bias(domain, arithmetic)):
-        x = np.zeros(domain.leaves)
-        x[-1] = -(2.0 ** (domain.dtypes[-1].min_exponent - 1))
-        dots.append((x, np.ones(domain.leaves)))
-    return dots
-
-
-def _flushes_the_bias(domain: Domain, arithmetic: Arithmetic) -> bool:
-    return bool(domain.bias) and any(each.flush is not Flush.NEVER for each in arithmetic.step(domain.length).factors)
-
-
-def _unseen_floors(domain: Domain, arithmetic: Arithmetic) -> range:
-    """Where too few products meet to make a tie, a unit's floor shows only in the sign of a zero."""
-    if domain.op.factors == 2 and arithmetic.unit_step and unit_of(arithmetic)[0].floor is None:
-        return floors_in_sight(domain, arithmetic)
-    return range(0)
-
-
 def _with_each_floor(domain: Domain, arithmetic: Arithmetic) -> Iterator[Arithmetic]:
     yield arithmetic
-    for floor in _unseen_floors(domain, arithmetic):
+    for floor in unseen_floors(domain, arithmetic):
         yield Rival(unit=replace(unit_of(arithmetic)[0], floor=floor)).for_every_unit(arithmetic)
-
-
-def _at_unseen_floors(zeros: ZeroInputs, domain: Domain, tree: Tree, arithmetic: Arithmetic) -> list[Dot]:
-    """In the last step of the unit, a product that each floor would cut: alone, and against the least number."""
-    dots = []
-    for floor in _unseen_floors(domain, arithmetic):
-        unit, rounding = unit_of(arithmetic)
-        node = int(np.flatnonzero(arithmetic.nodes_where(lambda step: step.unit))[-1])
-        products = [child for child in tree.children(node) or [node] if child < domain.length]
-        exponent = floor - unit.alignment - 1
-        if products and exponent >= sum(format.least_exponent for format in domain.factor_dtypes):
-            dots.append(zeros.with_products({products[-1]: (-1, exponent)}))
-            if len(products) > 1 and rounding.format.least_exponent > exponent:
-                terms = {products[-1]: (1.0, exponent), products[-2]: (-1.0, rounding.format.least_exponent)}
-                dots.append(zeros.with_products(terms))
-    return dots
-
-
-def _at_the_root(zeros: ZeroInputs, tree: Tree, arithmetic: Arithmetic) -> list[Dot]:
-    """First, -0 from its operands; then an underflow in each rounding that it may take."""
-    roundings = [*arithmetic.step(tree.root).roundings, *arithmetic.finish.roundings]
-    if tree.n == 1:
-        roundings.append(Rounding(FLOAT32))
-    underflows = (zeros.underflowing(tree.root, each) for each in dict.fromkeys(roundings))
-    return [zeros.from_node(tree.root), *filter(None, underflows)]
-
-
-def _at_lone_products(zeros: ZeroInputs, domain: Domain, tree: Tree, arithmetic: Arithmetic) -> list[Dot]:
-    """A unit cuts tiny products toward zero, or even to +0, where a plain addition rounds them."""
-    dots = []
-    for leaf in _spread(np.flatnonzero(_beside_units(domain, tree, arithmetic))):
-        accumulator = unit_of(arithmetic)[1].format
-        least_normal = sum(format.min_exponent for format in domain.factor_dtypes)
-        for exponent in (accumulator.least_exponent - 1, accumulator.least_exponent - 2):
-            if exponent >= least_normal:
-                dots.append(zeros.with_products({leaf: (-1.5, exponent)}))
-        least = sum(format.least_exponent for format in domain.factor_dtypes)
-        dots.append(zeros.with_products({leaf: (-1, least)}))
-    return dots
-
-
-def _at_highest_zeros(zeros: ZeroInputs, tree: Tree, arithmetic: Arithmetic) -> list[Dot]:
-    adds_zero = arithmetic.nodes_where(lambda step: step.plus_zero)
-    if arithmetic.finish.plus_zero or adds_zero[tree.root] or not adds_zero.any():
-        return []
-    visible = tree.topology.nearest_marked(adds_zero) < 0
-    dots = [zeros.through(visible & ~adds_zero)]
-    for node in _spread(np.flatnonzero(visible & adds_zero)):
-        dots.append(zeros.from_node(node))
-        if len(roundings := arithmetic.step(node).roundings) > 1:
-            dots += filter(None, [zeros.underflowing(node, roundings[0])])
-    return dots
-
-
-def sign_checks(domain: Domain, tree: Tree, arithmetic: Arithmetic) -> list[Dot]:
-    """Inputs whose results have other signs if +0 is added anywhere else than this arithmetic says."""
-    zeros = ZeroInputs(domain, tree, arithmetic)
-    return _for_any_candidate(zeros, domain, tree, arithmetic) + _at_highest_zeros(zeros, tree, arithmetic)
-
-
-def _spread(nodes: Array) -> list[int]:
-    places = np.linspace(0, len(nodes) - 1, min(len(nodes), _MOST_CHECKED), dtype=int)
-    return [int(node) for node in nodes[places]]
-
-
-def _beside_units(domain: Domain, tree: Tree, arithmetic: Arithmetic) -> Bools:
-    """In a tree with units, the products that plain additions take."""
-    is_unit, found = arithmetic.nodes_where(lambda step: step.unit), np.zeros(len(tree.parents), bool)
-    if domain.op.factors == 2 and is_unit.any():
-        found[: domain.length] = ~is_unit[tree.parents[: domain.length]]
-    return found
 
 
 def _last_of_all(domain: Domain, tree: Tree, arithmetic: Arithmetic) -> Iterator[Arithmetic]:
@@ -209,13 +107,13 @@ def _adding_zero_between_roundings(step: Step) -> Step:
 def _with_the_same_values(domain: Domain, tree: Tree, arithmetic: Arithmetic) -> Iterator[Arithmetic]:
     """This arithmetic, and then others that give the same values but other zeros."""
     yield arithmetic
-    if _flushes_the_bias(domain, arithmetic):
+    if flushes_the_bias(domain, arithmetic):
         # If no product is small enough, flushing the result looks like flushing the bias.
         *first, last = arithmetic.finish.roundings
         moved = arithmetic.changed(domain.length, lambda step: replace(step, factors=()))
         yield moved.finished(roundings=(*first, replace(last, flush=Flush.AFTER_ROUNDING)))
     # Where sums are narrowed, only zeros show that a unit had a product first.
-    doubtful = _beside_units(domain, tree, arithmetic) & arithmetic.nodes_where(lambda step: not step.unit)
+    doubtful = beside_units(domain, tree, arithmetic) & arithmetic.nodes_where(lambda step: not step.unit)
     if doubtful.any():
         unit, rounding = unit_of(arithmetic)
 
