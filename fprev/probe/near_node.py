@@ -145,7 +145,9 @@ def _draw(
     below[: count // 2, 2] = min(precisions)  # a tie of the narrowest format shows what all the others did
     # A random y leaves a product a little off its value, which is a hair of its own.
     y_significands = np.choose(random.choice(3, shape, p=[0.5, 0.25, 0.25]), [1.0, 1.5, 1 + random.random(shape)])
-    significands = np.where(y_significands == 1.5, 2.25, random.choice([1, 1, 1, 1.5, 1.75], shape))
+    # A wide operand can hold a tie by itself.
+    plain = random.choice([1, 1, 1, 1.5, 1.75, 1 + 2.0 ** -min(precisions)], shape)
+    significands = np.where(y_significands == 1.5, 2.25, plain)
     values = np.ldexp(significands * random.choice([-1, 1], shape), random.choice(exponents, (count, 1)) - below)
     values[:, 1] = -values[:, 0] * random.choice([1, 1, 1, 0.5], count)
     y_significands[:, 1] = np.where(sometimes(0.7)[:, 0], y_significands[:, 0], 1)

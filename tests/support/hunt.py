@@ -32,7 +32,8 @@ class Hunted:
 
 def expected_verdict(kernel, function):
     """None where so few terms may or may not show a unit or a fault."""
-    if kernel.length <= 4:
+    is_one_step = "alignment" in kernel.settings and kernel.length <= 32
+    if kernel.length <= 4 or (is_one_step and "spoiled by atomics" in kernel.parts):
         return None
     if function is not kernel:
         return "unexplained"
