@@ -199,3 +199,8 @@ def test_a_wide_bias_after_rounding_goes_through_float32():
     x, y = np.zeros((2, 9), DTYPES["bfloat16"])
     x[0], y[0] = 2.0**-30, 1
     assert spec.replay(x, y, np.float32(1 + 2.0**-8)) == dot(x, y, np.float32(1 + 2.0**-8)) == 1
+
+
+@pytest.mark.parametrize("number", [347, 430, 493])
+def test_a_float16_bias_on_bfloat16_products_and_a_unit_of_two_terms(number):
+    assert hunt(number).verdicts == ["exact"] * 2

@@ -13,7 +13,7 @@ from fprev.model.formats import (
     Format,
 )
 from fprev.probe.meter import Builder, Meter, Unmodelled
-from fprev.probe.overflows import overflowing_pair
+from fprev.probe.overflows import can_hold, overflowing_pair
 from fprev.probe.slots import Experiment, Term
 
 
@@ -109,6 +109,8 @@ class LeafMeter(Meter):
             reach = min(x.max_exponent + y.max_exponent - 1, self._domain.result.max_exponent)
             if x.precision + y.precision <= format.precision and top <= reach:
                 large, cancel = overflowing_pair(self._tree, leaf, format, x)
+                if not can_hold(self._domain, (large, cancel), format):
+                    continue
                 (result,) = yield [[large, self._masks.term(cancel.leaf, cancel.x * cancel.y)]]
                 if not math.isfinite(result):
                     return Rounding(format)

@@ -98,6 +98,11 @@ def ordinary_exponents(domain: Domain, arithmetic: Arithmetic) -> list[int]:
     return [min(*ceilings, sum(format.max_exponent for format in domain.factor_dtypes), 60) - 3]
 
 
+def bias_exponents(domain: Domain, arithmetic: Arithmetic) -> list[int]:
+    """As high as the bias can follow."""
+    return [min(*ordinary_exponents(domain, arithmetic), domain.dtypes[-1].max_exponent - 3)]
+
+
 def tiny_exponents(domain: Domain, arithmetic: Arithmetic) -> list[int]:
     """Around the least normal number and the least number of each format, as far as terms reach."""
     formats = {each.format for each in arithmetic.roundings()}
@@ -145,9 +150,10 @@ def _draw(
     below[: count // 2, 2] = min(precisions)  # a tie of the narrowest format shows what all the others did
     # A random y leaves a product a little off its value, which is a hair of its own.
     y_significands = np.choose(random.choice(3, shape, p=[0.5, 0.25, 0.25]), [1.0, 1.5, 1 + random.random(shape)])
-    # A wide operand can hold a tie by itself.
-    plain = random.choice([1, 1, 1, 1.5, 1.75, 1 + 2.0 ** -min(precisions)], shape)
-    significands = np.where(y_significands == 1.5, 2.25, plain)
+    # A wide operand can hold a tie by itself, and so can a product.
+    half_ulp = 2.0 ** -min(precisions)
+    plain = random.choice([1, 1, 1, 1.5, 1.75, 1 + half_ulp], shape)
+    significands = np.where(y_significands == 1.5, 1.5 * random.choice([1.5, 1.5, 1 + 2 * half_ulp], shape), plain)
     values = np.ldexp(significands * random.choice([-1, 1], shape), random.choice(exponents, (count, 1)) - below)
     values[:, 1] = -values[:, 0] * random.choice([1, 1, 1, 0.5], count)
     y_significands[:, 1] = np.where(sometimes(0.7)[:, 0], y_significands[:, 0], 1)

@@ -24,6 +24,11 @@ def overflowing_pair(tree: Tree, leaf: int, stored: Format, x: Format) -> tuple[
     return large, Term(tree.first_leaf(sibling(tree, leaf)), -large.x, large.y / 2)
 
 
+def can_hold(domain: Domain, pair: tuple[Term, Term], stored: Format) -> bool:
+    """A bias with a shorter range cannot take back an overflow."""
+    return domain.dtypes[-1].max_exponent >= stored.max_exponent or all(term.leaf < domain.length for term in pair)
+
+
 def overflow_inputs(
     domain: Domain, tree: Tree, arithmetic: Arithmetic, random: np.random.Generator
 ) -> list[tuple[list[int], Floats, Floats]]:
@@ -35,8 +40,7 @@ def overflow_inputs(
     ends = [*range(domain.length)[:2], *range(domain.length)[-2:], *rounded[:2], *rounded[-2:]]
     for leaf in dict.fromkeys([*ends, *random.permutation(rounded)[:_SAMPLED]]):
         terms = overflowing_pair(tree, int(leaf), FLOAT32, domain.dtypes[0])
-        leaves, x, y = zip(*terms, strict=True)
-        if domain.length in leaves and domain.dtypes[-1].max_exponent < FLOAT32.max_exponent:
-            continue  # this bias cannot take back an overflow
-        inputs.append((list(map(int, leaves)), np.array([x]), np.array([y])))
+        if can_hold(domain, terms, FLOAT32):
+            leaves, x, y = zip(*terms, strict=True)
+            inputs.append((list(map(int, leaves)), np.array([x]), np.array([y])))
     return inputs
