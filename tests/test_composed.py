@@ -165,6 +165,18 @@ def test_units_that_few_terms_or_a_narrow_result_hide(length, dtype, result, set
     assert first_wrong_input(spec, shaped, lambda *arrays: simulate("sim.matmul", arrays, **options), 200) is None
 
 
+@pytest.mark.parametrize("fused", [17, 58, 131])
+def test_one_fused_product_among_rounded_ones_that_only_overflow_shows(fused):
+    program = Program()
+    total = None
+    for k in range(150):
+        total = program.chain(total, [k], "float32", fused=k == fused)
+    kernel = Kernel((150,), "bfloat16", "float32", [program])
+    x, y = np.zeros((2, 150), DTYPES["bfloat16"])
+    x[[0, fused]], y[[0, fused]] = 2.0**64, (-(2.0**63), 2.0**64)
+    assert fprev.reveal(kernel, **kernel.options).replay(x, y) == kernel(x, y) == 2.0**127
+
+
 def test_flushing_by_software_is_not_that_of_x86():
     def chain(by_software):
         program = Program()
@@ -201,6 +213,6 @@ def test_a_wide_bias_after_rounding_goes_through_float32():
     assert spec.replay(x, y, np.float32(1 + 2.0**-8)) == dot(x, y, np.float32(1 + 2.0**-8)) == 1
 
 
-@pytest.mark.parametrize("number", [347, 430, 493])
-def test_a_float16_bias_on_bfloat16_products_and_a_unit_of_two_terms(number):
+@pytest.mark.parametrize("number", [347, 430, 493, 1074, 1347, 1662, 1728])
+def test_rare_meetings_of_biases_short_parts_and_lanes(number):
     assert hunt(number).verdicts == ["exact"] * 2

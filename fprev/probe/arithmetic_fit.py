@@ -1,7 +1,7 @@
 """From a tree to its arithmetic: measure a little, generalise, check, and measure again where the check fails."""
 
 import logging
-from itertools import combinations
+from itertools import combinations, compress
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from fprev.probe.infinities import fit_infinities, require_zeros_multiplied
 from fprev.probe.masks import Masks
 from fprev.probe.meter import Unmodelled
 from fprev.probe.order import agrees_on
+from fprev.probe.overflows import stays_finite
 from fprev.probe.roles import Roles
 from fprev.probe.scaling import fit_scaling
 from fprev.probe.slots import Experiment, Slots
@@ -34,6 +35,7 @@ _MOST_REPAIRS = 24
 _REPAIRS_BEFORE_ALL, _MOST_NODES_FOR_ALL = 3, 20_000
 _MOST_MEASURED = 5_000
 _SAMPLED_LEAVES = 4
+_MOST_OVERFLOW_CALLS = 256
 _REASONS = {
     "steered": "subnormal values are not treated alike at every node",
     "overflow": "some products are fused and some rounded, in a pattern that only overflow shows",
@@ -122,6 +124,7 @@ class ArithmeticFit:
         leaf_steps = [step for node, step in self.roles.measured.items() if node < tree.n]
         if fusion_shows_only_in_overflow(self._domain, leaf_steps) and any(step.roundings for step in leaf_steps):
             self.roles.add(self._sample_of_leaves())
+            self._measure_fused_among_rounded()
         for repair in range(_MOST_REPAIRS):
             arithmetic = self._hypothesis()
             with self._caller.phase("checks"):
@@ -161,6 +164,15 @@ class ArithmeticFit:
         if n <= 3 * size:
             return list(range(n))
         return [*range(size), *range(n - size, n), *self._random.integers(n, size=size).tolist()]
+
+    def _measure_fused_among_rounded(self) -> None:
+        """One probe for each product that passes for rounded, as far as the budget goes."""
+        steps, step_of_node = self.roles.generalise(_MOST_MEASURED)
+        is_rounded = np.array([bool(step.roundings) for step in steps])[step_of_node[: self._domain.length]]
+        rounded = np.setdiff1d(np.flatnonzero(is_rounded), list(self.roles.measured))
+        asked = self._random.permutation(rounded)[: _MOST_OVERFLOW_CALLS * self._slots.width].tolist()
+        fused = self._slots.run(stays_finite(self._domain, self._tree, leaf) for leaf in asked)
+        self.roles.add(compress(asked, fused))
 
     def _nodes_around(self, leaves: list[int], arithmetic: Arithmetic) -> list[int]:
         """The nodes that can be at fault: where these leaves meet, and on their way where steps change."""

@@ -84,7 +84,7 @@ def _is_narrow_sum(step: Step) -> bool:
 
 
 def _narrow_sum_with_the_bias(domain: Domain, tree: Tree, arithmetic: Arithmetic) -> Bools:
-    """The meters allow for the bits of the narrowest operand only, and a bias may have more."""
+    """A bias with more bits than the sum can hold a tie by itself."""
     found = np.zeros(len(tree.parents), bool)
     if domain.bias:
         found[tree.parents[domain.length]] = _is_narrow_sum(arithmetic.step(tree.parents[domain.length]))

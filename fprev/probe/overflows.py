@@ -4,6 +4,8 @@ Steered inputs cannot do this for a product that is thought to be rounded, whose
 nor next to the root, which they keep small.
 """
 
+import math
+
 import numpy as np
 
 from fprev.model.arithmetic import Arithmetic
@@ -11,7 +13,7 @@ from fprev.model.domain import Domain
 from fprev.model.formats import FLOAT32, Floats, Format
 from fprev.model.tree import Tree
 from fprev.probe.order import sibling
-from fprev.probe.slots import Term
+from fprev.probe.slots import Experiment, Term
 from fprev.probe.steering import fusion_shows_only_in_overflow
 
 _SAMPLED = 12
@@ -27,6 +29,15 @@ def overflowing_pair(tree: Tree, leaf: int, stored: Format, x: Format) -> tuple[
 def can_hold(domain: Domain, pair: tuple[Term, Term], stored: Format) -> bool:
     """A bias with a shorter range cannot take back an overflow."""
     return domain.dtypes[-1].max_exponent >= stored.max_exponent or all(term.leaf < domain.length for term in pair)
+
+
+def stays_finite(domain: Domain, tree: Tree, leaf: int) -> Experiment[bool]:
+    """Whether this product is seen to be fused."""
+    pair = overflowing_pair(tree, leaf, FLOAT32, domain.dtypes[0])
+    if not can_hold(domain, pair, FLOAT32):
+        return False
+    (result,) = yield [list(pair)]
+    return math.isfinite(result)
 
 
 def overflow_inputs(

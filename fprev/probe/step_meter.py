@@ -115,7 +115,8 @@ class StepMeter(LeafMeter):
             """Terms under ``child`` that come to a tie above an even value, if it has the bits."""
             if child >= tree.n:
                 return [term(leaf, big * part) for leaf, part in zip(self.two_under(child), (1, tie), strict=True)]
-            if input_precision > precision:
+            is_bias = child == self._domain.length
+            if (self._domain.dtypes[-1].precision if is_bias else input_precision) > precision:
                 return [term(child, big * (1 + tie))]
             if self._domain.op.factors == 2 and child < self._domain.length and precision < 2 * input_precision - 2:
                 plain = term(child, big)

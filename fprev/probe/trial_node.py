@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -44,7 +45,10 @@ class TrialNode:
         self.canceller = [tree.first_leaf(sibling(tree, node))] if node != tree.root else []
         self.leaves = [*self.products, *self.canceller, *self.accumulator]
         self._is_root = node == tree.root
-        self._parent_is_fused = bool(self.canceller) and min(tree.children(int(tree.parents[node]))) < real.length
+        beside = tree.children(int(tree.parents[node])) if self.canceller else []
+        takes_a_product = any(child < real.length for child in beside)
+        # A parent with one product may be a step of the unit, or a plain sum with a part that has one term.
+        self._parent_may_be_fused = [True, False] if takes_a_product and len(beside) == 2 else [takes_a_product]
 
         factors, bias = (*real.factor_dtypes, *real.factor_dtypes)[:2], (FLOAT32,) * len(self.accumulator)
         length, dtypes = len(self.products) + len(self.canceller), factors + bias
@@ -55,9 +59,9 @@ class TrialNode:
         parents = [n] * len(self.products) + [n + 1] * len(self.canceller) + [n] * len(bias)
         self._tree = Tree([*parents, *[n + 1] * len(self.canceller), -1])
 
-    def _predict(self, candidate: Candidate, x: Floats, y: Floats) -> Floats:
+    def _predict(self, candidate: Candidate, parent_is_fused: bool, x: Floats, y: Floats) -> Floats:
         step, n = candidate.step, len(self.leaves)
-        parent = replace(step, roundings=step.roundings[:1]) if self._parent_is_fused else Step((Rounding(FLOAT64),))
+        parent = replace(step, roundings=step.roundings[:1]) if parent_is_fused else Step((Rounding(FLOAT64),))
         step_of_node = np.array(
             [0] * self._domain.length + [1] * len(self.accumulator) + [2, 3][: len(self._tree.parents) - n],
             np.int32,
@@ -80,12 +84,16 @@ class TrialNode:
         self, candidates: Sequence[Candidate], draw: Callable[[int], tuple[Floats, Floats]], inputs: int
     ) -> Experiment[list[Candidate]]:
         """Those that match the target on all that it was asked, in their order. ``draw`` makes random inputs."""
-        alive, drawn = list(candidates), 0
-        while len(alive) > 1 and drawn < inputs:
+        alive, drawn = list(product(candidates, self._parent_may_be_fused)), 0
+
+        def remaining() -> list[Candidate]:
+            return list(dict.fromkeys(candidate for candidate, _ in alive))
+
+        while len(remaining()) > 1 and drawn < inputs:
             x, y = draw(min(inputs, max(128, 40_000 // len(alive))))
             drawn += len(x)
-            predicted = np.array([self._predict(candidate, x, y) for candidate in alive])
-            while len(alive) > 1:
+            predicted = np.array([self._predict(*each, x, y) for each in alive])
+            while len(remaining()) > 1:
                 dissent = np.count_nonzero(~self._agree(predicted, predicted[0]), axis=0)
                 evenness = np.minimum(dissent, len(alive) - dissent)
                 asked = [i for i in np.argsort(-evenness, kind="stable")[:_ASKED_AT_ONCE] if dissent[i]]
@@ -93,7 +101,7 @@ class TrialNode:
                     break
                 results = yield [[Term(*term) for term in zip(self.leaves, x[i], y[i], strict=True)] for i in asked]
                 fits = np.asarray(self._agree(predicted[:, asked], np.array(results)).all(axis=1))
-                alive = [candidate for candidate, fit in zip(alive, fits, strict=True) if fit]
+                alive = [each for each, fit in zip(alive, fits, strict=True) if fit]
                 predicted = predicted[fits]
                 predicted[:, asked] = 0
-        return alive
+        return remaining()

@@ -13,7 +13,7 @@ import numpy as np
 
 from fprev.model.arithmetic import Arithmetic, Flush, Rounding, Scaling, Step
 from fprev.model.domain import Domain
-from fprev.model.formats import FLOAT32, Floats, same_bits
+from fprev.model.formats import BFLOAT16, FLOAT32, Floats, same_bits
 from fprev.model.replay import Program
 from fprev.model.tree import Tree
 from fprev.probe.examiner import Examiner
@@ -122,6 +122,11 @@ def _with_the_same_values(domain: Domain, tree: Tree, arithmetic: Arithmetic) ->
             return replace(step, unit=unit, roundings=(rounding, *edges))
 
         yield arithmetic.changed(doubtful, alone)
+    # A narrow product is exact in float32, so only a +0 that is added there shows that it was.
+    stored = arithmetic.nodes_where(lambda step: not step.unit and step.roundings == (Rounding(BFLOAT16),))
+    stored[domain.length :] = False
+    if stored.any() and domain.factor_dtypes == (BFLOAT16, BFLOAT16):
+        yield arithmetic.changed(stored, lambda step: replace(step, roundings=(Rounding(FLOAT32), *step.roundings)))
 
 
 def _with_highest_zeros(slots: Slots, zeros: ZeroInputs, tree: Tree, arithmetic: Arithmetic) -> Iterator[Arithmetic]:
