@@ -1,12 +1,12 @@
 """From a tree to its arithmetic: measure a little, generalise, check, and measure again where the check fails."""
 
 import logging
-from itertools import combinations, compress
+from itertools import combinations
 
 import numpy as np
 
 from fprev.model.arithmetic import Arithmetic, Finish, Rounding, Step
-from fprev.model.formats import FLOAT64
+from fprev.model.formats import FLOAT64, Ints
 from fprev.model.replay import Program
 from fprev.model.tree import Tree
 from fprev.probe import diagnosis
@@ -35,7 +35,7 @@ _MOST_REPAIRS = 24
 _REPAIRS_BEFORE_ALL, _MOST_NODES_FOR_ALL = 3, 20_000
 _MOST_MEASURED = 5_000
 _SAMPLED_LEAVES = 4
-_MOST_OVERFLOW_CALLS = 256
+_CALLS_FOR_ALL_PRODUCTS, _MOST_OVERFLOW_CALLS = 64, 256
 _REASONS = {
     "steered": "subnormal values are not treated alike at every node",
     "overflow": "some products are fused and some rounded, in a pattern that only overflow shows",
@@ -67,6 +67,7 @@ class ArithmeticFit:
         #: The tree has passed the steered checks, even if special values later defeat the arithmetic.
         self.order_is_checked = False
         self.not_observable: tuple[str, ...] = ()
+        self._seen_fused: dict[int, bool] = {}
         self._checked: tuple[Arithmetic, Program] | None = None
 
     def run(self) -> Arithmetic:
@@ -108,7 +109,7 @@ class ArithmeticFit:
         return (yield from self._meter.measure(node))
 
     def _hypothesis(self) -> Arithmetic:
-        steps, step_of_node = self.roles.generalise(_MOST_MEASURED)
+        steps, step_of_node = self._generalised()
         arithmetic = Arithmetic.canonical(steps, step_of_node, Finish((Rounding(self._domain.result),)))
         if any(step.unit for step in steps) and not all(
             FLOAT64.holds(each.format) for step in steps for each in step.roundings
@@ -124,7 +125,7 @@ class ArithmeticFit:
         leaf_steps = [step for node, step in self.roles.measured.items() if node < tree.n]
         if fusion_shows_only_in_overflow(self._domain, leaf_steps) and any(step.roundings for step in leaf_steps):
             self.roles.add(self._sample_of_leaves())
-            self._measure_fused_among_rounded()
+            self._probe_by_overflow()
         for repair in range(_MOST_REPAIRS):
             arithmetic = self._hypothesis()
             with self._caller.phase("checks"):
@@ -165,14 +166,26 @@ class ArithmeticFit:
             return list(range(n))
         return [*range(size), *range(n - size, n), *self._random.integers(n, size=size).tolist()]
 
-    def _measure_fused_among_rounded(self) -> None:
-        """One probe for each product that passes for rounded, as far as the budget goes."""
-        steps, step_of_node = self.roles.generalise(_MOST_MEASURED)
-        is_rounded = np.array([bool(step.roundings) for step in steps])[step_of_node[: self._domain.length]]
-        rounded = np.setdiff1d(np.flatnonzero(is_rounded), list(self.roles.measured))
-        asked = self._random.permutation(rounded)[: _MOST_OVERFLOW_CALLS * self._slots.width].tolist()
-        fused = self._slots.run(stays_finite(self._domain, self._tree, leaf) for leaf in asked)
-        self.roles.add(compress(asked, fused))
+    def _probe_by_overflow(self) -> None:
+        """One probe for each product of a short sum. In a long one, for those that pass for rounded."""
+        length, width = self._domain.length, self._slots.width
+        steps, step_of_node = self._generalised()
+        is_rounded = np.array([bool(step.roundings) for step in steps])[step_of_node[:length]]
+        doubtful = np.flatnonzero(is_rounded | (length <= _CALLS_FOR_ALL_PRODUCTS * width))
+        unmeasured = np.setdiff1d(doubtful, list(self.roles.measured))
+        asked = self._random.permutation(unmeasured)[: _MOST_OVERFLOW_CALLS * width].tolist()
+        answers = self._slots.run(stays_finite(self._domain, self._tree, leaf) for leaf in asked)
+        self._seen_fused = dict(zip(asked, answers, strict=True))
+
+    def _generalised(self) -> tuple[list[Step], Ints]:
+        """A product is measured if its role would contradict its overflow probe."""
+        while True:
+            steps, step_of_node = self.roles.generalise(_MOST_MEASURED)
+            odd = [
+                leaf for leaf, fused in self._seen_fused.items() if fused == bool(steps[step_of_node[leaf]].roundings)
+            ]
+            if not self.roles.add(odd):
+                return steps, step_of_node
 
     def _nodes_around(self, leaves: list[int], arithmetic: Arithmetic) -> list[int]:
         """The nodes that can be at fault: where these leaves meet, and on their way where steps change."""
