@@ -181,9 +181,8 @@ class ArithmeticFit:
         """A product is measured if its role would contradict its overflow probe."""
         while True:
             steps, step_of_node = self.roles.generalise(_MOST_MEASURED)
-            odd = [
-                leaf for leaf, fused in self._seen_fused.items() if fused == bool(steps[step_of_node[leaf]].roundings)
-            ]
+            is_fused = [not step.roundings for step in steps]
+            odd = [leaf for leaf, seen in self._seen_fused.items() if seen != is_fused[step_of_node[leaf]]]
             if not self.roles.add(odd):
                 return steps, step_of_node
 
