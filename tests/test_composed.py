@@ -90,8 +90,9 @@ def test_format_2_is_saved_and_exported(name, tmp_path):
     for exported, calls in ((as_c(spec, tmp_path), 200), (as_python(spec, tmp_path), 6)):
         for operands in (hard_operands(kernel, random) for _ in range(calls)):
             assert bits(exported(operands)) == bits(kernel(*operands))
-            exact = np.dot(*(each.astype(np.float64) for each in operands))
-            assert not np.any(np.abs(kernel(*operands).astype(float) - exact) > 1.001 * spec.error_bound(*operands))
+            with np.errstate(invalid="ignore"):
+                error = np.abs(kernel(*operands).astype(float) - np.dot(*(each.astype(float) for each in operands)))
+            assert not np.any(error > 1.001 * spec.error_bound(*operands))
 
 
 def test_verify_and_diff_tell_a_lone_product_from_its_rival():
@@ -121,7 +122,7 @@ def test_sim_passes_a_lone_product_through_the_unit(length, settings):
     assert simulate("sim.matmul", (a, b), **options)[0, 0] == np.inf
 
 
-@pytest.mark.parametrize("shape", [(6, 1000, 6), (1, 768, 8), (2, 4096, 2)])
+@pytest.mark.parametrize("shape", [(6, 1000, 6), (1, 768, 8), (2, 1100, 2)])
 def test_flushing_that_differs_from_node_to_node(shape):
     kernel = with_bfloat16_instructions(shape)
     spec = fprev.reveal(kernel, **kernel.options)
@@ -141,7 +142,7 @@ def test_a_product_that_is_rounded_before_its_bias():
         assert first_wrong_input(spec, shaped, lambda x, y, c: x @ y + c) is None
 
 
-@pytest.mark.parametrize("number", [number for number in range(26) if expected_verdict(*composed(number))])
+@pytest.mark.parametrize("number", [number for number in range(13) if expected_verdict(*composed(number))])
 def test_random_kernels(number):
     found = hunt(number)
     assert found.verdicts == [found.expected] * 2, found

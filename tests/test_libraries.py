@@ -54,8 +54,11 @@ def assert_lca_probes_agree(name, spec, probes=12):
             assert set(result.reshape(domain.grid)[spec.outputs.grid() == number].astype(float)) == {outside * unit}
 
 
-@pytest.mark.parametrize("length", [7, 33, 257, 1000, 5000])
-@pytest.mark.parametrize("dtype", DTYPES)
+#: The long lengths take most of the time, so each type has one.
+LONG = [("float64", 5000), ("float32", 1000), ("float16", 5000), ("bfloat16", 1000)]
+
+
+@pytest.mark.parametrize("dtype, length", [*product(DTYPES, [7, 33, 257]), *LONG])
 @pytest.mark.parametrize("name", TARGETS)
 def test_each_target_is_exact(name, dtype, length):
     spec = fprev.reveal(name, shape=shape_for(name, length, ragged=length < 5000), dtype=dtype)

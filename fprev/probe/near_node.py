@@ -73,7 +73,8 @@ def products_near(tree: Tree, node: int) -> list[int]:
 def products_of_two_steps(tree: Tree, node: int) -> list[int]:
     """A unit's own leaves, and those of the step before."""
     nodes = [node, *(child for child in tree.children(node) if child >= tree.n)]
-    return [leaf for each in nodes for leaf in tree.children(each)[:_MOST_PRODUCTS] if leaf < tree.n] or [node]
+    leaves = [leaf for each in nodes for leaf in tree.children(each)[:_MOST_PRODUCTS] if leaf < tree.n]
+    return leaves or leaves_near(tree, node)
 
 
 def factors_for(
