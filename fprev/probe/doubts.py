@@ -13,7 +13,6 @@ from fprev.model.formats import FLOAT32, Bools
 from fprev.model.tree import Tree
 from fprev.probe import unit_doubts
 from fprev.probe.near_node import (
-    bias_exponents,
     draw_near,
     huge_exponents,
     ordinary_exponents,
@@ -120,7 +119,7 @@ def _rounded_otherwise(domain: Domain, tree: Tree, arithmetic: Arithmetic, node:
 #: Settled before the steered checks, which they would sometimes fail.
 IN_THE_ORDINARY_RANGE = (
     *unit_doubts.IN_THE_ORDINARY_RANGE,
-    Doubt(_narrow_sum_with_the_bias, _through_float32_or_not, partial(draw_near, [bias_exponents], 2)),
+    Doubt(_narrow_sum_with_the_bias, _through_float32_or_not, partial(draw_near, [ordinary_exponents], 2)),
     Doubt(_scaled_root, _rounded_otherwise, partial(draw_near, [ordinary_exponents, huge_exponents], 4)),
 )
 #: Settled once it is known where values are flushed.

@@ -96,12 +96,9 @@ def factors_for(
 def ordinary_exponents(domain: Domain, arithmetic: Arithmetic) -> list[int]:
     """High in the range, which leaves the most room below."""
     ceilings = [each.format.max_exponent for each in arithmetic.roundings()]
+    if domain.bias:
+        ceilings.append(domain.dtypes[-1].max_exponent)
     return [min(*ceilings, sum(format.max_exponent for format in domain.factor_dtypes), 60) - 3]
-
-
-def bias_exponents(domain: Domain, arithmetic: Arithmetic) -> list[int]:
-    """As high as the bias can follow."""
-    return [min(*ordinary_exponents(domain, arithmetic), domain.dtypes[-1].max_exponent - 3)]
 
 
 def tiny_exponents(domain: Domain, arithmetic: Arithmetic) -> list[int]:
