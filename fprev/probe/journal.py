@@ -88,7 +88,7 @@ class Journal:
             x, y = _as_stored(domain, leaves, x, y)
             classes = outputs.table[outputs.row_kinds[rows], outputs.column_kinds[columns]]
             expected = np.empty(len(results))
-            for number in np.unique(classes):
+            for number in set(classes.tolist()):
                 own, program = classes == number, programs[number]
                 if leaves is None:
                     expected[own] = program.dots(x[own], y[own])
