@@ -14,21 +14,30 @@ if TYPE_CHECKING:
     from fprev.auditing import audit
     from fprev.export import export_code
     from fprev.model.errors import FprevError, TargetError, UnexplainedError
-    from fprev.model.spec.spec import Spec, load
+    from fprev.model.loading import load
+    from fprev.model.runs.recording import Recording
+    from fprev.model.spec.spec import Spec
     from fprev.probe.revealing import reveal
     from fprev.probe.verifying import verify
     from fprev.render.drawing import draw
+    from fprev.studies.runs.explaining import explain
+    from fprev.studies.runs.live import Run
+    from fprev.studies.runs.recorder import record
 
 __all__ = [
     "FprevError",
+    "Recording",
+    "Run",
     "Spec",
     "TargetError",
     "UnexplainedError",
     "audit",
     "diff",
     "draw",
+    "explain",
     "export_code",
     "load",
+    "record",
     "reveal",
     "testing",
     "verify",
@@ -36,14 +45,18 @@ __all__ = [
 
 _HOMES = {
     "FprevError": "fprev.model.errors",
+    "Recording": "fprev.model.runs.recording",
+    "Run": "fprev.studies.runs.live",
     "Spec": "fprev.model.spec.spec",
     "TargetError": "fprev.model.errors",
     "UnexplainedError": "fprev.model.errors",
     "audit": "fprev.auditing",
     "diff": "fprev.analysis.compare.diff",
     "draw": "fprev.render.drawing",
+    "explain": "fprev.studies.runs.explaining",
     "export_code": "fprev.export",
-    "load": "fprev.model.spec.spec",
+    "load": "fprev.model.loading",
+    "record": "fprev.studies.runs.recorder",
     "reveal": "fprev.probe.revealing",
     "verify": "fprev.probe.verifying",
 }

@@ -65,6 +65,11 @@ class HeldSettings:
                 continue
             raise FprevError(f"the setting {switch.setting} did not hold: {cause}")
 
+    def close(self) -> None:
+        self.require_in_force()
+        for note in self.not_applied():
+            _warn_once(note)
+
     def not_applied(self) -> list[str]:
         return [*(f"{name}: {why}" for name, why in self._out_of_reach().items()), *dict.fromkeys(self._capped)]
 
@@ -112,6 +117,4 @@ def holding(target: Target, held: HeldSettings, settings: Mapping[str, object], 
         yield target
         return
     yield _HeldTarget(target, held, watch_calls)
-    held.require_in_force()
-    for note in held.not_applied():
-        _warn_once(note)
+    held.close()

@@ -93,8 +93,8 @@ def with_threads_held(target: Target, domain: Domain, is_users: bool) -> Iterato
     with ExitStack() as restore, np.errstate(all="ignore"):
         held = HeldSettings(
             restore,
-            partial(threads.all_pools if is_users else threads.native_pools, domain),
-            partial(threads.unreached_pools, domain, any_library=is_users),
+            partial(threads.all_pools if is_users else threads.native_pools, domain.settings),
+            partial(threads.unreached_pools, domain.settings, any_library=is_users),
         )
         with holding(target, held, domain.settings, watch_calls=is_users) as watched:
             yield watched

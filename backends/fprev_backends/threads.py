@@ -1,23 +1,25 @@
 """The thread pools that the setting `threads` reaches: BLAS and OpenMP libraries, and PyTorch's."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 
-from fprev.targets import Domain
+from fprev.targets import SettingValue
 from fprev_backends.held_settings import Switch
+
+Settings = Mapping[str, SettingValue]
 
 #: Libraries whose own pools threadpoolctl cannot size.
 _OUT_OF_REACH = ("jax", "numba", "numexpr", "tensorflow")
 
 
-def native_pools(domain: Domain) -> list[Switch]:
-    if "threads" not in domain.settings:
+def native_pools(settings: Settings) -> list[Switch]:
+    if "threads" not in settings:
         return []
     from threadpoolctl import ThreadpoolController
 
-    count, loaded = domain.settings["threads"], ThreadpoolController()
+    count, loaded = settings["threads"], ThreadpoolController()
     return [
         Switch(
             "threads",
@@ -31,31 +33,31 @@ def native_pools(domain: Domain) -> list[Switch]:
     ]
 
 
-def torch_pool(domain: Domain) -> list[Switch]:
+def torch_pool(settings: Settings) -> list[Switch]:
     """PyTorch links MKL in, where threadpoolctl does not see it."""
     torch = sys.modules.get("torch")
-    if torch is None or "threads" not in domain.settings:
+    if torch is None or "threads" not in settings:
         return []
 
     @contextmanager
     def applied() -> Iterator[None]:
         old = torch.get_num_threads()
-        torch.set_num_threads(domain.settings["threads"])
+        torch.set_num_threads(settings["threads"])
         try:
             yield
         finally:
             torch.set_num_threads(old)
 
-    return [Switch("threads", "PyTorch's thread count", domain.settings["threads"], torch.get_num_threads, applied)]
+    return [Switch("threads", "PyTorch's thread count", settings["threads"], torch.get_num_threads, applied)]
 
 
-def all_pools(domain: Domain) -> list[Switch]:
+def all_pools(settings: Settings) -> list[Switch]:
     """For a user's function, which may call any library. PyTorch is first, to read its count before OpenMP's moves."""
-    return torch_pool(domain) + native_pools(domain)
+    return torch_pool(settings) + native_pools(settings)
 
 
-def unreached_pools(domain: Domain, any_library: bool) -> dict[str, str]:
-    if "threads" not in domain.settings:
+def unreached_pools(settings: Settings, any_library: bool) -> dict[str, str]:
+    if "threads" not in settings:
         return {}
     from threadpoolctl import ThreadpoolController
 

@@ -38,6 +38,8 @@ def from_numpy(array: Array) -> Any:
     """A copy, on the CPU."""
     import torch
 
+    if hasattr(np, array.dtype.name):
+        return torch.from_numpy(np.array(array))
     return torch.from_numpy(np.array(array).view(f"i{array.itemsize}")).view(getattr(torch, array.dtype.name))
 
 

@@ -21,6 +21,7 @@ from fprev.targets import (
     Layout,
     Op,
     Target,
+    Tracer,
     blas_libraries,
     dtype_named,
     element_strides,
@@ -113,10 +114,11 @@ def _open(function: Function, domain: Domain) -> Iterator[Target]:
     import torch
 
     with ExitStack() as restore, torch.no_grad():
+        name = function if isinstance(function, str) else None
         held = HeldSettings(
             restore,
-            partial(torch_settings.switches, function, domain),
-            partial(torch_settings.out_of_reach, function, domain),
+            partial(torch_settings.switches, domain.settings, name is not None),
+            partial(torch_settings.out_of_reach, domain.settings, name, domain.device, domain.op is Op.ALL_REDUCE),
         )
         target: Target
         if domain.op is Op.ALL_REDUCE:
@@ -146,15 +148,21 @@ def _remedies(domain: Domain, cause: Cause) -> list[str]:
     return remedies
 
 
-def _fixes(domain: Domain) -> list[Fix]:
-    if domain.device.startswith("cuda"):
+def _fixes(device: str) -> list[Fix]:
+    if device.startswith("cuda"):
         return [
             Fix({"reduced_precision_reduction": False}),
             Fix({"tf32": False}),
             Fix(variables={"CUBLAS_WORKSPACE_CONFIG": ":16:8"}),
         ]
     variables = [{"MKL_CBWR": "AUTO,STRICT"}, {"MKL_CBWR": "COMPATIBLE"}, {"ATEN_CPU_CAPABILITY": "default"}]
-    return [Fix({"threads": 1}), *(Fix(variables=each) for each in variables)]
+    return [Fix({"threads": 1}), Fix({"onednn": False}), *(Fix(variables=each) for each in variables)]
+
+
+def _tracer() -> Tracer:
+    from fprev_backends.torch_tracing.tracer import TorchTracer
+
+    return TorchTracer()
 
 
 BACKEND = Backend(
@@ -167,9 +175,11 @@ BACKEND = Backend(
     files=TorchFiles(),
     to_numpy=to_numpy,
     join_job=torch_cluster.StoreBoard,
-    fixes=_fixes,
+    fixes=lambda domain: _fixes(domain.device),
     hints=_hints,
     remedies=_remedies,
     takes_block_scales=True,
     takes_inputs=True,
+    tracer=_tracer,
+    model_fixes=lambda device: [*_fixes(device), Fix({"deterministic": True})],
 )

@@ -1,17 +1,20 @@
 """PyTorch's settings: how each is applied and restored, and where it cannot act."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
-from fprev.targets import Domain, Function, Op, Setting
+from fprev.targets import Setting
 from fprev_backends import threads, torch_cluster
 from fprev_backends.cuda_facts import why_no_tf32
 from fprev_backends.held_settings import Switch
 
 SETTINGS = {
     "threads": Setting(int, "CPU threads"),
+    "onednn": Setting(bool, "let CPU convolutions and 16-bit products use oneDNN"),
+    "deterministic": Setting(bool, "use only kernels that repeat their results"),
     "tf32": Setting(bool, "let float32 products on CUDA use TF32"),
     "reduced_precision_reduction": Setting(bool, "let cuBLAS round partial sums to 16 bits"),
     "fast_accum": Setting(bool, "let scaled_mm skip its periodic additions in float32"),
@@ -24,14 +27,19 @@ FLAGS = {
     "reduced_precision_reduction": ("allow_fp16_reduced_precision_reduction", "allow_bf16_reduced_precision_reduction"),
     "fp16_accumulation": ("allow_fp16_accumulation",),
 }
+_GLOBALS = {"onednn": "torch.backends.mkldnn.enabled", "deterministic": "use_deterministic_algorithms"}
 _FOR_CUDA = ("tf32", "fast_accum", *FLAGS)
 
 
-def switches(function: Function, domain: Domain) -> list[Switch]:
+def switches(settings: threads.Settings, is_built_in: bool) -> list[Switch]:
     import torch
 
-    matmul, settings = torch.backends.cuda.matmul, domain.settings
-    found = threads.torch_pool(domain) if isinstance(function, str) else threads.all_pools(domain)
+    matmul = torch.backends.cuda.matmul
+    found = threads.torch_pool(settings) if is_built_in else threads.all_pools(settings)
+    for name in sorted(_GLOBALS.keys() & settings.keys()):
+        read, write = global_switches()[name]
+        wanted = settings[name]
+        found.append(Switch(name, _GLOBALS[name], wanted, read, partial(_moved, read, write, wanted)))
     if "tf32" in settings:
         allow = bool(settings["tf32"])
         found.append(
@@ -42,6 +50,49 @@ def switches(function: Function, domain: Domain) -> list[Switch]:
             value = settings[setting]
             found.append(Switch(setting, name, value, partial(getattr, matmul, name), partial(_flag, name, value)))
     return found
+
+
+@cache
+def global_switches() -> dict[str, tuple[Callable[[], Any], Callable[[Any], object]]]:
+    """How to read and to set each switch that chooses kernels for the whole process."""
+    import torch
+
+    def attribute(owner: Any, name: str) -> tuple[Callable[[], Any], Callable[[Any], object]]:
+        return partial(getattr, owner, name), partial(setattr, owner, name)
+
+    backends = torch.backends
+    precisions = {"cuda.matmul": backends.cuda.matmul, "cudnn.conv": backends.cudnn.conv}
+    precisions |= {"mkldnn.matmul": backends.mkldnn.matmul, "mkldnn.conv": backends.mkldnn.conv}
+    return {
+        "threads": (torch.get_num_threads, torch.set_num_threads),
+        "onednn": attribute(backends.mkldnn, "enabled"),
+        "cudnn": attribute(backends.cudnn, "enabled"),
+        "cudnn.benchmark": attribute(backends.cudnn, "benchmark"),
+        "cudnn.deterministic": attribute(backends.cudnn, "deterministic"),
+        "deterministic": (torch.are_deterministic_algorithms_enabled, _set_deterministic),
+        "flush_denormal": (lambda: math.ulp(0.0) * 1.0 == 0, torch.set_flush_denormal),
+        **{name: attribute(backends.cuda.matmul, name) for names in FLAGS.values() for name in names},
+        **{
+            f"{name}.fp32_precision": (partial(getattr, owner, "fp32_precision"), partial(_set_precision, owner))
+            for name, owner in precisions.items()
+        },
+    }
+
+
+def _set_deterministic(wanted: bool) -> None:
+    import torch
+
+    torch.use_deterministic_algorithms(wanted, warn_only=torch.is_deterministic_algorithms_warn_only_enabled())
+
+
+@contextmanager
+def _moved(read: Callable[[], object], write: Callable[[object], object], value: object) -> Iterator[None]:
+    old = read()
+    write(value)
+    try:
+        yield
+    finally:
+        write(old)
 
 
 @contextmanager
@@ -89,20 +140,22 @@ def _set_precision(backend: Any, value: str) -> None:
         backend.fp32_precision = value
 
 
-def out_of_reach(function: Function, domain: Domain) -> dict[str, str]:
+def out_of_reach(
+    settings: threads.Settings, built_in: str | None = None, device: str = "cpu", is_all_reduce: bool = False
+) -> dict[str, str]:
     import torch
 
-    built_in, on_cuda = isinstance(function, str), domain.device.startswith("cuda")
-    found = {} if built_in else threads.unreached_pools(domain, any_library=True)
+    on_cuda = device.startswith("cuda")
+    found = {} if built_in else threads.unreached_pools(settings, any_library=True)
     # A user's function may move its operands to a GPU itself.
     if not on_cuda and (built_in or not torch.cuda.is_available()):
         found |= dict.fromkeys(_FOR_CUDA, "it acts only on CUDA")
-    elif on_cuda and domain.settings.get("tf32"):
-        major, _ = torch.cuda.get_device_capability(domain.device)
+    elif on_cuda and settings.get("tf32"):
+        major, _ = torch.cuda.get_device_capability(device)
         if why := why_no_tf32(major):
             found["tf32"] = why
-    if function != "scaled_mm":
+    if built_in != "scaled_mm":
         found["fast_accum"] = "it acts only on torch.scaled_mm"
-    if domain.op is not Op.ALL_REDUCE:
+    if not is_all_reduce:
         found["timeout"] = "it acts only on an all_reduce"
-    return {name: found[name] for name in domain.settings if name in found}
+    return {name: found[name] for name in settings if name in found}

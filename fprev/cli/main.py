@@ -14,6 +14,7 @@ from fprev.cli.check import check
 from fprev.cli.completion import completion
 from fprev.cli.diff import diff
 from fprev.cli.error import error as error_command
+from fprev.cli.explain import explain, record
 from fprev.cli.export import export
 from fprev.cli.listing import list_backends
 from fprev.cli.replay import replay
@@ -54,6 +55,8 @@ class _Commands(click.Group):
 @click.group(
     cls=_Commands,
     commands=[
+        explain,
+        record,
         reveal,
         show,
         diff,

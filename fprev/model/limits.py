@@ -19,3 +19,5 @@ MOST_VIEWS = 256
 MOST_WINDOW_CALLS = 2**19
 #: In a sum whose terms cannot cancel, as in a norm or a softmax.
 MOST_POSITIVE_TERMS = 2**17
+#: Of a traced run's tensors. The rest go to a temporary folder.
+MOST_TRACE_BYTES_IN_MEMORY = 2**28

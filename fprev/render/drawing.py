@@ -16,10 +16,12 @@ from fprev.render.report import report
 if TYPE_CHECKING:
     from fprev.analysis.compare.diff import Diff
     from fprev.render.picture.scene import Scene
+    from fprev.studies.runs.report import Report
 
 IMAGE_SUFFIXES = (".svg", ".png", ".pdf")
 DIFF_SUFFIXES = (".html", *IMAGE_SUFFIXES, ".dot", ".gv", ".txt")
 SPEC_SUFFIXES = (*DIFF_SUFFIXES, ".graphml")
+RUN_SUFFIXES = (".html", ".txt")
 
 
 class Drawing:
@@ -76,20 +78,48 @@ class Drawing:
         return {"text/plain": self._text(), "image/svg+xml": self._content(".svg").decode()}
 
 
+class RunDrawing:
+    """Of a whole model's report, whose diffs have the pictures."""
+
+    def __init__(self, report: "Report") -> None:
+        self._report = report
+
+    def save(self, path: PathLike) -> None:
+        """As .html or .txt."""
+        from fprev.render.page.html import run_page
+        from fprev.render.run_report import run_text
+
+        check_suffix(path, RUN_SUFFIXES)
+        is_page = Path(path).suffix.lower() == ".html"
+        write_atomically(path, (run_page(self._report) if is_page else f"{run_text(self._report, True)}\n").encode())
+
+    def __str__(self) -> str:
+        from fprev.render.run_report import run_text
+
+        return run_text(self._report)
+
+    def _repr_mimebundle_(self, include: object = None, exclude: object = None) -> dict[str, str]:
+        return {"text/plain": str(self)}
+
+
 def draw(
-    subject: "Spec | Diff", *, at: Sequence[int] | int | None = None, subtree: Sequence[int] | int | None = None
-) -> Drawing:
-    """The picture of a spec or a diff. ``str`` of it is the report that the command prints.
+    subject: "Spec | Diff | Report",
+    *,
+    at: Sequence[int] | int | None = None,
+    subtree: Sequence[int] | int | None = None,
+) -> Drawing | RunDrawing:
+    """The picture of a spec or a diff, or the page of a model's report. ``str`` of it is what the command prints.
 
     :param at: the output of a spec whose tree is drawn.
     :param subtree: a node's number, as a picture shows it after #; or two terms, for the node where they meet.
     """
     if not isinstance(subject, Spec):
         from fprev.analysis.compare.diff import Diff
+        from fprev.studies.runs.report import Report
 
-        if not isinstance(subject, Diff) or at is not None or subtree is not None:
-            raise FprevError("draw takes a spec, or a diff with no other argument")
-        return Drawing(subject, None)
+        if not isinstance(subject, Diff | Report) or at is not None or subtree is not None:
+            raise FprevError("draw takes a spec, or a diff or a model's report with no other argument")
+        return Drawing(subject, None) if isinstance(subject, Diff) else RunDrawing(subject)
     spec = subject if at is None else showing(subject, at)
     if subtree is None:
         return Drawing(spec, None)

@@ -7,6 +7,7 @@ from fprev.model.problem.domain import Domain, SettingValue
 from fprev.model.problem.layout import Layout, element_strides
 from fprev.model.problem.reductions import Op
 from fprev.model.problem.wiring import Bias
+from fprev.model.runs.trace import Call, Kind, Tensor
 from fprev.targets.device import Device, DeviceOperands, DeviceResult, padded
 from fprev.targets.environment import blas_libraries, variables
 from fprev.targets.memory import ALIGNMENT, HostOperands, storage_size
@@ -22,14 +23,17 @@ from fprev.targets.protocol import (
     Setting,
     Target,
 )
+from fprev.targets.tracing import Anatomy, Index, Padding, Paddings, Rerun, Step, Tracer, Value
 
 __all__ = [
     "ALIGNMENT",
+    "Anatomy",
     "Array",
     "ArrayTarget",
     "Backend",
     "Bias",
     "Board",
+    "Call",
     "Cause",
     "Device",
     "DeviceOperands",
@@ -40,15 +44,24 @@ __all__ = [
     "FprevError",
     "Function",
     "HostOperands",
+    "Index",
+    "Kind",
     "Layout",
     "Op",
     "Operation",
+    "Padding",
+    "Paddings",
     "PickingTarget",
+    "Rerun",
     "SeriesTarget",
     "Setting",
     "SettingValue",
+    "Step",
     "Target",
+    "Tensor",
+    "Tracer",
     "UnexplainedError",
+    "Value",
     "blas_libraries",
     "dtype_named",
     "element_strides",

@@ -12,6 +12,7 @@ from fprev.model.numerics.formats import Array
 from fprev.model.problem.domain import Domain, SettingValue
 from fprev.model.problem.reductions import AnyOp, parse_op
 from fprev.model.problem.wiring import Bias
+from fprev.targets.tracing import Tracer
 
 #: The name of one of a backend's operations, or a user's callable that takes that library's arrays.
 Function = str | Callable[..., Any]
@@ -174,3 +175,7 @@ class Backend:
     resolve: Callable[[str], tuple[Function, Operation] | None] = lambda text: None
     #: Whether its targets work from ``Domain.operands`` alone, and so can be given any `inputs`.
     takes_inputs: bool = False
+    #: Makes what `fprev explain` follows a whole model with.
+    tracer: Callable[[], Tracer] | None = None
+    #: What `fprev explain --try-fixes` tries, given the device.
+    model_fixes: Callable[[str], list[Fix]] = lambda device: []

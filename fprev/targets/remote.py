@@ -51,8 +51,13 @@ def _runs_elsewhere(*_: object) -> NoReturn:
 class Worker:
     """A process for one function, or for one backend's operations. It starts when needed, and again after a crash."""
 
-    def __init__(self, variables: Mapping[str, str] | None = None, python: str | None = None) -> None:
-        self.variables, self.python = dict(variables or {}), python
+    def __init__(
+        self,
+        variables: Mapping[str, str] | None = None,
+        python: str | None = None,
+        server: str = "fprev.targets.worker",
+    ) -> None:
+        self.variables, self.python, self._server = dict(variables or {}), python, server
         self._process: subprocess.Popen[bytes] | None = None
         self._pipes = ExitStack()
         self._has_answered = False
@@ -75,7 +80,7 @@ class Worker:
             # -P: a source checkout in the current folder must not hide that interpreter's own fprev.
             # In a group of its own it gets no Ctrl-C, and can be killed together with its copies.
             process = subprocess.Popen(
-                [python, "-P", "-m", "fprev.targets.worker", WITH_CAUSES],
+                [python, "-P", "-m", self._server, WITH_CAUSES],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 env=os.environ | self.variables,

@@ -21,6 +21,8 @@ _OPERANDS = ("x", "y", "z", "c", "scale_a", "scale_b")
 _MODULES = {"np": "numpy", "jnp": "jax.numpy", "cp": "cupy", "F": "torch.nn.functional"}
 _REFERENCE = re.compile(r"(?P<home>.+\.py|[^\W\d][\w.]*):(?P<name>[^\W\d][\w.]*)")
 
+FileCache = dict[Path, ModuleType]
+
 
 @dataclass(frozen=True)
 class UserCode:
@@ -45,9 +47,14 @@ def _required_parameters(function: Callable[..., Any]) -> int | None:
     return sum(each.kind in positional and each.default is each.empty for each in parameters) or None
 
 
-def load_user_code(text: str) -> UserCode:
+def is_reference(text: str) -> bool:
+    return _REFERENCE.fullmatch(text) is not None
+
+
+def load_user_code(text: str, files: FileCache | None = None) -> UserCode:
+    """A file that is among ``files`` does not run again."""
     if reference := _REFERENCE.fullmatch(text):
-        return _load_reference(reference["home"], reference["name"])
+        return _load_reference(reference["home"], reference["name"], {} if files is None else files)
     return _compile_expression(text)
 
 
@@ -85,11 +92,11 @@ def _module_files(name: str) -> list[str]:
     return files
 
 
-def _load_reference(home: str, name: str) -> UserCode:
+def _load_reference(home: str, name: str, files: FileCache) -> UserCode:
     if home.endswith(".py") and not Path(home).is_file():
         raise FprevError(f"there is no file {home}")
     try:
-        module = _import_file(Path(home)) if home.endswith(".py") else _import_module(home)
+        module = _import_file(Path(home), files) if home.endswith(".py") else _import_module(home)
     except (Exception, SystemExit) as error:
         raise FprevError(f"cannot import {home}: {one_line(error)}") from error
     try:
@@ -111,12 +118,15 @@ def _import_module(name: str) -> ModuleType:
     return importlib.import_module(name)
 
 
-def _import_file(path: Path) -> ModuleType:
+def _import_file(path: Path, files: FileCache) -> ModuleType:
+    if path.resolve() in files:
+        return files[path.resolve()]
     _search_also(path.resolve().parent)
     found = importlib.util.spec_from_file_location(f"_fprev_target_{path.stem}", path)
     assert found and found.loader
     module = sys.modules[found.name] = importlib.util.module_from_spec(found)
     found.loader.exec_module(module)
+    files[path.resolve()] = module
     return module
 
 

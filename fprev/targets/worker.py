@@ -6,6 +6,7 @@ Messages are pickles of built-in types alone, on the process's own pipes, so the
 import os
 import pickle
 import sys
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from functools import cache
 from typing import Any, BinaryIO, cast
@@ -89,7 +90,7 @@ class _Server:
         return environment_of(self._target)
 
 
-def _answer(server: _Server, name: str, arguments: list[Any]) -> tuple[Any, ...]:
+def _answer(server: object, name: str, arguments: list[Any]) -> tuple[Any, ...]:
     try:
         return "done", getattr(server, name)(*arguments)
     except UnexplainedError as error:
@@ -101,7 +102,7 @@ def _answer(server: _Server, name: str, arguments: list[Any]) -> tuple[Any, ...]
         return "raised", one_line(error)
 
 
-def _serve(messages: BinaryIO, replies: BinaryIO) -> None:
+def _serve(messages: BinaryIO, replies: BinaryIO, new_server: Callable[[], object]) -> None:
     """After "fork", a copy answers on the same pipes, until "leave" hands them back."""
 
     def reply(*parts: Any) -> None:
@@ -110,9 +111,9 @@ def _serve(messages: BinaryIO, replies: BinaryIO) -> None:
 
     def serve_as_copy() -> None:
         reply("done", None)
-        _serve(messages, replies)
+        _serve(messages, replies, new_server)
 
-    server = _Server()
+    server = new_server()
     while True:
         name, *arguments = pickle.load(messages)
         if name == "leave":
@@ -124,19 +125,19 @@ def _serve(messages: BinaryIO, replies: BinaryIO) -> None:
             reply(*_answer(server, name, arguments))
 
 
-def serve() -> None:
+def serve(new_server: Callable[[], object]) -> None:
     # A target must not read the messages, nor print among the replies.
     messages, replies = os.dup(STDIN), os.dup(STDOUT)
     discard(STDIN)
     os.dup2(STDERR, STDOUT)
     with (
         suppress(EOFError, pickle.UnpicklingError, BrokenPipeError),  # the other end has gone
+        np.errstate(all="ignore"),
         os.fdopen(messages, "rb") as reader,
         os.fdopen(replies, "wb") as writer,
     ):
-        _serve(reader, writer)
+        _serve(reader, writer, new_server)
 
 
 if __name__ == "__main__":
-    with np.errstate(all="ignore"):
-        serve()
+    serve(_Server)

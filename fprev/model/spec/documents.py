@@ -1,13 +1,25 @@
 """From a file's bytes to its JSON, within limits."""
 
 import json
+from contextlib import suppress
 from pathlib import Path
 
 from fprev.model import limits
 from fprev.model.errors import FprevError
 from fprev.model.spec.fields import Field
 
+RECORDING = "fprev-recording"
 _CHUNK_BYTES = 2**20
+
+
+def is_recording(path: Path) -> bool:
+    """Its metadata comes first in its safetensors header. A pipe is left unread, since it cannot be read twice."""
+    start = b'{"__metadata__":{"%s"' % RECORDING.encode()
+    with suppress(OSError, ValueError):
+        if path.is_file():
+            with path.open("rb") as file:
+                return file.read(8 + len(start))[8:] == start
+    return False
 
 
 def _read_within_limit(path: Path) -> bytes:
@@ -26,11 +38,16 @@ def _read_within_limit(path: Path) -> bytes:
 
 def read_document(path: Path, format: str, newest: int) -> Field:
     """The file's JSON, once it is known to be of this format, in a version that we read."""
-    kind = format.replace("-", " ")
+    if is_recording(path):
+        raise FprevError(f"{path} is a recording of a whole run; compare those with `fprev explain`")
     try:
-        content = _read_within_limit(path)
+        return parsed(path, _read_within_limit(path), format, newest)
     except OSError as error:
         raise FprevError(f"cannot read {path}: {error.strerror}") from None
+
+
+def parsed(path: Path, content: bytes, format: str, newest: int) -> Field:
+    kind = format.replace("-", " ")
     try:
         document = json.loads(content)
     except (ValueError, RecursionError) as error:

@@ -189,12 +189,15 @@ def showing(spec: Spec, at: Sequence[int] | int) -> Spec:
 
 
 def load(path: PathLike) -> Spec:
-    """Reads a spec. It is data: loading never runs or imports anything that the file names."""
     document = read_document(Path(path), FORMAT, VERSION)
     try:
-        spec = Spec(**vars(decode(document)))
-        if document.get("fingerprint").optional(Field.text) not in (None, spec.fingerprint):
-            raise FprevError("its content does not match its fingerprint, so it was edited or damaged")
+        return spec_from(document)
     except FprevError as error:
         raise FprevError(f"{path} is not a usable spec: {error}") from None
+
+
+def spec_from(document: Field) -> Spec:
+    spec = Spec(**vars(decode(document)))
+    if document.get("fingerprint").optional(Field.text) not in (None, spec.fingerprint):
+        raise FprevError("its content does not match its fingerprint, so it was edited or damaged")
     return spec

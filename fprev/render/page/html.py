@@ -18,6 +18,7 @@ from fprev.model.spec.spec import Spec, alone
 from fprev.model.summation.arithmetic import Step
 from fprev.model.summation.folding import fold_with_bias
 from fprev.model.summation.record import OutputClass
+from fprev.render import run_report
 from fprev.render.diff_report import case_verdict, diff_text, shown_cell, shown_classes, survey_summary, verdict_line
 from fprev.render.picture.diff_scene import can_draw, diff_scene
 from fprev.render.picture.painter import paint
@@ -25,6 +26,7 @@ from fprev.render.picture.scene import Scene
 from fprev.render.picture.spec_scene import spec_scene
 from fprev.render.report import headline, report, typical
 from fprev.render.text import printable
+from fprev.studies.runs.report import Report, RunCause
 
 
 def spec_page(spec: Spec, subtree: int | None = None) -> str:
@@ -48,11 +50,36 @@ def survey_page(found: SurveyDiff, title: str) -> str:
         cell = _text(name)
         if isinstance(case, Diff) and not case.same:
             cell = f'<a href="#case-{number}">{cell}</a>'
-            heading = f'<h2>{_text(name)}</h2><p><a href="#cases">Back to the table</a></p>'
-            sections.append(f'<section class="case" id="case-{number}">{heading}{"".join(_diff_body(case))}</section>')
+            sections.append(_case(number, name, case))
         rows.append([cell, f'<span class="{verdict}">{verdict}</span>', _text(why)])
     summary = escape("\n".join(map(printable, survey_summary(found))))
     return _page(title, [f'<section id="cases"><pre>{summary}</pre>{_table(rows)}</section>', *sections])
+
+
+def run_page(report: Report) -> str:
+    """Sources that share their kernels share a diff."""
+    numbers: dict[int, int] = {}
+    rows, sections = [], []
+    for source in sorted(report.sources, key=lambda each: RunCause.NOT_ROUNDING not in each.causes):
+        causes = _text(", ".join(source.causes))
+        if source.diff:
+            if id(source.diff) not in numbers:
+                numbers[id(source.diff)] = len(numbers)
+                title = f"{source.op} on {run_report.shapes_text(source)}"
+                sections.append(_case(numbers[id(source.diff)], title, source.diff))
+            causes = f'<a href="#case-{numbers[id(source.diff)]}">{causes}</a>'
+        size = run_report.size_text(source.gap) if source.gap else ""
+        cells = [source.module, source.op, run_report.shapes_text(source), size, source.note or ""]
+        rows.append([*map(_text, cells[:2]), causes, *map(_text, cells[2:])])
+    headings = ["Module", "Operator", "Causes", "Inputs", "Differs by", "Note"]
+    table = f"<h2>Sources</h2>{_table(rows, headings)}" if rows else ""
+    summary = f'<section id="cases"><pre>{escape(run_report.run_text(report))}</pre>{table}</section>'
+    return _page(run_report.verdict_line(report), [summary, *sections])
+
+
+def _case(number: int, title: str, found: Diff) -> str:
+    heading = f'<h2>{_text(title)}</h2><p><a href="#cases">Back to the table</a></p>'
+    return f'<section class="case" id="case-{number}">{heading}{"".join(_diff_body(found))}</section>'
 
 
 def _diff_body(found: Diff) -> list[str]:
@@ -72,8 +99,10 @@ def _text(text: str) -> str:
     return escape(printable(text))
 
 
-def _table(rows: Iterable[Iterable[str]]) -> str:
-    return "<table>" + "".join(f"<tr>{''.join(f'<td>{cell}</td>' for cell in row)}</tr>" for row in rows) + "</table>"
+def _table(rows: Iterable[Iterable[str]], headings: Iterable[str] = ()) -> str:
+    head = "".join(f'<th scope="col">{each}</th>' for each in headings)
+    body = "".join(f"<tr>{''.join(f'<td>{cell}</td>' for cell in row)}</tr>" for row in rows)
+    return f'<div class="wide"><table>{head and f"<thead><tr>{head}</tr></thead>"}<tbody>{body}</tbody></table></div>'
 
 
 def _picture(scene: Scene) -> str:

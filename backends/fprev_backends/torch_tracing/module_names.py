@@ -1,0 +1,40 @@
+"""The module that makes a call. It is read off the stack, since hooks change which kernels some modules choose."""
+
+import sys
+from types import CodeType, FrameType
+from typing import Any
+
+import torch
+
+_CALLING_A_MODULE = torch.nn.Module._call_impl.__code__
+
+
+class ModuleNames:
+    def __init__(self, outermost: CodeType) -> None:
+        self._outermost = outermost
+        self._names: dict[int, tuple[Any, dict[int, str]]] = {}  # each root is kept, so that its id stays its own
+        self._of_node: dict[int, str] = {}
+        self.buffers: list[Any] = []  #: of the modules met so far
+
+    def current(self) -> str:
+        if node := torch._C._current_autograd_node():
+            return f"{self._of_node.get(node._sequence_nr(), '')} (backward)".lstrip()
+        modules = []
+        frame: FrameType | None = sys._getframe()
+        while frame and frame.f_code is not self._outermost:
+            if frame.f_code is _CALLING_A_MODULE:
+                modules.append(frame.f_locals["self"])
+            frame = frame.f_back
+        name = self._name(modules) if modules else ""
+        # Autograd has just made this call's node, if it is to have one.
+        self._of_node.setdefault(torch.autograd._get_sequence_nr() - 1, name)
+        return name
+
+    def _name(self, modules: list[Any]) -> str:
+        root = modules[-1]
+        if id(root) not in self._names:
+            names = {id(each): name.replace("_orig_mod.", "") for name, each in root.named_modules()}
+            self._names[id(root)] = root, names
+            self.buffers += root.buffers()
+        names = self._names[id(root)][1]
+        return next(names[id(each)] for each in modules if id(each) in names) or type(root).__name__

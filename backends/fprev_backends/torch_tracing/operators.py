@@ -1,0 +1,151 @@
+"""What is known of PyTorch's operators. This says where to look for a cause; every cause is then measured."""
+
+import json
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+import torch
+
+from fprev.targets import Anatomy, Call, Kind
+
+_PRODUCTS = {
+    "mm": ("self", "mat2"),
+    "bmm": ("self", "mat2"),
+    "mv": ("self", "vec"),
+    "dot": ("self", "tensor"),
+    "addmm": ("mat1", "mat2", "self"),
+    "addmv": ("mat", "vec", "self"),
+    "baddbmm": ("batch1", "batch2", "self"),
+}
+_NOUNS = {
+    **dict.fromkeys(_PRODUCTS, "matrix product"),
+    "addmm": "linear layer",
+    "convolution": "convolution",
+    "native_layer_norm": "layer norm",
+    "native_group_norm": "group norm",
+    "native_batch_norm": "batch norm",
+    "_softmax": "softmax",
+    "sum": "sum",
+    "mean": "mean",
+}
+_KINDS = {
+    Kind.SUM: (
+        *_PRODUCTS,
+        *("sum", "mean", "cumsum", "convolution", "convolution_backward", "embedding_dense_backward"),
+        *("avg_pool2d", "avg_pool3d", "_adaptive_avg_pool2d", "index_add", "scatter_add"),
+    ),
+    Kind.NORM: ("native_layer_norm", "native_group_norm", "_fused_rms_norm"),
+    Kind.INNER: ("_softmax", "_safe_softmax", "_log_softmax", "logsumexp", "var", "std", "linalg_vector_norm"),
+    Kind.ELEMENTWISE: ("_to_copy", "_native_batch_norm_legit_no_training", "linspace", "arange", "glu"),
+    Kind.MOVE: (
+        *("cat", "stack", "clone", "copy", "index", "index_select", "index_copy", "gather", "embedding", "where"),
+        *("constant_pad_nd", "slice_scatter", "select_scatter", "roll", "flip", "repeat", "masked_fill", "tril"),
+        *("triu", "full", "full_like", "fill", "scalar_tensor"),
+    ),
+}
+_KIND_OF = {f"aten.{name}": kind for kind, names in _KINDS.items() for name in names}
+_BATCH_NORMS = ("aten.native_batch_norm", "aten.cudnn_batch_norm", "aten.miopen_batch_norm")
+#: These return their input's memory, though their schemas do not say so.
+_ALIASES = ("aten._unsafe_view", "aten.unsafe_split", "aten.unsafe_split_with_sizes", "aten.set_", "aten.resize_")
+#: These overwrite their first argument without reading it.
+_FILLS = ("copy_", "fill_", "zero_", "bernoulli_", "normal_", "uniform_", "random_", "exponential_")
+#: Bits that a float32 factor keeps, under each value of a switch.
+_FACTOR_BITS = {"tf32": 10, "bf16": 7}
+
+
+class Operator:
+    def __init__(self, overload: Any) -> None:
+        namespace, _, self._short = overload._schema.name.partition("::")
+        self.name, self.overload, self._tags = f"{namespace}.{self._short}", overload._overloadname, overload.tags
+        self.is_view = overload.is_view or torch.Tag.inplace_view in self._tags or self.name in _ALIASES
+        self.leaves_empty = namespace == "aten" and "empty" in self._short.split("_")
+        #: Only under inference mode do these reach a tracer whole.
+        self.is_composite = _has_kernel(overload, "CompositeImplicitAutograd") and not _has_kernel(overload, "CPU")
+        arguments = overload._schema.arguments
+        self._written = [each.name for each in arguments if each.alias_info and each.alias_info.is_write]
+        self.unread = {each.name for each in arguments if each.is_out}
+        if self._short in _FILLS or self._short.endswith("_like") or self._short.startswith("new_"):
+            self.unread.add("self")
+
+    def written(self, arguments: Mapping[str, Any]) -> list[str]:
+        is_training_norm = self.name in _BATCH_NORMS and arguments["training"]
+        return ["running_mean", "running_var"] if is_training_norm else self._written
+
+    def kind(self, arguments: Mapping[str, Any]) -> Kind:
+        is_switched_off = arguments.get("dropout_p") == 0 or arguments.get("train") is False
+        if torch.Tag.nondeterministic_seeded in self._tags and not is_switched_off:
+            return Kind.RANDOM
+        if self.name.startswith("aten._scaled_dot_product") and "backward" not in self.name:
+            return Kind.ATTENTION
+        if self.name in _BATCH_NORMS:
+            return Kind.NORM if arguments["training"] else Kind.ELEMENTWISE
+        usual = Kind.ELEMENTWISE if torch.Tag.pointwise in self._tags else Kind.OTHER
+        return _KIND_OF.get(self.name.removesuffix("_"), usual)
+
+
+operator_of = cache(Operator)
+
+
+def _has_kernel(overload: Any, key: str) -> bool:
+    name = overload.name()
+    return bool(torch._C._dispatch_has_kernel(name) and torch._C._dispatch_has_kernel_for_dispatch_key(name, key))
+
+
+def anatomy(call: Call, result: str) -> Anatomy:
+    name = call.op.removeprefix("aten.").removesuffix("_")
+    floats = [each.name for each in call.inputs if each.is_float and each.digest]
+    rank, operands = len(call.result(result).shape), floats
+    free: dict[int, dict[str, int]] = {}
+    if name in _PRODUCTS:
+        operands, free = list(_PRODUCTS[name]), _of_product(call, _PRODUCTS[name], rank)
+    elif name == "convolution":
+        free = {0: {"input": 0}}
+        if _argument(call, "groups") == 1:
+            free[1] = {"weight": int(_argument(call, "transposed")), "bias": 0}
+    elif name == "convolution_backward":
+        operands = ["grad_output", *{"0": ["weight"], "1": ["input"]}.get(result, [])]
+        free = {0: {"grad_output": 0}} if result == "0" else {}
+    elif call.kind is Kind.ATTENTION:
+        operands = ["query", "key", "value"]
+        free = {axis: dict.fromkeys(operands, axis) for axis in range(len(_shape(call, "query")) - 2)}
+        free[len(free)] = {"query": len(free)}
+    elif name in ("native_layer_norm", "_fused_rms_norm"):
+        free = {axis: {"input": axis} for axis in range(rank - len(_argument(call, "normalized_shape")))}
+    elif name in ("avg_pool2d", "_adaptive_avg_pool2d"):
+        free = {axis: {"self": axis} for axis in range(rank - 2)}
+    elif call.kind in (Kind.SUM, Kind.INNER) and floats == ["self"] and _argument(call, "dim") not in (None, []):
+        free = _beside_the_reduced(call, rank)
+    noun = "attention" if call.kind is Kind.ATTENTION else _NOUNS.get(name, "call")
+    bits = [_FACTOR_BITS.get(json.loads(value)) for value in call.state.values()]
+    return Anatomy(noun, tuple(filter(floats.__contains__, operands)), free, min(filter(None, bits), default=None))
+
+
+def _argument(call: Call, name: str) -> Any:
+    return json.loads(call.arguments.get(name, "null"))
+
+
+def _shape(call: Call, name: str) -> tuple[int, ...]:
+    tensor = call.input(name)
+    return tensor.shape if tensor else ()
+
+
+def _of_product(call: Call, operands: tuple[str, ...], rank: int) -> dict[int, dict[str, int]]:
+    first, second, *biases = operands
+    free: dict[int, dict[str, int]] = {axis: {} for axis in range(rank)}
+    for axis in range(len(_shape(call, first)) - 1):
+        free[axis][first] = axis
+    if len(_shape(call, second)) > 1:
+        for axis in (*range(rank - 2), rank - 1):
+            free[axis][second] = axis
+    for bias in biases:
+        for own in range(len(_shape(call, bias))):
+            free[rank - len(_shape(call, bias)) + own][bias] = own
+    return free
+
+
+def _beside_the_reduced(call: Call, rank: int) -> dict[int, dict[str, int]]:
+    own, given = len(_shape(call, "self")), _argument(call, "dim")
+    reduced = {axis % max(own, 1) for axis in (given if isinstance(given, list) else [given])}
+    kept = [axis for axis in range(own) if axis not in reduced]
+    return {axis if rank == own else position: {"self": axis} for position, axis in enumerate(kept)}

@@ -1,0 +1,79 @@
+"""One call again, outside its run."""
+
+import operator
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from fprev.targets import ALIGNMENT, Array, Call, Index, Kind, Tensor
+from fprev_backends.torch_arrays import from_numpy
+from fprev_backends.torch_tracing.operators import operator_of
+from fprev_backends.torch_tracing.values import TorchValue, decoded, invoke, tensors_in
+
+
+class TorchRerun:
+    def __init__(self, call: Call, widened: bool) -> None:
+        self._call, self._widened = call, widened
+        self._op = operator.attrgetter(f"{call.op}.{call.overload}")(torch.ops)
+        self._inputs = {each.name: _zeros(each, widened) for each in call.inputs}
+        self._arguments = self._with(self._inputs)
+        self._written = operator_of(self._op).written(self._arguments)
+
+    def _with(self, tensors: Mapping[str, Any]) -> dict[str, Any]:
+        def constant(value: Any) -> Any:
+            return _wide(value) if self._widened and isinstance(value, torch.dtype) else value
+
+        return {name: decoded(text, tensors, constant) for name, text in self._call.arguments.items()}
+
+    def write(self, name: str, index: Index, values: Array) -> None:
+        tensor = self._inputs[name]
+        given = from_numpy(values).to(tensor.device, tensor.dtype)
+        lines = []
+        for axis, (own, stride) in enumerate(zip(index, tensor.stride(), strict=True)):
+            lines.append(own if stride else range(min(1, len(own))))
+            given = given.narrow(axis, 0, len(lines[-1]))
+        if all(isinstance(each, range) for each in lines):
+            tensor[tuple(slice(each.start, each.stop, each.step) for each in lines if isinstance(each, range))] = given
+        else:
+            tensor[tuple(torch.from_numpy(each).to(tensor.device) for each in np.ix_(*lines))] = given
+
+    def call(self) -> dict[str, TorchValue]:
+        arguments = self._arguments
+        if self._written:
+            is_written = {name: name.partition(".")[0] in self._written for name in self._inputs}
+            arguments = self._with({name: it.clone() if is_written[name] else it for name, it in self._inputs.items()})
+        is_formula = self._widened and self._call.kind is Kind.ATTENTION
+        results = dict(tensors_in("", _attention(arguments) if is_formula else invoke(self._op, arguments)))
+        results |= (each for name in self._written for each in tensors_in(name, arguments[name]))
+        return {name: TorchValue(name, tensor) for name, tensor in results.items()}
+
+
+def _wide(dtype: Any) -> Any:
+    return torch.float64 if dtype.is_floating_point else dtype
+
+
+def _zeros(described: Tensor, widened: bool) -> Any:
+    dtype = getattr(torch, described.dtype)
+    dtype, offset = (_wide(dtype), 0) if widened else (dtype, described.offset)
+    last = sum(stride * max(size - 1, 0) for stride, size in zip(described.strides, described.shape, strict=True))
+    size = (last + 1) * dtype.itemsize + 2 * ALIGNMENT
+    # NumPy's zeros take no memory until they are written, and so stay in the cache when a large weight is read.
+    storage = torch.from_numpy(np.zeros(size, np.uint8)).to(described.device)
+    start = -storage.data_ptr() % ALIGNMENT + offset
+    return storage.view(dtype).as_strided(described.shape, described.strides, start // dtype.itemsize)
+
+
+def _attention(given: Mapping[str, Any]) -> Any:
+    """The fused kernels of a GPU take no float64."""
+    query, key, mask = given["query"], given["key"], given.get("attn_mask", given.get("attn_bias"))
+    return torch.nn.functional.scaled_dot_product_attention(
+        query,
+        key,
+        given["value"],
+        mask,
+        is_causal=given["is_causal"],
+        scale=given["scale"],
+        enable_gqa=query.shape[:-2] != key.shape[:-2],
+    )

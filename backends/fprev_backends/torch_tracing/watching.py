@@ -1,0 +1,158 @@
+"""One watched run: every operator that reaches the dispatcher becomes a step."""
+
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from fprev.targets import Padding, Paddings, Step
+from fprev_backends.torch_tracing.module_names import ModuleNames
+from fprev_backends.torch_tracing.operators import Operator, operator_of
+from fprev_backends.torch_tracing.undoing import Undo, switch_state
+from fprev_backends.torch_tracing.values import TorchValue, bound, encoded, invoke, place_of, tensors_in
+
+
+class Watch(TorchDispatchMode):  # type: ignore[misc]
+    """``earlier`` is the memory that earlier runs met. Whatever of it is still alive was there before this run."""
+
+    def __init__(
+        self, watcher: Callable[[Step], None] | None, paddings: Paddings, undo: Undo, earlier: set[Any]
+    ) -> None:
+        super().__init__()
+        self._watcher, self.paddings, self._undo, self._earlier = watcher, paddings, undo, earlier
+        self.names = ModuleNames(Watch.run.__code__)
+        self.calls = 0
+        self.met: set[Any] = set()
+        self._written: set[Any] = set()
+        self._from_data: set[Any] = set()
+        self._weights: set[Any] = set()
+        #: An error of the watcher's, which the function might catch or wrap.
+        self.fault: BaseException | None = None
+
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        """Otherwise a compiled function would run uncompiled, and give other bits than it does for its user."""
+        return True
+
+    def run(self, function: Callable[[], Any]) -> Any:
+        with self:
+            return function()
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs, operator = kwargs or {}, operator_of(op)
+        if operator.is_composite:
+            with self:
+                return op._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
+        self.calls += 1
+        module = self.names.current() if self._watcher else ""
+        self._meet([tensor for _, tensor in tensors_in("", [*args, *kwargs.values()])])
+        if operator.is_view:
+            if operator.name == "aten.lift_fresh":
+                self._from_data.add(place_of(args[0]))
+            return op(*args, **kwargs)
+        step = _Step(self, op, operator, module, args, kwargs)
+        try:
+            self._watcher(step) if self._watcher else step.run()
+        except BaseException as error:
+            self.fault = None if error is step.failure else error
+            raise
+        return step.returned
+
+    def _meet(self, tensors: list[Any]) -> None:
+        while self.names.buffers:
+            self._weights.update(place_of(each) for _, each in tensors_in("", self.names.buffers.pop()))
+        for tensor in tensors:
+            place = place_of(tensor)
+            self.met.add(place)
+            if isinstance(tensor, torch.nn.Parameter):
+                self._weights.add(place)
+            if place not in self._written:
+                self._undo.before_reading(tensor)
+
+    def before_writing(self, tensor: Any) -> None:
+        place = place_of(tensor)
+        # In the first run, memory that no call made may be anything.
+        if place not in self._written and (place in self._earlier or not self._earlier):
+            self._undo.before_writing(tensor)
+
+    def value(self, name: str, tensor: Any) -> TorchValue:
+        place = place_of(tensor)
+        value = TorchValue(name, tensor, place in self._weights)
+        value.is_outside = place in self._earlier or place in self._from_data
+        is_whole = tensor.numel() * tensor.element_size() == tensor.untyped_storage().nbytes()
+        if place in self._weights and place in self._earlier and place not in self._written and is_whole:
+            value.lasting = place, tensor.shape, tensor.stride(), tensor.dtype
+        return value
+
+    def result(self, name: str, tensor: Any, of_weights: bool) -> TorchValue:
+        place = place_of(tensor)
+        if of_weights and place not in self._written:
+            self._weights.add(place)
+        elif not of_weights and place not in self._earlier:
+            self._weights.discard(place)
+        self._written.add(place)
+        self.met.add(place)
+        return self.value(name, tensor)
+
+
+class _Step:
+    def __init__(self, watch: Watch, op: Any, operator: Operator, module: str, args: Any, kwargs: Any) -> None:
+        self._watch, self._op, self._operator, self._args, self._kwargs = watch, op, operator, args, kwargs
+        self._given = bound(op._schema, args, kwargs)
+        self._written = [each for name in operator.written(self._given) for each in tensors_in(name, self._given[name])]
+        self.op, self.overload, self.module = operator.name, operator.overload, module
+        self.kind, self.leaves_empty = operator.kind(self._given), operator.leaves_empty
+        self.writes_inputs = bool(self._written)
+        self.returned: Any = None
+        self.failure: BaseException | None = None
+
+    @cached_property
+    def arguments(self) -> Mapping[str, str]:
+        return {name: encoded(name, value) for name, value in self._given.items()}
+
+    @cached_property
+    def state(self) -> Mapping[str, str]:
+        return switch_state()
+
+    @cached_property
+    def inputs(self) -> list[TorchValue]:
+        values = [self._watch.value(*each) for name, given in self._given.items() for each in tensors_in(name, given)]
+        for value in values:
+            value.is_read = value.described.name not in self._operator.unread
+        return values
+
+    def run(self) -> list[TorchValue]:
+        for _, tensor in self._written:
+            self._watch.before_writing(tensor)
+        read = [each.described for each in self.inputs if each.is_read]
+        padding = self._watch.paddings.get((self.op, tuple(each.described.shape for each in self.inputs)))
+        try:
+            self.returned = self._padded(padding) if padding else self._op(*self._args, **self._kwargs)
+        except BaseException as error:
+            self.failure = error
+            raise
+        results = list(tensors_in("", self.returned))
+        if self.leaves_empty:  # or else what was never written would differ from run to run
+            for _, tensor in results:
+                tensor.untyped_storage().fill_(0)
+        results += [each for each in self._written if not any(each[1] is tensor for _, tensor in results)]
+        of_weights = bool(read) and all(each.is_weight for each in read)
+        return [self._watch.result(name, tensor, of_weights) for name, tensor in results]
+
+    def _padded(self, padding: Padding) -> Any:
+        arguments, size = dict(self._given), 0
+        for name, axis in padding.inputs.items():
+            size = arguments[name].shape[axis]
+            arguments[name] = _resized(arguments[name], axis, padding.size)
+        return _resized(invoke(self._op, arguments), padding.axis, size)
+
+
+def _resized(tensor: Any, axis: int, size: int) -> Any:
+    """With its axes in the same order in memory."""
+    shape, shared = list(tensor.shape), min(size, tensor.shape[axis])
+    shape[axis] = size
+    resized = torch.empty_permuted(shape, tensor.dim_order(), dtype=tensor.dtype, device=tensor.device).zero_()
+    resized.narrow(axis, 0, shared).copy_(tensor.narrow(axis, 0, shared))
+    return resized

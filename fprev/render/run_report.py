@@ -1,0 +1,196 @@
+"""What `fprev explain` finds, as text and as JSON."""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+from fprev.analysis.compare.differences import Difference
+from fprev.analysis.describe.order import describe_order
+from fprev.analysis.describe.phrases import at_most, counted
+from fprev.render.diff_report import VERDICTS, diff_json, place, shown_classes
+from fprev.render.text import printable, table
+from fprev.studies.runs.gaps import Gap
+from fprev.studies.runs.report import Output, Proof, Report, RunCause, Source, TriedFix
+
+_MOST_GROUPS, _MOST_MODULES, _MOST_OUTPUTS = 6, 3, 3
+_PROOFS = {
+    Proof.REPLAY: "the specs reproduce these calls' real outputs on both sides",
+    Proof.SPECS: "the specs differ so, but were not seen to reproduce the real outputs",
+}
+
+
+def verdict_line(report: Report) -> str:
+    count = counted(len(report.sources), "source")
+    if report.same and not report.sources:
+        return f"same: the outputs agree in bits, and so do {'all' if report.complete else 'the'} paired calls"
+    if report.same:
+        return f"same: the outputs agree in bits, though {count} made a difference on the way"
+    faults = sum(RunCause.NOT_ROUNDING in each.causes for each in report.sources)
+    return f"{VERDICTS[report.same]}: {count}" + (f", of which {faults} NOT ROUNDING" if faults else "")
+
+
+def groups(sources: Sequence[Source]) -> list[list[Source]]:
+    """Like sources together, in order; but first those that rounding cannot or may not account for."""
+    found: defaultdict[object, list[Source]] = defaultdict(list)
+    for source in sources:
+        note = None if source.proof is Proof.REPLAY else source.note
+        found[source.op, source.causes, source.proof, source.observed, note].append(source)
+
+    def urgency(group: list[Source]) -> tuple[bool, bool]:
+        is_far = any(each.gap and not each.gap.is_small and each.proof is not Proof.REPLAY for each in group)
+        return RunCause.NOT_ROUNDING not in group[0].causes, not is_far
+
+    return sorted(found.values(), key=urgency)
+
+
+def group_title(group: Sequence[Source]) -> str:
+    first, shapes = group[0], len({each.shapes for each in group})
+    title = f"{counted(len(group), first.noun)} ({first.op})" + (f", {shapes} shapes" if shapes > 1 else "")
+    return f"{title}: {', '.join(first.causes)}" if first.causes else title
+
+
+def _modules(group: Sequence[Source]) -> str:
+    """Layers that differ only in their numbers are named once."""
+    alike: defaultdict[str, set[str]] = defaultdict(set)
+    for source in group:
+        alike[re.sub(r"(?<![^.])\d+(?![^. ])", "*", source.module)].add(source.module)
+    return ", ".join(at_most([it if len(own) > 1 else min(own) for it, own in alike.items() if it], _MOST_MODULES))
+
+
+def shapes_text(source: Source) -> str:
+    return " | ".join(dict.fromkeys(", ".join("x".join(map(str, it)) or "()" for it in own) for own in source.shapes))
+
+
+def _kernel_lines(group: Sequence[Source]) -> list[str]:
+    source = next((each for each in group if each.diff), None)
+    if not (source and source.diff):
+        return []
+    words = [describe_order(each.tree) for each in shown_classes(source.diff) if each]
+    if Difference.ORDER not in source.diff.causes or len(set(words)) < 2:
+        words = place(source.diff)
+    lines = [f"{name}  {text}" for name, text in zip("AB", words, strict=False)]
+    is_one_of_several = lines and len({each.shapes for each in group}) > 1
+    return [f"with inputs of {shapes_text(source)}:", *lines] if is_one_of_several else lines
+
+
+def _group_lines(group: Sequence[Source]) -> list[str]:
+    first, modules = group[0], _modules(group)
+    lines = [modules and f"in {modules}", first.note, *_kernel_lines(group), _PROOFS.get(first.proof)]
+    gaps = [each.gap for each in group if each.gap and not each.gap.is_small]
+    if gaps:
+        lines.append(f"it differs by up to {size_text(max(gaps, key=lambda gap: gap.relative))}")
+    if not first.observed:
+        lines.append("their inputs differed too, so this is known from their specs, or from fixed inputs")
+    return [group_title(group), *(f"  {line}" for line in lines if line)]
+
+
+def size_text(gap: Gap) -> str:
+    return f"{gap.largest:.2g}, where values reach {gap.scale:.2g}"
+
+
+def _output_line(output: Output) -> str:
+    name = f"output {output.name}".rstrip()
+    if output.shapes[0] != output.shapes[1]:
+        name += " (what {} and {} share)".format(*output.shapes)
+    if output.same or not output.gap:
+        lacking = "the recording does not hold its values"
+        return f"{name}: {'agrees' if output.same else lacking if output.same is None else f'differs; {lacking}'}"
+    line = f"{name}: {output.gap.count:,} of {output.gap.size:,} values differ, by up to {size_text(output.gap)}"
+    if output.argmax:
+        changed, rows = output.argmax
+        line += f"; the argmax changes in {changed:,} of {counted(rows, 'row')}" if changed else "; no argmax changes"
+    return line
+
+
+def _closing_lines(report: Report) -> list[str]:
+    lines = []
+    if any(report.unpaired):
+        shares = (
+            f"{alone:,} of {name}'s {total:,}"
+            for name, alone, total in zip("AB", report.unpaired, report.calls, strict=True)
+            if alone
+        )
+        lines.append(f"{' and '.join(shares)} calls have no partner")
+    if report.undecided:
+        lines.append(f"{counted(report.undecided, 'more call')} had inputs that differed, and may be sources too")
+    if not report.complete:
+        lines.append(f"NOT COMPLETE: {report.note}")
+    elif report.sources:
+        lines.append("complete: with these forced to agree, no difference is left")
+    return lines
+
+
+def _fix_row(fix: TriedFix) -> list[str]:
+    if fix.sources is None or fix.cost is None:
+        return [f"  {fix.fix}", f"not run: {fix.note}"]
+    left = f"leaves {counted(fix.sources, 'source')}" + (" or more" if fix.note else "")
+    return [f"  {fix.fix}", f"{'MENDS IT' if fix.same and not fix.sources else left}, at {fix.cost:.1f} times the time"]
+
+
+def summary_lines(report: Report) -> list[str]:
+    lines = []
+    for name, label, environment in zip("AB", report.labels, report.environments, strict=True):
+        origin = ", ".join(environment[key] for key in ("library", "hardware") if key in environment)
+        lines.append(f"{name}  {label}  ({origin})")
+    shown = [each for each in report.outputs if not each.same or each.shapes[0] != each.shapes[1]]
+    return lines + at_most(list(map(_output_line, shown)), _MOST_OUTPUTS)
+
+
+def run_text(report: Report, full: bool = False) -> str:
+    lines, found = [verdict_line(report), *summary_lines(report)], groups(report.sources)
+    for group in found if full else found[:_MOST_GROUPS]:
+        lines += _group_lines(group)
+    if not full and (rest := found[_MOST_GROUPS:]):
+        causes = ", ".join(dict.fromkeys(cause for group in rest for cause in group[0].causes))
+        lines.append(f"and {sum(map(len, rest)):,} more{causes and f' ({causes})'}; --full lists them")
+    lines += _closing_lines(report)
+    if report.fixes:
+        ranked = sorted(report.fixes, key=lambda fix: (fix.sources is None, fix.sources, fix.cost))
+        lines += ["fixes, each run on both sides:", *table(list(map(_fix_row, ranked)))]
+    return "\n".join(map(printable, lines))
+
+
+def _gap_json(gap: Gap | None) -> dict[str, Any] | None:
+    """JSON has no infinity."""
+    if gap is None:
+        return None
+    largest = gap.largest if math.isfinite(gap.largest) else None
+    return {"differing": gap.count, "values": gap.size, "largest": largest, "scale": gap.scale}
+
+
+def run_json(report: Report) -> dict[str, Any]:
+    return {
+        "verdict": VERDICTS[report.same],
+        "same": report.same,
+        "complete": report.complete,
+        "note": report.note,
+        "sides": [
+            {"run": label, "calls": calls, "unpaired": unpaired, "environment": dict(environment)}
+            for label, calls, unpaired, environment in zip(
+                report.labels, report.calls, report.unpaired, report.environments, strict=True
+            )
+        ],
+        "outputs": [
+            {"name": it.name, "same": it.same, "gap": _gap_json(it.gap), "argmax_changes": it.argmax and it.argmax[0]}
+            for it in report.outputs
+        ],
+        "sources": [
+            {
+                "op": each.op,
+                "module": each.module,
+                "causes": list(each.causes),
+                "proof": each.proof,
+                "observed": each.observed,
+                "note": each.note,
+                "shapes": each.shapes,
+                "gap": _gap_json(each.gap),
+                "diff": each.diff and diff_json(each.diff),
+            }
+            for each in report.sources
+        ],
+        "undecided": report.undecided,
+        "fixes": list(map(asdict, report.fixes)),
+    }

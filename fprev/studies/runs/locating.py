@@ -1,0 +1,67 @@
+"""Where two sides differ: run each as it is, trace one, and force the other along that trace."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fprev.model.runs.store import Store
+from fprev.model.runs.trace import Conduct
+from fprev.studies.runs.comparing import Compared, Comparer, compare_returned
+from fprev.studies.runs.findings import Matching
+from fprev.studies.runs.gaps import as_wide
+from fprev.studies.runs.placing import Placer
+from fprev.studies.runs.report import Output
+from fprev.studies.runs.sides import RecordedSide, Side, Sides
+
+
+@dataclass(frozen=True)
+class Located:
+    conducts: tuple[Conduct, ...]
+    outputs: tuple[Output, ...]
+    matching: Matching
+
+    @property
+    def same(self) -> bool | None:
+        verdicts = {each.same for each in self.outputs}
+        return False if False in verdicts else None if None in verdicts else True
+
+    @property
+    def doubt(self) -> str | None:
+        """Why the findings may not be all."""
+        for name, conduct in zip("AB", self.conducts, strict=True):
+            if conduct.doubt:
+                return f"{name} cannot be followed: {conduct.doubt}"
+        if self.same is False and not (self.matching.findings or self.matching.doubt):
+            return "the runs differed when left alone, but not when traced, so one of them varies from run to run"
+        return self.matching.doubt
+
+
+def locate(sides: Sides, pair: Sequence[Side]) -> Located:
+    a, b = pair
+    conducts = a.conduct(), b.conduct()
+    compare = Comparer(Placer(), sides.store.get, sides.store.get)
+    compared = compare_returned(conducts[0].returned, conducts[1].returned, compare)
+    outputs = tuple(_output(each, sides.store) for each in compared)
+    return Located(conducts, outputs, _matching(a, b))
+
+
+def _matching(a: Side, b: Side) -> Matching:
+    """The side to force is a live one, and then the one with more calls, which may be a model called several times."""
+    if isinstance(b, RecordedSide) and not isinstance(a, RecordedSide):
+        return a.match(b.trace()).swapped()
+    found = b.match(a.trace())
+    if found.calls[0] > found.calls[1] and isinstance(a, RecordedSide) == isinstance(b, RecordedSide):
+        return a.match(b.trace()).swapped()
+    return found
+
+
+def _output(compared: Compared, store: Store) -> Output:
+    a, b = store.get(compared.a), store.get(compared.b)
+    argmax = None
+    if compared.gap and compared.placement and a is not None and b is not None and compared.a.dtype.count("float"):
+        ours, theirs = map(as_wide, compared.placement.parts(a, b))
+        if ours.ndim and ours.shape[-1] > 1:
+            changed = np.asarray(ours.argmax(-1) != theirs.argmax(-1))
+            argmax = int(changed.sum()), changed.size
+    return Output(compared.a.name, compared.is_equal, (compared.a.shape, compared.b.shape), compared.gap, argmax)

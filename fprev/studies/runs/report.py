@@ -1,0 +1,86 @@
+"""What `fprev.explain` finds. docs/models.md explains each field."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from fprev.analysis.compare.diff import Diff
+from fprev.model.causes import Word
+from fprev.model.spec.spec import ShownInNotebooks
+from fprev.studies.runs.gaps import Gap
+
+
+class RunCause(Word):
+    """Beside those of a diff."""
+
+    NOT_ROUNDING = "not rounding"
+    INPUTS = "inputs"
+    RANDOM = "random"
+    OPERATORS = "operators"
+
+
+class Proof(Word):
+    """What a source's causes rest on."""
+
+    REPLAY = "replay"  #: each side's specs give that side's real outputs
+    SPECS = "specs"  #: they differ, but were not seen to give the real outputs
+    RUN = "run"  #: the calls' own tensors, or making the calls again
+    NONE = "none"
+
+
+@dataclass(frozen=True)
+class Source:
+    op: str
+    module: str
+    causes: tuple[str, ...]
+    diff: Diff | None = field(default=None, repr=False)
+    note: str | None = field(default=None, repr=False)
+    proof: Proof = field(default=Proof.NONE, repr=False)
+    #: False where its inputs differed too, so that only its specs or fixed inputs show that it differs.
+    observed: bool = field(default=True, repr=False)
+    gap: Gap | None = field(default=None, repr=False)
+    #: Of each side's inputs.
+    shapes: tuple[tuple[tuple[int, ...], ...], ...] = field(default=(), repr=False)
+    noun: str = field(default="call", repr=False)
+
+
+@dataclass(frozen=True)
+class Output:
+    name: str
+    same: bool | None
+    shapes: tuple[tuple[int, ...], tuple[int, ...]]
+    gap: Gap | None = None
+    #: Along the last axis: the rows whose largest element is another one, and all rows.
+    argmax: tuple[int, int] | None = None
+
+
+@dataclass(frozen=True)
+class TriedFix:
+    fix: str
+    #: How many are left. None if it could not be run, and then ``note`` says why.
+    sources: int | None
+    same: bool | None = None
+    #: The time of both runs with it, over that without.
+    cost: float | None = None
+    note: str | None = None
+
+
+@dataclass(frozen=True)
+class Report(ShownInNotebooks):
+    """Made by :func:`fprev.explain`."""
+
+    same: bool | None
+    complete: bool
+    sources: tuple[Source, ...] = field(repr=False)
+    outputs: tuple[Output, ...] = field(repr=False)
+    labels: tuple[str, ...] = field(repr=False)
+    environments: tuple[Mapping[str, str], ...] = field(repr=False)
+    calls: tuple[int, int] = field(repr=False)
+    unpaired: tuple[int, int] = field(repr=False)
+    #: Paired calls of which nothing could be said, since their inputs differed too.
+    undecided: int = field(default=0, repr=False)
+    #: Why it is not complete.
+    note: str | None = field(default=None, repr=False)
+    fixes: tuple[TriedFix, ...] = field(default=(), repr=False)
+
+    def __str__(self) -> str:
+        return self._repr_mimebundle_()["text/plain"]
