@@ -1,7 +1,7 @@
 """Guards for users' tests. Installing fprev also gives pytest the fixture ``fprev_guard``."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from fractions import Fraction
 from typing import Any
 
@@ -19,12 +19,14 @@ from fprev.probe.calling.caller import OtherResultType
 from fprev.probe.verifying import verify
 from fprev.render.diff_report import diff_text
 from fprev.studies.live import live_side
+from fprev.studies.runs.batches import first_sample_that_varies
+from fprev.studies.runs.explaining import Given, explain
 from fprev.targets.options import Options
 from fprev.targets.protocol import Function
 from fprev.targets.registry import on_host
 from fprev.targets.request import request_like
 
-__all__ = ["InconclusiveError", "assert_accurate", "assert_reproduces"]
+__all__ = ["InconclusiveError", "assert_accurate", "assert_batch_invariant", "assert_reproduces", "assert_same_run"]
 
 
 class InconclusiveError(UnexplainedError):
@@ -123,3 +125,22 @@ def assert_reproduces(
     if finding:
         found = diff_sides(Side.of(expected), live_side(request))
         raise AssertionError(f"{request.label} does not reproduce the spec: {finding}\n{diff_text(found)}")
+
+
+def assert_same_run(a: Given, b: Given) -> None:
+    """Raises ``AssertionError``, with the report, unless two runs return the same bits. Either may be a recording."""
+    __tracebackhide__ = True
+    report = explain(a, b, causes=False)
+    if not report.same or any(each.shapes[0] != each.shapes[1] for each in report.outputs):
+        raise AssertionError(f"the runs do not return the same\n{explain(a, b)}")
+
+
+def assert_batch_invariant(model: Callable[..., Any], *inputs: Any, **named_inputs: Any) -> None:
+    """Raises ``AssertionError``, with the report, unless each sample gives alone the bits that it gives in the batch.
+
+    Every tensor given and returned has the batch as its first axis. This shows nothing of other batch sizes.
+    """
+    __tracebackhide__ = True
+    if found := first_sample_that_varies(model, inputs, named_inputs):
+        sample, report = found
+        raise AssertionError(f"sample {sample} gives other bits alone (A) than in the batch (B)\n{report}")

@@ -63,7 +63,10 @@ def test_a_fix_is_reported_only_if_it_works(cli, kernel, works):
     answer = json.loads(
         cli(f"sweep k.py:{kernel} --shape 1,5 --set threads=2 --vary m=1,2 --try-fixes --json -o .").out
     )
-    assert answer["fixes"] == [{"fix": "--set threads=1", "works": works}]
+    assert answer["fixes"] == [
+        {"fix": "--set threads=1", "works": works, "behaviours": 1 if works else 2},
+        {"fix": "pad m to 2", "works": True, "behaviours": 1},
+    ]
     assert fprev.load("group-2.json").fingerprint == answer["groups"][1]["fingerprint"]
 
 

@@ -34,13 +34,14 @@ def to_numpy(tensor: Any) -> Array:
     return np.asarray(as_bits(tensor).numpy().view(dtype_named(name)))
 
 
-def from_numpy(array: Array) -> Any:
-    """A copy, on the CPU."""
+def from_numpy(array: Array, copy: bool = True) -> Any:
+    """On the CPU."""
     import torch
 
+    array = np.array(array) if copy else np.require(array, requirements=["C", "W"])
     if hasattr(np, array.dtype.name):
-        return torch.from_numpy(np.array(array))
-    return torch.from_numpy(np.array(array).view(f"i{array.itemsize}")).view(getattr(torch, array.dtype.name))
+        return torch.from_numpy(array)
+    return torch.from_numpy(array.view(f"i{array.itemsize}")).view(getattr(torch, array.dtype.name))
 
 
 class TorchDevice:

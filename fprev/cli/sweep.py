@@ -29,7 +29,7 @@ from fprev.cli.shared import (
 @input_options
 @target_options
 @env_option
-@click.option("--try-fixes", is_flag=True, help="Try the library's known switches, and report those that work.")
+@click.option("--try-fixes", is_flag=True, help="Try the library's known switches, and padding.")
 @output_option("Save one spec for each group in this folder.", metavar="DIR")
 @json_option
 @verbose_option
@@ -51,6 +51,7 @@ def sweep(
     from fprev.model.system.files import make_folder
     from fprev.render.sweep_report import sweep_json, sweep_text
     from fprev.studies import sweep as sweeping
+    from fprev.studies import sweep_fixes
     from fprev.targets.options import Options
 
     knob, options = sweeping.Knob.parse(vary), Options(**given)
@@ -60,7 +61,7 @@ def sweep(
     with probing("sweep") as progress:
         found = sweeping.sweep(target, options, knob, variables, progress)
         fixable = try_fixes and found.same is False and not found.by_plan
-        fixes = list(sweeping.try_fixes(target, options, found, variables, progress)) if fixable else None
+        fixes = list(sweep_fixes.try_fixes(target, options, found, variables, progress)) if fixable else None
     if as_json:
         echo_json(sweep_json(found, fixes))
     else:

@@ -132,9 +132,11 @@ def _fix_row(fix: TriedFix) -> list[str]:
 
 def summary_lines(report: Report) -> list[str]:
     lines = []
-    for name, label, environment in zip("AB", report.labels, report.environments, strict=True):
-        origin = ", ".join(environment[key] for key in ("library", "hardware") if key in environment)
+    for name, label, conduct in zip("AB", report.labels, report.conducts, strict=True):
+        origin = ", ".join(conduct.environment[key] for key in ("library", "hardware") if key in conduct.environment)
         lines.append(f"{name}  {label}  ({origin})")
+        if conduct.warms_up:
+            lines.append("   its first run gave other bits than the later ones, which are what is compared")
     shown = [each for each in report.outputs if not each.same or each.shapes[0] != each.shapes[1]]
     return lines + at_most(list(map(_output_line, shown)), _MOST_OUTPUTS)
 
@@ -168,9 +170,15 @@ def run_json(report: Report) -> dict[str, Any]:
         "complete": report.complete,
         "note": report.note,
         "sides": [
-            {"run": label, "calls": calls, "unpaired": unpaired, "environment": dict(environment)}
-            for label, calls, unpaired, environment in zip(
-                report.labels, report.calls, report.unpaired, report.environments, strict=True
+            {
+                "run": label,
+                "calls": calls,
+                "unpaired": unpaired,
+                "warms_up": it.warms_up,
+                "environment": dict(it.environment),
+            }
+            for label, calls, unpaired, it in zip(
+                report.labels, report.calls, report.unpaired, report.conducts, strict=True
             )
         ],
         "outputs": [

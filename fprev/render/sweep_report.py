@@ -1,4 +1,4 @@
-"""A sweep as text and as JSON. ``fixes`` says of each switch whether it worked, if they were tried."""
+"""A sweep as text and as JSON."""
 
 from itertools import groupby
 from typing import Any
@@ -11,9 +11,9 @@ from fprev.render.diff_report import VERDICTS
 from fprev.render.text import printable
 from fprev.studies.fixed_inputs import INPUTS
 from fprev.studies.sweep import Sweep
-from fprev.targets.protocol import Fix
+from fprev.studies.sweep_fixes import SweepFix
 
-Fixes = list[tuple[Fix, bool]] | None
+Fixes = list[SweepFix] | None
 
 
 def _span(values: list[str]) -> str:
@@ -48,10 +48,17 @@ def sweep_text(found: Sweep, fixes: Fixes) -> str:
     lines.append(
         "grouped by the plan of each tree, since the number of terms varies" if found.by_plan else closing[found.same]
     )
-    for heading, wanted in (("measured to make it invariant", True), ("tried, to no effect", False)):
-        if fixes is not None:
-            lines.append(f"{heading}: {' | '.join(str(fix) for fix, works in fixes if works == wanted) or 'none'}")
-    return "\n".join(map(printable, lines))
+    return "\n".join(map(printable, lines + ([] if fixes is None else _fix_lines(fixes, len(found.groups)))))
+
+
+def _fix_lines(fixes: list[SweepFix], behaviours: int) -> list[str]:
+    partial = [each for each in fixes if not each.works and each.behaviours and each.behaviours < behaviours]
+    idle = [each.fix for each in fixes if not each.works and each not in partial]
+    return [
+        f"measured to make it invariant: {' | '.join(each.fix for each in fixes if each.works) or 'none'}",
+        *(f"a partial fix: {each.fix} leaves {each.behaviours} of the {behaviours} behaviours" for each in partial),
+        f"tried, to no effect: {' | '.join(idle) or 'none'}",
+    ]
 
 
 def sweep_json(found: Sweep, fixes: Fixes) -> dict[str, Any]:
@@ -68,5 +75,5 @@ def sweep_json(found: Sweep, fixes: Fixes) -> dict[str, Any]:
             }
             for each in found.groups
         ],
-        "fixes": [{"fix": str(fix), "works": works} for fix, works in fixes or ()],
+        "fixes": [each._asdict() for each in fixes or ()],
     }

@@ -25,7 +25,6 @@ from fprev.probe.calling.caller import Progress, within
 from fprev.probe.revealing import reveal_request
 from fprev.studies.fixed_inputs import results_of
 from fprev.targets.options import Options
-from fprev.targets.protocol import Fix
 from fprev.targets.remote import Worker
 from fprev.targets.request import Request, resolve
 
@@ -83,6 +82,7 @@ class Sweep:
     by_plan: bool
     #: Why some value has no spec that replays, if the values were therefore grouped by their bits on fixed inputs.
     by_bits: str | None = None
+    is_of_a_size: bool = False
 
     @property
     def same(self) -> bool | None:
@@ -137,7 +137,8 @@ def sweep(
             except UnexplainedError as error:
                 trial.refusal = error
             trials.append(trial)
-        return _grouped(knob, trials, _dimensions(base).get(knob.name))
+        axis = _dimensions(base).get(knob.name)
+        return replace(_grouped(knob, trials, axis), is_of_a_size=axis is not None)
 
 
 def _dimensions(base: Request) -> dict[str, int]:
@@ -260,32 +261,3 @@ def _behaviour(spec: Spec, axis: int | None, known: list[OutputClass]) -> list[H
     classes = domain.wiring.result.array(numbers[spec.outputs.grid()])
     slices = [classes] if axis is None else np.moveaxis(classes, reduction.result_axes.index(reduction.axes[axis]), 0)
     return [(domain.dtypes, domain.block, domain.scales, domain.result, each.tobytes()) for each in slices]
-
-
-def _is_mended(found: Sweep) -> bool:
-    return bool(found.same or (found.by_bits and len(found.groups) == 1))
-
-
-def try_fixes(
-    target: str, options: Options, found: Sweep, variables: dict[str, str], progress: Progress | None = None
-) -> Iterator[tuple[Fix, bool]]:
-    """Each known switch of the library, and whether it was measured to make all the values behave alike."""
-    with Worker(variables) as worker:
-        knob, request = found.knob, resolve(target, options, worker)
-    fixes: Sequence[Fix] = request.backend.fixes(request.domain)
-    for fix in (each for each in fixes if knob.name not in (*each.settings, *each.variables)):
-        fixed = replace(options, settings={**(options.settings or {}), **fix.settings})
-        # One value of each group first, since most switches fail there.
-        trials = dict.fromkeys([tuple(group.values[0] for group in found.groups), knob.values])
-        try:
-            yield (
-                fix,
-                all(
-                    _is_mended(
-                        sweep(target, fixed, replace(knob, values=each), {**variables, **fix.variables}, progress)
-                    )
-                    for each in trials
-                ),
-            )
-        except FprevError:
-            yield fix, False

@@ -69,6 +69,8 @@ class Anatomy:
     free_axes: Mapping[int, Mapping[str, int]] = field(default_factory=dict)
     #: If the call's switches let it cut its factors short: to so many bits at least.
     factor_bits: int | None = None
+    #: A matrix product, or a batch of them, so that its wiring need not be sought.
+    is_product: bool = False
 
 
 @dataclass(frozen=True)

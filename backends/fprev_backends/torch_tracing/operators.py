@@ -118,7 +118,8 @@ def anatomy(call: Call, result: str) -> Anatomy:
         free = _beside_the_reduced(call, rank)
     noun = "attention" if call.kind is Kind.ATTENTION else _NOUNS.get(name, "call")
     bits = [_FACTOR_BITS.get(json.loads(value)) for value in call.state.values()]
-    return Anatomy(noun, tuple(filter(floats.__contains__, operands)), free, min(filter(None, bits), default=None))
+    operands, is_product = [each for each in operands if each in floats], name in _PRODUCTS and rank > 1
+    return Anatomy(noun, tuple(operands), free, min(filter(None, bits), default=None), is_product)
 
 
 def _argument(call: Call, name: str) -> Any:

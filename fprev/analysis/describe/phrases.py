@@ -2,7 +2,7 @@
 
 
 def plural(noun: str, number: int) -> str:
-    return noun if number == 1 else f"{noun}s"
+    return noun if number == 1 else f"{noun}es" if noun.endswith("x") else f"{noun}s"
 
 
 def counted(number: int, noun: str) -> str:

@@ -31,6 +31,7 @@ class Profile:
     reason: str | None = None
     #: Hashes of the results on fixed inputs, by the name of the result.
     samples: Mapping[str, str] = field(default_factory=dict)
+    exponentials: str = ""  #: of a softmax or attention: the hash of many results that no order can change
 
     @property
     def reproduces(self) -> bool:

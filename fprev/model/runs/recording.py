@@ -102,7 +102,8 @@ def _decoded(document: Field, tensors: Mapping[str, Callable[[], Array]]) -> Rec
             conduct.get("returned").each(_tensor, least=1),
             conduct.get("environment").mapping(Field.text),
             conduct.get("unsteady").each(Field.integer),
-            conduct.get("doubt").optional(Field.text),
+            conduct.get("warms_up").flag(),
+            conduct.get("can_be_traced").flag(),
         ),
         Trace(trace.get("calls").each(_call), trace.get("returned").each(_tensor, least=1)),
         document.get("profiles").mapping(_profile),
@@ -158,6 +159,7 @@ def _profile(given: Field) -> Profile:
         given.get("refusal").optional(lambda cause: cause.member(Cause)),
         given.get("reason").optional(Field.text),
         given.get("samples").mapping(Field.text),
+        given.get("exponentials").text(),
     )
 
 

@@ -69,8 +69,10 @@ class Conduct:
     environment: Mapping[str, str]
     #: The calls that gave other bits in another run of the same side.
     unsteady: tuple[int, ...] = ()
-    #: Why a traced run may not stand for a plain one.
-    doubt: str | None = None
+    #: Its first run gave other bits than the later ones, which agree.
+    warms_up: bool = False
+    #: Whether a traced run gives the bits of a plain one.
+    can_be_traced: bool = True
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,10 @@ class Compared:
     def is_near(self) -> bool:
         return bool(self.is_equal or (self.gap and self.gap.is_small))
 
+    @property
+    def may_be_misplaced(self) -> bool:
+        return self.a.shape != self.b.shape and self.gap is not None and not self.is_near
+
 
 class Comparer:
     def __init__(self, placer: Placer, ours: Elements, theirs: Elements) -> None:

@@ -47,7 +47,7 @@ def explain(
             sources=tuple(filter(None, judged)),
             outputs=located.outputs,
             labels=tuple(each.label for each in given),
-            environments=tuple(each.environment for each in located.conducts),
+            conducts=located.conducts,
             calls=matching.calls,
             unpaired=matching.unpaired,
             undecided=judged.count(None),

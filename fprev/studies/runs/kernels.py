@@ -10,6 +10,7 @@ from fprev.analysis.compare.outcome import in_order
 from fprev.model.causes import Cause
 from fprev.model.runs.profile import Profile, Repeat
 from fprev.model.runs.trace import Call, Kind
+from fprev.model.summation.inner import Stage
 from fprev.studies.runs.findings import Finding
 from fprev.studies.runs.report import Proof, Source
 from fprev.studies.runs.sides import RecordedSide, Side, Sides
@@ -37,7 +38,7 @@ class Kernels:
             note = "it gives other bits outside its run, or cannot be made there, so it cannot be probed"
             return replace(source, causes=(Difference.UNKNOWN,), note=note)
         if found := self._by_specs(profiles, source) or _by_kind(finding.a, finding.results, profiles, source):
-            return found
+            return _with_hidden_stages(found, profiles) if finding.a.kind is Kind.ATTENTION else found
         reason = next(filter(None, (each.reason for each in profiles)), "its specs show no difference")
         return replace(source, causes=(Difference.UNKNOWN,), note=reason)
 
@@ -89,7 +90,13 @@ class Kernels:
             if found and source.observed and a.operands != b.operands:
                 return None  # then it may be the inputs that differ
             return found and replace(found, proof=Proof.REPLAY, note=_share_checked(a))
-        return _from_diffs([(it, self._diff(a.trees[it], b.trees[it])) for it in a.trees if it in b.trees], source)
+        found = _from_diffs([(it, self._diff(a.trees[it], b.trees[it])) for it in a.trees if it in b.trees], source)
+        are_sampled_alike = a.exponentials and b.exponentials and a.shape == b.shape
+        if not are_sampled_alike or a.exponentials == b.exponentials or (found and Difference.FUNCTION in found.causes):
+            return found
+        found = found or replace(source, proof=Proof.RUN)
+        note = "; ".join(filter(None, [found.note, "its exponential differs, where no order can change the sum"]))
+        return replace(found, causes=(*found.causes, Difference.FUNCTION), note=note)
 
 
 def _from_diffs(diffs: Iterable[tuple[str, Diff]], source: Source) -> Source | None:
@@ -99,6 +106,12 @@ def _from_diffs(diffs: Iterable[tuple[str, Diff]], source: Source) -> Source | N
     stages = [f"in the {stage}: {', '.join(in_order(set(it.causes) - _VAGUE))}" for stage, it in telling if stage]
     best = max((found for _, found in telling), key=lambda found: Difference.ORDER in found.causes)
     return replace(source, causes=causes, diff=best, note="; ".join(stages) or None, proof=Proof.SPECS)
+
+
+def _with_hidden_stages(source: Source, profiles: Sequence[Profile]) -> Source:
+    if not (hidden := [stage for stage in Stage if any(stage not in each.trees for each in profiles)]):
+        return source
+    return replace(source, note=f"{source.note}; the order of its {' and '.join(hidden)} is hidden, and may differ too")
 
 
 def _share_checked(profile: Profile) -> str | None:

@@ -164,8 +164,8 @@ class LiveSide:
                 ends = {len(trace.calls) for each in findings if not each.a or each.where is Where.UNDECIDED}
                 return Conduct(plain, self._environment, tuple(sorted(calls | ends)))
         if _hashes(trace.returned) == _hashes(plain):
-            return Conduct(plain, self._environment, doubt="its first run gave other bits than its later ones")
-        return Conduct(plain, self._environment, doubt="it gives other bits when it is traced")
+            return Conduct(plain, self._environment, warms_up=True)
+        return Conduct(plain, self._environment, can_be_traced=False)
 
     def trace(self) -> Trace:
         return self._watched(lambda made: made.keep())

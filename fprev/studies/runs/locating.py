@@ -30,8 +30,8 @@ class Located:
     def doubt(self) -> str | None:
         """Why the findings may not be all."""
         for name, conduct in zip("AB", self.conducts, strict=True):
-            if conduct.doubt:
-                return f"{name} cannot be followed: {conduct.doubt}"
+            if not conduct.can_be_traced:
+                return f"{name} gave other bits when it was traced than when left alone"
         if self.same is False and not (self.matching.findings or self.matching.doubt):
             return "the runs differed when left alone, but not when traced, so one of them varies from run to run"
         return self.matching.doubt

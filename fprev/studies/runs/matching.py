@@ -93,6 +93,8 @@ class Matcher:
         names = tuple(each.b.name for each in results)
         own = Finding(Where.CALL, pair.a, pair.b, names[0], results[0].gap, names, placements)
         strays = [each for each in pair.inputs if not each.is_equal]
+        if all(each.is_near for each in results):  # then such an input only holds the same in another way
+            strays = [each for each in strays if not each.may_be_misplaced]
         if any(each.a.dtype != each.b.dtype for each in (*pair.inputs, *results) if each.a.is_float):
             self._findings.append(replace(own, where=Where.UNDECIDED) if self._spoiled else own)
             return
@@ -133,7 +135,7 @@ class Matcher:
         mended: dict[str, Tensor] = {}
         for stray in strays:
             ours, theirs = self._store.get(stray.a), self._store.get(stray.b)
-            if ours is None or theirs is None or not stray.placement:
+            if ours is None or theirs is None or not stray.placement or stray.may_be_misplaced:
                 return None
             array = with_part(theirs, stray.placement.b, take(ours, stray.placement.a))
             mended[stray.b.name] = self._stored(stray.b, array)

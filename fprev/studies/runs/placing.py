@@ -128,15 +128,20 @@ def _sizes(a: Shape, b: Shape) -> list[tuple[int, int]]:
 
 
 def _searched(small: Array, large: Array) -> Iterator[Index]:
+    """From a place where the first elements agree, each axis is followed by itself."""
     axes = [axis for axis in range(small.ndim) if small.shape[axis] != large.shape[axis]]
-    if len(axes) == 1 and (rows := _rows_in(np.moveaxis(small, axes[0], 0), np.moveaxis(large, axes[0], 0))):
-        yield tuple(rows if axis == axes[0] else range(size) for axis, size in enumerate(small.shape))
-    elif len(axes) > 1:
-        first = small[tuple(slice(1) if axis in axes else slice(None) for axis in range(small.ndim))]
-        matches = (large == first).all(tuple(set(range(small.ndim)) - set(axes)), keepdims=True)
-        starts = np.argwhere(matches)
-        for start in starts[(starts + small.shape <= large.shape).all(axis=1)][:_MOST_ANCHORS].tolist():
-            yield tuple(range(low, low + size) for low, size in zip(start, small.shape, strict=True))
+
+    def line(array: Array, along: int | None, start: Sequence[int]) -> Array:
+        fixed = set(axes) - {along}
+        cut = array[tuple(slice(it, it + 1) if axis in fixed else slice(None) for axis, it in enumerate(start))]
+        return cut if along is None else np.moveaxis(cut, along, 0)
+
+    origin = [0] * small.ndim
+    matches = (large == line(small, None, origin)).all(tuple(set(range(small.ndim)) - set(axes)), keepdims=True)
+    for start in np.argwhere(matches)[: _MOST_ANCHORS if len(axes) > 1 else 1].tolist():
+        rows = {axis: _rows_in(line(small, axis, origin), line(large, axis, start)) for axis in axes}
+        if all(rows.values()):
+            yield tuple(rows.get(axis) or range(size) for axis, size in enumerate(small.shape))
 
 
 def _rows_in(small: Array, large: Array) -> Sequence[int] | None:

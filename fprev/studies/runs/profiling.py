@@ -5,29 +5,30 @@ import logging
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from fprev.model.errors import FprevError, UnexplainedError, one_line
-from fprev.model.numerics.formats import Array, convert, dtype_format
+from fprev.model.numerics.formats import Array, dtype_format
 from fprev.model.runs.profile import Profile, Repeat
 from fprev.model.runs.store import Store
 from fprev.model.runs.trace import Call, Kind, digest_of
 from fprev.model.spec.spec import Spec
-from fprev.model.summation.evidence import Status, sample_values
+from fprev.model.summation.evidence import Status
 from fprev.model.summation.inner import Stage
 from fprev.probe.calling.caller import Progress, within
 from fprev.probe.revealing import reveal
+from fprev.studies.runs import samples
 from fprev.studies.runs.gaps import differing
-from fprev.studies.runs.placing import take, whole
+from fprev.studies.runs.placing import whole
 from fprev.studies.runs.tiles import Tile, Tiling
 from fprev.targets.tracing import Anatomy, Index, Rerun, Tracer
 
 log = logging.getLogger(__name__)
 
-_REPEATS, _MOST_SPECS, _SAMPLE_PERIOD = 16, 4, 65_521
+_REPEATS, _MOST_SPECS = 16, 4
 _WITHOUT_A_SUM = (Kind.ELEMENTWISE, Kind.MOVE, Kind.RANDOM)
 
 
@@ -40,6 +41,7 @@ class _Kernel:
     tried: int = 0
     refusal: UnexplainedError | None = None
     samples: dict[str, str] | None = None
+    exponentials: str = ""
 
 
 class Profiler:
@@ -55,6 +57,10 @@ class Profiler:
                 if each.digest and each.name not in but:
                     rerun.write(each.name, whole(each.shape), self._store.require(each))
             yield rerun
+
+    def _around_the_operands(self, call: Call, operands: tuple[str, ...]) -> AbstractContextManager[Rerun]:
+        """A zero adds nothing to a sum, but does to a softmax, whose padding must stay as its run masked it."""
+        return self._with_real_inputs(call, but=() if call.kind is Kind.INNER else operands)
 
     def redo(self, call: Call, widened: bool = False) -> dict[str, Array] | None:
         """None if the call cannot be made outside its run."""
@@ -73,7 +79,7 @@ class Profiler:
         tiles = tiling.tiles(focus)
         kernel = self._kernels[_signature(call, result, anatomy, shared)]
         real = {each.name: self._store.require(each) for each in call.inputs if each.name in anatomy.operands}
-        operands = "".join(digest_of(take(real[name], index)) for name, index in tiles[0].operands.items())
+        operands = "".join(map(digest_of, tiles[0].of(real)))
         constants = "".join(each.digest for each in call.inputs if each.name not in anatomy.operands)
         found = Profile(Repeat.SAME, tiling.shape, operands=operands, constants=constants)
         if call.kind not in _WITHOUT_A_SUM and anatomy.operands:
@@ -86,9 +92,9 @@ class Profiler:
             found = replace(found, refusal=kernel.refusal.cause, reason=str(kernel.refusal))
         if not found.reproduces:
             found = replace(found, repeat=self._repeat(call))
-            if with_samples and kernel.samples is None:
-                kernel.samples = self._samples(call, anatomy)
-        return replace(found, samples=kernel.samples or {})
+            if kernel.samples is None and (with_samples or call.kind in (Kind.ATTENTION, Kind.INNER)):
+                self._sample(kernel, call, anatomy, tiling.shared)
+        return replace(found, samples=kernel.samples or {}, exponentials=kernel.exponentials)
 
     def _trees(self, kernel: _Kernel, call: Call, result: str, tile: Tile) -> dict[str, str]:
         stages = [str(each) for each in Stage] if call.kind is Kind.ATTENTION else [""]
@@ -100,8 +106,7 @@ class Profiler:
         """A spec from one tile is tried on the others, and a tile that none reproduces is revealed in its turn."""
         outputs, found = self._store.require(call.result(result)), dict[str, str | None]()
         for tile in tiles if kernel.specs else ():
-            operands = [take(real[name], index) for name, index in tile.operands.items()]
-            expected = take(outputs, tile.result)
+            operands, expected = tile.of(real), tile.outputs(outputs)
             key = next((it for it in kernel.specs if _gives(self.specs[it], operands, expected)), None)
             if key is None and kernel.tried < _MOST_SPECS and (new := self._reveal(kernel, call, result, tile, None)):
                 key = new if _gives(self.specs[new], operands, expected) else None
@@ -115,18 +120,18 @@ class Profiler:
         kernel.tried += 1
         log.info("revealing %s in %s", call.op, call.module or "no module")
         try:
-            with self._with_real_inputs(call, but=tuple(tile.operands)) as rerun:
+            with self._around_the_operands(call, tuple(tile.operands)) as rerun:
 
                 def target(*arrays: Array) -> Array:
                     for (name, index), array in zip(tile.operands.items(), arrays, strict=True):
-                        rerun.write(name, index, array)
-                    return take(rerun.call()[result].read(), tile.result)
+                        rerun.write(name, index, array.reshape(tuple(map(len, index))))
+                    return tile.outputs(rerun.call()[result].read())
 
                 target.__name__ = call.op
                 dtypes = {each.name: each.dtype for each in call.inputs}
                 spec = reveal(
                     target,
-                    inputs=[tuple(map(len, index)) for index in tile.operands.values()],
+                    **tile.options,
                     dtype=[dtypes[name] for name in tile.operands],
                     stage=stage,
                     progress=within(self._progress, f"{call.op} in {call.module}".removesuffix(" in ")),
@@ -153,17 +158,12 @@ class Profiler:
             return Repeat.VARIES
         return Repeat.SAME if seen == {tuple(each.digest for each in call.results)} else Repeat.OTHER
 
-    def _samples(self, call: Call, anatomy: Anatomy) -> dict[str, str]:
-        """The inputs are the same on every machine, so these can be compared where the real ones cannot."""
-        with suppress(Exception), self._with_real_inputs(call, but=anatomy.operands) as rerun:
-            for number, tensor in enumerate(each for each in call.inputs if each.name in anatomy.operands):
-                format = dtype_format(tensor.dtype)
-                values = convert(sample_values(0, number, np.arange(_SAMPLE_PERIOD), format), format)
-                rerun.write(tensor.name, whole(tensor.shape), np.resize(values, tensor.shape))
-            results = {name: value.read() for name, value in rerun.call().items()}
-            # A NaN's sign and payload are no part of a result.
-            return {name: digest_of(np.where(it == it, it, np.zeros_like(it))) for name, it in results.items()}
-        return {}
+    def _sample(self, kernel: _Kernel, call: Call, anatomy: Anatomy, shared: Mapping[str, Index]) -> None:
+        kernel.samples = {}
+        with suppress(Exception), self._around_the_operands(call, anatomy.operands) as rerun:
+            if call.kind in (Kind.ATTENTION, Kind.INNER):
+                kernel.exponentials = samples.exponentials(rerun, call, anatomy, shared)
+            kernel.samples = samples.on_fixed_inputs(rerun, call, anatomy)
 
     def bound(self, call: Call, result: str) -> Array | None:
         """How far each result of a sum can lie from the exact one, in any order, adding in its dtype or wider."""

@@ -1,10 +1,10 @@
 """What `fprev.explain` finds. docs/models.md explains each field."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from fprev.analysis.compare.diff import Diff
 from fprev.model.causes import Word
+from fprev.model.runs.trace import Conduct
 from fprev.model.spec.spec import ShownInNotebooks
 from fprev.studies.runs.gaps import Gap
 
@@ -73,7 +73,7 @@ class Report(ShownInNotebooks):
     sources: tuple[Source, ...] = field(repr=False)
     outputs: tuple[Output, ...] = field(repr=False)
     labels: tuple[str, ...] = field(repr=False)
-    environments: tuple[Mapping[str, str], ...] = field(repr=False)
+    conducts: tuple[Conduct, ...] = field(repr=False)
     calls: tuple[int, int] = field(repr=False)
     unpaired: tuple[int, int] = field(repr=False)
     #: Paired calls of which nothing could be said, since their inputs differed too.

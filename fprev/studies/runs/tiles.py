@@ -6,15 +6,18 @@ So a layer with 50,000 outputs costs little more to reveal than the calls themse
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
+from fprev.model.numerics.formats import Array
 from fprev.model.runs.trace import Call, Kind
-from fprev.studies.runs.placing import whole
+from fprev.studies.runs.placing import take, whole
 from fprev.targets.tracing import Anatomy, Index
 
-_OUTPUTS, _ELEMENTS, _FEWEST_LINES, _MOST_LINES = 2**13, 2**19, 8, 512
-MOST_TILES = 256
+_OUTPUTS, _ELEMENTS, _FEWEST_LINES, _MOST_LINES = 2**13, 2**17, 8, 256
+MOST_TILES = 512
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,34 @@ class Tile:
     number: int
     operands: Mapping[str, Index]
     result: Index
+    is_product: bool
+
+    @cached_property
+    def shapes(self) -> list[tuple[int, ...]]:
+        """Of the operands, as its spec takes them."""
+        shapes = [tuple(map(len, index)) for index in self.operands.values()]
+        if not self.is_product:
+            return shapes
+        (rows, terms), (_, columns) = (shape[-2:] for shape in shapes[:2])
+        bias = [(columns,) if math.prod(it) == columns else it[-2:] for it in shapes[2:]]
+        return [(rows, terms), (terms, columns), *bias]
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """For ``reveal``."""
+        if self.is_product:
+            (rows, terms), (_, columns), *bias = self.shapes
+            if kind := {(): "none", ((columns,),): "row", ((rows, columns),): "full"}.get(tuple(bias)):
+                return {"op": "matmul", "shape": (rows, terms, columns), "bias": kind if bias else None}
+        return {"inputs": self.shapes}
+
+    def of(self, arrays: Mapping[str, Array]) -> list[Array]:
+        cut = (take(arrays[name], index) for name, index in self.operands.items())
+        return [array.reshape(shape) for array, shape in zip(cut, self.shapes, strict=True)]
+
+    def outputs(self, result: Array) -> Array:
+        own = take(result, self.result)
+        return own.reshape(own.shape[-2:]) if self.is_product else own
 
 
 class Tiling:
@@ -30,9 +61,9 @@ class Tiling:
     def __init__(self, call: Call, result: str, anatomy: Anatomy, shared: Mapping[str, Index]) -> None:
         self._anatomy = anatomy
         self._shapes = {each.name: each.shape for each in (*call.inputs, call.result(result))}
-        self._shared = {name: shared.get(name) or whole(shape) for name, shape in self._shapes.items()}
+        self.shared = {name: shared.get(name) or whole(shape) for name, shape in self._shapes.items()}
         self._result = result
-        self.shape = tuple(map(len, self._shared[result]))
+        self.shape = tuple(map(len, self.shared[result]))
         self._sizes = list(self.shape)
         for axis in anatomy.free_axes:
             self._sizes[axis] = 1
@@ -71,15 +102,15 @@ class Tiling:
     def _tile(self, number: int, starts: list[int]) -> Tile:
         result = tuple(
             lines[start : start + size]
-            for lines, start, size in zip(self._shared[self._result], starts, self._sizes, strict=True)
+            for lines, start, size in zip(self.shared[self._result], starts, self._sizes, strict=True)
         )
-        operands = {name: list(self._shared[name]) for name in self._anatomy.operands}
+        operands = {name: list(self.shared[name]) for name in self._anatomy.operands}
         for axis, inputs in self._anatomy.free_axes.items():
             for name in inputs.keys() & operands.keys():
                 own, total = self._shapes[name][inputs[name]], self._shapes[self._result][axis]
                 first = result[axis][0] * own // total
                 operands[name][inputs[name]] = result[axis] if own == total else range(first, first + 1)
-        return Tile(number, {name: tuple(index) for name, index in operands.items()}, result)
+        return Tile(number, {name: tuple(index) for name, index in operands.items()}, result, self._anatomy.is_product)
 
     def outputs_in(self, count: int) -> int:
         """Of so many tiles, roughly, unless they are all."""

@@ -1,0 +1,56 @@
+"""What makes a sweep invariant, or nearer to that: the library's switches, and padding."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import takewhile
+from typing import NamedTuple
+
+from fprev.model.errors import FprevError
+from fprev.probe.calling.caller import Progress
+from fprev.studies.sweep import Sweep, sweep
+from fprev.targets.options import Options
+from fprev.targets.remote import Worker
+from fprev.targets.request import resolve
+
+
+class SweepFix(NamedTuple):
+    fix: str
+    works: bool
+    #: How many are left. None if it could not be run.
+    behaviours: int | None
+
+
+def _is_mended(found: Sweep) -> bool:
+    return bool(found.same or (found.by_bits and len(found.groups) == 1))
+
+
+def try_fixes(
+    target: str, options: Options, found: Sweep, variables: dict[str, str], progress: Progress | None = None
+) -> Iterator[SweepFix]:
+    with Worker(variables) as worker:
+        knob, request = found.knob, resolve(target, options, worker)
+    # One value of each group first, since most switches change nothing there.
+    trials = dict.fromkeys([tuple(group.values[0] for group in found.groups), knob.values])
+    for fix in request.backend.fixes(request.domain):
+        if knob.name in (*fix.settings, *fix.variables):
+            continue
+        fixed = replace(options, settings={**(options.settings or {}), **fix.settings})
+        try:
+            for values in trials:
+                again = sweep(target, fixed, replace(knob, values=values), {**variables, **fix.variables}, progress)
+                if len(again.groups) >= len(found.groups):
+                    break
+            yield SweepFix(str(fix), _is_mended(again), len(again.groups))
+        except FprevError:
+            yield SweepFix(str(fix), False, None)
+    if found.is_of_a_size:
+        yield _padding(found)
+
+
+def _padding(found: Sweep) -> SweepFix:
+    """A padded value is the larger one, which the sweep has run."""
+    sizes = sorted(found.knob.values, key=int, reverse=True)
+    last = next(group for group in found.groups if sizes[0] in group.values)
+    least = list(takewhile(last.values.__contains__, sizes))[-1]
+    words = f"pad {found.knob.name} to {least}" if least == sizes[0] else f"pad {found.knob.name} to at least {least}"
+    return SweepFix(words, least == sizes[0] or _is_mended(replace(found, groups=[last])), 1)
