@@ -1,6 +1,5 @@
 """`fprev.explain` finds each planted source of a model, with its cause, and no other."""
 
-import copy
 import json
 import random
 from pathlib import Path
@@ -53,8 +52,7 @@ def test_equal_runs_have_no_source():
 
 
 def test_a_weight():
-    model = Stack(steady, steady, steady)
-    other = copy.deepcopy(model)
+    model, other = Stack(steady, steady, steady), Stack(steady, steady, steady)
     other.layers[1].weight.data[2, 3] += 2**-12
     report = fprev.explain(lambda: model(X), lambda: other(X))
     assert report.complete and found(report) == [("planted.steady", "layers.1", "inputs")]
@@ -107,8 +105,8 @@ def attention(tokens, mask, is_fused):
     return ((scores if mask is None else scores.masked_fill(~mask, -torch.inf)).softmax(-1) @ x)[0, 0]
 
 
-@pytest.mark.parametrize("is_fused, dtype", [(True, torch.float32), (False, torch.float32)])
-def test_a_missing_mask_is_not_rounding_and_comes_first(is_fused, dtype):
+@pytest.mark.parametrize("is_fused", [True, False])
+def test_a_missing_mask_is_not_rounding_and_comes_first(is_fused):
     tokens, mask = randn(9, WIDTH), torch.arange(9)[None] < 5
     head = Stack(by_batch)
 
@@ -193,15 +191,15 @@ def test_in_place_operators_and_several_results():
 
 
 def test_a_backward_pass_leaves_no_gradient():
-    model, x = Stack(steady, steady), X.clone().requires_grad_()
+    model, alone, batch = Stack(steady, steady), X[:1].clone().requires_grad_(), X.clone().requires_grad_()
 
-    def run(rows):
-        (model(x[:rows]) * X[:rows]).sum(1).backward(torch.ones(rows))
+    def run(x):
+        model(x).backward(X[: len(x)])
         return x.grad[:1]
 
-    sources = [each for each in located(lambda: run(1), lambda: run(4)) if each[0] != "aten.sum"]
+    sources = located(lambda: run(alone), lambda: run(batch))
     assert sources == [("planted.by_batch", f"layers.{each} (backward)") for each in (1, 0)]
-    assert x.grad is None
+    assert alone.grad is None and batch.grad is None
 
 
 def test_training_leaves_weights_statistics_random_states_and_switches():
@@ -244,7 +242,7 @@ def test_a_stretch_of_other_operators():
     assert report.complete and [each.causes for each in report.sources][-1] == ("order",)
     report = fprev.explain(lambda: last(first(X).relu()), lambda: last(first(X).abs().neg()))
     assert report.complete and found(report) == [("aten.relu", "", "operators")]
-    assert "A calls relu, where B calls abs, neg; it is far larger" in report.sources[0].note
+    assert "A calls relu, clamp, where B calls abs, neg, clamp; it is far larger" in report.sources[0].note
 
 
 def test_what_forcing_did_not_prove_is_not_complete():
@@ -363,7 +361,7 @@ def alone():
     return model(x[:1])
 
 def batched(batch=4):
-    with torch.backends.mkldnn.flags(enabled="PLANT" not in os.environ):
+    with torch.backends.mkldnn.flags(enabled="PLANT" not in os.environ, allow_tf32=None):
         return model(x[:batch])[:1]
 """
 

@@ -1,6 +1,5 @@
 """Runs kept in files, and compared with only those."""
 
-import copy
 import json
 from pathlib import Path
 
@@ -46,7 +45,7 @@ def test_a_live_run_is_forced_along_a_recording(files, turn):
 
 
 def test_hashes_alone_give_the_first_source_and_any_weight():
-    other = copy.deepcopy(MODEL)
+    other = Stack(steady, by_onednn, steady, by_onednn)
     other.layers[2].weight.data = other.layers[2].weight.data.flip(0)  # the same elements, in another order
     runs = HERE, fprev.Run(lambda: other(X), settings=THERE.settings)
     ours, theirs = (fprev.record(each, megabytes=0, specs=False) for each in runs)

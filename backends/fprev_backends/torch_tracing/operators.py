@@ -41,7 +41,7 @@ _KINDS = {
     Kind.MOVE: (
         *("cat", "stack", "clone", "copy", "index", "index_select", "index_copy", "gather", "embedding", "where"),
         *("constant_pad_nd", "slice_scatter", "select_scatter", "roll", "flip", "repeat", "masked_fill", "tril"),
-        *("triu", "full", "full_like", "fill", "scalar_tensor"),
+        *("triu", "full", "full_like", "fill", "scalar_tensor", "slice_backward", "select_backward"),
     ),
 }
 _KIND_OF = {f"aten.{name}": kind for kind, names in _KINDS.items() for name in names}

@@ -27,7 +27,7 @@ class Judge:
 
     def source(self, finding: Finding, counts: tuple[int, int]) -> Source | None:
         """None if the finding stays undecided."""
-        shown = next((calls[-1] for calls in finding.stretches if calls), finding.a)
+        shown = _telling_call(*finding.stretches) or finding.a
         shapes = tuple(tuple(each.shape for each in call.inputs) for call in (finding.a, finding.b) if call)
         source = Source(
             shown.op if shown else "return", shown.module if shown else "", (), gap=finding.gap, shapes=shapes
@@ -60,9 +60,7 @@ class Judge:
             return _because(source, [RunCause.INPUTS], arguments or "it copies elements that only one run gives it")
         # A replay is the better proof, but other kinds have none, and then a reveal would be wasted.
         by_specs = self._kernels.source(finding, source) if self._kernels and a.kind in (Kind.SUM, Kind.OTHER) else None
-        if by_specs and (
-            (by_specs.proof is Proof.REPLAY and not arguments) or Difference.NONDETERMINISTIC in by_specs.causes
-        ):
+        if by_specs and Difference.NONDETERMINISTIC in by_specs.causes:
             return by_specs
         if (arguments or unshared) and (found := self._if_other_values(finding, a, b, source, arguments, unshared)):
             return found
@@ -120,6 +118,13 @@ class Judge:
         return _because(
             source, [RunCause.NOT_ROUNDING], "the results are further apart than any two orders can put them"
         )
+
+
+def _telling_call(ours: Sequence[Call], theirs: Sequence[Call]) -> Call | None:
+    """Of two stretches: the last call whose operator the other lacks, if there is one."""
+    common = {call.op for call in ours} & {call.op for call in theirs}
+    calls = [*reversed(ours), *reversed(theirs)]
+    return next((call for call in calls if call.op not in common), calls[0] if calls else None)
 
 
 def _because(source: Source, causes: Sequence[str], note: str) -> Source:

@@ -7,6 +7,7 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import product
 
 from fprev.model.numerics.formats import Array
 from fprev.model.runs.store import Store
@@ -128,6 +129,7 @@ class Matcher:
                 _unpaired_ancestors(self._first.calls, self._paired.__contains__, stray.a.origin),
                 _unpaired_ancestors(self._second, self._partners.__contains__, stray.b.origin),
             )
+            self._reported.update(product(*([call.index for call in calls] for calls in stretches)))
             self._findings.append(Finding(where, a, b, stray.b.name, stray.gap, stretches=stretches))
 
     def _with_equal_inputs(self, pair: Pair, strays: Sequence[Compared], own: Finding) -> Finding | None:

@@ -61,7 +61,7 @@ def exponentials(rerun: Rerun, call: Call, anatomy: Anatomy, shared: Mapping[str
 
 def _scores(seed: int, dtype: str, shape: tuple[int, ...], axis: int) -> Floats:
     precision = max(FLOAT32.precision, dtype_format(dtype).precision)
-    scores = -(precision + 8 + shape[axis].bit_length()) * math.log(2) - 8 * np.abs(_values(seed, 0, shape, dtype))
+    scores: Floats = -(precision + 8 + shape[axis].bit_length()) * math.log(2) - 8 * np.abs(_values(seed, 0, shape, dtype))
     np.moveaxis(scores, axis, 0)[0] = 0
     return scores
 
