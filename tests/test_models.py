@@ -287,6 +287,22 @@ def test_real_kernels_are_replayed_tile_by_tile():
     assert all(each.proof == "replay" and "unknown" not in each.causes for each in report.sources)
 
 
+def test_a_weight_at_an_odd_byte_is_called_again_where_it_lay():
+    """As one that is mapped from a checkpoint may."""
+    memory = np.zeros(4 * WIDTH * WIDTH + 2, np.uint8)
+    weight = torch.frombuffer(memory, dtype=torch.float32, offset=2).reshape(WIDTH, WIDTH)
+    weight.copy_(randn(WIDTH, WIDTH))
+    report = fprev.explain(lambda: models.by_address(X, weight), lambda: models.by_address(X, weight.clone()))
+    assert found(report) == [("planted.by_address", "", "order")] and report.sources[0].proof == "replay"
+
+
+def test_scores_of_a_narrow_attention_are_revealed_from_its_log_sums():
+    q, k, v = (randn(1, 2, 4, 16, seed=seed).bfloat16() for seed in range(3))
+    recording = fprev.record(lambda: functional.scaled_dot_product_attention(q, k, v, is_causal=True))
+    (profile,) = recording.profiles.values()
+    assert recording.specs[profile.trees["scores"]].tree.n == 16
+
+
 def test_tensors_past_the_budget_go_to_a_folder_that_is_removed(monkeypatch, tmp_path):
     monkeypatch.setattr(limits, "MOST_TRACE_BYTES_IN_MEMORY", 0)
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))

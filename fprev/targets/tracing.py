@@ -71,6 +71,8 @@ class Anatomy:
     factor_bits: int | None = None
     #: A matrix product, or a batch of them, so that its wiring need not be sought.
     is_product: bool = False
+    #: Of attention: the result that holds each query's log-sum-exp, which may be wider than its output.
+    log_sums: str | None = None
 
 
 @dataclass(frozen=True)

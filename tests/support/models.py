@@ -35,6 +35,11 @@ def by_onednn(x: torch.Tensor, w: torch.Tensor) -> torch.Tensor:
     return in_turn(x, w, range(len(w))[:: 1 if torch.backends.mkldnn.enabled else -1])
 
 
+@torch.library.custom_op("planted::by_address", mutates_args=())
+def by_address(x: torch.Tensor, w: torch.Tensor) -> torch.Tensor:
+    return in_turn(x, w, range(len(w))[:: -1 if w.data_ptr() % 4 else 1])
+
+
 _racing = random.Random(0)
 
 

@@ -19,6 +19,7 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
+import torch
 
 import fprev
 import fprev.targets
@@ -66,6 +67,11 @@ DOCUMENTED = {
         "mismatches got expected flipped could_be_rounding patterns audited left_out outputs chance_of_missing __bool__"
     ),
     "draw": "save",
+    "report": "same complete note sources fixes",
+    "report.sources[0]": "op module causes proof note diff observed",
+    "report.fixes[0]": "fix sources same cost",
+    "recording": "save",
+    "fprev.Run": "__init__",
     "HostOperands": "arrays",
 }
 
@@ -138,6 +144,9 @@ def documented_attributes():
         "diff": fprev.diff(spec, fprev.reveal(BACKWARDS, n=5)),
         "audit": fprev.audit(spec, ones, output=np.float32(4)),
         "draw": fprev.draw(spec),
+        "report": fprev.explain(lambda: torch.ones(3) * 2, lambda: torch.ones(3) * 3, try_fixes=True, causes=False),
+        "recording": fprev.record(lambda: torch.ones(3), specs=False),
+        "fprev": fprev,
         "HostOperands": fprev.targets.HostOperands(spec.domain),
     }
     for expression, names in DOCUMENTED.items():
@@ -155,6 +164,10 @@ def by_batch(a, b):
 
 def interrupted(x):
     raise KeyboardInterrupt
+
+def run(factor=2):
+    import torch
+    return torch.ones(2, 3) * factor
 """
 
 #: Each situation and its command, in the order in which they run: later ones read the files of earlier ones.
@@ -232,6 +245,16 @@ SITUATIONS = {
         "resumed": "-o survey --backend numpy --case *.sum-float32 --json",
         "a case that fails": "-o failed-survey --backend sim --device v100 --case *.dot-float64 --json",
         "bad input": "-o no-survey --backend numpy --case none",
+    },
+    "record": {
+        "done": "released_kernels.py:run -o run.fprev --json",
+        "hashes only": "released_kernels.py:run --megabytes 0 --no-causes -o hashes.fprev",
+        "bad input": "released_kernels.py:by_batch -o none.fprev",
+    },
+    "explain": {
+        "same": "run.fprev released_kernels.py:run --json",
+        "different": "released_kernels.py:run --vary factor=2,3 --json",
+        "bad input": "run.fprev chain.json",
     },
     "list": {"done": "--json", "bad usage": "numpy"},
     "completion": {"done": "bash", "bad usage": "none"},

@@ -119,7 +119,8 @@ def anatomy(call: Call, result: str) -> Anatomy:
     noun = "attention" if call.kind is Kind.ATTENTION else _NOUNS.get(name, "call")
     bits = [_FACTOR_BITS.get(json.loads(value)) for value in call.state.values()]
     operands, is_product = [each for each in operands if each in floats], name in _PRODUCTS and rank > 1
-    return Anatomy(noun, tuple(operands), free, min(filter(None, bits), default=None), is_product)
+    log_sums = "1" if call.kind is Kind.ATTENTION and "1" in (each.name for each in call.results) else None
+    return Anatomy(noun, tuple(operands), free, min(filter(None, bits), default=None), is_product, log_sums)
 
 
 def _argument(call: Call, name: str) -> Any:

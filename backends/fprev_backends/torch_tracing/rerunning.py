@@ -62,7 +62,9 @@ def _zeros(described: Tensor, widened: bool) -> Any:
     # NumPy's zeros take no memory until they are written, and so stay in the cache when a large weight is read.
     storage = torch.from_numpy(np.zeros(size, np.uint8)).to(described.device)
     start = -storage.data_ptr() % ALIGNMENT + offset
-    return storage.view(dtype).as_strided(described.shape, described.strides, start // dtype.itemsize)
+    # A weight that is mapped from a file may start at any byte, and MKL then takes another path.
+    memory = storage.untyped_storage()[start:]
+    return torch.empty(0, dtype=dtype, device=described.device).set_(memory, 0, described.shape, described.strides)
 
 
 def _attention(given: Mapping[str, Any]) -> Any:

@@ -8,6 +8,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from fprev.targets import Padding, Paddings, Step
+from fprev_backends.torch_tracing.heap import Heap
 from fprev_backends.torch_tracing.module_names import ModuleNames
 from fprev_backends.torch_tracing.operators import Operator, operator_of
 from fprev_backends.torch_tracing.undoing import Undo, switch_state
@@ -23,6 +24,7 @@ class Watch(TorchDispatchMode):  # type: ignore[misc]
         super().__init__()
         self._watcher, self.paddings, self._undo, self._earlier = watcher, paddings, undo, earlier
         self.names = ModuleNames(Watch.run.__code__)
+        self._heap = Heap()
         self.calls = 0
         self.met: set[Any] = set()
         self._written: set[Any] = set()
@@ -92,6 +94,7 @@ class Watch(TorchDispatchMode):  # type: ignore[misc]
             self._weights.add(place)
         elif not of_weights and place not in self._earlier:
             self._weights.discard(place)
+        self._heap.note_allocation(tensor.nbytes)
         self._written.add(place)
         self.met.add(place)
         return self.value(name, tensor)

@@ -85,6 +85,8 @@ class Profiler:
         if call.kind not in _WITHOUT_A_SUM and anatomy.operands:
             if kernel.trees is None:
                 kernel.trees = self._trees(kernel, call, result, tiles[0])
+                if anatomy.log_sums and Stage.SCORES not in kernel.trees:
+                    kernel.trees |= self._first_score(call, anatomy.log_sums, tiling)
             reproducing = self._reproducing(kernel, call, result, tiles, real)
             checked = tiling.outputs_in(len(reproducing))
             found = replace(found, tiles=reproducing, outputs_checked=checked, trees=kernel.trees)
@@ -99,6 +101,11 @@ class Profiler:
     def _trees(self, kernel: _Kernel, call: Call, result: str, tile: Tile) -> dict[str, str]:
         stages = [str(each) for each in Stage] if call.kind is Kind.ATTENTION else [""]
         return {stage: key for stage in stages if (key := self._reveal(kernel, call, result, tile, stage or None))}
+
+    def _first_score(self, call: Call, log_sums: str, tiling: Tiling) -> dict[str, str]:
+        """For an output too narrow to show the scores. This spec is of another result, so the kernel keeps none."""
+        key = self._reveal(_Kernel(), call, log_sums, tiling.first_score(), None)
+        return {str(Stage.SCORES): key} if key else {}
 
     def _reproducing(
         self, kernel: _Kernel, call: Call, result: str, tiles: list[Tile], real: Mapping[str, Array]

@@ -15,6 +15,7 @@ from fprev.targets.tracing import Anatomy, Index, Rerun
 _PERIOD = 65_521
 #: Two exponentials may differ in one result of a thousand, or fewer.
 _EXPONENTIALS, _MOST_CALLS = 2**17, 128
+_VANISHING = -(2.0**14)
 
 
 def _values(seed: int, operand: int, shape: tuple[int, ...], dtype: str) -> Floats:
@@ -56,12 +57,27 @@ def exponentials(rerun: Rerun, call: Call, anatomy: Anatomy, shared: Mapping[str
         weights = as_wide(take(rerun.call()[result.name].read(), shared[result.name]))
         is_clean = (weights.take([0], summed[0]) == 1) & (weights.sum(summed[0], keepdims=True) < 1 + 2.0**-26)
         found.append(np.where(is_clean, weights, 0).ravel())
-    return digest_of(np.concatenate(found)) if np.any(found) else ""
+        if anatomy.log_sums:
+            found.append(_log_sums_of_two(rerun, call, anatomy, shared, seed))
+    return digest_of(joined) if (joined := np.concatenate(found)).any() else ""
+
+
+def _log_sums_of_two(rerun: Rerun, call: Call, anatomy: Anatomy, shared: Mapping[str, Index], seed: int) -> Floats:
+    """These show what a narrow output rounds away. All keys but two vanish, and two terms have only one order."""
+    key, result = anatomy.operands[1], call.results[0]
+    *_, keys, features = shape = tuple(map(len, shared[key]))
+    is_second = np.arange(keys)[:, None] == (np.arange(features) + seed) % keys
+    scores = np.where(is_second, -np.abs(_values(seed, 1, shape, result.dtype)), _VANISHING)
+    scores[..., 0, :] = 0
+    _write(rerun, call, key, shared[key], scores)
+    return as_wide(take(rerun.call()[str(anatomy.log_sums)].read(), shared[result.name][:-1])).ravel()
 
 
 def _scores(seed: int, dtype: str, shape: tuple[int, ...], axis: int) -> Floats:
     precision = max(FLOAT32.precision, dtype_format(dtype).precision)
-    scores: Floats = -(precision + 8 + shape[axis].bit_length()) * math.log(2) - 8 * np.abs(_values(seed, 0, shape, dtype))
+    scores: Floats = -(precision + 8 + shape[axis].bit_length()) * math.log(2) - 8 * np.abs(
+        _values(seed, 0, shape, dtype)
+    )
     np.moveaxis(scores, axis, 0)[0] = 0
     return scores
 

@@ -112,6 +112,13 @@ class Tiling:
                 operands[name][inputs[name]] = result[axis] if own == total else range(first, first + 1)
         return Tile(number, {name: tuple(index) for name, index in operands.items()}, result, self._anatomy.is_product)
 
+    def first_score(self) -> Tile:
+        """Of attention. Under a causal mask the first query sees one key, so its log-sum-exp is that one score."""
+        tile = self._tile(0, [0] * len(self.shape))
+        query, key = self._anatomy.operands[:2]
+        *heads, keys, features = tile.operands[key]
+        return Tile(0, {query: tile.operands[query], key: (*heads, keys[:1], features)}, tile.result[:-1], False)
+
     def outputs_in(self, count: int) -> int:
         """Of so many tiles, roughly, unless they are all."""
         return min(math.prod(self.shape), count * math.prod(self._sizes))
