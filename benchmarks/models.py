@@ -35,8 +35,9 @@ def commands(names: list[str]) -> None:
 
 def listing(model: str, batch: int, tokens: int | None) -> tuple[float, float]:
     """Seconds for the two plain runs, and for listing the sources; the model is loaded already."""
-    import fprev
     from fprev_backends.torch_tracing.transformers_runs import run_of
+
+    import fprev
 
     loaded: dict[object, object] = {}
     a, b = (run_of(model, {"batch": it} | ({"tokens": tokens} if tokens else {}), loaded) for it in (1, batch))
