@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from decimal import Decimal
 from enum import IntEnum
 from typing import Any, NoReturn, TypeVar
 
@@ -80,6 +81,27 @@ class Integers(click.ParamType):  # type: ignore[type-arg, unused-ignore]
             return tuple(map(int, re.split(r"\s*[,xX\N{MULTIPLICATION SIGN}]\s*|\s+", str(value).strip("()[], "))))
         except ValueError:
             self.fail(f"{value!r} is not whole numbers separated by commas or x", param, ctx)
+
+
+class Count(click.ParamType):  # type: ignore[type-arg, unused-ignore]
+    """A whole number as people write large ones: 1000000, 1,000,000, 1_000_000 or 1e6."""
+
+    name = "integer"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
+        text = str(value).strip()
+        if re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+", text):
+            return int(text.replace(",", ""))
+        # A point needs an exponent, since 1.000 is a thousand to some and one to others.
+        if re.fullmatch(r"\d{1,20}(\.\d{1,20})?[eE]\+?\d{1,2}", text) and Decimal(text) == int(Decimal(text)):
+            return int(Decimal(text))
+        try:
+            return int(text)
+        except ValueError:
+            self.fail(f"{value!r} is not a valid integer; write it as 1000000, 1,000,000 or 1e6", param, ctx)
+
+
+COUNT = Count()
 
 
 def name_value_pairs(context: click.Context, parameter: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
@@ -175,7 +197,9 @@ def domain_options(command: Command) -> Command:
     """What a live target is asked to compute."""
     options = [
         click.option(
-            "-n", type=int, help="Number of terms; n x n for a matvec, n x n x n for a matmul.  [default: 256]"
+            "-n",
+            type=COUNT,
+            help="Number of terms, such as 1e6; n x n for a matvec, n x n x n for a matmul.  [default: 256]",
         ),
         click.option("--shape", type=Integers(), metavar="M,K[,N]", help="Of a matvec, a matmul, or the axes of --op."),
         click.option(
