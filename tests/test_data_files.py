@@ -2,6 +2,7 @@
 
 import json
 import struct
+import tracemalloc
 import zipfile
 
 import numpy as np
@@ -28,6 +29,33 @@ def test_safetensors_holds_every_fp8_format(tmp_path, name):
     path, values = str(tmp_path / "a.safetensors"), VALUES.astype(dtype_named(f"float8_{name}"))
     write_arrays(path, {"a": values})
     assert (read_array(path).dtype, read_array(path).tobytes()) == (values.dtype, values.tobytes())
+
+
+def test_one_tensor_of_a_safetensors_file_is_read_alone(tmp_path):
+    size, path = 2**28, tmp_path / "model.safetensors"
+    entries = {
+        "large": {"dtype": "U8", "shape": [size], "data_offsets": [0, size]},
+        "small": {"dtype": "F32", "shape": [3], "data_offsets": [size, size + 12]},
+    }
+    header = json.dumps(entries).encode()
+    with path.open("wb") as file:
+        file.write(struct.pack("<Q", len(header)) + header)
+        file.seek(size, 1)
+        file.write(VALUES.tobytes())
+    tracemalloc.start()
+    try:
+        assert read_array(f"{path}:small").tolist() == [1, 2, 4]
+        assert tracemalloc.get_traced_memory()[1] < size // 100
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_safetensors_file_that_is_cut_short_is_refused(tmp_path):
+    path = tmp_path / "a.safetensors"
+    write_arrays(str(path), {"a": VALUES})
+    path.write_bytes(path.read_bytes()[:-4])
+    with pytest.raises(fprev.FprevError, match="cannot read"):
+        read_array(str(path))
 
 
 def test_text_that_starts_like_a_zip_file_is_not_called_a_pickle(tmp_path):

@@ -8,6 +8,7 @@ from fprev.cli.shared import (
     echo_json,
     file_option,
     json_option,
+    note,
     operands_argument,
     seed_option,
     spec_argument,
@@ -44,11 +45,13 @@ def audit(
     from fprev.model.problem.operands import as_keywords
     from fprev.model.spec.spec import load, require_arithmetic
     from fprev.render.audit_report import audit_json, audit_text
-    from fprev.targets.data_files import read_array, read_operands
+    from fprev.targets.data_files import ClaimedResult, read_operands
 
     require_arithmetic(spec := load(path), "audit with")
-    factors, keywords = as_keywords(spec.domain, read_operands(operands, spec.domain))
-    found = auditing.audit(spec, *factors, output=read_array(claimed, "result"), sample=sample, seed=seed, **keywords)
+    factors, keywords = as_keywords(spec.domain, read_operands(operands, spec.domain, note))
+    result = ClaimedResult(claimed, spec.domain, note)
+    found = auditing.audit(spec, *factors, output=result.array, sample=sample, seed=seed, **keywords)
+    result.require_enough_digits(found.got, found.expected)
     if as_json:
         echo_json(audit_json(found, full) | {"spec_status": spec.evidence.status})
     else:

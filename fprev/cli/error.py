@@ -12,6 +12,7 @@ from fprev.cli.shared import (
     echo_json,
     file_option,
     json_option,
+    note,
     output_option,
     probing,
     seed_option,
@@ -58,6 +59,7 @@ def error(
     from fprev.render.error_plot import write_error_plot
     from fprev.studies.true_error import Gauge
     from fprev.targets.data_files import names_data, read_operands
+    from fprev.targets.data_options import options_from_data
 
     # An option takes one value, so the files after the first arrive among the arguments.
     texts = [each for each in words if not (files and names_data(each))]
@@ -71,7 +73,7 @@ def error(
     for path in paths:
         check_suffix(path, IMAGE_SUFFIXES)
     if files and is_live:
-        options |= _taken_from_data(files, options)
+        options |= options_from_data(files, texts[0], options)
     runs = []
     with probing("error") as progress:
         for each in _sizes(texts[0], vary or _PLOTTED_BY_DEFAULT, options) if vary or paths else [options]:
@@ -79,7 +81,10 @@ def error(
                 resolved = resolve_sides(texts, each, workers)
                 gauge = Gauge(resolved, seed, progress)
                 sides = gauge.sides
-                found = [gauge.on_data(read_operands(files, sides[0].domain))] if files else gauge.on_distributions()
+                if files:
+                    found = [gauge.on_data(read_operands(files, sides[0].domain, note))]
+                else:
+                    found = gauge.on_distributions()
             runs.append((sides, found))
     if is_follower(resolved):
         return Exit.DONE
@@ -90,33 +95,6 @@ def error(
     for path in paths:
         write_error_plot([side.label for side in sides], {run[0][0].domain.length: run[1] for run in runs}, path)
     return Exit.DONE
-
-
-def _taken_from_data(files: tuple[str, ...], options: dict[str, Any]) -> dict[str, Any]:
-    from fprev.model.problem.reductions import Reduction, parse_op
-    from fprev.targets.data_files import read_any_operands
-
-    arrays = read_any_operands(files)
-    if options["inputs"]:
-        return {"dtype": options["dtype"] or [each.dtype.name for each in arrays]}
-    if options["op"] and isinstance(op := parse_op(options["op"]), Reduction):
-        sizes = {
-            axis: size
-            for axes, it in zip(op.factor_axes, arrays, strict=False)
-            for axis, size in zip(axes, it.shape, strict=False)
-        }
-        shape = tuple(sizes.values())
-    elif 1 <= arrays[0].ndim <= min(2, len(arrays)):
-        shape = arrays[0].shape + (arrays[1].shape[1:] if len(arrays) > 1 else ())
-    else:
-        raise FprevError(
-            f"the data has shape {arrays[0].shape}; a sum takes one vector, a product two operands, and others --input"
-        )
-    has_shape = options["n"] is not None or options["shape"]
-    return {
-        "shape": options["shape"] if has_shape else shape,
-        "dtype": options["dtype"] or [each.dtype.name for each in arrays],
-    }
 
 
 def _sizes(target: str, vary: str, options: dict[str, Any]) -> list[dict[str, Any]]:

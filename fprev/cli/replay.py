@@ -8,6 +8,7 @@ from fprev.cli.shared import (
     echo,
     echo_json,
     json_option,
+    note,
     operands_argument,
     output_option,
     refusal_json,
@@ -25,12 +26,14 @@ from fprev.model.errors import UnexplainedError
 def replay(path: str, operands: tuple[str, ...], output: str | None, at: tuple[int, ...] | None, as_json: bool) -> Exit:
     """Compute, bit for bit, what the target of SPEC gives for these operands.
 
-    Operands are the factors, then any bias, then any block scales. Each is a .npy, .npz, .safetensors or .pt file;
-    write FILE:NAME to pick one of several arrays. A single file may hold them all, named a, b, c, scale_a and scale_b.
+    Operands are the factors, then any bias, then any block scales. Each is a NumPy, safetensors, PyTorch, CSV or
+    text file. FILE:NAME picks one array, column or layer, and FILE:T transposes. The last file may hold all that are
+    left, named a, b, c, scale_a and scale_b, or as a layer's weight and bias.
 
     \b
-    Example:
+    Examples:
       fprev replay gpu.json a.npy b.npy -o result.npy
+      fprev replay linear.json x.csv pytorch_model.bin:fc1
     """
     import numpy as np
 
@@ -46,7 +49,7 @@ def replay(path: str, operands: tuple[str, ...], output: str | None, at: tuple[i
     domain = spec.domain
     if output:
         check_array_path(output, [domain.result])
-    factors, keywords = as_keywords(domain, read_operands(operands, domain))
+    factors, keywords = as_keywords(domain, read_operands(operands, domain, note))
     try:
         result = np.asarray(spec.replay(*factors, at=at, **keywords))
     except UnexplainedError as error:

@@ -58,8 +58,12 @@ def _remark(line: str) -> None:
         _print("".join(each if each.isprintable() else " " for each in line), err=True)
 
 
-def fail(message: str, status: Exit) -> Exit:
+def note(message: str) -> None:
     _remark(f"fprev: {message}")
+
+
+def fail(message: str, status: Exit) -> Exit:
+    note(message)
     return status
 
 

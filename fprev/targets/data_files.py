@@ -1,154 +1,127 @@
-"""Arrays in users' files: .npy, .npz, .safetensors and .pt. Reading one never runs code from it."""
+"""Users' data files, read as the operands or the result of a domain, and written."""
 
-import io
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from functools import partial
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from pickle import UnpicklingError
-from typing import Any, cast
 
 import numpy as np
 
-from fprev.model.errors import FprevError, one_line, unknown
-from fprev.model.numerics.formats import Array, Format, dtype_named
+from fprev.model.errors import FprevError
+from fprev.model.numerics.formats import E2M1, FLOAT64, Array, Format
 from fprev.model.problem.domain import Domain
 from fprev.model.problem.operands import checked_operands
+from fprev.model.problem.reductions import Op, reduction_of
+from fprev.model.problem.wiring import Bias
 from fprev.model.system.files import check_writable, write_atomically
-from fprev.targets import registry
-from fprev.targets.protocol import ArrayFiles
+from fprev.targets import array_files, text_tables
+from fprev.targets.data_sources import DataFile, Source, sources_of
+from fprev.targets.decimals import lost_in_print
+from fprev.targets.text_tables import Note, Shape, without_ones
 
-_SAFETENSORS_DTYPES = {
-    "F64": "float64",
-    "F32": "float32",
-    "F16": "float16",
-    "BF16": "bfloat16",
-    "F8_E4M3": "float8_e4m3fn",
-    "F8_E5M2": "float8_e5m2",
-    "F8_E4M3FNUZ": "float8_e4m3fnuz",
-    "F8_E5M2FNUZ": "float8_e5m2fnuz",
-    "F8_E8M0": "float8_e8m0fnu",
-}
-_PYTORCH = (".pt", ".pth")
-_SUFFIXES = (".npy", ".npz", ".safetensors", *_PYTORCH)
-_NPY_START = b"\x93NUMPY"
-_ZIP_STARTS = (b"PK\x03\x04", b"PK\x05\x06")
-#: A safetensors file has no magic number: eight bytes of length, which may spell anything, and then JSON.
-_SAFETENSORS_HEADER_AT = 8
 
-_MAY_BE_PICKLED = "it is damaged, or holds pickled objects, which fprev never loads"
-
-#: Each array's name, and how to get it. Files may hold arrays of types that we cannot read, beside the wanted one.
-Contents = Mapping[str, Callable[[], Array]]
+def unsaid(message: str) -> None:
+    """The note that tells nobody."""
 
 
 def names_data(text: str) -> bool:
-    return any(Path(each).suffix.lower() in _SUFFIXES for each in (text, text.rpartition(":")[0]))
+    suffixes = (*array_files.SUFFIXES, *array_files.CHECKPOINT_SUFFIXES, *text_tables.SUFFIXES)
+    return any(Path(each).suffix.lower() in suffixes for each in (text, text.rpartition(":")[0]))
 
 
-def read_operands(given: Sequence[str], domain: Domain) -> list[Array]:
-    names = domain.operand_names
+def read_array(text: str) -> Array:
+    """``text`` is FILE or FILE:NAME."""
+    return DataFile(text).one("").read([], FLOAT64, unsaid)
+
+
+def read_operands(given: Sequence[str], domain: Domain, note: Note = unsaid) -> list[Array]:
     if domain.form.across_ranks and len(given) == domain.length > 1:
-        return checked_operands(domain, list(map(read_array, given)), None, None)
-    if len(given) == 1 < len(names) and Path(given[0]).suffix.lower() != ".npy" and Path(given[0]).exists():
-        given = [f"{given[0]}:{name}" for name in names]
-    if len(given) != len(names):
-        raise FprevError(f"this {domain.op} takes {len(names)} operand(s) ({', '.join(names)}), not {len(given)}")
-    return list(map(read_array, given, names))
+        buffers = [_read(DataFile(text).one(""), [domain.result_shape], domain.dtypes[0], note) for text in given]
+        return checked_operands(domain, buffers, None, None)
+    arrays, roles = [], domain.operand_names
+    for source, role, (shape, _, format) in zip(
+        sources_of(given, roles, domain.op), roles, domain.operands, strict=True
+    ):
+        if role == "b" and _is_a_linear_layer(domain):
+            arrays.append(_read_weight(source, shape, format, note))
+        else:
+            # Only their shapes tell the scales of rows from those of columns.
+            arrays.append(_read(source, [shape], format, note, keeps_axes=role.startswith("scale")))
+        if source.is_a_weight and _is_a_matmul(domain) and not _is_a_linear_layer(domain) and _is_square(shape):
+            note(f"{source} is square, and is taken as it stands; for its transpose, give {_turned(source)}")
+    return arrays
 
 
-def read_any_operands(given: Sequence[str]) -> list[Array]:
-    """With no domain to say how many there are: one from each file, or a, b and c from a single one."""
-    if len(given) == 1 and Path(given[0]).is_file():
-        with _reading(Path(given[0])):
-            names = [name for name in "abc" if name in _open(Path(given[0]))]
-        given = [f"{given[0]}:{name}" for name in names] or given
-    return list(map(read_array, given, "abc"))
+def _read(source: Source, shapes: Sequence[Shape], format: Format, note: Note, keeps_axes: bool = False) -> Array:
+    """In the first shape, if it has that apart from axes of size 1."""
+    array, shape = source.read(shapes, format, note), shapes[0]
+    if array.dtype == np.uint8 and format.dtype.itemsize == 1:
+        way_out = array_files.FP4_WAY_OUT if format == E2M1 else array_files.FP8_WAY_OUT
+        raise FprevError(f"{source} is uint8, but the spec is for {format}; {way_out}")
+    if keeps_axes and array.ndim > 1:
+        return array
+    if array.dtype.kind == "c":  # a domain has its two parts as one more axis
+        shape = shape[:-1]
+    return array.reshape(shape) if without_ones(array.shape) == without_ones(shape) else array
 
 
-@contextmanager
-def _reading(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except FprevError:
-        raise
-    except Exception as error:  # each reader has its own ways to fail on a damaged file
-        problem = _MAY_BE_PICKLED if isinstance(error, UnpicklingError) else one_line(error)
-        raise FprevError(f"cannot read {path}: {problem}") from None
+def _is_a_matmul(domain: Domain) -> bool:
+    return not domain.wired and domain.reduction.plainly_lettered == reduction_of(Op.MATMUL).plainly_lettered
 
 
-def read_array(text: str, usual_name: str = "") -> Array:
-    """``text`` is FILE or FILE:NAME. Of several arrays, and with no NAME, ``usual_name`` is taken if it is there."""
-    file, colon, name = text.rpartition(":")
-    path, name = (Path(file), name) if colon and not Path(text).exists() and Path(file).is_file() else (Path(text), "")
-    if not path.is_file():
-        raise FprevError(f"{path} is not a regular file" if path.exists() else f"there is no file {path}")
-    with _reading(path):
-        contents = _open(path)
-        name = name or (usual_name if usual_name in contents else "")
-        if not name and len(contents) != 1:
-            raise FprevError(
-                f"{path} holds {len(contents)} arrays; pick one as {path}:NAME, from: {', '.join(list(contents)[:12])}"
-            )
-        if name and name not in contents:
-            raise unknown(f"array in {path}:", name, contents)
-        array = contents[name or next(iter(contents))]()
-    if array.dtype.kind == "V" and array.dtype.name.startswith("void"):
-        raise FprevError(
-            f"{path} holds raw bytes, since NumPy's files cannot name bfloat16 or FP8; save it as .safetensors"
+def _is_a_linear_layer(domain: Domain) -> bool:
+    """One with no bias is known by the layout of its weight. With scales, those would need transposing too."""
+    if not _is_a_matmul(domain) or domain.scale_shapes:
+        return False
+    return domain.bias is Bias.ROW or (domain.bias is None and domain.layouts[1].order == "F")
+
+
+def _is_square(shape: Shape) -> bool:
+    return len(shape) == 2 and shape[0] == shape[1] > 1
+
+
+def _turned(source: Source) -> str:
+    return source.spelled(not source.file.transposed)
+
+
+def _read_weight(source: Source, shape: Shape, format: Format, note: Note) -> Array:
+    """A spec has it as (in, out), and PyTorch as (out, in). The shape tells which, or else the name."""
+    array = _read(source, [shape, shape[::-1]], format, note)
+    if array.shape != shape[::-1] or 1 in shape:
+        return array
+    if not _is_square(shape):
+        note(f"{source} is taken as (out, in), as PyTorch stores a weight")
+        return array.T
+    if source.is_a_weight:
+        note(
+            f"{source} is square and named weight, so it is taken as (out, in), as PyTorch stores it; "
+            f"if that is wrong, give {_turned(source)}"
+        )
+        return array.T
+    if source.name != "b" and not source.file.transposed:  # b is how fprev's own files have it
+        note(
+            f"{source} is square and not named weight, so it is taken as (in, out); "
+            f"if it is as PyTorch stores it, give {_turned(source)}"
         )
     return array
 
 
-def _open(path: Path) -> Contents:
-    """NumPy's and safetensors files are known by their content, whatever they are called."""
-    with path.open("rb") as file:
-        start = file.read(_SAFETENSORS_HEADER_AT + 1)
-    if start.startswith(_NPY_START):
-        return {"": partial(_numpy_array, partial(np.load, path, allow_pickle=False))}
-    if start[_SAFETENSORS_HEADER_AT:] == b"{":
-        return _read_safetensors(path)
-    if path.suffix.lower() in _PYTORCH:
-        return _pytorch_files().read(path)
-    if start.startswith(_ZIP_STARTS):
-        return _read_npz(path)
-    raise FprevError(f"{path} is {'not' if start else 'empty, and not'} a {', '.join(_SUFFIXES[:3])} or .pt file")
+class ClaimedResult:
+    """What a device is said to have computed."""
 
+    def __init__(self, text: str, domain: Domain, note: Note) -> None:
+        self._source, self._domain, self._note = DataFile(text).one("result"), domain, note
+        self.array = self._source.read([domain.result_shape], domain.result, note)
 
-def _numpy_array(read: Callable[[], Array]) -> Array:
-    """NumPy raises the same error for both faults."""
-    try:
-        return read()
-    except ValueError as error:
-        raise UnpicklingError from error
-
-
-def _read_npz(path: Path) -> Contents:
-    archive = np.load(path, allow_pickle=False)
-    # NumPy gives any other member as bytes.
-    names = [name.removesuffix(".npy") for name in archive.zip.namelist() if name.endswith(".npy")]
-    if not names:
-        raise FprevError(f"{path} is a zip file with no NumPy arrays; if PyTorch saved it, end its name in .pt")
-    return {name: partial(_numpy_array, partial(archive.__getitem__, name)) for name in names}
-
-
-def _read_safetensors(path: Path) -> Contents:
-    from safetensors import deserialize
-
-    def array(entry: dict[str, Any]) -> Array:
-        if entry["dtype"] not in _SAFETENSORS_DTYPES:
-            raise FprevError(f"{path} holds {entry['dtype']}, which is not a floating-point type that fprev reads")
-        return np.frombuffer(entry["data"], dtype_named(_SAFETENSORS_DTYPES[entry["dtype"]])).reshape(entry["shape"])
-
-    entries = cast(Any, deserialize)(path.read_bytes())
-    return {name: partial(array, entry) for name, entry in entries}
-
-
-def _pytorch_files() -> ArrayFiles:
-    backend = registry.load_backend("torch")
-    registry.require_library("a .pt file", backend)
-    assert backend.files
-    return backend.files
+    def require_enough_digits(self, got: Array, expected: Array) -> None:
+        """Of the outputs that seem wrong. A right one must not be blamed for the digits that printing took."""
+        format = self._domain.result
+        lost = len(got) and lost_in_print(self._source.texts(self._domain.result_shape), got, expected, format)
+        if not lost:
+            return
+        problem = f"{self._source} has too few digits for {format}"
+        way_out = "save it with 17 digits, or as .npy or .safetensors"
+        if lost == len(got):
+            raise FprevError(f"{problem}: the outputs are right to the digits shown, but not to the bit; {way_out}")
+        self._note(f"{problem}, which may explain {lost:,} of the {len(got):,} wrong outputs; {way_out}")
 
 
 def suffix_for(formats: Sequence[Format]) -> str:
@@ -157,28 +130,15 @@ def suffix_for(formats: Sequence[Format]) -> str:
 
 def check_array_path(path: str, formats: Sequence[Format]) -> None:
     suffix = Path(path).suffix.lower()
-    allowed = _SUFFIXES[len(formats) > 1 :]  # a .npy file holds one array
+    allowed = array_files.SUFFIXES[len(formats) > 1 :]  # a .npy file holds one array
     if suffix not in allowed:
         raise FprevError(f"cannot write {len(formats)} array(s) to {path}: end its name in {', '.join(allowed)}")
     if suffix in (".npy", ".npz") and suffix_for(formats) != ".npz":
         raise FprevError(f"NumPy's files cannot hold {formats[0]}; write .safetensors instead of {path}")
-    if suffix in _PYTORCH:
-        _pytorch_files()
+    if suffix in array_files.PYTORCH_SUFFIXES:
+        array_files.pytorch_files()
     check_writable(path)
 
 
 def write_arrays(path: str, arrays: Mapping[str, Array]) -> None:
-    suffix, buffer = Path(path).suffix.lower(), io.BytesIO()
-    if suffix == ".npy":
-        np.save(buffer, next(iter(arrays.values())))
-    elif suffix == ".npz":
-        np.savez(buffer, **cast(dict[str, Any], arrays))
-    elif suffix in _PYTORCH:
-        _pytorch_files().write(buffer, arrays)
-    else:
-        from safetensors.numpy import save
-
-        if lacking := {array.dtype.name for array in arrays.values()} - {*_SAFETENSORS_DTYPES.values()}:
-            raise FprevError(f"no kind of data file holds {lacking.pop()}")
-        buffer.write(save({name: np.asarray(array, order="C") for name, array in arrays.items()}))
-    write_atomically(path, buffer.getvalue())
+    write_atomically(path, array_files.encoded(Path(path).suffix.lower(), arrays))

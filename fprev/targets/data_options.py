@@ -1,0 +1,50 @@
+"""The shape and dtypes that data files give to a live target."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from fprev.model.errors import FprevError
+from fprev.model.numerics.formats import FLOAT64, Array
+from fprev.model.problem.reductions import AnyOp, Op, Reduction, parse_op
+from fprev.targets.data_files import unsaid
+from fprev.targets.data_sources import any_sources
+from fprev.targets.lookup import built_in
+from fprev.targets.text_tables import Shape, without_ones
+
+
+def options_from_data(files: Sequence[str], target: str, options: Mapping[str, Any]) -> dict[str, Any]:
+    """Only those that the user left out. Text has the dtype of the first binary file, or else float64."""
+    sources, found = any_sources(files), dict[str, Any]()
+    arrays = {source: source.read([], FLOAT64, unsaid) for source in sources if not source.is_text}
+    if not options["dtype"]:
+        of_text = next((array.dtype.name for array in arrays.values()), FLOAT64.name)
+        found["dtype"] = [of_text if source.is_text else arrays[source].dtype.name for source in sources]
+    if not (options["inputs"] or options["shape"] or options["n"] is not None):
+        factors = [each.read([], FLOAT64, unsaid) if each.is_text else arrays[each] for each in sources[:2]]
+        known = built_in(target)
+        op = parse_op(options["op"]) if options["op"] else known and known.operation.op
+        found["shape"] = _shape_of(factors, op)
+    return found
+
+
+def _shape_of(factors: Sequence[Array], op: AnyOp | None) -> Shape:
+    if isinstance(op, Reduction):
+        axes = zip(op.factor_axes, factors, strict=False)
+        return tuple({axis: size for own, it in axes for axis, size in zip(own, it.shape, strict=False)}.values())
+    a, b = factors[0], factors[-1]
+    is_vector = [len(without_ones(each.shape)) <= 1 for each in factors]
+    if a.ndim == 0 or a.size == 0 or (not is_vector[0] and (len(factors) == 1 or a.ndim > 2)):
+        raise FprevError(
+            f"the data has shape {a.shape}; a sum takes one vector, a product two operands, and others --input"
+        )
+    if len(factors) == 1:
+        return (a.size,)
+    are_alike = all(is_vector) and a.size == b.size and (a.shape == b.shape or 1 in (a.ndim, b.ndim))
+    k = a.size if are_alike else a.shape[-1]
+    # N comes from the size, since a weight may lie either way round.
+    m, n = a.size // k, max(1, b.size // k)
+    if op is None:
+        op = Op.DOT if are_alike else Op.MATVEC if b.ndim == 1 else Op.MATMUL
+    if op is Op.DOT and m == n == 1:
+        return (k,)
+    return (m, k) if op is Op.MATVEC and n == 1 else (m, k, n)

@@ -1,0 +1,234 @@
+"""Which cells of a text or CSV file are its numbers. Where that is in doubt, the wanted shape decides, or nothing."""
+
+import csv
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from fprev.model.errors import FprevError, unknown
+from fprev.model.numerics.formats import Array, Format
+from fprev.targets.decimals import BadNumber, rounded_once, with_decimal_points
+
+SUFFIXES = (".csv", ".tsv", ".txt", ".dat")
+
+Shape = tuple[int, ...]
+#: Tells the user of a choice that was made in reading a file.
+Note = Callable[[str], None]
+
+_BLANK_OR_COMMENT = re.compile(r"\s*(#( .*)?)?")
+_EMPTY_ROW = re.compile(r"[\s,;]*")
+#: A cell that was meant as a number, though it may be mistyped or missing. It is never taken for a name.
+_VALUE = re.compile(r"[-+\N{MINUS SIGN}\[(]*([.,]?\d|(nan|inf|infinity)$)|(#?n/?a|null|none|#.*[!?])$", re.I)
+_ONE_NUMBER_WITH_A_COMMA = re.compile(r"[-+\N{MINUS SIGN}]?\d+(,\d+)?(e[-+]?\d+)?", re.I)
+
+
+def without_ones(shape: Shape) -> Shape:
+    return tuple(size for size in shape if size != 1)
+
+
+@dataclass(frozen=True)
+class _Reading:
+    """One way to take a file."""
+
+    lines: Sequence[int]
+    rows: Sequence[Sequence[str]]
+    choices: tuple[str, ...] = ()
+
+    @property
+    def shape(self) -> Shape:
+        """A lone row or column is a vector."""
+        return without_ones((len(self.rows), len(self.rows[0]))) or (1,)
+
+    @property
+    def cells(self) -> list[str]:
+        return [cell for row in self.rows for cell in row]
+
+    @property
+    def uneven_row(self) -> int | None:
+        return next((number for number, row in enumerate(self.rows) if len(row) != len(self.rows[0])), None)
+
+    def without_first_row(self) -> "_Reading":
+        return _Reading(self.lines[1:], self.rows[1:], (*self.choices, f"line {self.lines[0]} is a header"))
+
+    def without_first_column(self) -> "_Reading":
+        return _Reading(self.lines, [row[1:] for row in self.rows], (*self.choices, "the first column is an index"))
+
+    def without_words(self) -> "_Reading":
+        """Without the later columns that have text, but no number."""
+        columns = list(zip(*self.rows, strict=True))
+        words = [place for place, cells in enumerate(columns) if place and any(cells) and not _has_a_value(cells)]
+        if not words:
+            return self
+        rows = [[cell for place, cell in enumerate(row) if place not in words] for row in self.rows]
+        return _Reading(self.lines, rows, (*self.choices, *(f"column {place + 1} is text" for place in words)))
+
+    def __str__(self) -> str:
+        return f"{self.shape}" + (f" if {' and '.join(self.choices)}" if self.choices else " as it stands")
+
+
+class Table:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        lines = _lines_of(path)
+        last = lines[max(lines)]
+        self._separator = next((each for each in ";\t," if each in re.sub(r'"[^"]*"', "", last)), " ")
+        numbers, rows = list(lines), [self._cells(line) for line in lines.values()]
+        start = self._header_rows(rows)
+        if start == len(rows):
+            raise FprevError(f"{path} holds no numbers: its last line is {last[:40]!r}")
+        self._header = rows[start - 1] if start else []
+        self._body = _Reading(numbers[start:], rows[start:])
+        self._texts = list(lines.values())[start:]
+        self._has_header = start > 0
+        # A title, or a name with a space in it, is not a name for each column.
+        self.names = self._header if len(self._header) == max(map(len, self._body.rows)) else []
+
+    def _cells(self, line: str) -> list[str]:
+        line = line.strip().removesuffix(",") if self._separator == " " else line
+        cells = [cell.strip() for cell in next(csv.reader([line], delimiter=self._separator, skipinitialspace=True))]
+        while len(cells) > 1 and not cells[-1]:
+            cells.pop()
+        return cells
+
+    def _header_rows(self, rows: Sequence[Sequence[str]]) -> int:
+        """An empty row may follow a title. After the header, it is missing data."""
+        count = 0
+        for number, row in enumerate(rows, 1):
+            if any(row) and not self._is_header(row, rows[-1]):
+                break
+            if any(row):
+                count = number
+        return count
+
+    def _is_header(self, row: Sequence[str], last: Sequence[str]) -> bool:
+        if not _has_a_value(row):
+            return True
+        if _VALUE.match(row[0]):
+            return False
+        if not row[0]:  # pandas leaves the corner empty, and numbers the columns
+            return _counts(row[1:])
+        if not _VALUE.match(last[0]):  # every row has a label
+            return False
+        if self._separator == " ":  # "Run 3" is a title, but "about 1.5" is data
+            return not re.search(r"\d[.,]\d", " ".join(row))
+        return _counts(row[1:])
+
+    def numbers(self, column: str, shapes: Sequence[Shape], format: Format, note: Note) -> Array:
+        """Of one named ``column``, or of all. With no ``shapes``, any will do."""
+        reading = self._reading(column, shapes)
+        with self._naming_the_cell(reading):
+            values, is_rounded = rounded_once(self._plain(reading), format)
+        remarks = [f"line {self._body.lines[0]} is the first with data"] if self._has_header else []
+        remarks += reading.choices
+        if is_rounded:
+            remarks.append(f"each number is rounded to the nearest {format}")
+        if remarks:
+            note(f"in {self._path}, {'; '.join(remarks)}")
+        return values.reshape(reading.shape)
+
+    def texts(self, column: str, shapes: Sequence[Shape]) -> list[str]:
+        """The same numbers, as they are written."""
+        return self._plain(self._reading(column, shapes))
+
+    def _plain(self, reading: _Reading) -> list[str]:
+        # Semicolons come from places that write a thousand as 1.000.
+        return with_decimal_points(reading.cells, point_may_group=self._separator == ";")
+
+    @contextmanager
+    def _naming_the_cell(self, reading: _Reading) -> Iterator[None]:
+        try:
+            yield
+        except BadNumber as error:
+            line, cell = reading.lines[error.place // len(reading.rows[0])], reading.cells[error.place]
+            raise FprevError(f"{self._path}, line {line}: {cell[:40]!r} {error}") from None
+
+    def _reading(self, column: str, shapes: Sequence[Shape]) -> _Reading:
+        readings = [self._column(column)] if column else list(self._readings())
+        wanted = [without_ones(shape) for shape in shapes]
+        fitting = [each for each in readings if not shapes or without_ones(each.shape) in wanted]
+        if not fitting:
+            with self._naming_the_cell(readings[0]):  # a stray line is the likelier cause
+                self._plain(readings[0])
+            raise FprevError(f"{self._path} has shape {readings[0].shape}, but {shapes[0]} is needed{self._advice()}")
+        if len(fitting) > 1:
+            advice = "give it a header, and decimal points" if shapes else "say which with -n or --shape"
+            raise FprevError(f"{self._path} is ambiguous: its shape is {', or '.join(map(str, fitting))}; {advice}")
+        return fitting[0]
+
+    def _advice(self) -> str:
+        names = [name for name in self.names if name]
+        return f"; {self._path}:NAME picks one column of: {', '.join(names[:12])}" if len(names) > 1 else ""
+
+    def _column(self, name: str) -> _Reading:
+        if name not in self.names:
+            raise unknown(f"column in {self._path}:", name, filter(None, self.names))
+        if self.names.count(name) > 1:
+            raise FprevError(f"{self._path} has {self.names.count(name)} columns named {name!r}")
+        if self._separator == " ":  # nothing shows which cell of a short row is missing
+            self._require_even_rows()
+        place = self.names.index(name)
+        return replace(self._body, rows=[row[place : place + 1] or [""] for row in self._body.rows])
+
+    def _readings(self) -> Iterator[_Reading]:
+        grids = []
+        may_be_one_column = self._separator == "," and len(self._header) < 2
+        if may_be_one_column and all(map(_ONE_NUMBER_WITH_A_COMMA.fullmatch, self._texts)):
+            grids.append(_Reading(self._body.lines, [[text] for text in self._texts], ("commas are decimal marks",)))
+        if not grids or self._body.uneven_row is None:
+            self._require_even_rows()
+            # After a space, a word may be a unit, as in "1.5 k".
+            grids.insert(0, self._body if self._separator == " " else self._body.without_words())
+        for grid in grids:
+            yield from self._with_or_without_index(grid)
+            # pandas writes 0,1,2 above columns that have no names.
+            if not self._has_header and len(grid.rows) > 1 and grid.rows[0][0] == "0" and _counts(grid.rows[0]):
+                yield grid.without_first_row()
+
+    def _with_or_without_index(self, grid: _Reading) -> Iterator[_Reading]:
+        first = [row[0] for row in grid.rows]
+        has_empty_corner = bool(self.names) and not self.names[0]
+        if len(grid.rows[0]) > 1 and (has_empty_corner or not _has_a_value(first)):
+            yield grid.without_first_column()
+            return
+        yield grid
+        if len(grid.rows[0]) > 1 and len(first) > 1 and _counts(first):
+            yield grid.without_first_column()
+
+    def _require_even_rows(self) -> None:
+        lines, rows, uneven = self._body.lines, self._body.rows, self._body.uneven_row
+        if uneven is not None:
+            raise FprevError(
+                f"{self._path}, line {lines[uneven]}: {self._texts[uneven][:40]!r} has {len(rows[uneven])} value(s), "
+                f"but line {lines[0]} has {len(rows[0])}"
+            )
+        if self._separator != " " and len(self._header) > len(rows[0]):
+            raise FprevError(
+                f"{self._path}, line {lines[0]}: it has {len(rows[0])} value(s), but the header has {len(self._header)}"
+            )
+
+
+def _lines_of(path: Path) -> dict[int, str]:
+    """By their numbers. Spreadsheets leave rows of empty cells around a table."""
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise FprevError(
+            f"{path} is neither a file of arrays nor UTF-8 text; "
+            'if it is UTF-16 or in a Windows code page, save it as UTF-8 (in Excel, "CSV UTF-8")'
+        ) from None
+    lines = {number: line for number, line in enumerate(text.split("\n"), 1) if not _BLANK_OR_COMMENT.fullmatch(line)}
+    filled = [number for number, line in lines.items() if not _EMPTY_ROW.fullmatch(line)]
+    if not filled:
+        raise FprevError(f"{path} holds no numbers")
+    return {number: line for number, line in lines.items() if filled[0] <= number <= filled[-1]}
+
+
+def _has_a_value(cells: Sequence[str]) -> bool:
+    return any(map(_VALUE.match, cells))
+
+
+def _counts(cells: Sequence[str]) -> bool:
+    """As an index does, from 0 or from 1."""
+    return any(all(cell == str(number) for number, cell in enumerate(cells, start)) for start in (0, 1))
