@@ -13,7 +13,7 @@ from fprev.model.problem.wiring import Bias
 from fprev.targets import registry
 from fprev.targets.options import Options
 from fprev.targets.protocol import Backend, Function, Operation
-from fprev.targets.user_code import UserCode
+from fprev.targets.user_code import UserCode, callable_label
 
 _SHORT_NAMES = {"np": "numpy", "jnp": "jax", "cp": "cupy"}
 Loader = Callable[[str], UserCode]
@@ -30,7 +30,7 @@ class Named(NamedTuple):
 def look_up(target: Function, options: Options, shape: tuple[int, ...] | None, load: Loader) -> Named:
     if callable(target):
         code = UserCode.of(target, [str(getattr(target, "__module__", ""))])
-        return _users(code, str(getattr(target, "__name__", type(target).__name__)), options, shape)
+        return _users(code, callable_label(target), options, shape)
     if not isinstance(target, str):
         raise FprevError(f"a target is a name or a callable, not {type(target).__name__}")
     text = target.strip()

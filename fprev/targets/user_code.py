@@ -47,6 +47,18 @@ def _required_parameters(function: Callable[..., Any]) -> int | None:
     return sum(each.kind in positional and each.default is each.empty for each in parameters) or None
 
 
+def callable_label(function: Callable[..., Any]) -> str:
+    """A lambda is named by where it was written. A spec travels, so that is a file's name, without its folder."""
+    name = str(getattr(function, "__name__", type(function).__name__))
+    code = getattr(inspect.unwrap(function), "__code__", None) if name == "<lambda>" else None
+    if code is None:
+        return name
+    file = Path(code.co_filename)
+    # Jupyter gives each cell a file with a number for a name.
+    place = "cell" if file.parent.name.startswith("ipykernel_") else file.name.strip("<>")
+    return f"<lambda at {place}:{code.co_firstlineno}>"
+
+
 def is_reference(text: str) -> bool:
     return _REFERENCE.fullmatch(text) is not None
 
