@@ -7,6 +7,9 @@ import numpy as np
 import pytest
 
 import fprev
+from fprev.analysis.accuracy import audit
+from fprev.model.numerics.formats import convert
+from fprev.render.audit_report import audit_text
 from tests.support import libraries, specs
 
 
@@ -127,3 +130,43 @@ def test_repeating_finds_a_fault_that_one_round_misses():
     assert not outcome and outcome.rounds > 1 and outcome.intermittent and outcome.recurrences == 0
     assert outcome.mismatch.expected == outcome.mismatch.operands[0].sum()
     assert not fprev.verify(spec, "np.cumsum(x)[-1]", repeat=3).intermittent
+
+
+def test_inputs_that_every_order_gets_right_are_said_to_tell_nothing(cli):
+    fprev.reveal("np.cumsum(x * y, 1)[:, -1]", shape=(6, 40)).save("s.json")
+    random = np.random.default_rng(0)
+
+    def audited(a, b, error=0):
+        np.savez("in.npz", a=a, b=b)
+        np.save("out.npy", np.cumsum(a * b, 1)[:, -1] + np.float32(error))
+        done, line = cli("audit s.json in.npz --output out.npy"), "audit s.json in.npz --output out.npy --json"
+        assert json.loads(cli(line).out)["tells_devices_apart"] == ("two devices" not in done.out)
+        return done.status, "could not tell two devices apart" in done.out
+
+    whole = [random.integers(-9, 9, shape).astype(np.float32) for shape in ((6, 40), 40)]
+    assert audited(*whole) == (0, True)
+    assert audited(*whole, error=1) == (1, False)
+    assert audited(*(random.standard_normal(shape, np.float32) for shape in ((6, 40), 40))) == (0, False)
+
+
+def test_inputs_that_show_only_the_precision_still_tell_devices_apart():
+    spec, ones = fprev.reveal("x.cumsum()[-1]", n=20), np.ones(20, np.float32)
+    tenths = ones / 10  # no order of them changes a chain, but a wider accumulator would
+    assert fprev.audit(spec, tenths, output=tenths.cumsum()[-1]).tells_devices_apart
+    assert not fprev.audit(spec, ones, output=ones.sum()).tells_devices_apart
+
+
+def test_of_many_outputs_only_those_that_were_tried_are_spoken_for(monkeypatch, product):
+    monkeypatch.setattr(audit, "_MOST_RIVAL_OUTPUTS", 100)
+    spec, a, b, right = product
+    text = audit_text(fprev.audit(spec, np.ones_like(a), np.ones_like(b), output=np.full_like(right, 50)))
+    assert "may not tell two devices apart" in text and "in all 100 outputs where they were tried" in text
+
+
+def test_other_orders_keep_each_term_with_its_scale():
+    spec = fprev.reveal("sim.matmul", shape=(1, 64, 1), dtype="mxfp8", device="b200")
+    a, b, *scales = (
+        convert(np.arange(np.prod(shape)).reshape(shape) % 3 + 1 if number < 2 else [1, 4], format).reshape(shape)
+        for number, (shape, _, format) in enumerate(spec.domain.operands)
+    )
+    assert not fprev.audit(spec, a, b, scales=scales, output=spec.replay(a, b, scales=scales)).tells_devices_apart

@@ -40,6 +40,18 @@ def _surely_caught(found: Audit) -> int:
     )
 
 
+def _weak_inputs_text(found: Audit) -> str:
+    tried = found.alike_in_other_orders
+    if tried == found.audited:
+        finding, where = "could not", ""
+    else:
+        finding, where = "may not", f" in all {tried:,} outputs where they were tried"
+    return (
+        f"But these inputs {finding} tell two devices apart: other orders, and the exact result rounded once, "
+        f"give the same bits{where}. To learn which arithmetic was used, audit more outputs, of random values."
+    )
+
+
 def audit_text(found: Audit, full: bool = False) -> str:
     count, unsampled = len(found.got), found.outputs - found.audited - found.left_out
     scope = counted(found.audited, "sampled output" if unsampled else "output")
@@ -47,6 +59,8 @@ def audit_text(found: Audit, full: bool = False) -> str:
         scope += f" that the spec claims; it is partial, and leaves out {found.left_out:,}"
     every = "all " if found.audited > 1 else ""
     lines = [f"MISMATCH in {count:,} of {scope}" if count else f"the bits are right in {every}{scope}"]
+    if not found.tells_devices_apart:
+        lines.append(_weak_inputs_text(found))
     if count:
         shown = count if full else min(count, MOST_LISTED)
         rows = [["output", "claimed", "replayed", "flipped", "size"]] + [
@@ -88,6 +102,7 @@ def audit_json(found: Audit, full: bool = False) -> dict[str, Any]:
         "wrong": len(found.got),
         "too_large_for_rounding": int(np.count_nonzero(~found.could_be_rounding)),
         "patterns": _patterns(found),
+        "tells_devices_apart": found.tells_devices_apart,
         "chance_of_missing_one": found.chance_of_missing(),
         "mismatches": [
             {

@@ -10,6 +10,7 @@ import numpy as np
 
 from fprev.analysis.accuracy.judging import Accuracy
 from fprev.analysis.accuracy.patterns import describe_places
+from fprev.analysis.accuracy.rivals import any_rival_differs
 from fprev.analysis.accuracy.tolerance import Declared, any_order_bound
 from fprev.inputs.seeds import seeded
 from fprev.model.errors import FprevError
@@ -18,6 +19,9 @@ from fprev.model.problem.domain import Domain
 from fprev.model.problem.operands import Cells, Operands
 from fprev.model.replay.claim import Claim
 from fprev.model.spec.spec import Spec, claim_of, refusal_by, require_unexcepted
+
+#: On which other orders are tried.
+_MOST_RIVAL_OUTPUTS, _MOST_RIVAL_TERMS = 2**16, 2**26
 
 
 @dataclass(frozen=True, repr=False)
@@ -36,6 +40,13 @@ class Audit:
     patterns: tuple[str, ...] = ()
     #: Outputs that were to be audited, but that a partial spec does not cover.
     left_out: int = 0
+    #: If all are right, but other orders give the same bits too: in how many outputs those were tried. Otherwise 0.
+    alike_in_other_orders: int = 0
+
+    @property
+    def tells_devices_apart(self) -> bool:
+        """Whether a device that adds in another way could fail on these inputs, as far as was tried."""
+        return not self.alike_in_other_orders
 
     @cached_property
     def mismatches(self) -> list[tuple[int, ...]]:
@@ -89,8 +100,15 @@ def audit_arrays(spec: Spec, arrays: Sequence[Array], output: Array, sample: flo
         plausible = ~Accuracy.of(widen(got), bounded).wrong
     # What is left out would itself pass for a pattern among the rest.
     patterns = tuple(describe_places(spec, *cells, size)) if len(chosen) == size else ()
+    alike = 0 if len(got) else _alike_in_other_orders(claim, given, chosen, expected)
     expected = convert(expected[wrong], domain.result)
-    return Audit(domain, len(chosen), output.size, cells, got, expected, plausible, patterns, size - len(chosen))
+    return Audit(domain, len(chosen), output.size, cells, got, expected, plausible, patterns, size - len(chosen), alike)
+
+
+def _alike_in_other_orders(claim: Claim, given: Operands, outputs: Array, results: Floats) -> int:
+    count = min(len(outputs), _MOST_RIVAL_OUTPUTS, _MOST_RIVAL_TERMS // claim.domain.length)
+    tried = np.sort(seeded(0).choice(len(outputs), count, replace=False))
+    return 0 if any_rival_differs(claim, given, claim.domain.cells(outputs[tried]), results[tried]) else count
 
 
 def _root_could_round(claim: Claim, given: Operands, got: Floats, cells: Cells) -> Bools:
