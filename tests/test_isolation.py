@@ -113,7 +113,7 @@ def test_a_case_that_loads_a_library_changes_no_later_case(cli, flushing, monkey
     targets = [PLAIN, "x.dtype and ctypes.CDLL('./flush.so') and x.cumsum()[-1]", PLAIN]
     targets = [f"np.asarray({each})" for each in targets]
     cases = [(f"case{number}", target, Options(n=9)) for number, target in enumerate(targets)]
-    monkeypatch.setattr(survey, "_cases", lambda *_: cases)
+    monkeypatch.setattr(survey, "all_cases", lambda *_: cases)
     found = survey.record("here")
     before, flushed, after = (found.spec(name).fingerprint for name in found.cases)
     assert before == after != flushed

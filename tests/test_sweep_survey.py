@@ -103,7 +103,7 @@ def test_a_survey_outlives_a_crash_and_resumes(cli, monkeypatch):
         (f"case{i}", text, Options(n=20))
         for i, text in enumerate(["x.sum()", "os._exit(9) or x", "x.max()", "x.cumsum()[-1]"])
     ]
-    monkeypatch.setattr(survey, "_cases", lambda *_: cases)
+    monkeypatch.setattr(survey, "all_cases", lambda *_: cases)
 
     def interrupt(phase, calls):
         if phase.startswith("case3"):

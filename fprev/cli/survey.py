@@ -11,12 +11,15 @@ from typing import Any, NoReturn
 import click
 
 from fprev.cli.shared import (
+    COUNT,
     VERDICT_EXITS,
     Exit,
+    Integers,
     echo,
     echo_json,
     env_option,
     json_option,
+    name_value_pairs,
     output_option,
     probing,
     verbose_option,
@@ -32,6 +35,24 @@ from fprev.model.errors import FprevError
     "--case", "patterns", multiple=True, metavar="GLOB", help="Only cases such as '*.matmul-*'. May be repeated."
 )
 @click.option("--more", is_flag=True, help="Also convolutions, norms, softmax and the like, in float32.")
+@click.option("-n", "lengths", type=COUNT, multiple=True, help="Terms of the sums and dot products. May be repeated.")
+@click.option(
+    "--shape",
+    "shapes",
+    type=Integers(),
+    multiple=True,
+    metavar="M,K[,N]",
+    help="Of a matvec or matmul. May be repeated.",
+)
+@click.option(
+    "--set",
+    "settings",
+    multiple=True,
+    metavar="NAME=VALUE",
+    callback=name_value_pairs,
+    help="A setting, for each backend that has it. See `fprev list`.",
+)
+@click.option("--vary", multiple=True, metavar="NAME=VALUES", help="A case for each value of a setting: threads=1,2,8.")
 @env_option
 @click.option(
     "--timeout",
@@ -42,21 +63,38 @@ from fprev.model.errors import FprevError
 )
 @json_option
 @verbose_option
-def survey(output: str, device: str, timeout: float, as_json: bool, **choices: Any) -> Exit:
+def survey(
+    output: str,
+    device: str,
+    lengths: tuple[int, ...],
+    shapes: tuple[tuple[int, ...], ...],
+    settings: dict[str, str],
+    vary: tuple[str, ...],
+    timeout: float,
+    as_json: bool,
+    **choices: Any,
+) -> Exit:
     """Reveal sum, dot, matvec and matmul, in four dtypes, for every backend that has the device.
 
-    A case that fails is recorded with its error. `fprev diff` compares two such folders. Under torchrun every rank
-    records its own, and rank 0 names the ranks that differ.
+    -n and --shape replace all the standard shapes. A case that fails is recorded with its error. `fprev diff` compares
+    two such folders. Under torchrun every rank records its own, and rank 0 names the ranks that differ.
 
     \b
     Examples:
       fprev survey -o laptop/
+      fprev survey -n 1e5 --shape 1,768,768 --shape 8,768,768 --vary threads=1,8 -o mine/
       torchrun --nproc-per-node 8 -m fprev survey --device cuda -o job/
     """
     from fprev.render.text import printable, table
     from fprev.studies.survey import record
+    from fprev.studies.survey_cases import Variants
+    from fprev.studies.sweep import Knob
 
-    device = device.lower()
+    device, knobs = device.lower(), list(map(Knob.parse, vary))
+    varied = {knob.name: knob.values for knob in knobs}
+    if len(varied) < len(knobs):
+        raise FprevError("give all the values of one setting in one --vary, as in threads=1,2,8")
+    choices["variants"] = Variants([*((n,) for n in lengths), *shapes], settings, varied)
     if os.environ.get("WORLD_SIZE", "1") != "1" and "RANK" in os.environ:
         # A rank may be another device than last time, with the same description, so nothing is reused.
         own = f"cuda:{os.environ['LOCAL_RANK']}" if device == "cuda" and "LOCAL_RANK" in os.environ else device

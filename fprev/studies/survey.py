@@ -1,30 +1,21 @@
 """A standard set of specs for all that is installed, in a folder that can travel to another machine."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from fnmatch import filter as filter_names
 from itertools import groupby
 from pathlib import Path
 
 from fprev.analysis.compare.surveys import INDEX, Survey
 from fprev.model.errors import FprevError
-from fprev.model.numerics.formats import RESULT_DTYPES
 from fprev.model.system.files import PathLike, make_folder
 from fprev.probe.calling.caller import Progress, within
 from fprev.probe.revealing import reveal_request
-from fprev.targets import registry
+from fprev.studies.survey_cases import SurveyCase, Variants, all_cases, chosen_cases
 from fprev.targets.environment import environment_of, machine
-from fprev.targets.options import Options
 from fprev.targets.remote import Worker
 from fprev.targets.request import Request, resolve
-
-#: Ragged, so that the edges of tiles are in it.
-SHAPES = {"sum": (1000,), "dot": (1000,), "matvec": (19, 300), "matmul": (19, 300, 35)}
-
-#: A name, a target and its options.
-SurveyCase = tuple[str, str, Options]
 
 _log = logging.getLogger(__name__)
 
@@ -38,24 +29,17 @@ def record(
     variables: Mapping[str, str] | None = None,
     resume: bool = True,
     more: bool = False,
+    variants: Variants | None = None,
 ) -> Survey:
     """Each case runs in a process of its own, so one that crashes, or changes a setting, touches no other.
 
-    With ``resume``, a case in the folder is kept if its library and variables are still the same. ``more`` adds the
-    built-in targets whose wiring is found; so does a pattern that matches none of the others.
+    With ``resume``, a case in the folder is kept if its library and variables are still the same.
     """
+    variants = variants or Variants()
     words = ["fprev survey --device", device, *(f"--backend {name}" for name in backends)]
-    words += ["--more"] * more + [f"--case {pattern}" for pattern in patterns]
+    words += ["--more"] * more + [f"--case {pattern}" for pattern in patterns] + variants.words()
     command = " ".join(words + [f"--env {name}={value}" for name, value in (variables or {}).items()])
-    cases = list(_cases(device, backends))
-    if not cases:
-        raise FprevError(f"no backend has the device {device!r} here; see `fprev list`")
-    usual, chosen = [name for name, _, options in cases if more or options.shape or options.n], set[str]()
-    for pattern in patterns or "*":
-        if not (names := filter_names(usual, pattern) or filter_names([name for name, _, _ in cases], pattern)):
-            raise FprevError(f"no case matches {pattern!r}; their names are like {usual[-1]}")
-        chosen.update(names)
-    cases = [case for case in cases if case[0] in chosen]
+    cases = chosen_cases(list(all_cases(device, backends, variants)), patterns, more)
     survey = _resumed(Survey(Path(folder), command, machine(), {}))
     for _, of_one_backend in groupby(cases, key=lambda case: case[1].partition(".")[0]):
         with Worker(variables) as worker:
@@ -88,21 +72,6 @@ def _is_current(survey: Survey, name: str, request: Request) -> bool:
     with suppress(FprevError), request.open() as target:
         return survey.spec(name).environment == environment_of(target)
     return False
-
-
-def _cases(device: str, chosen: Sequence[str]) -> Iterator[SurveyCase]:
-    for name in chosen or registry.backend_names():
-        backend = registry.load_backend(name) if chosen else None
-        found = registry.availability(name)
-        if backend and found.problem:
-            raise FprevError(found.problem)
-        if found.backend and device.partition(":")[0] in found.devices:
-            for operation in (each for each in SHAPES if each in found.backend.operations):
-                for dtype in RESULT_DTYPES:
-                    options = Options(shape=SHAPES[operation], dtype=dtype, device=device)
-                    yield f"{name}.{operation}-{dtype}", f"{name}.{operation}", options
-            for operation in (each for each, it in found.backend.operations.items() if it.inputs):
-                yield f"{name}.{operation}-float32", f"{name}.{operation}", Options(device=device)
 
 
 def _resumed(fresh: Survey) -> Survey:

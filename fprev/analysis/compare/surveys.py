@@ -61,15 +61,23 @@ class Survey:
 
 @dataclass(frozen=True)
 class SurveyDiff:
-    #: For each case, its diff, or why there is none.
+    #: For each case, its diff, or why there is none. Those that differ are first, and those that are the same last.
     cases: dict[str, Diff | str]
     #: For each fact on which the environments differ, the two values.
     environment: dict[str, tuple[str | None, str | None]]
 
     @property
     def same(self) -> bool | None:
-        verdicts = {each.same if isinstance(each, Diff) else None for each in self.cases.values()}
+        verdicts = set(map(_verdict, self.cases.values()))
         return False if False in verdicts else True if verdicts == {True} else None
+
+
+def _verdict(case: Diff | str) -> bool | None:
+    return case.same if isinstance(case, Diff) else None
+
+
+def _setting(spec: Spec, name: str) -> str | None:
+    return str(spec.domain.settings[name]).lower() if name in spec.domain.settings else None
 
 
 def diff_surveys(a: Survey, b: Survey) -> SurveyDiff:
@@ -89,4 +97,9 @@ def diff_surveys(a: Survey, b: Survey) -> SurveyDiff:
         for key in {**ours.environment, **theirs.environment}:
             if (values := (ours.environment.get(key), theirs.environment.get(key)))[0] != values[1]:
                 facts[key if key in a.environment else f"{name.partition('.')[0]} {key}"] = values
-    return SurveyDiff(cases, facts)
+        for key in {**ours.domain.settings, **theirs.domain.settings}:
+            first, second = (_setting(each, key) for each in (ours, theirs))
+            if first != second:
+                facts[f"{name.partition('.')[0]} setting {key}"] = first, second
+    ranked = sorted(cases.items(), key=lambda case: (False, None, True).index(_verdict(case[1])))
+    return SurveyDiff(dict(ranked), facts)
