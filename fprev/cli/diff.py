@@ -33,9 +33,22 @@ from fprev.model.errors import FprevError
     "paths",
     multiple=True,
 )
+@click.option(
+    "--shared-outputs",
+    is_flag=True,
+    help="Exit with 0 if only the batch differs, and the outputs that both have agree.",
+)
 @json_option
 @verbose_option
-def diff(a: str, b: str, witness_path: str | None, paths: tuple[str, ...], as_json: bool, **options: Any) -> Exit:
+def diff(
+    a: str,
+    b: str,
+    witness_path: str | None,
+    paths: tuple[str, ...],
+    shared_outputs: bool,
+    as_json: bool,
+    **options: Any,
+) -> Exit:
     """Compare A and B: two specs, two live targets, one of each, or two surveys.
 
     A live target beside a spec takes that spec's shape and dtypes. To give one side its own value, put a- or b- before
@@ -55,7 +68,7 @@ def diff(a: str, b: str, witness_path: str | None, paths: tuple[str, ...], as_js
     from fprev.targets.data_files import check_array_path, write_arrays
 
     if any(map(os.path.isdir, (a, b))):
-        if witness_path or any(options.values()):
+        if witness_path or shared_outputs or any(options.values()):
             raise FprevError("two surveys take only -o FILE.html and --json; for a witness, name two of their files")
         return _diff_surveys(a, b, paths, as_json)
     check_outputs_of_sides([witness_path, *paths], [a, b], options)
@@ -66,17 +79,19 @@ def diff(a: str, b: str, witness_path: str | None, paths: tuple[str, ...], as_js
         if witness_path:
             check_array_path(witness_path, [format for _, _, format in resolved[0].domain.operands])
         found = diff_of(resolved, progress)
+        # Its size may call a live side, so the report is made while their processes last, and on every rank.
+        report = diff_report.sized_diff_json(found) if as_json else diff_report.diff_text(found)
     if is_follower(resolved):
         return Exit.DONE
-    if as_json:
-        echo_json(diff_report.diff_json(found))
+    if isinstance(report, str):
+        echo(report)
     else:
-        echo(diff_report.diff_text(found))
+        echo_json(report)
     if witness_path and found.witness:
         write_arrays(witness_path, dict(zip(found.a.domain.operand_names, found.witness, strict=True)))
     for path in paths:
         draw(found).save(path)
-    return VERDICT_EXITS[found.same]
+    return VERDICT_EXITS[found.same_where_shared if shared_outputs else found.same]
 
 
 def _diff_surveys(a: str, b: str, paths: tuple[str, ...], as_json: bool) -> Exit:

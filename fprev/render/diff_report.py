@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,11 @@ import numpy as np
 from fprev.analysis.compare.diff import Diff
 from fprev.analysis.compare.differences import Difference
 from fprev.analysis.compare.sides import Side
+from fprev.analysis.compare.size import Size
 from fprev.analysis.compare.surveys import SurveyDiff
 from fprev.analysis.describe.arithmetic import leaf_words, node_words, unit_words
 from fprev.analysis.describe.order import describe_order
+from fprev.analysis.describe.phrases import counted
 from fprev.analysis.describe.places import class_text
 from fprev.analysis.describe.wiring import describe_loops
 from fprev.model.numerics.formats import Array, widen
@@ -20,12 +23,17 @@ from fprev.model.problem.strands import INPUT_LETTERS
 from fprev.model.summation.outputs import NO_CLASS, OutputMap
 from fprev.model.summation.record import OutputClass
 from fprev.model.summation.tree import Tree
+from fprev.render.cause_sentences import cause_clauses
 from fprev.render.report import headline
 from fprev.render.text import printable, table
 
 VERDICTS = {True: "same", False: "different", None: "unknown"}
 _MOST_TERMS = 8
 _SOURCES = {"target": "from the target", "replay": "by replay", "tree": "as its tree predicts"}
+#: Beside these, any order or arithmetic matters little.
+_GRAVEST = (Difference.NONDETERMINISTIC, Difference.WIRING)
+#: These say least about why two values differ.
+_SLIGHTEST = (Difference.UNKNOWN, Difference.DTYPE, Difference.SHAPE)
 
 
 def side_title(side: Side) -> str:
@@ -132,13 +140,99 @@ def shown_classes(found: Diff) -> list[OutputClass | None]:
     return [side.class_at(shown_cell(found)) for side in found.shown]
 
 
+def _order_sentence(a: Tree, b: Tree) -> str:
+    ours, theirs = describe_order(a), describe_order(b)
+    if ours == theirs:
+        return "they add the terms in different orders"
+    return f"A's order is [{ours}], and B's is [{theirs}]"
+
+
+def _clauses(found: Diff, cause: Difference) -> list[str]:
+    """They say which output they are about, unless all are computed alike."""
+    exhibit = found.exhibits.get(cause)
+    ours, theirs = exhibit.classes if exhibit else (None, None)
+    if not (exhibit and ours and theirs):
+        return cause_clauses(found, cause)
+    clauses = [_order_sentence(ours.tree, theirs.tree)] if cause is Difference.ORDER else cause_clauses(found, cause)
+    if any(side.spec and len(side.spec.classes) > 1 for side in (found.a, found.b)):
+        clauses[0] = f"in output {exhibit.output}, {clauses[0]}"
+    return clauses
+
+
+def details(found: Diff) -> dict[Difference, list[str]]:
+    """For each cause, clauses that say what the sides do. The cause that says most is first."""
+
+    def rank(cause: Difference) -> int:
+        if cause in _GRAVEST or (cause is Difference.SHAPE and cause in found.reasons):  # they add other terms
+            return -1
+        return 1 + _SLIGHTEST.index(cause) if cause in _SLIGHTEST else 0
+
+    return {cause: _clauses(found, cause) for cause in sorted(found.causes, key=rank)}
+
+
+def _only_shapes_sentence(found: Diff) -> str:
+    ours, theirs = found.a.domain.result_shape, found.b.domain.result_shape
+    what = "the batch differs" if ours != theirs and ours[1:] == theirs[1:] else "the shapes differ"
+    if not found.shared_agree:
+        return f"{what}, and it is not known whether the outputs that both have agree"
+    shared = found.shared or found.a.grid().size
+    which = "the one output that both have" if shared == 1 else f"the {shared:,} outputs that both have"
+    return f"only {what}: they give the same bits in {which}"
+
+
+def _lead(found: Diff, detailed: dict[Difference, list[str]]) -> str | None:
+    """The difference in one sentence."""
+    if not detailed:
+        return None
+    words = _only_shapes_sentence(found) if found.only_shapes_differ else next(iter(detailed.values()))[0]
+    return f"{words[0].upper()}{words[1:]}."
+
+
+def _percent(share: float) -> str:
+    """Never 0% or 100%, unless it is."""
+    if share < 0.095:
+        return f"{np.format_float_positional(100 * share, 2, fractional=False, trim='-')}%"
+    return "over 99%" if 0.99 < share < 1 else f"{share:.0%}"
+
+
+def _ulps(ulps: float) -> str:
+    if ulps >= 1e6:
+        return f"{ulps:.2g}"
+    return f"{ulps:,.0f}" if ulps >= 10 else np.format_float_positional(ulps, 2, fractional=False, trim="-")
+
+
+def size_text(size: Size) -> str:
+    if not size.changed:
+        return f"none of {counted(size.compared, 'result')} changed"
+    text = f"{_percent(size.share)} of outputs change"
+    if size.median_ulps is not None and size.most_ulps is not None:
+        median, most = _ulps(size.median_ulps), _ulps(size.most_ulps)
+        text += f", typically by {median} {size.format} {'ulp' if median == '1' else 'ulps'} and by up to {most}"
+    if size.not_finite:
+        text += f", {'all' if size.not_finite == size.changed else 'some'} with an infinity or NaN on one side"
+    return f"{text} ({counted(size.compared, 'result')} compared)"
+
+
+def _size_lines(found: Diff) -> list[str]:
+    if not found.values_differ:
+        return []
+    if not (size := found.size):
+        silent = [name for name, side in zip("AB", (found.a, found.b), strict=True) if not (side.run or side.claim)]
+        return [f"size: not measured, since {silent[0]}'s spec does not replay" if silent else "size: not measured"]
+    return [f"size: on normal random values, {size_text(size)}"]
+
+
 def verdict_line(found: Diff) -> str:
+    if found.shared_agree:
+        return "same in the shared outputs"
     return f"{VERDICTS[found.same]}: {', '.join(found.causes)}" if found.causes else VERDICTS[found.same]
 
 
-def _scope_lines(found: Diff) -> list[str]:
+def _scope_lines(found: Diff, said: Sequence[str] = ()) -> list[str]:
+    """Without the parts of the note that have been ``said``."""
     affected = _affected_text(found)
-    lines = list(filter(None, [found.note, affected and f"affects {affected}"]))
+    remarks = [each for each in (found.note or "").split("; ") if not any(each.lower() in it.lower() for it in said)]
+    lines = list(filter(None, ["; ".join(remarks), affected and f"affects {affected}"]))
     for name, shown in zip("AB", shown_classes(found), strict=True) if Difference.FUSED_UNIT in found.causes else ():
         steps = shown.arithmetic.steps if shown and shown.arithmetic else ()
         lines += dict.fromkeys(
@@ -161,8 +255,20 @@ def outcome_lines(found: Diff) -> list[str]:
     return _scope_lines(found) + _witness_lines(found)
 
 
+def _opening_lines(found: Diff) -> list[str]:
+    detailed = details(found)
+    if not (lead := _lead(found, detailed)):
+        return [verdict_line(found)]
+    lines = [lead, verdict_line(found)]
+    for number, (cause, clauses) in enumerate(detailed.items()):
+        if number or len(clauses) > 1:  # or the lead has said it all
+            lines.append(f"  {cause}: {'; '.join(clauses)}")
+    return lines + _size_lines(found)
+
+
 def diff_text(found: Diff) -> str:
-    lines = [verdict_line(found)]
+    opening = _opening_lines(found)
+    lines = list(opening)
     for name, side, shown in zip("AB", (found.a, found.b), shown_classes(found), strict=True):
         lines += [f"{name}  {side_title(side)}", *([f"   {describe_order(shown.tree)}"] if shown else [])]
         if (spec := side.spec) and len(spec.classes) == 1:
@@ -170,18 +276,22 @@ def diff_text(found: Diff) -> str:
             lines += [f"   {loops}"] if loops else []
         if not side.exact and found.same is not None:
             lines.append(f"   not exact: {side.reason}")
-    lines += _scope_lines(found)
+    lines += _scope_lines(found, opening)
     if parted := place(found):
         lines += ["where they part:", *(f"  {name}  {text}" for name, text in zip("AB", parted, strict=True))]
     return "\n".join(map(printable, lines + _witness_lines(found)))
 
 
 def diff_json(found: Diff) -> dict[str, Any]:
-    example = found.example
+    """Without the size, which takes time to measure."""
+    example, detailed = found.example, details(found)
     return {
         "verdict": VERDICTS[found.same],
         "same": found.same,
+        "same_where_shared": found.same_where_shared,
+        "summary": _lead(found, detailed),
         "causes": list(found.causes),
+        "details": [{"cause": cause, "text": "; ".join(clauses)} for cause, clauses in detailed.items()],
         "note": found.note,
         "fingerprints": [side.spec and side.spec.fingerprint for side in (found.a, found.b)],
         "affected_outputs": 0 if found.affected is None else int(np.count_nonzero(found.affected)),
@@ -199,10 +309,19 @@ def diff_json(found: Diff) -> dict[str, Any]:
     }
 
 
+def sized_diff_json(found: Diff) -> dict[str, Any]:
+    size = found.size
+    return diff_json(found) | {"size": size and asdict(size) | {"format": size.format.name}}
+
+
 def case_verdict(case: Diff | str) -> tuple[str, str]:
     if isinstance(case, str):
         return VERDICTS[None], case
     return VERDICTS[case.same], ", ".join(case.causes) or case.note or ""
+
+
+def case_size(case: Diff | str) -> str:
+    return size_text(case.size) if isinstance(case, Diff) and case.size else ""
 
 
 def survey_summary(found: SurveyDiff) -> list[str]:
@@ -215,13 +334,17 @@ def survey_summary(found: SurveyDiff) -> list[str]:
 
 
 def survey_diff_text(found: SurveyDiff) -> str:
-    rows = table([[name, *case_verdict(case)] for name, case in found.cases.items()])
-    return "\n".join(map(printable, rows + survey_summary(found)))
+    rows = []
+    for name, case in found.cases.items():
+        verdict, why = case_verdict(case)
+        rows.append([name, verdict, f"{why}: {size}" if (size := case_size(case)) else why])
+    counts, *environments = survey_summary(found)
+    return "\n".join(map(printable, [counts, *table(rows), *environments]))
 
 
 def survey_diff_json(found: SurveyDiff) -> dict[str, Any]:
     cases = {
-        name: diff_json(case) if isinstance(case, Diff) else {"verdict": "unknown", "same": None, "note": case}
+        name: sized_diff_json(case) if isinstance(case, Diff) else {"verdict": "unknown", "same": None, "note": case}
         for name, case in found.cases.items()
     }
     return {"verdict": VERDICTS[found.same], "same": found.same, "cases": cases, "environment": found.environment}

@@ -6,7 +6,7 @@ import numpy as np
 
 from fprev.analysis.compare.comparison import Comparison, Disagreement
 from fprev.analysis.compare.differences import MINOR_CAUSES, Difference
-from fprev.analysis.compare.outcome import Diff, doubts_about, in_order, shape_text
+from fprev.analysis.compare.outcome import Diff, Exhibit, doubts_about, in_order, shape_text
 from fprev.analysis.compare.real_scales import by_real_scales
 from fprev.analysis.compare.sides import Side, on_shared_outputs
 from fprev.model.numerics.formats import Bools, same_bits
@@ -35,9 +35,9 @@ def diff_grids(a: Side, b: Side) -> Diff:
     ours, theirs = a.domain, b.domain
     shapes = f"{shape_text(ours)} against {shape_text(theirs)}"
     if _terms(ours) != _terms(theirs):
-        return Diff(a, b, False, (Difference.SHAPE,), f"they do not add the same terms: {shapes}")
+        return _unpaired(a, b, f"they do not add the same terms: {shapes}")
     if not (paired := on_shared_outputs(a, b)):
-        return Diff(a, b, False, (Difference.SHAPE,), f"their outputs do not pair up: {shapes}")
+        return _unpaired(a, b, f"their outputs do not pair up: {shapes}")
     a, b = paired
     # The search is random and may miss. Run always from the same side, it cannot depend on which was named first.
     is_swapped = _rank(b) < _rank(a)
@@ -68,11 +68,14 @@ def diff_grids(a: Side, b: Side) -> Diff:
         if is_swapped:
             site = site and site.swapped()
             example = replace(example, results=example.results[::-1], sources=example.sources[::-1])
-        return Diff(a, b, False, listed, "; ".join(notes) or None, outputs.affected, site, example)
+        exhibits = _exhibits(a, b, outputs.findings)
+        return Diff(a, b, False, listed, "; ".join(notes) or None, outputs.affected, site, example, exhibits=exhibits)
     if causes:
         if outputs.settled:
             notes.append("the outputs that both have agree")
-        return Diff(a, b, False, listed, "; ".join(notes))
+        only_shapes = causes == {Difference.SHAPE}
+        agree = only_shapes and outputs.settled
+        return Diff(a, b, False, listed, "; ".join(notes), only_shapes_differ=only_shapes, shared_agree=agree)
     if outputs.settled and a.exact and b.exact:
         return Diff(a, b, True, note=f"every value is equal, but {notes[0]}" if notes else None)
     doubts = doubts_about(a, b)
@@ -80,6 +83,20 @@ def diff_grids(a: Side, b: Side) -> Diff:
         doubts.insert(0, "they agree wherever both replay")
     doubts = doubts or ["their specs differ, but no input that was tried shows it"]
     return Diff(a, b, None, note="; ".join(doubts + notes))
+
+
+def _unpaired(a: Side, b: Side, why: str) -> Diff:
+    return Diff(a, b, False, (Difference.SHAPE,), why, reasons={Difference.SHAPE: [why]})
+
+
+def _exhibits(a: Side, b: Side, findings: list[Disagreement]) -> dict[Difference, Exhibit]:
+    """The witness's output stands for all the causes that it has."""
+    exhibits: dict[Difference, Exhibit] = {}
+    for finding in sorted(findings, key=_complexity):
+        cell = finding.example.cell
+        for cause in finding.causes - exhibits.keys():
+            exhibits[cause] = Exhibit((a, b), cell, a.domain.output(*a.own(cell)))
+    return exhibits
 
 
 def pair_up(a: Side, b: Side) -> bool:

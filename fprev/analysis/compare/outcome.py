@@ -1,15 +1,32 @@
 """What a diff finds."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from fprev.analysis.compare.comparison import Example
 from fprev.analysis.compare.differences import Difference
 from fprev.analysis.compare.parting import Site
-from fprev.analysis.compare.sides import Side
+from fprev.analysis.compare.sides import Cell, Side
+from fprev.analysis.compare.size import Size, measure
 from fprev.model.numerics.formats import Array, Bools
 from fprev.model.problem.domain import Domain
+from fprev.model.problem.reductions import Op
 from fprev.model.spec.spec import ShownInNotebooks
+from fprev.model.summation.record import OutputClass
+
+
+@dataclass(frozen=True)
+class Exhibit:
+    """One output in which a cause was shown."""
+
+    sides: tuple[Side, Side]
+    cell: Cell
+    output: tuple[int, ...]  #: in the result of the diff's first side
+
+    @property
+    def classes(self) -> list[OutputClass | None]:
+        return [side.class_at(self.cell) for side in self.sides]
 
 
 @dataclass(frozen=True)
@@ -29,6 +46,28 @@ class Diff(ShownInNotebooks):
     shared: int | None = field(default=None, repr=False)
     #: And one output of each, with the terms that both have. ``site`` and the example's terms are about these.
     lone: tuple[Side, Side] | None = field(default=None, repr=False)
+    exhibits: Mapping[Difference, Exhibit] = field(default_factory=dict, repr=False)
+    #: The parts of the note that explain each cause.
+    reasons: Mapping[Difference, Sequence[str]] = field(default_factory=dict, repr=False)
+    #: The same terms go into the outputs that both have, and nothing but the shapes is known to differ.
+    only_shapes_differ: bool = field(default=False, repr=False)
+    #: And those outputs are proven to agree.
+    shared_agree: bool = field(default=False, repr=False)
+
+    @property
+    def same_where_shared(self) -> bool | None:
+        """As ``same``, but it does not count that one side has outputs which the other lacks."""
+        return (self.shared_agree or None) if self.only_shapes_differ else self.same
+
+    @property
+    def values_differ(self) -> bool:
+        """Rather than only shapes or dtypes."""
+        return self.example is not None or bool(set(self.causes) - {Difference.SHAPE, Difference.DTYPE})
+
+    @cached_property
+    def size(self) -> Size | None:
+        """Measured when it is first asked for, which may call a live side."""
+        return measure(self.a, self.b) if self.values_differ else None
 
     @property
     def shown(self) -> tuple[Side, Side]:
@@ -64,7 +103,7 @@ def doubts_about(a: Side, b: Side) -> list[str]:
 def shape_text(domain: Domain) -> str:
     if domain.wired:
         return f"inputs of {domain.shape_text}"
-    text = f"a {domain.op} of {domain.shape_text}"
+    text = f"a {'' if isinstance(domain.op, Op) else 'reduction '}{domain.op} of {domain.shape_text}"
     if domain.bias:
         text += " with a bias"
     if domain.block:

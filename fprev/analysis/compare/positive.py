@@ -29,10 +29,19 @@ _SCALES_DIFFER = 0.05  # they are measured roughly
 @dataclass
 class Finding:
     causes: set[Difference] = field(default_factory=set)
-    notes: list[str] = field(default_factory=list)
+    #: Each with the cause that it explains, if any.
+    notes: list[tuple[Difference | None, str]] = field(default_factory=list)
     site: Site | None = None
     example: Example | None = None
     is_settled: bool = False  #: the specs prove that every value is equal
+
+    @staticmethod
+    def of(cause: Difference, reason: str) -> "Finding":
+        return Finding({cause}, [(cause, reason)])
+
+    def add(self, cause: Difference, reason: str) -> None:
+        self.causes.add(cause)
+        self.notes.append((cause, reason))
 
 
 def _classes(sides: Sequence[Side]) -> tuple[OutputClass, OutputClass]:
@@ -70,8 +79,7 @@ def compare_mapped(lones: Sequence[Lone], sides: Sequence[Side], whole: WholeInp
         rows = np.zeros((_TOTALS, len(lones[0].leaves)))
         rows[:, [0, -1]] = random.integers(16, 64, (_TOTALS, 2)) / 32
         if by_root := example(iter(rows)):
-            found.causes.add(Difference.FUNCTION)
-            found.notes.append("their roots differ, on totals that no order can change")
+            found.add(Difference.FUNCTION, "their roots differ, on totals that no order can change")
             found.example = found.example or by_root
     found.example = (
         found.example or example(_parting_rows(domain, sides, batches)) or whole.example(whole.dense(), among)
@@ -132,8 +140,10 @@ def compare_inner(lones: Sequence[Lone], sides: Sequence[Side], whole: WholeInpu
         has_sampled &= ours.scale == theirs.scale
         samples = zip(rows, ours.samples, theirs.samples, strict=False) if has_sampled else ()
         if parting := [row for row, first, second in samples if first != second]:
-            found.causes.add(Difference.FUNCTION)
-            found.notes.append(f"they differ on {len(parting)} of {len(rows)} inputs whose sum no order can change")
+            found.add(
+                Difference.FUNCTION,
+                f"they differ on {len(parting)} of {len(rows)} inputs whose sum no order can change",
+            )
         inputs[:0] = [_masked(placing, ours, lones[0], found.site), (plain_arrays(placing, row) for row in parting)]
     found.example = whole.example(chain(*inputs), among)
     return found
@@ -141,21 +151,20 @@ def compare_inner(lones: Sequence[Lone], sides: Sequence[Side], whole: WholeInpu
 
 def _compare_traits(ours: InnerSum, theirs: InnerSum, found: Finding) -> None:
     if ours.normalising and theirs.normalising and ours.normalising != theirs.normalising:
-        found.causes.add(Difference.SCALING)
-        found.notes.append(f"to normalise, A {NORMALISING[ours.normalising]}, and B {NORMALISING[theirs.normalising]}")
+        found.add(
+            Difference.SCALING,
+            f"to normalise, A {NORMALISING[ours.normalising]}, and B {NORMALISING[theirs.normalising]}",
+        )
     if ours.moments and theirs.moments and ours.moments != theirs.moments:
-        found.causes.add(Difference.METHOD)
-        found.notes.append(f"A {MOMENTS[ours.moments]}, and B {MOMENTS[theirs.moments]}")
+        found.add(Difference.METHOD, f"A {MOMENTS[ours.moments]}, and B {MOMENTS[theirs.moments]}")
     if abs(ours.scale / theirs.scale - 1) > _SCALES_DIFFER:
-        found.causes.add(Difference.SCALING)
-        found.notes.append(f"the scores are multiplied by {ours.scale:.3g} and by {theirs.scale:.3g}")
+        found.add(Difference.SCALING, f"the scores are multiplied by {ours.scale:.3g} and by {theirs.scale:.3g}")
     if ours.block != theirs.block:
-        found.causes.add(Difference.METHOD)
         a, b = (
             f"rescales its sum after {each.block:,} terms" if each.block else "shows no such block"
             for each in (ours, theirs)
         )
-        found.notes.append(f"A {a}, and B {b}")
+        found.add(Difference.METHOD, f"A {a}, and B {b}")
 
 
 def _masked(placing: Placing, inner: InnerSum, lone: Lone, site: Site | None) -> Iterator[Sequence[Array]]:

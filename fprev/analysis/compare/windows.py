@@ -7,7 +7,7 @@ import numpy as np
 from fprev.analysis.compare.differences import MINOR_CAUSES, Difference
 from fprev.analysis.compare.grids import diff_grids
 from fprev.analysis.compare.lone_sides import Lone
-from fprev.analysis.compare.outcome import Diff, doubts_about, in_order, shape_text
+from fprev.analysis.compare.outcome import Diff, Exhibit, doubts_about, in_order, shape_text
 from fprev.analysis.compare.pairing import paired_leaves, squeezed
 from fprev.analysis.compare.positive import Finding, compare_inner, compare_mapped
 from fprev.analysis.compare.sides import Side
@@ -38,6 +38,8 @@ class _Windows:
         self._affected = np.zeros(len(self._whole.outputs[0]), bool)
         self._found, self._is_settled, self._unsearched = Finding(), True, 0
         self._lone: tuple[Side, Side] | None = None
+        self._exhibits: dict[Difference, Exhibit] = {}
+        self._has_same_terms = True
         self._has_same_inputs = a.domain.operand_shapes == b.domain.operand_shapes
 
     def diff(self) -> Diff:
@@ -60,10 +62,10 @@ class _Windows:
         forms = [_form(side) for side in self._sides]
         if forms[0] != forms[1]:
             cause = Difference.FUNCTION if self._has_same_inputs else Difference.SHAPE
-            return Finding({cause}, ["A is {}, and B {}".format(*forms)])
+            return Finding.of(cause, "A is {}, and B {}".format(*forms))
         if len(a.domain.operands) == len(b.domain.operands) and (stray := self._with_other_totals()).any():
             self._affected |= stray
-            return Finding({Difference.WIRING}, ["they add other elements of the same inputs"])
+            return Finding.of(Difference.WIRING, "they add other elements of the same inputs")
         return None
 
     def _with_other_totals(self) -> Bools:
@@ -106,10 +108,19 @@ class _Windows:
             searched += not found.is_settled
             if found.causes - {Difference.SHAPE} or found.example:
                 self._affected |= among
+            exhibits = (
+                dict.fromkeys(found.causes, Exhibit(lone, (0, 0), self._output(int(places[turn])))) if lone else {}
+            )
+            self._exhibits = exhibits | self._exhibits
             if _merit(found) > _merit(self._found) or not self._lone:
+                self._exhibits |= exhibits
                 self._found.site, self._found.example, self._lone = found.site, found.example, lone
             self._found.causes |= found.causes
             self._found.notes += found.notes
+
+    def _output(self, place: int) -> tuple[int, ...]:
+        rows, columns = self._whole.cells[0]
+        return self._sides[0].domain.output(rows[place], columns[place])
 
     def _compare_pair(self, place: int, among: Bools) -> tuple[Finding, tuple[Side, Side] | None]:
         cells = [(int(rows[place]), int(columns[place])) for rows, columns in self._whole.cells]
@@ -120,16 +131,16 @@ class _Windows:
         is_inner = any(side.spec and side.spec.inner for side in self._sides)
         leaves = paired_leaves(domains, cells)
         if leaves is None or (is_inner and counts[0] != counts[1]):
-            return Finding(
-                {Difference.SHAPE}, [f"they do not add the same terms: {counts[0]:,} against {counts[1]:,}"]
-            ), None
+            reason = f"they do not add the same terms: {counts[0]:,} against {counts[1]:,}"
+            return Finding.of(Difference.SHAPE, reason), None
+        self._has_same_terms &= counts[0] == counts[1]
         lones = list(map(Lone, self._sides, cells, leaves))
         sides = lones[0].side, lones[1].side
         if is_inner or any(each.term_map for each in domains):
             return (compare_inner if is_inner else compare_mapped)(lones, sides, self._whole, among), sides
         found = self._as_lone_sums(lones, sides, place)
         if counts[0] != counts[1]:
-            found.notes.append("the terms that only one has are taken to be zero")
+            found.notes.append((None, "the terms that only one has are taken to be zero"))
         return self._by_gaps(cells, among, found), sides
 
     def _as_lone_sums(self, lones: list[Lone], sides: tuple[Side, Side], place: int) -> Finding:
@@ -172,14 +183,19 @@ class _Windows:
         for name, side, other in (("A", *sides), ("B", *sides[::-1])):
             # A function whose order is hidden has passed the test that shows Welford's method.
             if side.cause in _METHODS and (other.spec or other.cause is Cause.FUNCTION):
-                found.causes.add(Difference.METHOD)
-                found.notes.append(f"{name} {_METHODS[side.cause]}, and the other's results show no sign of that")
+                found.add(
+                    Difference.METHOD, f"{name} {_METHODS[side.cause]}, and the other's results show no sign of that"
+                )
             elif side.cause is Cause.NONDETERMINISTIC:
                 found.causes.add(Difference.NONDETERMINISTIC)
 
     def _outcome(self) -> Diff:
         (a, b), found = self._sides, self._found
-        causes, notes = set(found.causes), list(dict.fromkeys(found.notes))
+        causes, notes = set(found.causes), list(dict.fromkeys(note for _, note in found.notes))
+        reasons: dict[Difference, list[str]] = {}
+        for cause, note in dict.fromkeys(found.notes):
+            if cause:
+                reasons.setdefault(cause, []).append(note)
         if found.example and not causes - {Difference.SHAPE}:
             causes.add(Difference.UNKNOWN)
         if (minor := causes & MINOR_CAUSES.keys()) and causes - minor - {Difference.SHAPE}:
@@ -203,7 +219,12 @@ class _Windows:
             )
         if causes:
             facts = affected, found.site, found.example, len(self._affected), self._lone
-            return Diff(a, b, False, in_order(causes), "; ".join(notes) or None, *facts)
+            only_shapes = causes == {Difference.SHAPE} and self._has_same_terms and not (found.causes or found.example)
+            return replace(
+                Diff(a, b, False, in_order(causes), "; ".join(notes) or None, *facts, self._exhibits, reasons),
+                only_shapes_differ=only_shapes,
+                shared_agree=only_shapes and self._is_settled,
+            )
         if self._is_settled and a.exact and b.exact:
             return Diff(a, b, True, lone=self._lone)
         doubts = doubts_about(a, b) or ["their specs differ, but no input that was tried shows it"]

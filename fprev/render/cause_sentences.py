@@ -1,0 +1,61 @@
+"""One cause of a diff as a sentence that says what each side does."""
+
+from fprev.analysis.compare.contrasts import contrasts
+from fprev.analysis.compare.differences import Difference
+from fprev.analysis.compare.outcome import Diff, shape_text
+from fprev.model.causes import Cause
+
+#: For where the specs say no more, as when a side has none.
+_MEANINGS = {
+    Difference.ORDER: "they add the terms in different orders",
+    Difference.FMA: "a product that one fuses into its addition is rounded first by the other",
+    Difference.PRECISION: "one rounds to a narrower format than the other, at some step",
+    Difference.ROUNDING: "they round in different directions, at some step",
+    Difference.SUBNORMALS: "one flushes a subnormal number where the other keeps it",
+    Difference.FUSED_UNIT: "their fused units differ, or are used at different steps",
+    Difference.COMPENSATION: "one recovers rounding errors that the other does not",
+    Difference.SCALING: "they scale by different values, or at different steps",
+    Difference.SIGNED_ZEROS: "one gives +0 where the other gives -0",
+    Difference.PADDING: "padding makes NaN of an infinite input on one side only",
+    Difference.SPECIAL_VALUES: "one departs from its partial spec, on a kind of input that the spec excepts",
+    Difference.FUNCTION: "they differ on inputs whose sum no order can change",
+    Difference.METHOD: "they compute the result by different methods",
+    Difference.WIRING: "they do not take the same elements for each output",
+    Difference.NONDETERMINISTIC: "one gives different results for the same input",
+    Difference.UNKNOWN: "they give different bits for the same input, and no cause can be shown",
+}
+
+
+def cause_clauses(found: Diff, cause: Difference) -> list[str]:
+    """Each is true and whole by itself, and the weightiest is first."""
+    clauses = list(found.reasons.get(cause, ()))
+    if exhibit := found.exhibits.get(cause):
+        classes = [each for each in exhibit.classes if each and each.arithmetic]
+        if len(classes) == 2:
+            clauses += contrasts(cause, [side.domain for side in exhibit.sides], classes)
+    return clauses or [_from_the_sides(found, cause) or _MEANINGS[cause]]
+
+
+def _from_the_sides(found: Diff, cause: Difference) -> str | None:
+    a, b = found.a, found.b
+    if cause is Difference.SHAPE:
+        return f"the shapes differ: {shape_text(a.domain)} against {shape_text(b.domain)}"
+    if cause is Difference.DTYPE:
+        return f"the dtypes differ: {a.domain.dtype_text} against {b.domain.dtype_text}"
+    if cause is Difference.SIGNED_ZEROS and found.results and not any(found.results):
+        return "A gives {:+g} where B gives {:+g}".format(*found.results)
+    if cause is Difference.NONDETERMINISTIC:
+        culprits = [side.cause is Cause.NONDETERMINISTIC for side in (a, b)]
+        return _naming(culprits, "{} gives different results for the same input")
+    if cause is Difference.WIRING:
+        return _naming([side.miswired is not None for side in (a, b)], "{} has an output not made of its own terms")
+    if cause is Difference.COMPENSATION:
+        culprits = [side.cause is Cause.COMPENSATED for side in (a, b)]
+        return None if all(culprits) else _naming(culprits, "{} recovers rounding errors that the other does not")
+    return None
+
+
+def _naming(culprits: list[bool], template: str) -> str | None:
+    if not any(culprits):
+        return None
+    return template.format("each" if all(culprits) else "AB"[culprits.index(True)])
