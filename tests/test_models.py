@@ -56,7 +56,7 @@ def test_a_weight():
     other.layers[1].weight.data[2, 3] += 2**-12
     report = fprev.explain(lambda: model(X), lambda: other(X))
     assert report.complete and found(report) == [("planted.steady", "layers.1", "inputs")]
-    assert "weight" in report.sources[0].note
+    assert report.sources[0].note == "the weight layers.1.weight differs"
 
 
 def test_a_call_whose_input_differs_may_be_a_source_too():
@@ -243,6 +243,82 @@ def test_a_stretch_of_other_operators():
     report = fprev.explain(lambda: last(first(X).relu()), lambda: last(first(X).abs().neg()))
     assert report.complete and found(report) == [("aten.relu", "", "operators")]
     assert "A calls relu, clamp, where B calls abs, neg, clamp; it is far larger" in report.sources[0].note
+
+
+@pytest.mark.parametrize(
+    "a, b",
+    [
+        (lambda x, w: x @ w, lambda x, w: x[:, :32] @ w[:32] + x[:, 32:] @ w[32:]),
+        (lambda x, w: (x + x.flip(0)) + w[:, :4].T, lambda x, w: x + (x.flip(0) + w[:, :4].T)),
+        (lambda x, w: (x[:1] - x[:1].max()).softmax(1), lambda x, w: (x - x.max()).softmax(1)[:1]),
+        (lambda x, w: (x[:1].mean(), x[:1] * 3)[1], lambda x, w: (x.mean(), x[:1] * 3)[1]),
+    ],
+    ids=["split sum", "regrouped", "another shift", "reaches no output"],
+)
+def test_work_that_is_split_another_way_is_only_rounding(a, b):
+    x, w = randn(4, 64, seed=3), randn(64, 16)
+    report = fprev.explain(lambda: a(x, w), lambda: b(x, w), causes=False)
+    assert report.complete and all(each.gap.largest < 1e-4 for each in report.sources)
+    assert {cause for each in report.sources for cause in each.causes} <= {"operators"}
+
+
+def test_experts_are_paired_with_themselves():
+    experts = Stack(by_batch, by_batch, by_batch)
+
+    def run(x, chosen):
+        total = torch.zeros_like(x)
+        for number, expert in enumerate(experts.layers):
+            if len(rows := (chosen == number).nonzero()[:, 0]):
+                total.index_add_(0, rows, expert(x[rows]))
+        return total[:1]
+
+    chosen = torch.tensor([2, 0, 2, 1])
+    assert located(lambda: run(X[:1], chosen[:1]), lambda: run(X, chosen)) == [("planted.by_batch", "Layer")]
+
+
+def test_an_output_is_never_sought_among_other_samples():
+    x = torch.tensor([[1.0, 2.0], [9.0, 11.0], [0.0, 3.0], [0.0, 5.0]])
+    report = fprev.explain(*(lambda rows=rows: (rows - rows.mean(0) + x[0]).argmax(1) for rows in (x[:1], x)))
+    assert report.same is False and "not rounding" in report.sources[0].causes
+
+
+def test_numbers_beside_tensors_count():
+    assert fprev.explain(*(lambda it=it: {"y": X + 1, "loss": it} for it in (1.0, 2.0))).same is False
+    with pytest.raises(fprev.FprevError, match="one run returns a, b, and the other b, c"):
+        fprev.explain(lambda: {"a": X + 1, "b": X}, lambda: {"b": X + 1, "c": X})
+
+
+def test_a_narrower_dtype_hides_no_weight_and_no_mask():
+    wide, narrow = Stack(steady), Stack(steady).bfloat16()
+    narrow.layers[0].weight.data[0, 0] += 1
+    report = fprev.explain(lambda: wide(X), lambda: narrow(X.bfloat16()), causes=False)
+    assert [each.module for each in report.sources if "inputs" in each.causes] == ["layers.0"]
+    short = X.bfloat16()
+    assert found(fprev.explain(lambda: X[:2].mean(0), lambda: short.mean(0))) == [("aten.mean", "", "not rounding")]
+
+
+def test_a_weight_that_only_a_stretch_reads():
+    linear, other = nn.Linear(WIDTH, 3), nn.Linear(WIDTH, 3)
+    other.load_state_dict(linear.state_dict())
+    other.weight.data[0] *= 1.004
+    report = fprev.explain(lambda: linear(X), lambda: X @ other.weight.T + other.bias, causes=False)
+    assert [each.causes for each in report.sources] == [("inputs",), ("operators",)] and not report.complete
+
+
+def test_what_a_run_rebinds_is_put_back():
+    model = Stack(steady).eval()
+    weight = model.layers[0].weight
+    weight.grad = gradient = torch.ones_like(weight)
+    before = weight.tolist()
+
+    def narrow():
+        model.zero_grad()
+        model.scale = torch.tensor([10.0]).div_(10)
+        return model.bfloat16().train()(X.bfloat16() * model.scale.bfloat16())
+
+    assert fprev.explain(lambda: model(X), narrow, causes=False).outputs[0].gap.largest < 0.1
+    assert weight.tolist() == before and weight.grad is gradient
+    assert not model.training and not hasattr(model, "scale")
 
 
 def test_what_forcing_did_not_prove_is_not_complete():

@@ -53,6 +53,15 @@ def test_hashes_alone_give_the_first_source_and_any_weight():
     assert found(fprev.explain(ours, theirs)) == [("layers.1", "unknown", True), ("layers.2", "inputs", True)]
 
 
+def test_a_constant_and_an_order_behind_a_weight_that_the_file_lacks(files):
+    report = fprev.explain(fprev.record(lambda: X * 0.125), lambda: X * 0.1251)
+    assert found(report) == [("", "inputs", True)] and "0.1251 in B" in report.sources[0].note
+    other = Stack(steady, by_onednn, steady, by_onednn)
+    other.layers[1].weight.data += 2**-12
+    report = fprev.explain(files[0], fprev.Run(lambda: other(X), settings=THERE.settings))
+    assert found(report) == [("layers.1", "inputs", True), ("layers.1", "order", False), ("layers.3", "order", True)]
+
+
 def test_no_weight_is_stored_even_as_a_copy(tmp_path):
     linear = torch.nn.Linear(WIDTH, 5)
     run = torch.autocast("cpu", torch.bfloat16)(lambda: linear(X) + linear.bias[:1] + linear.weight.T.clone()[0])

@@ -24,12 +24,16 @@ _PROOFS = {
 
 def verdict_line(report: Report) -> str:
     count = counted(len(report.sources), "source")
+    is_cut = any(each.shapes[0] != each.shapes[1] for each in report.outputs)
+    same = f"same: the outputs {'have other shapes, but what they share agrees' if is_cut else 'agree'} in bits"
     if report.same and not report.sources:
-        return f"same: the outputs agree in bits, and so do {'all' if report.complete else 'the'} paired calls"
+        return f"{same}, and so do {'all' if report.complete else 'the'} paired calls"
     if report.same:
-        return f"same: the outputs agree in bits, though {count} made a difference on the way"
+        return f"{same}, though {count} made a difference on the way"
     faults = sum(RunCause.NOT_ROUNDING in each.causes for each in report.sources)
-    return f"{VERDICTS[report.same]}: {count}" + (f", of which {faults} NOT ROUNDING" if faults else "")
+    suspects = sum(Difference.UNKNOWN in it.causes and bool(it.gap and not it.gap.is_small) for it in report.sources)
+    worst = f"{faults} NOT ROUNDING" if faults else suspects and f"{suspects} far larger than rounding usually is"
+    return f"{VERDICTS[report.same]}: {count}" + (f", of which {worst}" if worst else "")
 
 
 def groups(sources: Sequence[Source]) -> list[list[Source]]:
@@ -56,12 +60,14 @@ def _modules(group: Sequence[Source]) -> str:
     """Layers that differ only in their numbers are named once."""
     alike: defaultdict[str, set[str]] = defaultdict(set)
     for source in group:
-        alike[re.sub(r"(?<![^.])\d+(?![^. ])", "*", source.module)].add(source.module)
+        name = f"module {source.module}" if source.module[:1].isdigit() else source.module
+        alike[re.sub(r"(?<=\.)\d+(?![^. ])", "*", name)].add(name)
     return ", ".join(at_most([it if len(own) > 1 else min(own) for it, own in alike.items() if it], _MOST_MODULES))
 
 
 def shapes_text(source: Source) -> str:
-    return " | ".join(dict.fromkeys(", ".join("x".join(map(str, it)) or "()" for it in own) for own in source.shapes))
+    texts = list(dict.fromkeys(", ".join("x".join(map(str, it)) or "()" for it in own) for own in source.shapes))
+    return "{} in A and {} in B".format(*texts) if len(texts) == 2 else "".join(texts)
 
 
 def _kernel_lines(group: Sequence[Source]) -> list[str]:
@@ -127,7 +133,9 @@ def _fix_row(fix: TriedFix) -> list[str]:
     if fix.sources is None or fix.cost is None:
         return [f"  {fix.fix}", f"not run: {fix.note}"]
     left = f"leaves {counted(fix.sources, 'source')}" + (" or more" if fix.note else "")
-    return [f"  {fix.fix}", f"{'MENDS IT' if fix.same and not fix.sources else left}, at {fix.cost:.1f} times the time"]
+    if fix.same:
+        left = f"the outputs agree, though it {left}" if fix.sources else "MENDS IT"
+    return [f"  {fix.fix}", f"{left}, at {fix.cost:.1f} times the time"]
 
 
 def summary_lines(report: Report) -> list[str]:

@@ -73,6 +73,8 @@ class Anatomy:
     is_product: bool = False
     #: Of attention: the result that holds each query's log-sum-exp, which may be wider than its output.
     log_sums: str | None = None
+    #: For a fused operator: how to make the library call its parts instead.
+    advice: str | None = None
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,8 @@ from typing import Any
 
 import torch
 
+from fprev_backends.torch_tracing.values import is_plain, place_of
+
 _CALLING_A_MODULE = torch.nn.Module._call_impl.__code__
 
 
@@ -15,6 +17,7 @@ class ModuleNames:
         self._names: dict[int, tuple[Any, dict[int, str]]] = {}  # each root is kept, so that its id stays its own
         self._of_node: dict[int, str] = {}
         self.buffers: list[Any] = []  #: of the modules met so far
+        self.weights: dict[Any, str] = {}  #: their names, by their memory
 
     def current(self) -> str:
         if node := torch._C._current_autograd_node():
@@ -36,5 +39,7 @@ class ModuleNames:
             names = {id(each): name.replace("_orig_mod.", "") for name, each in root.named_modules()}
             self._names[id(root)] = root, names
             self.buffers += root.buffers()
+            named = (*root.named_parameters(), *root.named_buffers())
+            self.weights |= {place_of(it): name.replace("_orig_mod.", "") for name, it in named if is_plain(it)}
         names = self._names[id(root)][1]
         return next(names[id(each)] for each in modules if id(each) in names) or type(root).__name__

@@ -44,6 +44,13 @@ _KINDS = {
         *("triu", "full", "full_like", "fill", "scalar_tensor", "slice_backward", "select_backward"),
     ),
 }
+_ADVICE = {
+    **dict.fromkeys(
+        ("_transformer_encoder_layer_fwd", "_native_multi_head_attention"),
+        "To see inside, call torch.backends.mha.set_fastpath_enabled(False), which may change the bits",
+    ),
+    "mkldnn_rnn_layer": "To see inside, give --set onednn=false, which may change the bits",
+}
 _KIND_OF = {f"aten.{name}": kind for kind, names in _KINDS.items() for name in names}
 _BATCH_NORMS = ("aten.native_batch_norm", "aten.cudnn_batch_norm", "aten.miopen_batch_norm")
 #: These return their input's memory, though their schemas do not say so.
@@ -120,7 +127,8 @@ def anatomy(call: Call, result: str) -> Anatomy:
     bits = [_FACTOR_BITS.get(json.loads(value)) for value in call.state.values()]
     operands, is_product = [each for each in operands if each in floats], name in _PRODUCTS and rank > 1
     log_sums = "1" if call.kind is Kind.ATTENTION and "1" in (each.name for each in call.results) else None
-    return Anatomy(noun, tuple(operands), free, min(filter(None, bits), default=None), is_product, log_sums)
+    factor_bits = min(filter(None, bits), default=None)
+    return Anatomy(noun, tuple(operands), free, factor_bits, is_product, log_sums, _ADVICE.get(name))
 
 
 def _argument(call: Call, name: str) -> Any:

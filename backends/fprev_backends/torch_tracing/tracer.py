@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 
 from fprev.targets import Anatomy, Call, FprevError, Paddings, Rerun, SettingValue, Step
@@ -19,6 +20,8 @@ from fprev_backends.torch_tracing.values import TorchValue, is_plain
 from fprev_backends.torch_tracing.watching import Watch
 
 _DEEPEST = 8
+#: Beside tensors, these are compared too.
+_NUMBERS = (int, float, np.ndarray, np.generic)
 
 
 class TorchTracer:
@@ -29,6 +32,7 @@ class TorchTracer:
 
     @contextmanager
     def _undone(self) -> Iterator[None]:
+        self._undo.before_running()
         try:
             with switched({}):
                 yield
@@ -92,9 +96,10 @@ class TorchTracer:
 
 def _copies(returned: Any, describe: Callable[[str, Any], TorchValue]) -> list[TorchValue]:
     """A returned gradient or buffer is about to be put back as it was."""
-    values = [describe(name, tensor) for name, tensor in _tensors("", returned, 0)]
-    if not values:
+    parts = list(_tensors("", returned, 0))
+    if not any(is_plain(each) for _, each in parts):
         raise FprevError(f"it returns no tensor, but {type(returned).__name__}")
+    values = [describe(name, each if is_plain(each) else torch.from_numpy(np.array(each))) for name, each in parts]
     for value in values:
         value.tensor, value.lasting = value.tensor.detach().clone(), None
     return values
@@ -102,7 +107,7 @@ def _copies(returned: Any, describe: Callable[[str, Any], TorchValue]) -> list[T
 
 def _tensors(name: str, value: Any, depth: int) -> Iterator[tuple[str, Any]]:
     parts: Any = ()
-    if is_plain(value):
+    if is_plain(value) or (isinstance(value, _NUMBERS) and np.asarray(value).dtype.kind in "biufc"):
         yield name, value
     elif isinstance(value, torch.Tensor):
         raise FprevError(f"it returns a {type(value).__name__} of layout {value.layout}; return a dense tensor")

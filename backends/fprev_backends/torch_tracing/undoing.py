@@ -1,5 +1,6 @@
 """What runs change outside themselves, so that it can be put back: weights, buffers, gradients and switches."""
 
+import gc
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -8,7 +9,7 @@ from typing import Any
 import torch
 
 from fprev_backends.torch_settings import global_switches
-from fprev_backends.torch_tracing.values import place_of
+from fprev_backends.torch_tracing.values import is_plain, place_of
 
 
 def switch_state() -> dict[str, str]:
@@ -34,12 +35,44 @@ def _switch_to(state: Mapping[str, str]) -> None:
             write(json.loads(state[name]))
 
 
+def _is_ready(module: Any) -> bool:
+    """A lazy module makes its weights once, in its first call."""
+    return "_buffers" in vars(module) and not isinstance(module, torch.nn.modules.lazy.LazyModuleMixin)
+
+
+class _Bindings:
+    """What a module's names refer to. They go back together, so that a cache and its length stay in step."""
+
+    def __init__(self, module: Any) -> None:
+        tables = vars(module), module._parameters, module._buffers
+        self._tables = [(each, dict(each)) for each in tables if isinstance(each, dict)]
+        self.data = [(each, each.data) for _, each in module._parameters.items() if is_plain(each)]
+
+    def restore(self) -> None:
+        for table, content in self._tables:
+            if table.keys() != content.keys() or any(table[name] is not each for name, each in content.items()):
+                table.clear()
+                table.update(content)
+        for parameter, data in self.data:
+            if (place_of(parameter), parameter.dtype) != (place_of(data), data.dtype):
+                parameter.data = data
+
+
 class Undo:
     """It lasts from run to run, so that a run which is not watched is undone too."""
 
     def __init__(self) -> None:
         self._contents: dict[Any, tuple[Any, Any]] = {}
         self._gradients: dict[int, tuple[Any, Any]] = {}
+        self._modules: list[_Bindings] | None = None
+
+    def before_running(self) -> None:
+        """A run may cast a model, or clear its gradients, before any operator shows that model. So all are noted."""
+        if self._modules is None:
+            modules = [each for each in gc.get_objects() if issubclass(type(each), torch.nn.Module)]
+            self._modules = [_Bindings(each) for each in modules if _is_ready(each)]
+            for parameter, _ in (each for module in self._modules for each in module.data):
+                self.before_reading(parameter)
 
     def before_reading(self, tensor: Any) -> None:
         if tensor.requires_grad and tensor.is_leaf and id(tensor) not in self._gradients:
@@ -50,6 +83,8 @@ class Undo:
             self._contents[place] = tensor.untyped_storage(), tensor.untyped_storage().clone()
 
     def restore(self) -> None:
+        for module in self._modules or ():
+            module.restore()
         for storage, content in self._contents.values():
             if storage.nbytes() == content.nbytes():
                 storage.copy_(content)

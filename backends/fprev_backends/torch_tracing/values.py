@@ -39,10 +39,10 @@ def without_repeats(tensor: Any) -> tuple[slice, ...]:
 
 
 class TorchValue:
-    def __init__(self, name: str, tensor: Any, is_weight: bool = False) -> None:
+    def __init__(self, name: str, tensor: Any, is_weight: bool = False, parameter: str = "") -> None:
         self.tensor, self.place = tensor, place_of(tensor)
         layout = tuple(tensor.shape), tuple(tensor.stride()), tensor.data_ptr() % ALIGNMENT
-        self.described = Tensor(name, dtype_name(tensor), *layout, str(tensor.device), "", 0, is_weight)
+        self.described = Tensor(name, dtype_name(tensor), *layout, str(tensor.device), "", 0, is_weight, parameter)
         self.is_outside, self.is_read = False, True
         self.lasting: Hashable | None = None
 

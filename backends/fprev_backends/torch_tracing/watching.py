@@ -18,6 +18,8 @@ from fprev_backends.torch_tracing.values import TorchValue, bound, encoded, invo
 class Watch(TorchDispatchMode):  # type: ignore[misc]
     """``earlier`` is the memory that earlier runs met. Whatever of it is still alive was there before this run."""
 
+    supports_higher_order_operators = True
+
     def __init__(
         self, watcher: Callable[[Step], None] | None, paddings: Paddings, undo: Undo, earlier: set[Any]
     ) -> None:
@@ -43,7 +45,11 @@ class Watch(TorchDispatchMode):  # type: ignore[misc]
             return function()
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs, operator = kwargs or {}, operator_of(op)
+        kwargs = kwargs or {}
+        if isinstance(op, torch._ops.HigherOrderOperator):  # such as torch.cond, whose inside goes unseen
+            self.calls += 1
+            return op(*args, **kwargs)
+        operator = operator_of(op)
         if operator.is_composite:
             with self:
                 return op._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
@@ -53,6 +59,8 @@ class Watch(TorchDispatchMode):  # type: ignore[misc]
         if operator.is_view:
             if operator.name == "aten.lift_fresh":
                 self._from_data.add(place_of(args[0]))
+                if args[0].untyped_storage().resizable():  # and so not an older NumPy array's
+                    self._written.add(place_of(args[0]))
             return op(*args, **kwargs)
         step = _Step(self, op, operator, module, args, kwargs)
         try:
@@ -70,7 +78,7 @@ class Watch(TorchDispatchMode):  # type: ignore[misc]
             self.met.add(place)
             if isinstance(tensor, torch.nn.Parameter):
                 self._weights.add(place)
-            if place not in self._written:
+            if place not in self._written or place in self._from_data:
                 self._undo.before_reading(tensor)
 
     def before_writing(self, tensor: Any) -> None:
@@ -81,11 +89,12 @@ class Watch(TorchDispatchMode):  # type: ignore[misc]
 
     def value(self, name: str, tensor: Any) -> TorchValue:
         place = place_of(tensor)
-        value = TorchValue(name, tensor, place in self._weights)
+        value = TorchValue(name, tensor, place in self._weights, self.names.weights.get(place, ""))
         value.is_outside = place in self._earlier or place in self._from_data
         is_whole = tensor.numel() * tensor.element_size() == tensor.untyped_storage().nbytes()
         if place in self._weights and place in self._earlier and place not in self._written and is_whole:
             value.lasting = place, tensor.shape, tensor.stride(), tensor.dtype
+            value.tensor = tensor.detach()  # a cast gives the parameter itself other memory
         return value
 
     def result(self, name: str, tensor: Any, of_weights: bool) -> TorchValue:
@@ -132,7 +141,9 @@ class _Step:
         read = [each.described for each in self.inputs if each.is_read]
         padding = self._watch.paddings.get((self.op, tuple(each.described.shape for each in self.inputs)))
         try:
-            self.returned = self._padded(padding) if padding else self._op(*self._args, **self._kwargs)
+            self.returned = (
+                self._padded(padding) if padding and not self._written else self._op(*self._args, **self._kwargs)
+            )
         except BaseException as error:
             self.failure = error
             raise

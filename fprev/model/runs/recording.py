@@ -65,6 +65,8 @@ def load_recording(path: PathLike) -> Recording:
     """Tensors are read when they are needed, from the file as it was when it was opened."""
     from safetensors import SafetensorError, safe_open
 
+    if not Path(path).exists():
+        raise FprevError(f"cannot read {path}: there is no such file")
     try:
         file: Any = safe_open(path, "numpy")  # type: ignore[no-untyped-call, unused-ignore]
         names, digest = set(file.keys()), (file.metadata() or {}).get(RECORDING)
@@ -130,6 +132,7 @@ def _tensor(given: Field) -> Tensor:
         digest.text(),
         given.get("origin").integer(UNSEEN),
         given.get("is_weight").flag(),
+        given.get("parameter").text(),
     )
 
 

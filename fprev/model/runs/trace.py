@@ -36,6 +36,7 @@ class Tensor:
     digest: str  #: empty if the call does not read its elements
     origin: int  #: the call that last wrote it
     is_weight: bool  #: or made from weights alone
+    parameter: str = ""  #: a weight's name in its model
 
     @property
     def is_float(self) -> bool:

@@ -17,7 +17,8 @@ def first_sample_that_varies(
 ) -> tuple[int, Report] | None:
     sizes = {each.shape[0] for each in (*inputs, *named_inputs.values()) if getattr(each, "shape", ())}
     if len(sizes) != 1 or min(sizes) < 2:
-        raise FprevError(f"give tensors whose first axis is one batch of two or more; these have {sorted(sizes)}")
+        found = f"these have {sorted(sizes)}" if sizes else "unpack a tuple with *, or a dict with **"
+        raise FprevError(f"give tensors whose first axis is one batch of two or more; {found}")
     (size,) = sizes
 
     def run_on(rows: slice, name: str) -> Run:
@@ -33,7 +34,8 @@ def first_sample_that_varies(
     def returned(run: Run, rows: int) -> list[Array]:
         tensors = sides.open(run).conduct().returned
         if odd := next((each for each in tensors if each.shape[:1] != (rows,)), None):
-            raise FprevError(f"for {rows} sample(s), the model returns a tensor of shape {odd.shape}")
+            problem = f"for {rows} sample(s), the model's output {odd.name} has the shape {odd.shape}"
+            raise FprevError(f"{problem}; give a function that returns only tensors with the batch first")
         return list(map(sides.store.require, tensors))
 
     batch = run_on(slice(None), f"batch of {size}")

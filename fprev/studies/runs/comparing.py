@@ -1,14 +1,14 @@
 """One call of each run, or what each returns: which of their tensors agree, in the elements that both have."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from fprev.model.errors import FprevError
 from fprev.model.numerics.formats import Array
-from fprev.model.runs.trace import Call, Tensor
+from fprev.model.runs.trace import Call, Kind, Tensor
 from fprev.studies.runs.gaps import Gap
-from fprev.studies.runs.placing import Placement, Placer, whole
+from fprev.studies.runs.placing import Placement, Placer, Shape, whole
 
 Elements = Callable[[Tensor], Array | None]
 
@@ -52,7 +52,16 @@ class Comparer:
             return hashed
         if anywhere and (placement := self.placer.exactly(ours, theirs)):
             return Compared(a, b, True, placement)
-        placement = self.placer.nearest(ours, theirs)
+        placement = (self.placer.nearest if a.is_float else self.placer.as_the_inputs)(ours, theirs)
+        assert placement
+        gap = placement.gap(ours, theirs)
+        return Compared(a, b, not gap.count, placement, gap)
+
+    def output(self, a: Tensor, b: Tensor, placement: Placement | None) -> Compared:
+        ours, theirs = self._ours(a), self._theirs(b)
+        if (hashed := self.by_hashes(a, b)).is_equal or ours is None or theirs is None:
+            return hashed
+        placement = placement or self.placer.as_the_inputs(ours, theirs)
         assert placement
         gap = placement.gap(ours, theirs)
         return Compared(a, b, not gap.count, placement, gap)
@@ -94,6 +103,22 @@ class Pair:
         return [self._compare(*each, anywhere=False) for each in self._results]
 
     @property
+    def has_near_results(self) -> bool:
+        return self.plainly_agrees or all(each.is_near for each in self.results)
+
+    @property
+    def is_beyond_doubt(self) -> bool:
+        """That they do the same work on the same values, but for rounding."""
+        if self.plainly_agrees or all(each.is_equal for each in self.results):
+            return True
+        if self.a.kind is Kind.MOVE or not self.has_near_results:
+            return False
+        # Other operators may hold the same values in another way, as attention does its keys.
+        inputs = [it for it in self.inputs if self.a.kind is Kind.ELEMENTWISE or not it.may_be_misplaced]
+        is_tiny = all(each.is_equal or (each.gap and each.gap.is_tiny) for each in self.results)
+        return self.has_equal_inputs or (is_tiny and all(each.is_near for each in inputs if each.a.is_float))
+
+    @property
     def has_equal_inputs(self) -> bool:
         """And the same constants. Other arguments may be sizes."""
         constants = [{name: it for name, it in call.arguments.items() if _is_real(it)} for call in (self.a, self.b)]
@@ -116,16 +141,21 @@ def _is_real(argument: str) -> bool:
     return argument[0] not in '[{"' and ("." in argument or "e-" in argument or "Infinity" in argument)
 
 
-def compare_returned(ours: Sequence[Tensor], theirs: Sequence[Tensor], compare: Comparer) -> list[Compared]:
+def compare_returned(
+    ours: Sequence[Tensor], theirs: Sequence[Tensor], compare: Comparer, known: Mapping[tuple[Shape, Shape], Placement]
+) -> list[Compared]:
     """By their names if those agree, and otherwise in turn."""
     named = {each.name: each for each in theirs}
     if named.keys() == {each.name for each in ours}:
         theirs = [named[each.name] for each in ours]
     elif len(ours) != len(theirs):
         raise FprevError(f"one run returns {len(ours)} tensor(s), and the other {len(theirs)}")
+    elif any(a.name != b.name and a.name in named for a, b in zip(ours, theirs, strict=True)):
+        names = (", ".join(each.name for each in side) for side in (ours, theirs))
+        raise FprevError("one run returns {}, and the other {}".format(*names))
     found = []
     for a, b in zip(ours, theirs, strict=True):
         if a.shape != b.shape and not compare.placer.likeliest(a.shape, b.shape):
             raise FprevError(f"the runs return tensors of shapes {a.shape} and {b.shape}, which share no element")
-        found.append(compare(a, b, anywhere=False))
+        found.append(compare.output(a, b, known.get((a.shape, b.shape))))
     return found

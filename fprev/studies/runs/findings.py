@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
-from fprev.model.runs.trace import Call, Tensor
+from fprev.model.runs.trace import Call
 from fprev.studies.runs.gaps import Gap
-from fprev.studies.runs.placing import Placement
+from fprev.studies.runs.placing import Placement, Shape
 
 
 class Where(Enum):
@@ -33,8 +33,12 @@ class Finding:
     placements: Mapping[str, Placement] = field(default_factory=dict)  #: of inputs and results, by their names
     stretches: tuple[tuple[Call, ...], tuple[Call, ...]] = (), ()
 
+    @property
+    def is_far(self) -> bool:
+        return bool(self.gap and not self.gap.is_small)
+
     def swapped(self) -> "Finding":
-        placements = {name: Placement(each.b, each.a) for name, each in self.placements.items()}
+        placements = {name: each.swapped() for name, each in self.placements.items()}
         return replace(self, a=self.b, b=self.a, placements=placements, stretches=self.stretches[::-1])
 
 
@@ -43,10 +47,11 @@ class Matching:
     findings: tuple[Finding, ...]
     calls: tuple[int, int]
     unpaired: tuple[int, int]
-    returned: tuple[Tensor, ...]  #: by the second run, with every source forced that could be
+    placements: Mapping[tuple[Shape, Shape], Placement]  #: of what the runs return, by its shapes
     #: Why that does not prove the findings complete.
     doubt: str | None
 
     def swapped(self) -> "Matching":
         findings = tuple(each.swapped() for each in self.findings)
-        return replace(self, findings=findings, calls=self.calls[::-1], unpaired=self.unpaired[::-1])
+        placements = {(b, a): each.swapped() for (a, b), each in self.placements.items()}
+        return Matching(findings, self.calls[::-1], self.unpaired[::-1], placements, self.doubt)

@@ -75,3 +75,8 @@ class Gap:
         if self.precision is None:
             return not self.count
         return bool(self.relative <= 2.0 ** -max(4, self.precision / 3))
+
+    @property
+    def is_tiny(self) -> bool:
+        """Within 256 ulps of the largest value, which few bugs are."""
+        return self.is_small and (self.precision is None or self.relative <= 2.0 ** (8 - self.precision))

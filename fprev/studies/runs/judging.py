@@ -17,6 +17,7 @@ from fprev.targets.tracing import Anatomy
 _MOST_NAMED = 4
 #: Of the largest result: far above what float64's own rounding gives.
 _IN_FLOAT64 = 2.0**-30
+_RANDOM = "it draws random numbers; is the model in training mode, or are weights made with no seed?"
 _FAR = "it is far larger than rounding usually is"
 
 
@@ -41,7 +42,9 @@ class Judge:
             if (call.index if call else count) in conduct.unsteady:
                 return _because(source, [Difference.NONDETERMINISTIC], f"{name} gives other bits here from run to run")
         if finding.a and finding.b and finding.where is Where.CALL:
-            return self._of_a_call(finding, finding.a, finding.b, source, anatomy)
+            source = self._of_a_call(finding, finding.a, finding.b, source, anatomy)
+            is_stuck = Difference.UNKNOWN in source.causes and anatomy and anatomy.advice
+            return replace(source, note=f"{source.note}. {anatomy.advice}") if anatomy and is_stuck else source
         return _between_calls(finding, source)
 
     def _undecided(self, finding: Finding, a: Call, b: Call, source: Source) -> Source | None:
@@ -53,9 +56,12 @@ class Judge:
         return self._kernels.if_they_differ(finding, source)
 
     def _of_a_call(self, finding: Finding, a: Call, b: Call, source: Source, anatomy: Anatomy | None) -> Source:
-        if found := _at_a_glance(a, b, source):
-            return found
         arguments, unshared = _other_arguments(a, b), _unshared_inputs(a, b, anatomy)
+        if found := _at_a_glance(a, b, source):
+            may_hide_more = Difference.PRECISION in found.causes and finding.is_far and (arguments or unshared)
+            return (
+                self._if_other_values(finding, a, b, source, arguments, unshared) if may_hide_more else None
+            ) or found
         if a.kind is Kind.MOVE:
             return _because(source, [RunCause.INPUTS], arguments or "it copies elements that only one run gives it")
         # A replay is the better proof, but other kinds have none, and then a reveal would be wasted.
@@ -71,7 +77,7 @@ class Judge:
         if not self._kernels:
             return source
         found = by_specs or self._kernels.source(finding, source)
-        if finding.gap and not finding.gap.is_small and Difference.NONDETERMINISTIC not in found.causes:
+        if finding.is_far and Difference.NONDETERMINISTIC not in found.causes:
             return replace(source, causes=(Difference.UNKNOWN,), note=_FAR)
         return found
 
@@ -81,19 +87,17 @@ class Judge:
         """Rounding all but vanishes in float64. A difference that stays is in what the two calls compute."""
         wide = [side.in_float64(call, finding.name) for side, call in zip(self._pair, (a, b), strict=True)]
         if not (wide[0] and wide[1] and finding.gap and finding.gap.precision):
-            return None
+            # With equal shapes, an argument that differs is no size.
+            return _because(source, [RunCause.INPUTS], arguments) if arguments and _are_alike(a, b) else None
         gap = finding.placements[finding.name].gap(self._store.require(wide[0]), self._store.require(wide[1]))
-        scale = max(gap.scale, self._largest_input(a) if a.kind is not Kind.ELEMENTWISE else 0)
+        scale = max(gap.scale, self._largest_input(a) if a.kind is Kind.SUM else 0)
         # An operator of unknown make may round to float32 inside, whatever it is given.
         if (
             gap.largest <= scale * (2.0**-10 if a.kind is Kind.OTHER else _IN_FLOAT64)
             or gap.largest < finding.gap.largest / 4
         ):
             return None
-        why = (
-            arguments
-            or f"it takes in elements of {', '.join(unshared)} that only one run has, as when padding is not masked"
-        )
+        why = arguments or _why_other_elements(a, unshared)
         is_beyond = gap.relative > 2.0 ** (2 - finding.gap.precision)
         causes = [RunCause.NOT_ROUNDING] * is_beyond + [RunCause.INPUTS] * (not is_beyond or _are_alike(a, b))
         return _because(source, causes, f"{why}; the results differ in float64 too")
@@ -120,6 +124,13 @@ class Judge:
         )
 
 
+def _why_other_elements(call: Call, unshared: Sequence[str]) -> str:
+    if call.kind is Kind.ELEMENTWISE:
+        return "its inputs line up another way in each run, as when positions are shifted"
+    usual = "a batch norm is in training mode" if call.arguments.get("training") == "true" else "padding is not masked"
+    return f"it takes in elements of {', '.join(unshared)} that only one run has, as when {usual}"
+
+
 def _telling_call(ours: Sequence[Call], theirs: Sequence[Call]) -> Call | None:
     """Of two stretches: the last call whose operator the other lacks, if there is one."""
     common = {call.op for call in ours} & {call.op for call in theirs}
@@ -133,8 +144,7 @@ def _because(source: Source, causes: Sequence[str], note: str) -> Source:
 
 def _at_a_glance(a: Call, b: Call, source: Source) -> Source | None:
     if a.kind is Kind.RANDOM or b.kind is Kind.RANDOM:
-        note = "it draws random numbers; is the model in training mode?"
-        return _because(source, [RunCause.RANDOM], note) if source.observed else None
+        return _because(source, [RunCause.RANDOM], _RANDOM) if source.observed else None
     dtypes = [list(dict.fromkeys(it.dtype for it in (*call.inputs, *call.results) if it.is_float)) for call in (a, b)]
     if set(dtypes[0]) != set(dtypes[1]):
         return _because(source, [Difference.PRECISION], "A works in {}, and B in {}".format(*map(" and ".join, dtypes)))
@@ -171,17 +181,21 @@ def _unshared_inputs(a: Call, b: Call, anatomy: Anatomy | None) -> list[str]:
 
 def _between_calls(finding: Finding, source: Source) -> Source:
     what = f"its input {finding.name}" if finding.a else f"the output {finding.name}".rstrip()
-    is_far = bool(finding.gap and not finding.gap.is_small)
     if finding.where is Where.OUTSIDE:
         tensor = finding.a and finding.a.input(finding.name)
-        return _because(
-            source, [RunCause.INPUTS], f"{'the weight that is ' * bool(tensor and tensor.is_weight)}{what} differs"
-        )
+        if tensor and tensor.is_weight:
+            what = f"the weight {tensor.parameter or 'that is ' + what}"
+        return _because(source, [RunCause.INPUTS], f"{what} differs")
     if finding.where is Where.STRETCH:
         ours, theirs = map(_listed, finding.stretches)
         note = f"A calls {ours}, where B calls {theirs}"
-        return _because(source, [RunCause.OPERATORS], f"{note}; {_FAR}" if is_far else note)
-    if finding.where is Where.VIEWS and is_far:
+        if ours == theirs:
+            note = f"both call {ours}, on other values"
+        if any(call.kind is Kind.RANDOM for calls in finding.stretches for call in calls):
+            return _because(source, [RunCause.OPERATORS, RunCause.RANDOM], f"{note}; {_RANDOM}")
+        is_large = finding.gap and not finding.gap.is_tiny
+        return _because(source, [RunCause.OPERATORS], f"{note}; {_FAR}" if is_large else note)
+    if finding.where is Where.VIEWS and finding.is_far:
         note = f"{what} is other elements of an earlier result, or was changed out of sight"
         return _because(source, [RunCause.INPUTS], note)
     note = f"{what} was written where fprev cannot see, as in a compiled region, an extension or NumPy"

@@ -170,8 +170,8 @@ class LiveSide:
     def trace(self) -> Trace:
         return self._watched(lambda made: made.keep())
 
-    def match(self, first: Trace) -> Matching:
-        matcher = Matcher(first, self._store, self._profiler.redo)
+    def match(self, first: Trace, wary: bool = False) -> Matching:
+        matcher = Matcher(first, self._store, self._profiler.redo, wary)
         return matcher.finish(self._watched(matcher).returned)
 
     @cached_property

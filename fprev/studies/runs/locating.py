@@ -8,11 +8,13 @@ import numpy as np
 from fprev.model.runs.store import Store
 from fprev.model.runs.trace import Conduct
 from fprev.studies.runs.comparing import Compared, Comparer, compare_returned
-from fprev.studies.runs.findings import Matching
+from fprev.studies.runs.findings import Matching, Where
 from fprev.studies.runs.gaps import as_wide
 from fprev.studies.runs.placing import Placer
 from fprev.studies.runs.report import Output
 from fprev.studies.runs.sides import RecordedSide, Side, Sides
+
+_BARELY = 2.0**-16
 
 
 @dataclass(frozen=True)
@@ -40,20 +42,40 @@ class Located:
 def locate(sides: Sides, pair: Sequence[Side]) -> Located:
     a, b = pair
     conducts = a.conduct(), b.conduct()
+    matching, outputs = _matching(a, b, wary=False), list[Output]()
     compare = Comparer(Placer(), sides.store.get, sides.store.get)
-    compared = compare_returned(conducts[0].returned, conducts[1].returned, compare)
-    outputs = tuple(_output(each, sides.store) for each in compared)
-    return Located(conducts, outputs, _matching(a, b))
+    for each in compare_returned(conducts[0].returned, conducts[1].returned, compare, matching.placements):
+        outputs.append(_output(each, sides.store))
+    is_steady = not any(each.unsteady for each in conducts)
+    if is_steady and any(each.is_far for each in matching.findings):
+        wary = _matching(a, b, wary=True)
+        matching = wary if _accounts_for(outputs, wary) else matching
+    return Located(conducts, tuple(outputs), matching)
 
 
-def _matching(a: Side, b: Side) -> Matching:
+def _matching(a: Side, b: Side, wary: bool) -> Matching:
     """The side to force is a live one, and then the one with more calls, which may be a model called several times."""
     if isinstance(b, RecordedSide) and not isinstance(a, RecordedSide):
-        return a.match(b.trace()).swapped()
-    found = b.match(a.trace())
+        return a.match(b.trace(), wary).swapped()
+    found = b.match(a.trace(), wary)
     if found.calls[0] > found.calls[1] and isinstance(a, RecordedSide) == isinstance(b, RecordedSide):
-        return a.match(b.trace()).swapped()
+        return a.match(b.trace(), wary).swapped()
     return found
+
+
+def _accounts_for(outputs: Sequence[Output], wary: Matching) -> bool:
+    """Far results may be of calls that only look like partners: half a sum and the whole, or two experts.
+
+    Then forcing the near ones alone leaves no difference. But a bug whose effect fades would pass for a stretch in
+    which both runs call the same operators, so that counts only if the outputs barely move.
+    """
+    if wary.doubt or (not wary.findings and not all(each.same for each in outputs)):
+        return False
+    if any(each.is_far for each in wary.findings):
+        return False
+    stretches = [each.stretches for each in wary.findings if each.where is Where.STRETCH]
+    are_unlike = all([it.op for it in ours] != [it.op for it in theirs] for ours, theirs in stretches)
+    return are_unlike or all(it.same or (it.gap and it.gap.relative < _BARELY) for it in outputs)
 
 
 def _output(compared: Compared, store: Store) -> Output:

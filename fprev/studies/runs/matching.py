@@ -17,6 +17,7 @@ from fprev.studies.runs.comparing import Compared, Comparer, Pair, compare_retur
 from fprev.studies.runs.findings import Finding, Matching, Where
 from fprev.studies.runs.gaps import differing
 from fprev.studies.runs.placing import Placer, take, with_part
+from fprev.studies.runs.stretches import unequal_weights, unpaired_ancestors
 
 #: Makes a call of the second run again on other inputs, and gives its results; or None if it cannot.
 Redo = Callable[[Call], dict[str, Array] | None]
@@ -29,8 +30,10 @@ def _operator(call: Call) -> str:
 
 
 class Matcher:
-    def __init__(self, trace: Trace, store: Store, redo: Redo | None = None) -> None:
-        self._first, self._store, self._redo = trace, store, redo
+    """If it is ``wary``, calls whose results are far apart are no partners."""
+
+    def __init__(self, trace: Trace, store: Store, redo: Redo | None = None, wary: bool = False) -> None:
+        self._first, self._store, self._redo, self._is_wary = trace, store, redo, wary
         self._second: list[Call] = []
         self._places: defaultdict[tuple[str, str | None], list[int]] = defaultdict(list)
         for call in trace.calls:
@@ -80,12 +83,15 @@ class Matcher:
         is_in_step = follows and (call.index == 0 or call.index - 1 in self._partners)
         if (is_in_step or call.inputs) and nearest.plainly_agrees:
             return nearest
+        if self._is_wary:
+            pairs = [pair for pair in pairs if call.inputs and pair.is_beyond_doubt]
+            return next((pair for pair in pairs if pair.has_equal_inputs), pairs[0] if pairs else None)
         if found := next((pair for pair in pairs if pair.has_equal_inputs), None):
             return found
         if is_in_step:
             return nearest
         ahead = [pair for pair in pairs if pair.a.index > self._cursor] or pairs[:1]
-        near_ones = (pair for pair in ahead if call.inputs and all(each.is_near for each in pair.results))
+        near_ones = (pair for pair in ahead if call.inputs and pair.has_near_results)
         return next((pair for pair in ahead if pair.shares_a_weight), None) or next(near_ones, None)
 
     def _account_for(self, pair: Pair) -> None:
@@ -95,8 +101,11 @@ class Matcher:
         own = Finding(Where.CALL, pair.a, pair.b, names[0], results[0].gap, names, placements)
         strays = [each for each in pair.inputs if not each.is_equal]
         if all(each.is_near for each in results):  # then such an input only holds the same in another way
-            strays = [each for each in strays if not each.may_be_misplaced]
+            strays = [it for it in strays if not (it.may_be_misplaced or (self._is_wary and not it.a.is_float))]
         if any(each.a.dtype != each.b.dtype for each in (*pair.inputs, *results) if each.a.is_float):
+            for stray in (each for each in strays if each.gap and not self._agree_once_rounded(each)):
+                if stray.b.is_weight or not stray.is_near:
+                    self._report(Where.OUTSIDE if stray.b.is_weight else self._origin(stray), stray, pair.a, pair.b)
             self._findings.append(replace(own, where=Where.UNDECIDED) if self._spoiled else own)
             return
         origins = [self._origin(each) for each in strays]
@@ -122,14 +131,16 @@ class Matcher:
 
     def _report(self, where: Where, stray: Compared, a: Call | None, b: Call | None) -> None:
         """Once, however many calls take it."""
-        key = (stray.a.origin, stray.b.origin) if where is Where.STRETCH else (stray.a.digest, stray.b.digest)
+        owner = b.module if b and stray.b.is_weight else ""  # two layers may have equal weights
+        key = (stray.a.origin, stray.b.origin) if where is Where.STRETCH else (stray.a.digest, stray.b.digest, owner)
         if where is not Where.UNDECIDED and key not in self._reported:
             self._reported.add(key)
             stretches = (
-                _unpaired_ancestors(self._first.calls, self._paired.__contains__, stray.a.origin),
-                _unpaired_ancestors(self._second, self._partners.__contains__, stray.b.origin),
+                unpaired_ancestors(self._first.calls, self._paired.__contains__, stray.a.origin),
+                unpaired_ancestors(self._second, self._partners.__contains__, stray.b.origin),
             )
             self._reported.update(product(*([call.index for call in calls] for calls in stretches)))
+            self._findings += unequal_weights(*stretches, self._store)
             self._findings.append(Finding(where, a, b, stray.b.name, stray.gap, stretches=stretches))
 
     def _with_equal_inputs(self, pair: Pair, strays: Sequence[Compared], own: Finding) -> Finding | None:
@@ -137,7 +148,9 @@ class Matcher:
         mended: dict[str, Tensor] = {}
         for stray in strays:
             ours, theirs = self._store.get(stray.a), self._store.get(stray.b)
-            if ours is None or theirs is None or not stray.placement or stray.may_be_misplaced:
+            if ours is None or theirs is None:  # as a weight of another process is
+                return replace(own, where=Where.UNDECIDED)
+            if not stray.placement or stray.may_be_misplaced:
                 return None
             array = with_part(theirs, stray.placement.b, take(ours, stray.placement.a))
             mended[stray.b.name] = self._stored(stray.b, array)
@@ -156,36 +169,29 @@ class Matcher:
         return replace(tensor, digest=digest)
 
     def finish(self, returned: tuple[Tensor, ...]) -> Matching:
-        compared = compare_returned(self._first.returned, returned, Comparer(self._placer, *[self._store.get] * 2))
+        compared = compare_returned(self._first.returned, returned, Comparer(self._placer, *[self._store.get] * 2), {})
         doubt = None
-        for stray in (each for each in compared if not (each.is_equal or self._agree_once_rounded(each))):
+        for stray in (each for each in compared if not each.is_equal):
+            if stray.b.origin in self._partners and self._agree_once_rounded(stray):
+                continue  # a narrower result cannot be forced any closer
             self._report(where := self._origin(stray), stray, None, None)
             # The last calls of a stretch are as good as forced, if they were seen and only round another way.
-            if not (where is Where.STRETCH and stray.is_near and self._findings_were_seen()):
+            if not (where is Where.STRETCH and stray.gap and stray.gap.is_tiny and self._findings_were_seen()):
                 doubt = "with every source forced to agree, the outputs still differ"
         if self._spoiled:
             doubt = "some sources could not be forced to agree, which takes a live run and the other's tensors"
         counts = len(self._first.calls), len(self._second)
         unpaired = counts[0] - len(self._paired), counts[1] - len(self._partners)
-        return Matching(tuple(self._findings), counts, unpaired, returned, doubt)
+        placements = {(each.a.shape, each.b.shape): each.placement for each in compared if each.placement}
+        return Matching(tuple(self._findings), counts, unpaired, placements, doubt)
 
     def _findings_were_seen(self) -> bool:
         stretches = self._findings[-1].stretches
         return all(each.origin != UNSEEN for calls in stretches for call in calls for each in call.inputs)
 
     def _agree_once_rounded(self, compared: Compared) -> bool:
-        """A narrower result cannot be forced any closer."""
         ours, theirs = self._store.get(compared.a), self._store.get(compared.b)
         if ours is None or theirs is None or ours.dtype == theirs.dtype or not compared.placement:
             return False
-        ours, theirs = compared.placement.parts(ours, theirs)
-        return compared.b.origin in self._partners and not differing(ours.astype(theirs.dtype), theirs).any()
-
-
-def _unpaired_ancestors(calls: Sequence[Call], is_paired: Callable[[int], bool], last: int) -> tuple[Call, ...]:
-    found, pending = set(), [last]
-    for index in pending:
-        if index >= 0 and index not in found and not is_paired(index):
-            found.add(index)
-            pending += (each.origin for each in calls[index].inputs if each.digest)
-    return tuple(calls[index] for index in sorted(found))
+        narrow, wide = sorted(compared.placement.parts(ours, theirs), key=lambda each: each.itemsize)
+        return not differing(wide.astype(narrow.dtype), narrow).any()

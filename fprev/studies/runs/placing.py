@@ -3,12 +3,12 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice, product
+from itertools import chain, islice, product
 
 import numpy as np
 
 from fprev.model.numerics.formats import Array
-from fprev.studies.runs.gaps import Gap, differing
+from fprev.studies.runs.gaps import Gap, differing, precision_of
 from fprev.targets.tracing import Index
 
 Shape = tuple[int, ...]
@@ -43,6 +43,9 @@ class Placement:
 
     a: Index
     b: Index
+
+    def swapped(self) -> "Placement":
+        return Placement(self.b, self.a)
 
     def parts(self, a: Array, b: Array) -> tuple[Array, Array]:
         ours = take(a, self.a)
@@ -86,6 +89,16 @@ class Placer:
             return found
         others = (self._placement(a.shape, b.shape, each) for each in self._guesses(a.shape, b.shape))
         return next((each for each in others if each.gap(a, b).is_small), first)
+
+    def as_the_inputs(self, a: Array, b: Array) -> Placement | None:
+        """For outputs and whole numbers, which are never sought by value: another sample may have the same label."""
+        guesses = list(self._guesses(a.shape, b.shape))
+        if not _is_reshaped(a.shape, b.shape):
+            known = [self._found[each] for each in _sizes(a.shape, b.shape)]
+            guesses = [it for it in guesses if all(own in seen for own, seen in zip(it, known, strict=True) if seen)]
+        placements = [self._placement(a.shape, b.shape, each) for each in guesses]
+        near = (each for each in placements if precision_of(a.dtype) and each.gap(a, b).is_small)
+        return next(chain(near, placements), None)
 
     def _candidates(self, a: Array, b: Array) -> Iterator[Index]:
         yield from self._guesses(a.shape, b.shape)

@@ -28,7 +28,7 @@ from fprev.targets.tracing import Anatomy, Index, Rerun, Tracer
 
 log = logging.getLogger(__name__)
 
-_REPEATS, _MOST_SPECS = 16, 4
+_REPEATS, _MOST_SPECS, _MOST_OPERANDS = 16, 4, 6
 _WITHOUT_A_SUM = (Kind.ELEMENTWISE, Kind.MOVE, Kind.RANDOM)
 
 
@@ -125,6 +125,9 @@ class Profiler:
 
     def _reveal(self, kernel: _Kernel, call: Call, result: str, tile: Tile, stage: str | None) -> str | None:
         kernel.tried += 1
+        if len(tile.operands) > _MOST_OPERANDS:
+            kernel.refusal = UnexplainedError(f"with {len(tile.operands)} inputs, it is more than one reduction")
+            return None
         log.info("revealing %s in %s", call.op, call.module or "no module")
         try:
             with self._around_the_operands(call, tuple(tile.operands)) as rerun:
@@ -134,7 +137,8 @@ class Profiler:
                         rerun.write(name, index, array.reshape(tuple(map(len, index))))
                     return tile.outputs(rerun.call()[result].read())
 
-                target.__name__ = call.op
+                shapes = ("x".join(map(str, each.shape)) for each in call.inputs if each.name in tile.operands)
+                target.__name__ = f"{call.op}({', '.join(shapes)}), in part:"
                 dtypes = {each.name: each.dtype for each in call.inputs}
                 spec = reveal(
                     target,

@@ -39,8 +39,8 @@ class RecordedSide:
     def trace(self) -> Trace:
         return self.recording.trace
 
-    def match(self, first: Trace) -> Matching:
-        matcher = Matcher(first, self._store)
+    def match(self, first: Trace, wary: bool = False) -> Matching:
+        matcher = Matcher(first, self._store, wary=wary)
         for call in self.recording.trace.calls:
             matcher(Made(call, self._store.get))
         return matcher.finish(self.recording.trace.returned)
