@@ -13,13 +13,14 @@ import numpy as np
 import pytest
 
 import fprev
-from fprev.model.numerics.formats import FLOAT32
-from fprev.model.numerics.rounding import Rounding
+from fprev.model.numerics.formats import FLOAT16, FLOAT32
+from fprev.model.numerics.rounding import Flush, Rounding
 from fprev.model.problem.domain import Domain
 from fprev.model.problem.layout import Layout
 from fprev.model.problem.reductions import Op
-from fprev.model.summation.arithmetic import Arithmetic, Finish, Step
+from fprev.model.summation.arithmetic import Arithmetic, Finish, Scaling, Step
 from fprev.model.summation.tree import Tree
+from fprev.render.picture.diff_scene import diff_scene
 from fprev.render.picture.layout import lay_out, size_of
 from fprev.render.picture.scene import Form
 from fprev.render.picture.spec_scene import spec_scene
@@ -32,6 +33,11 @@ TIMES = "\N{MULTIPLICATION SIGN}"
 def text_of(subject, **options):
     svg = fprev.draw(subject, **options)._repr_mimebundle_()["image/svg+xml"]
     return "\n".join(each.text or "" for each in ElementTree.fromstring(svg).iter("{http://www.w3.org/2000/svg}text"))
+
+
+def last_addition(spec):
+    root = spec_scene(spec).panels[0].root
+    return root.inputs[0] if root.form is Form.ENDING else root
 
 
 def assert_fits_a_screen(subject, tmp_path):
@@ -57,7 +63,7 @@ def test_a_tensor_core(tmp_path):
     assert_fits_a_screen(spec, tmp_path)
     text = text_of(spec)
     assert "255 steps of 17 inputs" in text and "SIMULATED" in text and "fused unit: all inputs in one step" in text
-    assert [each.lines[0] for each in spec_scene(spec).panels[0].root.inputs[1:]] == list(map(str, range(16, 32)))
+    assert [each.lines[0] for each in last_addition(spec).inputs[1:]] == list(map(str, range(16, 32)))
 
 
 @pytest.mark.parametrize("n", [12, 5000])
@@ -72,6 +78,53 @@ def test_diffs_of_arithmetic_of_equals_and_of_other_sizes():
     assert "+ float64" in text_of(fprev.diff(chain, wide))
     assert text_of(fprev.diff(chain, chain)).count("98 additions in turn") == 2
     assert "different: shape" in text_of(fprev.diff(chain, fprev.reveal("numpy.sum", n=9)))
+
+
+def marks(found):
+    return [
+        [(each.form, " ".join(each.lines)) for each in panel.root.walk() if each.is_marked]
+        for panel in diff_scene(found).panels
+    ]
+
+
+@pytest.mark.parametrize("n", [12, 100])
+def test_a_difference_after_the_last_addition_is_marked_there(n):
+    total, mean = (fprev.reveal(name, n=n) for name in ("numpy.sum", "numpy.mean"))
+    ours, theirs = marks(fprev.diff(total, mean))
+    assert ours == [(Form.ENDING, "the total is the result")]
+    assert theirs == [(Form.ENDING, f"divided by {n} and rounded to float32")]
+    assert marks(fprev.diff(mean, total)) == [theirs, ours]
+
+
+def test_a_narrowing_is_marked_as_the_ending_wherever_the_spec_writes_it():
+    plain = plain_spec(trees.chain(9))
+    narrowed = plain.arithmetic.changed(plain.tree.root, lambda step: step.then_rounded(Rounding(FLOAT16)))
+    found = fprev.diff(plain, specs.make_spec(plain.domain, plain.tree, narrowed))
+    assert marks(found) == [[(Form.ENDING, "the total is the result")], [(Form.ENDING, "rounded to float16")]]
+
+
+def test_marked_additions_with_one_name_say_how_they_differ():
+    plain = plain_spec(trees.chain(9))
+    flushing = plain.arithmetic.with_step(12, Step((Rounding(FLOAT32, flush=list(Flush)[-1]),)))
+    ours, theirs = diff_scene(fprev.diff(plain, specs.make_spec(plain.domain, plain.tree, flushing))).panels
+    assert "keeps subnormals" in ours.heading[-1] and "flushes subnormals" in theirs.heading[-1]
+
+
+@pytest.mark.parametrize(
+    "finish, words",
+    [
+        (Finish((Rounding(FLOAT32),)), None),
+        (Finish((Rounding(FLOAT16),)), "rounded to float16"),
+        (Finish((Rounding(FLOAT32),), Scaling.MULTIPLY, 0.25), "multiplied by 0.25 and rounded to float32"),
+        (Finish((Rounding(FLOAT32),), root=(Rounding(FLOAT32),)), "square root, rounded to float32"),
+    ],
+)
+def test_the_final_rounding_or_scaling_is_drawn_below_the_root(finish, words):
+    spec = plain_spec(trees.chain(9))
+    spec = replace(spec, classes=(replace(spec.classes[0], arithmetic=replace(spec.arithmetic, finish=finish)),))
+    root = spec_scene(spec).panels[0].root
+    assert (" ".join(root.lines) if root.form is Form.ENDING else None) == words
+    assert spec_scene(spec, spec.tree.root - 1).panels[0].root.form is Form.ADDITION
 
 
 def plain_spec(parents):

@@ -14,7 +14,7 @@ from fprev.cli.shared import Exit, Integers, at_option, echo, echo_json, json_op
     metavar="NODE|I,J",
     help="Draw only this node (its number follows #), or where two terms meet.",
 )
-@click.option("--full", is_flag=True, help="Print every part and class, however many.")
+@click.option("--full", is_flag=True, help="Print every part, class and output, however many.")
 @output_option("Write .html, .svg, .png, .pdf, .dot, .graphml or .txt. May be repeated.", "paths", multiple=True)
 @json_option
 def show(

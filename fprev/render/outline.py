@@ -3,45 +3,65 @@
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
+import numpy as np
+
 from fprev.analysis.describe.arithmetic import node_words
-from fprev.model.problem.domain import Domain
-from fprev.model.summation.folding import BIAS_STEP, Item, Placed, additions, fold_with_bias, part_sizes, shifted
-from fprev.model.summation.record import OutputClass
+from fprev.model.numerics.formats import Bools
+from fprev.model.problem.strands import TermMap
+from fprev.model.spec.spec import Spec, alone
+from fprev.model.summation.arithmetic import Multiplier, Scale, Step
+from fprev.model.summation.folding import BIAS_STEP, Item, Placed, additions, fold_with_bias, shifted
 
 _COUNTERS = "jklmpqrstuvw"
+_MOST_LINES = 30
 
 
 class Notation:
-    """Names for parts, terms and steps."""
+    """The parts of the output ``spec.at``, and names for them, its terms and its steps."""
 
-    def __init__(self, domain: Domain, output_class: OutputClass, term: str | None = None) -> None:
-        """``term`` is a template for one, given its index."""
-        self._term = term or ("x[{0}]*y[{0}]" if domain.has_products else "x[{0}]")
-        self.domain, arithmetic = domain, output_class.arithmetic
-        self._steps = arithmetic.steps if arithmetic else None
-        self.parts = fold_with_bias(output_class.tree, output_class.step_of_node, domain.bias is not None)
-        self.sizes = part_sizes(self.parts)
+    def __init__(self, spec: Spec) -> None:
+        self.domain, self.shown = alone(spec, spec.domain.cell(spec.at))
+        self._term, arithmetic = _term_template(spec), self.shown.arithmetic
+        self._kinds = len(arithmetic.steps) if arithmetic else 1
+        # A term with a minus sign gets a label of its own, so that no loop or shared part hides the sign.
+        labels = self.shown.step_of_node.copy()
+        labels[: self.domain.length] += self._kinds * _negated(spec, self.domain.length)
+        self.parts = fold_with_bias(self.shown.tree, labels, self.domain.bias is not None)
         inner = [index for index, part in enumerate(self.parts) if part.items]
         self.names = {index: f"S{number}" for number, index in enumerate(inner, 1)} | {len(self.parts) - 1: "sum"}
-        notes = [self._node_note(item.step) for index in inner for item, _ in additions(self.parts[index].items)]
+        #: Of each addition as written.
+        self.labels = [item.step for index in inner for item, _ in additions(self.parts[index].items)]
+        notes = [self._node_note(label) for label in self.labels if not _constants(self.step(label))]
         self._usual_note = max(dict.fromkeys(notes), key=notes.count, default="")
 
-    def _node_note(self, step: int) -> str:
-        return node_words(self._steps[step]) if self._steps else ""
+    def step(self, label: int) -> Step | None:
+        """Of a leaf or an addition in ``parts``, if the arithmetic is known."""
+        if not (arithmetic := self.shown.arithmetic):
+            return None
+        return arithmetic.step(self.domain.length) if label == BIAS_STEP else arithmetic.steps[label % self._kinds]
+
+    def _node_note(self, label: int) -> str:
+        step = self.step(label)
+        return node_words(step) if step else ""
 
     def note(self, step: int) -> str:
-        """What sets an addition apart from the usual ones."""
+        """What sets an addition apart from the usual ones. One that scales is never usual."""
         return "" if self._node_note(step) == self._usual_note else self._node_note(step)
 
     def noted(self, text: str, step: int) -> str:
         return f"{text} [{self.note(step)}]" if self.note(step) else text
 
-    def leaf(self, step: int, index: str) -> str:
-        """A product in brackets is rounded before it is added."""
-        if step == BIAS_STEP:
-            return "c"
-        term = self._term.format(index)
-        return f"({term})" if self.domain.has_products and self._steps and self._steps[step].roundings else term
+    def leaf(self, label: int, index: str) -> str:
+        """With its sign and its constant factors. A product in brackets is rounded before it is added."""
+        step, is_negative = self.step(label), label >= self._kinds
+        text = "c" if label == BIAS_STEP else self._term.format(index)
+        if label != BIAS_STEP and self.domain.has_products and step and step.roundings:
+            text = f"({text})"
+        for scale in _constants(step):
+            is_negative ^= scale.constant < 0
+            if (size := abs(scale.constant)) != 1:
+                text = f"{text}/{_short(size)}" if scale.divides else f"{_short(size)}*{text}"
+        return f"-{text}" if is_negative else text
 
     def term(self, placed: Placed, base: Sequence[str]) -> str:
         index = "+".join(base if base and not placed.offset else [*base, str(placed.offset)]).replace("+-", "-")
@@ -67,18 +87,42 @@ class Notation:
         return name, [start, *_item_texts(self, items, base)]
 
 
-def outline(
-    domain: Domain, output_class: OutputClass, most_lines: int | None = None, term: str | None = None
-) -> list[str]:
+def _term_template(spec: Spec) -> str:
+    """For one term, given its index."""
+    domain = spec.domain
+    if spec.inner:
+        return "t[{0}]"
+    if domain.term_map:
+        element = "d[{0}]" if domain.wired and domain.wired.roles.y is not None else "x[{0}]"
+        return f"{element}^2" if domain.term_map is TermMap.SQUARE else f"|{element}|"
+    return "x[{0}]*y[{0}]" if domain.has_products else "x[{0}]"
+
+
+def _negated(spec: Spec, length: int) -> Bools:
+    """For each term of the output, whether the wiring turns its sign."""
+    domain, (row, _) = spec.domain, spec.domain.cell(spec.at)
+    negated = domain.strands.negated_of(np.array([row])) if domain.wired else None
+    return np.zeros(length, bool) if negated is None else negated[0, domain.strands.present(row)]
+
+
+def _constants(step: Step | None) -> list[Scale]:
+    return [each for each in step.scales if each.by is Multiplier.CONSTANT] if step else []
+
+
+def _short(constant: float) -> str:
+    """The lines on arithmetic have all its digits."""
+    return f"{constant:.7g}"
+
+
+def outline(notation: Notation, full: bool = False) -> list[str]:
     """The whole sum first, and then each part that it uses. Additions run left to right; braces meet in one step."""
-    notation = Notation(domain, output_class, term)
     lines: list[str] = []
     for index in reversed(notation.names):
-        if most_lines is not None and len(lines) > most_lines:
+        if not full and len(lines) > _MOST_LINES:
             break
         lines += _part_lines(*notation.rows(index))
-    if most_lines is not None and len(lines) > most_lines:
-        lines[most_lines:] = [f"... ({len(notation.names):,} parts in all; `fprev show --full` prints them)"]
+    if not full and len(lines) > _MOST_LINES:
+        lines[_MOST_LINES:] = [f"... ({len(notation.names):,} parts in all; `fprev show --full` prints them)"]
     return lines
 
 
@@ -92,7 +136,8 @@ def _part_lines(name: str, rows: list[str]) -> list[str]:
 def _item_texts(notation: Notation, items: Sequence[Item], base: Sequence[str]) -> Iterator[str]:
     for item in items:
         if not item.rounds:
-            yield notation.noted(f"+ {notation.terms(item.terms, base)}", item.step)
+            added = notation.terms(item.terms, base)
+            yield notation.noted(f"- {added[1:]}" if added.startswith("-") else f"+ {added}", item.step)
             continue
         counter = _COUNTERS[min(sum(each != "i" for each in base), len(_COUNTERS) - 1)]
         first = _first_offset(item)

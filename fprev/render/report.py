@@ -16,16 +16,15 @@ from fprev.analysis.describe.wiring import describe_borders, describe_loops, des
 from fprev.model.problem.domain import Domain
 from fprev.model.problem.layout import Layout
 from fprev.model.problem.reductions import Reduction
-from fprev.model.problem.strands import TermMap
 from fprev.model.spec.encoding import encode_domain, encode_evidence
 from fprev.model.spec.spec import Spec, alone, fullest_cell
 from fprev.model.summation.evidence import Status
 from fprev.model.summation.outputs import NO_CLASS
 from fprev.model.summation.record import OutputClass
-from fprev.render.outline import outline
+from fprev.render.members import member_lines
+from fprev.render.outline import Notation, outline
 from fprev.render.text import printable
 
-_MOST_LINES = 30
 _MOST_CLASSES = 12
 
 
@@ -54,7 +53,7 @@ def verdict(spec: Spec) -> str:
     )
 
 
-def _class_lines(spec: Spec, shown: int, full: bool) -> list[str]:
+def class_lines(spec: Spec, full: bool = False) -> list[str]:
     if spec.outputs.table.size == 1:
         outputs = math.prod(spec.domain.grid)
         return [f"all {outputs:,} outputs are computed alike"] if outputs > 1 else []
@@ -68,12 +67,12 @@ def _class_lines(spec: Spec, shown: int, full: bool) -> list[str]:
         )
         if spec.evidence.status is Status.PARTIAL and not each.arithmetic:
             order += " (arithmetic unknown)"
-        lines += [f"  {number + 1}. {_members(spec, number)}", f"     {order}"]
+        lines += [*_members(spec, number, f"{number + 1}.", full), f"     {order}"]
     if len(spec.classes) > _MOST_CLASSES and not full:
         lines.append("  ...")
     if spec.outputs.count(NO_CLASS):
-        lines.append(f"  with no tree, {_members(spec, NO_CLASS)}")
-    return [*lines, f"output {spec.at} is in class {shown + 1}:"]
+        lines += _members(spec, NO_CLASS, "with no tree,", full)
+    return lines
 
 
 def typical(spec: Spec, number: int) -> tuple[Domain, OutputClass]:
@@ -93,11 +92,15 @@ def wiring_lines(spec: Spec) -> list[str]:
     return lines + list(filter(None, [describe_loops(domain, cell, spec.tree)]))
 
 
-def _members(spec: Spec, number: int) -> str:
-    return f"{counted(spec.outputs.count(number), 'output')}: {class_text(spec.domain, spec.outputs, number)}"
+def _members(spec: Spec, number: int, lead: str, full: bool) -> list[str]:
+    head = f"  {lead} {counted(spec.outputs.count(number), 'output')}:"
+    blocks = (
+        member_lines(spec.domain, spec.outputs, number) if full else [class_text(spec.domain, spec.outputs, number)]
+    )
+    return [f"{head} {blocks[0]}"] if len(blocks) == 1 else [head, *(f"       {each}" for each in blocks)]
 
 
-def _unit_lines(spec: Spec) -> list[str]:
+def unit_lines(spec: Spec) -> list[str]:
     if not (spec.arithmetic and spec.arithmetic.unit_step):
         return []
     names = [str(row) if row.confirmed else f"{row} (unconfirmed by hardware)" for row in matching_instructions(spec)]
@@ -121,21 +124,14 @@ def partial_lines(spec: Spec) -> list[str]:
     return [f"PARTIAL: {spec.evidence.reason}", *(f"  {line}" for line in describe_gaps(spec))]
 
 
-def term_notation(spec: Spec) -> str | None:
-    """For a term that is no element or product."""
-    if spec.inner:
-        return "t[{}]"
-    element = "x[{}]" if not spec.domain.wired or spec.domain.wired.roles.y is None else "d[{}]"
-    return {TermMap.SQUARE: f"{element}^2", TermMap.MAGNITUDE: f"|{element}|", None: None}[spec.domain.term_map]
-
-
 def report(spec: Spec, full: bool = False) -> str:
-    number = spec.outputs.class_at(*spec.domain.cell(spec.at))
-    domain, shown = alone(spec, spec.domain.cell(spec.at))
-    lines = [headline(spec), *simulation_lines(spec), *partial_lines(spec)]
-    lines += [*_class_lines(spec, number, full), *wiring_lines(spec), describe_order(shown.tree), ""]
-    lines += [f"  {line}" for line in outline(domain, shown, None if full else _MOST_LINES, term_notation(spec))] + [""]
-    lines += arithmetic_lines(spec, domain, shown) + _unit_lines(spec)
+    notation = Notation(spec)
+    lines = [headline(spec), *simulation_lines(spec), *partial_lines(spec), *class_lines(spec, full)]
+    if spec.outputs.table.size > 1:
+        lines.append(f"output {spec.at} is in class {spec.outputs.class_at(*spec.domain.cell(spec.at)) + 1}:")
+    lines += [*wiring_lines(spec), describe_order(notation.shown.tree), ""]
+    lines += [f"  {line}" for line in outline(notation, full)] + [""]
+    lines += arithmetic_lines(spec, notation.domain, notation.shown) + unit_lines(spec)
     return "\n".join(map(printable, [*lines, verdict(spec)]))
 
 

@@ -64,7 +64,8 @@ def changes(domain: Domain, own: OutputClass, other: OutputClass, twins: Array) 
                     sites.append(Site((cause,), (node, twin), tuple(around(own.tree, node))))
         finish = _finish_with(cause, aspects, ours.finish, theirs.finish)
         if finish != ours.finish:
-            sites.append(Site((cause,), (own.tree.root, other.tree.root), tuple(around(own.tree, own.tree.root))))
+            roots = own.tree.root, other.tree.root
+            sites.append(Site((cause,), roots, tuple(around(own.tree, own.tree.root)), is_ending=True))
         if sites:
             step_of_node = ours.step_of_node.copy()
             for number, (_, nodes) in enumerate(moved, len(ours.steps)):

@@ -16,6 +16,7 @@ class Site:
     causes: tuple[Difference, ...]
     nodes: tuple[int, int]  #: in each tree
     leaves: tuple[int, ...]  #: a few around it, on which a witness can be built
+    is_ending: bool = False  #: it lies between the roots and the results, as the division of a mean does
 
     def swapped(self) -> "Site":
         return replace(self, nodes=self.nodes[::-1])

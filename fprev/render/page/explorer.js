@@ -1,167 +1,155 @@
-// Unfolds the parts of a spec (docs/spec-format.md) on demand. Nothing from a spec is ever set as HTML.
-"use strict";
+// The fields and pickers of a page, and what they change.
 
-const MOST_ROWS = 16;
-const BIAS_STEP = -1;
+const MOST_MEETINGS = 3;
+const LEAST_SCALE = 2 / 3;
+const HINT = "Click an addition or a term to see its arithmetic.";
 
-function element(tag, properties, ...children) {
-  const made = Object.assign(document.createElement(tag), properties);
-  made.append(...children);
-  return made;
+const listed = (numbers) => new Intl.ListFormat("en-GB").format(numbers.map(grouped));
+const tuple = (index) => `(${index.join(", ")}${index.length === 1 ? "," : ""})`;
+
+// A case of a survey has no size until it is opened, and so cannot be scrolled before.
+function onceVisible(box, action) {
+  const observer = new ResizeObserver(() => {
+    if (!box.clientWidth) return;
+    observer.disconnect();
+    action();
+  });
+  observer.observe(box);
 }
 
-const counted = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
+class Side {
+  // `above` has a view of each class. `key` names this side in the browser's history.
+  constructor(data, above, key) {
+    Object.assign(this, data, { key, views: [...above.querySelectorAll(".view")] });
+    const options = data.classes.map((each, i) => element("option", {}, `class ${i + 1}: ${each.where}`));
+    // Left to itself, the browser would restore the picker on Back, and tell nobody.
+    this.picker = element("select", { hidden: options.length < 2, ariaLabel: `Class of outputs ${data.name}`.trim() }, ...options);
+    this.picker.setAttribute("autocomplete", "off");
+    this.picker.addEventListener("change", () => this.pick(this.picker.selectedIndex));
+    this.answer = element("p", { className: "answer", role: "status" });
+    this.views[0].before(this.picker, this.answer);
 
-// The number of terms, and the lowest and highest offset among them.
-function joined(spans) {
-  return spans.reduce((a, b) => ({ size: a.size + b.size, low: Math.min(a.low, b.low), high: Math.max(a.high, b.high) }));
-}
-
-const shifted = (span, by) => ({ size: span.size, low: span.low + by, high: span.high + by });
-
-class Tree {
-  constructor(side, number, explain) {
-    Object.assign(this, side.classes[number], { side, explain });
-    for (const part of this.parts)
-      part.span = part.then ? joined([this.placed(part.start), this.measure(part.then)]) : { size: 1, low: 0, high: 0 };
-    this.whole = [this.parts.length - 1, 0];
+    this.heading = element("h3");
+    this.box = element("div", { className: "tree" });
+    this.note = element("div", { className: "arithmetic", role: "status" });
+    this.outline = element("pre", { className: "outline" });
+    this.panel = element("div", { className: "panel" }, this.heading, this.box, this.note);
+    this.element = element("div", {}, this.panel, element("h3", {}, "Outline"), this.outline);
+    const remembered = history.state?.[key];
+    this.show(remembered < options.length ? remembered : data.shown);
+    onceVisible(this.box, () => this.scrollToChosen());
   }
 
-  placed([part, offset]) {
-    return shifted(this.parts[part].span, offset);
+  pick(number) {
+    history.replaceState({ ...history.state, [this.key]: number }, "");
+    this.show(number);
   }
 
-  measure(items) {
-    for (const item of items) {
-      item.round = item.add ? joined(item.add.map((each) => this.placed(each))) : this.measure(item.body);
-      item.span = item.add ? item.round : this.rounds(item, 0, item.repeat);
-    }
-    return joined(items.map((item) => item.span));
+  show(number) {
+    const data = this.classes[number].tree;
+    this.picker.selectedIndex = number;
+    this.views.forEach((view, i) => (view.hidden = i !== number));
+    this.answer.textContent = this.name && number !== this.shown ? `The text at the top is about class ${this.shown + 1}.` : "";
+    this.heading.textContent = [this.name, this.classes.length > 1 && `class ${number + 1}`].filter(Boolean).join(", ");
+    this.outline.replaceChildren(...(data?.outline ?? []).map((line) => element("span", {}, line)));
+    this.tree = data && new Tree(data, (button) => this.choose(button));
+    this.box.replaceChildren();
+    this.note.textContent = data ? HINT : "These outputs have no terms.";
+    if (!data) return;
+    this.box.append(this.tree.row("", this.tree.partView(this.tree.whole, 0)), ...(data.ending ? [this.tree.endingView()] : []));
+    this.box.querySelector("details")?.unfold();
+    if (number === this.shown && this.terms.length) this.find(this.terms);
+    if (number === this.shown && this.atEnding) this.choose(this.box.querySelector(".ending"));
+    this.scrollToChosen();
   }
 
-  rounds(item, from, to) {
-    const ends = joined([from, to - 1].map((turn) => shifted(item.round, turn * item.stride)));
-    return { ...ends, size: item.round.size * (to - from) };
+  unmark(...names) {
+    for (const name of names) this.box.querySelectorAll(`.${name}`).forEach((each) => each.classList.remove(name));
   }
 
-  // Spans overlap where lanes interleave, so a span only rules a term out.
-  holds([index, offset], term) {
-    const part = this.parts[index], own = term - offset;
-    if (own < part.span.low || own > part.span.high) return false;
-    return !part.then || this.holds(part.start, own) || part.then.some((item) => this.itemHolds(item, own));
+  choose(button, lines = button.lines) {
+    this.unmark("chosen");
+    button.classList.add("chosen");
+    this.note.textContent = lines.join("\n");
   }
 
-  itemHolds(item, term, from = 0, to = item.repeat) {
-    if (item.add) return item.add.some((each) => this.holds(each, term));
-    const [a, b] = [item.round.low, item.round.high].map((end) => (term - end) / item.stride);
-    for (let turn = Math.max(from, Math.ceil(Math.min(a, b))); turn < to && turn <= Math.max(a, b); turn++)
-      if (item.body.some((each) => this.itemHolds(each, term - turn * item.stride))) return true;
-    return false;
+  refuse(sentence) {
+    this.unmark("found", "meeting", "chosen");
+    this.note.textContent = sentence;
   }
 
-  // Each view is an element. It has holds(term), and reveal(term), which unfolds it and gives the term's own view.
-  foldable(label, makeViews, holds) {
-    const inside = element("div"), box = element("details", {}, element("summary", {}, label), inside);
-    const fill = () => inside.childElementCount || inside.append(...makeViews());
-    box.addEventListener("toggle", fill);
-    const reveal = (term) => {
-      fill();
-      box.open = true;
-      return [...inside.children].find((view) => view.holds(term)).reveal(term);
-    };
-    return Object.assign(box, { holds, reveal });
+  findTyped(text) {
+    if (!this.tree) return;
+    const terms = parseTerms(text, this.tree.size, this.tree.bias);
+    if (terms) this.find(terms);
+    else this.refuse("Enter one term or several by their indices, such as 5 and 9, or x[5].");
+    this.scrollToChosen();
   }
 
-  // What leads a foldable view goes into its summary, so that each level is indented by little.
-  row(lead, view) {
-    if (view.tagName !== "DETAILS") return Object.assign(element("div", { className: "row" }, lead, view), { holds: view.holds, reveal: view.reveal });
-    view.firstChild.prepend(lead);
-    return Object.assign(view, { className: "row" });
-  }
-
-  button(text, className, lines) {
-    return element("button", { type: "button", className, onclick: () => this.explain(lines) }, text);
-  }
-
-  partView([index, offset], base) {
-    const part = this.parts[index], at = base + offset;
-    if (!part.then) {
-      const name = part.leaf === BIAS_STEP ? "c" : this.side.products ? `x[${at}]*y[${at}]` : `x[${at}]`;
-      const words = (part.leaf === BIAS_STEP ? this.bias : this.terms[part.leaf]) ?? "arithmetic unknown";
-      const view = this.button(name, "term", [`term ${at}: ${words}`]);
-      return Object.assign(view, { holds: (term) => term === at, reveal: () => view });
-    }
-    const label = `sum of ${counted(part.span.size, "term")}, ${at} to ${at + part.span.high}`;
-    const first = () => this.row(element("span", { className: "first" }, "start"), this.partView(part.start, at));
-    return this.foldable(label, () => [first(), ...this.itemViews(part.then, at)], (term) => this.holds([index, at], term));
-  }
-
-  // Long lists are cut into groups, so that no unfolding adds more than a screenful.
-  inGroups(from, to, noun, single, holds) {
-    let size = 1;
-    while (to - from > size * MOST_ROWS) size *= 10;
-    const views = [];
-    for (let start = from; start < to; start += size) {
-      const end = Math.min(start + size, to), more = () => this.inGroups(start, end, noun, single, holds);
-      views.push(...(size === 1 ? single(start) : [this.foldable(`${noun} ${start + 1} to ${end}`, more, (term) => holds(term, start, end))]));
-    }
-    return views;
-  }
-
-  itemViews(items, base) {
-    const holds = (term, from, to) => items.slice(from, to).some((item) => this.itemHolds(item, term - base));
-    return this.inGroups(0, items.length, "steps", (i) => [this.itemView(items[i], base)], holds);
-  }
-
-  itemView(item, base) {
-    if (item.add) {
-      const [words, details] = this.additions[item.step] ?? ["arithmetic unknown", []];
-      const adder = this.button(`+ ${words}`, "addition", [`${item.add.length + 1} inputs: the running sum, and what follows`, ...details]);
-      const inputs = () => item.add.map((each) => this.partView(each, base));
-      if (item.add.length === 1) return this.row(adder, ...inputs());
-      const label = `${counted(item.add.length, "more input")}, all in this one step`;
-      return this.row(adder, this.foldable(label, () => inputs().map((each) => this.row("", each)), (term) => this.itemHolds(item, term - base)));
-    }
-    const holds = (term, from, to) => this.itemHolds(item, term - base, from, to);
-    const rounds = () => this.inGroups(0, item.repeat, "rounds", (turn) => this.itemViews(item.body, base + turn * item.stride), holds);
-    const label = `${counted(item.repeat, "round")} in turn, stride ${item.stride}, ${base + item.span.low} to ${base + item.span.high}`;
-    return this.foldable(label, rounds, holds);
-  }
-}
-
-function sideView(side) {
-  const box = element("div", { className: "tree" }), note = element("div", { className: "arithmetic" });
-  const explain = (lines) => (note.textContent = lines.join("\n"));
-  const show = (number) => {
-    const tree = new Tree(side, number, explain);
-    box.replaceChildren(tree.row("", tree.partView(tree.whole, 0)));
-    box.querySelector("details")?.setAttribute("open", "");
-    explain(["Click an addition or a term to see its arithmetic."]);
-  };
-  const options = side.classes.map((each, i) => element("option", { selected: i === side.shown }, `class ${i + 1}: ${each.where}`));
-  const picker = element("select", { hidden: options.length < 2, ariaLabel: "Class of outputs", onchange: () => show(picker.selectedIndex) }, ...options);
-  show(side.shown);
-
-  function find(terms) {
-    box.querySelectorAll(".found").forEach((each) => each.classList.remove("found"));
-    const missing = terms.find((term) => !box.firstChild.holds(term));
-    if (missing !== undefined) return explain([`There is no term ${missing}.`]);
-    const views = terms.map((term) => box.firstChild.reveal(term));
+  find(terms) {
+    const missing = terms.find((term) => term >= this.tree.size);
+    if (missing !== undefined) return this.refuse(`There is no term ${grouped(missing)}: they run from 0 to ${grouped(this.tree.size - 1)}.`);
+    this.unmark("found", "meeting");
+    const views = terms.map((term) => this.box.firstChild.reveal(term)), rows = meetingRows(views);
     views.forEach((view) => view.classList.add("found"));
-    views[0].scrollIntoView({ block: "nearest", inline: "nearest" });
-    views[0].click();
+    rows.forEach((row) => row.adder.classList.add("meeting"));
+    if (!rows.length) return this.choose(views[0]);
+    const [first, ...later] = rows.slice(0, MOST_MEETINGS).map((row) => listed(views.filter((view) => isUnder(row, view)).map((view) => view.index)));
+    const others = later.map((names, i) => `Terms ${names} meet in a sum of ${counted(rows[i + 1].adder.size, "term")}.`);
+    this.choose(rows[0].adder, [`Terms ${first} meet in the highlighted addition.`, ...rows[0].adder.lines, ...others]);
   }
-  return Object.assign(element("div", {}, element("b", {}, `${side.name} `), picker, box, note), { find });
+
+  // Within the tree's own box, so that the page stays where it is.
+  scrollToChosen() {
+    const chosen = this.box.querySelector(".chosen")?.getBoundingClientRect(), box = this.box.getBoundingClientRect();
+    if (!chosen) return;
+    const isHidden = chosen.left < box.left || chosen.right > box.right - 100;
+    this.box.scrollBy(isHidden ? chosen.left - box.left - 40 : 0, chosen.top - box.top - box.height / 2);
+  }
+
+  findOutput(text) {
+    const { shape } = this.outputs, index = parseOutput(text, shape.length);
+    let answer = `Enter an index into the result, whose shape is ${tuple(shape)}.`;
+    if (index?.some((each, axis) => each >= shape[axis])) {
+      answer = `There is no output ${tuple(index)} in a result of shape ${tuple(shape)}.`;
+    } else if (index) {
+      const number = classOf(this.outputs, index), at = this.classes[number]?.at;
+      if (number >= 0) this.pick(number);
+      answer = number < 0 ? `Output ${tuple(index)} has no tree.` : `Output ${tuple(index)} is in class ${number + 1}.`;
+      if (at && tuple(at) !== tuple(index)) answer += ` It is shown by output ${tuple(at)}, whose terms may be other ones, or more.`;
+    }
+    this.answer.textContent = answer;
+  }
 }
 
-for (const explorer of document.querySelectorAll(".explorer")) {
-  const { trees, suggested } = JSON.parse(explorer.firstChild.textContent);
-  const sides = trees.map(sideView);
-  const field = element("input", { value: suggested.join(", "), required: true, pattern: "\\s*\\d+([,\\s]+\\d+)*\\s*", placeholder: "such as 3, 17" });
-  const form = element("form", {}, element("label", {}, "Terms, by index ", field), element("button", {}, "Find"));
+function fieldForm(className, label, button, properties, submit) {
+  const field = element("input", { autocomplete: "off", required: true, ...properties });
+  const form = element("form", { className }, element("label", {}, `${label} `, field), element("button", {}, button));
   form.addEventListener("submit", (event) => {
     event.preventDefault();
-    sides.forEach((side) => side.find(field.value.match(/\d+/g).map(Number)));
+    submit(field.value);
   });
-  explorer.append(element("h2", {}, "Explore"), form, element("div", { className: "sides" }, ...sides));
+  return form;
+}
+
+document.querySelectorAll(".explorer").forEach((explorer, number) => {
+  const above = explorer.querySelectorAll(".side");
+  const sides = JSON.parse(explorer.firstChild.textContent).map((data, i) => new Side(data, above[i], `class-${number}-${i}`));
+  const varied = sides.find(({ outputs }) => new Set(outputs.table.flat()).size > 1);
+  if (varied) {
+    const placeholder = `such as ${varied.outputs.shape.map((size) => size - 1).join(", ")}`;
+    explorer.prepend(fieldForm("output", "Output", "Find its class", { placeholder }, (text) => sides.forEach((side) => side.findOutput(text))));
+  }
+  const properties = { value: sides[0].terms.join(", "), placeholder: "such as 5 and 9" };
+  const terms = fieldForm("terms", "Terms", "Find", properties, (text) => {
+    sides.forEach((side) => side.findTyped(text));
+    sides[0].panel.scrollIntoView({ block: "nearest" });
+  });
+  explorer.append(element("h2", {}, "Explore"), terms, element("div", { className: "sides" }, ...sides.map((side) => side.element)));
+});
+
+// A picture shrinks only while its text can be read. Then it scrolls in its frame, from the middle.
+for (const frame of document.querySelectorAll(".picture")) {
+  frame.firstChild.style.minWidth = `${LEAST_SCALE * frame.firstChild.getAttribute("width")}px`;
+  onceVisible(frame, () => (frame.scrollLeft = (frame.scrollWidth - frame.clientWidth) / 2));
 }

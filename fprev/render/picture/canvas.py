@@ -22,6 +22,7 @@ _FILLS = {
     Form.FMA: "#e2f4e4",
     Form.UNIT: "#fdf0d5",
     Form.CLOSED: "#eeeeee",
+    Form.ENDING: "#efe6f7",
 }
 _TEXT: dict[str, Any] = {
     "fontsize": FONT_SIZE,
@@ -57,6 +58,7 @@ class Canvas:
             Form.FMA: [(-w, 0), (cut - w, -h), (w - cut, -h), (w, 0), (w - cut, h), (cut - w, h)],
             Form.UNIT: [(-w, -h), (w, -h), (w - cut, h), (cut - w, h)],
             Form.CLOSED: [(-w, -h), (w - 7, -h), (w, 7 - h), (w, h), (-w, h)],
+            Form.ENDING: [(-w, -h), (w, -h), (w, h - 3), (0, h + 3), (-w, h - 3)],
         }
         if form in corners:
             self._axes.add_artist(Polygon([(x + dx, y + dy) for dx, dy in corners[form]], **style))

@@ -1,21 +1,25 @@
 """The picture of a diff: both trees around the place where they part."""
 
+from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
 
 from fprev.analysis.compare.diff import Diff
 from fprev.analysis.compare.differences import Difference
+from fprev.analysis.compare.endings import with_plain_ending
+from fprev.analysis.compare.parting import Site
+from fprev.analysis.compare.sides import Side
 from fprev.analysis.describe.order import describe_order
 from fprev.analysis.describe.phrases import counted
 from fprev.model.errors import FprevError
+from fprev.model.summation.record import OutputClass
 from fprev.render.diff_report import outcome_lines, place, shown_cell, shown_classes, side_title, verdict_line
 from fprev.render.picture.glyphs import Glyphs
-from fprev.render.picture.scene import Form, Glyph, Panel, Scene
-from fprev.render.picture.spec_scene import tree_panel
+from fprev.render.picture.scene import Glyph, Panel, Scene
+from fprev.render.picture.spec_scene import HALF_WIDTH, tree_glyph
+from fprev.render.steps import NO_ENDING, ending_details, ending_words, step_details
 
-_MOST_LEAVES_WHOLE = 24
-_HALF_WIDTH = 480
 _MOST_BESIDE = 2
 
 
@@ -23,33 +27,59 @@ def can_draw(found: Diff) -> bool:
     return all(shown_classes(found))
 
 
+def drawn_sides(found: Diff) -> list[Side]:
+    """Where the endings differ, they are written as the comparison saw them: with the root's narrowings."""
+    sides = []
+    for side in found.shown:
+        if side.spec and found.site and found.site.is_ending:
+            classes = tuple(with_plain_ending(side.domain, each) for each in side.spec.classes)
+            sides.append(replace(side, spec=replace(side.spec, classes=classes)))
+        else:
+            sides.append(side)
+    return sides
+
+
 def diff_scene(found: Diff) -> Scene:
     if not can_draw(found):
         raise FprevError("a diff can be drawn only if both sides have a tree")
-    panels, keys, site = [], [], found.site
-    for index, (name, side, words) in enumerate(zip("AB", found.shown, place(found) or ["", ""], strict=True)):
-        shown = side.class_at(shown_cell(found))
-        assert shown
-        glyphs, tree = Glyphs(side.domain, shown), shown.tree
-        heading = list(
-            filter(
-                None,
-                [f"{name}  {side_title((found.a, found.b)[index])}", describe_order(tree), words and f"here: {words}"],
-            )
+    sides, panels = drawn_sides(found), []
+    classes = [shown for side in sides if (shown := side.class_at(shown_cell(found)))]
+    for index, words in enumerate(_at_the_site(found, classes)):
+        name, glyphs = "AB"[index], Glyphs(sides[index].domain, classes[index])
+        heading = [f"{name}  {side_title((found.a, found.b)[index])}", describe_order(glyphs.tree)]
+        heading += [f"here: {words}"] if words else []
+        root, is_whole = _marked(glyphs, found.site, index) if found.site else tree_glyph(glyphs, HALF_WIDTH)
+        panels.append(Panel(heading, root, is_whole, glyphs.keys(f"in {name}: ")))
+    return Scene(verdict_line(found), outcome_lines(found), panels)
+
+
+def _at_the_site(found: Diff, classes: list[OutputClass]) -> list[str]:
+    """What each side does there. Where the short words are equal, the details that are not."""
+    if (site := found.site) is None:
+        return ["", ""]
+    if site.is_ending:
+        endings = (ending_words(side.domain, shown) for side, shown in zip(found.shown, classes, strict=True))
+        words = [f"after the last addition, {', then '.join(each) or NO_ENDING}" for each in endings]
+        details = list(map(ending_details, classes))
+    else:
+        words = place(found)
+        steps = (
+            shown.arithmetic and shown.arithmetic.step(node) for shown, node in zip(classes, site.nodes, strict=True)
         )
-        if site is None:
-            panels.append(tree_panel(glyphs, heading, None, _MOST_LEAVES_WHOLE, _HALF_WIDTH))
-        else:
-            marked = {site.nodes[index]}
-            if site.causes == (Difference.ORDER,):
-                marked = {*site.leaves, min(tree.lca(*pair) for pair in combinations(site.leaves, 2))}
-            is_whole = tree.n <= _MOST_LEAVES_WHOLE
-            root = glyphs.whole(tree.root, frozenset(marked)) if is_whole else _around(glyphs, marked)
-            panels.append(Panel(heading, root, is_whole))
-        keys += glyphs.keys(f"in {name}: ")
-    if site:
-        keys.append((Glyph(Form.ADDITION, ["+"], is_marked=True), "where they part"))
-    return Scene(verdict_line(found), outcome_lines(found), panels, keys)
+        details = [step_details(step) if step else [] for step in steps]
+    if len(set(words)) > 1:
+        return words
+    return ["; ".join(each for each in own if each not in other) for own, other in (details, details[::-1])]
+
+
+def _marked(glyphs: Glyphs, site: Site, index: int) -> tuple[Glyph, bool]:
+    """One side's tree, and whether it is drawn whole."""
+    tree, marked = glyphs.tree, set() if site.is_ending else {site.nodes[index]}
+    if site.causes == (Difference.ORDER,):
+        marked = {*site.leaves, min(tree.lca(*pair) for pair in combinations(site.leaves, 2))}
+    is_whole = tree.n <= HALF_WIDTH.most_leaves_whole
+    root = glyphs.whole(tree.root, frozenset(marked)) if is_whole else _around(glyphs, marked)
+    return glyphs.ended(root, is_marked=site.is_ending), is_whole
 
 
 def _around(glyphs: Glyphs, marked: set[int]) -> Glyph:

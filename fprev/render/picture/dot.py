@@ -6,7 +6,7 @@ from typing import Any
 
 import graphviz
 
-from fprev.render.picture.scene import Form, Glyph, Scene
+from fprev.render.picture.scene import Form, Glyph, Scene, legend
 from fprev.render.text import printable
 
 _SHAPES = {
@@ -15,6 +15,7 @@ _SHAPES = {
     Form.FMA: "hexagon",
     Form.UNIT: "invtrapezium",
     Form.CLOSED: "note",
+    Form.ENDING: "invhouse",
 }
 
 
@@ -41,7 +42,7 @@ def to_dot(scene: Scene) -> str:
                 for each in glyph.inputs:
                     cluster.edge(names[each], name, each.edge or None, style="dashed" if each.is_fused else None)
     with graph.subgraph(name="cluster_legend", graph_attr={"label": "legend"}) as cluster:
-        for number, (sample, words) in enumerate(scene.legend()):
+        for number, (sample, words) in enumerate(legend(scene.panels)):
             _node(cluster, f"key{number}", sample, words)
             if number:
                 cluster.edge(f"key{number - 1}", f"key{number}", style="invis")

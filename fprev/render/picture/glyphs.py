@@ -12,8 +12,9 @@ from fprev.model.problem.domain import Domain
 from fprev.model.summation.arithmetic import Step
 from fprev.model.summation.record import OutputClass
 from fprev.render.picture.scene import Form, Glyph
+from fprev.render.steps import NO_ENDING, ending_words
 
-_WIDEST_LINE = 48
+_WIDEST_LINE, _WIDEST_ENDING = 48, 40
 
 
 def _words(step: Step) -> str:
@@ -23,6 +24,7 @@ def _words(step: Step) -> str:
 class Glyphs:
     def __init__(self, domain: Domain, output_class: OutputClass) -> None:
         self.domain, self.tree, self.steps = domain, output_class.tree, output_class.step_of_node
+        self._ending = ending_words(domain, output_class)
         self._arithmetic, tally = output_class.arithmetic, Counter[str]()
         for step, count in zip(
             self._arithmetic.steps if self._arithmetic else (), np.bincount(self.steps[self.tree.n :]), strict=False
@@ -80,6 +82,13 @@ class Glyphs:
                 glyph.lines = [f"{glyph.lines[0]} {letter}" if glyph.form is Form.UNIT else letter]
         glyph.is_marked = node in marked
         return glyph
+
+    def ended(self, root: Glyph, is_marked: bool = False) -> Glyph:
+        """The root with what follows it, if anything does, or if the lack of it is the point."""
+        if not (self._ending or is_marked):
+            return root
+        lines = [part for words in self._ending or [NO_ENDING] for part in textwrap.wrap(words, _WIDEST_ENDING)]
+        return Glyph(Form.ENDING, lines, [root], is_marked=is_marked)
 
     def keys(self, prefix: str = "") -> list[tuple[Glyph, str]]:
         return [

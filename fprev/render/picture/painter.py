@@ -1,13 +1,17 @@
-"""A scene as SVG, PNG or PDF: the text, the panels side by side, any map of classes, and the legend."""
+"""A scene as SVG, PNG or PDF: the text, the panels side by side, any map of classes, and the legend.
+
+A page sets the text itself, and takes only single trees and samples from here.
+"""
 
 import textwrap
 
 from fprev.render.picture.canvas import FAINT, INK, Canvas
 from fprev.render.picture.layout import CHARACTER, FONT_SIZE, LINE, Arrangement, lay_out, size_of
-from fprev.render.picture.scene import ClassMap, Form, Glyph, Panel, Scene
+from fprev.render.picture.scene import ClassMap, Form, Glyph, Panel, Scene, legend
 from fprev.render.text import printable
 
 _MARGIN, _GUTTER, _LEAST_WIDTH = 14, 30, 720
+_RIM = 6  # room for outlines, and the copies behind a glyph
 _MOST_LINES = 4  # of one sentence
 
 
@@ -30,8 +34,23 @@ def paint(scene: Scene, format: str) -> bytes:
     if scene.class_map:
         bottom = _class_map(canvas, scene.class_map, bottom + 12)
     canvas.line([(_MARGIN, bottom + 12), (_MARGIN + width, bottom + 12)], color="#cccccc")
-    bottom = _legend(canvas, scene.legend(), bottom + 30, width)
+    bottom = _legend(canvas, legend(scene.panels), bottom + 30, width)
     return canvas.render((width + 2 * _MARGIN, bottom + _MARGIN), format)
+
+
+def paint_tree(panel: Panel) -> tuple[bytes, float]:
+    """As SVG with no text around it, and its width in points."""
+    canvas, layout = Canvas(), lay_out(panel)
+    _tree(canvas, panel, layout, _RIM, _RIM)
+    width = layout.width + 2 * _RIM
+    return canvas.render((width, layout.height + 2 * _RIM), "svg"), width
+
+
+def paint_sample(sample: Glyph) -> bytes:
+    """One of the legend's, as SVG."""
+    canvas, (width, height) = Canvas(), size_of(sample)
+    canvas.glyph(sample, (width / 2 + _RIM, height / 2 + _RIM))
+    return canvas.render((width + 2 * _RIM + 8 * sample.is_loop, height + 2 * _RIM), "svg")
 
 
 def _paragraph(

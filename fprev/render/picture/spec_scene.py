@@ -1,6 +1,7 @@
 """The picture of a spec."""
 
 import textwrap
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,35 +12,46 @@ from fprev.model.spec.spec import Spec, alone
 from fprev.model.summation.outputs import NO_CLASS
 from fprev.render.picture.folding import Folder
 from fprev.render.picture.glyphs import Glyphs
-from fprev.render.picture.scene import ClassMap, Panel, Scene
+from fprev.render.picture.scene import ClassMap, Glyph, Panel, Scene
 from fprev.render.report import arithmetic_lines, headline, partial_lines, simulation_lines, wiring_lines
 
-_MOST_LEAVES_WHOLE = 48
-_WIDTH = 960
 _MOST_ROW_KINDS, _MOST_COLUMN_KINDS = 8, 5
 
 
-def tree_panel(glyphs: Glyphs, heading: list[str], subtree: int | None, most_leaves_whole: int, width: float) -> Panel:
+class Room(NamedTuple):
+    most_leaves_whole: int
+    width: float
+
+
+WHOLE_WIDTH, HALF_WIDTH = Room(48, 960), Room(24, 480)
+
+
+def tree_glyph(glyphs: Glyphs, room: Room, subtree: int | None = None) -> tuple[Glyph, bool]:
+    """And whether it is drawn whole."""
     top = glyphs.tree.root if subtree is None else subtree
-    if glyphs.tree.sizes[top] <= most_leaves_whole:
-        return Panel(heading, glyphs.whole(top), is_whole=True)
-    return Panel(heading, Folder(glyphs, width).fold(top, top_alone=subtree is not None), is_whole=False)
+    is_whole = bool(glyphs.tree.sizes[top] <= room.most_leaves_whole)
+    root = glyphs.whole(top) if is_whole else Folder(glyphs, room.width).fold(top, top_alone=subtree is not None)
+    return glyphs.ended(root) if top == glyphs.tree.root else root, is_whole
 
 
-def spec_scene(spec: Spec, subtree: int | None = None) -> Scene:
+def spec_text(spec: Spec) -> list[str]:
+    """What stands above the tree."""
     domain, shown = alone(spec, spec.domain.cell(spec.at))
     text = [*simulation_lines(spec), *partial_lines(spec), *wiring_lines(spec), describe_order(shown.tree)]
     text += arithmetic_lines(spec, domain, shown)
-    if spec.domain.form.across_ranks:
-        text.append("each term is one rank's element")
+    return [*text, "each term is one rank's element"] if spec.domain.form.across_ranks else text
+
+
+def spec_scene(spec: Spec, subtree: int | None = None, room: Room = WHOLE_WIDTH) -> Scene:
     has_classes, names = spec.outputs.table.size > 1, []
     if subtree is not None:
         names.append(f"subtree #{subtree}")
     if spec.at:
         names.append(f"output {spec.at}" if has_classes or spec.domain.wired else "every output")
-    glyphs = Glyphs(domain, shown)
-    panel = tree_panel(glyphs, [" of ".join(names)] if names else [], subtree, _MOST_LEAVES_WHOLE, _WIDTH)
-    return Scene(headline(spec), text, [panel], glyphs.keys(), _class_map(spec) if has_classes else None)
+    glyphs = Glyphs(*alone(spec, spec.domain.cell(spec.at)))
+    root, is_whole = tree_glyph(glyphs, room, subtree)
+    panel = Panel([" of ".join(names)] if names else [], root, is_whole, glyphs.keys())
+    return Scene(headline(spec), spec_text(spec), [panel], _class_map(spec) if has_classes else None)
 
 
 def _class_map(spec: Spec) -> ClassMap:
