@@ -15,11 +15,13 @@ if TYPE_CHECKING:
     from fprev.export import export_code
     from fprev.model.errors import FprevError, TargetError, UnexplainedError
     from fprev.model.loading import load
+    from fprev.model.rules.rule import Rule
     from fprev.model.runs.recording import Recording
     from fprev.model.spec.spec import Spec
     from fprev.probe.revealing import reveal
     from fprev.probe.verifying import verify
     from fprev.render.drawing import draw
+    from fprev.studies.rules.finding import find_rule
     from fprev.studies.runs.explaining import explain
     from fprev.studies.runs.live import Run
     from fprev.studies.runs.recorder import record
@@ -27,6 +29,7 @@ if TYPE_CHECKING:
 __all__ = [
     "FprevError",
     "Recording",
+    "Rule",
     "Run",
     "Spec",
     "TargetError",
@@ -36,6 +39,7 @@ __all__ = [
     "draw",
     "explain",
     "export_code",
+    "find_rule",
     "load",
     "record",
     "reveal",
@@ -46,6 +50,7 @@ __all__ = [
 _HOMES = {
     "FprevError": "fprev.model.errors",
     "Recording": "fprev.model.runs.recording",
+    "Rule": "fprev.model.rules.rule",
     "Run": "fprev.studies.runs.live",
     "Spec": "fprev.model.spec.spec",
     "TargetError": "fprev.model.errors",
@@ -55,6 +60,7 @@ _HOMES = {
     "draw": "fprev.render.drawing",
     "explain": "fprev.studies.runs.explaining",
     "export_code": "fprev.export",
+    "find_rule": "fprev.studies.rules.finding",
     "load": "fprev.model.loading",
     "record": "fprev.studies.runs.recorder",
     "reveal": "fprev.probe.revealing",

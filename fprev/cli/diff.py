@@ -49,7 +49,7 @@ def diff(
     as_json: bool,
     **options: Any,
 ) -> Exit:
-    """Compare A and B: two specs, two live targets, one of each, or two surveys.
+    """Compare A and B: two specs, two live targets, one of each, two rules, or two surveys.
 
     A live target beside a spec takes that spec's shape and dtypes. To give one side its own value, put a- or b- before
     device, backend, layout, dtype, shape, input, set, env or python. Exit status: 0 same; 1 different; 3 unknown.
@@ -61,6 +61,7 @@ def diff(
       fprev diff 'x.sum(0)' 'x.T.copy().sum(1)' --input 1000,3
       fprev diff laptop/ server/
     """
+    from fprev.model.spec.documents import is_rule
     from fprev.model.system.files import check_suffix
     from fprev.render import diff_report
     from fprev.render.drawing import DIFF_SUFFIXES, draw
@@ -71,6 +72,10 @@ def diff(
         if witness_path or shared_outputs or any(options.values()):
             raise FprevError("two surveys take only -o FILE.html and --json; for a witness, name two of their files")
         return _diff_surveys(a, b, paths, as_json)
+    if all(is_rule(Path(each)) for each in (a, b)):
+        if witness_path or paths or shared_outputs or any(options.values()):
+            raise FprevError("two rules take only --json; for more, compare their specs from `fprev show RULE -n N`")
+        return _diff_rules(a, b, as_json)
     check_outputs_of_sides([witness_path, *paths], [a, b], options)
     for path in paths:
         check_suffix(path, DIFF_SUFFIXES)
@@ -92,6 +97,19 @@ def diff(
     for path in paths:
         draw(found).save(path)
     return VERDICT_EXITS[found.same_where_shared if shared_outputs else found.same]
+
+
+def _diff_rules(a: str, b: str, as_json: bool) -> Exit:
+    from fprev.analysis.compare.diff import diff as compare
+    from fprev.model.loading import load
+    from fprev.render.rule_report import rule_diff_json, rule_diff_text
+
+    found = compare(load(a), load(b))
+    if as_json:
+        echo_json(rule_diff_json(found))
+    else:
+        echo(rule_diff_text(found))
+    return VERDICT_EXITS[found.same]
 
 
 def _diff_surveys(a: str, b: str, paths: tuple[str, ...], as_json: bool) -> Exit:

@@ -6,17 +6,17 @@ import click
 
 from fprev.cli.shared import Exit, echo, output_option, spec_argument
 
-_BY_SUFFIX = {".py": "python", ".c": "c", ".cu": "cuda"}
+_BY_SUFFIX = {".py": "python", ".c": "c", ".cu": "cuda", ".rs": "rust"}
+#: Compilers take C and CUDA under either name.
+_SUFFIXES = {"c": (".c", ".cu"), "rust": (".rs",), "python": (".py",), "numpy": (".py",), "cuda": (".c", ".cu")}
 
 
-@click.command(short_help="Write a spec as a standalone program.")
+@click.command(short_help="Write a spec or a rule as a standalone program.")
 @spec_argument
-@click.option(
-    "--to", "language", type=click.Choice(list(_BY_SUFFIX.values())), help="[default: as the file's name says]"
-)
+@click.option("--to", "language", type=click.Choice(list(_SUFFIXES)), help="[default: as the file's name says]")
 @output_option("[default: standard output]")
 def export(path: str, language: str | None, output: str | None) -> Exit:
-    """Write SPEC as one readable source file that needs no fprev, and that tests itself when run.
+    """Write SPEC, or a rule, as one readable source file that needs no fprev, and that tests itself when run.
 
     \b
     Example:
@@ -24,20 +24,19 @@ def export(path: str, language: str | None, output: str | None) -> Exit:
     """
     from fprev.cli.outputs import DATA_SUFFIXES, PICTURE_SUFFIXES, check_name_fits, check_outputs
     from fprev.export import export_code
-    from fprev.model.spec.spec import load
+    from fprev.model.loading import load_spec_or_rule
     from fprev.model.system.files import check_writable, write_atomically
 
     language = language or _BY_SUFFIX.get(Path(output or "").suffix)
     if language is None:
-        raise click.UsageError("choose a language with --to python, c or cuda")
+        raise click.UsageError("choose a language with --to c, rust, python, numpy or cuda")
     if output:
         check_outputs([output], [path])
         check_writable(output)
-        # Compilers take C and CUDA under either name.
-        own = [suffix for suffix, each in _BY_SUFFIX.items() if (each == "python") == (language == "python")]
+        own = _SUFFIXES[language]
         others = (*PICTURE_SUFFIXES, *DATA_SUFFIXES, *(suffix for suffix in _BY_SUFFIX if suffix not in own))
         check_name_fits(output, f"a {language} program", others, ", ".join(own))
-    code = export_code(load(path), language)
+    code = export_code(load_spec_or_rule(path), language)
     if output:
         write_atomically(output, code.encode())
     else:

@@ -19,6 +19,7 @@ from fprev.cli.export import export
 from fprev.cli.listing import list_backends
 from fprev.cli.replay import replay
 from fprev.cli.reveal import reveal
+from fprev.cli.rule import rule
 from fprev.cli.shared import Exit, fail
 from fprev.cli.show import show
 from fprev.cli.streams import close_findings, open_closed_streams
@@ -42,7 +43,22 @@ def _as_refusals() -> Iterator[None]:
         raise FprevError(f"the target raised {one_line(error)}") from error
 
 
+#: As docs/start.md has them.
+_SECTIONS = {
+    "Find out why results differ": [explain, record, diff, sweep, survey],
+    "See how a library adds": [reveal, rule, show],
+    "Reproduce its bits": [replay, export, verify],
+    "Judge a result": [error_command, check, audit],
+    "Set up": [list_backends, completion],
+}
+
+
 class _Commands(click.Group):
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for heading, commands in _SECTIONS.items():
+            with formatter.section(heading):
+                formatter.write_dl([(f"{each.name:10}", each.get_short_help_str(80)) for each in commands])
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         with _as_refusals():  # --help and --version print here
             return super().parse_args(ctx, args)
@@ -54,23 +70,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[
-        explain,
-        record,
-        reveal,
-        show,
-        diff,
-        sweep,
-        survey,
-        replay,
-        verify,
-        error_command,
-        check,
-        audit,
-        export,
-        list_backends,
-        completion,
-    ],
+    commands=[command for commands in _SECTIONS.values() for command in commands],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(fprev.__version__, prog_name="fprev")

@@ -14,7 +14,7 @@ PICTURE_SUFFIXES = (
     *(".svg", ".svgz", ".pdf", ".eps", ".ps", ".pgf", ".emf", ".wmf", ".html", ".htm", ".xhtml"),
 )
 DATA_SUFFIXES = (".npy", ".npz", ".safetensors", ".pt", ".pth")
-CODE_SUFFIXES = (".py", ".c", ".cc", ".cpp", ".h", ".cu", ".so", ".dylib")
+CODE_SUFFIXES = (".py", ".c", ".cc", ".cpp", ".h", ".cu", ".rs", ".so", ".dylib")
 
 
 def check_name_fits(path: str, content: str, unfit: Sequence[str], advice: str) -> None:

@@ -24,7 +24,7 @@ from fprev.model.errors import UnexplainedError
 @click.option("--at", type=Integers(), metavar="I[,J]", help="Only this output.")
 @json_option
 def replay(path: str, operands: tuple[str, ...], output: str | None, at: tuple[int, ...] | None, as_json: bool) -> Exit:
-    """Compute, bit for bit, what the target of SPEC gives for these operands.
+    """Compute, bit for bit, what the target of SPEC, or of a rule, gives for these operands.
 
     Operands are the factors, then any bias, then any block scales. Each is a NumPy, safetensors, PyTorch, CSV or
     text file. FILE:NAME picks one array, column or layer, and FILE:T transposes. The last file may hold all that are
@@ -38,13 +38,17 @@ def replay(path: str, operands: tuple[str, ...], output: str | None, at: tuple[i
     import numpy as np
 
     from fprev.cli.outputs import check_outputs
+    from fprev.model.loading import load_spec_or_rule
     from fprev.model.numerics.formats import widen
     from fprev.model.problem.operands import as_keywords
-    from fprev.model.spec.spec import load, require_arithmetic
+    from fprev.model.rules.rule import Rule
+    from fprev.model.spec.spec import require_arithmetic
     from fprev.targets.data_files import check_array_path, read_operands, write_arrays
+    from fprev.targets.data_options import terms_in
 
     check_outputs([output], [path, *operands])
-    spec = load(path)
+    stored = load_spec_or_rule(path)
+    spec = stored.spec(terms_in(operands, stored.domain)) if isinstance(stored, Rule) else stored
     require_arithmetic(spec, "replay")
     domain = spec.domain
     if output:

@@ -2,12 +2,23 @@
 
 import click
 
-from fprev.cli.shared import Exit, Integers, at_option, echo, echo_json, json_option, output_option, spec_argument
+from fprev.cli.shared import (
+    COUNT,
+    Exit,
+    Integers,
+    at_option,
+    echo,
+    echo_json,
+    json_option,
+    output_option,
+    spec_argument,
+)
 
 
-@click.command(short_help="Print or draw a saved spec.")
+@click.command(short_help="Print or draw a saved spec or rule.")
 @spec_argument
 @at_option
+@click.option("-n", type=COUNT, help="Of a rule: show its spec for so many terms, which -o FILE.json saves.")
 @click.option(
     "--subtree",
     type=Integers(),
@@ -20,12 +31,13 @@ from fprev.cli.shared import Exit, Integers, at_option, echo, echo_json, json_op
 def show(
     path: str,
     at: tuple[int, ...] | None,
+    n: int | None,
     subtree: tuple[int, ...] | None,
     full: bool,
     paths: tuple[str, ...],
     as_json: bool,
 ) -> Exit:
-    """Print SPEC, or draw its tree.
+    """Print SPEC, or draw its tree. A rule is printed as pseudocode.
 
     \b
     Examples:
@@ -33,19 +45,33 @@ def show(
       fprev show sum.json --subtree 0,127 -o first-block.png
     """
     from fprev.cli.outputs import check_outputs
-    from fprev.model.spec.spec import load, showing
+    from fprev.model.loading import load_spec_or_rule
+    from fprev.model.rules.rule import Rule
+    from fprev.model.spec.spec import showing
     from fprev.model.system.files import check_suffix
     from fprev.render.drawing import SPEC_SUFFIXES, draw
     from fprev.render.report import report, summary
 
     if subtree and not paths:
         raise click.UsageError("--subtree chooses what a picture shows; add -o FILE")
+    suffixes = (*SPEC_SUFFIXES, *[".json"] * (n is not None))
     for each in paths:
-        check_suffix(each, tuple(it for it in SPEC_SUFFIXES if not (subtree and it in (".txt", ".graphml"))))
+        check_suffix(each, tuple(it for it in suffixes if not (subtree and it in (".txt", ".graphml", ".json"))))
     check_outputs(paths, [path])
-    spec = load(path) if at is None else showing(load(path), at)
+    stored = load_spec_or_rule(path)
+    if isinstance(stored, Rule) and n is None:
+        if paths or at:
+            raise click.UsageError("a rule has a tree for each length; choose one with -n")
+        from fprev.render.rule_report import rule_json, rule_text
+
+        echo_json(rule_json(stored)) if as_json else echo(rule_text(stored, full))
+        return Exit.DONE
+    if n is not None and not isinstance(stored, Rule):
+        raise click.UsageError("-n picks one length of a rule, and this is a spec")
+    spec = stored.spec(n or 0) if isinstance(stored, Rule) else stored
+    spec = spec if at is None else showing(spec, at)
     for each in paths:
-        draw(spec, subtree=subtree).save(each)
+        (spec if each.lower().endswith(".json") else draw(spec, subtree=subtree)).save(each)
     if as_json:
         echo_json(summary(spec))
     elif not paths:

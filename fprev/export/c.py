@@ -12,7 +12,10 @@ from typing import ClassVar
 import numpy as np
 
 from fprev.export.expressions import block_stride, exception_tests, leaf_stride, offset
-from fprev.export.writer import Leaf, Operand, Writer, indented
+from fprev.export.plans.dialect import Dialect, Terms, Unsupported, indented, type_of
+from fprev.export.plans.languages import C, c_format
+from fprev.export.templates import c_literal, helpers, kind_tests, template
+from fprev.export.writer import Leaf, Operand, Writer
 from fprev.model.numerics.formats import FLOAT32, FLOAT64, X87, Format
 from fprev.model.numerics.rounding import Flush, Mode, Rounding
 from fprev.model.problem.wiring import Direction, Port
@@ -33,7 +36,7 @@ class CWriter(Writer):
     comment = "//"
     inputs = ("X({})", "Y({})", "v->c")
     scale_inputs = ("SCALE_A({})", "SCALE_B({})")
-    runtime_file = "runtime.c.txt"
+    dialect: type[Dialect] | None = C
     divide = "/"
     shared_carry = "v->carry"
     qualifier = "static inline"
@@ -96,6 +99,12 @@ class CWriter(Writer):
     def call_part(self, name: str, index: str) -> str:
         return f"{name}(v, {index})"
 
+    def call_planned(self, name: str, terms: Terms) -> str:
+        if type_of(terms.elements) != self._input or not all(map(leaf_stride, self.domain.wiring.factors)):
+            raise Unsupported("terms that are of another type than the inputs, or unevenly spaced")
+        arrays = (f"v->{each}" + f", v->{each}_stride" * terms.has_strides for each in terms.names)
+        return f"{name}({', '.join(arrays)}, K{', v->c' * bool(self.domain.bias)})"
+
     def _emulated(self, rounding: Rounding) -> str:
         if rounding.format.precision > _MOST_EMULATED_BITS or not FLOAT64.holds(rounding.format) or self._real == X87:
             raise self.unsupported(f"this use of {rounding.format}, rounded {rounding.mode}; export to Python instead")
@@ -155,6 +164,11 @@ class CWriter(Writer):
         other, product = (b, a) if self._is_fused(a) else (a, b)
         first = f"({self.value(other)} + 0)" if step.plus_zero else self.value(other)
         native = rounding == Rounding(self._real)
+        if rounding == Rounding(FLOAT32) and not native and step in self.plain_additions:
+            if not self._is_fused(product):
+                return f"(float)({first}) + (float)({self.value(product)})"
+            if isinstance(product, Leaf) and not (self._is_fused(other) or self._adds_zero(product)):
+                return f"fmaf({', '.join(self.factors(product))}, (float)({first}))"
         if isinstance(product, Leaf) and self._is_fused(product):
             if not self._narrow and not self._adds_zero(product):
                 return self._fma64(self.factors(product), first, step.roundings)
@@ -247,11 +261,7 @@ class CWriter(Writer):
         return constant.hex()
 
     def _constants(self) -> list[str]:
-        lines = [
-            f"#define {name} format({each.format.precision}, {each.format.min_exponent}, {each.format.max_exponent}, "
-            f"{each.mode.name}, {each.flush.name}, {int(each.padded)})"
-            for each, name in self.roundings.items()
-        ]
+        lines = [c_format(name, each) for each, name in self.roundings.items()]
         for unit, name in self.units.items():
             lines += [
                 f"{self.qualifier} Unit make_{name.lower()}(void) {{",
@@ -271,7 +281,7 @@ class CWriter(Writer):
         table = ", ".join("{" + ", ".join(map(str, row)) + "}" for row in outputs.table.tolist())
         body = [f"const int classes[][{outputs.table.shape[1]}] = {{{table}}};", "int row_kind = 0, column_kind = 0;"]
         for variable, kinds in (("row", outputs.row_kinds), ("column", outputs.column_kinds)):
-            body += [f"if ({test}) {variable}_kind = {kind};" for test, kind in self.kind_tests(kinds, variable, "&&")]
+            body += [f"if ({test}) {variable}_kind = {kind};" for test, kind in kind_tests(kinds, variable, "&&")]
         body += ["(void)row, (void)column;", "return classes[row_kind][column_kind];"]
         cases = [f"case {number}: return class{number}_total(v);" for number in self.classes]
         switch = ["switch (class_of(row, column)) {", *indented([*cases, "default: return NAN;"]), "}"]
@@ -289,7 +299,7 @@ class CWriter(Writer):
             "covered": "1" if self.claim.covers_all else covered,
             "tests": "".join(f"\n    if ({test}) return 1;  // {kind}" for kind, test in tests.items()),
         }
-        return self.template("excepts.c.txt", values)
+        return template("excepts.c.txt", values)
 
     def size_notes(self) -> list[str]:
         wiring = self.domain.wiring
@@ -306,7 +316,8 @@ class CWriter(Writer):
         strides = [str(leaf_stride(port)) for port in wiring.factors]
         bias = f"c[{values['bias_index']}]" if wiring.bias else "0"
         rows = [
-            f"    {{{seed}, {row}, {column}, {_literal(value)}}}," for seed, row, column, value in self.recorded_cells()
+            f"    {{{seed}, {row}, {column}, {c_literal(value)}}},"
+            for seed, row, column, value in self.recorded_cells()
         ]
         scales = [f"{it.name} + {offset(it, '/', (Direction.ROW, Direction.COLUMN))}" for it in wiring.scales]
         scales += [str(block_stride(port)) for port in wiring.scales]
@@ -331,9 +342,10 @@ class CWriter(Writer):
             at = f"v->{name}_stride ? (k) : " + offset(port, "/", [Direction.LEAF]).replace("k", "(k)")
         return f"#define {name.upper()}(k) v->{name}[{at}]"
 
-    def declarations(self) -> list[str]:
+    def declarations(self, code: str) -> list[str]:
         wiring, fields = self.domain.wiring, "const input *x, *y; long x_stride, y_stride; input c; real carry;"
         macros = [self._element_macro("x", wiring.factors[0]), self._element_macro("y", wiring.factors[-1])]
+        macros = [each for name, each in zip("XY", macros, strict=True) if f"{name}(" in code]
         if wiring.scales:
             if not all(map(leaf_stride, wiring.factors)):
                 raise self.unsupported("scales where several axes are summed; export to Python instead")
@@ -347,10 +359,10 @@ class CWriter(Writer):
 
     def host_code(self, evaluate: str) -> str:
         values = self.entry_values() | {"evaluate": evaluate}
-        return self.template("entry.c.txt", values | {"main": self.self_test(values)})
+        return template("entry.c.txt", values | {"main": self.self_test(values)})
 
     def self_test(self, values: dict[str, object]) -> str:
-        return self.template("self_test.c.txt", values)
+        return template("self_test.c.txt", values)
 
     def assemble(self, functions: list[str]) -> str:
         values, code = self.template_values(), "\n".join([*functions, *self._dispatch()])
@@ -362,18 +374,14 @@ class CWriter(Writer):
             _NEEDS_X87 if self._real == X87 else "",
             f"\nenum {{ M = {values['rows']}, K = {values['length']}, N = {values['columns']} }};",
             f"typedef {self.types[self._input]} input;\ntypedef {self.types[self._real]} real;",
-            *self.declarations(),
+            *self.declarations(code),
         ]
-        runtime = self.runtime(constants + code).replace("static inline", self.qualifier)
+        runtime = helpers(C.runtime_file, constants + code).replace("static inline", self.qualifier)
         return "\n".join(
             filter(
                 None, [*prelude, runtime, constants and f"{constants}\n", f"{code}\n", self._excepts(), self.entry()]
             )
         )
-
-
-def _literal(value: float) -> str:
-    return {"inf": "INFINITY", "-inf": "-INFINITY", "nan": "NAN"}.get(value.hex(), value.hex())
 
 
 def _unit_fields(unit: Unit) -> list[str]:

@@ -3,11 +3,13 @@
 from typing import ClassVar
 
 from fprev.export.c import CWriter
+from fprev.export.templates import template
 from fprev.model.numerics.formats import FLOAT32, FLOAT64, Format
 
 
 class CudaWriter(CWriter):
     language = "CUDA"
+    dialect = None  # a thread has one output, and no use for lanes
     qualifier = "static __host__ __device__ __noinline__"  # inlining every part can take nvcc minutes
     types: ClassVar[dict[Format, str]] = {FLOAT32: "float", FLOAT64: "double"}
 
@@ -21,4 +23,4 @@ class CudaWriter(CWriter):
         ]
 
     def entry(self) -> str:
-        return f"{self.template('kernels.cu.txt', self.entry_values())}\n{self.host_code('evaluate(v, row, column)')}"
+        return f"{template('kernels.cu.txt', self.entry_values())}\n{self.host_code('evaluate(v, row, column)')}"

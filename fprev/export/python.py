@@ -4,7 +4,10 @@ from collections.abc import Sequence
 from dataclasses import asdict
 
 from fprev.export.expressions import coordinate, exception_tests
-from fprev.export.writer import Operand, Writer, indented
+from fprev.export.plans.dialect import Terms, indented
+from fprev.export.plans.languages import Python, python_format
+from fprev.export.templates import helpers, kind_tests, template, with_python_imports
+from fprev.export.writer import Operand, Writer
 from fprev.model.numerics.rounding import Rounding
 from fprev.model.problem.wiring import Port
 from fprev.model.summation.arithmetic import Arithmetic, Carry, Scaling, Step
@@ -15,7 +18,7 @@ class PythonWriter(Writer):
     comment = "#"
     inputs = ("v.x[{}]", "v.y[{}]", "v.c")
     scale_inputs = ("v.scale_a[({}) // SPAN]", "v.scale_b[({}) // SPAN]")
-    runtime_file = "runtime.py.txt"
+    dialect = Python
     divide = "//"
     shared_carry = "v.carry"
 
@@ -41,6 +44,9 @@ class PythonWriter(Writer):
 
     def call_part(self, name: str, index: str) -> str:
         return f"{name}(v, {index})"
+
+    def call_planned(self, name: str, terms: Terms) -> str:
+        return f"{name}({', '.join(f'v.{each}' for each in (*terms.names, *'c' * bool(self.domain.bias)))})"
 
     def rounded(self, value: str, roundings: Sequence[Rounding]) -> str:
         for rounding in roundings:
@@ -105,11 +111,7 @@ class PythonWriter(Writer):
         return f"float({self.rounded(f'math.sqrt({total})', finish.root) if finish.root else total})"
 
     def _constants(self) -> list[str]:
-        lines = [
-            f"{name} = Format({each.format.precision}, {each.format.min_exponent}, {each.format.max_exponent}, "
-            f'"{each.mode}", "{each.flush}", {each.padded})'
-            for each, name in self.roundings.items()
-        ]
+        lines = [python_format(name, each) for each, name in self.roundings.items()]
         for unit, name in self.units.items():
             wanted = ("alignment", "mode", "floor", "overflows_to_infinity", "product_limit", "odd_even", "late")
             lines += [f"{name} = {{", *(f'    "{key}": {_literal(asdict(unit)[key])},' for key in wanted), "}"]
@@ -121,7 +123,7 @@ class PythonWriter(Writer):
         outputs, lines = self.spec.outputs, ["def output(v, row, column):"]
         for variable, kinds in (("row", outputs.row_kinds), ("column", outputs.column_kinds)):
             lines.append(f"    {variable}_kind = 0")
-            for test, kind in self.kind_tests(kinds, variable, "and"):
+            for test, kind in kind_tests(kinds, variable, "and"):
                 lines += [f"    if {test}:", f"        {variable}_kind = {kind}"]
         totals = ", ".join(f"{number}: class{number}_total" for number in self.classes)
         lines += [f"    number = {outputs.table.tolist()}[row_kind][column_kind]", f"    totals = {{{totals}}}"]
@@ -191,13 +193,12 @@ class PythonWriter(Writer):
         blocks = [[*functions, *self._dispatch()], self.entry(), ["RECORDINGS = [", *recordings, "]"]]
         tail = "\n\n\n".join("\n".join(block) for block in blocks) + "\n\n"
         scales = "".join(f", [abs({each}) for k in range(0, K, SPAN)]" for each in self.scale_samples())
-        test = self.template("self_test.py.txt", {"inputs": "\n        ".join(self.sampling(scales))})
+        test = template("self_test.py.txt", {"inputs": "\n        ".join(self.sampling(scales))})
         span = [f"SPAN = {values['span']}  # terms that share a scale"] if scales else []
         constants = "\n".join(
             [f"M, K, N = {values['rows']}, {values['length']}, {values['columns']}", *span, *self._constants()]
         )
-        imports = "import math\nfrom collections import namedtuple\nfrom fractions import Fraction"
-        return f"{imports}\n\n{self.runtime(constants + tail)}{constants}\n\n\n{tail}\n{test}"
+        return with_python_imports(f"{helpers(Python.runtime_file, constants + tail)}{constants}\n\n\n{tail}\n{test}")
 
 
 def _literal(value: object) -> str:

@@ -5,8 +5,10 @@ import textwrap
 from collections.abc import Iterator
 
 from fprev.export.c import CWriter
+from fprev.export.plans.dialect import indented
 from fprev.export.python import PythonWriter
-from fprev.export.writer import Writer, indented
+from fprev.export.templates import template
+from fprev.export.writer import Writer
 from fprev.model.numerics.formats import Format
 from fprev.model.numerics.rounding import Rounding
 from fprev.model.problem.strands import Gaps, TermMap
@@ -153,7 +155,7 @@ class StrandPythonWriter(PythonWriter):
 
 
 class StrandCWriter(CWriter):
-    def declarations(self) -> list[str]:
+    def declarations(self, code: str) -> list[str]:
         tables = _Tables(self)
         fields = f"const input *arrays[{len(tables.domain.operands)}]; long row, column; input c; real carry;"
         return [
@@ -214,7 +216,7 @@ class StrandCWriter(CWriter):
         ]
 
     def self_test(self, values: dict[str, object]) -> str:
-        return self.template("strand_test.c.txt", values)
+        return template("strand_test.c.txt", values)
 
 
 def _any_absent(entries: list[str]) -> str:

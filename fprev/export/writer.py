@@ -1,32 +1,31 @@
-"""What all exporters share: a function for each folded part, with a loop for each repeat."""
+"""What the exporters of any spec share. A tree with no plan gets a function for each folded part."""
 
-import json
-import re
-import textwrap
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from importlib.resources import files
+from functools import cached_property
 from itertools import groupby
-from string import Template
 
 import numpy as np
 
-from fprev.analysis.describe.arithmetic import describe_arithmetic
-from fprev.analysis.describe.gaps import describe_gaps
-from fprev.analysis.describe.order import describe_order
-from fprev.analysis.describe.wiring import describe_borders, describe_terms
+from fprev.analysis.plans.programs import program_of
 from fprev.export.expressions import offset
+from fprev.export.header import commented, spec_header
+from fprev.export.plans.dialect import Dialect, Terms, Unsupported, rounding_name
+from fprev.export.plans.functions import Functions
+from fprev.export.templates import domain_values
 from fprev.model.errors import FprevError
-from fprev.model.numerics.formats import FLOAT32, Ints
-from fprev.model.numerics.rounding import Flush, Mode, Rounding
-from fprev.model.problem.wiring import Direction
+from fprev.model.numerics.formats import FLOAT32
+from fprev.model.numerics.rounding import Rounding
+from fprev.model.problem.reductions import Op
+from fprev.model.rules.rule import Regime
 from fprev.model.spec.spec import Spec, claim_of
 from fprev.model.summation.arithmetic import Arithmetic, Carry, Multiplier, Scale, Step, Unit
 from fprev.model.summation.folding import BIAS_STEP, Item, Part, Placed, additions, fold_with_bias, shifted
-from fprev.model.summation.outputs import as_ranges
 from fprev.model.summation.tree import Tree
 
+_MOST_PLANNED = 32
 MOST_PARTS = 200_000
 
 
@@ -41,16 +40,12 @@ class Leaf:
 Operand = str | Leaf
 
 
-def indented(lines: Sequence[str]) -> list[str]:
-    return [f"    {line}" if line else "" for line in lines]
-
-
 class Writer(ABC):
     language: str
     comment: str
     inputs: tuple[str, str, str]  #: how the code reads x and y at an index, and the bias
     scale_inputs: tuple[str, str]  #: how it reads the scales of x and y, given a leaf
-    runtime_file: str
+    dialect: type[Dialect] | None
     divide: str  #: whole numbers
 
     def __init__(self, spec: Spec) -> None:
@@ -85,6 +80,9 @@ class Writer(ABC):
 
     @abstractmethod
     def call_part(self, name: str, index: str) -> str: ...
+
+    @abstractmethod
+    def call_planned(self, name: str, terms: Terms) -> str: ...
 
     @abstractmethod
     def value(self, operand: Operand) -> str: ...
@@ -122,49 +120,41 @@ class Writer(ABC):
     shared_carry: str
 
     def source(self) -> str:
-        functions = [
-            line for number, each in self.classes.items() for line in _ClassWriter(self, number, *each).lines()
-        ]
-        header = "\n".join(f"{self.comment} {line}".rstrip() for line in self._header())
+        functions, totals = self._planned()
+        for number, each in self.classes.items():
+            functions += totals.get(number) or _ClassWriter(self, number, *each).lines()
+        header = commented([*spec_header(self.spec), "", *self.usage()], self.comment)
         return f"{header}\n\n{self.assemble(functions).strip()}\n"
 
-    def _header(self) -> list[str]:
-        """Text from the spec goes in as a quoted ASCII string, which cannot end a comment or start a line."""
-        spec, domain = self.spec, self.spec.domain
-        origin = {
-            "target": spec.target,
-            **spec.environment,
-            **{f"setting {name}": value for name, value in domain.settings.items()},
-        }
-        lines = [
-            f"A bit-for-bit reproduction of one {domain.op}, written by fprev.",
-            "",
-            f"Domain: {domain.shape_text}; operands {', '.join(map(str, domain.dtypes))}; result {domain.result}.",
-            f"Fingerprint: {spec.fingerprint}",
-            "Origin:",
-            *(f"  {json.dumps(name)}: {json.dumps(value)}" for name, value in origin.items()),
-        ]
-        for sentence in describe_terms(domain, domain.cell(spec.at)) + describe_borders(domain, has_replay=True):
-            lines += textwrap.wrap(sentence, 100, initial_indent="Terms: ", subsequent_indent="  ")
-        for number, (tree, arithmetic) in self.classes.items():
-            lines.append(f"Outputs of class {number}:" if self.has_classes else "Method:")
-            for sentence in (describe_order(tree), *describe_arithmetic(domain, tree, arithmetic, self.claim.excepted)):
-                lines += textwrap.wrap(sentence, 100, initial_indent="  ", subsequent_indent="    ")
-        if not spec.exact:
-            lines += ["", "PARTIAL: it holds only where the spec does.", f"  Why: {json.dumps(spec.evidence.reason)}"]
-            lines += [f"  {line}" for line in describe_gaps(spec)]
-        return [*lines, "", *self.usage()]
+    def _planned(self) -> tuple[list[str], dict[int, list[str]]]:
+        """The functions of the classes that have plans, and the `total` of each such class."""
+        domain, found = self.spec.domain, {}
+        if not self.dialect or domain.wired or domain.scale_shapes or len(self.classes) > _MOST_PLANNED:
+            return [], {}
+        is_vector = domain.op in (Op.SUM, Op.DOT) and not domain.bias and self.spec.exact
+        programs = {number: program for number in self.classes if (program := program_of(self.spec, number))}
+
+        def written(dialect: Dialect, numbers: Iterable[int]) -> Functions:
+            functions = Functions(dialect, domain, has_strides=not is_vector)
+            for number in numbers:
+                if is_vector:
+                    functions.public([Regime(domain.length, domain.length, programs[number])])
+                else:
+                    functions.of_class(f"class{number}", programs[number])
+            return functions
+
+        for number in programs:
+            with suppress(Unsupported):
+                name = f"fprev_{domain.op}" if is_vector else f"class{number}"
+                call = self.call_planned(name, written(self.dialect(), [number]).terms)
+                found[number] = self.function(f"class{number}_total" if self.has_classes else "total", [], call)
+        lines = written(dialect := self.dialect(), found).lines if found else []
+        self.roundings |= dialect.roundings if found else {}
+        return lines, found
 
     def rounding_name(self, rounding: Rounding) -> str:
-        words = [rounding.format.name]
-        if rounding.mode is not Mode.NEAREST_EVEN:
-            words.append(rounding.mode)
-        if rounding.flush is not Flush.NEVER:
-            words.append(f"flush {rounding.flush}")
-        if rounding.padded:
-            words.append("padded")
         rounding = replace(rounding, plus_zero=False)  # which is written as an addition of its own
-        return self.roundings.setdefault(rounding, re.sub(r"\W", "_", "_".join(words)).upper())
+        return self.roundings.setdefault(rounding, rounding_name(rounding))
 
     def unit_name(self, unit: Unit) -> str:
         return self.units.setdefault(unit, f"UNIT{len(self.units) + 1}")
@@ -200,26 +190,6 @@ class Writer(ABC):
             parts.append((factor, lowest if unit.normalises_subnormals else format.min_exponent))
         return " + ".join(f"binade({value}, {least})" for value, least in parts) or "0"
 
-    def runtime(self, code: str) -> str:
-        """The helpers that ``code`` needs, directly or through each other. Each follows a line "@ its names"."""
-        text = files("fprev.export").joinpath(self.runtime_file).read_text()
-        chosen: list[str] = []
-        for names, body in reversed(re.findall(r"^@ (.*)\n((?:(?!@).*\n)*)", text, re.MULTILINE)):
-            if re.search(rf"\b({'|'.join(names.split())})\b", code + "".join(chosen)):
-                chosen.insert(0, body)
-        return "".join(chosen)
-
-    def kind_tests(self, kinds: Ints, variable: str, conjunction: str) -> list[tuple[str, int]]:
-        """Conditions that give a row's or column's kind, if it is not 0."""
-        tests = []
-        for kind in range(1, kinds.max() + 1):
-            for span in as_ranges(np.flatnonzero(kinds == kind)):
-                parts = [f"{span.start} <= {variable}", f"{variable} < {span.stop}"]
-                if span.step > 1:
-                    parts.append(f"{variable} % {span.step} == {span.start % span.step}")
-                tests.append((f" {conjunction} ".join(parts), kind))
-        return tests
-
     def scale_samples(self) -> list[str]:
         """Each scale of the leaf `k` of a recorded input, but for its sign."""
         format, ports = self.template_values()["scale_format"], self.domain.wiring.scales
@@ -229,28 +199,21 @@ class Writer(ABC):
     def recorded_cells(self) -> list[tuple[int, int, int, float]]:
         return [(each.seed, *self.spec.domain.cell(each.output), each.value) for each in self.spec.evidence.recordings]
 
-    def template(self, name: str, values: dict[str, object]) -> str:
-        return Template(files("fprev.export").joinpath(name).read_text()).substitute(values)
-
     def template_values(self) -> dict[str, object]:
-        domain = self.domain
-        rows, columns = self.spec.domain.grid
-        wiring, formats = domain.wiring, {"x": domain.dtypes[0], "y": domain.factor_dtypes[-1], "c": domain.dtypes[-1]}
-        formats["scale"] = domain.scale_format
-        return {
-            "rows": rows,
-            "length": domain.length,
-            "columns": columns,
-            "x_index": offset(wiring.factors[0], self.divide),
-            "y_index": offset(wiring.factors[-1], self.divide),
-            "bias_index": offset(wiring.bias, self.divide) if wiring.bias else "0",
-            "bias_operand": domain.factors,
-            "span": wiring.scale_spans[Direction.LEAF],
-            **{
-                f"{name}_format": f"{it.precision}, {max(it.min_exponent, -4)}, {it.max_exponent}"
-                for name, it in formats.items()
-            },
-        }
+        return domain_values(self.spec.domain, self.divide)
+
+    @cached_property
+    def plain_additions(self) -> set[Step]:
+        """Those that never meet a value wider than themselves, so that the language's own addition can do them."""
+        found, spoiled = set[Step](), set[Step]()
+        for tree, arithmetic in self.classes.values():
+            labels, steps = arithmetic.step_of_node, arithmetic.steps
+            pairs = np.unique(labels[tree.parents[:-1]].astype(np.int64) * len(steps) + labels[:-1])
+            for parent, child in (divmod(each, len(steps)) for each in pairs.tolist()):
+                given = [each.format for each in steps[child].roundings[-1:]] or self.domain.dtypes
+                is_held = not steps[child].scales and all(map(steps[parent].roundings[0].format.holds, given))
+                (found if is_held and not self.domain.scale_shapes else spoiled).add(steps[parent])
+        return found - spoiled
 
 
 class _ClassWriter:

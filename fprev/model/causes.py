@@ -34,6 +34,7 @@ class Cause(Word):
     SUBNORMALS = "subnormals"
     SIGNED_ZEROS = "signed zeros"
     SEVERAL = "several"  #: outputs are left out for different causes
+    NO_RULE = "no rule"  #: for that length
     INCONCLUSIVE = "inconclusive"
     UNKNOWN = "unknown"
 

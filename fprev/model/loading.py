@@ -3,15 +3,29 @@
 from pathlib import Path
 from typing import Any
 
-from fprev.model.spec.documents import is_recording
-from fprev.model.spec.spec import load as load_spec
+from fprev.model.errors import FprevError
+from fprev.model.rules import rule_file
+from fprev.model.rules.rule import Rule
+from fprev.model.spec.documents import RULE, is_recording, read_document
+from fprev.model.spec.encoding import FORMAT, VERSION
+from fprev.model.spec.spec import Spec, spec_in
 from fprev.model.system.files import PathLike
 
 
 def load(path: PathLike) -> Any:
-    """Reads a spec or a recording. It is data: loading never runs or imports anything that the file names."""
+    """Reads a spec, a rule or a recording. It is data: loading never runs or imports anything that the file names."""
     if is_recording(Path(path)):
         from fprev.model.runs.recording import load_recording
 
         return load_recording(path)
-    return load_spec(path)
+    return load_spec_or_rule(path)
+
+
+def load_spec_or_rule(path: PathLike) -> Spec | Rule:
+    document = read_document(Path(path), FORMAT, VERSION, {RULE: rule_file.VERSION})
+    if document.get("format").value == FORMAT:
+        return spec_in(path, document)
+    try:
+        return rule_file.decode_rule(document)
+    except FprevError as error:
+        raise FprevError(f"{path} is not a usable rule: {error}") from None

@@ -7,14 +7,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from fprev.inputs.lengths import hard_lengths
 from fprev.inputs.seeds import seeded
 from fprev.model.arguments import whole_numbers
 from fprev.model.errors import FprevError
 from fprev.model.numerics.formats import same_bits
 from fprev.model.problem.operands import fits_the_result
 from fprev.model.replay.claim import Claim
+from fprev.model.rules.rule import Rule, spec_by
 from fprev.model.spec.spec import Spec, claim_of, require_arithmetic
-from fprev.probe.calling.caller import Caller, Progress
+from fprev.probe.calling.caller import Caller, Progress, within
 from fprev.probe.calling.opening import opened
 from fprev.probe.checks.borders import check_borders
 from fprev.probe.checks.checker import Checker
@@ -49,13 +51,15 @@ class Verification:
     #: How many of ``RETRIES`` more calls on the failing input were wrong, and whether any gave another result.
     recurrences: int = 0
     intermittent: bool = False
+    #: For a rule: those that were tried. Any mismatch is at the last.
+    lengths: tuple[int, ...] = ()
 
     def __bool__(self) -> bool:
         return self.mismatch is None
 
 
 def verify(
-    spec: Spec,
+    spec: Spec | Rule,
     target: Function,
     *,
     device: str | None = None,
@@ -66,14 +70,32 @@ def verify(
     repeat: int = 1,
     progress: Progress | None = None,
 ) -> Verification:
-    """Holds a live target against a spec, at the spec's shape and dtypes.
+    """Holds a live target against a spec, at the spec's shape and dtypes; or against a rule, at many lengths.
 
     The device, layouts and settings are the spec's, as far as the target's backend has them, unless given here.
     ``repeat`` is the number of rounds, each with new inputs; a fault that comes and goes needs many.
     """
-    require_arithmetic(spec, "verify")
     options = Options(device=device, layout=layout, settings=settings, backend=backend)
+    if isinstance(spec, Rule):
+        return _verify_rule(spec, target, options, seed, repeat, progress)
+    require_arithmetic(spec, "verify")
     return verify_request(spec, request_like(spec.domain, target, options), seed, repeat, progress)
+
+
+def _verify_rule(
+    rule: Rule, target: Function, options: Options, seed: int, repeat: int, progress: Progress | None
+) -> Verification:
+    total, random = Verification(0, Counter(), None), seeded(seed)
+    for first, last, program in rule.regimes:
+        for n in hard_lengths(program.plan, first, last, random):
+            spec = spec_by(program, rule.domain, n)
+            request = request_like(spec.domain, target, options)
+            own = verify_request(spec, request, seed, repeat, within(progress, f"n={n}"))
+            checks = Counter(total.checks) + Counter(own.checks)
+            total = replace(own, calls=total.calls + own.calls, checks=checks, lengths=(*total.lengths, n))
+            if not total:
+                return total
+    return total
 
 
 def verify_request(spec: Spec, request: Request, seed: int, repeat: int, progress: Progress | None) -> Verification:

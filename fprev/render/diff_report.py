@@ -14,7 +14,7 @@ from fprev.analysis.compare.sides import Side
 from fprev.analysis.compare.size import Size
 from fprev.analysis.compare.surveys import SurveyDiff
 from fprev.analysis.describe.arithmetic import leaf_words, node_words, unit_words
-from fprev.analysis.describe.order import describe_order
+from fprev.analysis.describe.order import contrast, describe_order, order_of
 from fprev.analysis.describe.phrases import counted
 from fprev.analysis.describe.places import class_text
 from fprev.analysis.describe.wiring import describe_loops
@@ -140,20 +140,18 @@ def shown_classes(found: Diff) -> list[OutputClass | None]:
     return [side.class_at(shown_cell(found)) for side in found.shown]
 
 
-def _order_sentence(a: Tree, b: Tree) -> str:
-    ours, theirs = describe_order(a), describe_order(b)
-    if ours == theirs:
-        return "they add the terms in different orders"
-    return f"A's order is [{ours}], and B's is [{theirs}]"
-
-
 def _clauses(found: Diff, cause: Difference) -> list[str]:
     """They say which output they are about, unless all are computed alike."""
     exhibit = found.exhibits.get(cause)
     ours, theirs = exhibit.classes if exhibit else (None, None)
     if not (exhibit and ours and theirs):
         return cause_clauses(found, cause)
-    clauses = [_order_sentence(ours.tree, theirs.tree)] if cause is Difference.ORDER else cause_clauses(found, cause)
+    if cause is Difference.ORDER:
+        clauses = [
+            contrast(order_of(ours.tree, bool(found.a.domain.bias)), order_of(theirs.tree, bool(found.b.domain.bias)))
+        ]
+    else:
+        clauses = cause_clauses(found, cause)
     if any(side.spec and len(side.spec.classes) > 1 for side in (found.a, found.b)):
         clauses[0] = f"in output {exhibit.output}, {clauses[0]}"
     return clauses
@@ -270,7 +268,10 @@ def diff_text(found: Diff) -> str:
     opening = _opening_lines(found)
     lines = list(opening)
     for name, side, shown in zip("AB", (found.a, found.b), shown_classes(found), strict=True):
-        lines += [f"{name}  {side_title(side)}", *([f"   {describe_order(shown.tree)}"] if shown else [])]
+        lines += [
+            f"{name}  {side_title(side)}",
+            *([f"   {describe_order(shown.tree, bool(side.domain.bias))}"] if shown else []),
+        ]
         if (spec := side.spec) and len(spec.classes) == 1:
             loops = describe_loops(spec.domain, spec.domain.cell(spec.at), spec.tree)
             lines += [f"   {loops}"] if loops else []

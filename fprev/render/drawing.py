@@ -9,12 +9,14 @@ from typing import TYPE_CHECKING
 
 from fprev.model.arguments import whole_numbers
 from fprev.model.errors import FprevError
+from fprev.model.rules.rule import Rule
 from fprev.model.spec.spec import Spec, showing
 from fprev.model.system.files import PathLike, check_suffix, write_atomically
 from fprev.render.report import report
 
 if TYPE_CHECKING:
     from fprev.analysis.compare.diff import Diff
+    from fprev.analysis.compare.rules import RuleDiff
     from fprev.render.picture.scene import Scene
     from fprev.studies.runs.report import Report
 
@@ -102,12 +104,32 @@ class RunDrawing:
         return {"text/plain": str(self)}
 
 
+class RuleDrawing:
+    """Of a rule, or of the diff of two. These have text, and their specs have pictures."""
+
+    def __init__(self, subject: "Rule | RuleDiff") -> None:
+        self._subject = subject
+
+    def save(self, path: PathLike) -> None:
+        """As .txt."""
+        check_suffix(path, (".txt",))
+        write_atomically(path, f"{self}\n".encode())
+
+    def __str__(self) -> str:
+        from fprev.render.rule_report import rule_diff_text, rule_text
+
+        return rule_text(self._subject) if isinstance(self._subject, Rule) else rule_diff_text(self._subject)
+
+    def _repr_mimebundle_(self, include: object = None, exclude: object = None) -> dict[str, str]:
+        return {"text/plain": str(self)}
+
+
 def draw(
-    subject: "Spec | Diff | Report",
+    subject: "Spec | Diff | Report | Rule | RuleDiff",
     *,
     at: Sequence[int] | int | None = None,
     subtree: Sequence[int] | int | None = None,
-) -> Drawing | RunDrawing:
+) -> Drawing | RunDrawing | RuleDrawing:
     """The picture of a spec or a diff, or the page of a model's report. ``str`` of it is what the command prints.
 
     :param at: the output of a spec whose tree is drawn.
@@ -115,10 +137,13 @@ def draw(
     """
     if not isinstance(subject, Spec):
         from fprev.analysis.compare.diff import Diff
+        from fprev.analysis.compare.rules import RuleDiff
         from fprev.studies.runs.report import Report
 
-        if not isinstance(subject, Diff | Report) or at is not None or subtree is not None:
-            raise FprevError("draw takes a spec, or a diff or a model's report with no other argument")
+        if not isinstance(subject, Diff | Report | Rule | RuleDiff) or at is not None or subtree is not None:
+            raise FprevError("draw takes a spec, or a diff, a rule or a model's report with no other argument")
+        if isinstance(subject, Rule | RuleDiff):
+            return RuleDrawing(subject)
         return Drawing(subject, None) if isinstance(subject, Diff) else RunDrawing(subject)
     spec = subject if at is None else showing(subject, at)
     if subtree is None:

@@ -1,6 +1,6 @@
 """Every output of a class, with nothing cut."""
 
-from fprev.analysis.describe.places import _boxes, _span_text, indices_text
+from fprev.analysis.describe.places import boxes_of, indices_text, span_text
 from fprev.model.numerics.formats import Array
 from fprev.model.problem.domain import Domain
 from fprev.model.summation.outputs import OutputMap, as_ranges
@@ -10,7 +10,7 @@ def member_lines(domain: Domain, outputs: OutputMap, number: int) -> list[str]:
     """A line for each block, in the notation of ``class_text``."""
     if domain.wired:
         marked = domain.result_port.array(outputs.among([number]))
-        return [f"[{', '.join(map(_axis_text, box, marked.shape))}]" for box in _boxes(marked)]
+        return [f"[{', '.join(map(_axis_text, box, marked.shape))}]" for box in boxes_of(marked)]
     lines = []
     for block in outputs.blocks(number):
         rows, columns = (
@@ -22,4 +22,4 @@ def member_lines(domain: Domain, outputs: OutputMap, number: int) -> list[str]:
 
 
 def _axis_text(indices: Array, size: int) -> str:
-    return ":" if len(indices) == size else " ".join(map(_span_text, as_ranges(indices)))
+    return ":" if len(indices) == size else " ".join(map(span_text, as_ranges(indices)))

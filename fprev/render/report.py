@@ -16,6 +16,7 @@ from fprev.analysis.describe.wiring import describe_borders, describe_loops, des
 from fprev.model.problem.domain import Domain
 from fprev.model.problem.layout import Layout
 from fprev.model.problem.reductions import Reduction
+from fprev.model.rules.rule import Rule
 from fprev.model.spec.encoding import encode_domain, encode_evidence
 from fprev.model.spec.spec import Spec, alone, fullest_cell
 from fprev.model.summation.evidence import Status
@@ -28,7 +29,7 @@ from fprev.render.text import printable
 _MOST_CLASSES = 12
 
 
-def headline(spec: Spec) -> str:
+def headline(spec: Spec | Rule) -> str:
     domain = spec.domain
     words = [spec.target, domain.dtype_text, domain.shape_text]
     if isinstance(domain.op, Reduction):
@@ -61,7 +62,7 @@ def class_lines(spec: Spec, full: bool = False) -> list[str]:
     for number, each in enumerate(spec.classes if full else spec.classes[:_MOST_CLASSES]):
         twin = next(i for i, other in enumerate(spec.classes) if other.tree == each.tree)
         order = (
-            describe_order(typical(spec, number)[1].tree)
+            describe_order(typical(spec, number)[1].tree, bool(spec.domain.bias))
             if twin == number
             else f"the order of class {twin + 1}, with other arithmetic"
         )
@@ -129,7 +130,7 @@ def report(spec: Spec, full: bool = False) -> str:
     lines = [headline(spec), *simulation_lines(spec), *partial_lines(spec), *class_lines(spec, full)]
     if spec.outputs.table.size > 1:
         lines.append(f"output {spec.at} is in class {spec.outputs.class_at(*spec.domain.cell(spec.at)) + 1}:")
-    lines += [*wiring_lines(spec), describe_order(notation.shown.tree), ""]
+    lines += [*wiring_lines(spec), describe_order(notation.shown.tree, bool(spec.domain.bias)), ""]
     lines += [f"  {line}" for line in outline(notation, full)] + [""]
     lines += arithmetic_lines(spec, notation.domain, notation.shown) + unit_lines(spec)
     return "\n".join(map(printable, [*lines, verdict(spec)]))
@@ -141,7 +142,7 @@ def summary(spec: Spec) -> dict[str, Any]:
         {
             "outputs": spec.outputs.count(number),
             "where": class_text(spec.domain, spec.outputs, number),
-            "order": describe_order(each.tree),
+            "order": describe_order(each.tree, bool(spec.domain.bias)),
             "arithmetic": each.arithmetic and arithmetic_lines(spec, domain, each),
             "height": each.tree.topology.height(),
             "widest_node": int(each.tree.arities.max(initial=0)),

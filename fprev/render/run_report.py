@@ -74,7 +74,8 @@ def _kernel_lines(group: Sequence[Source]) -> list[str]:
     source = next((each for each in group if each.diff), None)
     if not (source and source.diff):
         return []
-    words = [describe_order(each.tree) for each in shown_classes(source.diff) if each]
+    shown = zip(shown_classes(source.diff), (source.diff.a, source.diff.b), strict=True)
+    words = [describe_order(each.tree, bool(side.domain.bias)) for each, side in shown if each]
     if Difference.ORDER not in source.diff.causes or len(set(words)) < 2:
         words = place(source.diff)
     lines = [f"{name}  {text}" for name, text in zip("AB", words, strict=False)]

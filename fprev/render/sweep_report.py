@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from fprev.analysis.compare.diff import diff
+from fprev.analysis.compare.differences import Difference
 from fprev.analysis.describe.order import describe_order
 from fprev.model.summation.evidence import Status
 from fprev.render.diff_report import VERDICTS
@@ -29,13 +31,15 @@ def sweep_text(found: Sweep, fixes: Fixes) -> str:
     runs = [(number, _span(list(values))) for number, values in groupby(found.knob.values, number_of.__getitem__)]
     repeats = len(runs) > len(found.groups)
     lines = [f"{found.knob.name} " + " | ".join(f"{text} ({number})" if repeats else text for number, text in runs)]
+    orders = [describe_order(it.spec.tree, bool(it.spec.domain.bias)) if it.spec else "no spec" for it in found.groups]
     for number, group in enumerate(found.groups, 1):
         spec = group.spec
-        line = f"  {number}. {found.knob.name}={group.values[0]}: {describe_order(spec.tree) if spec else 'no spec'}"
+        line = f"  {number}. {found.knob.name}={group.values[0]}: {orders[number - 1]}"
         if spec and len(spec.classes) > 1:
             line += f" (and {len(spec.classes) - 1} more class(es) of outputs)"
-        if group.causes:
+        if group.causes and orders.index(orders[number - 1]) == number - 1:
             line += f"; differs from 1 in {', '.join(group.causes)}"
+        line += _from_its_like(found, orders, number - 1)
         lines.append(line if group.status is Status.EXACT else f"{line} [{group.status}]")
     closing = {
         True: "invariant: no output changes with the value",
@@ -45,10 +49,21 @@ def sweep_text(found: Sweep, fixes: Fixes) -> str:
     if found.by_bits:
         lines.append(f"compared by their bits on {INPUTS} fixed inputs, since no spec replays: {found.by_bits}")
         closing[None] = "unknown: no difference on these inputs, which says nothing of others"
-    lines.append(
-        "grouped by the plan of each tree, since the number of terms varies" if found.by_plan else closing[found.same]
-    )
+    by = "where the target's rule changes" if found.by_rule else "the plan of each tree"
+    lines.append(f"grouped by {by}, since the number of terms varies" if found.by_plan else closing[found.same])
     return "\n".join(map(printable, lines + ([] if fixes is None else _fix_lines(fixes, len(found.groups)))))
+
+
+def _from_its_like(found: Sweep, orders: list[str], at: int) -> str:
+    """What tells a behaviour from an earlier one whose order reads the same."""
+    like = orders.index(orders[at])
+    ours, theirs = found.groups[at].spec, found.groups[like].spec
+    if like == at or not (ours and theirs):
+        return ""
+    difference = diff(theirs, ours)
+    causes = [each for each in difference.causes if each is not Difference.SHAPE]
+    where = f", as in output {difference.output}" if difference.output and causes else ""
+    return f"; differs from {like + 1} in {', '.join(causes) or 'its length' * found.by_plan or 'its spec'}{where}"
 
 
 def _fix_lines(fixes: list[SweepFix], behaviours: int) -> list[str]:

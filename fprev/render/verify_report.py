@@ -11,9 +11,11 @@ def verification_text(spec: Spec, outcome: Verification, saved: str | None) -> s
     mismatch = outcome.mismatch
     if mismatch is None:
         rounds = f", over {outcome.rounds:,} rounds" if outcome.rounds > 1 else ""
+        rounds += f", at {len(outcome.lengths):,} lengths" * bool(outcome.lengths)
         line = f"matches: {sum(outcome.checks.values()):,} checks passed in {outcome.calls:,} calls{rounds}"
         return "\n".join([line, *(f"the spec is partial, and {gap}" for gap in describe_gaps(spec))])
     where = f"{mismatch.outputs:,} output(s) differ; at {mismatch.output}, " if mismatch.output else ""
+    where += f"with {outcome.lengths[-1]:,} terms, " if outcome.lengths else ""
     lines = [
         f"MISMATCH in the {mismatch.check} check{f' of round {outcome.rounds:,}' if outcome.rounds > 1 else ''}: "
         f"{where}the target gives {mismatch.got!r} and the spec {mismatch.expected!r}",
@@ -30,6 +32,7 @@ def verification_json(outcome: Verification, saved: str | None) -> dict[str, Any
         "matches": bool(outcome),
         "calls": outcome.calls,
         "rounds": outcome.rounds,
+        **({"lengths": list(outcome.lengths)} if outcome.lengths else {}),
         "checks": dict(outcome.checks),
         "mismatch": mismatch
         and {

@@ -4,8 +4,9 @@ import logging
 import math
 import re
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from operator import eq
 from typing import TypeVar
 
@@ -13,10 +14,12 @@ import numpy as np
 
 from fprev.analysis.compare.diff import diff
 from fprev.analysis.compare.differences import Difference
-from fprev.analysis.describe.order import describe_order
+from fprev.analysis.describe.order import order_of
 from fprev.model.errors import FprevError, UnexplainedError, unknown
 from fprev.model.numerics.formats import Floats, same_bits
+from fprev.model.plans.plan import thresholds
 from fprev.model.problem.wiring import Direction
+from fprev.model.rules.rule import Rule
 from fprev.model.spec.spec import Spec
 from fprev.model.summation.evidence import Status
 from fprev.model.summation.outputs import NO_CLASS
@@ -24,6 +27,7 @@ from fprev.model.summation.record import OutputClass
 from fprev.probe.calling.caller import Progress, within
 from fprev.probe.revealing import reveal_request
 from fprev.studies.fixed_inputs import results_of
+from fprev.studies.rules.finding import can_have_a_rule, rule_of
 from fprev.targets.options import Options
 from fprev.targets.remote import Worker
 from fprev.targets.request import Request, resolve
@@ -33,6 +37,7 @@ T = TypeVar("T")
 MOST_VALUES = 4096
 #: Far past any size or setting. Python refuses to read a number of thousands of digits.
 _MOST_DIGITS = 100
+_LEAST_RULE = 300
 _OPTIONS = ("dtype", "layout", "device")
 
 _log = logging.getLogger(__name__)
@@ -83,6 +88,7 @@ class Sweep:
     #: Why some value has no spec that replays, if the values were therefore grouped by their bits on fixed inputs.
     by_bits: str | None = None
     is_of_a_size: bool = False
+    by_rule: bool = False  #: the plans are those of a rule for every length
 
     @property
     def same(self) -> bool | None:
@@ -138,7 +144,10 @@ def sweep(
                 trial.refusal = error
             trials.append(trial)
         axis = _dimensions(base).get(knob.name)
-        return replace(_grouped(knob, trials, axis), is_of_a_size=axis is not None)
+        find_rule = partial(
+            _rule_over, trials, lambda n: resolve(target, _varied(base, knob, str(n)), worker), progress
+        )
+        return replace(_grouped(knob, trials, axis, find_rule), is_of_a_size=axis is not None)
 
 
 def _dimensions(base: Request) -> dict[str, int]:
@@ -172,7 +181,7 @@ def _varied(base: Request, knob: Knob, value: str) -> Options:
     return options
 
 
-def _grouped(knob: Knob, trials: list[_Trial], axis: int | None) -> Sweep:
+def _grouped(knob: Knob, trials: list[_Trial], axis: int | None, find_rule: Callable[[], Rule | None]) -> Sweep:
     specs = [each.spec for each in trials if each.spec]
     domains = [each.request.domain for each in trials]
     by_plan = len({each.domain.length for each in specs}) > 1
@@ -182,7 +191,9 @@ def _grouped(knob: Knob, trials: list[_Trial], axis: int | None) -> Sweep:
     if by_plan and refusal:
         raise refusal
     if by_plan:
-        return Sweep(knob, _groups(trials, list(map(_plan, specs)), eq), by_plan=True)
+        rule = find_rule()
+        plans = [_stage(rule, each.domain.length) if rule else _plan(each) for each in specs]
+        return Sweep(knob, _groups(trials, plans, eq), by_plan=True, by_rule=bool(rule))
     if why := next(filter(None, (each.why_no_replay for each in trials)), None):
         return Sweep(knob, _groups(trials, _results(trials, refusal), _same_results), by_plan=False, by_bits=why)
     if any(each.wired for each in (*domains, *(spec.domain for spec in specs))):
@@ -247,7 +258,29 @@ def _same_results(a: Floats, b: Floats) -> bool:
 
 
 def _plan(spec: Spec) -> Hashable:
-    return frozenset(describe_order(each.tree, with_numbers=False) for each in spec.classes)
+    return frozenset(order_of(each.tree, bool(spec.domain.bias)).skeleton for each in spec.classes)
+
+
+def _stage(rule: Rule, n: int) -> Hashable:
+    """The regime, and the parts of its plan that act. A tail that grows changes neither."""
+    program = rule.program(n)
+    return program, sum(each < n for each in thresholds(program.plan))
+
+
+def _rule_over(trials: list[_Trial], request_at: Callable[[int], Request], progress: Progress | None) -> Rule | None:
+    request, lengths = trials[0].request, [each.request.domain.length for each in trials]
+    if not can_have_a_rule(request) or not all(each.spec and each.spec.exact for each in trials):
+        return None
+    with suppress(UnexplainedError):
+        # Past the longest value, loops repeat often enough to show.
+        up_to = max(*lengths, _LEAST_RULE)
+        rule = rule_of(request_at, up_to, 0, progress)
+        if all(
+            it.spec and n in rule.lengths and rule.spec(n).tree == it.spec.tree
+            for n, it in zip(lengths, trials, strict=True)
+        ):
+            return rule
+    return None
 
 
 def _behaviour(spec: Spec, axis: int | None, known: list[OutputClass]) -> list[Hashable]:

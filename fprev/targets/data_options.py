@@ -5,9 +5,10 @@ from typing import Any
 
 from fprev.model.errors import FprevError
 from fprev.model.numerics.formats import FLOAT64, Array
+from fprev.model.problem.domain import Domain
 from fprev.model.problem.reductions import AnyOp, Op, Reduction, parse_op
 from fprev.targets.data_files import unsaid
-from fprev.targets.data_sources import any_sources
+from fprev.targets.data_sources import any_sources, sources_of
 from fprev.targets.lookup import built_in
 from fprev.targets.text_tables import Shape, without_ones
 
@@ -25,6 +26,15 @@ def options_from_data(files: Sequence[str], target: str, options: Mapping[str, A
         op = parse_op(options["op"]) if options["op"] else known and known.operation.op
         found["shape"] = _shape_of(factors, op)
     return found
+
+
+def terms_in(files: Sequence[str], domain: Domain) -> int:
+    """For a sum or a dot product of any length."""
+    source = sources_of(files, domain.operand_names, domain.op)[0]
+    array = source.read([], FLOAT64, unsaid)
+    if len(without_ones(array.shape)) > 1:
+        raise FprevError(f"{source} has the shape {array.shape}, but a rule takes a vector")
+    return array.size
 
 
 def _shape_of(factors: Sequence[Array], op: AnyOp | None) -> Shape:

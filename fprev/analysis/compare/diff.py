@@ -1,20 +1,37 @@
 """`fprev.diff`: whether two computations give the same bits, and if not, why."""
 
+from typing import overload
+
 from fprev.analysis.compare.grids import diff_grids, pair_up
 from fprev.analysis.compare.outcome import Diff
+from fprev.analysis.compare.rules import RuleDiff, diff_rules
 from fprev.analysis.compare.sides import Side
 from fprev.analysis.compare.windows import diff_windows
 from fprev.model.errors import FprevError
 from fprev.model.problem.reductions import Op
+from fprev.model.rules.rule import Rule
 from fprev.model.spec.spec import Spec
 
 __all__ = ["Diff", "diff", "diff_sides"]
 
 
-def diff(spec_a: Spec, spec_b: Spec) -> Diff:
-    """Compares two specs. If one is a batch, a padding or a transpose of the other, what both have is compared."""
+@overload
+def diff(spec_a: Spec, spec_b: Spec) -> Diff: ...
+
+
+@overload
+def diff(spec_a: Rule, spec_b: Rule) -> RuleDiff: ...
+
+
+def diff(spec_a: Spec | Rule, spec_b: Spec | Rule) -> Diff | RuleDiff:
+    """Compares two specs, or two rules.
+
+    If one spec is a batch, a padding or a transpose of the other, what both have is compared.
+    """
+    if isinstance(spec_a, Rule) and isinstance(spec_b, Rule):
+        return diff_rules(spec_a, spec_b, diff)
     if not (isinstance(spec_a, Spec) and isinstance(spec_b, Spec)):
-        raise FprevError("diff takes two specs, from fprev.reveal or fprev.load")
+        raise FprevError("diff takes two specs, from fprev.reveal or fprev.load, or two rules")
     return diff_sides(Side.of(spec_a), Side.of(spec_b))
 
 

@@ -11,3 +11,7 @@ def counted(number: int, noun: str) -> str:
 
 def at_most(items: list[str], most: int) -> list[str]:
     return items if len(items) <= most else [*items[:most], "..."]
+
+
+def listed(items: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))

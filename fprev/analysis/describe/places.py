@@ -16,11 +16,11 @@ _MOST_BOXES = 4
 def indices_text(indices: Array, size: int, noun: str, most: int = 6) -> str:
     if len(indices) == size:
         return f"all {noun}s"
-    spans = [_span_text(each) for each in as_ranges(indices)]
+    spans = [span_text(each) for each in as_ranges(indices)]
     return f"{plural(noun, len(indices))} {', '.join(at_most(spans, most))}"
 
 
-def _span_text(span: range) -> str:
+def span_text(span: range) -> str:
     if len(span) == 1:
         return f"{span[0]}"
     return f"{span[0]}-{span[-1]}" if span.step == 1 else f"{span[0]}-{span[-1]} step {span.step}"
@@ -29,13 +29,13 @@ def _span_text(span: range) -> str:
 def outputs_text(spans: Sequence[Array], shape: tuple[int, ...]) -> str:
     """All the outputs that have these indices along each axis."""
     axes = [
-        ":" if len(span) == size else " ".join(at_most([_span_text(each) for each in as_ranges(span)], 4))
+        ":" if len(span) == size else " ".join(at_most([span_text(each) for each in as_ranges(span)], 4))
         for span, size in zip(spans, shape, strict=True)
     ]
     return f"[{', '.join(axes)}]"
 
 
-def _boxes(marked: Array) -> Iterator[list[Array]]:
+def boxes_of(marked: Array) -> Iterator[list[Array]]:
     """Along the first axis, the indices that have the same marks go together; and so on along the others."""
     if marked.ndim == 0:
         yield []
@@ -44,13 +44,13 @@ def _boxes(marked: Array) -> Iterator[list[Array]]:
     for kind in range(kinds.max() + 1):
         span = np.flatnonzero(kinds == kind)
         if marked[span[0]].any():
-            yield from ([span, *others] for others in _boxes(marked[span[0]]))
+            yield from ([span, *others] for others in boxes_of(marked[span[0]]))
 
 
 def _boxes_text(marked: Array) -> str:
     if marked.all():
         return "all of them"
-    texts = [outputs_text(box, marked.shape) for box in islice(_boxes(marked), _MOST_BOXES + 1)]
+    texts = [outputs_text(box, marked.shape) for box in islice(boxes_of(marked), _MOST_BOXES + 1)]
     return "; ".join(texts if len(texts) <= _MOST_BOXES else [*texts[:_MOST_BOXES], "..."])
 
 

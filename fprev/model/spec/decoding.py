@@ -47,7 +47,7 @@ _DEEPEST_REPEAT = 24  # each level at least doubles the number of terms
 
 def decode(document: Field) -> SpecRecord:
     version = document.get("version").integer(1, VERSION)
-    domain = _domain(document.get("domain"), document.get("wiring", None).optional(decode_wiring))
+    domain = decode_domain(document.get("domain"), document.get("wiring", None).optional(decode_wiring))
     if domain.wired:
         check_wiring_fits(document.get("wiring"), domain)
     evidence = _evidence(document.get("evidence"), domain)
@@ -99,7 +99,7 @@ def _inner(field: Field) -> InnerSum:
     )
 
 
-def _domain(field: Field, wired: Wired | None) -> Domain:
+def decode_domain(field: Field, wired: Wired | None) -> Domain:
     def dtype(each: Field) -> Format:
         return dtype_format(each.text())
 
@@ -197,7 +197,7 @@ def _class(field: Field, domain: Domain, status: Status) -> OutputClass:
     tree, step_of_node = unfold(field.get("parts").each(lambda part: _part(part, len(steps)), 1), domain.leaves)
     if not exact:
         return OutputClass(tree, None)
-    arithmetic = Arithmetic.canonical(steps, step_of_node, _finish(field.get("finish"), domain))
+    arithmetic = Arithmetic.canonical(steps, step_of_node, decode_finish(field.get("finish"), domain))
     _check_steps_fit(field, domain.plain, tree, arithmetic)
     return OutputClass(tree, arithmetic)
 
@@ -242,7 +242,7 @@ def _part(field: Field, steps: int) -> Part:
     return Part(start=placed(field.get("start")), items=field.get("then").each(item, 1))
 
 
-def _rounding(field: Field) -> Rounding:
+def decode_rounding(field: Field) -> Rounding:
     field.only("format", "mode", "flush", "padded", "plus_zero")
     return Rounding(
         arithmetic_format(field.get("format").text()),
@@ -290,7 +290,7 @@ def _scale(field: Field) -> Scale:
     given = field.get(operation)
     is_operand = operation is Scaling.MULTIPLY and given.text().startswith("scale")
     scale = Scale(
-        roundings=field.get("round", []).each(_rounding, 0, 8),
+        roundings=field.get("round", []).each(decode_rounding, 0, 8),
         by=given.member(Multiplier) if is_operand else Multiplier.CONSTANT,
         constant=1.0 if is_operand else given.hex_float(),
         divides=operation is Scaling.DIVIDE,
@@ -306,8 +306,8 @@ def _scale(field: Field) -> Scale:
 def _step(field: Field) -> Step:
     field.only("round", "factors", "plus_zero", "carry", "unit", "scales")
     step = Step(
-        roundings=field.get("round", []).each(_rounding, 0, 8),
-        factors=field.get("factors", []).each(_rounding, 0, 2),
+        roundings=field.get("round", []).each(decode_rounding, 0, 8),
+        factors=field.get("factors", []).each(decode_rounding, 0, 2),
         plus_zero=field.get("plus_zero", False).flag(),
         carry=field.get("carry", Carry.NONE).member(Carry),
         unit=field.get("unit", None).optional(_unit),
@@ -322,15 +322,15 @@ def _step(field: Field) -> Step:
     return step
 
 
-def _finish(field: Field, domain: Domain) -> Finish:
+def decode_finish(field: Field, domain: Domain) -> Finish:
     scaling = next((each for each in (Scaling.MULTIPLY, Scaling.DIVIDE) if field.has(each)), Scaling.NONE)
     field.only("round", "plus_zero", scaling, *(["root"] if domain.term_map is TermMap.SQUARE else []))
     finish = Finish(
-        roundings=field.get("round").each(_rounding, 1, 8),
+        roundings=field.get("round").each(decode_rounding, 1, 8),
         scaling=scaling,
         constant=1.0 if scaling is Scaling.NONE else field.get(scaling).hex_float(),
         plus_zero=field.get("plus_zero", False).flag(),
-        root=field.get("root", []).each(_rounding, 0, 8),
+        root=field.get("root", []).each(decode_rounding, 0, 8),
     )
     if not all(each == Rounding(each.format) and FLOAT64.holds(each.format) for each in finish.root):
         raise field.error("rounds its root other than to nearest, or to more than float64")

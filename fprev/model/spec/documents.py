@@ -1,6 +1,7 @@
 """From a file's bytes to its JSON, within limits."""
 
 import json
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -8,8 +9,8 @@ from fprev.model import limits
 from fprev.model.errors import FprevError
 from fprev.model.spec.fields import Field
 
-RECORDING = "fprev-recording"
-_CHUNK_BYTES = 2**20
+RECORDING, RULE = "fprev-recording", "fprev-rule"
+_CHUNK_BYTES, _MOST_RULE_BYTES = 2**20, 2**24
 
 
 def is_recording(path: Path) -> bool:
@@ -19,6 +20,14 @@ def is_recording(path: Path) -> bool:
         if path.is_file():
             with path.open("rb") as file:
                 return file.read(8 + len(start))[8:] == start
+    return False
+
+
+def is_rule(path: Path) -> bool:
+    """A rule is short. A pipe is left unread."""
+    with suppress(OSError, ValueError, RecursionError, AttributeError):
+        if path.is_file() and path.stat().st_size < _MOST_RULE_BYTES:
+            return bool(json.loads(path.read_bytes()).get("format") == RULE)
     return False
 
 
@@ -36,27 +45,32 @@ def _read_within_limit(path: Path) -> bytes:
     return b"".join(chunks)
 
 
-def read_document(path: Path, format: str, newest: int) -> Field:
-    """The file's JSON, once it is known to be of this format, in a version that we read."""
+def read_document(path: Path, format: str, newest: int, others: Mapping[str, int] | None = None) -> Field:
+    """The file's JSON, once it is known to be of this format or one of the ``others``, in a version that we read."""
     if is_recording(path):
         raise FprevError(f"{path} is a recording of a whole run; compare those with `fprev explain`")
     try:
-        return parsed(path, _read_within_limit(path), format, newest)
+        return parsed(path, _read_within_limit(path), format, newest, others)
     except OSError as error:
         raise FprevError(f"cannot read {path}: {error.strerror}") from None
 
 
-def parsed(path: Path, content: bytes, format: str, newest: int) -> Field:
-    kind = format.replace("-", " ")
+def parsed(path: Path, content: bytes, format: str, newest: int, others: Mapping[str, int] | None = None) -> Field:
+    kind, versions = format.replace("-", " "), {format: newest, **(others or {})}
     try:
         document = json.loads(content)
     except (ValueError, RecursionError) as error:
-        ours = format.encode() in content.replace(b"\0", b"")
+        ours = any(each.encode() in content.replace(b"\0", b"") for each in versions)
         problem = f"is cut short or damaged: {error}" if ours else f"is not an {kind}: it is not JSON"
         raise FprevError(f"{path} {problem if content else 'is empty'}") from None
-    if not isinstance(document, dict) or document.get("format") != format:
+    found = str(document.get("format")) if isinstance(document, dict) else ""
+    if found == RULE and RULE not in versions:
+        raise FprevError(
+            f"{path} is a rule for many lengths; for its spec at one, run `fprev show {path} -n N -o spec.json`"
+        )
+    if found not in versions:
         raise FprevError(f'{path} is not an {kind}: it lacks "format": "{format}"')
-    version = document.get("version")
+    version, newest = document.get("version"), versions[found]
     if isinstance(version, int | float) and version > newest:
         raise FprevError(f"{path} has format version {version}, newer than {newest}; upgrade fprev to read it")
     return Field(document)

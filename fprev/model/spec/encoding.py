@@ -33,7 +33,7 @@ def encode(spec: SpecRecord, fingerprint: str) -> Json:
         "target": spec.target,
         "fingerprint": fingerprint,
         "domain": encode_domain(spec.domain),
-        **_without_defaults(
+        **without_defaults(
             wiring=spec.domain.wired and encode_wiring(spec.domain.wired), inner=spec.inner and encode_inner(spec.inner)
         ),
         "evidence": encode_evidence(spec.evidence),
@@ -82,7 +82,7 @@ def encode_domain(domain: Domain) -> Json:
         "layouts": [str(layout) for layout in domain.layouts],
         "bias": domain.bias,
         "block": domain.block and domain.block.name,
-        **_without_defaults(scales=domain.scales and str(domain.scales)),
+        **without_defaults(scales=domain.scales and str(domain.scales)),
         **({"inputs": [list(shape) for shape in domain.operand_shapes]} if domain.wired else {}),
         "device": domain.device,
         "settings": dict(domain.settings),
@@ -90,7 +90,7 @@ def encode_domain(domain: Domain) -> Json:
 
 
 def encode_inner(inner: InnerSum) -> Json:
-    return _without_defaults(
+    return without_defaults(
         **vars(inner) | {"samples": [each.hex() for each in inner.samples], "scale": inner.scale.hex()}
     )
 
@@ -115,14 +115,14 @@ def encode_evidence(evidence: Evidence) -> Json:
     }
 
 
-def _without_defaults(**fields: Any) -> Json:
+def without_defaults(**fields: Any) -> Json:
     """Leaving defaults out keeps files short, and fingerprints stable when a field is added."""
     return {name: value for name, value in fields.items() if value is not None and value is not False and value != []}
 
 
-def _encode_roundings(roundings: Sequence[Rounding]) -> list[Json]:
+def encode_roundings(roundings: Sequence[Rounding]) -> list[Json]:
     return [
-        _without_defaults(
+        without_defaults(
             format=each.format.name,
             mode=each.mode is not Mode.NEAREST_EVEN and each.mode,
             flush=each.flush is not Flush.NEVER and each.flush,
@@ -134,17 +134,17 @@ def _encode_roundings(roundings: Sequence[Rounding]) -> list[Json]:
 
 
 def encode_unit(unit: Unit) -> Json:
-    fields = _without_defaults(**asdict(unit) | {"run": unit.run > 1 and unit.run})
-    return fields | ({"late": _without_defaults(**asdict(unit.late))} if unit.late else {})
+    fields = without_defaults(**asdict(unit) | {"run": unit.run > 1 and unit.run})
+    return fields | ({"late": without_defaults(**asdict(unit.late))} if unit.late else {})
 
 
 def encode_step(step: Step) -> Json:
-    return _without_defaults(
-        factors=_encode_roundings(step.factors),
+    return without_defaults(
+        factors=encode_roundings(step.factors),
         unit=step.unit and encode_unit(step.unit),
         carry=step.carry is not Carry.NONE and step.carry,
         plus_zero=step.plus_zero,
-        round=_encode_roundings(step.roundings),
+        round=encode_roundings(step.roundings),
         scales=[_encode_scale(each) for each in step.scales],
     )
 
@@ -152,13 +152,13 @@ def encode_step(step: Step) -> Json:
 def _encode_scale(scale: Scale) -> Json:
     by = scale.constant.hex() if scale.by is Multiplier.CONSTANT else scale.by
     operation = {Scaling.DIVIDE.value if scale.divides else Scaling.MULTIPLY.value: by}
-    return _without_defaults(factor=scale.factor, **operation, round=_encode_roundings(scale.roundings))
+    return without_defaults(factor=scale.factor, **operation, round=encode_roundings(scale.roundings))
 
 
 def encode_finish(finish: Finish) -> Json:
     scaling = {} if finish.scaling is Scaling.NONE else {finish.scaling.value: finish.constant.hex()}
-    roundings = {"round": _encode_roundings(finish.roundings), "root": _encode_roundings(finish.root)}
-    return _without_defaults(plus_zero=finish.plus_zero, **scaling, **roundings)
+    roundings = {"round": encode_roundings(finish.roundings), "root": encode_roundings(finish.root)}
+    return without_defaults(plus_zero=finish.plus_zero, **scaling, **roundings)
 
 
 def _encode_kinds(kinds: Ints) -> list[list[list[int]]]:

@@ -189,7 +189,10 @@ def showing(spec: Spec, at: Sequence[int] | int) -> Spec:
 
 
 def load(path: PathLike) -> Spec:
-    document = read_document(Path(path), FORMAT, VERSION)
+    return spec_in(path, read_document(Path(path), FORMAT, VERSION))
+
+
+def spec_in(path: PathLike, document: Field) -> Spec:
     try:
         return spec_from(document)
     except FprevError as error:

@@ -46,7 +46,8 @@ def diff_scene(found: Diff) -> Scene:
     classes = [shown for side in sides if (shown := side.class_at(shown_cell(found)))]
     for index, words in enumerate(_at_the_site(found, classes)):
         name, glyphs = "AB"[index], Glyphs(sides[index].domain, classes[index])
-        heading = [f"{name}  {side_title((found.a, found.b)[index])}", describe_order(glyphs.tree)]
+        side = (found.a, found.b)[index]
+        heading = [f"{name}  {side_title(side)}", describe_order(glyphs.tree, bool(side.domain.bias))]
         heading += [f"here: {words}"] if words else []
         root, is_whole = _marked(glyphs, found.site, index) if found.site else tree_glyph(glyphs, HALF_WIDTH)
         panels.append(Panel(heading, root, is_whole, glyphs.keys(f"in {name}: ")))

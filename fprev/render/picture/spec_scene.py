@@ -37,7 +37,12 @@ def tree_glyph(glyphs: Glyphs, room: Room, subtree: int | None = None) -> tuple[
 def spec_text(spec: Spec) -> list[str]:
     """What stands above the tree."""
     domain, shown = alone(spec, spec.domain.cell(spec.at))
-    text = [*simulation_lines(spec), *partial_lines(spec), *wiring_lines(spec), describe_order(shown.tree)]
+    text = [
+        *simulation_lines(spec),
+        *partial_lines(spec),
+        *wiring_lines(spec),
+        describe_order(shown.tree, bool(spec.domain.bias)),
+    ]
     text += arithmetic_lines(spec, domain, shown)
     return [*text, "each term is one rank's element"] if spec.domain.form.across_ranks else text
 

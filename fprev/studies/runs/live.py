@@ -26,7 +26,7 @@ from fprev.studies.runs.profiling import Profiler
 from fprev.targets import registry
 from fprev.targets.environment import machine
 from fprev.targets.tracing import Anatomy, Index, Paddings, Value
-from fprev.targets.user_code import FileCache, is_reference, load_user_code
+from fprev.targets.user_code import FileCache, callable_label, is_reference, load_user_code
 
 _TRIES_AT_A_RACE, _TIMINGS = 3, 3
 
@@ -53,7 +53,7 @@ class Run:
     def label(self) -> str:
         """A recording travels, so it keeps a file's name but not its folder."""
         if not isinstance(self.target, str):
-            name = str(getattr(self.target, "__name__", type(self.target).__name__))
+            name = callable_label(self.target)
         else:
             is_hosted = self.target.startswith("hf:") and not Path(self.target[3:]).is_dir()
             name = self.target if is_hosted else Path(self.target.removeprefix("hf:")).name

@@ -1,0 +1,1 @@
+"""From trees to the plans that give them."""

@@ -1,0 +1,126 @@
+"""The simplest plan that gives one tree. Each is rebuilt and compared before it is believed."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import islice
+
+import numpy as np
+
+from fprev.analysis.plans.cuts import cuts_of_one, halvings, pieces_under
+from fprev.analysis.plans.example import Example
+from fprev.analysis.plans.loops import loop_of, spelled_out
+from fprev.model.plans.join_runs import folded
+from fprev.model.plans.plan import Blocks, Cases, Fused, Halves, Loop, Plan, Reordered, Sized, Take, parts_of
+
+_DEEPEST, _MOST_CASES, _LONGEST_RUN = 4, 4, 64
+#: Nothing with blocks is simpler than this.
+_PLAIN = 3
+#: A slot for each term hides any loop that there is.
+_SPELLING = 2.5
+
+
+def plan_of(example: Example) -> Plan | None:
+    return _Reading().plan(example, 0)
+
+
+def size_of(plan: Plan) -> float:
+    """Roughly, the lines that it takes to write."""
+    size = 0.0
+    for part in parts_of(plan):
+        match part:
+            case Loop():
+                size += len(folded(part)) + sum(map(_oddness, part.takes))
+            case Blocks(cut=Sized(sizes=sizes)):
+                size += 1 + len(sizes) / 2
+            case Halves():
+                size += 1 if part.above == 1 else 2.5
+            case Reordered():
+                size += 2.5
+            case _:
+                size += 1
+    return size
+
+
+def _oddness(take: Take) -> float:
+    """A limit stands for blocks, and scattered slots need a table."""
+    steps = set(np.diff(take.slots).tolist())
+    return (
+        3 * bool(take.most) + len(take.cascade) / 2 + 5 * (min(take.cascade, default=4) < 4) + (2 if steps - {1} else 0)
+    )
+
+
+class _Reading:
+    def __init__(self) -> None:
+        self._known: dict[tuple[object, bytes], Plan | None] = {}
+
+    def plan(self, example: Example, depth: int) -> Plan | None:
+        key = example.tree, example.labels.tobytes()
+        if key not in self._known:
+            plans = [each for each in _flat_plans(example) if each]
+            if not any(size_of(each) < _PLAIN and example.is_built_by(each) for each in plans) and depth < _DEEPEST:
+                plans += self._nested_plans(example, depth + 1)
+            sizes = {each: size_of(each) for each in plans}
+            if example.is_binary and (spelled := spelled_out(example)):
+                sizes.setdefault(spelled, size_of(spelled) + _SPELLING)
+            self._known[key] = next(filter(example.is_built_by, sorted(sizes, key=sizes.__getitem__)), None)
+        return self._known[key]
+
+    def _nested_plans(self, example: Example, depth: int) -> Iterator[Plan]:
+        for halves, blocks in islice(halvings([example]), 1):
+            if inner := self._for_all(blocks, depth):
+                yield replace(halves, inner=inner)
+        for cut in cuts_of_one(example):
+            if (pieces := pieces_under(cut, [example])) and pieces[1][0].n < example.n:
+                inner = self._for_all(pieces[0], depth)
+                if inner and (outer := self.plan(pieces[1][0], depth)):
+                    yield Blocks(cut, inner, outer)
+
+    def _for_all(self, blocks: Sequence[Example], depth: int) -> Plan | None:
+        """The plan of a block that has a tail mostly gives the others too."""
+        plans = []
+        for block in reversed(blocks):
+            if not (plan := self.plan(block, depth)):
+                return None
+            if _holds_for_any_length(plan) and all(_gives(plan, each) for each in blocks):
+                return plan
+            plans.append(plan)
+        if len(blocks) == 1:
+            return plans[0]
+        return Cases(tuple(it.n for it in blocks[:-1]), tuple(plans[::-1])) if len(blocks) <= _MOST_CASES else None
+
+
+def _gives(plan: Plan, block: Example) -> bool:
+    """With no step in a precision that the plan lacks."""
+    own = {getattr(step, "adder", None) for part in parts_of(plan) for step in getattr(part, "steps", [part])}
+    return block.is_built_by(plan) and all(block.roundings[it] in own for it in np.unique(block.labels[block.n :]))
+
+
+def _holds_for_any_length(plan: Plan) -> bool:
+    return not any(isinstance(each, Fused) for each in parts_of(plan))
+
+
+def _flat_plans(example: Example) -> list[Plan | None]:
+    if not example.is_binary:
+        return [_fused(example)]
+    return [loop_of(example), _reordered(example)]
+
+
+def _fused(example: Example) -> Fused | None:
+    groups = np.bincount(example.parents[: example.n] - example.n, minlength=len(example.parents) - example.n)
+    return Fused(tuple(groups.tolist())) if groups.all() else None
+
+
+def _reordered(example: Example) -> Reordered | None:
+    if example.n < 3 or example.tree.topology.height() != example.n - 1:
+        return None
+    order = np.argsort(example.parents[: example.n], kind="stable")
+    for run in range(2, min(_LONGEST_RUN, example.n // 2) + 1):
+        # The first two terms have no order, so the second run shows the pattern.
+        pattern = order[run : 2 * run] - run
+        if sorted(pattern.tolist()) == list(range(run)) and example.is_built_by(
+            plan := Reordered(tuple(pattern.tolist()))
+        ):
+            return plan
+    if order[1] > order[2]:
+        order[:2] = order[1::-1]
+    return Reordered(tuple(order.tolist()))

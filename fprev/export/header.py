@@ -1,0 +1,55 @@
+"""The comment at the top of a program. Text from a file goes in as quoted ASCII, which cannot end a comment."""
+
+import json
+import textwrap
+from collections.abc import Iterable
+
+from fprev.analysis.describe.arithmetic import describe_arithmetic
+from fprev.analysis.describe.gaps import describe_gaps
+from fprev.analysis.describe.order import describe_order
+from fprev.analysis.describe.wiring import describe_borders, describe_terms
+from fprev.model.rules.rule import BY_RULE, Rule
+from fprev.model.spec.spec import Spec, claim_of
+
+
+def commented(lines: Iterable[str], mark: str) -> str:
+    return "\n".join(f"{mark} {line}".rstrip() for line in lines)
+
+
+def _opening(source: Spec | Rule, what: str, shape: str, fingerprint: str) -> list[str]:
+    domain = source.domain
+    settings = {f"setting {name}": value for name, value in domain.settings.items()}
+    origin = {"target": source.target, **source.environment, **settings}
+    return [
+        f"A bit-for-bit reproduction of {what}, written by fprev.",
+        "",
+        f"Domain: {shape}; operands {', '.join(map(str, domain.dtypes))}; result {domain.result}.",
+        f"Fingerprint: {fingerprint}",
+        "Origin:",
+        *(f"  {json.dumps(name)}: {json.dumps(value)}" for name, value in origin.items()),
+    ]
+
+
+def spec_header(spec: Spec) -> list[str]:
+    claim, domain = claim_of(spec, "export"), spec.domain
+    lines = _opening(spec, f"one {domain.op}", domain.shape_text, spec.fingerprint)
+    for sentence in describe_terms(domain, domain.cell(spec.at)) + describe_borders(domain, has_replay=True):
+        lines += textwrap.wrap(sentence, 100, initial_indent="Terms: ", subsequent_indent="  ")
+    for number, each in claim.programs.items():
+        lines.append(f"Outputs of class {number}:" if spec.outputs.table.size > 1 else "Method:")
+        arithmetic = describe_arithmetic(domain, each.tree, each.arithmetic, claim.excepted)
+        for sentence in (describe_order(each.tree, bool(domain.bias)), *arithmetic):
+            lines += textwrap.wrap(sentence, 100, initial_indent="  ", subsequent_indent="    ")
+    if not spec.exact:
+        lines += ["", "PARTIAL: it holds only where the spec does.", f"  Why: {json.dumps(spec.evidence.reason)}"]
+        lines += [f"  {line}" for line in describe_gaps(spec)]
+    if spec.evidence.method == BY_RULE:
+        lines += ["", "This spec comes from a rule, and so do the results in its self-test."]
+    return lines
+
+
+def rule_header(rule: Rule) -> list[str]:
+    lengths, evidence = rule.lengths, rule.evidence
+    shape = f"n from {lengths[0]:,} to {lengths[-1]:,}"
+    lines = _opening(rule, f"a {rule.domain.op} of any length in a range", shape, rule.fingerprint)
+    return [*lines, f"It was found from {len(evidence.revealed)} lengths, and checked at {len(evidence.checked)} more."]

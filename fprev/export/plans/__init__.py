@@ -1,0 +1,1 @@
+"""Plans as code that a person would write."""

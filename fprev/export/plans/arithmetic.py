@@ -1,0 +1,89 @@
+"""Each step as an expression: the language's own operation wherever that is its arithmetic."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from fprev.export.plans.dialect import Dialect, Terms, Unsupported, Value, changes_nothing, enclosed, is_native, type_of
+from fprev.model.numerics.formats import FLOAT32, FLOAT64
+from fprev.model.numerics.rounding import Rounding
+from fprev.model.plans.plan import Program, Take
+from fprev.model.summation.arithmetic import Scaling
+
+
+class Expressions:
+    def __init__(self, dialect: Dialect) -> None:
+        self._dialect = dialect
+
+    def rounded(self, value: Value, rounding: Rounding) -> Value:
+        dialect, kind = self._dialect, type_of(rounding)
+        if changes_nothing(rounding, value.rounding) or is_native(rounding):
+            return Value(dialect.held_as(value, kind), rounding)
+        return Value(dialect.emulated("round_to", [dialect.held_as(value, FLOAT64)], rounding), rounding)
+
+    def _operation(self, a: Value, operator: str, b: Value, rounding: Rounding) -> Value:
+        """Float64 has so many bits to spare that rounding narrower operands' result twice is like rounding once."""
+        kinds = {type_of(a.rounding), type_of(b.rounding)}
+        if FLOAT64 in kinds and not (rounding.format == FLOAT64 and (operator == "+" or is_native(rounding))):
+            raise Unsupported(f"a float64 operation that is rounded to {rounding.format}, or flushed")
+        kind = type_of(rounding) if is_native(rounding) else FLOAT64
+        left, right = (self._dialect.held_as(each, kind) for each in (a, b))
+        left = left if operator == "+" else enclosed(left)
+        return self.rounded(Value(self._dialect.operation(left, operator, right, kind), Rounding(kind)), rounding)
+
+    def add(self, a: Value, b: Value, adder: Rounding | None) -> Value:
+        """Either may be an empty sum, so the other must pass unchanged."""
+        if not (adder and changes_nothing(adder, a.rounding) and changes_nothing(adder, b.rounding)):
+            raise Unsupported("an addition that is narrower than its operands")
+        return self._operation(a, "+", b, adder)
+
+    def element(self, text: str, terms: Terms) -> Value:
+        value = Value(text, terms.elements)
+        return self.rounded(value, terms.factor) if terms.factor else value
+
+    def term(self, take: Take, terms: Terms, index: str) -> Value | None:
+        """None if it is a product that is fused."""
+        x, *others = self._factors(terms, index)
+        if not others:
+            return x
+        return self._operation(x, "*", others[0], take.product) if take.product else None
+
+    def _factors(self, terms: Terms, index: str) -> list[Value]:
+        return [self.element(self._dialect.element(terms, name, index), terms) for name in terms.names]
+
+    def add_term(self, running: Value, take: Take, terms: Terms, index: str) -> Value:
+        if term := self.term(take, terms, index):
+            return self.add(running, term, take.adder)
+        dialect, (x, y), adder = self._dialect, self._factors(terms, index), take.adder
+        if not adder or not changes_nothing(adder, running.rounding):
+            raise Unsupported("an addition that is narrower than its operands")
+        if is_native(adder) and type_of(adder) == type_of(x.rounding):
+            return Value(dialect.fma(x.text, y.text, running.text, type_of(adder)), adder)
+        if type_of(x.rounding) == FLOAT64:
+            raise Unsupported("a fused float64 product that is narrowed or flushed")
+        exact = self._operation(x, "*", y, Rounding(FLOAT64))
+        if type_of(adder) == FLOAT64:
+            return self.add(running, exact, adder)
+        return Value(dialect.emulated("add_to", [dialect.held_as(running, FLOAT64), exact.text], adder), adder)
+
+    def _plus_zero(self, value: Value) -> Value:
+        kind = type_of(value.rounding)
+        return Value(f"{value.text} + {self._dialect.literal(0.0, kind)}", value.rounding)
+
+    def finished(self, total: Value, program: Program) -> Value:
+        finish = program.finish
+        total, roundings = self._plus_zero(total) if finish.plus_zero else total, finish.roundings
+        if finish.scaling is not Scaling.NONE:
+            is_narrow = type_of(total.rounding) == FLOAT32 and float(np.float32(finish.constant)) == finish.constant
+            kind = FLOAT32 if is_narrow else FLOAT64
+            by = (
+                self._dialect.length(kind)
+                if program.divides_by_length
+                else self._dialect.literal(finish.constant, kind)
+            )
+            operator = "/" if finish.scaling is Scaling.DIVIDE else "*"
+            total, roundings = self._operation(total, operator, Value(by, Rounding(kind)), roundings[0]), roundings[1:]
+        for rounding in roundings:
+            total = self._plus_zero(total) if rounding.plus_zero else total
+            total = self.rounded(total, replace(rounding, plus_zero=False))
+        return total

@@ -1,0 +1,260 @@
+"""A loop of a plan as statements. Lanes are an array in an inner loop, so that a compiler makes vectors of them."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
+
+from fprev.export.plans.arithmetic import Expressions
+from fprev.export.plans.dialect import Dialect, Terms, Unsupported, Value, is_native, type_of
+from fprev.model.numerics.formats import Format
+from fprev.model.numerics.rounding import Rounding
+from fprev.model.plans.join_runs import JoinRun, Repeat, runs_of
+from fprev.model.plans.plan import Join, Loop, Take
+
+
+@dataclass(frozen=True)
+class _Variable:
+    name: str
+    kind: Format
+    count: int
+
+
+@dataclass(frozen=True)
+class _Place:
+    variable: _Variable
+    index: int
+    rounding: Rounding
+
+
+@dataclass(frozen=True)
+class _Span:
+    """Terms of a round that go to evenly spaced lanes of one variable."""
+
+    offset: int
+    count: int
+    place: _Place
+    step: int
+
+
+def _sum_of(*terms: tuple[int, str]) -> str:
+    """Of multiples of names. An empty name is a constant."""
+    texts = [str(times) if not name else name if times == 1 else f"{times} * {name}" for times, name in terms if times]
+    return " + ".join(texts) or "0"
+
+
+class LoopWriter:
+    def __init__(self, dialect: Dialect, terms: Terms, zero: float) -> None:
+        self._dialect, self._terms, self._zero, self._math = dialect, terms, zero, Expressions(dialect)
+        self._places: dict[int, _Place] = {}
+        self._names: set[str] = set()
+
+    def body(self, loop: Loop, start: Value | None) -> tuple[list[str], Value]:
+        lines, takes, left = [self._dialect.declare_index("i", "0", changes=True)], loop.takes, None
+        for _, group in groupby(loop.steps, type):
+            steps = list(group)
+            lines += self._joins([each for each in steps if isinstance(each, Join)])
+            for take in (each for each in steps if isinstance(each, Take)):
+                lines += self._prepared(take, start if take is takes[0] else None)
+                lines += self._take(take, left, is_last=take is takes[-1])
+                left = None if take.most else take.granule - 1
+        return lines, self._value(self._places[0])
+
+    def _named(self, name: str) -> str:
+        number = next(each for each in ("", *range(2, len(self._names) + 2)) if f"{name}{each}" not in self._names)
+        self._names.add(f"{name}{number}")
+        return f"{name}{number}"
+
+    def _value(self, place: _Place, *moves: tuple[int, str]) -> Value:
+        is_plain = place.variable.count == 1 and not self._dialect.has_vectors
+        index = "" if is_plain else f"[{_sum_of((place.index, ''), *moves)}]"
+        return Value(place.variable.name + index, place.rounding)
+
+    def _slice(self, place: _Place, count: int | str, step: int) -> Value:
+        stop = (
+            place.index + count * step - step + 1
+            if isinstance(count, int)
+            else _sum_of((place.index, ""), (step, count))
+        )
+        return Value(f"{place.variable.name}[{place.index or ''}:{stop}{f':{step}' * (step > 1)}]", place.rounding)
+
+    def _assign(self, target: Value, value: Value) -> str:
+        if value.text.startswith(f"{target.text} + "):
+            return f"{target.text} += {value.text.removeprefix(f'{target.text} + ')}{self._dialect.end}"
+        return f"{target.text} = {value.text}{self._dialect.end}"
+
+    def _declared(self, name: str, kind: Format, count: int) -> tuple[_Variable, list[str]]:
+        variable = _Variable(self._named(name), kind, count)
+        return variable, self._dialect.declare_sums(variable.name, kind, count, self._dialect.literal(self._zero, kind))
+
+    def _prepared(self, take: Take, start: Value | None) -> list[str]:
+        """Declares the running sums that it opens."""
+        assert take.adder
+        lines, slots = self._widened(set(take.slots) & self._places.keys(), take.adder), sorted(set(take.slots))
+        if fresh := [each for each in slots if each not in self._places]:
+            name = "tail" if self._places else "lane" if len(fresh) > 1 else "sum"
+            variable, declaration = self._declared(name, type_of(take.adder), len(fresh))
+            self._places |= {slot: _Place(variable, index, take.adder) for index, slot in enumerate(fresh)}
+            lines += declaration
+        if start:
+            self._math.add(start, start, take.adder)  # which refuses a bias that is wider
+            lines.append(self._assign(self._value(self._places[0]), self._math.rounded(start, take.adder)))
+        return lines
+
+    def _widened(self, slots: Iterable[int], adder: Rounding) -> list[str]:
+        """Moves the running sums that a wider addition is about to take."""
+        narrow = sorted(each for each in slots if self._places[each].variable.kind != type_of(adder))
+        if not narrow:
+            return []
+        if not all(type_of(adder).holds(self._places[each].variable.kind) for each in narrow):
+            raise Unsupported("an addition that is narrower than its operands")
+        variable, lines = self._declared("wide", type_of(adder), len(narrow))
+        for span in self._spans(narrow):
+            new = _Place(variable, span.offset, adder)
+            lines += self._each_lane(span, new, lambda old: Value(self._dialect.held_as(old, variable.kind), adder))
+        self._places |= {slot: _Place(variable, index, adder) for index, slot in enumerate(narrow)}
+        return lines
+
+    def _each_lane(self, span: _Span, target: _Place, value: Callable[[Value], Value]) -> list[str]:
+        if span.count == 1:
+            return [self._assign(self._value(target), value(self._value(span.place)))]
+        if self._dialect.has_vectors:
+            return [
+                self._assign(self._slice(target, span.count, 1), value(self._slice(span.place, span.count, span.step)))
+            ]
+        line = self._assign(self._value(target, (1, "j")), value(self._value(span.place, (span.step, "j"))))
+        return self._dialect.counted("j", span.count, [line])
+
+    def _spans(self, slots: Sequence[int]) -> Iterator[_Span]:
+        places, start = [self._places[each] for each in slots], 0
+        while start < len(places):
+            first, count = places[start], 1
+            step = places[start + 1].index - first.index if start + 1 < len(places) else 1
+            while step > 0 and places[start + count : start + count + 1] == [
+                replace(first, index=first.index + count * step)
+            ]:
+                count += 1
+            yield _Span(start, count, first, step if count > 1 else 1)
+            start += count
+
+    def _take(self, take: Take, left: int | None, is_last: bool) -> list[str]:
+        """At most ``left`` terms are left, if that is known."""
+        dialect, width, lines, end = self._dialect, len(take.slots), [], "n"
+        if take.most or take.cascade or take.granule not in (1, width):
+            count = dialect.least("n - i", str(take.most)) if take.most else "(n - i)"
+            count += f" {dialect.divide} {take.granule} * {take.granule}" * (take.granule > 1)
+            lines.append(dialect.declare_index(end := self._named("end"), f"i + {count}"))
+        spans, is_whole = list(self._spans(take.slots)), take.granule % width == 0
+        if is_whole or left is None or left >= width:
+            lines += (
+                self._cascade(take, spans[0], end, take.cascade) if take.cascade else self._rounds(take, spans, end)
+            )
+        if not is_whole:
+            lines += self._partial_round(take, spans, end) + [f"i = {end}{dialect.end}"] * (not is_last)
+        assert take.adder
+        self._places |= {slot: replace(self._places[slot], rounding=take.adder) for slot in take.slots}
+        return lines
+
+    def _add_term(self, running: Value, take: Take, index: str) -> str:
+        return self._assign(running, self._math.add_term(running, take, self._terms, index))
+
+    def _rounds(self, take: Take, spans: Sequence[_Span], end: str) -> list[str]:
+        dialect, width, body = self._dialect, len(take.slots), []
+        if dialect.has_vectors and len(spans) == 1 and (lines := self._all_rounds_at_once(take, spans[0], end)):
+            return lines
+        for span in spans:
+            first = _sum_of((1, "i"), (span.offset, ""))
+            if span.count == 1:
+                body.append(self._add_term(self._value(span.place), take, first))
+            elif dialect.has_vectors:
+                lanes = self._slice(span.place, span.count, span.step)
+                body.append(self._add_term(lanes, take, f"{first} : i + {span.offset + span.count}"))
+            else:
+                line = self._add_term(self._value(span.place, (span.step, "j")), take, f"{first} + j")
+                body += dialect.counted("j", span.count, [line])
+        return dialect.rounds(f"i < {end}" if width == 1 else f"i + {width} <= {end}", width, body)
+
+    def _all_rounds_at_once(self, take: Take, span: _Span, end: str) -> list[str]:
+        term = self._math.term(take, self._terms, "i:stop")
+        if not (term and take.adder and is_native(take.adder)):
+            return []
+        lanes, stop = self._slice(span.place, span.count, span.step), f"{end} - ({end} - i) % {span.count}"
+        self._math.add(lanes, term, take.adder)  # which refuses an addition that narrows
+        return [
+            f"stop = {stop if span.count > 1 else end}",
+            f"{lanes.text} = in_turn({lanes.text}, {term.text})",
+            "i = stop",
+        ]
+
+    def _partial_round(self, take: Take, spans: Sequence[_Span], end: str) -> list[str]:
+        dialect, lines = self._dialect, []
+        for span in spans:
+            first = _sum_of((1, "i"), (span.offset, ""))
+            if span.count == 1:
+                lines += dialect.block("if", f"{first} < {end}", [self._add_term(self._value(span.place), take, first)])
+            elif dialect.has_vectors:
+                lanes = self._slice(span.place, "rest", span.step)
+                lines.append(f"rest = len(x[{first} : {end}][:{span.count}])")
+                lines.append(self._add_term(lanes, take, f"{first} : {first} + rest"))
+            else:
+                line = self._add_term(self._value(span.place, (span.step, "j")), take, f"{first} + j")
+                lines += dialect.counted("j", span.count, dialect.block("if", f"{first} + j < {end}", [line]))
+        return lines
+
+    def _cascade(self, take: Take, span: _Span, end: str, levels: Sequence[int]) -> list[str]:
+        if not levels:
+            return self._rounds(take, [span], end)
+        dialect, stop, total = self._dialect, self._named("end"), span.place
+        variable, body = self._declared("block", total.variable.kind, span.count)
+        body.append(dialect.declare_index(stop, dialect.least(end, f"i + {levels[-1] * span.count}")))
+        own = replace(span, place=_Place(variable, 0, total.rounding))
+        body += self._cascade(take, own, stop, levels[:-1])
+        body += self._run(total, own.place, take.adder, (Repeat(span.count, 1, 1),))
+        return dialect.block("while", f"i < {end}", body)
+
+    def _joins(self, joins: Sequence[Join]) -> Iterator[str]:
+        for adder, same in groupby(joins, lambda each: each.adder):
+            assert adder
+            alike = list(same)
+            yield from self._widened({each.into for each in alike}, adder)
+            places = dict(self._places)
+            for _, group in groupby(alike, lambda it, at=places: (at[it.into].variable, at[it.source].variable)):  # type: ignore[misc]
+                own = list(group)
+                into, source = places[own[0].into], places[own[0].source]
+                for each in own:
+                    self._math.add(self._value(places[each.into]), self._value(places[each.source]), adder)
+                    self._places[each.into] = replace(places[each.into], rounding=adder)
+                indexed = [replace(it, into=places[it.into].index, source=places[it.source].index) for it in own]
+                for run in runs_of(indexed):
+                    yield from self._join_run(run, into, source)
+
+    def _join_run(self, run: JoinRun, into: _Place, source: _Place) -> list[str]:
+        into, source = replace(into, index=run.first.into), replace(source, index=run.first.source)
+        return self._run(into, source, run.first.adder, run.repeats)
+
+    def _run(self, into: _Place, source: _Place, adder: Rounding | None, repeats: Sequence[Repeat]) -> list[str]:
+        counters, inner = "mkj"[3 - len(repeats) :], repeats[-1] if repeats else None
+        moves = list(zip(repeats, counters, strict=True))
+        if self._dialect.has_vectors and inner and inner.into and not _feeds_itself(into, source, inner):
+            moves.pop()
+
+            def lanes(place: _Place, side: int) -> Value:
+                if not moves:
+                    return self._slice(place, inner.times, inner.into)
+                start = _sum_of((place.index, ""), *((each[side], name) for each, name in moves))
+                rest = self._slice(replace(place, index=0), inner.times, inner.into).text.partition("[")[2]
+                return Value(f"{place.variable.name}[{start} :][{rest}".replace("[0 :]", ""), place.rounding)
+
+            a, b = lanes(into, 1), lanes(source, 2)
+        else:
+            a = self._value(into, *((each.into, name) for each, name in moves))
+            b = self._value(source, *((each.source, name) for each, name in moves))
+        lines = [self._assign(a, self._math.add(a, b, adder))]
+        for repeat, counter in reversed(moves):
+            lines = self._dialect.counted(counter, repeat.times, lines)
+        return lines
+
+
+def _feeds_itself(into: _Place, source: _Place, repeat: Repeat) -> bool:
+    """Whether one turn's result is a later turn's operand. A vector operation reads them all first."""
+    behind = into.index - source.index
+    return into.variable == source.variable and behind > 0 and behind % repeat.into == 0

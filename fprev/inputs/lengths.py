@@ -1,0 +1,54 @@
+"""Lengths worth revealing, and lengths at which a rule is likely to break."""
+
+import math
+
+import numpy as np
+
+from fprev.model.plans.plan import Blocks, Halves, Loop, Plan, Shared, parts_of, thresholds
+
+_ALL_BELOW, _FINE_BELOW = 36, 2**14
+_EVERY_ONE_WITHIN, _MOST_TAILS, _AT_RANDOM = 100, 64, 24
+#: Terms, over all the lengths of one kind. A check takes time in proportion to its length.
+_BUDGET = 1_500_000
+
+
+def first_lengths(up_to: int) -> list[int]:
+    """One short of a round number, a kernel runs all of its tail loops."""
+    ladder = [2**power - 1 for power in range(up_to.bit_length() + 1)]
+    ladder += [3 * (each + 1) - 1 for each in ladder if 3 * each < _FINE_BELOW]
+    return sorted({n for n in (*range(1, _ALL_BELOW), *ladder, up_to) if 1 <= n <= up_to})
+
+
+def period_of(plan: Plan) -> int:
+    """After so many more terms, its tails are the same again."""
+    periods = [1]
+    for part in parts_of(plan):
+        match part:
+            case Loop():
+                periods += (part.width, part.takes[0].granule)
+            case Halves():
+                periods.append(part.granule)
+    parts = math.prod(it.cut.parts for it in parts_of(plan) if isinstance(it, Blocks) and isinstance(it.cut, Shared))
+    return math.lcm(*periods) * parts
+
+
+def hard_lengths(plan: Plan, first: int, last: int, random: np.random.Generator) -> list[int]:
+    """Both ends, both sides of each threshold, every tail, and some at random; the shortest first."""
+    if last - first < _EVERY_ONE_WITHIN:
+        return list(range(first, last + 1))
+    period = period_of(plan)
+    edges = [first, first + 1, first + 2]
+    for threshold in thresholds(plan):
+        # If the first threshold lies before the range, a block may still meet it.
+        multiple = threshold * 2 ** max(0, math.ceil(math.log2(first / threshold)))
+        edges += [multiple + step for step in (-1, 0, 1)] + [2 * multiple + step for step in (0, 1, 2 * period)]
+    start = int(random.integers(first, min(last, 2 * first + 8 * period)))
+    tails = random.permutation(period)[:_MOST_TAILS] + min(start, max(first, last - period))
+    scattered = np.exp(random.uniform(math.log(first), math.log(last), _AT_RANDOM)).astype(int)
+    kinds = (edges, tails.tolist(), scattered.tolist())
+    chosen = {n for kind in kinds for n in _within_budget([each for each in kind if first <= each <= last])}
+    return sorted(chosen | {last - 1, last, int(random.integers(max(first, last // 2), last))})
+
+
+def _within_budget(lengths: list[int]) -> list[int]:
+    return lengths[: max(3, int(np.searchsorted(np.cumsum(lengths), _BUDGET)))]

@@ -1,0 +1,1 @@
+"""Plans: small programs that give a tree for any number of terms."""

@@ -1,0 +1,1 @@
+"""Rules: the spec of one target at every length in a range."""

@@ -1,0 +1,111 @@
+"""A rule: for each stretch of lengths, the program that gives the target's bits."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fprev.model.arguments import whole_numbers
+from fprev.model.causes import Cause
+from fprev.model.errors import FprevError, UnexplainedError
+from fprev.model.numerics.formats import Array, convert
+from fprev.model.plans.building import class_of
+from fprev.model.plans.plan import Program
+from fprev.model.problem.domain import Domain
+from fprev.model.spec.encoding import Json, to_text
+from fprev.model.spec.spec import ShownInNotebooks, Spec
+from fprev.model.summation.evidence import Evidence, Recording, Status, sample_operands
+from fprev.model.summation.outputs import OutputMap
+from fprev.model.system.files import PathLike, write_atomically
+
+#: The method of a spec that a rule gave. Its recordings are the rule's results, and not the target's.
+BY_RULE = "rule"
+_RECORDINGS = 4
+
+
+class Regime(NamedTuple):
+    first: int
+    last: int
+    program: Program
+
+
+class Result(NamedTuple):
+    """What the target returned for the operands that :func:`sample_operands` makes."""
+
+    n: int
+    seed: int
+    value: float
+
+
+@dataclass(frozen=True)
+class RuleEvidence:
+    up_to: int  #: as asked
+    reason: str | None  #: why it does not hold from 1 to there
+    revealed: tuple[int, ...]  #: the lengths that shaped it
+    checked: tuple[int, ...]  #: the others at which it passed every check of a spec
+    results: tuple[Result, ...]
+    seed: int
+    calls: int
+    seconds: float
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Rule(ShownInNotebooks):
+    """Made by :func:`fprev.find_rule` or :func:`fprev.load`."""
+
+    target: str
+    domain: Domain  #: at its longest
+    regimes: tuple[Regime, ...]
+    evidence: RuleEvidence
+    environment: Mapping[str, str]
+
+    @property
+    def lengths(self) -> range:
+        return range(self.regimes[0].first, self.regimes[-1].last + 1)
+
+    @property
+    def fingerprint(self) -> str:
+        return str(self.to_json()["fingerprint"])
+
+    def program(self, n: int) -> Program:
+        (n,) = whole_numbers("n", [n])
+        if n not in self.lengths:
+            reach = f"it holds for {self.lengths[0]:,} to {self.lengths[-1]:,} terms"
+            raise UnexplainedError(f"the rule says nothing of {n:,} terms: {reach}", cause=Cause.NO_RULE)
+        return next(each.program for each in self.regimes if n <= each.last)
+
+    def spec(self, n: int) -> Spec:
+        spec = replace(spec_by(self.program(n), self.domain, n), target=self.target, environment=self.environment)
+        recordings = (Recording(seed, (), _sampled_result(spec, seed)) for seed in range(_RECORDINGS))
+        return replace(spec, evidence=replace(spec.evidence, recordings=tuple(recordings)))
+
+    def replay(self, *operands: Any) -> Array:
+        """The target's result for one vector, or for the two of a dot product, bit for bit."""
+        if not operands or np.ndim(operands[0]) != 1:
+            raise FprevError(f"this rule takes {self.domain.factors} array(s) of one axis")
+        n = len(operands[0])
+        return spec_by(self.program(n), self.domain, n).replay(*operands)
+
+    def to_json(self) -> Json:
+        from fprev.model.rules.rule_file import encode_rule
+
+        return encode_rule(self)
+
+    def save(self, path: PathLike) -> None:
+        write_atomically(path, (to_text(self.to_json()) + "\n").encode())
+
+    def __repr__(self) -> str:
+        return f"<Rule {self.target!r} {self.domain.dtype_text} n={self.lengths[0]}..{self.lengths[-1]}>"
+
+
+def spec_by(program: Program, domain: Domain, n: int) -> Spec:
+    """With no evidence of its own."""
+    evidence = Evidence(Status.EXACT, None, BY_RULE, 0, 0, {}, 0.0, {}, (), ())
+    classes = (class_of(program, n, domain.factors),)
+    return Spec("", replace(domain, shape=(n,)), classes, OutputMap.from_grid(np.zeros((1, 1), int)), (), evidence)
+
+
+def _sampled_result(spec: Spec, seed: int) -> float:
+    operands: Sequence[Array] = list(map(convert, sample_operands(spec.domain, seed), spec.domain.dtypes))
+    return float(spec.replay(*operands))

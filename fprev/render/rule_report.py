@@ -1,0 +1,80 @@
+"""A rule, and the diff of two, as text and as JSON."""
+
+from typing import Any
+
+from fprev.analysis.compare.rules import RuleDiff, Stretch
+from fprev.analysis.describe.phrases import at_most, counted
+from fprev.model.rules.rule import Rule
+from fprev.render.diff_report import VERDICTS, diff_json, diff_text
+from fprev.render.pseudocode import pseudocode
+from fprev.render.report import headline
+from fprev.render.text import printable
+
+_MOST_LISTED = 6
+
+
+def _span(first: int, last: int) -> str:
+    return f"n = {first:,}" + f" to {last:,}" * (last > first)
+
+
+def _headline(rule: Rule) -> str:
+    return headline(rule).replace(rule.domain.shape_text, _span(rule.lengths[0], rule.lengths[-1]), 1)
+
+
+def rule_text(rule: Rule, full: bool = False) -> str:
+    evidence, lines = rule.evidence, [_headline(rule)]
+    if evidence.reason:
+        lines.append(f"PARTIAL: it does not hold for all of {_span(1, evidence.up_to)}: {evidence.reason}")
+    for regime in rule.regimes:
+        lines += ["", *[f"for {_span(regime.first, regime.last)}:"] * (len(rule.regimes) > 1)]
+        lines += (f"  {line}" for line in pseudocode(regime.program, rule.domain))
+    found = f"found from {counted(len(evidence.revealed), 'length')}, and checked at {len(evidence.checked):,} more"
+    lines += ["", f"{found}  {evidence.calls:,} calls  {evidence.seconds:.1f} s  fingerprint {rule.fingerprint}"]
+    if full:
+        lines += (f"{name}: {', '.join(map(str, getattr(evidence, name)))}" for name in ("revealed", "checked"))
+    return "\n".join(map(printable, lines))
+
+
+def rule_json(rule: Rule) -> dict[str, Any]:
+    stored = rule.to_json()
+    return {
+        "status": "partial" if rule.evidence.reason else "holds",
+        "lengths": [rule.lengths[0], rule.lengths[-1]],
+        "regimes": [
+            {"lengths": [each.first, each.last], "pseudocode": pseudocode(each.program, rule.domain)}
+            for each in rule.regimes
+        ],
+        **{name: stored[name] for name in ("target", "fingerprint", "domain", "evidence", "environment")},
+    }
+
+
+def _stretch_line(stretch: Stretch) -> str:
+    span, compared = _span(stretch.first, stretch.last), counted(stretch.compared, "length")
+    if stretch.same is False:
+        which = ", ".join(at_most([f"{each:,}" for each in stretch.differing], _MOST_LISTED))
+        return f"  {span}: they differ at {len(stretch.differing):,} of the {compared} compared ({which})"
+    return f"  {span}: " + (
+        "same" if stretch.same else f"unknown: their plans differ, but at none of the {compared} compared"
+    )
+
+
+def rule_diff_text(found: RuleDiff) -> str:
+    verdict = VERDICTS[found.same]
+    if found.least:
+        verdict += f": {'first' if found.is_surely_least else 'the least length found is'} at n = {found.least:,}"
+        verdict = verdict.replace(" is at n", " is n")
+    elif found.a.lengths != found.b.lengths:
+        verdict += ", at the lengths that both have"
+    lines = [verdict, f"A  {_headline(found.a)}", f"B  {_headline(found.b)}", *map(_stretch_line, found.stretches)]
+    return "\n".join(lines + (["", f"at n = {found.least:,}:", diff_text(found.at_least)] if found.at_least else []))
+
+
+def rule_diff_json(found: RuleDiff) -> dict[str, Any]:
+    return {
+        "verdict": VERDICTS[found.same],
+        "same": found.same,
+        "least": found.least,
+        "is_surely_least": found.is_surely_least,
+        "stretches": [each._asdict() for each in found.stretches],
+        "at_least": found.at_least and diff_json(found.at_least),
+    }

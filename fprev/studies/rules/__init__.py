@@ -1,0 +1,1 @@
+"""Finding a rule by calls, and trying to break it."""

@@ -1,0 +1,91 @@
+"""`fprev.find_rule`, and the check of a rule against a live target."""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from fprev.inputs.seeds import seeded
+from fprev.model import limits
+from fprev.model.arguments import whole_numbers
+from fprev.model.errors import FprevError, UnexplainedError
+from fprev.model.problem.reductions import Op
+from fprev.model.rules.rule import Regime, Result, Rule, RuleEvidence
+from fprev.probe.calling.caller import Progress
+from fprev.studies.rules.search import Search
+from fprev.studies.rules.trials import Trials
+from fprev.targets.options import Options
+from fprev.targets.protocol import Function
+from fprev.targets.request import Request, resolve
+
+_RESULTS_FOR_A_REGIME = 8
+#: So that a self-test takes no time, in any language.
+_LONGEST_RESULT = 2**18
+
+
+def find_rule(
+    target: Function,
+    *,
+    up_to: int = 1_000_000,
+    dtype: Any = None,
+    out_dtype: Any = None,
+    device: str | None = None,
+    layout: str | Sequence[str] | None = None,
+    settings: Mapping[str, object] | None = None,
+    backend: str | None = None,
+    op: str | None = None,
+    seed: int = 0,
+    progress: Progress | None = None,
+) -> Rule:
+    """Finds a small program that gives the spec of a sum or a dot product for every length from 1 to ``up_to``.
+
+    The target and the options are those of :func:`fprev.reveal`. If a rule holds over only part of that range,
+    ``rule.lengths`` is that part, and ``rule.evidence.reason`` says why.
+
+    :raises UnexplainedError: if no rule holds.
+    """
+    options = Options(None, None, dtype, out_dtype, device, layout, settings, backend, op)
+    return rule_of(lambda n: resolve(target, replace(options, n=n)), up_to, seed, progress)
+
+
+def rule_of(request_at: Callable[[int], Request], up_to: int, seed: int, progress: Progress | None) -> Rule:
+    if not 1 <= (up_to := whole_numbers("up_to", [up_to])[0]) <= limits.MOST_TERMS:
+        raise FprevError(f"a rule goes up to between 1 and {limits.MOST_TERMS:,} terms")
+    request, started = request_at(min(up_to, 8)), time.perf_counter()
+    if not can_have_a_rule(request):
+        raise FprevError(f"a rule is for a plain sum or dot product of one length, and {request.label} is not one")
+    trials = Trials(request_at, seed, progress)
+    search = Search(trials, up_to, seeded(seed))
+    problem = search.run()
+    if not search.regimes:
+        assert problem
+        raise UnexplainedError(f"{request.label} has no rule: {problem}", cause=problem.cause)
+    regimes, first = tuple(search.regimes), search.regimes[0].first
+    reasons = [f"at {first - 1:,} terms, {trials.samples[first - 1].problem}" if first > 1 else None, problem]
+    revealed = [n for n in sorted(trials.samples) if first <= n <= regimes[-1].last]
+    checked = {n for each in regimes for n in trials.passed(each.program) if each.first <= n <= each.last}
+    evidence = RuleEvidence(
+        up_to=up_to,
+        reason="; ".join(str(each) for each in reasons if each) or None,
+        revealed=tuple(revealed),
+        checked=tuple(sorted(checked - set(revealed))),
+        results=tuple(result for each in regimes for result in _results(trials, each)),
+        seed=int(seed),
+        calls=trials.calls,
+        seconds=round(time.perf_counter() - started, 3),
+    )
+    spec = trials.samples[first].spec
+    assert spec
+    return Rule(spec.target, replace(spec.domain, shape=(regimes[-1].last,)), regimes, evidence, spec.environment)
+
+
+def can_have_a_rule(request: Request) -> bool:
+    domain = request.domain
+    return domain.op in (Op.SUM, Op.DOT) and not (domain.bias or domain.scale_shapes)
+
+
+def _results(trials: Trials, regime: Regime) -> list[Result]:
+    last = min(regime.last, max(regime.first, _LONGEST_RESULT))
+    specs = [it.spec for n, it in sorted(trials.samples.items()) if it.spec and regime.first <= n <= last]
+    chosen = specs[::-1][:: -(-len(specs) // _RESULTS_FOR_A_REGIME)][::-1]
+    return [Result(it.domain.length, own.seed, own.value) for it in chosen for own in it.evidence.recordings[:2]]
