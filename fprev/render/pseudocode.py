@@ -1,6 +1,7 @@
 """A rule's programs as a few lines to read."""
 
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 
 from fprev.analysis.describe.phrases import listed
 from fprev.model.numerics.rounding import Flush, Mode, Rounding
@@ -21,9 +22,10 @@ def _rounding(rounding: Rounding) -> str:
 
 def _slots(slots: Sequence[int]) -> str:
     step = slots[1] - slots[0] if len(slots) > 1 else 1
-    if len(slots) < 3 or step < 1 or list(slots) != list(range(slots[0], slots[-1] + 1, step)):
-        return f"s[{', '.join(map(str, slots))}]"
-    return f"s[{slots[0]}..{slots[-1]}{f' step {step}' * (step > 1)}]"
+    if len(slots) > 3 and step > 1 and list(slots) == list(range(slots[0], slots[-1] + 1, step)):
+        return f"s[{slots[0]}, {slots[1]}, ..., {slots[-1]}]"
+    runs = [[slot for _, slot in run] for _, run in groupby(enumerate(slots), lambda each: each[1] - each[0])]
+    return f"s[{', '.join(f'{it[0]}..{it[-1]}' if len(it) > 1 else str(it[0]) for it in runs)}]"
 
 
 class _Writer:

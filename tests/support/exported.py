@@ -68,3 +68,33 @@ def as_cuda_on_the_host(spec, folder):
         return result
 
     return replay
+
+
+def as_module(source, language, folder):
+    """A Python or NumPy export's names, once it has passed its self-test."""
+    (folder / "exported.py").write_text(fprev.export_code(source, language))
+    module = runpy.run_path(str(folder / "exported.py"))
+    assert module["self_test"]() == 0
+    return module
+
+
+def as_rust(source, folder, signature, call):
+    """With a function `entry` for C, whose body is ``call``. Its own `main` must pass, and rustc may not warn."""
+    name = source.fingerprint[3:]
+    entry = f'#[no_mangle]\npub unsafe extern "C" fn entry({signature}) -> f64 {{ {call} }}\n'
+    entry += '#[no_mangle]\npub extern "C" fn self_test() { main() }\n'
+    code = fprev.export_code(source, "rust").replace("std::process::exit(i32::from(passed != ", "assert!((passed == ")
+    (folder / "exported.rs").write_text(code + entry)
+    run(
+        "rustc",
+        "-Dwarnings",
+        "-Aunused_parens",
+        "--crate-type=cdylib",
+        folder / "exported.rs",
+        "-o",
+        folder / f"r{name}.so",
+    )
+    loaded = ctypes.CDLL(str(folder / f"r{name}.so"))
+    loaded.self_test()
+    loaded.entry.restype = ctypes.c_double
+    return loaded.entry

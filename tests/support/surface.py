@@ -60,17 +60,21 @@ DOCUMENTED = {
     "spec.evidence": "status reason calls checks not_observable cause excepted",
     "spec.domain": "op shape dtypes result device settings",
     "spec.domain.result": "name dtype precision",
-    "verify": "mismatch intermittent calls checks rounds __bool__",
+    "verify": "mismatch intermittent calls checks rounds lengths __bool__",
     "verify.mismatch": "operands output got expected",
-    "diff": "same note causes witness output results affected",
+    "diff": "same note causes witness output results affected same_where_shared size",
     "audit": (
         "mismatches got expected flipped could_be_rounding patterns audited left_out outputs chance_of_missing __bool__"
+        " tells_devices_apart"
     ),
     "draw": "save",
     "report": "same complete note sources fixes",
     "report.sources[0]": "op module causes proof note diff observed",
     "report.fixes[0]": "fix sources same cost",
     "recording": "save",
+    "rule": "lengths replay spec save evidence",
+    "rule.evidence": "revealed checked reason",
+    "fprev.diff(rule, rule)": "same least is_surely_least stretches at_least",
     "fprev.Run": "__init__",
     "HostOperands": "arrays",
 }
@@ -146,6 +150,7 @@ def documented_attributes():
         "draw": fprev.draw(spec),
         "report": fprev.explain(lambda: torch.ones(3) * 2, lambda: torch.ones(3) * 3, try_fixes=True, causes=False),
         "recording": fprev.record(lambda: torch.ones(3), specs=False),
+        "rule": fprev.find_rule(CHAIN, up_to=3),
         "fprev": fprev,
         "HostOperands": fprev.targets.HostOperands(spec.domain),
     }
@@ -189,7 +194,18 @@ SITUATIONS = {
         "a target that exits": "sys.exit(x.size) -n 9",
         "interrupted": "released_kernels.py:interrupted -n 9",
     },
-    "show": {"exact": "product.json --json", "order-only": "order-only.json --json", "bad input": "x.npy"},
+    "rule": {
+        "holds": f"{CHAIN} --up-to 4 -o chain-rule.json --json",
+        "another": "np.cumsum(np.roll(x,1))[-1] --up-to 3 -o other-rule.json",
+        "none": "x.max() --up-to 4 --json",
+        "bad input": f"{CHAIN} --up-to 0",
+    },
+    "show": {
+        "a rule": "chain-rule.json --json",
+        "exact": "product.json --json",
+        "order-only": "order-only.json --json",
+        "bad input": "x.npy",
+    },
     "replay": {
         "printed": "chain.json x.npy --json",
         "a product": "product.json product.npz --json",
@@ -213,6 +229,7 @@ SITUATIONS = {
         "same": "chain.json chain.json --json",
         "different": "chain.json backwards.json --json",
         "different products": "product.json other-product.json --json",
+        "two rules": "chain-rule.json other-rule.json --json",
         "partial": "partial.json partial.json",
         "order-only": "order-only.json order-only.json --json",
         "bad input": "chain.json none.json",

@@ -180,12 +180,12 @@ def _of_a_loop(loop: Loop, n: int) -> list[Clause]:
 
 def _before_a_tail(tree: Tree) -> list[Clause]:
     """For a single round of lanes, which no second one shows to be lanes."""
-    head = Example(tree)
-    while head.n > 2 and head.parents[head.n - 1] == head.tree.root and tree.n - head.n < _MOST_LISTED:
+    head, readings = Example(tree), []
+    while head.n > 3 and head.parents[head.n - 1] == head.tree.root and tree.n - head.n < _MOST_LISTED:
         head = head.without_its_last_term()
         if how := combination(head.tree):
-            return [Clause(Topic.WHOLE, f"the first {head.n} {how}"), _one_by_one(tree.n - head.n)]
-    return [IRREGULAR]
+            readings.append([Clause(Topic.WHOLE, f"the first {head.n} {how}"), _one_by_one(tree.n - head.n)])
+    return min(readings[::-1], key=lambda each: len(each[0].text), default=[IRREGULAR])
 
 
 def _one_by_one(count: int) -> Clause:

@@ -1,6 +1,6 @@
 """Plans that give the trees of many lengths, the simplest first. Each is a guess about all other lengths."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, islice
 
@@ -8,62 +8,74 @@ from fprev.analysis.plans.cuts import cuts_of_many, halvings, pieces_under
 from fprev.analysis.plans.example import Example
 from fprev.analysis.plans.loops import MOST_TAKES, cascade_of, loop_with, periodic_run
 from fprev.analysis.plans.reading import size_of
-from fprev.model.plans.plan import Blocks, Cases, Loop, Plan
+from fprev.model.plans.plan import Blocks, Cases, Loop, Plan, Sized
 
 _DEEPEST, _MOST_INNER = 2, 3
 _UNROLLINGS = (1, 2, 4, 8, 16, 32)
 #: Among so few terms, a loop may never reach its second round, which is what shows its width.
 _FEW = 64
 
-Fits = Callable[[Plan, Example], bool]
-
 
 class Learner:
-    def __init__(self) -> None:
+    def __init__(self, longest: int) -> None:
+        self._longest = longest
+        self._inners: dict[object, list[Plan]] = {}
         self._loops: dict[tuple[Example, int, tuple[int, ...]], list[Loop]] = {}
         #: For shorter lengths, which the last block of a longer one may have.
         self.shorter: Cases | None = None
 
-    def plans(self, examples: Sequence[Example], fits: Fits, depth: int = 0) -> Iterator[Plan]:
+    def plans(self, examples: Sequence[Example], depth: int = 0) -> Iterator[Plan]:
         """The examples are binary, and rise in length."""
-        guesses: Iterator[Plan] = self._guessed_loops(examples)
+        guesses: Iterator[Plan] = self._guessed_loops(examples, _FEW // 4 if depth else _FEW)
         if depth < _DEEPEST:
-            guesses = chain(guesses, self._halves(examples, depth + 1), self._blocks(examples, depth + 1))
+            guesses = chain(guesses, self._halves(examples), self._blocks(examples, depth + 1))
         order = sorted(examples, key=lambda each: (each.n > 4 * _FEW, abs(each.n - _FEW // 2)))
         for plan in guesses:
-            if not (wrong := next((each for each in order if not fits(plan, each)), None)):
+            if not (wrong := next((each for each in order if not each.is_built_by(plan)), None)):
                 yield plan
             elif wrong.n <= 4 * _FEW:  # it is cheap, and may rule out the next guess too
                 order.insert(0, order.pop(order.index(wrong)))
 
     def _inner(self, examples: Sequence[Example], depth: int) -> list[Plan]:
-        found = list(islice(self.plans(examples, _builds, depth), _MOST_INNER))
+        if (key := (*examples, depth, self.shorter)) not in self._inners:
+            self._inners[key] = self._learned_within(examples, depth)
+        return self._inners[key]
+
+    def _learned_within(self, examples: Sequence[Example], depth: int) -> list[Plan]:
+        found = list(islice(self.plans(examples, depth), _MOST_INNER))
         for count, limit in enumerate(self.shorter.limits if self.shorter and not found else (), 1):
             assert self.shorter
             if not (longer := [each for each in examples if each.n > limit]):
                 break
-            if plan := next(self.plans(longer, _builds, depth), None):
+            if plan := next(self.plans(longer, depth), None):
                 return [Cases(self.shorter.limits[:count], (*self.shorter.plans[:count], plan))]
         return found
 
-    def _halves(self, examples: Sequence[Example], depth: int) -> Iterator[Plan]:
+    def _halves(self, examples: Sequence[Example]) -> Iterator[Plan]:
         for halves, blocks in halvings(examples):
-            yield from (replace(halves, inner=inner) for inner in self._inner(blocks, depth))
+            # A single cut is as likely to be two threads, which longer lengths would show.
+            first = halves.cut(n := examples[-1].n)
+            if max(first, n - first) > halves.above or n == self._longest:
+                yield from (replace(halves, inner=inner) for inner in self._inner(blocks, _DEEPEST))
 
     def _blocks(self, examples: Sequence[Example], depth: int) -> Iterator[Plan]:
         found: list[Plan] = []
         for cut in cuts_of_many(examples[-1]):
-            if pieces := pieces_under(cut, examples):
+            is_one_cut = isinstance(cut, Sized) and len(cut.starts(examples[-1].n)) < 3
+            if not (is_one_cut and depth == 1 and examples[-1].n < self._longest) and (
+                pieces := pieces_under(cut, examples)
+            ):
                 outers = self._inner(pieces[1], depth)[:1]
                 found += [Blocks(cut, inner, outer) for outer in outers for inner in self._inner(pieces[0], depth)]
         yield from sorted(found, key=size_of)
 
-    def _guessed_loops(self, examples: Sequence[Example]) -> Iterator[Loop]:
+    def _guessed_loops(self, examples: Sequence[Example], few: int) -> Iterator[Loop]:
         largest = examples[-1]
-        width, _ = periodic_run(largest, 0)
-        cascade = cascade_of(largest, width)[0] if 1 < width < largest.n else ()
+        width, cascade, count = _first_loop(largest)
         granules = [width * times for times in _UNROLLINGS] + [it for it in range(width - 1, 0, -1) if width % it == 0]
-        for granule in dict.fromkeys(granules + list(range(1, largest.n + 1) if largest.n <= _FEW else ())):
+        for granule in dict.fromkeys(granules + list(range(1, largest.n + 1) if largest.n <= few else ())):
+            if largest.n > few and count < largest.n - largest.n % granule:
+                continue
             # The example that leaves most for the tail shows all of the tail.
             long_enough = [each for each in examples if each.n - each.n % granule >= 2 * width] or [largest]
             source = max(long_enough, key=lambda each: (each.n % granule, -each.n))
@@ -72,13 +84,16 @@ class Learner:
             yield from self._loops[source, granule, cascade]
 
 
-def _builds(plan: Plan, example: Example) -> bool:
-    return example.is_built_by(plan)
+def _first_loop(example: Example) -> tuple[int, tuple[int, ...], int]:
+    """Its width, its cascade, and the terms that it may take."""
+    width, count = periodic_run(example, 0)
+    cascade, rounds = cascade_of(example, width) if 1 < width < example.n else ((), 0)
+    return width, cascade, max(count, rounds * width)
 
 
 def _loops_from(source: Example, granule: int, cascade: tuple[int, ...], width: int) -> list[Loop]:
     main = source.n - source.n % granule
-    if granule > width and not cascade and periodic_run(source, 0)[1] >= main + width:
+    if granule > width and _first_loop(source)[2] >= main + width:
         return []  # the first loop goes on, so it is not unrolled so far
     chains: list[tuple[int, ...]] = [(granule,)]
     for granules in chains:

@@ -62,7 +62,7 @@ def loop_of(example: Example) -> Loop | None:
             count -= count % width
         granules = [width * times for times in range(1, _MOST_UNROLLED + 1) if left % (width * times) == left - count]
         granule = 1 if count == left and not cascade else granules[0] if granules else width
-        if not reader.take(count, granule, None if granules else count, cascade, width):
+        if not reader.take(count, granule, None if granules or count == left else count, cascade, width):
             return None
         if (start := start + count) == example.n:
             return reader.loop()
@@ -181,7 +181,7 @@ class _Reader:
             return None
         self._flush()
         last = [each for each in self._steps if isinstance(each, Take)][-1]
-        if last.granule > 1:  # so that it takes every term of any length
+        if last.granule > 1 or last.most:  # so that it takes every term of any length
             self._steps.append(replace(last, slots=(0,), granule=1, most=None, cascade=()))
         return Loop(tuple(self._steps))
 

@@ -67,7 +67,8 @@ class _Reading:
 
     def _nested_plans(self, example: Example, depth: int) -> Iterator[Plan]:
         for halves, blocks in islice(halvings([example]), 1):
-            if inner := self._for_all(blocks, depth):
+            is_one_cut = 1 < halves.above >= max(first := halves.cut(example.n), example.n - first)
+            if not is_one_cut and (inner := self._for_all(blocks, depth)):
                 yield replace(halves, inner=inner)
         for cut in cuts_of_one(example):
             if (pieces := pieces_under(cut, [example])) and pieces[1][0].n < example.n:

@@ -132,7 +132,7 @@ class Rust(Dialect):
         return ["let mut totals = Vec::new();"], "totals.push({});", [f"let total = {outer.format('&totals')};"]
 
     def refusal(self, first: int, last: int) -> list[str]:
-        return [f'assert!(({first}..={last}).contains(&n), "nothing is known of {{n}} terms");']
+        return [f'assert!(({first}..={last}).contains(&n), "nothing is known of {{}} terms", n);']
 
     def constant(self, name: str, rounding: Rounding) -> str:
         format = rounding.format

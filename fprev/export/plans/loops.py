@@ -47,6 +47,7 @@ class LoopWriter:
         self._dialect, self._terms, self._zero, self._math = dialect, terms, zero, Expressions(dialect)
         self._places: dict[int, _Place] = {}
         self._names: set[str] = set()
+        self._has_taken = False
 
     def body(self, loop: Loop, start: Value | None) -> tuple[list[str], Value]:
         lines, takes, left = [self._dialect.declare_index("i", "0", changes=True)], loop.takes, None
@@ -90,14 +91,18 @@ class LoopWriter:
         """Declares the running sums that it opens."""
         assert take.adder
         lines, slots = self._widened(set(take.slots) & self._places.keys(), take.adder), sorted(set(take.slots))
-        if fresh := [each for each in slots if each not in self._places]:
-            name = "tail" if self._places else "lane" if len(fresh) > 1 else "sum"
-            variable, declaration = self._declared(name, type_of(take.adder), len(fresh))
-            self._places |= {slot: _Place(variable, index, take.adder) for index, slot in enumerate(fresh)}
-            lines += declaration
         if start:
             self._math.add(start, start, take.adder)  # which refuses a bias that is wider
-            lines.append(self._assign(self._value(self._places[0]), self._math.rounded(start, take.adder)))
+        first = self._math.rounded(start, take.adder).text if start else ""
+        if fresh := [each for each in slots if each not in self._places]:
+            name = "tail" if self._places else "lane" if len(fresh) > 1 else "running"
+            variable, declaration = self._declared(name, type_of(take.adder), len(fresh))
+            if start and len(fresh) == 1:
+                declaration = self._dialect.declare_sums(variable.name, variable.kind, 1, first)
+            self._places |= {slot: _Place(variable, index, take.adder) for index, slot in enumerate(fresh)}
+            lines += declaration
+        if start and len(fresh) > 1:
+            lines.append(self._assign(self._value(self._places[0]), Value(first, take.adder)))
         return lines
 
     def _widened(self, slots: Iterable[int], adder: Rounding) -> list[str]:
@@ -108,7 +113,10 @@ class LoopWriter:
         if not all(type_of(adder).holds(self._places[each].variable.kind) for each in narrow):
             raise Unsupported("an addition that is narrower than its operands")
         variable, lines = self._declared("wide", type_of(adder), len(narrow))
-        for span in self._spans(narrow):
+        if len(narrow) == 1:
+            value = self._dialect.held_as(self._value(self._places[narrow[0]]), variable.kind)
+            lines = self._dialect.declare_sums(variable.name, variable.kind, 1, value)
+        for span in self._spans(narrow) if len(narrow) > 1 else ():
             new = _Place(variable, span.offset, adder)
             lines += self._each_lane(span, new, lambda old: Value(self._dialect.held_as(old, variable.kind), adder))
         self._places |= {slot: _Place(variable, index, adder) for index, slot in enumerate(narrow)}
@@ -142,7 +150,9 @@ class LoopWriter:
         if take.most or take.cascade or take.granule not in (1, width):
             count = dialect.least("n - i", str(take.most)) if take.most else "(n - i)"
             count += f" {dialect.divide} {take.granule} * {take.granule}" * (take.granule > 1)
-            lines.append(dialect.declare_index(end := self._named("end"), f"i + {count}"))
+            count = f"i + {count}" if self._has_taken else count.replace("(n - i)", "n").replace("n - i", "n")
+            lines.append(dialect.declare_index(end := self._named("end"), count))
+        self._has_taken = True
         spans, is_whole = list(self._spans(take.slots)), take.granule % width == 0
         if is_whole or left is None or left >= width:
             lines += (

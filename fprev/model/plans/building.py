@@ -1,5 +1,6 @@
 """The tree and the steps that a plan gives for one length. This defines what a plan means."""
 
+import math
 from collections import defaultdict
 from dataclasses import replace
 
@@ -55,13 +56,16 @@ class _Builder:
         self._leaves, self._leaf, self._has_products, self._from_zero = leaves, leaf, has_products, from_zero
         self.parents, self.labels = np.full(2 * leaves, -1, np.int32), np.zeros(2 * leaves, np.int32)
         self.count, self.steps = leaves, {leaf: 0}
+        self._adders: dict[Rounding | None, int] = {}
 
     def label(self, step: Step) -> int:
         return self.steps.setdefault(step, len(self.steps))
 
     def _new(self, adder: Rounding | None, shape: tuple[int, ...]) -> Array:
-        first, self.count = self.count, self.count + int(np.prod(shape))
-        self.labels[first : self.count] = self.label(Step((adder,) if adder else ()))
+        first, self.count = self.count, self.count + math.prod(shape)
+        if adder not in self._adders:
+            self._adders[adder] = self.label(Step((adder,) if adder else ()))
+        self.labels[first : self.count] = self._adders[adder]
         return np.arange(first, self.count).reshape(shape)
 
     def add(self, adder: Rounding | None, a: Array, b: Array) -> Array:

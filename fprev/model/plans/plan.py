@@ -7,6 +7,7 @@ from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import cached_property
 
 import numpy as np
 
@@ -44,6 +45,13 @@ class Loop:
     """Running sums that start empty. Adding an empty one does nothing, and slot 0 ends with the total."""
 
     steps: tuple[Take | Join, ...]
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash(self.steps)
 
     @property
     def takes(self) -> list[Take]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from itertools import islice
 
 import numpy as np
 
@@ -12,13 +13,15 @@ from fprev.analysis.plans.reading import plan_of
 from fprev.inputs.lengths import first_lengths, hard_lengths, period_of
 from fprev.model.causes import Cause
 from fprev.model.errors import UnexplainedError
-from fprev.model.plans.plan import Cases, Plan, Program
+from fprev.model.plans.plan import Cases, Program
 from fprev.model.problem.domain import Domain
 from fprev.model.rules.rule import Regime
 from fprev.model.spec.spec import Spec
 from fprev.studies.rules.trials import Trials
 
-_MOST_REGIMES, _MOST_SHORT_IN_A_ROW, _MOST_GUESSES = 24, 8, 24
+_MOST_REGIMES, _MOST_SHORT_IN_A_ROW, _MOST_GUESSES, _PATIENCE = 24, 8, 40, 10
+#: That give the same trees, and may differ in their arithmetic.
+_MOST_PLANS = 4
 #: A regime of fewer lengths only lists them, and so is no sign of a rule.
 _SHORT = 16
 #: A target need not have a spec at the first few lengths.
@@ -27,7 +30,7 @@ _LATEST_START = 32
 
 class Search:
     def __init__(self, trials: Trials, up_to: int, random: np.random.Generator) -> None:
-        self._trials, self._up_to, self._random, self._learner = trials, up_to, random, Learner()
+        self._trials, self._up_to, self._random, self._learner = trials, up_to, random, Learner(up_to)
         self.regimes: list[Regime] = []
         self.domain: Domain | None = None
 
@@ -76,8 +79,11 @@ class Search:
             raise problem
         for multiple in (64, 512):
             self._trials.reveal(min(self._up_to, first + (-first - 1) % multiple))
-        for _ in range(_MOST_GUESSES):
-            program, last = self._longest_from(first)
+        ceiling = self._up_to
+        for guess in range(1, _MOST_GUESSES + 1):
+            program, last = self._longest_from(first, ceiling)
+            if guess % _PATIENCE == 0:  # it may fit its longest samples by chance
+                ceiling = max(first, last // 2)
             assert self.domain
             holds = partial(self._trials.holds, program, self.domain)
             beyond = min((n for n in self._trials.samples if n > last), default=self._up_to + 1)
@@ -102,11 +108,11 @@ class Search:
         lengths = hard_lengths(program.plan, first, last, self._random)
         return lengths[:: max(1, len(lengths) // 8)] if are_cheap else lengths
 
-    def _longest_from(self, first: int) -> tuple[Program, int]:
+    def _longest_from(self, first: int, ceiling: int) -> tuple[Program, int]:
         """Long samples are tried first, since they show the loops that short ones never repeat."""
         specs: dict[Example, Spec] = {}
         for n, sample in sorted(self._trials.samples.items()):
-            if n >= first and not sample.spec:
+            if n > ceiling or (n >= first and not sample.spec):
                 break
             if n >= first and sample.spec:
                 specs[sample.example] = sample.spec
@@ -119,16 +125,11 @@ class Search:
 
     def _programs(self, examples: list[Example], specs: dict[Example, Spec]) -> Iterator[Program]:
         longest = specs[examples[-1]]
-
-        def program(plan: Plan) -> Program:
-            assert longest.arithmetic
-            return around(plan, longest.arithmetic, longest.domain.length)
-
-        def fits(plan: Plan, example: Example) -> bool:
-            assert self.domain
-            return example.is_built_by(plan) and self._trials.holds(program(plan), self.domain, example.n)
-
-        return map(program, self._learner.plans(examples, fits))
+        assert longest.arithmetic and self.domain
+        for plan in islice(self._learner.plans(examples), _MOST_PLANS):
+            program = around(plan, longest.arithmetic, longest.domain.length)
+            if all(self._trials.holds(program, self.domain, each.n) for each in examples):
+                yield program
 
 
 def _is_short(regime: Regime) -> bool:

@@ -1,0 +1,168 @@
+"""Rules are found from calls, hold at lengths that did not shape them, and are refused where there is none."""
+
+import json
+import subprocess
+from importlib.resources import files
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import fprev
+from tests.support import length_kernels
+
+jsonschema = pytest.importorskip("jsonschema")
+
+CHAIN = "T s = 0; for (size_t i = 0; i < n; i++) s += x[i]; return s;"
+LANES = "T s[2] = {0}; for (size_t i = 0; i < n; i++) s[i % 2] += x[i]; return s[0] + s[1];"
+
+
+def kernel(folder, name, body):
+    functions = "".join(
+        f"static T {own}(const T *x, const T *y, size_t n) {{ {text} }}\n"
+        for own, text in (("chain", CHAIN), ("lanes", LANES), ("whole", body))
+    )
+    return f"{length_kernels.compiled(length_kernels.framed(functions), folder / f'{name}.so')}:total"
+
+
+@pytest.fixture(scope="module")
+def planted(tmp_path_factory):
+    """A kernel that changes high in the range, one that does not, and their rules."""
+    folder = tmp_path_factory.mktemp("rules")
+    targets = [
+        kernel(folder, f"k{limit}", f"return n <= {limit} ? chain(x, y, n) : lanes(x, y, n);") for limit in (1777, 9999)
+    ]
+    for name, target in zip(("changes", "steady"), targets, strict=True):
+        fprev.find_rule(target, up_to=2000).save(folder / f"{name}.json")
+    return targets, folder / "changes.json", folder / "steady.json"
+
+
+def test_a_threshold_high_in_the_range_is_found(planted):
+    rule = fprev.load(planted[1])
+    assert [each[:2] for each in rule.regimes] == [(1, 1777), (1778, 2000)] and rule.evidence.reason is None
+    assert {1776, 1777, 1778, 1779, 2000} <= {*rule.evidence.checked, *rule.evidence.revealed}
+    assert not set(rule.evidence.checked) & set(rule.evidence.revealed)
+    x = np.random.default_rng(0).standard_normal(2001, np.float32)
+    assert rule.replay(x[:1777]) == x[:1777].cumsum()[-1]
+    assert rule.replay(x[:1900]) == x[:1900:2].cumsum()[-1] + x[1:1900:2].cumsum()[-1]
+    with pytest.raises(fprev.UnexplainedError, match="says nothing of 2,001 terms"):
+        rule.replay(x)
+
+
+def test_the_diff_of_two_rules_gives_the_least_length(planted, cli):
+    found = fprev.diff(*map(fprev.load, planted[1:]))
+    assert (found.same, found.least, found.is_surely_least, found.at_least.causes) == (False, 1778, True, ("order",))
+    done = cli(f"diff {planted[1]} {planted[2]}")
+    assert done.status == 1 and done.out.startswith("different: first at n = 1,778") and "1 to 1,777: same" in done.out
+    assert cli(f"diff {planted[1]} {planted[1]}").status == 0
+
+
+def test_commands_take_a_rule(planted, cli):
+    (changing, steady), path = planted[0], planted[1]
+    shown = cli(f"show {path}").out
+    assert "for n = 1,778 to 2,000:" in shown and "s[0] += s[1]" in shown
+    np.save("x.npy", x := np.random.default_rng(0).standard_normal(77, np.float32))
+    assert float(cli(f"replay {path} x.npy").out.split()[0]) == x.cumsum()[-1]
+    done = cli(f"verify {path} {steady} -o failing.npz")
+    assert done.status == 1 and "with 1,778 terms" in done.out and cli(f"replay {path} failing.npz").status == 0
+    assert cli(f"show {path} -n 1900 -o spec.json").status == 0 and cli(f"verify spec.json {changing}").status == 0
+    assert cli(f"show {path} -n 2001").status == 3
+    assert "is a rule" in cli(f"audit {path} x.npy --output x.npy").err
+    assert "takes no rule" in cli(f"export {path} --to cuda").err
+
+
+def test_the_file_fits_its_schema(planted):
+    from referencing import Registry, Resource
+
+    spec, rule = (json.loads(files("fprev.model").joinpath(f"{it}.schema.json").read_text()) for it in ("spec", "rule"))
+    registry = Registry().with_resource("spec.schema.json", Resource.from_contents(spec))
+    jsonschema.Draft202012Validator(rule, registry=registry).validate(json.loads(planted[1].read_text()))
+
+
+def first_step(document):
+    return document["regimes"][1]["plan"]["loop"][0]
+
+
+@pytest.mark.parametrize(
+    "change, message",
+    [
+        (lambda it: it.update(version=2), "upgrade fprev"),
+        (lambda it: first_step(it)["adder"].update(format="float64"), "fingerprint"),
+        (lambda it: first_step(it).update(take=[0]), "joins a slot that holds nothing"),
+        (lambda it: first_step(it).update(take=[0, 1, 2]), "total in slot 0"),
+        (lambda it: first_step(it).update(granule=1, cascade=[4]), "cascade"),
+        (lambda it: first_step(it).update(twist=1), "does not know"),
+        (lambda it: it["regimes"][1].update(lengths=[1800, 2000]), "follow each other"),
+        (lambda it: it["regimes"][1].update(plan={"halves": {"above": 1, "half": "down", "granule": 8}}), "empty"),
+    ],
+)
+def test_edited_files(planted, cli, change, message):
+    change(document := json.loads(planted[1].read_text()))
+    Path("edited.json").write_text(json.dumps(document))
+    done = cli("show edited.json")
+    assert done.status == 2 and message in done.err
+
+
+HASHED = "size_t h = 1 + (n * 2654435761u >> 7) % (n > 1 ? n - 1 : 1); return chain(x, y, h) + chain(x + h, y, n - h);"
+
+
+def test_a_split_by_a_hash_is_refused(tmp_path):
+    with pytest.raises(fprev.UnexplainedError, match="has no rule") as refusal:
+        fprev.find_rule(kernel(tmp_path, "hashed", HASHED), up_to=300)
+    assert refusal.value.cause == "no rule"
+
+
+def test_a_rule_says_where_it_ends(tmp_path, cli):
+    Path("sorts.py").write_text("import numpy as np\ndef f(x): return np.cumsum(x if len(x) <= 50 else np.sort(x))[-1]")
+    done = cli("rule sorts.py:f --up-to 100 -o rule.json")
+    assert done.status == 3 and "PARTIAL" in done.out and "at 51 terms" in done.out
+    assert fprev.load("rule.json").lengths == range(1, 51)
+    assert "plain sum or dot product" in cli("rule numpy.matmul").err
+
+
+def holds_at_fresh_lengths(rule, target, folder):
+    path = length_kernels.compiled(fprev.export_code(rule, "c"), folder / "rule.so", "-O3", "-march=native")
+    ours, generator = (
+        length_kernels.loaded(path, f"fprev_{rule.domain.op}", rule.domain.result.name),
+        np.random.default_rng(1),
+    )
+    pool = np.zeros(2 * 8192 * 8 + 256, np.uint8)
+    pool = pool[-pool.ctypes.data % 256 :][: 2 * 8192 * 8].view(rule.domain.result.name).reshape(2, -1)
+    for n in generator.permutation(rule.lengths)[:1000].tolist():
+        pool[:, :n] = generator.standard_normal((2, n))
+        arrays = pool[: rule.domain.factors, :n]
+        assert ours(*arrays) == float(target(*arrays)), n
+
+
+@pytest.mark.one_in(8)
+@pytest.mark.parametrize("seed", range(4, 20))
+def test_a_random_kernel_is_recovered(seed, tmp_path):
+    code, op, dtype = length_kernels.source(seed)
+    path = length_kernels.compiled(code, tmp_path / "kernel.so")
+    rule = fprev.find_rule(f"{path}:total", op=op, dtype=dtype, up_to=2100)
+    assert rule.evidence.reason is None
+    holds_at_fresh_lengths(rule, length_kernels.loaded(path, "total", dtype), tmp_path)
+
+
+@pytest.mark.one_in(4)
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("name", ["numpy.sum", "numpy.dot", "torch.sum", "torch.dot"])
+def test_a_library(name, dtype, tmp_path):
+    """Its kernel is another on each processor, so wherever the rule claims to hold, it must."""
+    library, _, op = name.partition(".")
+    module = pytest.importorskip(library)
+    rule = fprev.find_rule(name, dtype=dtype, up_to=1200, settings={"threads": 1})
+    holds_at_fresh_lengths(rule, lambda *arrays: getattr(module, op)(*map(module.asarray, arrays)), tmp_path)
+
+
+def test_the_self_test_fails_under_flags_that_change_the_bits(planted, tmp_path):
+    code = fprev.export_code(fprev.load(planted[1]), "c")
+    (tmp_path / "rule.c").write_text(code)
+    for flags, passes in (("-O3", True), ("-O3 -funsafe-math-optimizations", False)):
+        subprocess.run(["cc", *flags.split(), "rule.c", "-lm"], cwd=tmp_path, check=True)
+        assert (subprocess.run("./a.out", cwd=tmp_path, capture_output=True).returncode == 0) == passes
+
+
+def test_a_sweep_invents_no_boundary_where_a_tail_grows(cli, planted):
+    answer = json.loads(cli("sweep numpy.sum --vary n=41,42,43,44,128,129 --json").out)
+    assert [each["values"] for each in answer["groups"]] == [["41", "42", "43", "44", "128"], ["129"]]
