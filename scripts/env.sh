@@ -1,4 +1,5 @@
-# Sourced by the other scripts: makes .venv if need be, and installs this checkout into it with the given extras.
+# Sourced by the other scripts: makes .venv if need be, and installs this checkout into it with the given extras
+# and any further options for pip.
 set -euo pipefail
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 venv=${FPREV_VENV:-$root/.venv}
@@ -9,7 +10,15 @@ install_with() {
   # The install is editable, so only a change to the build's own inputs calls for another.
   if [ ! -e "$marker" ] || [ -n "$(find "$root"/{pyproject.toml,CMakeLists.txt,fprev/native} -newer "$marker" -print -quit)" ]; then
     echo "Installing fprev into $venv" >&2
-    "$venv/bin/python" -m pip install --quiet --editable "$root${1:+[$1]}" >&2
+    "$venv/bin/python" -m pip install --quiet "${@:2}" --editable "$root${1:+[$1]}" >&2
     touch "$marker"
   fi
+}
+
+# The tests import a small part of these libraries, and compiling all of them takes minutes.
+install_with_tests() { install_with test --no-compile; }
+
+# Python itself is not built for the sanitizer, so the runtime must load first. Python also keeps objects at exit.
+sanitized() {
+  LD_PRELOAD="$(c++ -print-file-name=libasan.so) $(c++ -print-file-name=libstdc++.so)" ASAN_OPTIONS=detect_leaks=0 "$@"
 }

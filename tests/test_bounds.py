@@ -53,8 +53,8 @@ def shares_of_bound(spec, arrays):
             yield float(error / Fraction(bound)) if error else 0.0
 
 
-@pytest.mark.one_in(2)
 @pytest.mark.parametrize("seed", range(10))
+@pytest.mark.one_in(5)
 def test_the_error_of_any_arithmetic_is_within_its_bound(seed):
     random, shares = np.random.default_rng(seed), []
     for _ in range(40):

@@ -22,7 +22,7 @@ def test_the_main_job(cli):
     first, second, *_, last = done.out.splitlines()
     assert (done.status, done.err) == (0, "")
     assert first.startswith(f"numpy.sum  float32  n=32  (NumPy {np.__version__}, ")
-    assert second == "8 lanes of stride 8, each left to right; lanes combined pairwise"
+    assert second == "8 lanes, combined pairwise"
     assert re.fullmatch(r"exact  \d+ checks passed  \d+ calls  [\d.]+ s  fingerprint v1:\w+", last)
     assert cli("show sum.json").out == done.out
     assert json.loads(cli("show sum.json --json").out)["fingerprint"] == last.split()[-1]

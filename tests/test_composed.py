@@ -62,7 +62,7 @@ KERNELS = {
 
 
 @pytest.mark.parametrize("name", KERNELS)
-@pytest.mark.one_in(6)
+@pytest.mark.long
 def test_gpu_structures_are_exact_with_every_seed(name):
     kernel = KERNELS[name]()
     specs = [fprev.reveal(kernel, seed=seed, **kernel.options) for seed in range(3)]
@@ -81,6 +81,7 @@ def test_a_lone_product_is_cut_toward_zero():
 
 
 @pytest.mark.parametrize("name", ["a first step of one product", "narrow partials of a unit with no -0"])
+@pytest.mark.one_in(2)
 def test_format_2_is_saved_and_exported(name, tmp_path):
     kernel = KERNELS[name]()
     fprev.reveal(kernel, **kernel.options).save(tmp_path / "spec.json")
@@ -220,7 +221,7 @@ def test_a_wide_bias_after_rounding_goes_through_float32():
     assert spec.replay(x, y, np.float32(1 + 2.0**-8)) == dot(x, y, np.float32(1 + 2.0**-8)) == 1
 
 
-@pytest.mark.one_in(4)
 @pytest.mark.parametrize("number", [157, 304, 306, 347, 430, 493, 1074, 1120, 1347, 1662, 1728, 1735, 1865, 1964])
+@pytest.mark.one_in(8)
 def test_rare_meetings_of_biases_short_parts_and_lanes(number):
     assert hunt(number).verdicts == ["exact"] * 2

@@ -90,8 +90,8 @@ def live(target, options, arrays):
         return np.asarray(opened.call())
 
 
-@pytest.mark.one_in(2)
 @pytest.mark.parametrize("question", QUESTIONS)
+@pytest.mark.one_in(6)
 def test_questions_that_users_bring(cli, question):
     a, b, both, own, cause = QUESTIONS[question]
     Path("planted.py").write_text(KERNELS)

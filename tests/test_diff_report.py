@@ -60,16 +60,11 @@ def lines_of(a, b):
 # Sentences
 
 
-@pytest.fixture
-def plain_order(monkeypatch):
-    monkeypatch.setattr(diff_report, "_order_sentence", lambda a, b: f"A adds {a.n} terms one way, B another")
-
-
-def test_the_difference_comes_first_and_precision_is_detailed_beside_the_order(plain_order):
+def test_the_difference_comes_first_and_precision_is_detailed_beside_the_order():
     found = fprev.diff(chain(), chain(backwards=True, addition=Step((DOUBLE,))))
     precision = "sums are rounded to float32 in A, but rounded to float64 in B"
     assert diff_text(found).splitlines()[:3] == [
-        "A adds 40 terms one way, B another.",
+        "A adds left to right, B adds right to left.",
         "different: order, precision",
         f"  precision: {precision}",
     ]
@@ -116,18 +111,30 @@ def test_a_scale_that_has_moved_is_named_on_both_sides():
     assert lines_of(early, late)[0].count("divided by 3") == 2
 
 
+@pytest.mark.parametrize(
+    "other, lead",
+    [
+        ("x[:-1].sum()", "B cannot be explained: term 8 is dropped"),
+        ("np.nansum(x)", "On an input with special values, A gives nan and B gives 0.0"),
+        ("numpy.sum --b-dtype float64", "A is float32, and B is float64"),
+    ],
+)
+def test_the_first_line_names_what_is_known(cli, other, lead):
+    assert cli(f"diff numpy.sum {other} -n 9").out.startswith(lead)
+
+
 def test_two_fused_units_are_told_apart_by_what_differs():
     a, b = (fprev.reveal("sim.dot", n=16, dtype="float16", device=gpu) for gpu in ("h100", "a100"))
     (text,) = (each["text"] for each in diff_json(fprev.diff(a, b))["details"] if each["cause"] == "fused unit")
     assert text.index("25 bits") < text.index("B's") < text.index("24 bits") and "normalised" not in text
 
 
-def test_causes_in_different_outputs_each_name_their_own(plain_order):
+def test_causes_in_different_outputs_each_name_their_own():
     plain = chain((3, 12))
     a = with_other_outputs(plain, chain((3, 12), backwards=True), 1)
     b = with_other_outputs(plain, chain((3, 12), addition=Step((DOUBLE,))), 2)
     lead, _, precision = lines_of(a, b)[:3]
-    assert lead == "In output (1,), A adds 12 terms one way, B another."
+    assert lead == "In output (1,), A adds right to left, B adds left to right."
     assert precision == "  precision: in output (2,), sums are rounded to float32 in A, but rounded to float64 in B"
 
 

@@ -446,7 +446,9 @@ import torch
 from tests.support.models import *
 
 model, x = Stack(steady, by_batch, by_onednn), randn(4, WIDTH)
-model.layers[0].weight.data += torch.rand(()) if "UNSEEDED" in os.environ else 0
+if "LOADS" in os.environ:  # as unseeded weights would, these differ each time the file is run
+    os.environ["LOADS"] += "."
+    model.layers[0].weight.data *= len(os.environ["LOADS"])
 model.layers[2]._modules["<b>"] = None
 
 def alone():
@@ -459,7 +461,7 @@ def batched(batch=4):
 
 
 def test_the_command_shares_one_file_and_writes_a_page(cli, monkeypatch):
-    monkeypatch.setenv("UNSEEDED", "1")
+    monkeypatch.setenv("LOADS", "")
     Path("runs.py").write_text(RUNS)
     done = cli("explain runs.py:alone runs.py:batched --json -o page.html -o report.txt")
     answer = json.loads(done.out)

@@ -38,7 +38,7 @@ def mean_in_lanes(x, wide_at=None):
 
 
 @pytest.mark.parametrize("n", [3001, 10_003])
-@pytest.mark.one_in(2)
+@pytest.mark.long
 def test_a_float16_mean_costs_at_most_three_times_its_sum(n):
     spec = fprev.reveal(mean_in_lanes, n=n, dtype="float16")
     assert spec.exact and spec.tree == Tree(in_lanes(n))

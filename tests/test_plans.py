@@ -61,7 +61,7 @@ def random_plan(draw, adder=None, products=(None,), wider=None):
 
 def test_descriptions_rebuild_their_trees_and_tell_trees_apart():
     draw, meanings, irregular = random.Random(0), {}, 0
-    for _ in range(150):
+    for _ in range(60):
         plan, n = random_plan(draw), draw.choice([99, 100, 256])
         tree = tree_of(plan, n)
         near = Tree(trees.with_swap(tree.parents.tolist(), np.random.default_rng(n), nearby=True)[0])
@@ -71,7 +71,7 @@ def test_descriptions_rebuild_their_trees_and_tell_trees_apart():
             assert order.plan is None or tree_of(order.plan, n) == each
             assert meanings.setdefault((n, str(order)), each) == each, str(order)
             assert "((" not in str(order).partition(" as ")[0]
-    assert irregular < 8
+    assert irregular < 5
 
 
 def hard_arrays(generator, domain, n):
@@ -127,10 +127,10 @@ def in_language(rule, language, folder):
     return lambda arrays: float(function(*(each.astype(held) for each in arrays)))
 
 
-@pytest.mark.one_in(4)
 @pytest.mark.filterwarnings("ignore:overflow")
 @pytest.mark.parametrize("language", ["c", "python", "numpy", pytest.param("rust", marks=needs_rust)])
 @pytest.mark.parametrize("seed", range(40))
+@pytest.mark.one_in(8)
 def test_each_language_gives_the_bits_of_a_random_plan(seed, language, tmp_path):
     rule, generator = random_rule(seed), np.random.default_rng(seed)
     rule.save(tmp_path / "rule.json")

@@ -53,7 +53,7 @@ COMMANDS = [
     "check {} -n 9",
     "diff s.json {}",
     "error {} -n 9",
-    "sweep {} --vary n=4,5",
+    "sweep {} -n 9 --vary alignment=0,8",
 ]
 
 pytestmark = pytest.mark.usefixtures("files")

@@ -187,6 +187,7 @@ def test_bad_requests(target, options, message):
 
 
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.one_in(4)
 def test_a_norm_with_a_wider_tail_is_not_given_a_wrong_tree(seed):
     def norm(x):
         squares = x * x

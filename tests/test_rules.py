@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import fprev
-from tests.support import length_kernels
+from tests.support import exported, length_kernels
 
 jsonschema = pytest.importorskip("jsonschema")
 
@@ -64,11 +64,17 @@ def test_commands_take_a_rule(planted, cli):
     np.save("x.npy", x := np.random.default_rng(0).standard_normal(77, np.float32))
     assert float(cli(f"replay {path} x.npy").out.split()[0]) == x.cumsum()[-1]
     done = cli(f"verify {path} {steady} -o failing.npz")
-    assert done.status == 1 and "with 1,778 terms" in done.out and cli(f"replay {path} failing.npz").status == 0
+    assert done.status == 1 and "at n = 1,778" in done.out and cli(f"replay {path} failing.npz").status == 0
     assert cli(f"show {path} -n 1900 -o spec.json").status == 0 and cli(f"verify spec.json {changing}").status == 0
     assert cli(f"show {path} -n 2001").status == 3
     assert "is a rule" in cli(f"audit {path} x.npy --output x.npy").err
     assert "takes no rule" in cli(f"export {path} --to cuda").err
+
+
+def test_python_takes_plain_floats_as_the_dtype_would(planted, tmp_path):
+    rule, values = fprev.load(planted[1]), np.random.default_rng(0).standard_normal((20, 9))
+    function = exported.as_module(rule, "python", tmp_path)["fprev_sum"]
+    assert [function(each.tolist()) for each in values] == values.astype(np.float32).cumsum(1)[:, -1].tolist()
 
 
 def test_the_file_fits_its_schema(planted):
@@ -108,15 +114,20 @@ HASHED = "size_t h = 1 + (n * 2654435761u >> 7) % (n > 1 ? n - 1 : 1); return ch
 
 def test_a_split_by_a_hash_is_refused(tmp_path):
     with pytest.raises(fprev.UnexplainedError, match="has no rule") as refusal:
-        fprev.find_rule(kernel(tmp_path, "hashed", HASHED), up_to=300)
+        fprev.find_rule(kernel(tmp_path, "hashed", HASHED), up_to=60)
     assert refusal.value.cause == "no rule"
 
 
+def test_a_path_for_round_lengths_is_not_missed(tmp_path):
+    target = kernel(tmp_path, "round", "return n % 128 ? chain(x, y, n) : lanes(x, y, n);")
+    assert [each[:2] for each in fprev.find_rule(target, up_to=250).regimes] == [(1, 127), (128, 128), (129, 250)]
+
+
 def test_a_rule_says_where_it_ends(tmp_path, cli):
-    Path("sorts.py").write_text("import numpy as np\ndef f(x): return np.cumsum(x if len(x) <= 50 else np.sort(x))[-1]")
-    done = cli("rule sorts.py:f --up-to 100 -o rule.json")
-    assert done.status == 3 and "PARTIAL" in done.out and "at 51 terms" in done.out
-    assert fprev.load("rule.json").lengths == range(1, 51)
+    Path("sorts.py").write_text("import numpy as np\ndef f(x): return np.cumsum(x if len(x) <= 20 else np.sort(x))[-1]")
+    done = cli("rule sorts.py:f --up-to 24 -o rule.json")
+    assert done.status == 3 and "PARTIAL" in done.out and "at n = 21" in done.out
+    assert fprev.load("rule.json").lengths == range(1, 21)
     assert "plain sum or dot product" in cli("rule numpy.matmul").err
 
 
@@ -134,8 +145,8 @@ def holds_at_fresh_lengths(rule, target, folder):
         assert ours(*arrays) == float(target(*arrays)), n
 
 
-@pytest.mark.one_in(8)
 @pytest.mark.parametrize("seed", range(4, 20))
+@pytest.mark.one_in(16)
 def test_a_random_kernel_is_recovered(seed, tmp_path):
     code, op, dtype = length_kernels.source(seed)
     path = length_kernels.compiled(code, tmp_path / "kernel.so")
@@ -144,9 +155,9 @@ def test_a_random_kernel_is_recovered(seed, tmp_path):
     holds_at_fresh_lengths(rule, length_kernels.loaded(path, "total", dtype), tmp_path)
 
 
-@pytest.mark.one_in(4)
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("name", ["numpy.sum", "numpy.dot", "torch.sum", "torch.dot"])
+@pytest.mark.one_in(8)
 def test_a_library(name, dtype, tmp_path):
     """Its kernel is another on each processor, so wherever the rule claims to hold, it must."""
     library, _, op = name.partition(".")

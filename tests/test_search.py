@@ -32,8 +32,8 @@ def test_the_three_methods_agree_with_the_hidden_tree(seed, make, widest):
         assert spec.exact or widest > 2
 
 
-@pytest.mark.one_in(3)
 @pytest.mark.parametrize("n", [3, 4, 5])
+@pytest.mark.long
 def test_each_tiny_tree_is_the_only_one_that_brute_force_allows(n):
     candidates = [trees.from_nested(nested, n) for nested in trees.all_trees(tuple(range(n)))]
     assert len(candidates) == {3: 4, 4: 26, 5: 236}[n]  # Schroeder's fourth problem
@@ -83,6 +83,7 @@ def test_one_local_change_in_a_regular_tree_is_found(seed, dtype):
     assert spec.exact
 
 
+@pytest.mark.long
 def test_an_irregular_tree_costs_little_more_than_the_plain_search():
     parents = trees.irregular(2000, np.random.default_rng(0))
     guessing, plain = (reveal(parents, method=method).evidence.calls_by_phase["order"] for method in METHODS[:2])

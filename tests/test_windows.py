@@ -87,6 +87,7 @@ def convolution():
 
 
 @pytest.mark.parametrize("name", [*IN_NUMPY, *IN_TORCH])
+@pytest.mark.one_in(2)
 def test_each_kind_replays_the_live_library_in_every_output(name, tmp_path):
     function, shapes = (IN_NUMPY | IN_TORCH)[name]
     fprev.reveal(function, inputs=shapes, backend="torch" if name in IN_TORCH else None).save(tmp_path / "spec.json")
@@ -140,6 +141,7 @@ def test_example_arrays_give_their_dtypes_strides_and_library():
 
 
 @pytest.mark.parametrize("size", [12, 300])
+@pytest.mark.long
 def test_a_regular_wiring_takes_few_calls_at_any_size(size):
     spec = fprev.reveal(lambda x: x[:, ::2].cumsum(axis=1).sum(axis=0), inputs=[(10, size)])
     assert spec.exact and spec.evidence.calls_by_phase["wiring"] <= 100

@@ -51,7 +51,7 @@ CASES = {
         64, lambda b: b.pairwise([lanes(b, range(i, i + 16), 2) for i in range(0, 64, 16)])
     ),
     "4 blocks of 72 to 84, from halving, rounded down to multiples of 8; in each block: 8 lanes, combined pairwise; "
-    "in the last: 4 more terms added to the total, one by one": built(300, lambda b: halved(b, range(300))),
+    "in the last block: 4 more terms added to the total, one by one": built(300, lambda b: halved(b, range(300))),
     "2 equal parts, added; in each part: 4 lanes, each summed in runs of 16, lanes combined pairwise, the farthest "
     "first": built(2048, lambda b: b.join([in_runs(b, range(1024)), in_runs(b, range(1024, 2048))])),
     "4 groups of 8 and 1 group of 3, each fused with the running sum, left to right": trees.chain(35, 8),
@@ -88,6 +88,28 @@ def test_a_bias_is_no_term():
     assert describe_order(Tree(last), has_bias=True) == "left to right; the bias is added last"
 
 
+def test_two_folds_of_one_length_read_differently():
+    def folded(half):
+        def plan(builder):
+            sums = list(range(11))
+            while len(sums) > 1:
+                h = half(len(sums))
+                sums = [
+                    builder.join([it, sums[at + h]]) if at + h < len(sums) else it for at, it in enumerate(sums[:h])
+                ]
+
+        return describe_order(Tree(built(11, plan)))
+
+    assert folded(lambda n: 1 << (n - 1).bit_length() - 1) == "pairwise, the farthest first"
+    assert "farthest" not in folded(lambda n: (n + 1) // 2)
+
+
+def test_a_contrast_does_not_take_a_block_for_the_whole():
+    blocks = built(96, lambda b: b.pairwise([b.chain(range(i, i + 8)) for i in range(0, 96, 8)]))
+    words = contrast(order_of(Tree(blocks)), order_of(Tree(built(96, lambda b: b.pairwise(range(96))))))
+    assert words == "they cut the sum differently: A has 12 blocks of 8, combined pairwise, B has none"
+
+
 def test_a_contrast_is_one_short_clause():
     def against(a, b):
         return contrast(*(order_of(Tree(built(128, each))) for each in (a, b)))
@@ -98,4 +120,4 @@ def test_a_contrast_is_one_short_clause():
     )
     assert against(
         lambda b: lanes(b, range(128), 4), lambda b: b.chain([b.chain(range(i, 128, 4)) for i in range(4)])
-    ) == ("A has its lanes combined pairwise, B its lanes combined left to right")
+    ) == ("A has lanes combined pairwise, B has lanes combined left to right")

@@ -116,16 +116,16 @@ def _diff_surveys(a: str, b: str, paths: tuple[str, ...], as_json: bool) -> Exit
     from fprev.analysis.compare.surveys import Survey, diff_surveys
     from fprev.cli.outputs import check_outputs
     from fprev.model.system.files import check_suffix, write_atomically
-    from fprev.render import diff_report
+    from fprev.render import survey_report
 
     check_outputs(paths, [*Path(a).glob("*.json"), *Path(b).glob("*.json")])
     for path in paths:
         check_suffix(path, (".html",))
     found = diff_surveys(Survey.open(a), Survey.open(b))
     if as_json:
-        echo_json(diff_report.survey_diff_json(found))
+        echo_json(survey_report.survey_diff_json(found))
     else:
-        echo(diff_report.survey_diff_text(found))
+        echo(survey_report.survey_diff_text(found))
     for path in paths:
         from fprev.render.page.html import survey_page
 

@@ -3,6 +3,7 @@
 import click
 
 from fprev.cli.shared import (
+    COUNT,
     Exit,
     Integers,
     echo,
@@ -22,8 +23,11 @@ from fprev.model.errors import UnexplainedError
 @operands_argument
 @output_option("Write the result as .npy, .npz, .safetensors or .pt.")
 @click.option("--at", type=Integers(), metavar="I[,J]", help="Only this output.")
+@click.option("-n", type=COUNT, help="For a rule: the number of terms, where a text file leaves that open.")
 @json_option
-def replay(path: str, operands: tuple[str, ...], output: str | None, at: tuple[int, ...] | None, as_json: bool) -> Exit:
+def replay(
+    path: str, operands: tuple[str, ...], output: str | None, n: int | None, at: tuple[int, ...] | None, as_json: bool
+) -> Exit:
     """Compute, bit for bit, what the target of SPEC, or of a rule, gives for these operands.
 
     Operands are the factors, then any bias, then any block scales. Each is a NumPy, safetensors, PyTorch, CSV or
@@ -48,7 +52,9 @@ def replay(path: str, operands: tuple[str, ...], output: str | None, at: tuple[i
 
     check_outputs([output], [path, *operands])
     stored = load_spec_or_rule(path)
-    spec = stored.spec(terms_in(operands, stored.domain)) if isinstance(stored, Rule) else stored
+    if n is not None and not isinstance(stored, Rule):
+        raise click.UsageError("-n picks one length of a rule, and this is a spec")
+    spec = stored.spec(n or terms_in(operands, stored.domain)) if isinstance(stored, Rule) else stored
     require_arithmetic(spec, "replay")
     domain = spec.domain
     if output:

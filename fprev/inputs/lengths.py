@@ -9,7 +9,8 @@ from fprev.model.plans.plan import Blocks, Halves, Loop, Plan, Shared, parts_of,
 _ALL_BELOW, _FINE_BELOW = 36, 2**14
 _EVERY_ONE_WITHIN, _MOST_TAILS, _AT_RANDOM = 100, 64, 24
 #: Terms, over all the lengths of one kind. A check takes time in proportion to its length.
-_BUDGET = 1_500_000
+_BUDGET = 1_200_000
+_ROUND = (*(2**power for power in range(4, 25)), *(10**power for power in range(1, 8)), 96, 840, 3 * 2**10, 5040)
 
 
 def first_lengths(up_to: int) -> list[int]:
@@ -17,6 +18,12 @@ def first_lengths(up_to: int) -> list[int]:
     ladder = [2**power - 1 for power in range(up_to.bit_length() + 1)]
     ladder += [3 * (each + 1) - 1 for each in ladder if 3 * each < _FINE_BELOW]
     return sorted({n for n in (*range(1, _ALL_BELOW), *ladder, up_to) if 1 <= n <= up_to})
+
+
+def roundest(low: int, high: int) -> int:
+    """The number in that range with the most factors of two."""
+    shift = ((low - 1) ^ high).bit_length() - 1
+    return high >> shift << shift
 
 
 def period_of(plan: Plan) -> int:
@@ -33,7 +40,7 @@ def period_of(plan: Plan) -> int:
 
 
 def hard_lengths(plan: Plan, first: int, last: int, random: np.random.Generator) -> list[int]:
-    """Both ends, both sides of each threshold, every tail, and some at random; the shortest first."""
+    """Both ends, both sides of each threshold, every tail, round numbers, and some at random; the shortest first."""
     if last - first < _EVERY_ONE_WITHIN:
         return list(range(first, last + 1))
     period = period_of(plan)
@@ -45,9 +52,11 @@ def hard_lengths(plan: Plan, first: int, last: int, random: np.random.Generator)
     start = int(random.integers(first, min(last, 2 * first + 8 * period)))
     tails = random.permutation(period)[:_MOST_TAILS] + min(start, max(first, last - period))
     scattered = np.exp(random.uniform(math.log(first), math.log(last), _AT_RANDOM)).astype(int)
-    kinds = (edges, tails.tolist(), scattered.tolist())
+    # A kernel may have a path of its own for lengths that leave no tail.
+    round_ones = {multiple for each in _ROUND for multiple in (-(-first // each) * each, each)}
+    kinds = (edges, tails.tolist(), scattered.tolist(), sorted(round_ones))
     chosen = {n for kind in kinds for n in _within_budget([each for each in kind if first <= each <= last])}
-    return sorted(chosen | {last - 1, last, int(random.integers(max(first, last // 2), last))})
+    return sorted(chosen | {roundest(first, last), last - 1, last, int(random.integers(max(first, last // 2), last))})
 
 
 def _within_budget(lengths: list[int]) -> list[int]:

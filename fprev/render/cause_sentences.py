@@ -1,5 +1,7 @@
 """One cause of a diff as a sentence that says what each side does."""
 
+import numpy as np
+
 from fprev.analysis.compare.contrasts import contrasts
 from fprev.analysis.compare.differences import Difference
 from fprev.analysis.compare.outcome import Diff, shape_text
@@ -44,6 +46,11 @@ def _from_the_sides(found: Diff, cause: Difference) -> str | None:
         return f"the dtypes differ: {a.domain.dtype_text} against {b.domain.dtype_text}"
     if cause is Difference.SIGNED_ZEROS and found.results and not any(found.results):
         return "A gives {:+g} where B gives {:+g}".format(*found.results)
+    if cause is Difference.SPECIAL_VALUES and found.results and not np.isfinite(found.results).all():
+        return "on an input with special values, A gives {!r} and B gives {!r}".format(*found.results)
+    if cause is Difference.UNKNOWN and (a.spec is None) != (b.spec is None):
+        name, reason = ("B", b.reason) if a.spec else ("A", a.reason)
+        return reason and f"{name} cannot be explained: {reason.rpartition('has no summation tree: ')[2]}"
     if cause is Difference.NONDETERMINISTIC:
         culprits = [side.cause is Cause.NONDETERMINISTIC for side in (a, b)]
         return _naming(culprits, "{} gives different results for the same input")

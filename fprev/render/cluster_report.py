@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from fprev.analysis.describe.places import indices_text
-from fprev.render.diff_report import VERDICTS, survey_diff_json, survey_diff_text
+from fprev.render.diff_report import VERDICTS
+from fprev.render.survey_report import survey_diff_json, survey_diff_text
 from fprev.render.text import printable
 from fprev.studies.cluster import ClusterSurvey
 

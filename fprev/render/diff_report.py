@@ -1,7 +1,6 @@
 """Diffs of specs and of surveys as text and as JSON."""
 
 import math
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
@@ -12,7 +11,6 @@ from fprev.analysis.compare.diff import Diff
 from fprev.analysis.compare.differences import Difference
 from fprev.analysis.compare.sides import Side
 from fprev.analysis.compare.size import Size
-from fprev.analysis.compare.surveys import SurveyDiff
 from fprev.analysis.describe.arithmetic import leaf_words, node_words, unit_words
 from fprev.analysis.describe.order import contrast, describe_order, order_of
 from fprev.analysis.describe.phrases import counted
@@ -25,7 +23,8 @@ from fprev.model.summation.record import OutputClass
 from fprev.model.summation.tree import Tree
 from fprev.render.cause_sentences import cause_clauses
 from fprev.render.report import headline
-from fprev.render.text import printable, table
+from fprev.render.steps import NO_ENDING, ending_words
+from fprev.render.text import printable
 
 VERDICTS = {True: "same", False: "different", None: "unknown"}
 _MOST_TERMS = 8
@@ -57,7 +56,9 @@ def place(found: Diff) -> list[str]:
         shown = side.class_at(shown_cell(found))
         assert shown
         tree = shown.tree
-        if site.causes == (Difference.ORDER,):
+        if site.is_ending:
+            lines.append(f"after the last addition, {', then '.join(ending_words(side.domain, shown)) or NO_ENDING}")
+        elif site.causes == (Difference.ORDER,):
             lines.append(_first_meeting(tree, site.leaves))
         elif shown.arithmetic and node < tree.n:
             words = leaf_words(shown.arithmetic.step(node), side.domain, node == side.domain.length)
@@ -183,6 +184,9 @@ def _lead(found: Diff, detailed: dict[Difference, list[str]]) -> str | None:
     if not detailed:
         return None
     words = _only_shapes_sentence(found) if found.only_shapes_differ else next(iter(detailed.values()))[0]
+    ours, theirs = (each.domain.dtype_text for each in (found.a, found.b))
+    if ours != theirs and next(iter(detailed)) in (Difference.ORDER, Difference.PRECISION, Difference.FMA):
+        words = f"A is {ours}, and B is {theirs}; {words}"
     return f"{words[0].upper()}{words[1:]}."
 
 
@@ -313,39 +317,3 @@ def diff_json(found: Diff) -> dict[str, Any]:
 def sized_diff_json(found: Diff) -> dict[str, Any]:
     size = found.size
     return diff_json(found) | {"size": size and asdict(size) | {"format": size.format.name}}
-
-
-def case_verdict(case: Diff | str) -> tuple[str, str]:
-    if isinstance(case, str):
-        return VERDICTS[None], case
-    return VERDICTS[case.same], ", ".join(case.causes) or case.note or ""
-
-
-def case_size(case: Diff | str) -> str:
-    return size_text(case.size) if isinstance(case, Diff) and case.size else ""
-
-
-def survey_summary(found: SurveyDiff) -> list[str]:
-    counts = Counter(case_verdict(case)[0] for case in found.cases.values())
-    return [
-        ", ".join(f"{counts[each]} {each}" for each in VERDICTS.values()),
-        "the environments differ in:" if found.environment else "the environments record no difference",
-        *(f"  {key}: {a or 'unset'} | {b or 'unset'}" for key, (a, b) in found.environment.items()),
-    ]
-
-
-def survey_diff_text(found: SurveyDiff) -> str:
-    rows = []
-    for name, case in found.cases.items():
-        verdict, why = case_verdict(case)
-        rows.append([name, verdict, f"{why}: {size}" if (size := case_size(case)) else why])
-    counts, *environments = survey_summary(found)
-    return "\n".join(map(printable, [counts, *table(rows), *environments]))
-
-
-def survey_diff_json(found: SurveyDiff) -> dict[str, Any]:
-    cases = {
-        name: sized_diff_json(case) if isinstance(case, Diff) else {"verdict": "unknown", "same": None, "note": case}
-        for name, case in found.cases.items()
-    }
-    return {"verdict": VERDICTS[found.same], "same": found.same, "cases": cases, "environment": found.environment}

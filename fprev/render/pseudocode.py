@@ -71,7 +71,10 @@ class _Writer:
                 yield f"if n > {plan.above:,}:"
                 yield f"  h = {half}"
                 yield f"  return {name}(the first h) + {name}(the rest){self._in(plan.adder)}"
-                yield from self._body(self._own_name(name, plan.inner), plan.inner, has_products)
+                if isinstance(plan.inner, Halves):
+                    yield f"return {self._named(plan.inner, has_products)}(the terms)"
+                else:
+                    yield from self._body(name, plan.inner, has_products)
             case Cases():
                 for limit, each in zip(plan.limits, plan.plans, strict=False):
                     yield f"if n <= {limit:,}: return {self._named(each, has_products)}(the terms)"
@@ -83,10 +86,6 @@ class _Writer:
                     yield f"return {inner}(each), added left to right{self._in(plan.outer.takes[0].adder)}"
                 else:
                     yield f"return {self._named(plan.outer, False)}({inner}(each))"
-
-    def _own_name(self, name: str, plan: Plan) -> str:
-        """Halves within halves call themselves, and not the whole."""
-        return f"{name}'" if isinstance(plan, Halves) else name
 
     def _take(self, take: Take, has_products: bool) -> Iterator[str]:
         width, slots = len(take.slots), _slots(take.slots)

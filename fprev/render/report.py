@@ -16,7 +16,7 @@ from fprev.analysis.describe.wiring import describe_borders, describe_loops, des
 from fprev.model.problem.domain import Domain
 from fprev.model.problem.layout import Layout
 from fprev.model.problem.reductions import Reduction
-from fprev.model.rules.rule import Rule
+from fprev.model.rules.rule import BY_RULE, Rule
 from fprev.model.spec.encoding import encode_domain, encode_evidence
 from fprev.model.spec.spec import Spec, alone, fullest_cell
 from fprev.model.summation.evidence import Status
@@ -48,6 +48,8 @@ def simulation_lines(spec: Spec) -> list[str]:
 
 def verdict(spec: Spec) -> str:
     evidence = spec.evidence
+    if evidence.method == BY_RULE:
+        return f"{evidence.status} by its rule; this length may not have been checked  fingerprint {spec.fingerprint}"
     return (
         f"{evidence.status}  {sum(evidence.checks.values()):,} checks passed  {evidence.calls:,} calls  "
         f"{evidence.seconds:.2f} s  fingerprint {spec.fingerprint}"

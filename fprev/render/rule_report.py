@@ -3,8 +3,9 @@
 from typing import Any
 
 from fprev.analysis.compare.rules import RuleDiff, Stretch
+from fprev.analysis.describe.order import contrast, order_of
 from fprev.analysis.describe.phrases import at_most, counted
-from fprev.model.rules.rule import Rule
+from fprev.model.rules.rule import Rule, spec_by
 from fprev.render.diff_report import VERDICTS, diff_json, diff_text
 from fprev.render.pseudocode import pseudocode
 from fprev.render.report import headline
@@ -66,7 +67,13 @@ def rule_diff_text(found: RuleDiff) -> str:
     elif found.a.lengths != found.b.lengths:
         verdict += ", at the lengths that both have"
     lines = [verdict, f"A  {_headline(found.a)}", f"B  {_headline(found.b)}", *map(_stretch_line, found.stretches)]
-    return "\n".join(lines + (["", f"at n = {found.least:,}:", diff_text(found.at_least)] if found.at_least else []))
+    if found.at_least:
+        # The least difference may be a slight one, such as the sign of a zero.
+        most = max(n for each in found.stretches for n in each.differing)
+        a, b = (spec_by(each.program(most), each.domain, most).tree for each in (found.a, found.b))
+        lines += [f"at n = {most:,}: {contrast(order_of(a), order_of(b))}"] if a != b and most != found.least else []
+        lines += ["", f"at n = {found.least:,}:", diff_text(found.at_least).replace(" (--witness saves them)", "")]
+    return "\n".join(lines)
 
 
 def rule_diff_json(found: RuleDiff) -> dict[str, Any]:

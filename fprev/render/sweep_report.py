@@ -31,10 +31,12 @@ def sweep_text(found: Sweep, fixes: Fixes) -> str:
     runs = [(number, _span(list(values))) for number, values in groupby(found.knob.values, number_of.__getitem__)]
     repeats = len(runs) > len(found.groups)
     lines = [f"{found.knob.name} " + " | ".join(f"{text} ({number})" if repeats else text for number, text in runs)]
-    orders = [describe_order(it.spec.tree, bool(it.spec.domain.bias)) if it.spec else "no spec" for it in found.groups]
+    # A short sum may not show its loops yet.
+    shown = [(it.values[-1], it.last) if found.by_plan else (it.values[0], it.spec) for it in found.groups]
+    orders = [describe_order(spec.tree, bool(spec.domain.bias)) if spec else "no spec" for _, spec in shown]
     for number, group in enumerate(found.groups, 1):
         spec = group.spec
-        line = f"  {number}. {found.knob.name}={group.values[0]}: {orders[number - 1]}"
+        line = f"  {number}. {found.knob.name}={shown[number - 1][0]}: {orders[number - 1]}"
         if spec and len(spec.classes) > 1:
             line += f" (and {len(spec.classes) - 1} more class(es) of outputs)"
         if group.causes and orders.index(orders[number - 1]) == number - 1:

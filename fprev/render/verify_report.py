@@ -15,7 +15,7 @@ def verification_text(spec: Spec, outcome: Verification, saved: str | None) -> s
         line = f"matches: {sum(outcome.checks.values()):,} checks passed in {outcome.calls:,} calls{rounds}"
         return "\n".join([line, *(f"the spec is partial, and {gap}" for gap in describe_gaps(spec))])
     where = f"{mismatch.outputs:,} output(s) differ; at {mismatch.output}, " if mismatch.output else ""
-    where += f"with {outcome.lengths[-1]:,} terms, " if outcome.lengths else ""
+    where += f"at n = {outcome.lengths[-1]:,}, " if outcome.lengths else ""
     lines = [
         f"MISMATCH in the {mismatch.check} check{f' of round {outcome.rounds:,}' if outcome.rounds > 1 else ''}: "
         f"{where}the target gives {mismatch.got!r} and the spec {mismatch.expected!r}",

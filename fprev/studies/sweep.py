@@ -75,6 +75,7 @@ class Knob:
 class Group:
     spec: Spec | None  #: of the first value
     values: list[str] = field(default_factory=list)
+    last: Spec | None = None  #: of the last value
     status: Status = Status.EXACT  #: that of the last value whose spec is not exact, if any
     causes: tuple[Difference, ...] = ()  #: where wirings were found from outside: how it differs from the first group
 
@@ -218,6 +219,7 @@ def _groups(trials: list[_Trial], behaviours: Sequence[T], agree: Callable[[T, T
             groups.append(Group(trial.spec))
             largest.append((size, behaviour))
         groups[number].values.append(trial.value)
+        groups[number].last = trial.spec
         if trial.spec and not trial.spec.exact:
             groups[number].status = trial.spec.evidence.status
         largest[number] = max(largest[number], (size, behaviour), key=lambda each: each[0])

@@ -101,6 +101,8 @@ def _merged(stretches: list[Stretch]) -> list[Stretch]:
 
 
 def _acting(program: Program, first: int, last: int) -> Program:
+    if program.from_zero:  # even a lone block is then added to +0
+        return program
     return replace(program, plan=_trimmed(program.plan, first, last))
 
 

@@ -16,6 +16,7 @@ from fprev.model.summation.tree import Tree
 
 _MOST_LISTED, _MOST_RUNS = 16, 4
 _LEAST_PART = 1024
+_WITHIN, _TOO_DEEP, _TOTALS = {"part": "block", "block": "piece"}, "bit", "over their totals"
 
 
 class Topic(Enum):
@@ -45,10 +46,12 @@ def clauses_of(plan: Plan, n: int, noun: str = "block") -> list[Clause]:
     match plan:
         case Loop():
             return _of_a_loop(plan, n)
-        case Blocks():
-            return _of_blocks(plan, n, noun)
-        case Halves():
-            return _of_halves(plan, n, noun)
+        case Blocks() | Halves():
+            found = _of_blocks(plan, n, noun) if isinstance(plan, Blocks) else _of_halves(plan, n, noun)
+            # Cuts within cuts within cuts can fit anything, and tell nothing.
+            is_too_deep = noun == _TOO_DEEP and any(each.topic is Topic.CUT for each in found)
+            has_no_sense = any(each.text == IRREGULAR.text and each.where != _TOTALS for each in found)
+            return [IRREGULAR] if is_too_deep or has_no_sense else found
         case Cases():
             return clauses_of(plan.at(n), n, noun)
         case Fused():
@@ -119,7 +122,7 @@ def _of_blocks(plan: Blocks, n: int, noun: str) -> list[Clause]:
         outer = [Clause(Topic.COMBINING, f"{noun}s {how}")]
     else:
         totals = clauses_of(plan.outer, len(sizes), "group")
-        outer = [each._replace(topic=Topic.COMBINING, where=each.where or "over their totals") for each in totals]
+        outer = [each._replace(topic=Topic.COMBINING, where=each.where or _TOTALS) for each in totals]
     return [Clause(Topic.CUT, text, is_full), *outer, *_in_blocks(plan.inner, others, ends, noun)]
 
 
@@ -131,7 +134,7 @@ def _in_blocks(plan: Plan, sizes: Counter[int], ends: dict[str, int], noun: str)
     """What the usual block does, and what the first and the last do beyond that or in its place."""
 
     def within(size: int) -> list[Clause]:
-        return clauses_of(plan, size, "block" if noun == "part" else "piece")
+        return clauses_of(plan, size, _WITHIN.get(noun, _TOO_DEEP))
 
     usual, *others = (within(size) for size, _ in sizes.most_common())
     found = [each._replace(where=each.where or f"in each {noun}") for each in usual]
@@ -146,7 +149,7 @@ def _in_blocks(plan: Plan, sizes: Counter[int], ends: dict[str, int], noun: str)
             each for each in own if not (is_alike and each in usual and (only_adds or each.topic is not Topic.TAIL))
         ]
         for each in unlike or [Clause(Topic.TAIL, "no tail")] * (not only_adds):
-            where = f"{each.where} of the {name}" if each.where else f"in the {name}" + " instead" * (not only_adds)
+            where = f"{f'{each.where} of' if each.where else 'in'} the {name} {noun}" + " instead" * (not only_adds)
             found.append(each._replace(topic=Topic.TAIL, where=where))
     return found
 

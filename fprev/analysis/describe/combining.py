@@ -7,7 +7,7 @@ from fprev.model.plans.building import tree_of
 from fprev.model.plans.plan import Join, Loop, Take
 from fprev.model.summation.tree import Tree
 
-_MOST_SPELLED, _MOST_SUMS = 8, 2**16
+_MOST_SPELLED, _MOST_SUMS = 8, 2**13
 
 
 def combination(tree: Tree) -> str | None:
@@ -15,7 +15,10 @@ def combination(tree: Tree) -> str | None:
         distances = [distance for distance, _ in rounds]
         if len(rounds) == 1:
             return "left to right"
-        if all(count == 2 for _, count in rounds) and sorted(distances) in (distances, distances[::-1]):
+        if all(count == 2 for _, count in rounds) and [2**at for at in range(len(rounds))] in (
+            distances,
+            distances[::-1],
+        ):
             return "pairwise" if distances[0] == 1 else "pairwise, the farthest first"
         words = []
         for count, group in groupby(rounds, lambda each: each[1]):

@@ -3,7 +3,7 @@
 import hashlib
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import groupby
+from itertools import groupby, zip_longest
 
 from fprev.analysis.describe.clauses import IRREGULAR, Clause, Topic, clauses_of
 from fprev.analysis.describe.phrases import counted
@@ -75,7 +75,7 @@ def _of_the_bias(tree: Tree) -> Clause:
     if parent == tree.root and not is_fused:
         text = "the bias is added last"
     elif first == 0 and max(tree.children(parent)) < tree.n:
-        text = "the bias starts the sum"
+        text = "the bias is fused into the first step" if is_fused else "the bias starts the sum"
     else:
         terms = f"term {first:,}" if size == 1 else f"the sum of {counted(size, 'term')} from term {first:,}"
         text = f"the bias {'is fused into' if is_fused else 'joins'} {terms}"
@@ -92,28 +92,32 @@ def contrast(a: Order, b: Order) -> str:
         return f"A uses {_lanes(a):,} lanes, B uses {_lanes(b):,}"
     for topics, words in _CONTRASTS:
         ours, theirs = ([it for topic in topics for it in each.about(topic)] for each in (a, b))
-        if [each.text for each in ours] != [each.text for each in theirs]:
-            own, other = next(
-                (x, y)
-                for x, y in zip([*ours, None], [*theirs, None], strict=False)
-                if not x or not y or x.text != y.text
-            )
+        pairs = zip_longest(ours, theirs)
+        # Words that leave something unsaid may lack a clause that holds.
+        known = ((x, y) for x, y in pairs if (x or not a.mark) and (y or not b.mark))
+        if pair := next((each for each in known if _said(each[0]) != _said(each[1])), None):
             if topics[0] is Topic.LANES:
-                return f"A {_does(own)}, B {_does(other)}"
-            return words.format(*(each.text if each else "none" for each in (own, other)))
+                return f"A {_does(pair[0])}, B {_does(pair[1])}"
+            return words.format(*map(_said, pair))
     return "they add the terms in different orders"
+
+
+def _said(clause: Clause | None) -> str:
+    return f"{clause.text} {clause.where}".rstrip() if clause else "none"
 
 
 def _does(clause: Clause | None) -> str:
     if not clause:
         return "does not"
-    return f"{'uses' if clause.text[0].isdigit() or clause.text.startswith(('an ', 'one ')) else 'adds'} {clause.text}"
+    return (
+        f"{'uses' if clause.text[0].isdigit() or clause.text.startswith(('an ', 'one ')) else 'adds'} {_said(clause)}"
+    )
 
 
 _CONTRASTS = (
-    ((Topic.LANES, Topic.WHOLE), ""),
     ((Topic.CUT,), "they cut the sum differently: A has {}, B has {}"),
-    ((Topic.COMBINING,), "A has its {}, B its {}"),
+    ((Topic.LANES, Topic.WHOLE), ""),
+    ((Topic.COMBINING,), "A has {}, B has {}"),
     ((Topic.BIAS,), "in A {}, and in B {}"),
-    ((Topic.TAIL,), "their tails differ: A has {}, B has {}"),
+    ((Topic.TAIL,), "A has {}, where B has {}"),
 )

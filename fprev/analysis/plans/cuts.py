@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from fprev.analysis.plans.example import Example
+from fprev.inputs.lengths import roundest
 from fprev.model.plans.plan import Half, Halves, Loop, Shared, Sized
 
 _GRANULES = (1, 2, 4, 8, 16, 32, 64, 128, 256)
@@ -99,12 +100,7 @@ def _down_to_blocks(plan: Halves, examples: Sequence[Example]) -> tuple[Halves, 
         del pending[size]
         for child in halves:
             pending.setdefault(int(example.sizes[child]), (example, child))
+    # Kernels choose round thresholds. If this one is wrong, trying it halves the range.
     if not least_halved or not (plan := replace(plan, above=roundest(size, least_halved - 1))).always_cuts:
         return None
     return plan, [example.block(node) for _, (example, node) in sorted(pending.items())]
-
-
-def roundest(low: int, high: int) -> int:
-    """The number in that range with the most factors of two. Trying it next also halves the range."""
-    shift = ((low - 1) ^ high).bit_length() - 1
-    return high >> shift << shift

@@ -64,7 +64,8 @@ def _stands_for(built: OutputClass, spec: Spec, number: int) -> bool:
     if built == own or built.tree != own.tree:
         return built == own
     assert built.arithmetic and own.arithmetic
-    if _plainly(built.arithmetic, spec.domain) != _plainly(own.arithmetic, spec.domain):
+    # A lone product is rounded once, whether by its leaf or by the finish.
+    if own.tree.n > 1 and _plainly(built.arithmetic, spec.domain) != _plainly(own.arithmetic, spec.domain):
         return False
     classes = tuple(built if at == number else each for at, each in enumerate(spec.classes))
     return diff(spec, replace(spec, classes=classes)).witness is None

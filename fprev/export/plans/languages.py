@@ -172,7 +172,8 @@ class Python(Dialect):
         return [f"def {name}({', '.join([*terms.names, *'c' * bool(extra)])}):", *indented([*start, *body]), "", ""]
 
     def _conversion(self, terms: Terms) -> list[str]:
-        lines = [f"{each} = [float(each) for each in {each}]" for each in terms.names]
+        kind = "single" if type_of(terms.elements) == FLOAT32 else "float"
+        lines = [f"{each} = [{kind}(each) for each in {each}]" for each in terms.names]
         return lines + self._same_lengths(terms, "len(y) != len(x)")
 
     def _same_lengths(self, terms: Terms, unequal: str) -> list[str]:

@@ -218,7 +218,7 @@ class LoopWriter:
         body.append(dialect.declare_index(stop, dialect.least(end, f"i + {levels[-1] * span.count}")))
         own = replace(span, place=_Place(variable, 0, total.rounding))
         body += self._cascade(take, own, stop, levels[:-1])
-        body += self._run(total, own.place, take.adder, (Repeat(span.count, 1, 1),))
+        body += self._run(total, own.place, take.adder, (Repeat(span.count, 1, 1),) * (span.count > 1))
         return dialect.block("while", f"i < {end}", body)
 
     def _joins(self, joins: Sequence[Join]) -> Iterator[str]:

@@ -8,13 +8,10 @@ from fprev.analysis.compare.surveys import SurveyDiff
 from fprev.model.spec.spec import Spec
 from fprev.render import run_report
 from fprev.render.diff_report import (
-    case_size,
-    case_verdict,
     diff_text,
     shown_cell,
     shown_classes,
     side_title,
-    survey_summary,
     verdict_line,
 )
 from fprev.render.page.explorer import Column, class_view, explorer, meeting_at
@@ -22,6 +19,7 @@ from fprev.render.page.figures import figure
 from fprev.render.page.markup import listing, page, paragraphs, table, text
 from fprev.render.picture.diff_scene import can_draw, diff_scene, drawn_sides
 from fprev.render.report import class_lines, headline, verdict
+from fprev.render.survey_report import case_size, case_verdict, survey_summary
 from fprev.studies.runs.report import Report, RunCause
 
 #: Of one side's classes: on a page of its own, and among the many cases of a survey or a model.

@@ -18,7 +18,7 @@ from fprev.render.diff_report import outcome_lines, place, shown_cell, shown_cla
 from fprev.render.picture.glyphs import Glyphs
 from fprev.render.picture.scene import Glyph, Panel, Scene
 from fprev.render.picture.spec_scene import HALF_WIDTH, tree_glyph
-from fprev.render.steps import NO_ENDING, ending_details, ending_words, step_details
+from fprev.render.steps import ending_details, step_details
 
 _MOST_BESIDE = 2
 
@@ -58,12 +58,10 @@ def _at_the_site(found: Diff, classes: list[OutputClass]) -> list[str]:
     """What each side does there. Where the short words are equal, the details that are not."""
     if (site := found.site) is None:
         return ["", ""]
+    words = place(found)
     if site.is_ending:
-        endings = (ending_words(side.domain, shown) for side, shown in zip(found.shown, classes, strict=True))
-        words = [f"after the last addition, {', then '.join(each) or NO_ENDING}" for each in endings]
         details = list(map(ending_details, classes))
     else:
-        words = place(found)
         steps = (
             shown.arithmetic and shown.arithmetic.step(node) for shown, node in zip(classes, site.nodes, strict=True)
         )

@@ -61,7 +61,7 @@ def rule_of(request_at: Callable[[int], Request], up_to: int, seed: int, progres
         assert problem
         raise UnexplainedError(f"{request.label} has no rule: {problem}", cause=problem.cause)
     regimes, first = tuple(search.regimes), search.regimes[0].first
-    reasons = [f"at {first - 1:,} terms, {trials.samples[first - 1].problem}" if first > 1 else None, problem]
+    reasons = [f"at n = {first - 1:,}, {trials.samples[first - 1].problem}" if first > 1 else None, problem]
     revealed = [n for n in sorted(trials.samples) if first <= n <= regimes[-1].last]
     checked = {n for each in regimes for n in trials.passed(each.program) if each.first <= n <= each.last}
     evidence = RuleEvidence(

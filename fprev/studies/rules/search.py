@@ -43,7 +43,7 @@ class Search:
             try:
                 self.regimes.append(self._regime_from(start))
             except UnexplainedError as error:
-                return self._ended(UnexplainedError(f"at {start:,} terms, {error}", cause=error.cause))
+                return self._ended(UnexplainedError(f"at n = {start:,}, {error}", cause=error.cause))
             self._learner.shorter = Cases(*zip(*((it.last, it.program.plan) for it in self.regimes), strict=True))
             start = self.regimes[-1].last + 1
             if start <= self._up_to and self._has_no_pattern():
@@ -58,7 +58,7 @@ class Search:
         while self.regimes and _is_short(self.regimes[-1]):
             self.regimes.pop()
         start = self.regimes[-1].last + 1 if self.regimes else 1
-        problem = f"from {start:,} terms on, its order changes with the length in a way that no plan states"
+        problem = f"from n = {start:,} on, its order changes with the length in a way that no plan states"
         return error or UnexplainedError(problem, cause=Cause.NO_RULE)
 
     def _reveal_first(self) -> None:
