@@ -73,7 +73,7 @@ def others(folder: Path) -> None:
         print_row([name, span, len(rule.regimes), f"{rule.evidence.seconds:.0f}", rule.evidence.reason or ""])
 
 
-def random(folder: Path, count: str = "60", first: str = "0") -> None:
+def random(folder: Path, count: str = "40", first: str = "0") -> None:
     outcomes, started = [], time.perf_counter()
     for seed in range(int(first), int(first) + int(count)):
         code, op, dtype = length_kernels.source(seed)
