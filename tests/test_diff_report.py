@@ -69,7 +69,7 @@ def test_the_difference_comes_first_and_precision_is_detailed_beside_the_order()
         f"  precision: {precision}",
     ]
     document = diff_json(found)
-    assert document["summary"] == "A adds 40 terms one way, B another."
+    assert document["summary"] == "A adds left to right, B adds right to left."
     assert document["details"][1:] == [{"cause": "precision", "text": precision}]
 
 

@@ -133,3 +133,9 @@ def test_the_fixture_holds_a_run_to_its_recording(pytester, monkeypatch):
     pytester.runpytest().assert_outcomes(passed=1)
     torch.planted_factor = 3
     pytester.runpytest().stdout.fnmatch_lines(["*aten.mul*"])
+
+
+def test_a_stored_recording_of_format_1_still_opens():
+    stored = Path(__file__).parent / "support" / "stored" / "recording-1.fprev"
+    assert fprev.explain(stored, lambda: torch.arange(6.0).reshape(2, 3).sum(1) * 0.5).same
+    assert found(fprev.explain(stored, lambda: torch.arange(6.0).reshape(2, 3).sum(1) * 0.25)) == [("", "inputs", True)]

@@ -146,11 +146,20 @@ def holds_at_fresh_lengths(rule, target, folder):
 
 
 @pytest.mark.parametrize("seed", range(4, 20))
-@pytest.mark.one_in(16)
+@pytest.mark.long
 def test_a_random_kernel_is_recovered(seed, tmp_path):
+    recovered(seed, 2100, tmp_path)
+
+
+def test_lanes_that_are_folded_before_a_narrower_loop(tmp_path):
+    """As in OpenBLAS with AVX-512."""
+    recovered(29, 300, tmp_path)
+
+
+def recovered(seed, up_to, tmp_path):
     code, op, dtype = length_kernels.source(seed)
     path = length_kernels.compiled(code, tmp_path / "kernel.so")
-    rule = fprev.find_rule(f"{path}:total", op=op, dtype=dtype, up_to=2100)
+    rule = fprev.find_rule(f"{path}:total", op=op, dtype=dtype, up_to=up_to)
     assert rule.evidence.reason is None
     holds_at_fresh_lengths(rule, length_kernels.loaded(path, "total", dtype), tmp_path)
 
@@ -177,3 +186,8 @@ def test_the_self_test_fails_under_flags_that_change_the_bits(planted, tmp_path)
 def test_a_sweep_invents_no_boundary_where_a_tail_grows(cli, planted):
     answer = json.loads(cli("sweep numpy.sum --vary n=41,42,43,44,128,129 --json").out)
     assert [each["values"] for each in answer["groups"]] == [["41", "42", "43", "44", "128"], ["129"]]
+
+
+def test_a_stored_rule_of_format_1_still_gives_its_targets_results():
+    rule = fprev.load(Path(__file__).parent / "support" / "stored" / "rule-1.json")
+    assert all(rule.spec(n).evidence.recordings[seed].value == value for n, seed, value in rule.evidence.results)

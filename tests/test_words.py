@@ -28,6 +28,11 @@ def in_runs(builder, terms):
     return builder.join([builder.join(sums[::2]), builder.join(sums[1::2])])
 
 
+def folded_then_narrower(builder):
+    sums = [builder.chain(range(lane, 40, 4)) for lane in range(4)]
+    return builder.chain([builder.join([builder.chain([builder.join(sums[at::2]), 40 + at]) for at in range(2)]), 42])
+
+
 CASES = {
     "a single term": [-1],
     "left to right": trees.chain(1000),
@@ -43,6 +48,8 @@ CASES = {
     "2 lanes; 4 more terms in lane 0; lanes added": built(
         100, lambda b: b.join([b.chain([*range(0, 96, 2), 96, 97, 98, 99]), b.chain(range(1, 96, 2))])
     ),
+    "4 lanes, combined pairwise, the farthest first; 2 more terms in 2 sums of 2 lanes, from lane 0; "
+    "1 more term added to the total": built(43, folded_then_narrower),
     "the first 8 pairwise; 5 more terms added to the total, one by one": built(13, lambda b: halved(b, range(13))),
     "5 blocks of 10, combined left to right; in each block: left to right": built(
         50, lambda b: b.chain([b.chain(range(i, i + 10)) for i in range(0, 50, 10)])

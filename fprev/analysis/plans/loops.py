@@ -18,8 +18,10 @@ def periodic_run(example: Example, start: int) -> tuple[int, int]:
     """The width of the longest run of rounds from a term on, and how many terms it has. A lone round is one too."""
     gaps = example.gaps[start:]
     follows_within = (gaps > 0) & (gaps <= np.arange(len(gaps)))
-    joins_older = example.first_leaves[example.parents[start : start + _first(follows_within)]] < start
-    best = (_first(joins_older != joins_older[0]),) * 2
+    parents = example.parents[start : start + _first(follows_within)]
+    joins_older, sizes = example.first_leaves[parents] < start, example.sizes[parents]
+    # A lone round ends at a term that joins a far larger sum, since lanes were added together before it.
+    best = (_first((joins_older != joins_older[0]) | (joins_older & (2 * sizes > 3 * sizes[0]))),) * 2
     # A lane may take several terms in a round, so the width is the distance to its first one in the next.
     run = 1 + _first(gaps[1:] != 1)
     later = gaps[run : run + MOST_SLOTS]
@@ -80,7 +82,7 @@ def loop_with(example: Example, granules: Sequence[int], cascade: tuple[int, ...
                 return None
         elif periodic < count:
             width = count
-        if not count or not reader.take(count, granule, None, () if start else cascade, width):
+        if not count or not reader.take(count, granule, None, () if start else cascade, min(width, count)):
             return None
         left -= count
     return reader.loop()
