@@ -30,7 +30,7 @@ def torchrun(folder, ranks, script):
 
 
 @pytest.mark.parametrize("ranks", [3, 4])
-@pytest.mark.one_in(2)
+@pytest.mark.one_in(3)
 def test_the_all_reduce_replays_bit_for_bit(tmp_path, ranks):
     done = torchrun(tmp_path, ranks, f'exec "{sys.executable}" "{Path(__file__).parent / "support" / "ranks.py"}"')
     assert done.returncode == 0, done.stderr

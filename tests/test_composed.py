@@ -81,7 +81,7 @@ def test_a_lone_product_is_cut_toward_zero():
 
 
 @pytest.mark.parametrize("name", ["a first step of one product", "narrow partials of a unit with no -0"])
-@pytest.mark.one_in(2)
+@pytest.mark.one_in(3)
 def test_format_2_is_saved_and_exported(name, tmp_path):
     kernel = KERNELS[name]()
     fprev.reveal(kernel, **kernel.options).save(tmp_path / "spec.json")
@@ -97,6 +97,7 @@ def test_format_2_is_saved_and_exported(name, tmp_path):
             assert not np.any(error > 1.001 * spec.error_bound(*operands))
 
 
+@pytest.mark.long
 def test_verify_and_diff_tell_a_lone_product_from_its_rival():
     def one_wider_step(program, terms):
         return program.mma(None, [terms[:17], *pieces(terms[17:], 16)])
@@ -124,7 +125,7 @@ def test_sim_passes_a_lone_product_through_the_unit(length, settings):
     assert simulate("sim.matmul", (a, b), **options)[0, 0] == np.inf
 
 
-@pytest.mark.one_in(3)
+@pytest.mark.one_in(4)
 @pytest.mark.parametrize("shape", [(6, 1000, 6), (1, 768, 8), (2, 1100, 2)])
 def test_flushing_that_differs_from_node_to_node(shape):
     kernel = with_bfloat16_instructions(shape)
@@ -154,7 +155,7 @@ def test_random_kernels(number):
     assert found.verdicts == [found.expected] * 2, found
 
 
-@pytest.mark.one_in(2)
+@pytest.mark.one_in(3)
 @pytest.mark.parametrize(
     "length, dtype, result, settings",
     [

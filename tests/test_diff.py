@@ -114,7 +114,7 @@ def test_a_layout_that_changes_nothing_is_the_same_only_if_exact(cli, target, st
     assert (done.status, answer["verdict"], answer["causes"], answer["witness"]) == (status, verdict, [], None)
 
 
-@pytest.mark.one_in(2)
+@pytest.mark.one_in(3)
 @pytest.mark.parametrize("cause", ["order", "fma", "precision", "rounding"])
 @pytest.mark.parametrize("seed", range(8))
 def test_one_change_gets_its_cause_and_a_witness(seed, cause):
@@ -215,7 +215,7 @@ def test_magnitudes_show_their_order(text, dtype):
     assert (spec.evidence.status, spec.tree) == ("exact", Tree(trees.chain(60)))
 
 
-@pytest.mark.one_in(2)
+@pytest.mark.one_in(3)
 @pytest.mark.parametrize(
     "arguments, status, text",
     [

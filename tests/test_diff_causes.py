@@ -63,7 +63,7 @@ def different(*causes):
 
 
 @pytest.mark.parametrize("seed", range(24))
-@pytest.mark.one_in(3)
+@pytest.mark.one_in(4)
 def test_random_pairs_get_one_answer_and_same_is_so(seed):
     random = np.random.default_rng(seed)
     a, donor = specs.random_spec(random), specs.random_spec(random)

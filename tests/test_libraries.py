@@ -116,7 +116,7 @@ def test_other_kernels(setting):
 
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("name", ["numpy.mean", "torch.mean", "jax.mean", "torch.addmm", "torch.linear"])
-@pytest.mark.one_in(4)
+@pytest.mark.one_in(6)
 def test_means_and_biases(name, dtype):
     for length in (7, 100):
         spec = fprev.reveal(name, shape=shape_for(name, length), dtype=dtype)

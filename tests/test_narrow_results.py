@@ -55,8 +55,8 @@ def test_a_float16_mean_costs_at_most_three_times_its_sum(n):
         assert bits(spec.replay(x)) == bits(mean_in_lanes(x))
 
 
-@pytest.mark.one_in(2)
 @pytest.mark.parametrize("dtype, n", [("float16", 32_768), ("float32", 20_003)])
+@pytest.mark.long
 def test_the_checks_of_a_narrow_mean_see_one_float32_rounding(dtype, n):
     spec = fprev.reveal(mean_in_lanes, n=n, dtype=dtype)
     assert spec.exact

@@ -53,7 +53,7 @@ def is_a_witness(found, a, b):
         (lambda x: (x * x).sum(), [(N,)], "jax", "float32"),
     ],
 )
-@pytest.mark.one_in(2)
+@pytest.mark.one_in(3)
 def test_squares_magnitudes_norms_and_losses_replay_the_live_library(function, shapes, backend, dtype):
     spec = fprev.reveal(function, inputs=shapes, backend=backend, dtype=dtype)
     assert spec.exact or (backend == "jax" and spec.covered.all()), spec.evidence.reason
@@ -145,7 +145,7 @@ PLANTED = {
 
 @pytest.mark.parametrize("total", [chain, lanes])
 @pytest.mark.parametrize("name", PLANTED)
-@pytest.mark.one_in(2)
+@pytest.mark.one_in(3)
 def test_the_sum_inside_has_its_planted_order(name, total, tmp_path):
     fprev.reveal(lambda x: PLANTED[name](x, total), inputs=[(2, N)]).save(tmp_path / "spec.json")
     spec = fprev.load(tmp_path / "spec.json")

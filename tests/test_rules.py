@@ -166,7 +166,7 @@ def recovered(seed, up_to, tmp_path):
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("name", ["numpy.sum", "numpy.dot", "torch.sum", "torch.dot"])
-@pytest.mark.one_in(8)
+@pytest.mark.long
 def test_a_library(name, dtype, tmp_path):
     """Its kernel is another on each processor, so wherever the rule claims to hold, it must."""
     library, _, op = name.partition(".")

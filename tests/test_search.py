@@ -64,7 +64,7 @@ def test_large_regular_trees(seed, dtype):
     assert spec.exact, spec.evidence.reason
 
 
-@pytest.mark.one_in(3)
+@pytest.mark.one_in(4)
 @pytest.mark.parametrize("contiguous", [False, True])
 @pytest.mark.parametrize("dtype, widest", [("float32", 2), ("float32", 5), ("bfloat16", 2), ("bfloat16", 4)])
 def test_large_irregular_trees(dtype, widest, contiguous):

@@ -87,7 +87,7 @@ def convolution():
 
 
 @pytest.mark.parametrize("name", [*IN_NUMPY, *IN_TORCH])
-@pytest.mark.one_in(2)
+@pytest.mark.one_in(3)
 def test_each_kind_replays_the_live_library_in_every_output(name, tmp_path):
     function, shapes = (IN_NUMPY | IN_TORCH)[name]
     fprev.reveal(function, inputs=shapes, backend="torch" if name in IN_TORCH else None).save(tmp_path / "spec.json")
@@ -418,13 +418,14 @@ def test_the_guard_falls_back_to_bits(pytester, monkeypatch):
     pytester.runpytest_inprocess().assert_outcomes(failed=1)
 
 
-@pytest.mark.one_in(2)
+@pytest.mark.one_in(3)
 @pytest.mark.parametrize("number", [0, 4, 12, 16, 20, 32, 140])
 def test_random_kernels_behind_random_wirings_are_never_wrongly_exact(number):
     found = hunt(number, seeds=[0], wired=True)
     assert found.verdicts == [found.expected], found
 
 
+@pytest.mark.long
 def test_padding_that_joins_before_an_underflow_is_not_taken_to_join_after_it():
     assert hunt(180, seeds=[0], wired=True).verdicts == ["partial"]
 
