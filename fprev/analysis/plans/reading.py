@@ -12,7 +12,7 @@ from fprev.analysis.plans.loops import loop_of, spelled_out
 from fprev.model.plans.join_runs import folded
 from fprev.model.plans.plan import Blocks, Cases, Fused, Halves, Loop, Plan, Reordered, Sized, Take, parts_of
 
-_DEEPEST, _MOST_CASES, _LONGEST_RUN = 4, 4, 64
+_DEEPEST, _MOST_CASES, _LONGEST_RUN, _MANY_BLOCKS = 4, 4, 64, 64
 #: Nothing with blocks is simpler than this.
 _PLAIN = 3
 #: A slot for each term hides any loop that there is.
@@ -69,7 +69,9 @@ class _Reading:
         for halves, blocks in islice(halvings([example]), 1):
             is_one_cut = 1 < halves.above >= max(first := halves.cut(example.n), example.n - first)
             if not is_one_cut and (inner := self._for_all(blocks, depth)):
-                yield replace(halves, inner=inner)
+                yield (plan := replace(halves, inner=inner))
+                if example.n > _MANY_BLOCKS * max(halves.above, _MANY_BLOCKS) and example.is_built_by(plan):
+                    return  # no other cut is likely to be simpler, and trying them is slow
         for cut in cuts_of_one(example):
             if (pieces := pieces_under(cut, [example])) and pieces[1][0].n < example.n:
                 inner = self._for_all(pieces[0], depth)
