@@ -17,6 +17,7 @@ from fprev.analysis.compare.differences import Difference
 from fprev.analysis.describe.order import order_of
 from fprev.model.errors import FprevError, UnexplainedError, unknown
 from fprev.model.numerics.formats import Floats, same_bits
+from fprev.model.plans.building import tree_of
 from fprev.model.plans.plan import thresholds
 from fprev.model.problem.wiring import Direction
 from fprev.model.rules.rule import Rule
@@ -278,7 +279,7 @@ def _rule_over(trials: list[_Trial], request_at: Callable[[int], Request], progr
         up_to = max(*lengths, _LEAST_RULE)
         rule = rule_of(request_at, up_to, 0, progress)
         if all(
-            it.spec and n in rule.lengths and rule.spec(n).tree == it.spec.tree
+            it.spec and n in rule.lengths and tree_of(rule.program(n).plan, n) == it.spec.tree
             for n, it in zip(lengths, trials, strict=True)
         ):
             return rule

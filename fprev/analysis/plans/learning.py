@@ -54,8 +54,7 @@ class Learner:
     def _halves(self, examples: Sequence[Example]) -> Iterator[Plan]:
         for halves, blocks in halvings(examples):
             # A single cut is as likely to be two threads, which longer lengths would show.
-            first = halves.cut(n := examples[-1].n)
-            if max(first, n - first) > halves.above or n == self._longest:
+            if not halves.cuts_once(examples[-1].n) or examples[-1].n == self._longest:
                 yield from (replace(halves, inner=inner) for inner in self._inner(blocks, _DEEPEST))
 
     def _blocks(self, examples: Sequence[Example], depth: int) -> Iterator[Plan]:

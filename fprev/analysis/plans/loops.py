@@ -90,8 +90,11 @@ def loop_with(example: Example, granules: Sequence[int], cascade: tuple[int, ...
 
 def spelled_out(example: Example) -> Loop | None:
     """Any small tree, with a slot for each term."""
+    if example.n > _WIDEST_IRREGULAR:
+        return None
     reader = _Reader(example)
-    return reader.loop() if example.n <= _WIDEST_IRREGULAR and reader.take_apart() else None
+    reader.take_apart()
+    return reader.loop()
 
 
 class _Reader:
@@ -116,7 +119,7 @@ class _Reader:
             if len(self._held) < width or any(example.sizes[each] != count // width for each in self._held):
                 return False
         else:
-            slots, following = self._first_rounds(min(count, 2 * width), count)
+            slots, following = self._first_rounds(min(count, 2 * width))
             if slots[width:] != slots[: len(slots) - width]:
                 return False
             nodes = {slot: node for node, slot in self._held.items()}
@@ -133,14 +136,13 @@ class _Reader:
         self._done += count
         return True
 
-    def take_apart(self) -> bool:
+    def take_apart(self) -> None:
         example = self._example
         self._held, self._slots, self._done = {leaf: leaf for leaf in range(example.n)}, example.n, example.n
         adder = example.rounding(0) or example.adder_of(0)
         self._steps.append(Take(tuple(range(example.n)), adder=adder, product=example.rounding(0)))
-        return True
 
-    def _first_rounds(self, leaves: int, count: int) -> tuple[list[int], np.typing.NDArray[np.int64]]:
+    def _first_rounds(self, leaves: int) -> tuple[list[int], np.typing.NDArray[np.int64]]:
         """Their slots, and those of them that are added to something."""
         slots, following, running = [], [], dict[int, int]()
         for leaf in range(self._done, self._done + leaves):

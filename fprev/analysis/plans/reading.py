@@ -67,7 +67,7 @@ class _Reading:
 
     def _nested_plans(self, example: Example, depth: int) -> Iterator[Plan]:
         for halves, blocks in islice(halvings([example]), 1):
-            is_one_cut = 1 < halves.above >= max(first := halves.cut(example.n), example.n - first)
+            is_one_cut = halves.above > 1 and halves.cuts_once(example.n)
             if not is_one_cut and (inner := self._for_all(blocks, depth)):
                 yield (plan := replace(halves, inner=inner))
                 if example.n > _MANY_BLOCKS * max(halves.above, _MANY_BLOCKS) and example.is_built_by(plan):

@@ -11,6 +11,13 @@ from fprev.model.plans.plan import Program, Take
 from fprev.model.summation.arithmetic import Scaling
 
 
+def holding(adder: Rounding | None, *operands: Value) -> Rounding:
+    """The adder, if it passes each operand unchanged. It must, since the other may be an empty sum."""
+    if not (adder and all(changes_nothing(adder, each.rounding) for each in operands)):
+        raise Unsupported("an addition that is narrower than its operands")
+    return adder
+
+
 class Expressions:
     def __init__(self, dialect: Dialect) -> None:
         self._dialect = dialect
@@ -32,10 +39,7 @@ class Expressions:
         return self.rounded(Value(self._dialect.operation(left, operator, right, kind), Rounding(kind)), rounding)
 
     def add(self, a: Value, b: Value, adder: Rounding | None) -> Value:
-        """Either may be an empty sum, so the other must pass unchanged."""
-        if not (adder and changes_nothing(adder, a.rounding) and changes_nothing(adder, b.rounding)):
-            raise Unsupported("an addition that is narrower than its operands")
-        return self._operation(a, "+", b, adder)
+        return self._operation(a, "+", b, holding(adder, a, b))
 
     def element(self, text: str, terms: Terms) -> Value:
         value = Value(text, terms.elements)
@@ -54,9 +58,7 @@ class Expressions:
     def add_term(self, running: Value, take: Take, terms: Terms, index: str) -> Value:
         if term := self.term(take, terms, index):
             return self.add(running, term, take.adder)
-        dialect, (x, y), adder = self._dialect, self._factors(terms, index), take.adder
-        if not adder or not changes_nothing(adder, running.rounding):
-            raise Unsupported("an addition that is narrower than its operands")
+        dialect, (x, y), adder = self._dialect, self._factors(terms, index), holding(take.adder, running)
         if is_native(adder) and type_of(adder) == type_of(x.rounding):
             return Value(dialect.fma(x.text, y.text, running.text, type_of(adder)), adder)
         if type_of(x.rounding) == FLOAT64:

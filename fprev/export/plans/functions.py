@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from fprev.export.plans.arithmetic import Expressions
+from fprev.export.plans.arithmetic import Expressions, holding
 from fprev.export.plans.dialect import Dialect, Terms, Unsupported, Value, changes_nothing, type_of
 from fprev.export.plans.loops import LoopWriter
 from fprev.model.numerics.rounding import Rounding
@@ -82,10 +82,9 @@ class Functions:
         return f"sum_{name}{self._names.count(name) if self._names.count(name) > 1 else ''}"
 
     def _halves(self, plan: Halves, terms: Terms, zero: float, name: str) -> tuple[list[str], Value]:
-        dialect, granule, adder = self._dialect, plan.granule, plan.adder
+        dialect, granule = self._dialect, plan.granule
         inner = self._call(plan.inner, terms, zero, "0", "n")
-        if not adder or not changes_nothing(adder, inner.rounding):
-            raise Unsupported("an addition that is narrower than its operands")
+        adder = holding(plan.adder, inner)
         body = dialect.block("if", f"n <= {plan.above}", [dialect.returning(dialect.held_as(inner, type_of(adder)))])
         if plan.half is Half.POWER:
             body.append(dialect.declare_index("half", str(granule), changes=True))
@@ -115,7 +114,7 @@ class Functions:
         if len(adders) == 1 and (adder := adders.pop()):
             total = Value("total[0]" if dialect.has_vectors else "total", adder)
             if start:
-                self._math.add(start, block, adder)  # which refuses a bias that is wider
+                holding(adder, start)
             first = self._math.rounded(start, adder).text if start else dialect.literal(zero, type_of(adder))
             before, after = dialect.declare_sums("total", type_of(adder), 1, first), list[str]()
             line = f"{total.text} = {self._math.add(total, block, adder).text}{dialect.end}"

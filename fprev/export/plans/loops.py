@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 
-from fprev.export.plans.arithmetic import Expressions
+from fprev.export.plans.arithmetic import Expressions, holding
 from fprev.export.plans.dialect import Dialect, Terms, Unsupported, Value, is_native, type_of
 from fprev.model.numerics.formats import Format
 from fprev.model.numerics.rounding import Rounding
@@ -92,7 +92,7 @@ class LoopWriter:
         assert take.adder
         lines, slots = self._widened(set(take.slots) & self._places.keys(), take.adder), sorted(set(take.slots))
         if start:
-            self._math.add(start, start, take.adder)  # which refuses a bias that is wider
+            holding(take.adder, start)
         first = self._math.rounded(start, take.adder).text if start else ""
         if fresh := [each for each in slots if each not in self._places]:
             name = "tail" if self._places else "lane" if len(fresh) > 1 else "running"
@@ -188,7 +188,7 @@ class LoopWriter:
         if not (term and take.adder and is_native(take.adder)):
             return []
         lanes, stop = self._slice(span.place, span.count, span.step), f"{end} - ({end} - i) % {span.count}"
-        self._math.add(lanes, term, take.adder)  # which refuses an addition that narrows
+        holding(take.adder, lanes, term)
         return [
             f"stop = {stop if span.count > 1 else end}",
             f"{lanes.text} = in_turn({lanes.text}, {term.text})",
@@ -231,7 +231,7 @@ class LoopWriter:
                 own = list(group)
                 into, source = places[own[0].into], places[own[0].source]
                 for each in own:
-                    self._math.add(self._value(places[each.into]), self._value(places[each.source]), adder)
+                    holding(adder, self._value(places[each.into]), self._value(places[each.source]))
                     self._places[each.into] = replace(places[each.into], rounding=adder)
                 indexed = [replace(it, into=places[it.into].index, source=places[it.source].index) for it in own]
                 for run in runs_of(indexed):

@@ -120,6 +120,9 @@ class Halves:
             return self.granule << max(0, ((n - 1) // self.granule).bit_length() - 1)
         return (n // (2 * self.granule) if self.half is Half.DOWN else -(-n // (2 * self.granule))) * self.granule
 
+    def cuts_once(self, n: int) -> bool:
+        return max(self.cut(n), n - self.cut(n)) <= self.above
+
     @property
     def always_cuts(self) -> bool:
         return 0 < self.cut(self.above + 1) <= self.above

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from fprev.model import limits
 from fprev.model.errors import FprevError, UnexplainedError, one_line
 from fprev.model.numerics.formats import Array, dtype_format
 from fprev.model.runs.profile import Profile, Repeat
@@ -28,7 +29,7 @@ from fprev.targets.tracing import Anatomy, Index, Rerun, Tracer
 
 log = logging.getLogger(__name__)
 
-_REPEATS, _MOST_SPECS, _MOST_OPERANDS = 16, 4, 6
+_REPEATS, _MOST_SPECS = 16, 4
 _WITHOUT_A_SUM = (Kind.ELEMENTWISE, Kind.MOVE, Kind.RANDOM)
 
 
@@ -125,7 +126,7 @@ class Profiler:
 
     def _reveal(self, kernel: _Kernel, call: Call, result: str, tile: Tile, stage: str | None) -> str | None:
         kernel.tried += 1
-        if len(tile.operands) > _MOST_OPERANDS:
+        if len(tile.operands) > limits.MOST_INPUTS:
             kernel.refusal = UnexplainedError(f"with {len(tile.operands)} inputs, it is more than one reduction")
             return None
         log.info("revealing %s in %s", call.op, call.module or "no module")
