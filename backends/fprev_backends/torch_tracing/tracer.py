@@ -31,8 +31,8 @@ class TorchTracer:
         self._models: dict[Any, Any] = {}
 
     @contextmanager
-    def _undone(self) -> Iterator[None]:
-        self._undo.before_running()
+    def _undone(self, function: Callable[[], Any]) -> Iterator[None]:
+        self._undo.before_running(function)
         try:
             with switched({}):
                 yield
@@ -44,7 +44,7 @@ class TorchTracer:
     ) -> list[TorchValue]:
         # Without a watcher, this may be a function's first run.
         watch = Watch(watcher, paddings, self._undo, self._met if watcher else set())
-        with self._undone():
+        with self._undone(function):
             try:
                 returned = watch.run(function)
             finally:
@@ -57,7 +57,7 @@ class TorchTracer:
         return values
 
     def run_plainly(self, function: Callable[[], Any]) -> list[TorchValue]:
-        with self._undone():
+        with self._undone(function):
             return _copies(function(), TorchValue)
 
     def random_state(self) -> Callable[[], None]:

@@ -2,7 +2,7 @@
 
 import gc
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -66,7 +66,7 @@ class Undo:
         self._gradients: dict[int, tuple[Any, Any]] = {}
         self._modules: list[_Bindings] | None = None
 
-    def before_running(self) -> None:
+    def before_running(self, function: Callable[[], Any]) -> None:
         """A run may cast a model, or clear its gradients, before any operator shows that model. So all are noted."""
         if self._modules is None:
             modules = [each for each in gc.get_objects() if issubclass(type(each), torch.nn.Module)]
