@@ -11,20 +11,22 @@ from fprev.cli.main import main
 
 
 def pytest_addoption(parser):
-    parser.addoption("--all", action="store_true", help="run the long tests, and every case of those marked one_in")
+    parser.addoption("--all", action="store_true", help="run every case of the long sweeps, which are marked one_in")
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
-    """Long tests are left out, and long sweeps run a fixed, scattered share of their cases."""
-    sweeps, left_out = defaultdict(list), set()
+    """Without --all, each long sweep runs a fixed, scattered share of its cases."""
+    if config.getoption("--all"):
+        return
+    sweeps = defaultdict(list)
     for item in items:
-        if (mark := item.get_closest_marker("one_in")) and not config.getoption("--all"):
+        if mark := item.get_closest_marker("one_in"):
             sweeps[item.originalname, *mark.args].append(item)
-        if item.get_closest_marker("long") and not config.getoption("--all"):
-            left_out.add(item)
+    left_out = set()
     for (name, share), cases in sweeps.items():
-        left_out.update(random.Random(name).sample(cases, len(cases) - math.ceil(len(cases) / share)))
+        kept = math.ceil(len(cases) / share)
+        left_out.update(random.Random(name).sample(cases, len(cases) - kept))
     config.hook.pytest_deselected(items=list(left_out))
     items[:] = [item for item in items if item not in left_out]
 

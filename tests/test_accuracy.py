@@ -15,7 +15,6 @@ from tests.support.kernels import DTYPES, FAULTY, RIGHT, typed
 RANDOM = np.random.default_rng(0)
 
 
-@pytest.mark.one_in(4)
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("shape", [(1, 3000, 1), (4, 200, 3)])
 def test_check_has_no_miss_and_no_false_alarm(shape, dtype):
@@ -25,7 +24,6 @@ def test_check_has_no_miss_and_no_false_alarm(shape, dtype):
     assert {name: fprev_verdict(typed(it), shape, dtype, 0) for name, it in RIGHT.items()} == dict.fromkeys(RIGHT, True)
 
 
-@pytest.mark.one_in(3)
 @pytest.mark.parametrize(
     "line, status",
     [

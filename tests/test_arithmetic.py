@@ -98,7 +98,6 @@ def test_operands_of_different_types():
     assert [format.name for format in spec.domain.dtypes] == ["float16", "float32"]
 
 
-@pytest.mark.one_in(3)
 @pytest.mark.parametrize("pattern", ["first", "second", "alternate", "tail", "random", "one"])
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_which_products_are_fused(dtype, pattern):
@@ -120,7 +119,6 @@ def test_which_products_are_fused(dtype, pattern):
 
 @pytest.mark.parametrize("kind", [hidden.FLOAT64, hidden.BFLOAT16])
 @pytest.mark.parametrize("period", [64, 1000])
-@pytest.mark.one_in(3)
 def test_odd_edges_in_a_long_chain(period, kind):
     target = Hidden(trees.chain(1500))
     target.kinds[1500 + period :: period] = kind
@@ -145,7 +143,6 @@ def test_division_is_told_from_a_reciprocal(dtype):
     assert (multiplied.scaling, multiplied.constant) == (Scaling.MULTIPLY, np.float32(1 / 49))
 
 
-@pytest.mark.one_in(4)
 @pytest.mark.parametrize("dtype", ["float64", "float32", "float16"])
 @pytest.mark.parametrize("divisor", [2.5, 13**0.5, 19**0.5, 26**0.5, np.pi])
 def test_division_by_a_constant(divisor, dtype):

@@ -22,7 +22,6 @@ def flip(array, index, bit):
     "target, dtype",
     [("numpy.matmul", "float32"), ("numpy.matmul", "float64"), ("torch.matmul", "bfloat16"), ("sim.matmul", "float16")],
 )
-@pytest.mark.long
 def test_every_one_of_1000_flipped_bits_is_found_with_no_false_alarm(target, dtype):
     random = np.random.default_rng(0)
     spec = fprev.reveal(target, shape=(37, 100, 35), dtype=dtype)

@@ -95,7 +95,6 @@ def test_a_blocked_sum_can_come_within_a_factor_of_two():
     assert abs(float(x.ravel().sum()) - math.fsum(x.ravel())) > 0.5 * spec.error_bound(x.ravel())
 
 
-@pytest.mark.one_in(4)
 @pytest.mark.parametrize("gpu, alignment", [("v100", 23), ("a100", 24), ("h100", 25)])
 def test_a_truncating_unit_can_come_within_a_factor_of_two(gpu, alignment):
     spec = fprev.reveal("sim.dot", device=gpu, dtype="float16", n=1024)

@@ -65,7 +65,6 @@ def test_captures_all_match_the_simulator():
 
 @pytest.mark.parametrize("output", ["fp32", "fp16"])
 @pytest.mark.parametrize("gpu", ["V100", "A100", "Ada", "H100", "B200"])
-@pytest.mark.one_in(6)
 def test_captures_match_a_unit_discovered_from_a_callable(gpu, output):
     a, b, c, expected, options = load(Path(FOLDER, gpu, "fp16", f"d_{gpu}_{output}.txt"))
     with resolve("sim.addmm", Options(shape=(1, 48, 1), **options)).open() as target:

@@ -11,7 +11,6 @@ from tests.support.plants import KINDS, original, try_plant
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("n, in_product", [(100, False), (100, True), (5000, False)])
-@pytest.mark.one_in(12)
 def test_planted_changes_are_caught(n, in_product, dtype, kind):
     outcomes = [try_plant(seed, n, dtype, kind, in_product) for seed in (0, 3, 4, 7)]
     assert [outcome.mismatch is not None for outcome in outcomes if outcome is not None].count(False) == 0
@@ -19,7 +18,6 @@ def test_planted_changes_are_caught(n, in_product, dtype, kind):
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
-@pytest.mark.long
 def test_one_wide_node_among_narrow_terms_is_caught_with_every_seed(dtype):
     """The change that steered inputs show least often."""
     target, spec = original(100, dtype, 3, False)

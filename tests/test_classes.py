@@ -45,7 +45,6 @@ def test_a_class_is_as_it_would_be_found_alone(dtype, tile):
     assert fprev.reveal(alone, shape=alone.shape, dtype=dtype).classes == (spec.classes[tile],)
 
 
-@pytest.mark.one_in(3)
 @pytest.mark.parametrize(
     "join",
     [lambda u, v: (u / 2 + v / 2) * 2, lambda u, v: np.nan_to_num(u + v, nan=np.nan)],

@@ -30,7 +30,6 @@ def torchrun(folder, ranks, script):
 
 
 @pytest.mark.parametrize("ranks", [3, 4])
-@pytest.mark.one_in(3)
 def test_the_all_reduce_replays_bit_for_bit(tmp_path, ranks):
     done = torchrun(tmp_path, ranks, f'exec "{sys.executable}" "{Path(__file__).parent / "support" / "ranks.py"}"')
     assert done.returncode == 0, done.stderr
@@ -51,7 +50,6 @@ def test_the_all_reduce_replays_bit_for_bit(tmp_path, ranks):
 
 
 @pytest.mark.parametrize("ranks, odd", [(3, 0), (3, 2)])
-@pytest.mark.long
 def test_a_survey_names_the_rank_with_another_mkl_kernel(tmp_path, ranks, odd):
     """Each rank has its own folder, as on machines that share no disk."""
     survey = "survey -o job --backend torch --case '*.matmul-float32' --case '*.sum-float32'"
@@ -65,7 +63,6 @@ def test_a_survey_names_the_rank_with_another_mkl_kernel(tmp_path, ranks, odd):
     assert fetched == {f"rank-{odd or 1}/torch.matmul-float32.json"}
 
 
-@pytest.mark.long
 def test_a_rank_that_hangs_is_named_and_the_rest_is_kept(tmp_path):
     survey = "survey -o job --backend numpy --case '*.sum-float32' --timeout 10"
     done = torchrun(tmp_path, 3, f"[ $RANK = 1 ] && exec sleep 300; exec {FPREV} {survey}")
@@ -86,7 +83,6 @@ def test_a_rank_that_dies_stops_the_survey_and_the_rest_is_kept(tmp_path):
     assert fprev.load(tmp_path / "job/rank-0/numpy.sum-float32.json").exact
 
 
-@pytest.mark.long
 def test_an_all_reduce_gives_up_on_a_rank_that_hangs(tmp_path):
     done = torchrun(
         tmp_path, 2, f"[ $RANK = 1 ] && exec sleep 300; exec {FPREV} reveal torch.all_reduce --set timeout=1"

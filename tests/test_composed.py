@@ -62,7 +62,6 @@ KERNELS = {
 
 
 @pytest.mark.parametrize("name", KERNELS)
-@pytest.mark.long
 def test_gpu_structures_are_exact_with_every_seed(name):
     kernel = KERNELS[name]()
     specs = [fprev.reveal(kernel, seed=seed, **kernel.options) for seed in range(3)]
@@ -81,7 +80,6 @@ def test_a_lone_product_is_cut_toward_zero():
 
 
 @pytest.mark.parametrize("name", ["a first step of one product", "narrow partials of a unit with no -0"])
-@pytest.mark.one_in(3)
 def test_format_2_is_saved_and_exported(name, tmp_path):
     kernel = KERNELS[name]()
     fprev.reveal(kernel, **kernel.options).save(tmp_path / "spec.json")
@@ -97,7 +95,6 @@ def test_format_2_is_saved_and_exported(name, tmp_path):
             assert not np.any(error > 1.001 * spec.error_bound(*operands))
 
 
-@pytest.mark.long
 def test_verify_and_diff_tell_a_lone_product_from_its_rival():
     def one_wider_step(program, terms):
         return program.mma(None, [terms[:17], *pieces(terms[17:], 16)])
@@ -125,7 +122,6 @@ def test_sim_passes_a_lone_product_through_the_unit(length, settings):
     assert simulate("sim.matmul", (a, b), **options)[0, 0] == np.inf
 
 
-@pytest.mark.one_in(4)
 @pytest.mark.parametrize("shape", [(6, 1000, 6), (1, 768, 8), (2, 1100, 2)])
 def test_flushing_that_differs_from_node_to_node(shape):
     kernel = with_bfloat16_instructions(shape)
@@ -155,7 +151,6 @@ def test_random_kernels(number):
     assert found.verdicts == [found.expected] * 2, found
 
 
-@pytest.mark.one_in(3)
 @pytest.mark.parametrize(
     "length, dtype, result, settings",
     [
@@ -223,6 +218,5 @@ def test_a_wide_bias_after_rounding_goes_through_float32():
 
 
 @pytest.mark.parametrize("number", [157, 304, 306, 347, 430, 493, 1074, 1120, 1347, 1662, 1728, 1735, 1865, 1964])
-@pytest.mark.one_in(8)
 def test_rare_meetings_of_biases_short_parts_and_lanes(number):
     assert hunt(number).verdicts == ["exact"] * 2

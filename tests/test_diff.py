@@ -91,7 +91,6 @@ def live(target, options, arrays):
 
 
 @pytest.mark.parametrize("question", QUESTIONS)
-@pytest.mark.one_in(6)
 def test_questions_that_users_bring(cli, question):
     a, b, both, own, cause = QUESTIONS[question]
     Path("planted.py").write_text(KERNELS)
@@ -215,7 +214,6 @@ def test_magnitudes_show_their_order(text, dtype):
     assert (spec.evidence.status, spec.tree) == ("exact", Tree(trees.chain(60)))
 
 
-@pytest.mark.one_in(3)
 @pytest.mark.parametrize(
     "arguments, status, text",
     [

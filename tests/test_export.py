@@ -47,7 +47,6 @@ def assert_same_bits(spec, exported, rounds):
 
 
 @pytest.mark.parametrize("name", REVEALED)
-@pytest.mark.one_in(6)
 def test_revealed_specs(name, tmp_path):
     spec = reveal(name)
     assert_same_bits(spec, as_c(spec, tmp_path), 30)
@@ -71,7 +70,6 @@ def test_random_arithmetic(seed, tmp_path):
     assert compiled
 
 
-@pytest.mark.long
 def test_a_million_terms_in_few_lines_of_c(million, tmp_path):
     assert len(fprev.export_code(million, "c").splitlines()) < 300
     x = np.random.default_rng(0).standard_normal(1_000_000).astype(np.float32)
@@ -90,7 +88,6 @@ def test_the_self_test_can_fail(tmp_path):
         assert (done.returncode, done.stdout.splitlines()[-1]) == (1, "3 of 4 recorded results reproduced")
 
 
-@pytest.mark.one_in(4)
 @pytest.mark.parametrize("name", ["classes", "cdna3", "compensated"])
 def test_cuda_compiles(name, tmp_path):
     """Without a GPU, its self-test runs the same functions on the host."""

@@ -102,7 +102,6 @@ def test_cases_for_which_no_time_is_left_are_named(machine):
     assert done.returncode == 1 and done.stdout.endswith("0 passed, 0 failed, 3 not run.\nTo go on, add --start 2.\n")
 
 
-@pytest.mark.long
 def test_pytest_collects_the_cuda_tests_without_those_packages(machine):
     done = machine.run(sys.executable, "-m", "pytest", "-q", "-m", "cuda", "--collect-only", cwd=ROOT)
     assert done.returncode == 0 and done.stdout.count("::test_on_a_gpu[") == len(CASES), done.stdout

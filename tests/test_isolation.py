@@ -83,7 +83,6 @@ def flushing(cli):
     assert (np.array([1], np.int32).view(np.float32) * np.float32(2)).view(np.int32) == 2, "this process now flushes"
 
 
-@pytest.mark.one_in(3)
 @pytest.mark.parametrize("target", ["at_import.py:chain", "at_import:chain", "at_import.chain(x)", "at_call.py:chain"])
 def test_a_library_that_flushes_changes_only_its_own_side(cli, flushing, target):
     for sides in ((target, PLAIN), (PLAIN, target)):

@@ -146,7 +146,6 @@ def test_constants_on_factors(monkeypatch):
     assert in_lanes > 30
 
 
-@pytest.mark.one_in(3)
 @pytest.mark.parametrize("target", ["torch.sum", "numpy.dot"])
 def test_long_strided_chains_that_take_turns(target, monkeypatch):
     spec, random = fprev.reveal(target, n=2**18 + 77), np.random.default_rng(0)

@@ -105,7 +105,6 @@ def test_two_threads(name, dtype):
 
 
 @pytest.mark.parametrize("setting", ["MKL_CBWR=AVX2", "MKL_CBWR=COMPATIBLE", "ATEN_CPU_CAPABILITY=default"])
-@pytest.mark.long
 def test_other_kernels(setting):
     """These variables are read when PyTorch loads, so its tests run again in a new process."""
     chosen = "test_each_target_is_exact and torch and 257"

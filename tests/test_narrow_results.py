@@ -38,7 +38,6 @@ def mean_in_lanes(x, wide_at=None):
 
 
 @pytest.mark.parametrize("n", [3001, 10_003])
-@pytest.mark.long
 def test_a_float16_mean_costs_at_most_three_times_its_sum(n):
     spec = fprev.reveal(mean_in_lanes, n=n, dtype="float16")
     assert spec.exact and spec.tree == Tree(in_lanes(n))
@@ -56,7 +55,6 @@ def test_a_float16_mean_costs_at_most_three_times_its_sum(n):
 
 
 @pytest.mark.parametrize("dtype, n", [("float16", 32_768), ("float32", 20_003)])
-@pytest.mark.long
 def test_the_checks_of_a_narrow_mean_see_one_float32_rounding(dtype, n):
     spec = fprev.reveal(mean_in_lanes, n=n, dtype=dtype)
     assert spec.exact

@@ -12,7 +12,6 @@ OF_A_MODEL = NOTEBOOKS.pop(4)
 
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
-@pytest.mark.one_in(6)
 def test_notebook(path, tmp_path):
     notebook = nbformat.read(path, as_version=4)
     NotebookClient(notebook, timeout=600).execute(cwd=tmp_path)

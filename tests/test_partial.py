@@ -115,7 +115,6 @@ def anywhere_in_the_range(random, n):
     return x.astype(np.float32)
 
 
-@pytest.mark.one_in(3)
 @pytest.mark.parametrize("name", ODD_INPUTS)
 @np.errstate(all="ignore")
 def test_what_replays_is_right_and_exports_refuse_the_same(name, tmp_path):

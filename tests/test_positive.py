@@ -53,7 +53,6 @@ def is_a_witness(found, a, b):
         (lambda x: (x * x).sum(), [(N,)], "jax", "float32"),
     ],
 )
-@pytest.mark.one_in(3)
 def test_squares_magnitudes_norms_and_losses_replay_the_live_library(function, shapes, backend, dtype):
     spec = fprev.reveal(function, inputs=shapes, backend=backend, dtype=dtype)
     assert spec.exact or (backend == "jax" and spec.covered.all()), spec.evidence.reason
@@ -145,7 +144,6 @@ PLANTED = {
 
 @pytest.mark.parametrize("total", [chain, lanes])
 @pytest.mark.parametrize("name", PLANTED)
-@pytest.mark.one_in(3)
 def test_the_sum_inside_has_its_planted_order(name, total, tmp_path):
     fprev.reveal(lambda x: PLANTED[name](x, total), inputs=[(2, N)]).save(tmp_path / "spec.json")
     spec = fprev.load(tmp_path / "spec.json")
@@ -280,7 +278,6 @@ def test_masked_keys_are_no_terms():
     assert found.causes == ("order", "shape") and found.b.spec.tree.n == 12
 
 
-@pytest.mark.long
 def test_the_built_in_names_are_listed_and_can_be_surveyed(cli):
     listed = {each["backend"]: each["targets"] for each in json.loads(cli("list --json").out)}
     assert {"torch.attention", "torch.conv2d"} <= set(listed["torch"]) and "jax.softmax" in listed["jax"]

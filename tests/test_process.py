@@ -82,7 +82,6 @@ def finish(process):
 @pytest.mark.parametrize(
     "target, ending", [("exits", "status 0"), ("exits_at_once", "status 0"), ("crashes", "signal 9")]
 )
-@pytest.mark.one_in(4)
 def test_a_target_that_ends_its_process_gets_one_line_and_status_2(command, target, ending):
     status, out, err = finish(start(command.format(f"k.py:{target}")))
     assert (status, out, err.count("\n")) == (2, "", 1) and ending in err
@@ -100,7 +99,6 @@ def test_an_exit_handler_cannot_change_the_status():
 
 
 @pytest.mark.parametrize("command", COMMANDS)
-@pytest.mark.one_in(3)
 def test_what_a_target_prints_goes_to_stderr(command):
     _, out, err = finish(start(command.format("k.py:prints") + " --json"))
     assert json.loads(out)
@@ -148,7 +146,6 @@ def waiting(line):
 @pytest.mark.parametrize(
     "line", ["reveal k.py:waits", "reveal k.py:is_deaf", "diff s.json k.py:waits", "sweep k.py:waits --vary n=4,5"]
 )
-@pytest.mark.one_in(6)
 def test_ctrl_c_gets_one_line_and_status_130(line, send):
     process = waiting(line)
     send(process.pid, signal.SIGINT)
@@ -179,7 +176,6 @@ def test_an_absurd_value_is_refused(line):
 
 @pytest.mark.parametrize("flag, shown", [("", []), ("-v", ["tried"]), ("-vv", ["tried", "detail"])])
 @pytest.mark.parametrize("command", [*COMMANDS, "survey -o here --backend numpy --case numpy.sum-float32"])
-@pytest.mark.one_in(6)
 def test_verbose_shows_the_log_on_stderr(cli, monkeypatch, command, flag, shown):
     open_target, log = Request.open, logging.getLogger("fprev.test")
 

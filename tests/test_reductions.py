@@ -45,7 +45,6 @@ KINDS = {
 
 
 @pytest.mark.parametrize("name", KINDS)
-@pytest.mark.one_in(6)
 def test_a_new_kind_goes_through_everything(name, cli, tmp_path):
     reduction, shape, function, classes = KINDS[name]
     fprev.reveal(function, op=reduction, shape=shape).save("spec.json")

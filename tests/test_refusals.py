@@ -187,7 +187,6 @@ def test_bad_requests(target, options, message):
 
 
 @pytest.mark.parametrize("seed", range(4))
-@pytest.mark.one_in(6)
 def test_a_norm_with_a_wider_tail_is_not_given_a_wrong_tree(seed):
     def norm(x):
         squares = x * x
@@ -199,7 +198,6 @@ def test_a_norm_with_a_wider_tail_is_not_given_a_wrong_tree(seed):
     assert spec.exact and spec.tree == Tree(builder.parents)
 
 
-@pytest.mark.one_in(3)
 @pytest.mark.parametrize("low, high", [(0.3, 0.7), (0.1, 0.2), (0.8, 0.9)])
 @pytest.mark.parametrize("seed", range(2))
 def test_an_order_that_depends_on_the_share_of_zeros(low, high, seed):

@@ -146,7 +146,7 @@ def holds_at_fresh_lengths(rule, target, folder):
 
 
 @pytest.mark.parametrize("seed", range(4, 20))
-@pytest.mark.long
+@pytest.mark.one_in(8)
 def test_a_random_kernel_is_recovered(seed, tmp_path):
     recovered(seed, 2100, tmp_path)
 
@@ -166,7 +166,6 @@ def recovered(seed, up_to, tmp_path):
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("name", ["numpy.sum", "numpy.dot", "torch.sum", "torch.dot"])
-@pytest.mark.long
 def test_a_library(name, dtype, tmp_path):
     """Its kernel is another on each processor, so wherever the rule claims to hold, it must."""
     library, _, op = name.partition(".")

@@ -61,7 +61,6 @@ CONSTANTS = {
 }
 
 
-@pytest.mark.one_in(4)
 @pytest.mark.parametrize("name", CONSTANTS)
 def test_a_constant_is_found_where_it_is_applied(name, tmp_path):
     function, options = CONSTANTS[name]
@@ -83,7 +82,6 @@ def test_a_negative_constant_keeps_the_signs_of_zeros_and_its_bound(name):
         assert_accurate(-function(*arrays), *arrays, spec=spec)
 
 
-@pytest.mark.one_in(3)
 @pytest.mark.parametrize("before, after", [(0.125, 1), (0.3, 1), (8, 1), (1, 2)])
 def test_a_constant_does_not_hide_which_narrow_products_are_fused(before, after):
     def kernel(a, b):
@@ -119,7 +117,6 @@ def test_an_edge_tile_that_scales_otherwise_is_a_class_of_its_own(tmp_path):
     require_reproduced(spec, kernel, tmp_path)
 
 
-@pytest.mark.one_in(3)
 @pytest.mark.parametrize("constant", [0.5, 2])
 def test_equal_constants_on_the_sum_and_the_bias_are_not_one_on_their_total(constant):
     def kernel(a, b, c):
@@ -150,7 +147,6 @@ ODD_WITH_SCALES = {
 }
 
 
-@pytest.mark.one_in(3)
 @pytest.mark.parametrize("name", ODD_WITH_SCALES)
 def test_a_kernel_that_is_odd_only_with_real_scales_is_not_exact(name):
     scales, kernel = ODD_WITH_SCALES[name]
@@ -235,7 +231,6 @@ def test_blocks_that_end_short_in_every_export(tmp_path):
     require_reproduced(spec, function, tmp_path)
 
 
-@pytest.mark.one_in(4)
 @pytest.mark.parametrize("dtype", ["mxfp8", "mxfp4", "nvfp4"])
 def test_block_scaled_dtypes_export(dtype, tmp_path):
     spec, random = fprev.reveal("sim.matmul", device="b200", dtype=dtype, shape=(2, 128, 2)), np.random.default_rng(0)
@@ -256,7 +251,6 @@ RIVALS = [
 
 
 @pytest.mark.parametrize("one, other", RIVALS)
-@pytest.mark.one_in(6)
 def test_another_way_to_scale_fails_verify_and_has_a_witness(one, other):
     functions = [with_signature(EXAMPLES[name]) for name in (one, other)]
     assert fprev.verify(revealed(one), functions[0]) and not fprev.verify(revealed(one), functions[1])

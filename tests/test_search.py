@@ -33,7 +33,6 @@ def test_the_three_methods_agree_with_the_hidden_tree(seed, make, widest):
 
 
 @pytest.mark.parametrize("n", [3, 4, 5])
-@pytest.mark.long
 def test_each_tiny_tree_is_the_only_one_that_brute_force_allows(n):
     candidates = [trees.from_nested(nested, n) for nested in trees.all_trees(tuple(range(n)))]
     assert len(candidates) == {3: 4, 4: 26, 5: 236}[n]  # Schroeder's fourth problem
@@ -74,7 +73,6 @@ def test_large_irregular_trees(dtype, widest, contiguous):
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 @pytest.mark.parametrize("seed", range(8))
-@pytest.mark.one_in(6)
 def test_one_local_change_in_a_regular_tree_is_found(seed, dtype):
     random = np.random.default_rng(seed)
     parents, _ = trees.with_swap(trees.regular(1500, random), random, nearby=seed % 4 > 0)
@@ -83,7 +81,6 @@ def test_one_local_change_in_a_regular_tree_is_found(seed, dtype):
     assert spec.exact
 
 
-@pytest.mark.long
 def test_an_irregular_tree_costs_little_more_than_the_plain_search():
     parents = trees.irregular(2000, np.random.default_rng(0))
     guessing, plain = (reveal(parents, method=method).evidence.calls_by_phase["order"] for method in METHODS[:2])

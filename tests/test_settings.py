@@ -39,7 +39,6 @@ def pool(tmp_path):
 
 
 @pytest.mark.parametrize("backend", ["numpy", "torch"])
-@pytest.mark.one_in(3)
 def test_threads_reach_a_blas_that_the_function_imports(backend):
     code = """
 import json, sys, fprev, numpy, threadpoolctl

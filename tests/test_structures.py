@@ -113,7 +113,6 @@ def require_reproduced(spec, function, folder, exports=(exported.as_c, exported.
         assert all(bits(program(arrays)) == expected for program in programs[: 1 if turn else None])
 
 
-@pytest.mark.one_in(6)
 @pytest.mark.parametrize("name", [name for name in EXAMPLES if name not in NOT_EXACT])
 def test_each_structure_is_exact_in_replay_and_in_exports(name, tmp_path):
     is_large = name.startswith("block")

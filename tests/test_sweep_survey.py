@@ -36,7 +36,6 @@ def by_alignment(x):
 """
 
 
-@pytest.mark.one_in(3)
 @pytest.mark.parametrize(
     "arguments, status, first_line",
     [
@@ -56,7 +55,6 @@ def test_sweep_prints_the_boundaries(cli, arguments, status, first_line):
     assert (done.status, done.out.splitlines()[0]) == (status, first_line)
 
 
-@pytest.mark.one_in(3)
 @pytest.mark.parametrize("kernel, works", [("by_threads", True), ("by_batch", False)])
 def test_a_fix_is_reported_only_if_it_works(cli, kernel, works):
     Path("k.py").write_text(KERNELS)
@@ -124,7 +122,6 @@ def test_a_survey_outlives_a_crash_and_resumes(cli, monkeypatch):
     assert done.status == 1 and "case0  different  order" in done.out and "1 same, 1 different, 2 unknown" in done.out
 
 
-@pytest.mark.long
 def test_a_real_survey_against_itself(cli):
     assert cli("survey -o here --backend numpy").out.count("exact") == 16
     assert cli("diff here here").status == 0

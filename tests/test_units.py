@@ -62,14 +62,12 @@ def test_each_known_instruction_is_found_and_named(row, name):
     assert ("unconfirmed" in spec.environment["simulated"]) != row.confirmed
 
 
-@pytest.mark.one_in(3)
 @pytest.mark.parametrize("number, row", list(enumerate(row for row in INSTRUCTIONS if row.gpu == "h100")), ids=str)
 def test_a_narrow_result_still_names_its_unit(number, row):
     """`python -m benchmarks.named_units` tries every row, dtype and result, with and without split-K."""
     assert is_named(row, row.inputs[-1], "bfloat16", split_k=1 + number % 2)
 
 
-@pytest.mark.one_in(3)
 @pytest.mark.parametrize(
     "dtype, out_dtype, settings",
     [

@@ -87,7 +87,6 @@ def convolution():
 
 
 @pytest.mark.parametrize("name", [*IN_NUMPY, *IN_TORCH])
-@pytest.mark.one_in(3)
 def test_each_kind_replays_the_live_library_in_every_output(name, tmp_path):
     function, shapes = (IN_NUMPY | IN_TORCH)[name]
     fprev.reveal(function, inputs=shapes, backend="torch" if name in IN_TORCH else None).save(tmp_path / "spec.json")
@@ -141,7 +140,6 @@ def test_example_arrays_give_their_dtypes_strides_and_library():
 
 
 @pytest.mark.parametrize("size", [12, 300])
-@pytest.mark.long
 def test_a_regular_wiring_takes_few_calls_at_any_size(size):
     spec = fprev.reveal(lambda x: x[:, ::2].cumsum(axis=1).sum(axis=0), inputs=[(10, size)])
     assert spec.exact and spec.evidence.calls_by_phase["wiring"] <= 100
@@ -418,14 +416,12 @@ def test_the_guard_falls_back_to_bits(pytester, monkeypatch):
     pytester.runpytest_inprocess().assert_outcomes(failed=1)
 
 
-@pytest.mark.one_in(3)
 @pytest.mark.parametrize("number", [0, 4, 12, 16, 20, 32, 140])
 def test_random_kernels_behind_random_wirings_are_never_wrongly_exact(number):
     found = hunt(number, seeds=[0], wired=True)
     assert found.verdicts == [found.expected], found
 
 
-@pytest.mark.long
 def test_padding_that_joins_before_an_underflow_is_not_taken_to_join_after_it():
     assert hunt(180, seeds=[0], wired=True).verdicts == ["partial"]
 

@@ -50,7 +50,6 @@ def options_for(shape, right, dtype):
     return {"shape": shape, "dtype": dtype, "op": "matmul", "bias": "full" if right is with_bias else None}
 
 
-@pytest.mark.one_in(3)
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 @pytest.mark.parametrize("name", MISWIRED)
 def test_reveal_refuses_and_verify_fails(name, dtype):
