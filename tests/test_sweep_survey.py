@@ -23,6 +23,12 @@ def by_batch(a, b):
 def last_row_differs(a, b):
     return np.append(np.cumsum(a * b, 1)[:-1, -1], np.cumsum((a * b)[-1, ::-1])[-1])
 
+def by_length(a, b):
+    terms = a * b
+    if len(b) < 6:
+        return np.cumsum(terms, 1)[:, -1]
+    return np.cumsum(terms[:, ::-1], 1)[:, -1]
+
 def by_variable(x):
     return x[:: int(os.environ.get("STEP", 1))].cumsum()[-1]
 
@@ -44,7 +50,12 @@ def by_alignment(x):
         ("k.py:last_row_differs --shape 1,9 --vary m=2,3", 1, "m 2 | 3"),
         ("k.py:by_variable -n 9 --vary STEP=,1,-1", 1, "STEP (as it is), 1 | -1"),
         ("k.py:by_alignment -n 9 --vary alignment=0..16:8", 1, "alignment 0 (1) | 8 (2) | 16 (1)"),
+        ("numpy.sum --vary n=4..17", 1, "n 4-7 | 8-17"),
         ("numpy.sum --vary n=4..8", 1, "n 4-7 | 8"),
+        # A matvec has no rule, so these go by the plan of each tree.
+        ("(x*y).sum(1) --shape 2,4 --vary k=4..8", 1, "k 4-7 | 8"),
+        ("(x*y).sum(1) --shape 2,4 --vary k=16..25", 3, "k 16-25"),
+        ("k.py:by_length --shape 2,4 --vary k=3..8", 1, "k 3-5 | 6-8"),
         ("numpy.sum -n 9 --vary dtype=float32,float64", 1, "dtype float32 | float64"),
         ("np.nan_to_num(x.sum()) -n 9 --vary threads=1,2", 3, "threads 1, 2"),
     ],

@@ -15,10 +15,10 @@ import numpy as np
 from fprev.analysis.compare.diff import diff
 from fprev.analysis.compare.differences import Difference
 from fprev.analysis.describe.order import order_of
+from fprev.analysis.plans.outline import outline
 from fprev.model.errors import FprevError, UnexplainedError, unknown
 from fprev.model.numerics.formats import Floats, same_bits
 from fprev.model.plans.building import tree_of
-from fprev.model.plans.plan import thresholds
 from fprev.model.problem.wiring import Direction
 from fprev.model.rules.rule import Rule
 from fprev.model.spec.spec import Spec
@@ -261,13 +261,19 @@ def _same_results(a: Floats, b: Floats) -> bool:
 
 
 def _plan(spec: Spec) -> Hashable:
-    return frozenset(order_of(each.tree, bool(spec.domain.bias)).skeleton for each in spec.classes)
+    """The outline of each class's plan. A tree that has no plan is like no other."""
+    outlines = set()
+    for each in spec.classes:
+        plan = order_of(each.tree, bool(spec.domain.bias)).plan
+        terms = each.tree.n - bool(spec.domain.bias)
+        outlines.add(outline(plan, terms) if plan else each.tree)
+    return frozenset(outlines)
 
 
 def _stage(rule: Rule, n: int) -> Hashable:
     """The regime, and the parts of its plan that act. A tail that grows changes neither."""
     program = rule.program(n)
-    return program, sum(each < n for each in thresholds(program.plan))
+    return program, outline(program.plan, n)
 
 
 def _rule_over(trials: list[_Trial], request_at: Callable[[int], Request], progress: Progress | None) -> Rule | None:

@@ -24,13 +24,6 @@ class Order:
     def about(self, topic: Topic) -> list[Clause]:
         return [each for each in self.clauses if each.topic is topic]
 
-    @property
-    def skeleton(self) -> tuple[object, ...]:
-        """What stays the same as the number of terms grows by a few."""
-        lanes = [each.text for each in self.clauses if each.text.startswith("lanes") and each.topic is not Topic.TAIL]
-        is_fused = any("fused" in each.text for each in self.clauses)
-        return _lanes(self), tuple(lanes), bool(self.about(Topic.CUT)), is_fused, self.plan is None
-
     def __str__(self) -> str:
         return sentence(self.clauses) + (f" [tree {self.mark}]" if self.mark else "")
 
