@@ -27,7 +27,7 @@ def aligned(values: np.ndarray) -> np.ndarray:
 
 def exported(rule: Any, folder: Path) -> Callable[..., float]:
     path = folder / f"{rule.fingerprint[3:]}.so"
-    length_kernels.compiled(fprev.export_code(rule, "c"), path, "-O3", "-march=native", "-DFPREV_NO_MAIN")
+    length_kernels.compiled(fprev.export_code(rule, "c"), path, ["-O3", "-march=native", "-DFPREV_NO_MAIN"])
     return length_kernels.loaded(path, f"fprev_{rule.domain.op}", rule.domain.result.name)
 
 

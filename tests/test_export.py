@@ -70,6 +70,53 @@ def test_random_arithmetic(seed, tmp_path):
     assert compiled
 
 
+needs_clang = pytest.mark.skipif(not shutil.which("clang"), reason="needs clang")
+COMPILERS = ["cc", pytest.param("clang", marks=needs_clang)]
+
+
+def rounded_products(x, y):
+    """A compiler that fuses them changes the bits."""
+    return (x * y).sum()
+
+
+@pytest.fixture(scope="module")
+def unfused():
+    """A rule, a spec that has a plan, and one that is written part by part."""
+    return [
+        fprev.find_rule(rounded_products, up_to=40, dtype="float64"),
+        fprev.reveal(rounded_products, n=100),
+        fprev.reveal(lambda x, y: (x * y).sum((0, 2)), inputs=[(5, 3, 9)] * 2, dtype="float64"),
+    ]
+
+
+def built(source, folder, *command):
+    (folder / "e.c").write_text(fprev.export_code(source, "c"))
+    return subprocess.run([*command, "e.c", "-o", "e", "-lm"], cwd=folder, capture_output=True, text=True)
+
+
+@pytest.mark.parametrize("flags", ["-O3 -march=native", "-O2 -std=c99 -pedantic -Werror"])
+@pytest.mark.parametrize("compiler", COMPILERS)
+def test_c_keeps_its_bits_under_ordinary_flags(unfused, compiler, flags, tmp_path):
+    for source in unfused:
+        assert built(source, tmp_path, compiler, *flags.split()).stderr == ""
+        assert "recorded results reproduced" in run(tmp_path / "e")
+
+
+@needs_clang
+@pytest.mark.parametrize("name", ["mixed precision", "flushed float64", "compensated", "h100"])
+def test_clang_gives_the_same_bits(name, tmp_path):
+    spec = reveal(name)
+    assert_same_bits(spec, as_c(spec, tmp_path, "clang", "-Wno-unused-function"), 30)
+
+
+@pytest.mark.parametrize("flag", ["-ffast-math", "-Ofast", "-ffinite-math-only"])
+@pytest.mark.parametrize("compiler", COMPILERS)
+def test_c_refuses_flags_under_which_it_cannot_be_right(unfused, compiler, flag, tmp_path):
+    for source in unfused:
+        done = built(source, tmp_path, compiler, flag)
+        assert done.returncode != 0 and "needs IEEE 754 arithmetic" in done.stderr
+
+
 def test_a_million_terms_in_few_lines_of_c(million, tmp_path):
     assert len(fprev.export_code(million, "c").splitlines()) < 300
     x = np.random.default_rng(0).standard_normal(1_000_000).astype(np.float32)

@@ -112,7 +112,7 @@ def in_language(rule, language, folder):
     held, rust = (np.float64, "f64") if rule.domain.dtypes[0] == FLOAT64 else (np.float32, "f32")
     if language == "c":
         path = folder / f"{rule.fingerprint[3:]}.so"
-        length_kernels.compiled(fprev.export_code(rule, "c"), path, *exported.C_FLAGS)
+        length_kernels.compiled(fprev.export_code(rule, "c"), path, exported.C_FLAGS)
         assert ctypes.CDLL(str(path)).main() == 0
         function = length_kernels.loaded(path, name, held)
     elif language == "rust":

@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+from dataclasses import replace
 from importlib.resources import files
 from pathlib import Path
 
@@ -123,6 +124,28 @@ def test_a_path_for_round_lengths_is_not_missed(tmp_path):
     assert [each[:2] for each in fprev.find_rule(target, up_to=250).regimes] == [(1, 127), (128, 128), (129, 250)]
 
 
+@pytest.mark.parametrize("operand, alignment", [("x", 16), ("y", 64)])
+def test_a_rule_says_in_its_first_lines_that_alignment_matters(operand, alignment, cli):
+    step = f"-1 if len(x) > 20 and {operand}.ctypes.data % {alignment} else 1"
+    Path("k.py").write_text(f"def dot(x, y): return (x * y)[::{step}].cumsum()[-1]")
+    done = cli("rule k.py:dot --up-to 40 -o rule.json")
+    warning = f"ALIGNMENT MATTERS: it holds only for operands that start at a multiple of {alignment} bytes."
+    assert done.status == 0 and fprev.load("rule.json").evidence.alignment == alignment
+    for text in (done.out, cli("show rule.json").out, cli("export rule.json --to c").out):
+        assert text.splitlines()[1].endswith(warning)
+    assert warning in cli("diff rule.json rule.json").out
+
+
+def test_a_rule_that_holds_at_any_alignment_has_no_warning(planted, cli):
+    assert fprev.load(planted[1]).evidence.alignment == 4
+    assert "alignment" not in cli(f"show {planted[1]}").out.partition("\n")[2].lower()
+
+
+def test_a_rule_says_when_no_other_alignment_was_tried(cli):
+    assert "no other alignment" in cli("rule jax.sum --up-to 3").out
+    assert "no other alignment" in cli("show", str(Path(__file__).parent / "support" / "stored" / "rule-1.json")).out
+
+
 def test_a_rule_says_where_it_ends(tmp_path, cli):
     Path("sorts.py").write_text("import numpy as np\ndef f(x): return np.cumsum(x if len(x) <= 20 else np.sort(x))[-1]")
     done = cli("rule sorts.py:f --up-to 24 -o rule.json")
@@ -132,7 +155,7 @@ def test_a_rule_says_where_it_ends(tmp_path, cli):
 
 
 def holds_at_fresh_lengths(rule, target, folder):
-    path = length_kernels.compiled(fprev.export_code(rule, "c"), folder / "rule.so", "-O3", "-march=native")
+    path = length_kernels.compiled(fprev.export_code(rule, "c"), folder / "rule.so", exported.C_FLAGS)
     ours, generator = (
         length_kernels.loaded(path, f"fprev_{rule.domain.op}", rule.domain.result.name),
         np.random.default_rng(1),
@@ -174,12 +197,14 @@ def test_a_library(name, dtype, tmp_path):
     holds_at_fresh_lengths(rule, lambda *arrays: getattr(module, op)(*map(module.asarray, arrays)), tmp_path)
 
 
-def test_the_self_test_fails_under_flags_that_change_the_bits(planted, tmp_path):
-    code = fprev.export_code(fprev.load(planted[1]), "c")
-    (tmp_path / "rule.c").write_text(code)
-    for flags, passes in (("-O3", True), ("-O3 -funsafe-math-optimizations", False)):
-        subprocess.run(["cc", *flags.split(), "rule.c", "-lm"], cwd=tmp_path, check=True)
-        assert (subprocess.run("./a.out", cwd=tmp_path, capture_output=True).returncode == 0) == passes
+def test_the_self_test_of_a_rule_can_fail(planted, tmp_path):
+    rule = fprev.load(planted[1])
+    first, *others = rule.evidence.results
+    wrong = replace(rule, evidence=replace(rule.evidence, results=(first._replace(value=1.0), *others)))
+    for each, status in ((rule, 0), (wrong, 1)):
+        (tmp_path / "rule.c").write_text(fprev.export_code(each, "c"))
+        exported.run("cc", tmp_path / "rule.c", "-o", tmp_path / "rule", "-lm")
+        assert subprocess.run(tmp_path / "rule", capture_output=True).returncode == status
 
 
 def test_a_sweep_invents_no_boundary_where_a_tail_grows(cli, planted):

@@ -14,7 +14,7 @@ import numpy as np
 from fprev.export.expressions import block_stride, exception_tests, leaf_stride, offset
 from fprev.export.plans.dialect import Dialect, Terms, Unsupported, indented, type_of
 from fprev.export.plans.languages import C, c_format
-from fprev.export.templates import c_literal, helpers, kind_tests, template
+from fprev.export.templates import C_BUILD, c_literal, c_prelude, helpers, kind_tests, template
 from fprev.export.writer import Leaf, Operand, Writer
 from fprev.model.numerics.formats import FLOAT32, FLOAT64, X87, Format
 from fprev.model.numerics.rounding import Flush, Mode, Rounding
@@ -67,10 +67,7 @@ class CWriter(Writer):
         raise self.unsupported(f"{max(formats, key=lambda format: format.precision)}; export to Python instead")
 
     def usage(self) -> list[str]:
-        return [
-            "Build: cc -O2 -ffp-contract=off this.c -lm   (never -ffast-math; subnormals must not be flushed)",
-            *self.calling(),
-        ]
+        return [C_BUILD, *self.calling()]
 
     def calling(self) -> list[str]:
         lines = [
@@ -368,11 +365,9 @@ class CWriter(Writer):
         values, code = self.template_values(), "\n".join([*functions, *self._dispatch()])
         constants = "\n".join(self._constants())
         prelude = [
-            "#include <float.h>\n#include <math.h>\n#include <stdint.h>\n#include <stdio.h>\n#include <stdlib.h>\n",
-            "#if defined(__FAST_MATH__) || FLT_EVAL_METHOD == 2",
-            '#error "this program needs IEEE 754 arithmetic"\n#endif',
+            c_prelude(["float.h", "math.h", "stdint.h", "stdio.h", "stdlib.h"]),
             _NEEDS_X87 if self._real == X87 else "",
-            f"\nenum {{ M = {values['rows']}, K = {values['length']}, N = {values['columns']} }};",
+            f"enum {{ M = {values['rows']}, K = {values['length']}, N = {values['columns']} }};",
             f"typedef {self.types[self._input]} input;\ntypedef {self.types[self._real]} real;",
             *self.declarations(code),
         ]

@@ -4,6 +4,7 @@ import json
 import textwrap
 from collections.abc import Iterable
 
+from fprev.analysis.describe.alignment import describe_alignment
 from fprev.analysis.describe.arithmetic import describe_arithmetic
 from fprev.analysis.describe.gaps import describe_gaps
 from fprev.analysis.describe.order import describe_order
@@ -22,6 +23,7 @@ def _opening(source: Spec | Rule, what: str, shape: str, fingerprint: str) -> li
     origin = {"target": source.target, **source.environment, **settings}
     return [
         f"A bit-for-bit reproduction of {what}, written by fprev.",
+        *(describe_alignment(source) if isinstance(source, Rule) else []),
         "",
         f"Domain: {shape}; operands {', '.join(map(str, domain.dtypes))}; result {domain.result}.",
         f"Fingerprint: {fingerprint}",

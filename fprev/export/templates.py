@@ -1,7 +1,7 @@
 """Text that programs share: helpers, self-tests, and the values that fill them."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from importlib.resources import files
 from string import Template
 
@@ -22,6 +22,8 @@ _PYTHON_IMPORTS = {
     "\nimport numpy as np": r"\bnp\.",
 }
 
+C_BUILD = "Build: cc -O3 -march=native this.c -lm   (never -ffast-math or -ffp-contract=fast, nor flushed subnormals)"
+
 
 def _text(name: str) -> str:
     return files("fprev.export").joinpath(name).read_text()
@@ -30,6 +32,11 @@ def _text(name: str) -> str:
 def template(name: str, values: Mapping[str, object]) -> str:
     samples = {"sample": _text(f"sample{name[name.index('.') :]}")} if "$sample\n" in _text(name) else {}
     return Template(_text(name)).substitute({**values, **samples})
+
+
+def c_prelude(includes: Iterable[str]) -> str:
+    """The headers, and what makes the compiler keep each rounding, or else refuse the file."""
+    return "".join(f"#include <{each}>\n" for each in includes) + "\n" + _text("ieee.c.txt")
 
 
 def helpers(runtime: str, code: str) -> str:

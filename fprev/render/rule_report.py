@@ -3,6 +3,7 @@
 from typing import Any
 
 from fprev.analysis.compare.rules import RuleDiff, Stretch
+from fprev.analysis.describe.alignment import describe_alignment
 from fprev.analysis.describe.order import contrast, order_of
 from fprev.analysis.describe.phrases import at_most, counted
 from fprev.model.rules.rule import Rule, spec_by
@@ -23,7 +24,7 @@ def _headline(rule: Rule) -> str:
 
 
 def rule_text(rule: Rule, full: bool = False) -> str:
-    evidence, lines = rule.evidence, [_headline(rule)]
+    evidence, lines = rule.evidence, [_headline(rule), *describe_alignment(rule)]
     if evidence.reason:
         lines.append(f"PARTIAL: it does not hold for all of {_span(1, evidence.up_to)}: {evidence.reason}")
     for regime in rule.regimes:
@@ -31,6 +32,8 @@ def rule_text(rule: Rule, full: bool = False) -> str:
         lines += (f"  {line}" for line in pseudocode(regime.program, rule.domain))
     found = f"found from {counted(len(evidence.revealed), 'length')}, and checked at {len(evidence.checked):,} more"
     lines += ["", f"{found}  {evidence.calls:,} calls  {evidence.seconds:.1f} s  fingerprint {rule.fingerprint}"]
+    if evidence.alignment is None:
+        lines.append("no other alignment of the operands was tried")
     if full:
         lines += (f"{name}: {', '.join(map(str, getattr(evidence, name)))}" for name in ("revealed", "checked"))
     return "\n".join(map(printable, lines))
@@ -66,7 +69,11 @@ def rule_diff_text(found: RuleDiff) -> str:
         verdict = verdict.replace(" is at n", " is n")
     elif found.a.lengths != found.b.lengths:
         verdict += ", at the lengths that both have"
-    lines = [verdict, f"A  {_headline(found.a)}", f"B  {_headline(found.b)}", *map(_stretch_line, found.stretches)]
+    lines = [verdict]
+    for side, rule in (("A", found.a), ("B", found.b)):
+        lines.append(f"{side}  {_headline(rule)}")
+        lines += (f"   {line}" for line in describe_alignment(rule))
+    lines += map(_stretch_line, found.stretches)
     if found.at_least:
         # The least difference may be a slight one, such as the sign of a zero.
         most = max(n for each in found.stretches for n in each.differing)

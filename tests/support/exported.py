@@ -8,7 +8,8 @@ import numpy as np
 
 import fprev
 
-C_FLAGS = ["-std=c99", "-O2", "-ffp-contract=off", "-Wall", "-Wextra", "-Werror", "-Wno-unused-parameter"]
+#: With these, GCC and Clang fuse and vectorise all that a file lets them.
+C_FLAGS = ["-O3", "-march=native", "-Wall", "-Wextra", "-Werror", "-Wno-unused-parameter"]
 
 
 def run(*command):
@@ -24,11 +25,11 @@ def as_python(spec, folder):
     return lambda arrays: module["replay"](*(array.astype(float).tolist() for array in arrays))
 
 
-def as_c(spec, folder):
+def as_c(spec, folder, compiler="cc", *flags):
     source, code = folder / "exported.c", fprev.export_code(spec, "c")
     source.write_text(code)
     library = folder / f"{spec.fingerprint[3:]}.so"
-    run("cc", *C_FLAGS, "-shared", "-fPIC", source, "-o", library, "-lm")
+    run(compiler, *C_FLAGS, *flags, "-shared", "-fPIC", source, "-o", library, "-lm")
     loaded = ctypes.CDLL(str(library))
     assert loaded.main() == 0
 

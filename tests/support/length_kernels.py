@@ -76,9 +76,9 @@ def framed(code, op="sum", kind="float"):
     return f"#include <math.h>\n#include <stddef.h>\ntypedef {kind} T;\n{code}{entry}"
 
 
-def compiled(code, path, *flags):
+def compiled(code, path, flags=("-O1", "-ffp-contract=off")):
     path.with_suffix(".c").write_text(code)
-    command = ["cc", "-O1", "-ffp-contract=off", "-shared", "-fPIC", *flags, path.with_suffix(".c"), "-o", path, "-lm"]
+    command = ["cc", "-shared", "-fPIC", *flags, path.with_suffix(".c"), "-o", path, "-lm"]
     subprocess.run(command, check=True)
     return path
 

@@ -12,7 +12,16 @@ from fprev.export.header import commented, rule_header, spec_header
 from fprev.export.plans.dialect import Dialect, Unsupported, indented, type_of
 from fprev.export.plans.functions import Functions
 from fprev.export.plans.languages import C, NumPy, Python, Rust
-from fprev.export.templates import c_literal, domain_values, helpers, kind_tests, template, with_python_imports
+from fprev.export.templates import (
+    C_BUILD,
+    c_literal,
+    c_prelude,
+    domain_values,
+    helpers,
+    kind_tests,
+    template,
+    with_python_imports,
+)
 from fprev.model.numerics.rounding import Rounding
 from fprev.model.plans.plan import Program
 from fprev.model.problem.reductions import Op
@@ -101,7 +110,7 @@ class StandaloneC(Standalone):
 
     def usage(self) -> list[str]:
         return [
-            "Build: cc -O3 -march=native -ffp-contract=off this.c -lm   (never -ffast-math, nor flushed subnormals)",
+            C_BUILD,
             "Run it to test it against results recorded from the target. -DFPREV_NO_MAIN leaves that out.",
         ]
 
@@ -112,14 +121,8 @@ class StandaloneC(Standalone):
             "recordings": "\n".join(f"    {{{it.n}, {it.seed}, {c_literal(it.value)}}}," for it in self._recorded),
             "evaluate": self._call.replace(")", ", n)"),
         }
-        return "\n".join(
-            [
-                *(f"#include <{each}>" for each in includes),
-                "\n#if defined(__FAST_MATH__) || FLT_EVAL_METHOD == 2",
-                '#error "this program needs IEEE 754 arithmetic"\n#endif\n',
-                code + template("plans/test.c.txt", self._values | values),
-            ]
-        )
+        test = template("plans/test.c.txt", self._values | values)
+        return f"{c_prelude(includes)}\n{code}{test}"
 
 
 class StandalonePython(Standalone):

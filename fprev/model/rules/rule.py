@@ -48,6 +48,8 @@ class RuleEvidence:
     seed: int
     calls: int
     seconds: float
+    #: It holds where each operand is moved by a multiple of so many bytes. None if no other alignment was tried.
+    alignment: int | None = None
 
 
 @dataclass(frozen=True, eq=False, repr=False)

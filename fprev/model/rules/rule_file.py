@@ -121,6 +121,7 @@ def _evidence(field: Field) -> RuleEvidence:
         field.get("seed").integer(0, 2**32 - 1),
         field.get("calls").integer(0, 2**53),
         float(field.get("seconds").number()),
+        field.get("alignment", None).optional(_length),
     )
 
 

@@ -12,6 +12,7 @@ from fprev.model.errors import FprevError, UnexplainedError
 from fprev.model.problem.reductions import Op
 from fprev.model.rules.rule import Regime, Result, Rule, RuleEvidence
 from fprev.probe.calling.caller import Progress
+from fprev.studies.rules.alignment import with_alignment
 from fprev.studies.rules.search import Search
 from fprev.studies.rules.trials import Trials
 from fprev.targets.options import Options
@@ -45,7 +46,8 @@ def find_rule(
     :raises UnexplainedError: if no rule holds.
     """
     options = Options(None, None, dtype, out_dtype, device, layout, settings, backend, op)
-    return rule_of(lambda n: resolve(target, replace(options, n=n)), up_to, seed, progress)
+    rule = rule_of(lambda n: resolve(target, replace(options, n=n)), up_to, seed, progress)
+    return with_alignment(rule, lambda n, layout: resolve(target, replace(options, n=n, layout=layout)), progress)
 
 
 def rule_of(request_at: Callable[[int], Request], up_to: int, seed: int, progress: Progress | None) -> Rule:
