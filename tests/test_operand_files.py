@@ -81,15 +81,60 @@ def test_error_takes_a_layers_shape_from_its_state_dict(cli, layer):
 
 def test_a_square_weight_goes_by_its_name_and_the_rule_is_printed(cli, layer):
     state = layer(4)
-    np.save("b.npy", state["weight"].T)
     np.savez("own.npz", b=state["weight"].T, c=state["bias"])
     torch.save(state | {"weight": state["weight"].T}, "conv1d.pt")
     assert "square and named weight, so it is taken as (out, in)" in replayed(cli, "layer.pt")
-    assert "taken as (in, out); if it is as PyTorch stores it, give b.npy:T" in replayed(cli, "b.npy bias.pt")
     assert replayed(cli, "w.pt:T bias.pt") == replayed(cli, "own.npz") == ""
-    assert "if that is wrong, give conv1d.pt:weight.T" in cli("replay s.json x.npy conv1d.pt").err
-    replayed(cli, "conv1d.pt:weight.T bias.pt")
-    replayed(cli, "conv1d.pt:T")
+    assert "if that is wrong, give conv1d.pt:weight.in,out" in cli("replay s.json x.npy conv1d.pt").err
+    for operands in ("conv1d.pt:weight.in,out bias.pt", "conv1d.pt:weight.T bias.pt", "conv1d.pt:T", "layer.pt:out,in"):
+        replayed(cli, operands)
+
+
+def test_a_bare_square_weight_is_refused_with_both_spellings(cli, layer):
+    weight = layer(4)["weight"]
+    np.save("b.npy", weight.T)
+    np.savetxt("w.txt", weight)
+    np.savez("named.npz", w=weight)
+    for file, right in (("w.pt:", "out,in"), ("b.npy:", "in,out"), ("w.txt:", "out,in"), ("named.npz:w.", "out,in")):
+        operands = f"x.npy {file.partition(':')[0]} bias.pt"
+        for line in (f"replay s.json {operands}", f"audit s.json {operands} --output y.npy"):
+            done = cli(line)
+            assert done.status == 2 and f"{file}out,in" in done.err and f"{file}in,out" in done.err
+        replayed(cli, f"{file}{right} bias.pt")
+    assert cli("error s.json --data x.npy w.pt:out,in bias.pt").status == 0
+
+
+def test_a_weight_must_lie_as_it_is_said_to(cli, layer):
+    layer(3)
+    assert replayed(cli, "w.pt:out,in bias.pt") == ""
+    assert "has shape (3, 4)" in cli("replay s.json x.npy w.pt:in,out bias.pt").err
+
+
+def test_an_array_that_no_operand_takes_is_refused(cli):
+    a, b, c = np.random.default_rng(0).standard_normal((3, 4, 4), np.float32)
+    spec = fprev.reveal("numpy.matmul", n=4)
+    spec.save("s.json")
+    np.savez("abc.npz", a=a, b=b, c=c)
+    np.savez("aby.npz", a=a, b=b, y=spec.replay(a, b))
+    np.savez("saved.npz", a=a, b=b, result=spec.replay(a, b))
+    np.save("a.npy", a)
+    safetensors.torch.save_file({name: torch.eye(4) for name in ("fc.weight", "fc.weight_scale")}, "q.safetensors")
+    for line, unused, spelled in [
+        ("replay s.json abc.npz", "c", "abc.npz:a abc.npz:b"),
+        ("error s.json --data abc.npz", "c", "abc.npz:a abc.npz:b"),
+        ("audit s.json abc.npz --output saved.npz", "c", "abc.npz:a abc.npz:b"),
+        ("replay s.json saved.npz a.npy", "b", "saved.npz:a a.npy"),
+        ("replay s.json a.npy q.safetensors:fc", "fc.weight_scale", "a.npy q.safetensors:fc.weight"),
+    ]:
+        done = cli(line)
+        assert done.status == 2 and f"also holds {unused}, " in done.err and done.err.endswith(f"give {spelled}\n")
+        assert cli(f"replay s.json {spelled}").status == 0
+    for line in (
+        "aby.npz --output aby.npz:y",
+        "saved.npz --output saved.npz",
+        "saved.npz saved.npz --output saved.npz",
+    ):
+        assert cli(f"audit s.json {line}").status == 0
 
 
 def test_a_bias_is_never_dropped_or_made_up(cli, layer):

@@ -121,6 +121,53 @@ def test_what_is_in_doubt_is_refused(read, content, shape, message):
         read(content, shape)
 
 
+@pytest.mark.parametrize("first", ['""', "?", "-", "--", "n.a.", "<NA>", "missing", "$1.5", "<0.5", "~3", "O.5", ""])
+@pytest.mark.parametrize("above", ["", "value\n"])
+@pytest.mark.parametrize("shape", [None, (3,)])
+def test_a_first_value_that_is_no_number_is_not_taken_for_a_header(read, above, first, shape):
+    with pytest.raises(fprev.FprevError, match=f"line {1 + bool(above)}: "):
+        read(f"{above}{first}\n-2.25\n3\n", shape)
+
+
+@pytest.mark.parametrize(
+    "content, line",
+    [
+        ("value\nfailed\n-2.25\n3\n", 2),
+        ("1.5\n\n3\n", 2),
+        (",1\n2,3\n4,5\n", 1),
+        (",0\n2.5,3\n4.5,5\n", 1),
+        ("failed,1,2\n3,4,5\n7,8,9\n", 1),
+        ("failed 2\n3 4\n5 6\n", 1),
+        (",\n2.5,3\n4,5\n", 1),
+        ("u,v\n,0\n2,3\n4,5\n", 2),
+        ("u,v\nfailed,failed\n2,3\n4,5\n", 2),
+        ("north,\nsouth,-2.25\neast,3\n", 1),
+        ("place,value\nnorth,failed\nsouth,-2.25\neast,3\n", 2),
+        (",-2.25,3\n", 1),
+        ("failed,-2.25,3\n", 1),
+        ("1.5,failed,3\n", 1),
+    ],
+)
+def test_with_no_shape_nothing_that_may_be_data_is_left_out(read, content, line):
+    with pytest.raises(fprev.FprevError, match=f"line {line}: .* may have a missing or mistyped value.*-n or --shape"):
+        read(content)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "value\n1.5\n-2.25\n3\n",
+        "Run 3\n\nvalue\n1.5\n-2.25\n3\n\n",
+        "sep=,\nvalue\n1.5\n-2.25\n3\n",
+        "# saved by NumPy\n1.5\n-2.25\n3\n",
+        ",0\n0,1.5\n1,-2.25\n2,3\n",
+        "Results\nplace,value\nnorth,1.5\nsouth,-2.25\neast,3\n",
+    ],
+)
+def test_a_plain_header_needs_no_shape(read, content):
+    assert read(content) == VECTOR
+
+
 def test_a_decimal_is_rounded_once(read):
     """By way of float64, each would first land on a tie."""
     assert read("7.038531e-26") == [np.uint32(0x15AE43FD).view(np.float32)]

@@ -48,8 +48,8 @@ def audit(
     from fprev.targets.data_files import ClaimedResult, read_operands
 
     require_arithmetic(spec := load(path), "audit with")
-    factors, keywords = as_keywords(spec.domain, read_operands(operands, spec.domain, note))
     result = ClaimedResult(claimed, spec.domain, note)
+    factors, keywords = as_keywords(spec.domain, read_operands(operands, spec.domain, note, result.source))
     found = auditing.audit(spec, *factors, output=result.array, sample=sample, seed=seed, **keywords)
     result.require_enough_digits(found.got, found.expected)
     if as_json:

@@ -13,7 +13,7 @@ from fprev.model.problem.reductions import Op, reduction_of
 from fprev.model.problem.wiring import Bias
 from fprev.model.system.files import check_writable, write_atomically
 from fprev.targets import array_files, text_tables
-from fprev.targets.data_sources import DataFile, Source, sources_of
+from fprev.targets.data_sources import DataFile, Source, require_all_used, sources_of
 from fprev.targets.decimals import lost_in_print
 from fprev.targets.text_tables import Note, Shape, without_ones
 
@@ -32,14 +32,17 @@ def read_array(text: str) -> Array:
     return DataFile(text).one("").read([], FLOAT64, unsaid)
 
 
-def read_operands(given: Sequence[str], domain: Domain, note: Note = unsaid) -> list[Array]:
+def read_operands(
+    given: Sequence[str], domain: Domain, note: Note = unsaid, claimed: Source | None = None
+) -> list[Array]:
+    """``claimed`` is a result, which may lie in the same file as the operands."""
     if domain.form.across_ranks and len(given) == domain.length > 1:
         buffers = [_read(DataFile(text).one(""), [domain.result_shape], domain.dtypes[0], note) for text in given]
         return checked_operands(domain, buffers, None, None)
     arrays, roles = [], domain.operand_names
-    for source, role, (shape, _, format) in zip(
-        sources_of(given, roles, domain.op), roles, domain.operands, strict=True
-    ):
+    sources = sources_of(given, roles, domain.op)
+    require_all_used(sources, claimed)
+    for source, role, (shape, _, format) in zip(sources, roles, domain.operands, strict=True):
         if role == "b" and _is_a_linear_layer(domain):
             arrays.append(_read_weight(source, shape, format, note))
         else:
@@ -79,11 +82,13 @@ def _is_square(shape: Shape) -> bool:
 
 
 def _turned(source: Source) -> str:
-    return source.spelled(not source.file.transposed)
+    return source.spelled("" if source.file.transposed else "T")
 
 
 def _read_weight(source: Source, shape: Shape, format: Format, note: Note) -> Array:
-    """A spec has it as (in, out), and PyTorch as (out, in). The shape tells which, or else the name."""
+    """A spec has it as (in, out), and PyTorch as (out, in). The user tells which, or the shape, or the name."""
+    if source.file.way_round in ("in,out", "out,in"):
+        return _read(source, [shape], format, note)
     array = _read(source, [shape, shape[::-1]], format, note)
     if array.shape != shape[::-1] or 1 in shape:
         return array
@@ -93,13 +98,13 @@ def _read_weight(source: Source, shape: Shape, format: Format, note: Note) -> Ar
     if source.is_a_weight:
         note(
             f"{source} is square and named weight, so it is taken as (out, in), as PyTorch stores it; "
-            f"if that is wrong, give {_turned(source)}"
+            f"if that is wrong, give {source.spelled('out,in' if source.file.transposed else 'in,out')}"
         )
         return array.T
     if source.name != "b" and not source.file.transposed:  # b is how fprev's own files have it
-        note(
-            f"{source} is square and not named weight, so it is taken as (in, out); "
-            f"if it is as PyTorch stores it, give {_turned(source)}"
+        raise FprevError(
+            f"{source} is square, so its shape does not tell which way round it lies; give {source.spelled('out,in')} "
+            f"if it is as PyTorch stores a weight, for x @ w.T, or {source.spelled('in,out')} for x @ w"
         )
     return array
 
@@ -108,16 +113,16 @@ class ClaimedResult:
     """What a device is said to have computed."""
 
     def __init__(self, text: str, domain: Domain, note: Note) -> None:
-        self._source, self._domain, self._note = DataFile(text).one("result"), domain, note
-        self.array = self._source.read([domain.result_shape], domain.result, note)
+        self.source, self._domain, self._note = DataFile(text).one("result"), domain, note
+        self.array = self.source.read([domain.result_shape], domain.result, note)
 
     def require_enough_digits(self, got: Array, expected: Array) -> None:
         """Of the outputs that seem wrong. A right one must not be blamed for the digits that printing took."""
         format = self._domain.result
-        lost = len(got) and lost_in_print(self._source.texts(self._domain.result_shape), got, expected, format)
+        lost = len(got) and lost_in_print(self.source.texts(self._domain.result_shape), got, expected, format)
         if not lost:
             return
-        problem = f"{self._source} has too few digits for {format}"
+        problem = f"{self.source} has too few digits for {format}"
         way_out = "save it with 17 digits, or as .npy or .safetensors"
         if lost == len(got):
             raise FprevError(f"{problem}: the outputs are right to the digits shown, but not to the bit; {way_out}")

@@ -14,6 +14,8 @@ from fprev.targets.text_tables import Note, Shape, Table
 _MAY_BE_PICKLED = "it is damaged, or holds pickled objects, which fprev never loads (of a model, save the state_dict)"
 #: What a layer calls the operands that it holds.
 _IN_A_LAYER = {"b": "weight", "c": "bias"}
+#: Last words of a NAME that say how an array is stored, each with whether to transpose it.
+_WAYS_ROUND = {"T": True, "out,in": True, "in,out": False}
 
 
 @contextmanager
@@ -28,7 +30,7 @@ def _reading(path: Path) -> Iterator[None]:
 
 
 class DataFile:
-    """From FILE or FILE:NAME. A last ``:T`` or ``.T`` asks for the transpose."""
+    """From FILE or FILE:NAME. A last ``T``, ``in,out`` or ``out,in`` says which way round the array lies."""
 
     def __init__(self, text: str) -> None:
         file, colon, name = text.rpartition(":")
@@ -42,8 +44,10 @@ class DataFile:
             self.table = Table(path) if arrays is None else None
         self.arrays = arrays or {}
         self.names = self.table.names if self.table else list(self.arrays)
-        self.transposed = self.name not in self.names and self.name.rpartition(".")[2] == "T"
-        if self.transposed:
+        last_word = self.name.rpartition(".")[2]
+        self.way_round = last_word if last_word in _WAYS_ROUND and self.name not in self.names else ""
+        self.transposed = _WAYS_ROUND.get(self.way_round, False)
+        if self.way_round:
             self.name = self.name.rpartition(".")[0]
 
     def one(self, role: str) -> "Source":
@@ -102,13 +106,13 @@ class Source:
     def is_a_weight(self) -> bool:
         return _is_a_weight(self.name)
 
-    def spelled(self, transposed: bool) -> str:
+    def spelled(self, way_round: str) -> str:
         """As a user would ask for it."""
-        name = ".".join(filter(None, [self.name, "T" if transposed else ""]))
+        name = ".".join(filter(None, [self.name, way_round]))
         return f"{self.file.path}:{name}" if name else str(self.file.path)
 
     def __str__(self) -> str:
-        return self.spelled(self.file.transposed)
+        return self.spelled(self.file.way_round)
 
     def read(self, shapes: Sequence[Shape], format: Format, note: Note) -> Array:
         """Only text goes by the ``shapes`` that would do, and takes the ``format``."""
@@ -157,6 +161,22 @@ def sources_of(given: Sequence[str], roles: Sequence[str], op: object) -> list[S
     if weight.is_a_weight and weight.name != last.name and weight.name.removesuffix("weight") + "bias" in last.names:
         raise FprevError(f"the layer in {last.path} has a bias, but this {op} has none; to leave it out, give {weight}")
     return sources
+
+
+def require_all_used(sources: Sequence[Source], claimed: Source | None) -> None:
+    """Refuses a file, or a layer, that was given whole and has an array left over, which may be a bias or a scale."""
+    for file in dict.fromkeys(source.file for source in sources):
+        if file.name in file.names or not any(source.name for source in sources if source.file is file):
+            continue
+        used = {"", "result"}  # an index column, and what fprev saves beside operands
+        used.update(each.name for each in (*sources, claimed) if each and each.file.path.samefile(file.path))
+        layer = f"{file.name}." if file.name else ""
+        unused = [name for name in file.names if name.startswith(layer) and name not in used]
+        if unused:
+            raise FprevError(
+                f"{file.path} also holds {', '.join(unused[:12])}, which no operand takes; "
+                f"to leave that out, give {' '.join(map(str, sources))}"
+            )
 
 
 def any_sources(given: Sequence[str]) -> list[Source]:

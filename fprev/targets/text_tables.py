@@ -20,7 +20,12 @@ Note = Callable[[str], None]
 _BLANK_OR_COMMENT = re.compile(r"\s*(#( .*)?)?")
 _EMPTY_ROW = re.compile(r"[\s,;]*")
 #: A cell that was meant as a number, though it may be mistyped or missing. It is never taken for a name.
-_VALUE = re.compile(r"[-+\N{MINUS SIGN}\[(]*([.,]?\d|(nan|inf|infinity)$)|(#?n/?a|null|none|#.*[!?])$", re.I)
+_VALUE = re.compile(
+    r"[^\w\s#]*\s?(\d|(nan|inf|infinity)$)"
+    r"|(<?#?n[/.]?a\.?>?|n\.d\.|null|nil|none|missing|#.*[!?]|[-?.\N{EN DASH}\N{EM DASH}]{1,3})$",
+    re.I,
+)
+_DECIMAL = re.compile(r"[.,]\d")
 _ONE_NUMBER_WITH_A_COMMA = re.compile(r"[-+\N{MINUS SIGN}]?\d+(,\d+)?(e[-+]?\d+)?", re.I)
 
 
@@ -71,13 +76,15 @@ class _Reading:
 class Table:
     def __init__(self, path: Path) -> None:
         self._path = path
-        lines = _lines_of(path)
+        self._all_lines = _read_lines(path)
+        lines = _filled_lines(path, self._all_lines)
         last = lines[max(lines)]
         self._separator = next((each for each in ";\t," if each in re.sub(r'"[^"]*"', "", last)), " ")
         numbers, rows = list(lines), [self._cells(line) for line in lines.values()]
         start = self._header_rows(rows)
         if start == len(rows):
             raise FprevError(f"{path} holds no numbers: its last line is {last[:40]!r}")
+        self._above = dict(zip(numbers[:start], rows, strict=False))
         self._header = rows[start - 1] if start else []
         self._body = _Reading(numbers[start:], rows[start:])
         self._texts = list(lines.values())[start:]
@@ -120,6 +127,8 @@ class Table:
         reading = self._reading(column, shapes)
         with self._naming_the_cell(reading):
             values, is_rounded = rounded_once(self._plain(reading), format)
+        if not shapes and (doubt := self._doubt(reading)):
+            raise FprevError(f"{self._path}, {doubt}; mend it, or else say how many there are with -n or --shape")
         remarks = [f"line {self._body.lines[0]} is the first with data"] if self._has_header else []
         remarks += reading.choices
         if is_rounded:
@@ -151,11 +160,46 @@ class Table:
         if not fitting:
             with self._naming_the_cell(readings[0]):  # a stray line is the likelier cause
                 self._plain(readings[0])
-            raise FprevError(f"{self._path} has shape {readings[0].shape}, but {shapes[0]} is needed{self._advice()}")
+            doubt = self._doubt(readings[0])
+            advice = f"; {doubt}" if doubt else self._advice()
+            raise FprevError(f"{self._path} has shape {readings[0].shape}, but {shapes[0]} is needed{advice}")
         if len(fitting) > 1:
             advice = "give it a header, and decimal points" if shapes else "say which with -n or --shape"
             raise FprevError(f"{self._path} is ambiguous: its shape is {', or '.join(map(str, fitting))}; {advice}")
         return fitting[0]
+
+    def _doubt(self, reading: _Reading) -> str | None:
+        """Names a line of which something is left out that may be data. Only a wanted shape can settle that."""
+        first = self._body.lines[0]
+        lines = self._empty_lines()
+        if self._has_header and self._header_may_be_data():
+            lines.append(max(self._above))
+        # No other row shows a cell to be in a column of labels.
+        if len(self._body.rows) == 1 and not self._has_header and len(reading.cells) < len(self._body.cells):
+            lines.append(first)
+        if not lines:
+            return None
+        return f"line {min(lines)}: {self._all_lines[min(lines)][:40]!r} may have a missing or mistyped value"
+
+    def _empty_lines(self) -> list[int]:
+        """Returns those just above the data or within it that would be a row of empty cells."""
+        first, last = self._body.lines[0], self._body.lines[-1]
+        is_one_column = len(self._body.rows[0]) == 1 and first < last
+        lines = {number: self._all_lines[number].strip() for number in range(max(1, first - 1), last)}
+        return [number for number, text in lines.items() if _EMPTY_ROW.fullmatch(text) and (text or is_one_column)]
+
+    def _header_may_be_data(self) -> bool:
+        header, width = self._header, len(self._body.rows[0])
+        labels = [row[0] for row in self._body.rows]
+        line_above = self._above.get(max(self._above) - 1, [])
+        names_the_separator = any(cell.startswith("sep=") for cell in line_above)  # for Excel
+        if any(line_above) and len(line_above) >= width and not names_the_separator:  # it may be the true header
+            return True
+        if _has_a_value(header):  # unless it numbers the columns beside an index, as pandas does
+            return not (header[1] == "0" and all(map(str.isdecimal, labels)))
+        if len(header) < width and not _has_a_value(labels):  # a label whose values are missing
+            return len(header) == 1
+        return any(map(_DECIMAL.search, header))
 
     def _advice(self) -> str:
         names = [name for name in self.names if name]
@@ -209,8 +253,8 @@ class Table:
             )
 
 
-def _lines_of(path: Path) -> dict[int, str]:
-    """By their numbers. Spreadsheets leave rows of empty cells around a table."""
+def _read_lines(path: Path) -> dict[int, str]:
+    """Returns each line by its number."""
     try:
         text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
@@ -218,7 +262,12 @@ def _lines_of(path: Path) -> dict[int, str]:
             f"{path} is neither a file of arrays nor UTF-8 text; "
             'if it is UTF-16 or in a Windows code page, save it as UTF-8 (in Excel, "CSV UTF-8")'
         ) from None
-    lines = {number: line for number, line in enumerate(text.split("\n"), 1) if not _BLANK_OR_COMMENT.fullmatch(line)}
+    return dict(enumerate(text.split("\n"), 1))
+
+
+def _filled_lines(path: Path, all_lines: dict[int, str]) -> dict[int, str]:
+    """Returns the table's own lines. Spreadsheets leave rows of empty cells around it."""
+    lines = {number: line for number, line in all_lines.items() if not _BLANK_OR_COMMENT.fullmatch(line)}
     filled = [number for number, line in lines.items() if not _EMPTY_ROW.fullmatch(line)]
     if not filled:
         raise FprevError(f"{path} holds no numbers")
