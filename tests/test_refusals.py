@@ -91,22 +91,19 @@ def test_kahan_is_compensated_and_never_a_plain_chain(n, dtype):
 
 
 @pytest.mark.parametrize(
-    "function",
+    "function, cause",
     [
-        lambda x: (x / np.float32(3) / np.float32(7)).sum(),
-        lambda x: x[np.abs(x) > 1e-30].sum(),
-        lambda x: x.sum() / np.float32(5) / np.float32(8),
-        lambda x: x.sum() * np.float32(1024) / np.float32(4096),
-        lambda x: chain(x[::-1]) if (x > 0).all() else x.sum(),
+        (lambda x: (x / np.float32(3) / np.float32(7)).sum(), "scaling"),
+        (lambda x: x[np.abs(x) > 1e-30].sum(), "arithmetic"),
+        (lambda x: x.sum() / np.float32(5) / np.float32(8), "scaling"),
+        (lambda x: x.sum() * np.float32(1024) / np.float32(4096), "scaling"),
+        (lambda x: chain(x[::-1]) if (x > 0).all() else x.sum(), "arithmetic"),
     ],
     ids=["terms scaled twice", "skips tiny terms", "scaled twice", "up and down", "by sign"],
 )
-def test_what_replay_cannot_reproduce_is_never_exact(function):
-    try:
-        status = fprev.reveal(function, n=6).evidence.status
-    except fprev.UnexplainedError:
-        status = "unexplained"
-    assert status in ("order-only", "unexplained")
+def test_what_replay_cannot_reproduce_is_order_only(function, cause):
+    evidence = fprev.reveal(function, n=6).evidence
+    assert (evidence.status, evidence.cause) == ("order-only", cause)
 
 
 def test_a_rare_change_of_order_is_mostly_caught():

@@ -1,6 +1,5 @@
 """Reductions whose wiring is found from outside, against live libraries and planted kernels."""
 
-import contextlib
 import json
 import math
 
@@ -91,8 +90,7 @@ def test_each_kind_replays_the_live_library_in_every_output(name, tmp_path):
     function, shapes = (IN_NUMPY | IN_TORCH)[name]
     fprev.reveal(function, inputs=shapes, backend="torch" if name in IN_TORCH else None).save(tmp_path / "spec.json")
     spec = fprev.load(tmp_path / "spec.json")
-    assert spec.covered.all(), spec.evidence.reason
-    assert spec.exact or name in IN_TORCH, spec.evidence.reason  # whose kernels may pad some outputs and not others
+    assert spec.exact, spec.evidence.reason
     for seed in range(20):
         arrays = dense(shapes, seed)
         wanted = np.asarray(function(*(map(torch.from_numpy, arrays) if name in IN_TORCH else arrays)))
@@ -212,21 +210,30 @@ def test_dtypes_that_change_places_are_not_the_same():
 
 
 @pytest.mark.parametrize(
-    "mask, shape",
-    [(np.tri(6), (6, 6)), (np.tri(6), (6,)), (1 - np.eye(6), (6,)), (np.arange(40) != 17, (3, 40))],
+    "mask, shape, status",
+    [
+        (np.tri(6), (6,), "partial"),
+        (1 - np.eye(6), (6,), "partial"),
+        # Here some elements reach no output, and a spec has no way to except what they hold.
+        (np.tri(6), (6, 6), "order-only"),
+        (np.arange(40) != 17, (3, 40), "order-only"),
+    ],
 )
-def test_a_mask_of_zeros_and_ones_lets_special_values_in(mask, shape):
+def test_a_mask_of_zeros_and_ones_lets_special_values_in(mask, shape, status):
     def masked(x):
         return (x * np.float32(mask)).cumsum(1)[:, -1]
 
     spec = fprev.reveal(masked, inputs=[shape])
-    assert not spec.exact
+    assert spec.evidence.status == status
+    if status == "partial":
+        assert bits(spec.replay(*dense([shape]))) == bits(masked(*dense([shape])))
     for place in range(math.prod(shape)):
-        for special in (np.nan, np.inf):
+        for special, cause in ((np.nan, "nan"), (np.inf, "infinities")):
             (x,) = dense([shape])
             x.reshape(-1)[place] = special
-            with contextlib.suppress(fprev.UnexplainedError), np.errstate(all="ignore"):
-                assert np.array_equal(spec.replay(x), masked(x), equal_nan=True)
+            with pytest.raises(fprev.UnexplainedError) as refusal:
+                spec.replay(x)
+            assert refusal.value.cause == (cause if status == "partial" else "arithmetic")
 
 
 def test_a_cross_product_replays():
