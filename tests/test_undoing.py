@@ -383,6 +383,17 @@ def test_counters():
     assert "LAST" not in globals()
 
 
+def test_the_globals_of_an_installed_package_whose_function_is_run(tmp_path, monkeypatch):
+    folder = tmp_path / "site-packages"
+    folder.mkdir()
+    source = "import torch\nKEYS = []\ndef run():\n    KEYS.append(torch.ones(2))\n    return sum(KEYS)"
+    (folder / "undone_package.py").write_text(source)
+    monkeypatch.syspath_prepend(folder)
+    package = importlib.import_module("undone_package")
+    assert repeats(package.run)
+    assert package.KEYS == []
+
+
 def test_a_run_that_raises():
     model = network()
     before = values(model)

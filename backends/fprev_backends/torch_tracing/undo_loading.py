@@ -5,7 +5,7 @@ Putting it back would load it again for every run, and give each side other weig
 
 import sys
 from dataclasses import dataclass
-from types import FunctionType, ModuleType
+from types import FunctionType
 from typing import Any
 
 import torch
@@ -36,6 +36,8 @@ class _Filling:
 
 
 class Loadings:
+    """What first calls have loaded, and whether later calls leave it be."""
+
     def __init__(self) -> None:
         self._fillings: list[_Filling] = []
         self._kept: Snapshot | None = None
@@ -80,10 +82,9 @@ class Loadings:
 def _is_in_the_users_hands(step: Reached, snapshot: Snapshot) -> bool:
     """False inside a model, an optimiser or a library's cache, where new hooks and new state fill empty places too."""
     for kind in (type(each.thing) for each in step.lineage()):
-        if issubclass(kind, torch.nn.Module | torch.optim.Optimizer | torch.Tensor | ModuleType):
+        if issubclass(kind, torch.nn.Module | torch.optim.Optimizer | torch.Tensor):
             return False
-        if kind.__module__.partition(".")[0] not in sys.stdlib_module_names and not snapshot.owners.is_users_class(
-            kind
-        ):
+        is_pythons = kind.__module__.partition(".")[0] in sys.stdlib_module_names
+        if not (is_pythons or snapshot.owners.is_users_class(kind)):
             return False
     return True
