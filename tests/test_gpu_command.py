@@ -1,5 +1,6 @@
 """`scripts/gpu`, on a CPU and without the packages that a GPU machine may lack. None of this is evidence of a GPU."""
 
+import json
 import os
 import re
 import subprocess
@@ -14,9 +15,11 @@ import pytest
 from gpu_check.__main__ import _run
 from gpu_check.archives import Archives
 from gpu_check.cases import ALLOWED_CAUSES, CASES, EVERY_CASE, TIMED, name_of, request_for
+from gpu_check.explanation import try_runs
 from gpu_check.playback import Playback, calls
 from gpu_check.recording import Recorder
 from gpu_check.running import Outcome, Runner
+from gpu_check.small_model import run_on
 from gpu_check.trial import try_case
 
 import fprev
@@ -89,6 +92,34 @@ def test_the_command_goes_on_past_failures_and_keeps_what_explains_them(machine)
     refusal = machine.gpu("--replay", out / "kernels.py-largest-n-9").stdout.splitlines()[-1].removeprefix("FAILED: ")
     assert "has no summation tree" in refusal and refusal in done.stdout
     assert "another run" in machine.gpu("-o", "out").stderr
+
+
+def test_a_model_is_explained_and_its_reports_are_kept(machine):
+    done = machine.gpu("--device", "cpu", "-o", "explained", "explain-*")
+    assert done.returncode == 0 and "3 passed, 0 failed" in done.stdout, done.stdout + done.stderr
+    passed = ZipFile(machine.folder / "explained/passed.zip")
+    for name in ("explain-by-batch", "explain-against-cpu"):
+        report = json.loads(passed.read(f"reports/{name}.json"))
+        assert report["complete"] and report["only_rounding"] is True
+        assert passed.read(f"reports/{name}.txt")
+
+
+def test_an_explanation_fails_for_more_than_rounding_and_keeps_its_report(tmp_path):
+    run = run_on("cpu", 1)
+    assert "more than rounding" in try_runs(lambda: run() * 2, lambda: run() * 3, tmp_path)
+    assert json.loads((tmp_path / f"reports/{tmp_path.name}.json").read_text())["only_rounding"] is False
+
+
+@pytest.mark.parametrize(
+    "complete, only_rounding, problem",
+    [(False, True, "not complete: why"), (True, None, "not known to be only rounding: why")],
+)
+def test_an_explanation_fails_if_it_is_in_doubt(complete, only_rounding, problem, tmp_path, monkeypatch):
+    report = SimpleNamespace(complete=complete, only_rounding=only_rounding, note="why")
+    monkeypatch.setattr(fprev, "explain", lambda *runs, causes: report)
+    monkeypatch.setattr("gpu_check.explanation.run_text", lambda report, full: "")
+    monkeypatch.setattr("gpu_check.explanation.run_json", vars)
+    assert try_runs(None, None, tmp_path) == problem
 
 
 def test_a_hang_is_stopped(machine, tmp_path, monkeypatch):

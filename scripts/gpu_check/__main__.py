@@ -13,7 +13,7 @@ import click
 from fprev.model.system.files import make_folder
 from fprev.targets import FprevError
 from gpu_check.archives import SUMMARY, Archives
-from gpu_check.cases import EVERY_CASE, FIRST, TIMED, name_of, needs_cuda
+from gpu_check.cases import FIRST, IN_TURN, TIMED, name_of, needs_cuda
 from gpu_check.running import Runner
 from gpu_check.trial import CALLS, play_back
 
@@ -46,7 +46,7 @@ def main(
     replay: Path | None,
     spent: int,
 ) -> None:
-    """Reveal and verify the cases whose names match PATTERNS, such as 'jax.*', or all of them.
+    """Run the cases whose names match PATTERNS, such as 'jax.*' or 'explain-*', or all of them.
 
     Put --no-build first to use the fprev that $PYTHON has. Exit status: 0 all passed; 1 some failed or were not run.
     """
@@ -71,7 +71,7 @@ def main(
 
 
 def _chosen(patterns: tuple[str, ...], own: tuple[str, ...], device: str) -> list[str]:
-    known = [case for case in EVERY_CASE if device != "cpu" or not needs_cuda(case)]
+    known = [case for case in IN_TURN if device != "cpu" or not needs_cuda(case)]
     for pattern in patterns:
         if not any(fnmatchcase(name_of(case), pattern) for case in known):
             raise click.UsageError(f"no case matches {pattern!r}; see --list")

@@ -4,7 +4,7 @@ from pathlib import Path
 from zipfile import ZIP_DEFLATED, ZipFile
 
 from gpu_check.running import LOG, Outcome
-from gpu_check.trial import SPECS, VERDICT
+from gpu_check.trial import REPORTS, SPECS, VERDICT
 
 SUMMARY = "summary.txt"
 _MOST_ARCHIVE_BYTES = 15 * 2**20
@@ -34,7 +34,7 @@ class Archives:
         with ZipFile(self._folder / "passed.zip", "a", ZIP_DEFLATED) as archive:
             archive.write(outcome.folder / LOG, f"logs/{outcome.folder.name}.txt")
             for file in files:
-                if file.is_relative_to(outcome.folder / SPECS):
+                if file.relative_to(outcome.folder).parts[0] in (SPECS, REPORTS):
                     archive.write(file, file.relative_to(outcome.folder))
 
     def _with_room_for(self, files: list[Path]) -> Path:

@@ -1,4 +1,7 @@
-"""The cases, most valuable first. Each is any variables, then the arguments of `fprev reveal` less the device."""
+"""The cases, most valuable first. Each is any variables, then the arguments of `fprev reveal` less the device.
+
+Two more explain a small model.
+"""
 
 import re
 import shlex
@@ -12,6 +15,9 @@ from fprev.targets.request import Request, resolve
 FIRST = "torch.matmul"
 #: Before it is tried as the others are, it runs with the machine to itself, and unrecorded.
 TIMED = "torch.matmul --dtype bfloat16 -n 4096"
+BY_BATCH = "explain by batch"
+AGAINST_THE_CPU = "explain against cpu"
+EXPLANATIONS = [BY_BATCH, AGAINST_THE_CPU]
 
 _DTYPES = ("bfloat16", "float16", "float32", "float64")
 _NARROW = _DTYPES[:2]
@@ -93,6 +99,8 @@ _BY_WORTH = [
     *(f"cupy.sum --dtype {dtype} -n 3000" for dtype in ("float16", "float64")),
 ]
 EVERY_CASE = list(dict.fromkeys(_BY_WORTH))
+#: All that the command runs, in its order.
+IN_TURN = list(dict.fromkeys([FIRST, *EXPLANATIONS, *EVERY_CASE]))
 #: Those that can share a process: they set no variables, and run only a library's own kernels.
 CASES = [case for case in EVERY_CASE if case.startswith(("torch.", "jax.", "cublas.", "cupy."))]
 

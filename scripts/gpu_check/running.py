@@ -9,7 +9,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpu_check.cases import name_of, variables_and_arguments
+from gpu_check.cases import EXPLANATIONS, name_of, variables_and_arguments
 from gpu_check.trial import CASE, VERDICT
 
 LOG = "log.txt"
@@ -54,7 +54,8 @@ class Runner:
         folder = self._folder(name_of(case))
         (folder / CASE).write_text(json.dumps({"case": case, "device": self.device}))
         variables, _ = variables_and_arguments(case)
-        return self._run(case, folder, ["gpu_check.trial", str(folder)], variables)
+        module = "gpu_check.explanation" if case in EXPLANATIONS else "gpu_check.trial"
+        return self._run(case, folder, [module, str(folder)], variables)
 
     def _folder(self, name: str) -> Path:
         (self.scratch / name).mkdir()

@@ -29,6 +29,7 @@ from gpu_check.playback import Playback
 from gpu_check.recording import Recorder
 
 CASE, CALLS, SPECS, VERDICT = "case.json", "calls.bin", "trees", "verdict.txt"
+REPORTS = "reports"
 _FAILED = "failed.safetensors"
 #: Of a sample that is kept beside its spec, to be committed.
 _MOST_SAMPLE_BYTES = 2**16
