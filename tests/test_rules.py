@@ -136,6 +136,12 @@ def test_a_rule_says_in_its_first_lines_that_alignment_matters(operand, alignmen
     assert warning in cli("diff rule.json rule.json").out
 
 
+def test_a_kernel_that_crashes_on_unaligned_data_keeps_its_rule(tmp_path):
+    target = kernel(tmp_path, "aligned", "if ((size_t)x % 32) __builtin_trap(); return chain(x, y, n);")
+    rule = fprev.find_rule(target, up_to=10)
+    assert (rule.lengths, rule.evidence.alignment) == (range(1, 11), 32)
+
+
 def test_a_rule_that_holds_at_any_alignment_has_no_warning(planted, cli):
     assert fprev.load(planted[1]).evidence.alignment == 4
     assert "alignment" not in cli(f"show {planted[1]}").out.partition("\n")[2].lower()

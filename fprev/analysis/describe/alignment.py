@@ -12,5 +12,5 @@ def describe_alignment(rule: Rule) -> list[str]:
     where = "their layout's offset past" if has_offset else "at"
     return [
         f"ALIGNMENT MATTERS: it holds only for operands that start {where} a multiple of {alignment} bytes.",
-        "Elsewhere, as for x[1:], the target gives other bits; --layout C:offset=BYTES finds the rule there.",
+        "Elsewhere, as for x[1:], the target gives other bits or fails; --layout C:offset=BYTES tries it there.",
     ]

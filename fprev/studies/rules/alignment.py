@@ -31,19 +31,23 @@ def with_alignment(rule: Rule, request_at: Callable[[int, list[str]], Request], 
                 continue
             layouts = list(rule.domain.layouts)
             layouts[operand] = replace(layouts[operand], offset=layouts[operand].offset + distance)
-            request = request_at(n, list(map(str, layouts)))
             spec = spec_by(rule.program(n), replace(rule.domain, layouts=tuple(layouts)), n)
-            outcome = verify_request(spec, request, evidence.seed + 1, 1, within(progress, f"unaligned, n={n}"))
+            try:
+                request = request_at(n, list(map(str, layouts)))
+                outcome = verify_request(spec, request, evidence.seed + 1, 1, within(progress, f"unaligned, n={n}"))
+            except FprevError:  # some kernels refuse unaligned data, or crash on it
+                return False
             calls += outcome.calls
             if not outcome:
                 return False
         return True
 
-    try:
-        holds_anywhere = holds_when_moved(element)
-    except FprevError:  # some libraries place arrays themselves, and some kernels refuse unaligned ones
+    if holds_when_moved(element):
+        alignment = element
+    elif holds_when_moved(ALIGNMENT):
+        alignment = ALIGNMENT
+    else:  # the address is not the cause: a library that places arrays itself refuses any offset
         return rule
-    alignment = element if holds_anywhere else ALIGNMENT
     while alignment > 2 * element and holds_when_moved(alignment // 2):
         alignment //= 2
     seconds = round(evidence.seconds + time.perf_counter() - started, 3)

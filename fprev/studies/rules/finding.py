@@ -15,8 +15,10 @@ from fprev.probe.calling.caller import Progress
 from fprev.studies.rules.alignment import with_alignment
 from fprev.studies.rules.search import Search
 from fprev.studies.rules.trials import Trials
+from fprev.targets.lookup import built_in
 from fprev.targets.options import Options
 from fprev.targets.protocol import Function
+from fprev.targets.remote import Worker
 from fprev.targets.request import Request, resolve
 
 _RESULTS_FOR_A_REGIME = 8
@@ -47,7 +49,12 @@ def find_rule(
     """
     options = Options(None, None, dtype, out_dtype, device, layout, settings, backend, op)
     rule = rule_of(lambda n: resolve(target, replace(options, n=n)), up_to, seed, progress)
-    return with_alignment(rule, lambda n, layout: resolve(target, replace(options, n=n, layout=layout)), progress)
+    with Worker() as worker:
+        # A user's kernel may crash on unaligned data, which must not cost them the rule.
+        apart = worker if isinstance(target, str) and not built_in(target) else None
+        return with_alignment(
+            rule, lambda n, layout: resolve(target, replace(options, n=n, layout=layout), apart), progress
+        )
 
 
 def rule_of(request_at: Callable[[int], Request], up_to: int, seed: int, progress: Progress | None) -> Rule:
