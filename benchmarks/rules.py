@@ -60,7 +60,8 @@ def libraries(folder: Path) -> None:
             wrong = mismatches(rule, ours, lambda *arrays, f=function, g=given: f(*map(g, arrays)), FRESH_LENGTHS)
             arrays = [aligned(np.ones(TIMED_LENGTH, dtype)) for _ in range(rule.domain.factors)]
             times = best_of(300, partial(ours, *arrays)), best_of(300, partial(function, *map(given, arrays)))
-            lines = code[code.index("#endif") : code.index("#ifndef FPREV_NO_MAIN")].strip().count("\n") - 1
+            functions = code.partition("#ifndef FPREV_NO_MAIN")[0].rpartition("#endif")[2]
+            lines = len(functions.strip().splitlines())
             seconds = f"{rule.evidence.seconds:.0f}"
             print_row([f"`{name}`", dtype, len(rule.regimes), seconds, wrong, lines, f"{times[0] / times[1]:.2f}"])
 
