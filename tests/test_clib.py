@@ -19,6 +19,14 @@ float backwards(const float *x, size_t n) { float sum = 0; while (n--) sum += x[
 double widely(const float *x, int n) { double sum = 0; for (int i = 0; i < n; i++) sum += x[i]; return sum; }
 double dot(const double *x, const double *y, size_t n) { double sum = 0; while (n--) sum += *x++ * *y++; return sum; }
 float in_place(float *x, size_t n) { for (size_t i = 1; i < n; i++) x[i] += x[i - 1]; return x[n - 1]; }
+/* As in Debian's libopenblas64: integers of 64 bits, and no suffix. A wrong upper half gives 0, and no crash. */
+void cblas_sgemm(int order, int a_way, int b_way, long m, long n, long k, float alpha, const float *a, long lda,
+                 const float *b, long ldb, float beta, float *c, long ldc) {
+    if ((m | n | k | lda | ldb | ldc) >> 32) return;
+    for (long i = 0; i < m; i++)
+        for (long j = 0; j < n; j++)
+            for (long t = 0; t < k; t++) c[i * ldc + j] += a[i * lda + t] * b[t * ldb + j];
+}
 """
 
 
@@ -81,6 +89,11 @@ def test_a_bias_is_beta_of_one_and_integers_may_have_32_bits():
     spec = fprev.reveal(f"{openblas_of(scipy)}:scipy_cblas_sgemm", shape=(5, 40, 6), bias="full")
     a, b, c = specs.operands(spec.domain, np.random.default_rng(0), 0)
     assert bits(spec.replay(a, b, c)) == bits(blas.sgemm(1, b.T, a.T, 1, c.T).T)
+
+
+def test_integers_may_have_64_bits_under_a_plain_name(library):
+    spec = fprev.reveal(f"{library}:cblas_sgemm", shape=(3, 20, 4))
+    assert spec.exact and spec.tree == Tree(trees.chain(20))
 
 
 def test_a_sum_of_magnitudes_replays():

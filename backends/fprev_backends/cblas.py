@@ -9,17 +9,19 @@ import numpy as np
 
 from fprev.targets import Array, Bias, FprevError, Op, Operation
 
-#: Builds add their own prefix, and a suffix if their integers have 64 bits, as in scipy_cblas_sgemm64_.
-_NAME = re.compile(r"\w*cblas_(?P<kind>[sd])(?P<routine>sum|asum|dot|sdot|gemv|gemm)(?P<wide>_?64_?)?")
+#: Builds add their own prefix and suffix, as in scipy_cblas_sgemm64_.
+_NAME = re.compile(r"\w*cblas_(?P<kind>[sd])(?P<routine>sum|asum|dot|sdot|gemv|gemm)(_?64_?)?")
 _OPS = {"sum": Op.SUM, "asum": Op.SUM, "dot": Op.DOT, "sdot": Op.DOT, "gemv": Op.MATVEC, "gemm": Op.MATMUL}
 _ROW_MAJOR, _AS_IT_IS, _TRANSPOSED = 101, 111, 112
+#: A name does not tell whether integers have 32 bits or 64: Debian's libopenblas64 has no suffix. But each is passed
+#: by value, in a register or a stack slot of 64 bits, so a routine that wants 32 finds them in the lower half.
+_INTEGER = ctypes.c_int64
 
 
 class Routine(NamedTuple):
     name: str
     dtype: str
     real: Any  #: the C type of its result, and of alpha and beta
-    integer: Any
 
     @staticmethod
     def named(symbol: str) -> "Routine | None":
@@ -29,7 +31,7 @@ class Routine(NamedTuple):
         real = ctypes.c_float if found["kind"] == "s" else ctypes.c_double
         # dsdot adds float32 products in float64.
         dtype = "float32" if found["routine"] == "sdot" else np.dtype(real).name
-        return Routine(found["routine"], dtype, real, ctypes.c_int64 if found["wide"] else ctypes.c_int)
+        return Routine(found["routine"], dtype, real)
 
     @property
     def operation(self) -> Operation:
@@ -43,15 +45,15 @@ class Routine(NamedTuple):
         return lambda *arrays: call(function, *arrays)
 
     def _vector(self, array: Array) -> tuple[Any, Any]:
-        return address_of(array), self.integer(array.strides[0] // array.itemsize)
+        return address_of(array), _INTEGER(array.strides[0] // array.itemsize)
 
     def _matrix(self, array: Array) -> tuple[int, Any, Any]:
         """Whether a row-major routine must take it as transposed; its address; and its leading dimension."""
         (rows, columns), (row_step, step) = array.shape, (each // array.itemsize for each in array.strides)
         if step == 1 and (row_step >= columns or rows == 1):
-            return _AS_IT_IS, address_of(array), self.integer(max(row_step, columns))
+            return _AS_IT_IS, address_of(array), _INTEGER(max(row_step, columns))
         if row_step == 1:
-            return _TRANSPOSED, address_of(array), self.integer(max(step, rows))
+            return _TRANSPOSED, address_of(array), _INTEGER(max(step, rows))
         raise FprevError("a BLAS takes only matrices whose rows or columns are contiguous")
 
     def _start(self, bias: Array | None, shape: tuple[int, ...]) -> tuple[Any, Array]:
@@ -60,18 +62,18 @@ class Routine(NamedTuple):
 
     def _on_vectors(self, function: Any, *vectors: Array) -> Any:
         arguments = [each for vector in vectors for each in self._vector(vector)]
-        return np.dtype(self.real).type(function(self.integer(len(vectors[0])), *arguments))
+        return np.dtype(self.real).type(function(_INTEGER(len(vectors[0])), *arguments))
 
     def _gemv(self, function: Any, a: Array, x: Array, bias: Array | None = None) -> Array:
         (way, *matrix), (beta, result) = self._matrix(a), self._start(bias, a.shape[:1])
-        stored = map(self.integer, a.shape if way == _AS_IT_IS else a.shape[::-1])
+        stored = map(_INTEGER, a.shape if way == _AS_IT_IS else a.shape[::-1])
         function(_ROW_MAJOR, way, *stored, self.real(1), *matrix, *self._vector(x), beta, *self._vector(result))
         return result
 
     def _gemm(self, function: Any, a: Array, b: Array, bias: Array | None = None) -> Array:
         (a_way, *first), (b_way, *second) = self._matrix(a), self._matrix(b)
         beta, result = self._start(bias, (len(a), b.shape[1]))
-        sizes = map(self.integer, (*result.shape, len(b)))
+        sizes = map(_INTEGER, (*result.shape, len(b)))
         function(_ROW_MAJOR, a_way, b_way, *sizes, self.real(1), *first, *second, beta, *self._matrix(result)[1:])
         return result
 
