@@ -103,10 +103,12 @@ def test_a_backend_may_only_run_arrays_and_take_text_of_its_own(tmp_path):
     assert other.returncode == 0 and "the backend orders failed" in other.stderr
 
 
-def test_settings_apply_and_are_restored_even_after_an_error():
+def test_settings_apply_and_are_restored_even_after_an_error(monkeypatch):
     import threadpoolctl
     import torch
 
+    # PyTorch keeps CUDA's flags without a GPU too.
+    monkeypatch.setattr("fprev_backends.torch_settings.out_of_reach", lambda *_: {})
     matmul = torch.backends.cuda.matmul
 
     def state():

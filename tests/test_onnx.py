@@ -7,6 +7,7 @@ import onnx
 import onnxruntime
 import pandas
 import pytest
+from fprev_backends import onnx_backend
 from onnx import helper
 
 import fprev
@@ -74,3 +75,13 @@ def test_a_function_is_recorded_as_the_library_that_it_runs(tmp_path):
     run = running(model(tmp_path / "sum.onnx", "ReduceSum", [(20,)]))
     for function, library in ((run, "ONNX Runtime"), (lambda x: pandas.Series(x).sum(), "pandas"), (np.sum, "NumPy")):
         assert fprev.reveal(function, n=20, op="sum").environment["library"].rpartition(" ")[0] == library
+
+
+@pytest.mark.filterwarnings("ignore:Specified provider")
+@pytest.mark.parametrize("provider", ["CANNExecutionProvider", "UnknownExecutionProvider"])
+def test_a_device_that_fails_to_load_is_refused(provider, tmp_path, monkeypatch):
+    """ONNX Runtime skips a provider that it knows and lacks, and fails on another. Either way it goes on to the CPU."""
+    monkeypatch.setitem(onnx_backend._PROVIDERS, "cuda", provider)
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: [provider, "CPUExecutionProvider"])
+    with pytest.raises(fprev.FprevError, match=f"does {provider} load here"):
+        fprev.reveal(model(tmp_path / "sum.onnx", "ReduceSum", [(5,)]), device="cuda")

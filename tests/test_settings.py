@@ -1,15 +1,22 @@
-"""A setting that a spec records was in force in every call, or the spec says that it was not."""
+"""A setting that a spec records was in force in every call, and one that cannot act is refused."""
 
 import json
 import subprocess
 import sys
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import partial
 from itertools import product
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import threadpoolctl
+from fprev_backends import torch_settings
+from fprev_backends.held_settings import HeldSettings
 
 import fprev
+from fprev.targets import Cause
 from fprev.targets.options import Options
 from fprev.targets.request import resolve
 
@@ -26,6 +33,13 @@ def printed(code, *arguments):
     done = subprocess.run([sys.executable, "-c", code, *map(str, arguments)], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout)
+
+
+@contextmanager
+def held_by_pytorch(**settings):
+    """PyTorch keeps CUDA's flags without a GPU too, though no target may be opened under them."""
+    with ExitStack() as restore:
+        yield HeldSettings(restore, partial(torch_settings.switches, settings, is_built_in=True))
 
 
 def library(path, source):
@@ -107,13 +121,17 @@ def test_a_library_that_slips_in_without_an_import_is_refused(pool):
     assert "threads did not hold" in found and "loaded late" in found and threads == 7
 
 
-def test_a_count_that_a_library_caps_is_recorded(pool):
+def test_a_count_that_a_library_caps_is_refused(pool):
     code = """
 import ctypes, json, sys, fprev
-ctypes.CDLL(sys.argv[1])
-print(json.dumps(fprev.reveal("numpy.sum", n=9, settings={"threads": 9}).environment["settings_not_applied"]))
+pool = ctypes.CDLL(sys.argv[1])
+try:
+    fprev.reveal("numpy.sum", n=9, settings={"threads": 9})
+except fprev.FprevError as error:
+    print(json.dumps([str(error), pool.openblas_get_num_threads()]))
 """
-    assert "threads: the thread count of openblas is 8, not 9" in printed(code, pool)
+    message, threads = printed(code, pool)
+    assert "threads cannot act: the thread count of openblas stays at 8, not 9" in message and threads == 7
 
 
 def test_a_function_that_overrides_a_setting_is_refused():
@@ -141,26 +159,62 @@ def test_libraries_are_not_looked_for_at_each_call(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "target, settings, note",
+    "line, words",
     [
-        ("torch.matmul", {"tf32": True}, "tf32: it acts only on CUDA"),
-        ("torch.matmul", {"fp16_accumulation": True}, "fp16_accumulation: it acts only on CUDA"),
-        ("torch.dot", {"fast_accum": True}, "fast_accum: it acts only on torch.scaled_mm"),
-        ("torch.sum", {"timeout": 5, "threads": 1}, "timeout: it acts only on an all_reduce"),
-        ("jax.dot", {"precision": "high"}, "precision: XLA ignores it on a CPU"),
-        ("torch.sum", {"threads": 1}, None),
+        ("reveal torch.matmul -n 4 --set tf32=true", "tf32 cannot act: it acts only on CUDA"),
+        ("reveal torch.matmul -n 4 --set fp16_accumulation=true", "fp16_accumulation cannot act: it acts only on CUDA"),
+        ("reveal torch.dot --set fast_accum=true", "fast_accum cannot act: it acts only on torch.scaled_mm"),
+        ("reveal torch.sum --set threads=1 --set timeout=5", "timeout cannot act: it acts only on an all_reduce"),
+        ("reveal jax.dot --set precision=high", "precision cannot act: XLA ignores it on a CPU"),
+        ("diff torch.dot torch.dot -n 4 --b-set tf32=true", "tf32 cannot act"),
+        ("sweep jax.dot -n 4 --vary precision=high,highest", "precision cannot act"),
     ],
 )
-def test_a_setting_that_cannot_act_is_named(target, settings, note):
-    with resolve(target, Options(n=4, settings=settings)).open() as opened:
-        assert opened.environment().get("settings_not_applied") == note
+def test_a_setting_that_cannot_act_is_refused(cli, line, words):
+    done = cli(line)
+    assert (done.status, done.out) == (2, "") and words in done.err
 
 
-def test_the_command_warns_of_a_pool_that_it_cannot_size():
-    command = [sys.executable, "-m", "fprev", "reveal", "jnp.sum(x)", "-n", "9", "--set", "threads=1", "--json"]
-    done = subprocess.run(command, capture_output=True, text=True)
-    assert "does not reach jax" in json.loads(done.stdout)["environment"]["settings_not_applied"]
-    assert done.stderr.count("fprev: setting not applied: threads") == 1
+def test_explain_refuses_a_setting_that_cannot_act():
+    import torch
+
+    def run():
+        return torch.ones(3).sum()
+
+    with pytest.raises(fprev.FprevError, match="timeout cannot act"):
+        fprev.explain(run, fprev.Run(run, settings={"timeout": 5}))
+
+
+def test_a_survey_records_the_refusal_and_goes_on(cli):
+    line = "survey -o here --backend jax --backend numpy -n 4 --case *.sum-float32 --set precision=high --json"
+    cases = json.loads(cli(line).out)["cases"]
+    assert "precision cannot act" in cases["jax.sum-float32-4"]["error"]
+    assert cases["numpy.sum-float32-4"]["status"] == "exact"
+
+
+def test_a_setting_of_a_spec_can_be_dropped(cli):
+    """As one made on a GPU needs, or one from a release that only warned."""
+    spec = fprev.reveal("torch.dot", n=4)
+    replace(spec, domain=replace(spec.domain, settings={"tf32": True})).save("old.json")
+    assert "--set tf32=" in cli("verify old.json torch.dot").err
+    assert cli("verify old.json torch.dot --set tf32=").status == 0
+    assert "takes a positive whole number" in cli("verify old.json torch.dot --set threads=").err
+
+
+@pytest.mark.parametrize("is_compiled", [True, False])
+def test_threads_are_refused_for_a_function_that_runs_jax(is_compiled):
+    import jax
+
+    function = jax.jit(lambda x: x.sum()) if is_compiled else lambda x: np.asarray(jax.numpy.sum(x))
+    with pytest.raises(fprev.FprevError, match="threads cannot act: the target runs jax"):
+        fprev.reveal(function, n=9, op="sum", settings={"threads": 1})
+
+
+def test_a_pool_that_is_only_loaded_is_a_doubt():
+    import jax  # noqa: F401
+
+    spec = fprev.reveal(lambda x: x.sum(), n=9, settings={"threads": 1})
+    assert spec.exact and "does not reach jax" in spec.environment["settings_not_applied"]
 
 
 def test_jit_wins_over_jax_being_told_not_to():
@@ -176,14 +230,14 @@ def test_jit_wins_over_jax_being_told_not_to():
     assert traced == [True]
 
 
-def test_tf32_suits_both_of_pytorchs_interfaces_and_is_restored():
+def test_tf32_reaches_cublas_and_cudnn_by_both_interfaces_and_is_restored():
     code = """
-import json, torch
-from fprev.targets.request import Options, resolve
-cuda, onednn = torch.backends.cuda.matmul, torch.backends.mkldnn.matmul
+import contextlib, json, torch
+from fprev_backends import held_settings, torch_settings
+cuda, onednn, cudnn = torch.backends.cuda.matmul, torch.backends.mkldnn.matmul, torch.backends.cudnn
 def state():
-    found = [cuda.fp32_precision, onednn.fp32_precision]
-    for read in (lambda: cuda.allow_tf32, torch.get_float32_matmul_precision):
+    found = [cuda.fp32_precision, cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision, onednn.fp32_precision]
+    for read in (lambda: cuda.allow_tf32, lambda: cudnn.allow_tf32, torch.get_float32_matmul_precision):
         try:
             found.append(read())
         except RuntimeError:
@@ -191,19 +245,22 @@ def state():
     return found
 rows = []
 for start in ["", *(f"torch.set_float32_matmul_precision('{each}')" for each in ("high", "medium", "highest")),
-              "cuda.fp32_precision = 'tf32'"]:
+              "cuda.fp32_precision = 'tf32'", "cudnn.rnn.fp32_precision = 'ieee'", "cudnn.allow_tf32 = False",
+              "torch.backends.fp32_precision = 'tf32'"]:
     exec(start)
     for allow in (True, False):
         before = state()
-        with resolve("torch.matmul", Options(n=2, settings={"tf32": allow})).open():
+        with contextlib.ExitStack() as restore:
+            held_settings.HeldSettings(restore, lambda: torch_settings.switches({"tf32": allow}, True))
             during = state()
         rows.append([allow, before, during, state()])
 print(json.dumps(rows))
 """
     rows = printed(code)
-    assert len(rows) == 10
+    assert len(rows) == 16
     for allow, before, during, after in rows:
-        assert (during[0], during[2]) == ("tf32" if allow else "ieee", allow) and "raises" not in during
+        assert [each == "tf32" for each in during[:3]] == [allow] * 3
+        assert during[4:6] == [allow, allow] and "raises" not in during
         assert after == before
 
 
@@ -211,10 +268,8 @@ def test_tf32_can_be_compiled():
     import torch
 
     compiled = torch.compile(lambda x, y: x @ y * torch.backends.cuda.matmul.allow_tf32, backend="eager")
-    with resolve(compiled, Options(n=4, op="dot", backend="torch", settings={"tf32": True})).open() as target:
-        for operand in (0, 1):
-            target.write(operand, np.float32(1))
-        assert target.call() == 4
+    with held_by_pytorch(tf32=True):
+        assert compiled(torch.ones(4), torch.ones(4)) == 4
 
 
 def test_the_flags_and_variables_that_choose_cuda_kernels_are_recorded(monkeypatch):
@@ -223,9 +278,9 @@ def test_the_flags_and_variables_that_choose_cuda_kernels_are_recorded(monkeypat
     monkeypatch.setenv("CUBLASLT_WORKSPACE_SIZE", "64")
     monkeypatch.setenv("DISABLE_ADDMM_CUDA_LT", "1")
     for reduced, narrow in product((True, False), repeat=2):
-        settings = {"reduced_precision_reduction": reduced, "fp16_accumulation": narrow}
-        with resolve("torch.matmul", Options(n=2, settings=settings)).open():
+        with held_by_pytorch(reduced_precision_reduction=reduced, fp16_accumulation=narrow, tf32=narrow):
             found = cuda_choices()
+        assert found["cudnn_conv_precision"] == found["cudnn_rnn_precision"] == ("tf32" if narrow else "ieee")
         assert found["allow_bf16_reduced_precision_reduction"] == str(reduced).lower()
         assert found["allow_fp16_reduced_precision_reduction"] == str(reduced).lower()
         assert found["allow_fp16_accumulation"] == str(narrow).lower()
@@ -256,6 +311,23 @@ def test_jax_records_the_precision_that_is_in_force():
             assert target.environment()["JAX_DEFAULT_MATMUL_PRECISION"] == "highest"
         with jax.default_matmul_precision(None):
             assert "JAX_DEFAULT_MATMUL_PRECISION" not in target.environment()
+
+
+@pytest.mark.parametrize("jaxlib, is_advised", [("0.8.0", False), ("0.8.1", True), ("0.10.2.dev1", True)])
+def test_a_flag_that_would_abort_xla_is_neither_advised_nor_tried(monkeypatch, jaxlib, is_advised):
+    request = resolve("jax.sum", Options())
+    monkeypatch.setattr("importlib.metadata.version", lambda name: jaxlib)
+    remedies = request.backend.remedies(request.domain, Cause.COMPENSATED)
+    fixes = request.backend.fixes(request.domain)
+    assert ("ynn" in str(remedies), "ynn" in str(fixes)) == (is_advised, is_advised)
+
+
+def test_the_installed_xla_knows_every_flag_that_is_tried():
+    backend = resolve("jax.sum", Options()).backend
+    fixes = [fix for device in ("cpu", "cuda") for fix in backend.fixes(SimpleNamespace(device=device))]
+    flags = " ".join(fix.variables.get("XLA_FLAGS", "") for fix in fixes)
+    code = "import os, sys; os.environ['XLA_FLAGS'] = sys.argv[1]; import jax; print(jax.numpy.ones(2).sum())"
+    assert printed(code, flags) == 2
 
 
 def test_a_group_that_was_started_without_a_backend_names_its_collectives(tmp_path):

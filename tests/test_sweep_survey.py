@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 from collections import Counter
 from pathlib import Path
@@ -37,6 +38,13 @@ def by_threads(a, b):
     threads = max(each["num_threads"] for each in threadpoolctl.threadpool_info() if each["user_api"] == "blas")
     return by_batch(a, b) if threads > 1 else np.cumsum(a * b, 1)[:, -1]
 
+def partly_by_threads(a, b):
+    return np.cumsum(np.roll(a * b, 4, 1), 1)[:, -1] if len(a) == 3 else by_threads(a, b)
+
+def by_batch_in_jax(a, b):
+    import jax
+    return jax.numpy.asarray(by_batch(a, b))
+
 def by_alignment(x):
     return x[:: 1 if x.ctypes.data % 16 == 0 else -1].cumsum()[-1]
 """
@@ -72,11 +80,24 @@ def test_a_fix_is_reported_only_if_it_works(cli, kernel, works):
     answer = json.loads(
         cli(f"sweep k.py:{kernel} --shape 1,5 --set threads=2 --vary m=1,2 --try-fixes --json -o .").out
     )
-    assert answer["fixes"] == [
-        {"fix": "--set threads=1", "works": works, "behaviours": 1 if works else 2},
-        {"fix": "pad m to 2", "works": True, "behaviours": 1},
+    assert [(each["fix"], each["works"], each["behaviours"], each["most_ulps"] > 0) for each in answer["fixes"]] == [
+        ("--set threads=1", works, 1 if works else 2, not works),
+        ("pad m to 2", True, 1, False),
     ]
     assert fprev.load("group-2.json").fingerprint == answer["groups"][1]["fingerprint"]
+
+
+def test_a_partial_fix_says_how_far_the_rest_differ(cli):
+    Path("k.py").write_text(KERNELS)
+    done = cli("sweep k.py:partly_by_threads --shape 1,9 --set threads=2 --vary m=1..3 --try-fixes")
+    assert re.search(r"--set threads=1 leaves 2 of the 3 behaviours, up to [\d.]+ ulps apart", done.out)
+
+
+def test_a_fix_that_cannot_act_is_not_said_to_have_no_effect(cli):
+    Path("k.py").write_text(KERNELS)
+    done = cli("sweep k.py:by_batch_in_jax --backend numpy --shape 1,5 --vary m=1,2 --try-fixes")
+    assert done.status == 1 and "to no effect: none" in done.out
+    assert "could not be tried: --set threads=1: the setting threads cannot act" in done.out
 
 
 def test_a_torch_layer_that_changes_with_the_batch(cli):

@@ -1,4 +1,4 @@
-"""Keeps a target's settings in force while it is open, and says which of them are not.
+"""Keeps a target's settings in force while it is open, and refuses one that cannot act.
 
 A user's function may load a library at any call. Looking for libraries takes milliseconds, so it is done after the
 first call, after a call that imports something, and at the end.
@@ -14,6 +14,9 @@ from typing import Any
 
 from fprev.targets import Array, FprevError, Target
 
+#: Packages with threads of their own, which the setting `threads` cannot size.
+OWN_POOLS = ("jax", "jaxlib", "numba", "numexpr", "tensorflow")
+
 
 @dataclass(frozen=True)
 class Switch:
@@ -28,18 +31,28 @@ class Switch:
     place: str = ""  #: tells two copies of a library apart
 
 
+def cannot_act(setting: str, why: str) -> FprevError:
+    remedy = f"leave it out, or drop a spec's own with --set {setting}="
+    return FprevError(f"the setting {setting} cannot act: {why}; {remedy}")
+
+
 class HeldSettings:
     def __init__(
         self,
         restore: ExitStack,
         switches: Callable[[], Iterable[Switch]] = tuple,
         out_of_reach: Callable[[], Mapping[str, str]] = dict,
+        doubts: Callable[[], Mapping[str, str]] = dict,
     ) -> None:
-        """``switches`` lists those of the libraries loaded so far. ``out_of_reach`` says why a setting does not act."""
-        self._restore, self._switches, self._out_of_reach = restore, switches, out_of_reach
-        #: What each switch read once it was set. A library may cap a value.
+        """``switches`` lists those of the libraries loaded so far.
+
+        ``out_of_reach`` says why a setting cannot act, and ``doubts`` why it may not.
+        """
+        for setting, why in out_of_reach().items():
+            raise cannot_act(setting, why)
+        self._restore, self._switches, self._doubts = restore, switches, doubts
+        #: What each switch read once it was set.
         self._values: dict[tuple[str, str], object] = {}
-        self._capped: list[str] = []
         self.apply()
 
     def _loose(self) -> list[Switch]:
@@ -52,7 +65,7 @@ class HeldSettings:
             self._restore.enter_context(switch.applied())
             value = self._values[switch.name, switch.place] = switch.read()
             if value != switch.wanted:
-                self._capped.append(f"{switch.setting}: {switch.name} is {value}, not {switch.wanted}")
+                raise cannot_act(switch.setting, f"{switch.name} stays at {value}, not {switch.wanted}")
         return bool(loose)
 
     def require_in_force(self) -> None:
@@ -67,16 +80,17 @@ class HeldSettings:
 
     def close(self) -> None:
         self.require_in_force()
-        for note in self.not_applied():
+        for note in self.doubts():
             _warn_once(note)
 
-    def not_applied(self) -> list[str]:
-        return [*(f"{name}: {why}" for name, why in self._out_of_reach().items()), *dict.fromkeys(self._capped)]
+    def doubts(self) -> list[str]:
+        return [f"{setting}: {why}" for setting, why in self._doubts().items()]
 
 
 class _HeldTarget:
-    def __init__(self, target: Target, held: HeldSettings, watch_calls: bool) -> None:
+    def __init__(self, target: Target, held: HeldSettings, settings: Mapping[str, object], watch_calls: bool) -> None:
         self._target, self._held, self._watch_calls = target, held, watch_calls
+        self._settings = settings
         self._modules: int | None = None
 
     def __getattr__(self, name: str) -> Any:
@@ -96,18 +110,25 @@ class _HeldTarget:
                 result = self._target.call()  # the first result was made without the settings
                 self._held.require_in_force()
             self._modules = len(sys.modules)
+            # A compiled function shows no call of its library, but it returns that library's array.
+            self.seen_to_run([type(result).__module__.partition(".")[0]])
         return result
+
+    def seen_to_run(self, packages: Iterable[str]) -> None:
+        for package in packages:
+            if package in OWN_POOLS and "threads" in self._settings:
+                raise cannot_act("threads", f"the target runs {package}, which has threads of its own")
 
     def environment(self) -> dict[str, str]:
         found = dict(self._target.environment())
-        if notes := self._held.not_applied():
+        if notes := self._held.doubts():
             found["settings_not_applied"] = "; ".join(notes)
         return found
 
 
 @cache
 def _warn_once(note: str) -> None:
-    logging.getLogger(__name__).warning("fprev: setting not applied: %s", note)
+    logging.getLogger(__name__).warning("fprev: a setting may not act: %s", note)
 
 
 @contextmanager
@@ -116,5 +137,5 @@ def holding(target: Target, held: HeldSettings, settings: Mapping[str, object], 
     if not settings:
         yield target
         return
-    yield _HeldTarget(target, held, watch_calls)
+    yield _HeldTarget(target, held, settings, watch_calls)
     held.close()

@@ -1,6 +1,7 @@
 """JAX, on any of its platforms."""
 
 import os
+import re
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -47,6 +48,9 @@ _REDUCTIONS = [
 ]
 _RESULT_DTYPES = ("float64", "float32", "float16", "bfloat16")
 _DETERMINISM = "--xla_gpu_exclude_nondeterministic_ops=true"
+_PLAIN_ADDITIONS = "--xla_cpu_experimental_ynn_fusion_type="
+#: XLA aborts on a flag that it does not know. Here is the first release of jaxlib with each of the newer ones.
+_FIRST_JAXLIB = {_PLAIN_ADDITIONS: (0, 8, 1)}
 
 _SETTINGS = {
     "jit": Setting(bool, "compile the whole function, so that its operations may fuse"),
@@ -283,9 +287,19 @@ def _out_of_reach(domain: Domain) -> dict[str, str]:
     return {}
 
 
+def _xla_knows(flag: str) -> bool:
+    from importlib import metadata
+
+    try:
+        installed = tuple(map(int, re.findall(r"\d+", metadata.version("jaxlib"))))
+    except metadata.PackageNotFoundError:  # as when a spec from another machine is shown
+        return False
+    return installed >= _FIRST_JAXLIB.get(flag, ())
+
+
 def _remedies(domain: Domain, cause: Cause) -> list[str]:
-    if domain.device == "cpu" and cause is Cause.COMPENSATED:
-        return ["To make JAX add plainly, set XLA_FLAGS=--xla_cpu_experimental_ynn_fusion_type= before it starts."]
+    if domain.device == "cpu" and cause is Cause.COMPENSATED and _xla_knows(_PLAIN_ADDITIONS):
+        return [f"To make JAX add plainly, set XLA_FLAGS={_PLAIN_ADDITIONS} before it starts."]
     if cause is Cause.NONDETERMINISTIC and domain.device.startswith(("cuda", "rocm", "gpu")):
         return [f"To make JAX repeat its results, set XLA_FLAGS={_DETERMINISM} before it starts."]
     return []
@@ -293,8 +307,8 @@ def _remedies(domain: Domain, cause: Cause) -> list[str]:
 
 def _fixes(domain: Domain) -> list[Fix]:
     if domain.device.startswith("cpu"):
-        flags = ["--xla_cpu_experimental_ynn_fusion_type=", "--xla_cpu_multi_thread_eigen=false"]
-        return [Fix(variables={"XLA_FLAGS": each}) for each in flags]
+        flags = [_PLAIN_ADDITIONS, "--xla_cpu_multi_thread_eigen=false"]
+        return [Fix(variables={"XLA_FLAGS": each}) for each in flags if _xla_knows(each)]
     return [Fix({"precision": "highest"}), Fix(variables={"XLA_FLAGS": _DETERMINISM})]
 
 

@@ -91,11 +91,11 @@ def _built_in(name: str, domain: Domain) -> Callable[..., Any]:
 @contextmanager
 def with_threads_held(target: Target, domain: Domain, is_users: bool) -> Iterator[Target]:
     with ExitStack() as restore, np.errstate(all="ignore"):
-        held = HeldSettings(
-            restore,
-            partial(threads.all_pools if is_users else threads.native_pools, domain.settings),
-            partial(threads.unreached_pools, domain.settings, any_library=is_users),
-        )
+        pools = partial(threads.all_pools if is_users else threads.native_pools, domain.settings)
+        if is_users:
+            held = HeldSettings(restore, pools, doubts=partial(threads.unreached_pools, domain.settings))
+        else:
+            held = HeldSettings(restore, pools, out_of_reach=partial(threads.unreached_blas, domain.settings))
         with holding(target, held, domain.settings, watch_calls=is_users) as watched:
             yield watched
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from fprev.targets import Array, ArrayTarget, Backend, Domain, Fix, FprevError, Function, Op, Operation, Setting
+from fprev_backends.held_settings import cannot_act
 
 INSTALL = "pip install 'fprev[onnx]'"
 _DTYPES = {"tensor(float)": "float32", "tensor(double)": "float64", "tensor(float16)": "float16"}
@@ -25,10 +26,17 @@ def _session(path: str, domain: Domain | None = None) -> Any:
     options.log_severity_level = 4  # what goes wrong is raised too
     if not settings.get("optimise", True):
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    device = domain.device if domain else "cpu"
+    if device != "cpu":
+        # Otherwise the CPU runs any operator that the device lacks, and all of them if the device fails to load.
+        options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
     try:
-        return onnxruntime.InferenceSession(path, options, providers=[_PROVIDERS[domain.device if domain else "cpu"]])
+        session = onnxruntime.InferenceSession(path, options, providers=[_PROVIDERS[device]], enable_fallback=False)
     except Exception as error:
-        raise FprevError(f"ONNX Runtime cannot load {path}: {' '.join(str(error).split())}") from None
+        hint = "" if device == "cpu" else f" (does {_PROVIDERS[device]} load here, and have all its operators?)"
+        raise FprevError(f"ONNX Runtime cannot load {path}{hint}: {' '.join(str(error).split())}") from None
+    session.disable_fallback()  # older releases ignore the keyword, and would move to the CPU after a failed run
+    return session
 
 
 def _shapes(path: str, n: int) -> list[tuple[int, ...]]:
@@ -82,6 +90,8 @@ def _open(function: Function, domain: Domain) -> Iterator[ArrayTarget]:
         raise FprevError("the onnx backend runs only files such as model.onnx")
     if domain.device not in _devices():
         raise FprevError(f"ONNX Runtime has no device {domain.device!r} here, only {', '.join(_devices())}")
+    if domain.device != "cpu" and "threads" in domain.settings:
+        raise cannot_act("threads", "it acts only on a CPU")
     yield OnnxTarget(function, domain)
 
 

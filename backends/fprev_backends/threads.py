@@ -6,12 +6,9 @@ from contextlib import contextmanager
 from functools import partial
 
 from fprev.targets import SettingValue
-from fprev_backends.held_settings import Switch
+from fprev_backends.held_settings import OWN_POOLS, Switch
 
 Settings = Mapping[str, SettingValue]
-
-#: Libraries whose own pools threadpoolctl cannot size.
-_OUT_OF_REACH = ("jax", "numba", "numexpr", "tensorflow")
 
 
 def native_pools(settings: Settings) -> list[Switch]:
@@ -56,12 +53,20 @@ def all_pools(settings: Settings) -> list[Switch]:
     return torch_pool(settings) + native_pools(settings)
 
 
-def unreached_pools(settings: Settings, any_library: bool) -> dict[str, str]:
-    if "threads" not in settings:
-        return {}
+def unreached_blas(settings: Settings) -> dict[str, str]:
+    """Apple's Accelerate is one that threadpoolctl cannot size."""
     from threadpoolctl import ThreadpoolController
 
-    pools = [name for name in _OUT_OF_REACH if any_library and name in sys.modules]
-    if not ThreadpoolController().select(user_api="blas").lib_controllers:
-        pools.append("NumPy's BLAS")  # such as Apple's Accelerate
+    if "threads" not in settings or ThreadpoolController().select(user_api="blas").lib_controllers:
+        return {}
+    return {"threads": "it does not reach NumPy's BLAS"}
+
+
+def unreached_pools(settings: Settings) -> dict[str, str]:
+    """For a user's function, which need not use all that is loaded."""
+    if "threads" not in settings:
+        return {}
+    pools = [name for name in OWN_POOLS if name in sys.modules]
+    if unreached_blas(settings):
+        pools.append("NumPy's BLAS")
     return {"threads": f"it does not reach {' or '.join(pools)}, if the target uses that"} if pools else {}

@@ -27,7 +27,7 @@ from fprev.targets import (
     element_strides,
     storage_size,
 )
-from fprev_backends import reductions, torch_cluster, torch_settings
+from fprev_backends import reductions, threads, torch_cluster, torch_settings
 from fprev_backends.held_settings import HeldSettings, holding
 from fprev_backends.torch_arrays import TorchDevice, TorchFiles, as_bits, to_numpy, torch_dtype
 from fprev_backends.torch_environment import environment
@@ -119,6 +119,7 @@ def _open(function: Function, domain: Domain) -> Iterator[Target]:
             restore,
             partial(torch_settings.switches, domain.settings, name is not None),
             partial(torch_settings.out_of_reach, domain.settings, name, domain.device, domain.op is Op.ALL_REDUCE),
+            dict if name else partial(threads.unreached_pools, domain.settings),
         )
         target: Target
         if domain.op is Op.ALL_REDUCE:

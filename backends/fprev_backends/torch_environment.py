@@ -61,6 +61,8 @@ def cuda_choices() -> dict[str, str]:
     matmul = torch.backends.cuda.matmul
     found = {
         "fp32_precision": str(matmul.fp32_precision),
+        "cudnn_conv_precision": str(torch.backends.cudnn.conv.fp32_precision),
+        "cudnn_rnn_precision": str(torch.backends.cudnn.rnn.fp32_precision),
         "preferred_blas": torch.backends.cuda.preferred_blas_library().name.lower(),
     }
     for flag in (name for names in FLAGS.values() for name in names):

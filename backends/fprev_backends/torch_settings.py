@@ -15,7 +15,7 @@ SETTINGS = {
     "threads": Setting(int, "CPU threads"),
     "onednn": Setting(bool, "let CPU convolutions and 16-bit products use oneDNN"),
     "deterministic": Setting(bool, "use only kernels that repeat their results"),
-    "tf32": Setting(bool, "let float32 products on CUDA use TF32"),
+    "tf32": Setting(bool, "let float32 products, convolutions and RNNs on CUDA use TF32"),
     "reduced_precision_reduction": Setting(bool, "let cuBLAS round partial sums to 16 bits"),
     "fast_accum": Setting(bool, "let scaled_mm skip its periodic additions in float32"),
     "fp16_accumulation": Setting(bool, "let cuBLAS accumulate float16 products in float16"),
@@ -29,12 +29,13 @@ FLAGS = {
 }
 _GLOBALS = {"onednn": "torch.backends.mkldnn.enabled", "deterministic": "use_deterministic_algorithms"}
 _FOR_CUDA = ("tf32", "fast_accum", *FLAGS)
+_FOR_CPU = ("threads", "onednn")
 
 
 def switches(settings: threads.Settings, is_built_in: bool) -> list[Switch]:
     import torch
 
-    matmul = torch.backends.cuda.matmul
+    matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
     found = threads.torch_pool(settings) if is_built_in else threads.all_pools(settings)
     for name in sorted(_GLOBALS.keys() & settings.keys()):
         read, write = global_switches()[name]
@@ -42,9 +43,10 @@ def switches(settings: threads.Settings, is_built_in: bool) -> list[Switch]:
         found.append(Switch(name, _GLOBALS[name], wanted, read, partial(_moved, read, write, wanted)))
     if "tf32" in settings:
         allow = bool(settings["tf32"])
-        found.append(
-            Switch("tf32", "allow_tf32", allow, lambda: matmul.fp32_precision == "tf32", partial(_tf32, allow))
-        )
+        found.append(Switch("tf32", "allow_tf32", allow, partial(_allows_tf32, matmul), partial(_tf32, allow)))
+        for name, owner in (("cudnn.conv", cudnn.conv), ("cudnn.rnn", cudnn.rnn)):
+            read = partial(_allows_tf32, owner)
+            found.append(Switch("tf32", f"TF32 in {name}", allow, read, partial(_cudnn_tf32, allow)))
     for setting in sorted(FLAGS.keys() & settings.keys()):
         for name in FLAGS[setting]:
             value = settings[setting]
@@ -61,7 +63,11 @@ def global_switches() -> dict[str, tuple[Callable[[], Any], Callable[[Any], obje
         return partial(getattr, owner, name), partial(setattr, owner, name)
 
     backends = torch.backends
-    precisions = {"cuda.matmul": backends.cuda.matmul, "cudnn.conv": backends.cudnn.conv}
+    precisions = {
+        "cuda.matmul": backends.cuda.matmul,
+        "cudnn.conv": backends.cudnn.conv,
+        "cudnn.rnn": backends.cudnn.rnn,
+    }
     precisions |= {"mkldnn.matmul": backends.mkldnn.matmul, "mkldnn.conv": backends.mkldnn.conv}
     return {
         "threads": (torch.get_num_threads, torch.set_num_threads),
@@ -111,6 +117,10 @@ def _flag(name: str, value: object) -> Iterator[None]:
         setattr(matmul, name, old)
 
 
+def _allows_tf32(backend: Any) -> bool:
+    return bool(backend.fp32_precision == "tf32")
+
+
 @contextmanager
 def _tf32(allow: bool) -> Iterator[None]:
     """PyTorch keeps this choice twice, and the older getters, which torch.compile calls, raise if the two disagree."""
@@ -133,6 +143,39 @@ def _tf32(allow: bool) -> Iterator[None]:
         _set_precision(onednn, old_onednn)
 
 
+def _cudnn_allows_tf32() -> bool | None:
+    """None if the older flag disagrees with the newer ones, when PyTorch refuses to say."""
+    import torch
+
+    try:
+        return bool(torch.backends.cudnn.allow_tf32)
+    except RuntimeError:
+        return None
+
+
+@contextmanager
+def _cudnn_tf32(allow: bool) -> Iterator[None]:
+    """This choice too is kept twice: in allow_tf32, and for each of convolutions and RNNs."""
+    import torch
+
+    cudnn = torch.backends.cudnn
+    old_conv, old_rnn = cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision
+    if _cudnn_allows_tf32() == allow:
+        yield
+        return
+    # Beside these, the older flag reads as True, or disagrees and so is False.
+    cudnn.conv.fp32_precision = cudnn.rnn.fp32_precision = "tf32"
+    old_flag = bool(_cudnn_allows_tf32())
+    cudnn.allow_tf32 = allow
+    cudnn.conv.fp32_precision = cudnn.rnn.fp32_precision = "tf32" if allow else "ieee"
+    try:
+        yield
+    finally:
+        cudnn.allow_tf32 = old_flag
+        _set_precision(cudnn.conv, old_conv)
+        _set_precision(cudnn.rnn, old_rnn)
+
+
 def _set_precision(backend: Any, value: str) -> None:
     """A value that can be inherited from torch.backends.fp32_precision is left to be."""
     backend.fp32_precision = "none"
@@ -146,14 +189,18 @@ def out_of_reach(
     import torch
 
     on_cuda = device.startswith("cuda")
-    found = {} if built_in else threads.unreached_pools(settings, any_library=True)
+    found: dict[str, str] = {}
     # A user's function may move its operands to a GPU itself.
     if not on_cuda and (built_in or not torch.cuda.is_available()):
         found |= dict.fromkeys(_FOR_CUDA, "it acts only on CUDA")
-    elif on_cuda and settings.get("tf32"):
-        major, _ = torch.cuda.get_device_capability(device)
+    elif settings.get("tf32") and torch.cuda.is_available():
+        major, _ = torch.cuda.get_device_capability(device if on_cuda else None)
         if why := why_no_tf32(major):
             found["tf32"] = why
+    if on_cuda and built_in and not is_all_reduce:
+        found |= dict.fromkeys(_FOR_CPU, "it acts only on a CPU")
+    if not torch.backends.mkldnn.is_available():
+        found["onednn"] = "this build of PyTorch has no oneDNN"
     if built_in != "scaled_mm":
         found["fast_accum"] = "it acts only on torch.scaled_mm"
     if not is_all_reduce:

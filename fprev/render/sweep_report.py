@@ -70,12 +70,18 @@ def _from_its_like(found: Sweep, orders: list[str], at: int) -> str:
 
 def _fix_lines(fixes: list[SweepFix], behaviours: int) -> list[str]:
     partial = [each for each in fixes if not each.works and each.behaviours and each.behaviours < behaviours]
-    idle = [each.fix for each in fixes if not each.works and each not in partial]
+    idle = [each.fix for each in fixes if not (each.works or each.error) and each not in partial]
     return [
         f"measured to make it invariant: {' | '.join(each.fix for each in fixes if each.works) or 'none'}",
-        *(f"a partial fix: {each.fix} leaves {each.behaviours} of the {behaviours} behaviours" for each in partial),
+        *(f"a partial fix: {each.fix} leaves {_what_is_left(each, behaviours)}" for each in partial),
         f"tried, to no effect: {' | '.join(idle) or 'none'}",
+        *(f"could not be tried: {each.fix}: {each.error}" for each in fixes if each.error),
     ]
+
+
+def _what_is_left(fix: SweepFix, behaviours: int) -> str:
+    left = f"{fix.behaviours} of the {behaviours} behaviours"
+    return f"{left}, up to {fix.most_ulps:.2g} ulps apart on normal random values" if fix.most_ulps else left
 
 
 def sweep_json(found: Sweep, fixes: Fixes) -> dict[str, Any]:

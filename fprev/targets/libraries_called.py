@@ -1,5 +1,6 @@
 """The library that a user's function really runs, which need not be the one whose arrays it takes."""
 
+import gc
 import sys
 from collections.abc import Mapping
 from types import FrameType
@@ -29,11 +30,20 @@ class Watched:
         self._calls += 1
         if self._calls != _WATCHED_CALL or sys.getprofile():
             return self._target.call()
+        # A collection would call into JAX, whenever that is loaded.
+        was_collecting = gc.isenabled()
+        gc.disable()
         sys.setprofile(self._note)
         try:
-            return self._target.call()
+            result = self._target.call()
         finally:
             sys.setprofile(None)
+            if was_collecting:
+                gc.enable()
+        # A target that holds settings refuses a library which they do not reach.
+        if seen_to_run := getattr(self._target, "seen_to_run", None):
+            seen_to_run(self._called)
+        return result
 
     def _note(self, frame: FrameType, event: str, function: Any) -> None:
         if event == "c_call":

@@ -167,8 +167,15 @@ def _like_inputs(domain: Domain, given: Options) -> Options:
 def request_like(
     domain: Domain, target: Function, given: Options | None = None, worker: "Worker | None" = None
 ) -> Request:
-    """A request for ``target`` on a spec's domain, apart from what is ``given``."""
+    """A request for ``target`` on a spec's domain, apart from what is ``given``.
+
+    A setting of the spec's that is given with no value is dropped.
+    """
     given = given or Options()
+    own = dict(given.settings or {})
+    kept = {name: value for name, value in domain.settings.items() if name not in own}
+    own = {name: value for name, value in own.items() if value not in ("", None) or name not in domain.settings}
+    given = replace(given, settings=own)
     known = named(target.strip(), given) if isinstance(target, str) else None
     if domain.wired or given.inputs or (known and _needs_inputs(known.operation, domain)):
         options = _like_inputs(domain, given)
@@ -177,9 +184,9 @@ def request_like(
     request = resolve(target, options, worker)
     if not request.domain.wired and request.domain.bias != options.bias:
         raise FprevError(f"{request.label} takes one more operand than the spec's {domain.op} has")
-    inherited = {name: value for name, value in domain.settings.items() if name in request.backend.settings}
+    inherited = {name: value for name, value in kept.items() if name in request.backend.settings}
     asked = domain.out_dtype if domain.out_dtype_asked and isinstance(request.function, str) else None
-    options = replace(options, settings=inherited | dict(given.settings or {}), out_dtype=given.out_dtype or asked)
+    options = replace(options, settings=inherited | own, out_dtype=given.out_dtype or asked)
     return resolve(target, options, worker)
 
 
