@@ -50,7 +50,7 @@ def explain(real: Caller, method: Method, random: np.random.Generator) -> Explan
 
 def _may_race(outcome: Explanation | Why) -> bool:
     if isinstance(outcome, Why):
-        return outcome.cause is Cause.NONDETERMINISTIC
+        return outcome.cause is Cause.NONDETERMINISTIC or outcome.symptom is Symptom.PROBE_NOT_REPEATED
     return any(each.why and each.why.symptom is Symptom.TWINS_DIFFER for each in outcome.findings)
 
 

@@ -80,6 +80,10 @@ class Symptom(Enum):
     )
     UNEVEN_SCALES = Cause.MISCOUNTED, "some outputs are scaled differently from others, so this is not a plain sum"
 
+    DISTURBED = (
+        Cause.WIRING,
+        "the terms of other outputs change an output, as when a running sum adds them and later takes them off",
+    )
     STRAY_BIAS = Cause.WIRING, "{output} does not get its own element of the bias, and that alone"
     STRAY_ELEMENT = Cause.WIRING, "x{element} reaches {output}, to which it does not belong"
     MISSING_ELEMENT = Cause.WIRING, "{output} does not get x{element}"
@@ -87,7 +91,10 @@ class Symptom(Enum):
     MISSING_SCALES = Cause.WIRING, "{output} does not get x{element} times its own element of y and its own scales"
 
     UNSTEADY = Cause.NONDETERMINISTIC, _UNSTEADY
-    PROBE_NOT_REPEATED = Cause.NONDETERMINISTIC, _UNSTEADY + "; or one output depends on the terms of others"
+    PROBE_NOT_REPEATED = (
+        Cause.UNKNOWN,
+        "an output once gave another result for the same terms: threads race, or it depends on the terms of others",
+    )
     TWINS_DIFFER = (
         Cause.NONDETERMINISTIC,
         "outputs that were found to be computed alike gave different results for one input, and not again",

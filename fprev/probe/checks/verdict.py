@@ -5,8 +5,9 @@ import logging
 import numpy as np
 
 from fprev.inputs.families import SPARSE
-from fprev.model.numerics.formats import convert, differ, same_bits, widen
+from fprev.model.numerics.formats import Floats, convert, differ, same_bits, widen
 from fprev.model.problem.operands import Operands
+from fprev.probe.calling.journal import Dissent
 from fprev.probe.checks.borders import check_borders
 from fprev.probe.checks.checker import Checker, fewest_exceptions
 from fprev.probe.checks.mismatch import Mismatch
@@ -19,6 +20,7 @@ from fprev.probe.wiring.blame import WIRING, blame_an_element
 log = logging.getLogger(__name__)
 
 _FILLINGS = 4
+_FILLINGS_OF_OTHERS = 32
 #: Of the special values, once one has failed. Each round may find another kind that has to be excepted.
 _MORE_ROUNDS = 2
 _MOST_FAILURES_TRIED = 32
@@ -51,14 +53,37 @@ def why_not_claimed(checker: Checker, has_twins: bool) -> Why | None:
     dissent = caller.journal.first_dissent(claim)
     if dissent:
         log.info("an earlier probe gave %s in output %s, which replay does not", dissent.result.hex(), dissent.cell)
-        again = caller.on_dot(dissent.x, dissent.y, "an earlier probe")[dissent.cell]
-        if differ(widen(again), widen(dissent.result)):
-            raise Refusal(Symptom.PROBE_NOT_REPEATED)
+        again = caller.run(caller.dot_arrays(dissent.x, dissent.y), "an earlier probe")
+        if differ(again[dissent.cell], widen(dissent.result)):
+            raise Refusal(_why_not_repeated(dissent, again, checker))
         if dissent.is_masked:
             raise Refusal(Symptom.MASKED_DIFFERS)
     if mismatch:
         return Symptom.FAILS_A_CHECK.given(check=mismatch.check)
     return Symptom.CONTRADICTS_A_PROBE.given() if dissent else None
+
+
+def _why_not_repeated(dissent: Dissent, again: Floats, checker: Checker) -> Symptom:
+    """The probe shared its call with others, whereas in ``again`` all outputs had its terms. So the inputs differed."""
+    caller, domain, random = checker.caller, checker.domain, checker.random
+    if domain.grid == (1, 1):
+        return Symptom.UNSTEADY
+    alike = caller.dot_arrays(dissent.x, dissent.y)
+    caller.require_steady(alike, 3, again)
+    for turn in range(_FILLINGS_OF_OTHERS):
+        arrays = []
+        for port, values in zip(domain.wiring.operands, alike, strict=True):
+            # Other outputs get zeros at first, and then values of the probe's sizes, whose sums must be rounded.
+            sizes = random.choice(np.unique(values), port.shape) if turn else 0.0
+            array = sizes * random.uniform(-1, 1, port.shape)
+            own = port.index(*dissent.cell, np.arange(domain.length))
+            array[own] = np.broadcast_to(values, port.shape)[own]
+            arrays.append(array)
+        results = caller.run(arrays, "an earlier probe, beside other terms")
+        if differ(results[dissent.cell], again[dissent.cell]):
+            caller.require_steady(arrays, 3, results)
+            return Symptom.DISTURBED
+    return Symptom.PROBE_NOT_REPEATED
 
 
 def _check_earlier_failures(checker: Checker) -> Mismatch | None:
