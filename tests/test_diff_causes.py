@@ -234,3 +234,59 @@ def test_a_cause_in_the_last_of_many_classes_is_found():
     b = replace(a, classes=tuple(classes), outputs=OutputMap.from_grid(np.arange(count)[:, None]))
     assert both_ways(a, b) == different("order", "precision")
     assert fprev.diff(a, b).note == "5 more outputs may differ, and were not searched"
+
+
+COLUMNS = "x.cumsum(0)[-1]"
+
+
+@pytest.mark.parametrize(
+    "ours, theirs, causes",
+    [
+        (f"{COLUMNS}.reshape(3, 4)", f"{COLUMNS}.reshape(4, 3)", ("shape",)),
+        (f"{COLUMNS}.reshape(2, 6)", f"{COLUMNS}.reshape(4, 3)", ("shape",)),
+        (f"{COLUMNS}.reshape(3, 4)", f"{COLUMNS}.reshape(3, 4).T", ("shape",)),
+        (f"{COLUMNS}.reshape(2, 2, 3)", f"{COLUMNS}.reshape(2, 2, 3).T", ("shape",)),
+        (f"{COLUMNS}.reshape(3, 4)", "x[::-1].cumsum(0)[-1].reshape(4, 3)", ("order", "shape")),
+        (f"{COLUMNS}.reshape(3, 4)", f"{COLUMNS}[::-1].reshape(4, 3)", ("shape", "wiring")),
+    ],
+)
+def test_a_rearranged_result_differs_in_its_wiring_only_if_no_reshape_or_transpose_fits(ours, theirs, causes):
+    a, b = (live(each, inputs=[(9, 12)]) for each in (ours, theirs))
+    for sides in ((a, b), (b, a), (Side.of(a.spec), Side.of(b.spec))):
+        assert diff_sides(*sides).causes == causes
+
+
+@pytest.mark.parametrize("ending, is_reshaped", [(".reshape(4, 3)", True), (".reshape(3, 4).T", False)])
+def test_a_diff_says_that_it_paired_results_as_a_reshape(ending, is_reshaped):
+    specs = [fprev.reveal(COLUMNS + each, inputs=[(9, 12)]) for each in (".reshape(3, 4)", ending)]
+    note = fprev.diff(*specs).note
+    assert note.startswith("results of shape (3, 4) against (4, 3)") and ("as by a reshape" in note) == is_reshaped
+
+
+def test_files_that_do_not_replay_are_paired_by_their_totals():
+    softmax = "(np.exp(x - x.max(1)[:, None]) / np.exp(x - x.max(1)[:, None]).cumsum(1)[:, -1:])"
+    specs = [fprev.reveal(softmax + each, inputs=[(3, 8)]) for each in ("", ".reshape(8, 3)")]
+    assert fprev.diff(*specs).causes == ("shape",)
+
+
+def test_files_that_cannot_be_run_are_not_said_to_agree_on_inputs():
+    softmax = "np.exp(x - x.max()) / np.exp(x - x.max()).cumsum()[-1]"
+    log_softmax = "x - x.max() - np.log(np.exp(x - x.max()).cumsum()[-1])"
+    found = fprev.diff(*(fprev.reveal(each, inputs=[(20,)]) for each in (softmax, log_softmax)))
+    assert found.causes == ("function",)
+    assert found.note.endswith("there is no witness, since they cannot both be run on one input")
+
+
+@pytest.mark.parametrize("options", [{"n": 40}, {"inputs": [(40,)]}])
+@pytest.mark.parametrize("chance", [0.5, 0.1])
+def test_a_race_is_named_though_the_reveal_stopped_at_something_else(options, chance):
+    """As in k-means, whose threads add their shares as they finish."""
+    random = np.random.default_rng(0)
+
+    def racing(x):
+        terms = x[::-1] if random.random() < chance else x
+        return np.sin(terms.cumsum()[-1]) + np.float32(1)
+
+    a, b = (live(racing, **options) for _ in "ab")
+    assert a.cause == b.cause == "not a sum"
+    assert diff_sides(a, b).causes == ("nondeterministic",)

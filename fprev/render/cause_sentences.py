@@ -4,7 +4,7 @@ import numpy as np
 
 from fprev.analysis.compare.contrasts import contrasts
 from fprev.analysis.compare.differences import Difference
-from fprev.analysis.compare.outcome import Diff, shape_text
+from fprev.analysis.compare.outcome import Diff, other_shapes, shape_text
 from fprev.model.causes import Cause
 
 #: For where the specs say no more, as when a side has none.
@@ -41,7 +41,8 @@ def cause_clauses(found: Diff, cause: Difference) -> list[str]:
 def _from_the_sides(found: Diff, cause: Difference) -> str | None:
     a, b = found.a, found.b
     if cause is Difference.SHAPE:
-        return f"the shapes differ: {shape_text(a.domain)} against {shape_text(b.domain)}"
+        shapes = other_shapes(a.domain, b.domain) or f"{shape_text(a.domain)} against {shape_text(b.domain)}"
+        return f"the shapes differ: {shapes}"
     if cause is Difference.DTYPE:
         return f"the dtypes differ: {a.domain.dtype_text} against {b.domain.dtype_text}"
     if cause is Difference.SIGNED_ZEROS and found.results and not any(found.results):
@@ -52,8 +53,7 @@ def _from_the_sides(found: Diff, cause: Difference) -> str | None:
         name, reason = ("B", b.reason) if a.spec else ("A", a.reason)
         return reason and f"{name} cannot be explained: {reason.rpartition('has no summation tree: ')[2]}"
     if cause is Difference.NONDETERMINISTIC:
-        culprits = [side.cause is Cause.NONDETERMINISTIC for side in (a, b)]
-        return _naming(culprits, "{} gives different results for the same input")
+        return _naming([a.races, b.races], "{} gives different results for the same input")
     if cause is Difference.WIRING:
         return _naming([side.miswired is not None for side in (a, b)], "{} has an output not made of its own terms")
     if cause is Difference.COMPENSATION:

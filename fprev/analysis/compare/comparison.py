@@ -166,9 +166,15 @@ class Comparison:
         if ours is None or theirs is None:
             return self._from_trees_alone()
 
+        latest = 0.0, 0.0  # the results of the last input that was tried
+
         def differs(dot: Dot) -> bool:
+            nonlocal latest
             try:
-                return self._is_claimed(dot) and not same_bits(widen(ours(dot)), widen(theirs(dot)))
+                if not self._is_claimed(dot):
+                    return False
+                latest = ours(dot), theirs(dot)
+                return not same_bits(*map(widen, latest))
             except TargetError:
                 return False  # as when a function refuses infinities
 
@@ -176,6 +182,8 @@ class Comparison:
         found = self._search(self._sites(causes or self.suspects), differs)
         if found is None:
             return None
+        if race := self._as_a_race(found[1], latest):
+            return race
         site, dot = found[0], witness.shrink(found[1], differs)
         if not (example := self._example(dot)):
             return None
@@ -188,6 +196,18 @@ class Comparison:
         if site is None or not causes.issuperset(site.causes):
             site = next(iter(self._sites(causes)), None)
         return Disagreement(causes or {Difference.UNKNOWN}, site, example)
+
+    def _as_a_race(self, dot: Dot, results: tuple[float, float]) -> Disagreement | None:
+        """If a side does not give again its one of these ``results``, which parted the two."""
+        for side, result in zip(self._sides, results, strict=True):
+            row, column = side.own(self._cell)
+            if side.run and not side.claim:
+                cells = np.array([row]), np.array([column])
+                side.look_for_a_race(side.operands(dot, self._cell), cells, widen([result]))
+        if not any(side.seen_to_race for side in self._sides):
+            return None
+        first, second = ("replay" if replay else "target" for replay in self._replayers)
+        return Disagreement({Difference.NONDETERMINISTIC}, None, Example(self._cell, dot, results, (first, second)))
 
     def _sites(self, causes: set[Difference]) -> list[Site]:
         sites = [self._order] if self._order else []

@@ -6,6 +6,7 @@ from functools import cached_property
 
 from fprev.analysis.compare.comparison import Example
 from fprev.analysis.compare.differences import Difference
+from fprev.analysis.compare.pairing import squeezed
 from fprev.analysis.compare.parting import Site
 from fprev.analysis.compare.sides import Cell, Side
 from fprev.analysis.compare.size import Size, measure
@@ -98,6 +99,15 @@ def in_order(causes: Iterable[Difference]) -> tuple[Difference, ...]:
 
 def doubts_about(a: Side, b: Side) -> list[str]:
     return [f"{name} is not exact: {side.reason}" for name, side in zip("AB", (a, b), strict=True) if not side.exact]
+
+
+def other_shapes(a: Domain, b: Domain) -> str | None:
+    """How the inputs' shapes differ, or else the results'. None if neither do."""
+    if a.operand_shapes != b.operand_shapes:
+        return f"{shape_text(a)} against {shape_text(b)}"
+    if squeezed(a.result_shape) != squeezed(b.result_shape):
+        return f"results of shape {a.result_shape} against {b.result_shape}"
+    return None
 
 
 def shape_text(domain: Domain) -> str:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import islice, permutations
 
 import numpy as np
 
@@ -10,6 +11,8 @@ from fprev.model.problem.domain import Domain
 from fprev.model.problem.strands import ABSENT
 
 Shape = tuple[int, ...]
+
+_MOST_TRANSPOSES = 24
 
 
 def squeezed(shape: Shape) -> Shape:
@@ -31,6 +34,17 @@ def paired(ours: Shape, theirs: Shape) -> tuple[Array, Array]:
     own, other = _without_batch(own, theirs), _without_batch(other, ours)
     shared = tuple(slice(min(sizes)) for sizes in zip(own.shape, other.shape, strict=True))
     return np.ravel(own[shared]), np.ravel(other[shared])
+
+
+def rearrangements(ours: Shape, theirs: Shape) -> list[Array]:
+    """Their flat elements in our order: should they be a reshape of ours, and for each transpose that fits."""
+    ours, theirs = squeezed(ours), squeezed(theirs)
+    if ours == theirs or math.prod(ours) != math.prod(theirs):
+        return []
+    elements = np.arange(math.prod(theirs)).reshape(theirs)
+    orders = permutations(range(len(theirs))) if sorted(ours) == sorted(theirs) else iter(())
+    fitting = (each for each in map(elements.transpose, orders) if each.shape == ours)
+    return [elements.ravel(), *(each.ravel() for each in islice(fitting, _MOST_TRANSPOSES))]
 
 
 def _ranks(sizes: Shape) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 from fprev.analysis.compare.observed_causes import Evaluator
 from fprev.inputs.families import Dot
 from fprev.model.causes import Cause
-from fprev.model.numerics.formats import Array, Bools, Floats, convert
+from fprev.model.numerics.formats import Array, Bools, Floats, convert, same_bits
 from fprev.model.problem.domain import Domain
 from fprev.model.problem.operands import Cells, Operands
 from fprev.model.problem.wiring import Direction, Wiring
@@ -21,6 +21,8 @@ from fprev.model.summation.outputs import NO_CLASS
 from fprev.model.summation.record import OutputClass
 
 Cell = tuple[int, int]
+
+_REPEATS = 8
 
 
 @dataclass
@@ -37,6 +39,8 @@ class Side:
     miswired: Cell | None = None
     #: Its own rows and columns for those of the outputs that both sides have, by which its methods go.
     lines: Cells | None = field(default=None, repr=False)
+    #: It gave other bits for a witness when asked again. Its reveal may have stopped at something else.
+    seen_to_race: bool = False
 
     @staticmethod
     def of(spec: Spec) -> "Side":
@@ -45,6 +49,16 @@ class Side:
     @property
     def exact(self) -> bool:
         return self.spec is not None and self.spec.exact
+
+    @property
+    def races(self) -> bool:
+        return self.seen_to_race or self.cause is Cause.NONDETERMINISTIC
+
+    def look_for_a_race(self, arrays: Sequence[Array], cells: Cells, earlier: Floats) -> None:
+        """``earlier`` is what it gave there for these operands. A side that replays has been checked already."""
+        if self.run and not (self.claim or self.races):
+            repeats = (self.run(arrays, "an input that it had before")[cells] for _ in range(_REPEATS))
+            self.seen_to_race = not all(same_bits(each, earlier).all() for each in repeats)
 
     @property
     def excepted(self) -> tuple[Cause, ...]:

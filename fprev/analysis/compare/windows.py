@@ -7,14 +7,13 @@ import numpy as np
 from fprev.analysis.compare.differences import MINOR_CAUSES, Difference
 from fprev.analysis.compare.grids import diff_grids
 from fprev.analysis.compare.lone_sides import Lone
-from fprev.analysis.compare.outcome import Diff, Exhibit, doubts_about, in_order, shape_text
-from fprev.analysis.compare.pairing import paired_leaves, squeezed
+from fprev.analysis.compare.outcome import Diff, Exhibit, doubts_about, in_order, other_shapes
+from fprev.analysis.compare.pairing import paired_leaves
 from fprev.analysis.compare.positive import Finding, compare_inner, compare_mapped
 from fprev.analysis.compare.sides import Side
-from fprev.analysis.compare.whole_inputs import WholeInputs
+from fprev.analysis.compare.whole_inputs import WholeInputs, totals
 from fprev.model.causes import Cause
 from fprev.model.numerics.formats import Array, Bools, same_bits, widen
-from fprev.model.problem.operands import Operands
 from fprev.model.summation.outputs import NO_CLASS
 
 #: Kinds of pair that are compared, once one has been found to differ.
@@ -74,7 +73,7 @@ class _Windows:
         for _ in range(6):
             both = self._whole.for_both([random.integers(1, 17, it) for it in self._sides[0].domain.operand_shapes])
             ours, theirs = (
-                _totals(side, arrays)[cells]
+                totals(side, arrays)[cells]
                 for side, arrays, cells in zip(self._sides, both, self._whole.cells, strict=True)
             )
             differs |= ours != theirs
@@ -196,14 +195,18 @@ class _Windows:
         for cause, note in dict.fromkeys(found.notes):
             if cause:
                 reasons.setdefault(cause, []).append(note)
+        if a.seen_to_race or b.seen_to_race:
+            causes.add(Difference.NONDETERMINISTIC)
         if found.example and not causes - {Difference.SHAPE}:
             causes.add(Difference.UNKNOWN)
         if (minor := causes & MINOR_CAUSES.keys()) and causes - minor - {Difference.SHAPE}:
             notes.append(f"they also differ in {' and '.join(sorted(minor))}")
             causes -= minor
-        if not self._has_same_inputs or squeezed(a.domain.result_shape) != squeezed(b.domain.result_shape):
+        if shapes := other_shapes(a.domain, b.domain):
             causes.add(Difference.SHAPE)
-            notes.insert(0, f"{shape_text(a.domain)} against {shape_text(b.domain)}")
+            notes.insert(0, shapes)
+        if self._whole.is_reshaped:
+            notes.append("the results are paired as by a reshape")
         if _have_other_dtypes(a, b):
             causes |= set() if Difference.PRECISION in causes else {Difference.DTYPE}
             notes.append(f"{a.domain.dtype_text} against {b.domain.dtype_text}")
@@ -213,10 +216,12 @@ class _Windows:
         if self._affected.any():
             affected = np.zeros(a.domain.grid, bool)
             affected[self._whole.cells[0]] = self._affected
+        elif causes and self._is_settled:
+            notes.append("the outputs that both have agree")
+        elif causes and self._whole.can_run:
+            notes.append("no input that was tried parts them")
         elif causes:
-            notes.append(
-                "the outputs that both have agree" if self._is_settled else "no input that was tried parts them"
-            )
+            notes.append("there is no witness, since they cannot both be run on one input")
         if causes:
             facts = affected, found.site, found.example, len(self._affected), self._lone
             only_shapes = causes == {Difference.SHAPE} and self._has_same_terms and not (found.causes or found.example)
@@ -254,8 +259,3 @@ def _form(side: Side) -> str:
     terms = f"{domain.term_map}s" if domain.term_map else "products" if domain.has_products else "elements"
     differences = " of differences" if domain.wired and domain.term_map and domain.wired.roles.y is not None else ""
     return f"a sum of {terms}{differences}{' with a bias' if domain.bias else ''}"
-
-
-def _totals(side: Side, arrays: list[Array]) -> Array:
-    operands = Operands.of(side.domain, arrays).as_plain_float64()
-    return operands.summed(operands.x, operands.y) + (0 if operands.bias is None else operands.bias)
