@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from fprev.render.drawing import draw
     from fprev.studies.rules.finding import find_rule
     from fprev.studies.runs.explaining import explain
-    from fprev.studies.runs.live import Run
+    from fprev.studies.runs.run import Run
     from fprev.studies.runs.recorder import record
 
 __all__ = [
@@ -51,7 +51,7 @@ _HOMES = {
     "FprevError": "fprev.model.errors",
     "Recording": "fprev.model.runs.recording",
     "Rule": "fprev.model.rules.rule",
-    "Run": "fprev.studies.runs.live",
+    "Run": "fprev.studies.runs.run",
     "Spec": "fprev.model.spec.spec",
     "TargetError": "fprev.model.errors",
     "UnexplainedError": "fprev.model.errors",

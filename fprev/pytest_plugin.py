@@ -46,7 +46,7 @@ def fprev_guard(request: pytest.FixtureRequest) -> Callable[..., None]:
 def fprev_run_guard(request: pytest.FixtureRequest) -> Callable[..., None]:
     """``fprev_run_guard(run, **options)`` fails, with the report, if a model's run no longer returns its recorded bits.
 
-    The options are those of ``fprev.record``, but no tensors are kept unless ``megabytes`` is given.
+    The options are those of ``fprev.record``.
     """
     paths = _paths(request, ".fprev")
 
@@ -58,7 +58,7 @@ def fprev_run_guard(request: pytest.FixtureRequest) -> Callable[..., None]:
         path = next(paths)
         if request.config.getoption("--fprev-record"):
             path.parent.mkdir(exist_ok=True)
-            record(run, **{"megabytes": 0, **options}).save(path)
+            record(run, **options).save(path)
         elif path.exists():
             assert_same_run(path, run)
         else:

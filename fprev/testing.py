@@ -130,8 +130,7 @@ def assert_reproduces(
 def assert_same_run(a: Given, b: Given) -> None:
     """Raises ``AssertionError``, with the report, unless two runs return the same bits. Either may be a recording."""
     __tracebackhide__ = True
-    report = explain(a, b, causes=False)
-    if not report.same or any(each.shapes[0] != each.shapes[1] for each in report.outputs):
+    if not explain(a, b, causes=False).same:
         raise AssertionError(f"the runs do not return the same\n{explain(a, b)}")
 
 

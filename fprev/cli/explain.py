@@ -25,7 +25,7 @@ from fprev.model.errors import FprevError
 
 if TYPE_CHECKING:
     from fprev.model.runs.recording import Recording
-    from fprev.studies.runs.live import Run
+    from fprev.studies.runs.run import Run
 
 _PAIRS = {"arg": "arguments", "set": "settings", "env": "variables"}
 _WORDS = ("device", "dtype")
@@ -67,7 +67,7 @@ def _value(name: str, text: str) -> Any:
 
 def _side(text: str, options: dict[str, Any], prefix: str = "") -> "Run | Recording":
     from fprev.studies.runs.explaining import as_side
-    from fprev.studies.runs.live import Run
+    from fprev.studies.runs.run import Run
 
     own = {name[2:]: value for name, value in options.items() if prefix and name.startswith(prefix) and value}
     if not isinstance(side := as_side(text), Run):
@@ -81,7 +81,7 @@ def _side(text: str, options: dict[str, Any], prefix: str = "") -> "Run | Record
 
 
 def _varied(sides: "list[Run | Recording]", text: str) -> "list[Run | Recording]":
-    from fprev.studies.runs.live import Run
+    from fprev.studies.runs.run import Run
     from fprev.studies.sweep import Knob
     from fprev.targets import registry
 
@@ -121,6 +121,7 @@ def _check_outputs(paths: list[str], texts: list[str], options: dict[str, Any]) 
 @_side_options
 @click.option("--try-fixes", is_flag=True, help="Run both sides under each known switch, and with the batch padded.")
 @click.option("--no-causes", is_flag=True, help="Only list the sources, which takes seconds.")
+@click.option("--shared-outputs", is_flag=True, help="Judge only the leading elements that both runs return.")
 @click.option("--full", is_flag=True, help="Leave nothing out.")
 @output_option("Write the report as .html or .txt. May be repeated.", "paths", multiple=True)
 @json_option
@@ -131,6 +132,7 @@ def explain(
     vary: tuple[str, ...],
     try_fixes: bool,
     no_causes: bool,
+    shared_outputs: bool,
     full: bool,
     paths: tuple[str, ...],
     as_json: bool,
@@ -138,7 +140,7 @@ def explain(
 ) -> Exit:
     """Find each call that gives runs A and B different bits from equal inputs, and its cause.
 
-    A run is file.py:function, which returns tensors; hf:NAME or the folder of a Transformers model; or a recording.
+    A run is file.py:function; hf:NAME or the folder of a Transformers model; or a recording.
     Without B, both are A. To give one its own value, use --vary, or put a- or b- before arg, set, env, device, dtype or
     python. Exit status: 0 the outputs agree; 1 they differ; 3 unknown.
 
@@ -163,7 +165,9 @@ def explain(
     for text in vary:
         sides = _varied(sides, text)
     with probing("explain") as progress:
-        report = explaining.explain(*sides, try_fixes=try_fixes, causes=not no_causes, progress=progress)
+        report = explaining.explain(
+            *sides, try_fixes=try_fixes, causes=not no_causes, shared_outputs=shared_outputs, progress=progress
+        )
     if as_json:
         echo_json(run_json(report))
     else:
@@ -177,15 +181,17 @@ def explain(
 @click.argument("run", shell_complete=completion.files)
 @output_option("The recording, such as laptop.fprev.", required=True)
 @_run_options
-@click.option("--megabytes", type=click.FloatRange(min=0), default=100, show_default=True, help="Of tensors to keep.")
+@click.option(
+    "--megabytes", type=click.FloatRange(min=0), default=0, help="Of tensors to keep too. They hold your data."
+)
 @click.option("--no-causes", is_flag=True, help="Reveal nothing, which takes seconds, and leaves most causes unknown.")
 @json_option
 @verbose_option
 def record(run: str, output: str, megabytes: float, no_causes: bool, as_json: bool, **options: Any) -> Exit:
-    """Keep the hashes, specs and tensors of RUN in a file, for `fprev explain`.
+    """Keep the hashes and specs of RUN in a file, for `fprev explain`.
 
-    The file holds the run's inputs and activations, so share it only as you would the data. With --megabytes 0 it holds
-    none. Weights go in as hashes.
+    With --megabytes it also holds the run's inputs and activations, so share it only as you would the data. It never
+    holds weights.
 
     \b
     Example:

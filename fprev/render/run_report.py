@@ -13,9 +13,14 @@ from fprev.analysis.describe.phrases import at_most, counted
 from fprev.render.diff_report import VERDICTS, diff_json, place, shown_classes
 from fprev.render.text import printable, table
 from fprev.studies.runs.gaps import Gap
-from fprev.studies.runs.report import Output, Proof, Report, RunCause, Source, TriedFix
+from fprev.studies.runs.report import Output, Proof, Report, Source, TriedFix
 
-_MOST_GROUPS, _MOST_MODULES, _MOST_OUTPUTS = 6, 3, 3
+_MOST_GROUPS, _MOST_MODULES, _MOST_OUTPUTS, _MOST_SETTINGS = 6, 3, 3, 6
+_ROUNDING = {
+    True: "only rounding (in float64 the runs agree)",
+    False: "NOT ROUNDING (the runs compute other things)",
+    None: "unknown whether that is only rounding",
+}
 _PROOFS = {
     Proof.REPLAY: "the specs reproduce these calls' real outputs on both sides",
     Proof.SPECS: "the specs differ so, but were not seen to reproduce the real outputs",
@@ -29,29 +34,24 @@ def verdict_line(report: Report) -> str:
     if report.same and not report.sources:
         return f"{same}, and so do {'all' if report.complete else 'the'} paired calls"
     if report.same:
-        return f"{same}, though {count} made a difference on the way"
-    faults = sum(RunCause.NOT_ROUNDING in each.causes for each in report.sources)
-    suspects = sum(Difference.UNKNOWN in it.causes and bool(it.gap and not it.gap.is_small) for it in report.sources)
-    worst = f"{faults} NOT ROUNDING" if faults else suspects and f"{suspects} far larger than rounding usually is"
-    return f"{VERDICTS[report.same]}: {count}" + (f", of which {worst}" if worst else "")
+        beyond = ", and that is NOT ROUNDING" if report.only_rounding is False else ""
+        return f"{same}, though {count} made a difference on the way{beyond}"
+    return f"{VERDICTS[report.same]}: {count}; {_ROUNDING[report.only_rounding]}"
 
 
 def groups(sources: Sequence[Source]) -> list[list[Source]]:
-    """Like sources together, in order; but first those that rounding cannot or may not account for."""
+    """Like sources together, in the order of their first."""
     found: defaultdict[object, list[Source]] = defaultdict(list)
     for source in sources:
         note = None if source.proof is Proof.REPLAY else source.note
         found[source.op, source.causes, source.proof, source.observed, note].append(source)
-
-    def urgency(group: list[Source]) -> tuple[bool, bool]:
-        is_far = any(each.gap and not each.gap.is_small and each.proof is not Proof.REPLAY for each in group)
-        return RunCause.NOT_ROUNDING not in group[0].causes, not is_far
-
-    return sorted(found.values(), key=urgency)
+    return list(found.values())
 
 
 def group_title(group: Sequence[Source]) -> str:
     first, shapes = group[0], len({each.shapes for each in group})
+    if first.is_opaque:
+        return f"{len(group):,} opaque {'stretch' if len(group) == 1 else 'stretches'}: {', '.join(first.causes)}"
     title = f"{counted(len(group), first.noun)} ({first.op})" + (f", {shapes} shapes" if shapes > 1 else "")
     return f"{title}: {', '.join(first.causes)}" if first.causes else title
 
@@ -86,7 +86,7 @@ def _kernel_lines(group: Sequence[Source]) -> list[str]:
 def _group_lines(group: Sequence[Source]) -> list[str]:
     first, modules = group[0], _modules(group)
     lines = [modules and f"in {modules}", first.note, *_kernel_lines(group), _PROOFS.get(first.proof)]
-    gaps = [each.gap for each in group if each.gap and not each.gap.is_small]
+    gaps = [each.gap for each in group if each.gap and (not each.only_rounding or not each.gap.is_small)]
     if gaps:
         lines.append(f"it differs by up to {size_text(max(gaps, key=lambda gap: gap.relative))}")
     if not first.observed:
@@ -100,8 +100,15 @@ def size_text(gap: Gap) -> str:
 
 def _output_line(output: Output) -> str:
     name = f"output {output.name}".rstrip()
+    if None in output.shapes:
+        owner = "AB"[output.shapes[0] is None]
+        return f"{name}: only {owner} has it" + ("; the recording is too old to hold it" if output.same is None else "")
+    if output.dtypes and output.dtypes[0] != output.dtypes[1]:
+        name += " ({} in A, and {} in B)".format(*output.dtypes)
     if output.shapes[0] != output.shapes[1]:
-        name += " (what {} and {} share)".format(*output.shapes)
+        name += " has the shapes {} and {}; in what they share".format(*output.shapes)
+    if output.gap and not output.gap.count:
+        return f"{name}: the values agree"
     if output.same or not output.gap:
         lacking = "the recording does not hold its values"
         return f"{name}: {'agrees' if output.same else lacking if output.same is None else f'differs; {lacking}'}"
@@ -123,8 +130,10 @@ def _closing_lines(report: Report) -> list[str]:
         lines.append(f"{' and '.join(shares)} calls have no partner")
     if report.undecided:
         lines.append(f"{counted(report.undecided, 'more call')} had inputs that differed, and may be sources too")
+    if report.why_unknown:
+        lines.append(f"ROUNDING OR NOT is unknown: {report.why_unknown}")
     if not report.complete:
-        lines.append(f"NOT COMPLETE: {report.note}")
+        lines.append(f"NOT COMPLETE: {report.why_not_complete}")
     elif report.sources:
         lines.append("complete: with these forced to agree, no difference is left")
     return lines
@@ -136,7 +145,10 @@ def _fix_row(fix: TriedFix) -> list[str]:
     left = f"leaves {counted(fix.sources, 'source')}" + (" or more" if fix.note else "")
     if fix.same:
         left = f"the outputs agree, though it {left}" if fix.sources else "MENDS IT"
-    return [f"  {fix.fix}", f"{left}, at {fix.cost:.1f} times the time"]
+    elif fix.gap:
+        left += f"; the outputs still differ by {fix.gap.largest:.2g}"
+    cost = f"{fix.cost:.2g}" if fix.cost < 1 else f"{fix.cost:.1f}"
+    return [f"  {fix.fix}", f"{left}, at {cost} times the time"]
 
 
 def summary_lines(report: Report) -> list[str]:
@@ -146,6 +158,9 @@ def summary_lines(report: Report) -> list[str]:
         lines.append(f"{name}  {label}  ({origin})")
         if conduct.warms_up:
             lines.append("   its first run gave other bits than the later ones, which are what is compared")
+    unlike = {name: values for name, values in report.environment.items() if name != "cpu"}  # as "hardware" says
+    settings = [f"{name} is {a or 'unset'} in A, and {b or 'unset'} in B" for name, (a, b) in unlike.items()]
+    lines += at_most(settings, _MOST_SETTINGS)
     shown = [each for each in report.outputs if not each.same or each.shapes[0] != each.shapes[1]]
     return lines + at_most(list(map(_output_line, shown)), _MOST_OUTPUTS)
 
@@ -176,7 +191,9 @@ def run_json(report: Report) -> dict[str, Any]:
     return {
         "verdict": VERDICTS[report.same],
         "same": report.same,
+        "only_rounding": report.only_rounding,
         "complete": report.complete,
+        "environment": dict(report.environment),
         "note": report.note,
         "sides": [
             {
@@ -209,5 +226,5 @@ def run_json(report: Report) -> dict[str, Any]:
             for each in report.sources
         ],
         "undecided": report.undecided,
-        "fixes": list(map(asdict, report.fixes)),
+        "fixes": [asdict(each) | {"gap": _gap_json(each.gap)} for each in report.fixes],
     }

@@ -7,7 +7,7 @@ from fprev.model.problem.domain import Domain, SettingValue
 from fprev.model.problem.layout import Layout, element_strides
 from fprev.model.problem.reductions import Op
 from fprev.model.problem.wiring import Bias
-from fprev.model.runs.trace import Call, Kind, Tensor
+from fprev.model.runs.trace import Call, Given, Kind, Tensor, digest_of
 from fprev.targets.device import Device, DeviceOperands, DeviceResult, padded
 from fprev.targets.environment import blas_libraries, variables
 from fprev.targets.memory import ALIGNMENT, HostOperands, storage_size
@@ -23,7 +23,7 @@ from fprev.targets.protocol import (
     Setting,
     Target,
 )
-from fprev.targets.tracing import Anatomy, Index, Padding, Paddings, Rerun, Step, Tracer, Value
+from fprev.targets.tracing import Anatomy, Index, Padding, Paddings, Rerun, Step, Tracer, Value, Watched, Widening
 
 __all__ = [
     "ALIGNMENT",
@@ -43,6 +43,7 @@ __all__ = [
     "Format",
     "FprevError",
     "Function",
+    "Given",
     "HostOperands",
     "Index",
     "Kind",
@@ -62,7 +63,10 @@ __all__ = [
     "Tracer",
     "UnexplainedError",
     "Value",
+    "Watched",
+    "Widening",
     "blas_libraries",
+    "digest_of",
     "dtype_named",
     "element_strides",
     "padded",

@@ -5,7 +5,7 @@ import pickle
 import signal
 import subprocess
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, NoReturn
 
@@ -56,7 +56,10 @@ class Worker:
         variables: Mapping[str, str] | None = None,
         python: str | None = None,
         server: str = "fprev.targets.worker",
+        inherited: Sequence[int] = (),
     ) -> None:
+        """The process gets the ``inherited`` file descriptors under the same numbers."""
+        self._inherited = inherited
         self.variables, self.python, self._server = dict(variables or {}), python, server
         self._process: subprocess.Popen[bytes] | None = None
         self._pipes = ExitStack()
@@ -85,7 +88,7 @@ class Worker:
                 stdout=subprocess.PIPE,
                 env=os.environ | self.variables,
                 process_group=0,
-                pass_fds=[lifeline],
+                pass_fds=[lifeline, *self._inherited],
             )
         except (OSError, ValueError) as error:
             self._pipes.close()

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 from fprev.model.numerics.formats import Array
 from fprev.model.problem.domain import SettingValue
-from fprev.model.runs.trace import Call, Kind, Tensor
+from fprev.model.runs.trace import Call, Given, Kind, Tensor
 
 #: For each axis of a tensor, some of its indices.
 Index = tuple[Sequence[int], ...]
@@ -26,6 +26,8 @@ class Value(Protocol):
     is_read: bool
     #: For all of a weight that the run has not written: equal for equal views. fprev reads those again, uncopied.
     lasting: Hashable | None
+    #: In a widened run: the same tensor, had nothing before it been rounded. None if that is the tensor itself.
+    wide: "Value | None"
 
     def read(self) -> Array:
         """This may share the tensor's memory."""
@@ -38,11 +40,14 @@ class Step(Protocol):
 
     op: str
     overload: str
+    family: str
     module: str
     kind: Kind
     writes_inputs: bool
     #: Its results are only allocated.
     leaves_empty: bool
+    #: Once it has run: see ``Call.is_widened``.
+    is_widened: bool
 
     @property
     def arguments(self) -> Mapping[str, str]: ...
@@ -90,6 +95,38 @@ class Padding:
 Paddings = Mapping[tuple[str, tuple[tuple[int, ...], ...]], Padding]
 
 
+@dataclass(frozen=True)
+class Widening:
+    """A run that computes every floating-point tensor twice: as it is, and beside that in float64.
+
+    The run itself sees only its own tensors, so its dtypes, its kernels and its path through the code stay as they are.
+    """
+
+    #: Some givens, by their hashes, each with a dtype to which it is rounded before it is widened.
+    rounded: Mapping[str, str] = field(default_factory=dict)
+    #: If true, the run goes on from its wide results. So these make its choices, such as an argmax.
+    decides: bool = False
+    #: If given, a seed for errors that are planted wherever rounding is left, each several times its real size.
+    noise: int | None = None
+    #: The hashes of the givens that get no such error.
+    exact: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True)
+class Watched:
+    """What one watched run gave, and what was learned of it."""
+
+    returned: Sequence[Value]
+    calls: int  #: of operators, views among them
+    device: str
+    #: The names of parameters, by the memory of their gradients.
+    gradients: Mapping[Hashable, str]
+    #: Only of a run with no watcher and no widening.
+    givens: frozenset[Given]
+    #: Whether float64 would have made some choice another way than the run did.
+    has_close_choice: bool
+
+
 class Rerun(Protocol):
     """One call outside its run, with its real shapes, strides and switches. Its inputs start as zeros."""
 
@@ -103,12 +140,22 @@ class Tracer(Protocol):
     """For all the runs that one comparison makes in one process."""
 
     def watch(
-        self, function: Callable[[], Any], watcher: Callable[[Step], None] | None, paddings: Paddings
-    ) -> Sequence[Value]:
-        """Gives the tensors returned. Afterwards, what the run wrote outside itself is as it was, switches too."""
+        self,
+        function: Callable[[], Any],
+        watcher: Callable[[Step], None] | None,
+        paddings: Paddings,
+        widening: Widening | None = None,
+    ) -> Watched:
+        """Afterwards, what the run wrote outside itself is as it was, switches too."""
 
     def run_plainly(self, function: Callable[[], Any]) -> Sequence[Value]:
-        """As ``watch``, with nothing between the function and the library. It restores what ``watch`` saw written."""
+        """As ``watch``, with nothing between the function and the library. It gives all that is returned."""
+
+    def one_sample_of(self, function: Callable[[], Any], sample: int, size: int) -> Callable[[], Any]:
+        """A function that returns the same parts, each cut to that sample if its first axis has that size."""
+
+    def wait(self) -> None:
+        """Returns once every device has done the work that it was given."""
 
     def random_state(self) -> Callable[[], None]:
         """Gives a function that returns the library's generators to their present state."""

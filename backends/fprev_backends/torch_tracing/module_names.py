@@ -16,7 +16,7 @@ class ModuleNames:
         self._outermost = outermost
         self._names: dict[int, tuple[Any, dict[int, str]]] = {}  # each root is kept, so that its id stays its own
         self._of_node: dict[int, str] = {}
-        self.buffers: list[Any] = []  #: of the modules met so far
+        self.buffers: list[Any] = []  #: of the modules met so far, with tensors that are plain attributes
         self.weights: dict[Any, str] = {}  #: their names, by their memory
 
     def current(self) -> str:
@@ -33,12 +33,18 @@ class ModuleNames:
         self._of_node.setdefault(torch.autograd._get_sequence_nr() - 1, name)
         return name
 
+    def accumulating(self) -> str | None:
+        """The parameter whose gradient autograd is now storing, if it is doing that."""
+        parameter: Any = getattr(torch._C._current_autograd_node(), "variable", None)
+        return self.weights.get(place_of(parameter)) if is_plain(parameter) else None
+
     def _name(self, modules: list[Any]) -> str:
         root = modules[-1]
         if id(root) not in self._names:
             names = {id(each): name.replace("_orig_mod.", "") for name, each in root.named_modules()}
             self._names[id(root)] = root, names
             self.buffers += root.buffers()
+            self.buffers += (it for each in root.modules() for it in vars(each).values() if is_plain(it))
             named = (*root.named_parameters(), *root.named_buffers())
             self.weights |= {place_of(it): name.replace("_orig_mod.", "") for name, it in named if is_plain(it)}
         names = self._names[id(root)][1]

@@ -1,13 +1,15 @@
 """What is known of PyTorch's operators. This says where to look for a cause; every cause is then measured."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cache
 from typing import Any
 
 import torch
+from torch.utils._pytree import tree_leaves
 
 from fprev.targets import Anatomy, Call, Kind
+from fprev_backends.torch_tracing.values import tensors_in
 
 _PRODUCTS = {
     "mm": ("self", "mat2"),
@@ -25,6 +27,7 @@ _NOUNS = {
     "native_layer_norm": "layer norm",
     "native_group_norm": "group norm",
     "native_batch_norm": "batch norm",
+    "cudnn_batch_norm": "batch norm",
     "_softmax": "softmax",
     "sum": "sum",
     "mean": "mean",
@@ -37,11 +40,20 @@ _KINDS = {
     ),
     Kind.NORM: ("native_layer_norm", "native_group_norm", "_fused_rms_norm"),
     Kind.INNER: ("_softmax", "_safe_softmax", "_log_softmax", "logsumexp", "var", "std", "linalg_vector_norm"),
-    Kind.ELEMENTWISE: ("_to_copy", "_native_batch_norm_legit_no_training", "linspace", "arange", "glu"),
+    Kind.ELEMENTWISE: ("_native_batch_norm_legit_no_training", "linspace", "arange", "glu"),
+    Kind.SELECT: (
+        *("relu", "abs", "neg", "sign", "sgn", "clamp", "clamp_min", "clamp_max", "hardtanh", "threshold"),
+        *("max", "min", "amax", "amin", "maximum", "minimum", "argmax", "argmin", "topk", "sort"),
+        *("eq", "ne", "lt", "le", "gt", "ge", "threshold_backward", "hardtanh_backward"),
+        *("max_pool2d_with_indices", "max_pool3d_with_indices", "adaptive_max_pool2d"),
+    ),
+    Kind.COPY: ("clone", "copy", "_to_copy"),
     Kind.MOVE: (
-        *("cat", "stack", "clone", "copy", "index", "index_select", "index_copy", "gather", "embedding", "where"),
+        *("cat", "stack", "index", "index_select", "index_copy", "gather", "embedding", "where"),
         *("constant_pad_nd", "slice_scatter", "select_scatter", "roll", "flip", "repeat", "masked_fill", "tril"),
         *("triu", "full", "full_like", "fill", "scalar_tensor", "slice_backward", "select_backward"),
+        *("zeros", "zeros_like", "zero", "new_zeros", "ones", "ones_like", "new_ones", "new_full", "eye"),
+        *("_nested_tensor_from_mask", "to_padded_tensor", "_unsafe_index", "nonzero", "masked_select"),
     ),
 }
 _ADVICE = {
@@ -49,8 +61,27 @@ _ADVICE = {
         ("_transformer_encoder_layer_fwd", "_native_multi_head_attention"),
         "To see inside, call torch.backends.mha.set_fastpath_enabled(False), which may change the bits",
     ),
+    "_nested_tensor_from_mask": (
+        "This fast path drops padded rows, and gives zeros for them. "
+        "torch.backends.mha.set_fastpath_enabled(False) turns it off"
+    ),
     "mkldnn_rnn_layer": "To see inside, give --set onednn=false, which may change the bits",
 }
+#: Operators that do the same work under other names, on other devices.
+_FAMILIES = {
+    **{
+        f"aten._scaled_dot_product_{kernel}{suffix}": f"attention{suffix.replace('_', ' ')}"
+        for kernel in ("flash_attention_for_cpu", "flash_attention", "efficient_attention", "cudnn_attention")
+        for suffix in ("", "_backward")
+    },
+    **dict.fromkeys(("aten.native_batch_norm", "aten.cudnn_batch_norm", "aten.miopen_batch_norm"), "batch norm"),
+    **dict.fromkeys(("aten._native_batch_norm_legit", "aten._native_batch_norm_legit_no_training"), "batch norm"),
+    **{f"aten.{maker}_batch_norm_backward": "batch norm backward" for maker in ("native", "cudnn", "miopen")},
+    "aten._safe_softmax": "aten._softmax",
+}
+#: Results and inputs past these are seeds, offsets and workspace, which a kernel may leave unwritten.
+_RESULTS_THAT_COUNT = {"attention": 2, "batch norm": 3, "aten.mkldnn_rnn_layer": 3, "aten._cudnn_rnn": 3}
+_SCRATCH = ("philox_seed", "philox_offset", "cum_seq_q", "cum_seq_k", "reserveSpace", "reserve", "workspace")
 _KIND_OF = {f"aten.{name}": kind for kind, names in _KINDS.items() for name in names}
 _BATCH_NORMS = ("aten.native_batch_norm", "aten.cudnn_batch_norm", "aten.miopen_batch_norm")
 #: These return their input's memory, though their schemas do not say so.
@@ -59,6 +90,13 @@ _ALIASES = ("aten._unsafe_view", "aten.unsafe_split", "aten.unsafe_split_with_si
 _FILLS = ("copy_", "fill_", "zero_", "bernoulli_", "normal_", "uniform_", "random_", "exponential_")
 #: Bits that a float32 factor keeps, under each value of a switch.
 _FACTOR_BITS = {"tf32": 10, "bf16": 7}
+#: The switch that a float32 product obeys, by its device, and by whether it is a convolution.
+_PRECISION_SWITCHES = {
+    ("cpu", False): "mkldnn.matmul.fp32_precision",
+    ("cpu", True): "mkldnn.conv.fp32_precision",
+    ("cuda", False): "cuda.matmul.fp32_precision",
+    ("cuda", True): "cudnn.conv.fp32_precision",
+}
 
 
 class Operator:
@@ -67,13 +105,35 @@ class Operator:
         self.name, self.overload, self._tags = f"{namespace}.{self._short}", overload._overloadname, overload.tags
         self.is_view = overload.is_view or torch.Tag.inplace_view in self._tags or self.name in _ALIASES
         self.leaves_empty = namespace == "aten" and "empty" in self._short.split("_")
-        #: Only under inference mode do these reach a tracer whole.
-        self.is_composite = _has_kernel(overload, "CompositeImplicitAutograd") and not _has_kernel(overload, "CPU")
+        self.family = _FAMILIES.get(self.name, self.name.removesuffix("_"))
+        self.is_pytorchs = namespace == "aten"
+        self._op = overload
+        self._has_parts = _has_kernel(overload, "CompositeImplicitAutograd")
         arguments = overload._schema.arguments
         self._written = [each.name for each in arguments if each.alias_info and each.alias_info.is_write]
-        self.unread = {each.name for each in arguments if each.is_out}
+        self.unread = {each.name for each in arguments if each.is_out or each.name in _SCRATCH}
         if self._short in _FILLS or self._short.endswith("_like") or self._short.startswith("new_"):
             self.unread.add("self")
+
+    def is_composite(self, arguments: Iterable[Any]) -> bool:
+        """Whether it only calls other operators, for these tensors. Only under inference mode is it seen whole."""
+        if not self._has_parts:
+            return False
+        tensors = [each for each in tree_leaves(list(arguments)) if isinstance(each, torch.Tensor)]
+        return not any(_has_kernel(self._op, _backend_key(each)) for each in tensors)
+
+    def results(self, arguments: Mapping[str, Any], returned: Any) -> dict[str, Any]:
+        """The tensors that a call returns or writes, by their names, less those whose elements mean nothing."""
+        count = _RESULTS_THAT_COUNT.get(self.family)
+        if self.family == "batch norm" and not arguments.get("training"):
+            count = 1
+        results = dict(tensors_in("", returned[:count] if count else returned))
+        if self.family == "attention":
+            results = _with_plain_log_sums(results, arguments)
+        for name in self.written(arguments):
+            written = tensors_in(name, arguments[name])
+            results |= {own: it for own, it in written if not any(it is each for each in results.values())}
+        return results
 
     def written(self, arguments: Mapping[str, Any]) -> list[str]:
         is_training_norm = self.name in _BATCH_NORMS and arguments["training"]
@@ -87,11 +147,35 @@ class Operator:
             return Kind.ATTENTION
         if self.name in _BATCH_NORMS:
             return Kind.NORM if arguments["training"] else Kind.ELEMENTWISE
+        if self.family in ("aten._to_copy", "aten.copy") and _is_narrowing(arguments):
+            return Kind.CAST
         usual = Kind.ELEMENTWISE if torch.Tag.pointwise in self._tags else Kind.OTHER
         return _KIND_OF.get(self.name.removesuffix("_"), usual)
 
 
 operator_of = cache(Operator)
+
+
+def _is_narrowing(arguments: Mapping[str, Any]) -> bool:
+    source = getattr(arguments.get("src", arguments["self"]), "dtype", torch.float64)
+    wanted = arguments.get("dtype") or arguments["self"].dtype
+    if not wanted.is_floating_point or source in (wanted, torch.bool):
+        return False
+    return not source.is_floating_point or wanted.itemsize <= source.itemsize
+
+
+def _with_plain_log_sums(results: dict[str, Any], arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """One for each query. CUDA's kernels pad them, give them a last axis, or make none unless they are asked to."""
+    log_sums = results.pop("1", None)
+    if log_sums is None or not log_sums.numel() or arguments.get("compute_log_sumexp") is False:
+        return results
+    log_sums = log_sums.squeeze(-1) if log_sums.ndim == results["0"].ndim else log_sums
+    return results | {"1": log_sums[..., : results["0"].shape[-2]]}
+
+
+def _backend_key(tensor: Any) -> str:
+    layout = "NestedTensor" if tensor.is_nested else "Sparse" if tensor.is_sparse else ""
+    return f"{layout}{torch._C._dispatch_key_for_device(tensor.device.type)}"
 
 
 def _has_kernel(overload: Any, key: str) -> bool:
@@ -124,11 +208,17 @@ def anatomy(call: Call, result: str) -> Anatomy:
     elif call.kind in (Kind.SUM, Kind.INNER) and floats == ["self"] and _argument(call, "dim") not in (None, []):
         free = _beside_the_reduced(call, rank)
     noun = "attention" if call.kind is Kind.ATTENTION else _NOUNS.get(name, "call")
-    bits = [_FACTOR_BITS.get(json.loads(value)) for value in call.state.values()]
     operands, is_product = [each for each in operands if each in floats], name in _PRODUCTS and rank > 1
     log_sums = "1" if call.kind is Kind.ATTENTION and "1" in (each.name for each in call.results) else None
-    factor_bits = min(filter(None, bits), default=None)
-    return Anatomy(noun, tuple(operands), free, factor_bits, is_product, log_sums, _ADVICE.get(name))
+    return Anatomy(noun, tuple(operands), free, _factor_bits(call, name), is_product, log_sums, _ADVICE.get(name))
+
+
+def _factor_bits(call: Call, name: str) -> int | None:
+    result, is_convolution = call.results[0], name.startswith("convolution")
+    if result.dtype != "float32" or not (is_convolution or name in _PRODUCTS):
+        return None
+    switch = _PRECISION_SWITCHES.get((result.device.partition(":")[0], is_convolution), "")
+    return _FACTOR_BITS.get(json.loads(call.state.get(switch, "null")))
 
 
 def _argument(call: Call, name: str) -> Any:

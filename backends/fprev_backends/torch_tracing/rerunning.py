@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from fprev.targets import ALIGNMENT, Array, Call, Index, Kind, Tensor
+from fprev.targets import ALIGNMENT, Array, Call, Index, Tensor
 from fprev_backends.torch_arrays import from_numpy
+from fprev_backends.torch_tracing.float64 import in_float64
 from fprev_backends.torch_tracing.operators import operator_of
-from fprev_backends.torch_tracing.values import TorchValue, decoded, invoke, tensors_in
+from fprev_backends.torch_tracing.values import TorchValue, decoded, invoke, wide_dtype
 
 
 class TorchRerun:
@@ -22,10 +23,7 @@ class TorchRerun:
         self._written = operator_of(self._op).written(self._arguments)
 
     def _with(self, tensors: Mapping[str, Any]) -> dict[str, Any]:
-        def constant(value: Any) -> Any:
-            return _wide(value) if self._widened and isinstance(value, torch.dtype) else value
-
-        return {name: decoded(text, tensors, constant) for name, text in self._call.arguments.items()}
+        return {name: decoded(text, tensors) for name, text in self._call.arguments.items()}
 
     def write(self, name: str, index: Index, values: Array) -> None:
         tensor = self._inputs[name]
@@ -44,19 +42,14 @@ class TorchRerun:
         if self._written:
             is_written = {name: name.partition(".")[0] in self._written for name in self._inputs}
             arguments = self._with({name: it.clone() if is_written[name] else it for name, it in self._inputs.items()})
-        is_formula = self._widened and self._call.kind is Kind.ATTENTION
-        results = dict(tensors_in("", _attention(arguments) if is_formula else invoke(self._op, arguments)))
-        results |= (each for name in self._written for each in tensors_in(name, arguments[name]))
+        returned = in_float64(self._op, arguments) if self._widened else invoke(self._op, arguments)
+        results = operator_of(self._op).results(arguments, returned)
         return {name: TorchValue(name, tensor) for name, tensor in results.items()}
-
-
-def _wide(dtype: Any) -> Any:
-    return torch.float64 if dtype.is_floating_point else dtype
 
 
 def _zeros(described: Tensor, widened: bool) -> Any:
     dtype = getattr(torch, described.dtype)
-    dtype, offset = (_wide(dtype), 0) if widened else (dtype, described.offset)
+    dtype, offset = (wide_dtype(dtype), 0) if widened else (dtype, described.offset)
     last = sum(stride * max(size - 1, 0) for stride, size in zip(described.strides, described.shape, strict=True))
     size = (last + 1) * dtype.itemsize + 2 * ALIGNMENT
     # NumPy's zeros take no memory until they are written, and so stay in the cache when a large weight is read.
@@ -65,17 +58,3 @@ def _zeros(described: Tensor, widened: bool) -> Any:
     # A weight that is mapped from a file may start at any byte, and MKL then takes another path.
     memory = storage.untyped_storage()[start:]
     return torch.empty(0, dtype=dtype, device=described.device).set_(memory, 0, described.shape, described.strides)
-
-
-def _attention(given: Mapping[str, Any]) -> Any:
-    """The fused kernels of a GPU take no float64."""
-    query, key, mask = given["query"], given["key"], given.get("attn_mask", given.get("attn_bias"))
-    return torch.nn.functional.scaled_dot_product_attention(
-        query,
-        key,
-        given["value"],
-        mask,
-        is_causal=given["is_causal"],
-        scale=given["scale"],
-        enable_gqa=query.shape[:-2] != key.shape[:-2],
-    )

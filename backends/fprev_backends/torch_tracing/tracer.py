@@ -1,27 +1,22 @@
 """PyTorch's side of `fprev explain`."""
 
-import dataclasses
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 
-from fprev.targets import Anatomy, Call, FprevError, Paddings, Rerun, SettingValue, Step
+from fprev.targets import Anatomy, Call, FprevError, Paddings, Rerun, SettingValue, Step, Watched, Widening
 from fprev_backends import torch_settings
 from fprev_backends.held_settings import HeldSettings
 from fprev_backends.torch_environment import environment
 from fprev_backends.torch_tracing import operators, transformers_runs
 from fprev_backends.torch_tracing.rerunning import TorchRerun
+from fprev_backends.torch_tracing.returned import parts_of
 from fprev_backends.torch_tracing.undoing import Undo, switched
-from fprev_backends.torch_tracing.values import TorchValue, is_plain
+from fprev_backends.torch_tracing.values import TorchValue
 from fprev_backends.torch_tracing.watching import Watch
-
-_DEEPEST = 8
-#: Beside tensors, these are compared too.
-_NUMBERS = (int, float, np.ndarray, np.generic)
 
 
 class TorchTracer:
@@ -40,10 +35,15 @@ class TorchTracer:
             self._undo.restore()
 
     def watch(
-        self, function: Callable[[], Any], watcher: Callable[[Step], None] | None, paddings: Paddings
-    ) -> list[TorchValue]:
-        # Without a watcher, this may be a function's first run.
-        watch = Watch(watcher, paddings, self._undo, self._met if watcher else set())
+        self,
+        function: Callable[[], Any],
+        watcher: Callable[[Step], None] | None,
+        paddings: Paddings,
+        widening: Widening | None = None,
+    ) -> Watched:
+        # With neither, this may be a function's first run.
+        earlier = self._met if watcher or widening else set()
+        watch = Watch(watcher, paddings, widening, self._undo, earlier)
         with self._undone(function):
             try:
                 returned = watch.run(function)
@@ -54,11 +54,24 @@ class TorchTracer:
             values = _copies(returned, watch.value)
         if not watch.calls:
             raise FprevError("it calls no PyTorch operator, or only in a thread or a compiled region of its own")
-        return values
+        return Watched(
+            values, watch.calls, watch.device, watch.gradients, frozenset(watch.givens), watch.has_close_choice
+        )
 
     def run_plainly(self, function: Callable[[], Any]) -> list[TorchValue]:
         with self._undone(function):
             return _copies(function(), TorchValue)
+
+    def one_sample_of(self, function: Callable[[], Any], sample: int, size: int) -> Callable[[], Any]:
+        def run() -> dict[str, Any]:
+            parts = parts_of(function())
+            return {name: it[sample : sample + 1] if it.shape[:1] == (size,) else it for name, it in parts}
+
+        return run
+
+    def wait(self) -> None:
+        if torch.accelerator.is_available():
+            torch.accelerator.synchronize()
 
     def random_state(self) -> Callable[[], None]:
         host = torch.get_rng_state()
@@ -96,26 +109,10 @@ class TorchTracer:
 
 def _copies(returned: Any, describe: Callable[[str, Any], TorchValue]) -> list[TorchValue]:
     """A returned gradient or buffer is about to be put back as it was."""
-    parts = list(_tensors("", returned, 0))
-    if not any(is_plain(each) for _, each in parts):
-        raise FprevError(f"it returns no tensor, but {type(returned).__name__}")
-    values = [describe(name, each if is_plain(each) else torch.from_numpy(np.array(each))) for name, each in parts]
-    for value in values:
-        value.tensor, value.lasting = value.tensor.detach().clone(), None
+    parts = parts_of(returned)
+    with torch.inference_mode():  # in which the tensors may have been made
+        values = [describe(name, tensor) for name, tensor in parts]
+        for value in [*values, *(each.wide for each in values if each.wide)]:
+            value.tensor = value.tensor.detach().clone()
+            value.lasting = None
     return values
-
-
-def _tensors(name: str, value: Any, depth: int) -> Iterator[tuple[str, Any]]:
-    parts: Any = ()
-    if is_plain(value) or (isinstance(value, _NUMBERS) and np.asarray(value).dtype.kind in "biufc"):
-        yield name, value
-    elif isinstance(value, torch.Tensor):
-        raise FprevError(f"it returns a {type(value).__name__} of layout {value.layout}; return a dense tensor")
-    elif isinstance(value, Mapping):
-        parts = value.items()
-    elif isinstance(value, list | tuple):
-        parts = zip(getattr(value, "_fields", range(len(value))), value, strict=True)
-    elif dataclasses.is_dataclass(value):
-        parts = ((each.name, getattr(value, each.name)) for each in dataclasses.fields(value))
-    for key, part in parts if depth < _DEEPEST else ():
-        yield from _tensors(f"{name}.{key}".lstrip("."), part, depth + 1)

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Hashable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -25,12 +26,63 @@ def is_plain(value: Any) -> bool:
     )
 
 
+def is_float(tensor: Any) -> bool:
+    return bool(tensor.is_floating_point() or tensor.is_complex())
+
+
+def dense(value: Any) -> Any | None:
+    """Its elements as a plain tensor that shares its memory, if there is one. A nested tensor gives its rows."""
+    if is_plain(value):
+        return value
+    if not (type(value) is torch.Tensor and value.is_nested and value.is_contiguous() and value.numel()):
+        return None
+    widths = value._nested_tensor_size()[:, -1].unique()
+    return value.values().view(-1, int(widths[0])) if len(widths) == 1 else value.values()
+
+
+def nested_as(tensor: Any, elements: Any) -> Any:
+    """The reverse of ``dense``, for other elements."""
+    if not tensor.is_nested:
+        return elements
+    layout = tensor._nested_tensor_size(), tensor._nested_tensor_strides(), tensor._nested_tensor_storage_offsets()
+    return torch._nested_view_from_buffer(elements.reshape(-1), *layout)
+
+
+def wide_dtype(dtype: Any) -> Any:
+    if dtype.is_complex:
+        return torch.complex128
+    return torch.float64 if dtype.is_floating_point else dtype
+
+
+def whole_memory(tensor: Any) -> Any:
+    """All the real numbers in the memory that the tensor views."""
+    dtype, storage = tensor.dtype.to_real(), tensor.untyped_storage()
+    return torch.empty(0, dtype=dtype, device=tensor.device).set_(storage, 0, [storage.nbytes() // dtype.itemsize])
+
+
+def laid_out_as(tensor: Any, memory: Any) -> Any:
+    """The view of ``memory`` that the tensor is of its own."""
+    if tensor.is_complex():
+        memory = torch.view_as_complex(memory[: len(memory) // 2 * 2].view(-1, 2))
+    view = memory.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
+    view = view.conj() if tensor.is_conj() else view
+    return view._neg_view() if tensor.is_neg() else view
+
+
 def dtype_name(tensor: Any) -> str:
     return str(tensor.dtype).removeprefix("torch.")
 
 
 def place_of(tensor: Any) -> Any:
     return StorageWeakRef(tensor.untyped_storage())
+
+
+def elements_of(tensor: Any) -> Array:
+    """This may share its memory. It goes through another handle, since PyTorch never resizes what NumPy has seen."""
+    # PyTorch transposes several times faster than NumPy does.
+    tensor = tensor.detach().resolve_conj().resolve_neg().contiguous().cpu()
+    handle = torch.empty(0, dtype=tensor.dtype, device="cpu")
+    return to_numpy(handle.set_(tensor.untyped_storage()[:], tensor.storage_offset(), tensor.shape))
 
 
 def without_repeats(tensor: Any) -> tuple[slice, ...]:
@@ -45,22 +97,37 @@ class TorchValue:
         self.described = Tensor(name, dtype_name(tensor), *layout, str(tensor.device), "", 0, is_weight, parameter)
         self.is_outside, self.is_read = False, True
         self.lasting: Hashable | None = None
+        self.wide: TorchValue | None = None
+        self.after_writing: Callable[[Any], None] = lambda tensor: None
 
     def read(self) -> Array:
-        # PyTorch transposes several times faster than NumPy does.
-        return to_numpy(self.tensor.detach().contiguous())
+        return elements_of(self.tensor)
 
     def write(self, values: Array) -> None:
         distinct = without_repeats(self.tensor)
         self.tensor.data[distinct] = from_numpy(values)[distinct].to(self.tensor.device)
+        self.after_writing(self.tensor)
+
+
+class RoundedValue(TorchValue):
+    """A tensor as a narrower dtype would hold it. No copy is kept, since it may be a weight."""
+
+    def __init__(self, whole: TorchValue, dtype: Any) -> None:
+        super().__init__(whole.described.name, whole.tensor)
+        self._dtype = dtype
+        self.described = replace(whole.described, dtype=str(dtype).removeprefix("torch."))
+        self.lasting = whole.lasting and (whole.lasting, dtype)
+
+    def read(self) -> Array:
+        return elements_of(self.tensor.detach().to(self._dtype))
 
 
 def tensors_in(name: str, value: Any) -> Iterator[tuple[str, Any]]:
     if isinstance(value, list | tuple):
         for position, each in enumerate(value):
             yield from tensors_in(f"{name}.{position}".lstrip("."), each)
-    elif is_plain(value):
-        yield name or "0", value
+    elif (elements := dense(value)) is not None:
+        yield name or "0", elements
 
 
 def bound(schema: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
@@ -91,10 +158,10 @@ def _plain(name: str, value: Any) -> Any:
     return value if isinstance(value, bool | int | float | str | None) else {"opaque": type(value).__name__}
 
 
-def decoded(text: str, tensors: Mapping[str, Any], constant: Callable[[Any], Any]) -> Any:
+def decoded(text: str, tensors: Mapping[str, Any]) -> Any:
     def value_of(entry: dict[str, str]) -> Any:
         if "opaque" in entry:
             raise TypeError(f"it takes a {entry['opaque']} that fprev cannot make again")
-        return tensors[entry["tensor"]] if "tensor" in entry else constant(getattr(torch, entry["torch"]))
+        return tensors[entry["tensor"]] if "tensor" in entry else getattr(torch, entry["torch"])
 
     return json.loads(text, object_hook=value_of)

@@ -7,12 +7,26 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from fprev.targets import Padding, Paddings, Step
+from fprev.targets import Given, Kind, Padding, Paddings, Step, Widening
+from fprev_backends.torch_tracing.givens import given_of
 from fprev_backends.torch_tracing.heap import Heap
 from fprev_backends.torch_tracing.module_names import ModuleNames
 from fprev_backends.torch_tracing.operators import Operator, operator_of
+from fprev_backends.torch_tracing.shadows import Shadows
 from fprev_backends.torch_tracing.undoing import Undo, switch_state
-from fprev_backends.torch_tracing.values import TorchValue, bound, encoded, invoke, place_of, tensors_in
+from fprev_backends.torch_tracing.values import (
+    RoundedValue,
+    TorchValue,
+    bound,
+    encoded,
+    invoke,
+    is_float,
+    place_of,
+    tensors_in,
+)
+from fprev_backends.torch_tracing.widening import WideCall
+
+_VIEW_TRACKING = torch._C.DispatchKey.ADInplaceOrView
 
 
 class Watch(TorchDispatchMode):  # type: ignore[misc]
@@ -21,11 +35,23 @@ class Watch(TorchDispatchMode):  # type: ignore[misc]
     supports_higher_order_operators = True
 
     def __init__(
-        self, watcher: Callable[[Step], None] | None, paddings: Paddings, undo: Undo, earlier: set[Any]
+        self,
+        watcher: Callable[[Step], None] | None,
+        paddings: Paddings,
+        widening: Widening | None,
+        undo: Undo,
+        earlier: set[Any],
     ) -> None:
         super().__init__()
         self._watcher, self.paddings, self._undo, self._earlier = watcher, paddings, undo, earlier
         self.names = ModuleNames(Watch.run.__code__)
+        self.shadows = Shadows(widening) if widening else None
+        self.has_close_choice = False
+        self.givens: set[Given] = set()
+        self.gradients: dict[Any, str] = {}
+        self.device = "cpu"
+        self._notes_givens = not (watcher or widening)
+        self._not_given: set[Any] = set()  # computed, or noted already
         self._heap = Heap()
         self.calls = 0
         self.met: set[Any] = set()
@@ -50,11 +76,12 @@ class Watch(TorchDispatchMode):  # type: ignore[misc]
             self.calls += 1
             return op(*args, **kwargs)
         operator = operator_of(op)
-        if operator.is_composite:
-            with self:
+        if operator.is_composite([*args, *kwargs.values()]):
+            # Its parts choose their kernels by whether a view of a weight requires a gradient.
+            with self, torch._C._SetExcludeDispatchKeyGuard(_VIEW_TRACKING, False):
                 return op._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
         self.calls += 1
-        module = self.names.current() if self._watcher else ""
+        module = self.names.current()
         self._meet([tensor for _, tensor in tensors_in("", [*args, *kwargs.values()])])
         if operator.is_view:
             if operator.name == "aten.lift_fresh":
@@ -73,13 +100,25 @@ class Watch(TorchDispatchMode):  # type: ignore[misc]
     def _meet(self, tensors: list[Any]) -> None:
         while self.names.buffers:
             self._weights.update(place_of(each) for _, each in tensors_in("", self.names.buffers.pop()))
+        parameter = self.names.accumulating()
         for tensor in tensors:
             place = place_of(tensor)
             self.met.add(place)
+            if parameter:
+                self.gradients[place] = parameter
             if isinstance(tensor, torch.nn.Parameter):
                 self._weights.add(place)
             if place not in self._written or place in self._from_data:
                 self._undo.before_reading(tensor)
+
+    def note_read(self, values: list[TorchValue]) -> None:
+        for value in values if self._notes_givens else ():
+            if value.place not in self._not_given and is_float(value.tensor) and value.tensor.numel():
+                self._not_given.add(value.place)
+                self.givens.add(given_of(value.tensor, value.described.is_weight))
+
+    def note_computed(self, values: list[TorchValue]) -> None:
+        self._not_given.update(each.place for each in values)
 
     def before_writing(self, tensor: Any) -> None:
         place = place_of(tensor)
@@ -95,7 +134,17 @@ class Watch(TorchDispatchMode):  # type: ignore[misc]
         if place in self._weights and place in self._earlier and place not in self._written and is_whole:
             value.lasting = place, tensor.shape, tensor.stride(), tensor.dtype
             value.tensor = tensor.detach()  # a cast gives the parameter itself other memory
+        if self.shadows and is_float(tensor):
+            value.wide = self._wide(value, self.shadows)
+            value.after_writing = self.shadows.accept
         return value
+
+    @staticmethod
+    def _wide(value: TorchValue, shadows: Shadows) -> TorchValue | None:
+        if (wide := shadows.existing(value.tensor)) is not None:
+            return TorchValue(value.described.name, wide)
+        dtype = shadows.rounding_of(value.tensor)
+        return None if dtype == value.tensor.dtype else RoundedValue(value, dtype)
 
     def result(self, name: str, tensor: Any, of_weights: bool) -> TorchValue:
         place = place_of(tensor)
@@ -103,6 +152,8 @@ class Watch(TorchDispatchMode):  # type: ignore[misc]
             self._weights.add(place)
         elif not of_weights and place not in self._earlier:
             self._weights.discard(place)
+        if self.device == "cpu":
+            self.device = str(tensor.device)
         self._heap.note_allocation(tensor.nbytes)
         self._written.add(place)
         self.met.add(place)
@@ -116,7 +167,9 @@ class _Step:
         self._written = [each for name in operator.written(self._given) for each in tensors_in(name, self._given[name])]
         self.op, self.overload, self.module = operator.name, operator.overload, module
         self.kind, self.leaves_empty = operator.kind(self._given), operator.leaves_empty
+        self.family = operator.family
         self.writes_inputs = bool(self._written)
+        self.is_widened = False
         self.returned: Any = None
         self.failure: BaseException | None = None
 
@@ -138,22 +191,38 @@ class _Step:
     def run(self) -> list[TorchValue]:
         for _, tensor in self._written:
             self._watch.before_writing(tensor)
-        read = [each.described for each in self.inputs if each.is_read]
+        read = [each for each in self.inputs if each.is_read]
+        self._watch.note_read(read)
+        shadows = None if self.leaves_empty else self._watch.shadows
+        wide_call = WideCall(shadows, self._op, self._given, self.kind) if shadows else None
+        self._call()
+        results = self._operator.results(self._given, self.returned)
+        if self.leaves_empty:  # or else what was never written would differ from run to run
+            for tensor in results.values():
+                tensor.untyped_storage().fill_(0)
+        if wide_call:
+            self.returned = wide_call.finish(self.returned, results)
+            self.is_widened = wide_call.is_widened
+        of_weights = bool(read) and all(each.described.is_weight for each in read)
+        values = [self._watch.result(name, tensor, of_weights) for name, tensor in results.items()]
+        for value in values:
+            if wide_call and (name := value.described.name) in wide_call.other_choices:
+                value.wide = TorchValue(name, wide_call.other_choices[name])
+                self._watch.has_close_choice = True
+        if not self.leaves_empty and self.kind is not Kind.RANDOM:
+            self._watch.note_computed(values)
+        return values
+
+    def _call(self) -> None:
         padding = self._watch.paddings.get((self.op, tuple(each.described.shape for each in self.inputs)))
         try:
-            self.returned = (
-                self._padded(padding) if padding and not self._written else self._op(*self._args, **self._kwargs)
-            )
+            if padding and not self._written:
+                self.returned = self._padded(padding)
+            else:
+                self.returned = self._op(*self._args, **self._kwargs)
         except BaseException as error:
             self.failure = error
             raise
-        results = list(tensors_in("", self.returned))
-        if self.leaves_empty:  # or else what was never written would differ from run to run
-            for _, tensor in results:
-                tensor.untyped_storage().fill_(0)
-        results += [each for each in self._written if not any(each[1] is tensor for _, tensor in results)]
-        of_weights = bool(read) and all(each.is_weight for each in read)
-        return [self._watch.result(name, tensor, of_weights) for name, tensor in results]
 
     def _padded(self, padding: Padding) -> Any:
         arguments, size = dict(self._given), 0

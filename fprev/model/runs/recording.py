@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from math import prod
 from pathlib import Path
@@ -22,7 +22,7 @@ from fprev.model.spec.fields import Field
 from fprev.model.spec.spec import Spec, spec_from
 from fprev.model.system.files import PathLike, write_atomically
 
-VERSION = 1
+VERSION = 2
 #: In the safetensors file, every other name is a hash.
 _DOCUMENT = "recording.json"
 _DIGEST = re.compile(r"([0-9a-f]{32})?")
@@ -30,9 +30,22 @@ _DTYPE = re.compile(r"bool|(u?int|b?float|complex)\d+\w*")
 _MOST_AXES = 32
 
 
+@dataclass(frozen=True)
+class Sketch:
+    """Hashes that are equal for two runs whose outputs agree in float64, though not in every bit."""
+
+    #: By the hash of each output's name: for each of a few projections of it, its cell in each of two grids.
+    cells: Mapping[str, tuple[str, ...]]
+    givens: str  #: one hash for all the weights and real inputs
+    #: Its real outputs are as near to its wide ones as rounding usually leaves them.
+    is_accurate: bool
+    #: No rounding was left in its wide outputs, and none had tipped a choice.
+    is_decisive: bool
+
+
 @dataclass(frozen=True, repr=False)
 class Recording:
-    """Made by :func:`fprev.record` or :func:`fprev.load`. It holds the run's inputs and activations."""
+    """Made by :func:`fprev.record` or :func:`fprev.load`."""
 
     label: str
     conduct: Conduct
@@ -40,6 +53,9 @@ class Recording:
     profiles: Mapping[str, Profile]  #: by "CALL:RESULT"
     specs: Mapping[str, Spec]
     tensors: Mapping[str, Callable[[], Array]] = field(compare=False)
+    sketch: Sketch | None = None
+    #: It was made in version 1, which kept only the tensors and numbers in plain containers of all that a run returns.
+    may_lack_parts: bool = False
 
     def save(self, path: PathLike) -> None:
         from safetensors.numpy import save
@@ -48,8 +64,10 @@ class Recording:
             "format": RECORDING,
             "version": VERSION,
             "label": self.label,
-            "conduct": asdict(self.conduct),
-            "trace": asdict(self.trace),
+            "conduct": asdict(self.conduct, dict_factory=_stored_fields),
+            "trace": asdict(self.trace, dict_factory=_stored_fields),
+            "sketch": self.sketch and asdict(self.sketch),
+            "may_lack_parts": self.may_lack_parts,
             "profiles": {key: asdict(each) for key, each in self.profiles.items()},
             "specs": {key: each.to_json() for key, each in self.specs.items()},
         }
@@ -59,6 +77,11 @@ class Recording:
 
     def __repr__(self) -> str:
         return f"<Recording {self.label!r}: {len(self.trace.calls)} calls, {len(self.tensors)} tensors>"
+
+
+def _stored_fields(fields: list[tuple[str, Any]]) -> dict[str, Any]:
+    """A recorded run is never a widened one."""
+    return {name: value for name, value in fields if name not in ("wide", "is_widened")}
 
 
 def load_recording(path: PathLike) -> Recording:
@@ -88,17 +111,15 @@ def load_recording(path: PathLike) -> Recording:
 
     document = parsed(Path(path), read(_DOCUMENT, digest).tobytes(), RECORDING, VERSION)
     try:
-        recording = _decoded(document, {name: partial(read, name, name) for name in sizes})
-        _check(recording, sizes)
+        return _decoded(document, {name: partial(read, name, name) for name in sizes}, sizes)
     except FprevError as error:
         raise FprevError(f"{path} is not a usable recording: {error}") from None
-    return recording
 
 
-def _decoded(document: Field, tensors: Mapping[str, Callable[[], Array]]) -> Recording:
-    document.get("version").integer(1, VERSION)
+def _decoded(document: Field, tensors: Mapping[str, Callable[[], Array]], sizes: Mapping[str, int]) -> Recording:
+    is_first_version = document.get("version").integer(1, VERSION) == 1
     conduct, trace = document.get("conduct"), document.get("trace")
-    return Recording(
+    recording = Recording(
         document.get("label").text(),
         Conduct(
             conduct.get("returned").each(_tensor, least=1),
@@ -106,11 +127,53 @@ def _decoded(document: Field, tensors: Mapping[str, Callable[[], Array]]) -> Rec
             conduct.get("unsteady").each(Field.integer),
             conduct.get("warms_up").flag(),
             conduct.get("can_be_traced").flag(),
+            conduct.get("device", "cpu").text(),
         ),
-        Trace(trace.get("calls").each(_call), trace.get("returned").each(_tensor, least=1)),
+        Trace(
+            trace.get("calls").each(_call),
+            trace.get("returned").each(_tensor, least=1),
+            trace.get("gradients", {}).mapping(Field.text),
+        ),
         document.get("profiles").mapping(_profile),
         document.get("specs").mapping(spec_from),
         tensors,
+        document.get("sketch", None).optional(_sketch),
+        document.get("may_lack_parts", is_first_version).flag(),
+    )
+    _check(recording, sizes)
+    return _from_first_version(recording) if is_first_version else recording
+
+
+def _from_first_version(recording: Recording) -> Recording:
+    """That did not say which of a call's results a tensor is. A view has another hash, and is mostly of the first."""
+    calls = recording.trace.calls
+
+    def traced(tensor: Tensor) -> Tensor:
+        results = calls[tensor.origin].results if tensor.origin >= 0 else ()
+        names = [each.name for each in results if each.digest == tensor.digest] or [each.name for each in results]
+        return replace(tensor, origin_result=names[0] if names else "")
+
+    migrated = (
+        replace(it, inputs=tuple(map(traced, it.inputs)), results=tuple(map(traced, it.results))) for it in calls
+    )
+    return replace(recording, trace=Trace(tuple(migrated), tuple(map(traced, recording.trace.returned))))
+
+
+def _first_family(op: str) -> str:
+    """Version 1 has no families. These are what they were when version 2 brought them."""
+    if op.startswith("aten._scaled_dot_product"):
+        return "attention backward" if op.endswith("backward") else "attention"
+    if re.fullmatch(r"aten\.(_?native|cudnn|miopen)_batch_norm(_legit(_no_training)?|_backward)?", op):
+        return "batch norm backward" if op.endswith("backward") else "batch norm"
+    return "aten._softmax" if op == "aten._safe_softmax" else op.removesuffix("_")
+
+
+def _sketch(given: Field) -> Sketch:
+    return Sketch(
+        given.get("cells").mapping(lambda cells: cells.each(Field.text, least=2)),
+        given.get("givens").text(),
+        given.get("is_accurate").flag(),
+        given.get("is_decisive").flag(),
     )
 
 
@@ -133,6 +196,7 @@ def _tensor(given: Field) -> Tensor:
         given.get("origin").integer(UNSEEN),
         given.get("is_weight").flag(),
         given.get("parameter").text(),
+        given.get("origin_result", "").text(),
     )
 
 
@@ -147,6 +211,7 @@ def _call(given: Field) -> Call:
         given.get("state").mapping(Field.text),
         given.get("inputs").each(_tensor),
         given.get("results").each(_tensor, least=1),
+        given.get("family", _first_family(given.get("op").text())).text(),
     )
 
 
@@ -175,6 +240,9 @@ def _check(recording: Recording, sizes: Mapping[str, int]) -> None:
         size = prod(tensor.shape) * dtype_named(tensor.dtype).itemsize
         if tensor.origin >= len(calls) or sizes.get(tensor.digest, size) != size:
             raise FprevError(f"the tensor {tensor.digest} does not fit what is said of it")
+    for key in recording.trace.gradients:
+        if not re.fullmatch(r"\d{1,9}:.+", key) or int(key.partition(":")[0]) >= len(calls):
+            raise FprevError(f"the gradient {key} is of no call")
     for key, profile in recording.profiles.items():
         if not profile.spec_keys <= recording.specs.keys():
             raise FprevError(f"the profile {key} names a spec that is not there")

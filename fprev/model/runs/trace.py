@@ -20,9 +20,16 @@ class Kind(Word):
     ATTENTION = "attention"
     INNER = "inner"  #: any other function with a sum inside, or of squares
     ELEMENTWISE = "elementwise"
-    MOVE = "move"  #: copies elements, and computes nothing
+    CAST = "cast"  #: to a dtype that cannot hold every value
+    SELECT = "select"  #: chooses among values or signs, as ReLU does, and rounds nothing
+    MOVE = "move"  #: rearranges or fills elements, and computes nothing
+    COPY = "copy"  #: the same values in the same places, perhaps in a wider dtype
     RANDOM = "random"
     OTHER = "other"
+
+    @property
+    def is_exact(self) -> bool:
+        return self in (Kind.SELECT, Kind.MOVE, Kind.COPY)
 
 
 @dataclass(frozen=True)
@@ -37,10 +44,17 @@ class Tensor:
     origin: int  #: the call that last wrote it
     is_weight: bool  #: or made from weights alone
     parameter: str = ""  #: a weight's name in its model
+    origin_result: str = ""  #: which of that call's results
+    #: In a widened run: the same tensor, had nothing before it been rounded. None for one that the run was given.
+    wide: "Tensor | None" = None
 
     @property
     def is_float(self) -> bool:
         return "float" in self.dtype or "complex" in self.dtype
+
+    @property
+    def unrounded(self) -> "Tensor":
+        return self.wide or self
 
 
 @dataclass(frozen=True)
@@ -54,12 +68,32 @@ class Call:
     state: Mapping[str, str]  #: the library's switches at that moment
     inputs: tuple[Tensor, ...]
     results: tuple[Tensor, ...]
+    #: Equal for operators that do the same work, such as one in place and one not, or a CPU's and a GPU's.
+    family: str
+    #: In a widened run: whether its wide results are known to be rounded to nothing narrower than float64.
+    is_widened: bool = False
 
     def input(self, name: str) -> Tensor | None:
         return next((each for each in self.inputs if each.name == name), None)
 
     def result(self, name: str) -> Tensor:
         return next(each for each in self.results if each.name == name)
+
+    @property
+    def is_choice(self) -> bool:
+        """Whether it makes whole numbers from real ones, as an argmax does. Rounding can change those outright."""
+        return not all(each.is_float for each in self.results) and any(each.is_float for each in self.inputs)
+
+
+@dataclass(frozen=True)
+class Given:
+    """The memory of floating-point numbers that a run reads and has not computed: a weight, an input or a draw."""
+
+    digest: str
+    dtype: str
+    is_weight: bool = field(compare=False)
+    #: For its own dtype and each narrower one: the hash of some of its elements, rounded to that.
+    samples: Mapping[str, str] = field(compare=False)
 
 
 @dataclass(frozen=True)
@@ -74,12 +108,16 @@ class Conduct:
     warms_up: bool = False
     #: Whether a traced run gives the bits of a plain one.
     can_be_traced: bool = True
+    #: Where its calls ran: an accelerator, if any did on one.
+    device: str = "cpu"
 
 
 @dataclass(frozen=True)
 class Trace:
     calls: tuple[Call, ...] = field(repr=False)
     returned: tuple[Tensor, ...]
+    #: For each call that made a parameter's gradient, by "CALL:RESULT": that parameter's name.
+    gradients: Mapping[str, str] = field(default_factory=dict, repr=False)
 
     def tensors(self) -> Iterable[Tensor]:
         yield from self.returned

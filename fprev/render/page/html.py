@@ -20,7 +20,7 @@ from fprev.render.page.markup import listing, page, paragraphs, table, text
 from fprev.render.picture.diff_scene import can_draw, diff_scene, drawn_sides
 from fprev.render.report import class_lines, headline, verdict
 from fprev.render.survey_report import case_size, case_verdict, survey_summary
-from fprev.studies.runs.report import Report, RunCause
+from fprev.studies.runs.report import Report
 
 #: Of one side's classes: on a page of its own, and among the many cases of a survey or a model.
 _MOST_PICTURES, _MOST_PICTURES_IN_A_CASE = 24, 4
@@ -61,7 +61,7 @@ def run_page(report: Report) -> str:
     """Sources that share their kernels share a diff."""
     numbers: dict[int, int] = {}
     rows, sections = [], []
-    for source in sorted(report.sources, key=lambda each: RunCause.NOT_ROUNDING not in each.causes):
+    for source in report.sources:
         causes = text(", ".join(source.causes))
         if source.diff:
             if id(source.diff) not in numbers:

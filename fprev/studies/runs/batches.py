@@ -4,11 +4,13 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from fprev.model.errors import FprevError
-from fprev.model.numerics.formats import Array
+from fprev.model.runs.store import Store
+from fprev.model.runs.trace import Tensor
 from fprev.studies.runs.explaining import explain
 from fprev.studies.runs.gaps import differing
-from fprev.studies.runs.live import Run
+from fprev.studies.runs.outputs import namesakes
 from fprev.studies.runs.report import Report
+from fprev.studies.runs.run import OneSample, Run
 from fprev.studies.runs.sides import Sides
 
 
@@ -31,21 +33,31 @@ def first_sample_that_varies(
         run.__name__ = name
         return Run(run)
 
-    def returned(run: Run, rows: int) -> list[Array]:
-        tensors = sides.open(run).conduct().returned
-        if odd := next((each for each in tensors if each.shape[:1] != (rows,)), None):
-            problem = f"for {rows} sample(s), the model's output {odd.name} has the shape {odd.shape}"
-            raise FprevError(f"{problem}; give a function that returns only tensors with the batch first")
-        return list(map(sides.store.require, tensors))
-
     batch = run_on(slice(None), f"batch of {size}")
     with Sides([batch], None) as sides:
-        together = returned(batch, size)
+        together = sides.open(batch).conduct().returned
         for sample in range(size):
             alone = run_on(slice(sample, sample + 1), f"sample {sample}")
-            pairs = zip(returned(alone, 1), together, strict=True)
-            if any(own.shape[1:] != all.shape[1:] or differing(own[0], all[sample]).any() for own, all in pairs):
+            own = sides.open(alone).conduct().returned
+            if not _agrees(own, together, sample, size, sides.store):
                 break
         else:
             return None
-    return sample, explain(alone, batch)
+    return sample, explain(alone, OneSample(batch.target, sample=sample, size=size))
+
+
+def _agrees(own: Sequence[Tensor], together: Sequence[Tensor], sample: int, size: int, store: Store) -> bool:
+    """A part that has no batch axis, such as a name or a cache's length, must simply be the same."""
+    pairs = namesakes(own, together)
+    if not len(own) == len(together) == len(pairs):
+        raise FprevError("the model returns other parts for one sample than for the batch; put them in tensors")
+    has_batch = [(a.shape[:1], b.shape[:1]) == ((1,), (size,)) for a, b in pairs]
+    for (a, b), is_batched in zip(pairs, has_batch, strict=True):
+        if not is_batched and (not any(has_batch) or (a.shape, a.digest) != (b.shape, b.digest)):
+            problem = f"for {size} samples, the model's output {b.name} has the shape {b.shape}"
+            raise FprevError(f"{problem}; give a function that returns only tensors with the batch first")
+    return all(
+        a.shape[1:] == b.shape[1:] and not differing(store.require(a)[:1], store.require(b)[sample : sample + 1]).any()
+        for (a, b), is_batched in zip(pairs, has_batch, strict=True)
+        if is_batched
+    )

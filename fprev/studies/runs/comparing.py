@@ -1,161 +1,233 @@
-"""One call of each run, or what each returns: which of their tensors agree, in the elements that both have."""
+"""One call of each run: which of their tensors hold the same values, and which of those have the same bits.
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+Two tensors *meet* if they hold the same values but for rounding. In widened runs that is plain to see: their float64
+values agree to some 10 digits. Otherwise it is a guess, from how near they are.
+"""
+
+import json
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
-from fprev.model.errors import FprevError
-from fprev.model.numerics.formats import Array
-from fprev.model.runs.trace import Call, Kind, Tensor
-from fprev.studies.runs.gaps import Gap
-from fprev.studies.runs.placing import Placement, Placer, Shape, whole
+import numpy as np
+
+from fprev.model.numerics.formats import Array, dtype_named
+from fprev.model.runs.privacy import is_hidden, is_same_text
+from fprev.model.runs.trace import Call, Tensor
+from fprev.studies.runs.gaps import MASK, Gap, as_wide, distances, precision_of, scale_of, usual_rounding
+from fprev.studies.runs.placing import Placement, Placer, take, whole, with_part
+from fprev.studies.runs.searching import search
 
 Elements = Callable[[Tensor], Array | None]
+
+#: Of the largest value: far above float64's own rounding, and far below float32's.
+IN_FLOAT64 = 2.0**-34
+#: Of a tensor's own error. Where results cancel, that tells float64's error better than their size does.
+_OF_THE_ERROR = 2.0**-24
+_MOST_BLOCKS = 64
+_OF_LAYOUT = ("device", "size", "dtype", "layout", "memory_format", "pin_memory", "non_blocking")
 
 
 @dataclass(frozen=True)
 class Compared:
     a: Tensor
     b: Tensor
-    #: None if that takes elements which are not there.
+    #: Each is None if it takes elements that are not there.
+    meets: bool | None
     is_equal: bool | None
     placement: Placement | None = None
+    #: Between the tensors' own values, in the elements that they share.
     gap: Gap | None = None
 
-    @property
-    def is_near(self) -> bool:
-        return bool(self.is_equal or (self.gap and self.gap.is_small))
 
-    @property
-    def may_be_misplaced(self) -> bool:
-        return self.a.shape != self.b.shape and self.gap is not None and not self.is_near
+def float64_tolerance(tensor: Tensor, elements: Elements) -> float:
+    """How far float64's own rounding may have moved a widened tensor."""
+    narrow, wide = elements(tensor), elements(tensor.unrounded)
+    assert narrow is not None and wide is not None
+    error = scale_of(distances(narrow, wide)) if tensor.wide else 0
+    return max(scale_of(wide) * IN_FLOAT64, error * _OF_THE_ERROR)
 
 
 class Comparer:
-    def __init__(self, placer: Placer, ours: Elements, theirs: Elements) -> None:
-        self.placer, self._ours, self._theirs = placer, ours, theirs
+    """If it is ``thorough``, two tensors meet even if each has elements that the other lacks."""
 
-    def can_share(self, a: Tensor, b: Tensor) -> bool:
-        return a.is_float == b.is_float and self.placer.likeliest(a.shape, b.shape) is not None
+    def __init__(self, placer: Placer, ours: Elements, theirs: Elements, is_wide: bool, thorough: bool = False) -> None:
+        self.placer = placer
+        self.is_wide = is_wide
+        self._ours = ours
+        self._theirs = theirs
+        self._is_thorough = thorough
 
-    def by_hashes(self, a: Tensor, b: Tensor) -> Compared:
-        if (a.shape, a.dtype) != (b.shape, b.dtype):
-            return Compared(a, b, None)
-        return Compared(a, b, a.digest == b.digest, Placement(whole(a.shape), whole(b.shape)))
+    def __call__(self, a: Tensor, b: Tensor, likeliest: Placement | None = None) -> Compared:
+        """Seeks one in the other."""
+        is_alike = (a.shape, a.unrounded.dtype) == (b.shape, b.unrounded.dtype)
+        if is_alike and a.unrounded.digest == b.unrounded.digest:
+            return self.at(a, b, Placement.leading(a.shape, b.shape), meets=True)
+        ours, theirs = self._ours(a.unrounded), self._theirs(b.unrounded)
+        if ours is None or theirs is None:
+            # Unequal hashes of results may be rounding, but not those of weights.
+            differs = is_alike and (not a.is_float or max(a.origin, b.origin) < 0)
+            return Compared(a, b, False if differs else None, _by_hashes(a, b))
+        placement = self._find(a, b, ours, theirs, likeliest)
+        if placement is None:
+            return Compared(a, b, False, False)
+        self.placer.remember(a.shape, b.shape, placement)
+        return self.at(a, b, placement, meets=True)
 
-    def __call__(self, a: Tensor, b: Tensor, anywhere: bool) -> Compared:
-        """An input may lie ``anywhere``. A result lies as its inputs do, unless it is far from that."""
-        if (hashed := self.by_hashes(a, b)).is_equal:
-            return hashed
+    def at(self, a: Tensor, b: Tensor, placement: Placement, meets: bool | None) -> Compared:
+        if _by_hashes(a, b) and placement.a == placement.b:
+            return Compared(a, b, meets, True, placement)
         ours, theirs = self._ours(a), self._theirs(b)
         if ours is None or theirs is None:
-            return hashed
-        if anywhere and (placement := self.placer.exactly(ours, theirs)):
-            return Compared(a, b, True, placement)
-        placement = (self.placer.nearest if a.is_float else self.placer.as_the_inputs)(ours, theirs)
-        assert placement
-        gap = placement.gap(ours, theirs)
-        return Compared(a, b, not gap.count, placement, gap)
+            return Compared(a, b, meets, _by_hashes(a, b), placement)
+        gap = placement.gap(ours, theirs, but_masks=True)
+        return Compared(a, b, meets, not gap.count, placement, gap)
 
-    def output(self, a: Tensor, b: Tensor, placement: Placement | None) -> Compared:
-        ours, theirs = self._ours(a), self._theirs(b)
-        if (hashed := self.by_hashes(a, b)).is_equal or ours is None or theirs is None:
-            return hashed
-        placement = placement or self.placer.as_the_inputs(ours, theirs)
-        assert placement
-        gap = placement.gap(ours, theirs)
-        return Compared(a, b, not gap.count, placement, gap)
+    def wide_gap(self, compared: Compared) -> Gap | None:
+        ours, theirs = self._ours(compared.a.unrounded), self._theirs(compared.b.unrounded)
+        if ours is None or theirs is None or not compared.placement:
+            return None
+        return compared.placement.gap(ours, theirs, but_masks=True)
 
-    def is_plainly_equal(self, a: Tensor, b: Tensor) -> bool:
-        if (is_equal := self.by_hashes(a, b).is_equal) is not None:
-            return is_equal
-        ours, theirs, placement = self._ours(a), self._theirs(b), self.placer.likeliest(a.shape, b.shape)
-        return ours is not None and theirs is not None and placement is not None and placement.is_exact(ours, theirs)
+    def nearest(self, a: Tensor, b: Tensor) -> Compared:
+        """For two that do not meet."""
+        found = [self.at(a, b, each, meets=False) for each in self.placer.guesses(a.shape, b.shape)]
+        return min(found, key=lambda each: each.gap.relative if each.gap else 0)
+
+    def other_blocks(self, first: Compared) -> Iterator[Placement]:
+        """Further parts of B's tensor that A's holds, as when each sample of a batch is padded by another amount."""
+        ours, theirs = self._ours(first.a.unrounded), self._theirs(first.b.unrounded)
+        placement = first.placement
+        if ours is None or theirs is None:
+            return
+        tolerance = scale_of(ours) * IN_FLOAT64
+        for _ in range(_MOST_BLOCKS):
+            if not placement or placement.b == whole(theirs.shape):
+                return
+            theirs = with_part(as_wide(theirs), placement.b, np.full(take(theirs, placement.b).shape, math.inf))
+            if placement := search(ours, theirs, tolerance, in_part=True):
+                yield placement
+
+    def _find(self, a: Tensor, b: Tensor, ours: Array, theirs: Array, likeliest: Placement | None) -> Placement | None:
+        guesses = [*filter(None, [likeliest]), *self.placer.guesses(a.shape, b.shape)]
+        smaller = a if ours.size <= theirs.size else b
+        scale = scale_of(ours if smaller is a else theirs)
+        strict = scale * IN_FLOAT64 if self.is_wide and a.is_float else 0
+
+        def first_within(tolerance: float) -> Placement | None:
+            return next((each for each in guesses if each.holds(ours, theirs, tolerance)), None)
+
+        if not a.is_float:
+            return first_within(0) or search(ours, theirs, 0)
+        if a.is_weight and b.is_weight and a.shape == b.shape and (self.is_wide or a.dtype == b.dtype):
+            return first_within(strict)
+        if self.is_wide:
+            found = first_within(strict) or search(ours, theirs, strict, self._is_thorough)
+            return found or first_within(float64_tolerance(smaller, self._ours if smaller is a else self._theirs))
+        near = scale * usual_rounding(min(precision_of(dtype_named(each.dtype)) or 0 for each in (a, b)))
+        # The likeliest comes first, even if a repeated row elsewhere is exact.
+        if likeliest and likeliest.holds(ours, theirs, near):
+            return likeliest
+        return first_within(0) or search(ours, theirs, 0) or first_within(near)
+
+
+def _by_hashes(a: Tensor, b: Tensor) -> bool | None:
+    return a.digest == b.digest if (a.shape, a.dtype) == (b.shape, b.dtype) else None
 
 
 class Pair:
-    """Two calls that may be partners."""
+    """Two calls that may be partners. ``block`` is the part of their first results that is meant."""
 
-    def __init__(self, a: Call, b: Call, compare: Comparer) -> None:
-        self.a, self.b, self._compare = a, b, compare
-        self._results = self._namesakes(a.results, b.results)
-
-    def _namesakes(self, ours: Sequence[Tensor], theirs: Sequence[Tensor]) -> list[tuple[Tensor, Tensor]]:
-        named = {each.name: each for each in theirs if each.digest}
-        pairs = [(each, named[each.name]) for each in ours if each.digest and each.name in named]
-        return [each for each in pairs if self._compare.can_share(*each)]
+    def __init__(self, a: Call, b: Call, compare: Comparer, block: Placement | None = None) -> None:
+        self.a = a
+        self.b = b
+        self.compare = compare
+        self._block = block
+        self._results = _namesakes(a.results, b.results)
 
     @property
     def has_results(self) -> bool:
         return bool(self._results)
 
     @cached_property
-    def plainly_agrees(self) -> bool:
-        return all(self._compare.is_plainly_equal(*each) for each in self._results)
-
-    @cached_property
     def inputs(self) -> list[Compared]:
-        return [self._compare(*each, anywhere=True) for each in self._namesakes(self.a.inputs, self.b.inputs)]
+        """The largest comes last, so that the placer remembers it best."""
+        namesakes = sorted(_namesakes(self.a.inputs, self.b.inputs), key=lambda each: math.prod(each[0].shape))
+        models = self.results if self.compare.is_wide and self._has_real_results else []
+        return [self.compare(a, b, self._like(a, b, models)) for a, b in namesakes]
 
     @cached_property
     def results(self) -> list[Compared]:
-        _ = self.inputs  # which tell the placer where to look
-        return [self._compare(*each, anywhere=False) for each in self._results]
+        found: list[Compared] = []
+        # Unless they are wide, results are only near each other, and so are best placed as the inputs are.
+        inputs = [] if self.compare.is_wide and self._has_real_results else self.inputs
+        for a, b in self._results:
+            likeliest = self._like(a, b, [*inputs, *found])
+            if self._block and not found:
+                found.append(self.compare.at(a, b, self._block, meets=True))
+            elif a.is_float:
+                found.append(self.compare(a, b, likeliest))
+            else:
+                found.append(self._choices(a, b, likeliest, found[0].meets if found else self.has_the_same_inputs))
+        return found
+
+    def _choices(self, a: Tensor, b: Tensor, likeliest: Placement | None, inputs_meet: bool | None) -> Compared:
+        """Whole numbers are never sought by value, since another sample may have the same label."""
+        found = self.compare.at(a, b, likeliest or self.compare.placer.like(a.shape, b.shape, []), inputs_meet)
+        if found.is_equal is not False or not inputs_meet:
+            return found
+        if self.compare.is_wide:
+            gap = self.compare.wide_gap(found)
+            return replace(found, meets=bool(gap and not gap.count))
+        return replace(found, meets=not all(each.is_equal for each in self.inputs))
+
+    def placed(self, compared: Compared) -> Compared:
+        """A tensor that does not meet, where it should have."""
+        if compared.placement or compared.meets is None:
+            return compared
+        inputs = [each for each in self.inputs if not each.a.is_weight]
+        likeliest = self._like(compared.a, compared.b, inputs)
+        if likeliest and all(each.meets for each in inputs):
+            return self.compare.at(compared.a, compared.b, likeliest, meets=False)
+        return self.compare.nearest(compared.a, compared.b)
 
     @property
-    def has_near_results(self) -> bool:
-        return self.plainly_agrees or all(each.is_near for each in self.results)
+    def _has_real_results(self) -> bool:
+        return self._results[0][0].is_float
+
+    def _like(self, a: Tensor, b: Tensor, others: Sequence[Compared]) -> Placement | None:
+        models = [(each.a.shape, each.b.shape, each.placement) for each in reversed(others) if each.placement]
+        return self.compare.placer.like(a.shape, b.shape, models) if models else None
 
     @property
-    def is_beyond_doubt(self) -> bool:
-        """That they do the same work on the same values, but for rounding."""
-        if self.plainly_agrees or all(each.is_equal for each in self.results):
-            return True
-        if self.a.kind is Kind.MOVE or not self.has_near_results:
-            return False
-        # Other operators may hold the same values in another way, as attention does its keys.
-        inputs = [it for it in self.inputs if self.a.kind is Kind.ELEMENTWISE or not it.may_be_misplaced]
-        is_tiny = all(each.is_equal or (each.gap and each.gap.is_tiny) for each in self.results)
-        return self.has_equal_inputs or (is_tiny and all(each.is_near for each in inputs if each.a.is_float))
+    def meets(self) -> bool:
+        return all(each.meets for each in self.results)
 
     @property
-    def has_equal_inputs(self) -> bool:
-        """And the same constants. Other arguments may be sizes."""
-        constants = [{name: it for name, it in call.arguments.items() if _is_real(it)} for call in (self.a, self.b)]
-        namesakes = self._namesakes(self.a.inputs, self.b.inputs)
-        if constants[0] != constants[1] or any(self._compare.by_hashes(*it).is_equal is False for it in namesakes):
-            return False
-        return bool(self.inputs) and all(each.is_equal for each in self.inputs)
+    def has_equal_hashes(self) -> bool:
+        return all(_by_hashes(a, b) for a, b in self._results)
 
     @property
-    def shares_a_weight(self) -> bool:
-        """The same one; or in a module, one of the same shape."""
-        return any(
-            a.origin < 0 and a.is_float and a.shape and a.shape == b.shape
-            for a, b in self._namesakes(self.a.inputs, self.b.inputs)
-            if a.digest == b.digest or (a.is_weight and self.a.module == self.b.module != "")
-        )
+    def has_the_same_inputs(self) -> bool:
+        """As far as is known."""
+        return bool(self.inputs) and all(each.meets is not False for each in self.inputs)
 
 
-def _is_real(argument: str) -> bool:
-    return argument[0] not in '[{"' and ("." in argument or "e-" in argument or "Infinity" in argument)
+def _namesakes(ours: Sequence[Tensor], theirs: Sequence[Tensor]) -> list[tuple[Tensor, Tensor]]:
+    named = {each.name: each for each in theirs if each.digest and 0 not in each.shape}
+    pairs = [(each, named[each.name]) for each in ours if each.digest and 0 not in each.shape and each.name in named]
+    return [(a, b) for a, b in pairs if a.is_float == b.is_float]
 
 
-def compare_returned(
-    ours: Sequence[Tensor], theirs: Sequence[Tensor], compare: Comparer, known: Mapping[tuple[Shape, Shape], Placement]
-) -> list[Compared]:
-    """By their names if those agree, and otherwise in turn."""
-    named = {each.name: each for each in theirs}
-    if named.keys() == {each.name for each in ours}:
-        theirs = [named[each.name] for each in ours]
-    elif len(ours) != len(theirs):
-        raise FprevError(f"one run returns {len(ours)} tensor(s), and the other {len(theirs)}")
-    elif any(a.name != b.name and a.name in named for a, b in zip(ours, theirs, strict=True)):
-        names = (", ".join(each.name for each in side) for side in (ours, theirs))
-        raise FprevError("one run returns {}, and the other {}".format(*names))
-    found = []
-    for a, b in zip(ours, theirs, strict=True):
-        if a.shape != b.shape and not compare.placer.likeliest(a.shape, b.shape):
-            raise FprevError(f"the runs return tensors of shapes {a.shape} and {b.shape}, which share no element")
-        found.append(compare.output(a, b, known.get((a.shape, b.shape))))
-    return found
+def other_arguments(a: Call, b: Call) -> list[str]:
+    """The names of those that both calls have, with other values. Where and how a tensor is laid out is left aside."""
+    shared = [name for name in a.arguments if name in b.arguments and name not in _OF_LAYOUT]
+    return [name for name in shared if not is_same_text(a.arguments[name], b.arguments[name])]
+
+
+def other_constants(a: Call, b: Call) -> dict[str, tuple[float, float]]:
+    """Real numbers among the other arguments, such as an epsilon. Whole numbers may be sizes."""
+    texts = {name: (a.arguments[name], b.arguments[name]) for name in other_arguments(a, b)}
+    values = {name: tuple(map(json.loads, own)) for name, own in texts.items() if not any(map(is_hidden, own))}
+    return {name: (x, y) for name, (x, y) in values.items() if type(x) is type(y) is float and max(x, y) > MASK}

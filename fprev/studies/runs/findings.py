@@ -6,7 +6,10 @@ from enum import Enum, auto
 
 from fprev.model.runs.trace import Call
 from fprev.studies.runs.gaps import Gap
-from fprev.studies.runs.placing import Placement, Shape
+from fprev.studies.runs.placing import Placement
+
+#: Each run's calls that have no partners, and lead to one tensor.
+Stretches = tuple[tuple[Call, ...], tuple[Call, ...]]
 
 
 class Where(Enum):
@@ -14,6 +17,7 @@ class Where(Enum):
 
     CALL = auto()  #: in a call that had equal inputs
     OUTSIDE = auto()  #: in an input, a weight or a whole number
+    ROUNDED = auto()  #: in an input or a weight that is the other run's, in a narrower dtype
     STRETCH = auto()  #: in calls that have no partners
     UNSEEN = auto()
     VIEWS = auto()  #: between paired calls: the runs take other elements, or change them unseen
@@ -29,9 +33,15 @@ class Finding:
     b: Call | None
     name: str  #: of the first result that differs; or else of the input, or of what is returned
     gap: Gap | None = None  #: None if only hashes were there to compare
+    #: Whether the two tensors agree in widened runs. None if that was not tried.
+    is_rounding: bool | None = None
+    #: Between their wide values, if those differ.
+    wide_gap: Gap | None = None
     results: tuple[str, ...] = ()  #: all those that differ
     placements: Mapping[str, Placement] = field(default_factory=dict)  #: of inputs and results, by their names
-    stretches: tuple[tuple[Call, ...], tuple[Call, ...]] = (), ()
+    stretches: Stretches = (), ()
+    #: The parameter whose gradient it is in.
+    parameter: str | None = None
 
     @property
     def is_far(self) -> bool:
@@ -43,15 +53,46 @@ class Finding:
 
 
 @dataclass(frozen=True)
+class Suspect:
+    """A call of the forced run that has a partner by its place, but whose results do not meet that one's."""
+
+    index: int
+    #: Equal for the same call in each layer and each step.
+    signature: tuple[str, str, bool]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How one run is to be forced along the other's trace."""
+
+    #: Suspects that are taken for sources, and so forced; each with the later ones of its signature.
+    accepted: tuple[Suspect, ...] = ()
+    #: The indices of suspects that only looked like sources.
+    cleared: frozenset[int] = frozenset()
+    accepts_weights: bool = False  #: any suspect whose only stray inputs are weights
+    accepts_all: bool = False
+    #: Seek each result in all its candidates, and in parts.
+    is_thorough: bool = False
+    #: Let a choice that has no partner come out as it does when the run is left alone.
+    pins_choices: bool = False
+    #: It is known that the runs read the same weights.
+    shares_weights: bool = False
+
+
+@dataclass(frozen=True)
 class Matching:
     findings: tuple[Finding, ...]
     calls: tuple[int, int]
     unpaired: tuple[int, int]
-    placements: Mapping[tuple[Shape, Shape], Placement]  #: of what the runs return, by its shapes
     #: Why that does not prove the findings complete.
     doubt: str | None
+    #: With the findings forced, the outputs hold the same values, and no suspect leads to them.
+    outputs_meet: bool
+    have_one_shape: bool
+    #: If they do not meet: the earliest suspect that leads to them, and any accepted one that it shows to be no source.
+    next_suspect: Suspect | None = None
+    refuted: Suspect | None = None
 
     def swapped(self) -> "Matching":
         findings = tuple(each.swapped() for each in self.findings)
-        placements = {(b, a): each.swapped() for (a, b), each in self.placements.items()}
-        return Matching(findings, self.calls[::-1], self.unpaired[::-1], placements, self.doubt)
+        return replace(self, findings=findings, calls=self.calls[::-1], unpaired=self.unpaired[::-1])

@@ -1,16 +1,18 @@
 """Changes that may make two runs agree. Each is run, and its sources are counted."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
 from typing import cast
 
 from fprev.model.errors import FprevError
 from fprev.model.runs.trace import Kind
 from fprev.probe.calling.caller import Progress
 from fprev.studies.runs.findings import Where
-from fprev.studies.runs.live import LiveSide, Run
+from fprev.studies.runs.live import LiveSide
 from fprev.studies.runs.locating import Located, locate
 from fprev.studies.runs.report import TriedFix
+from fprev.studies.runs.run import Run
 from fprev.studies.runs.sides import Side, Sides
 from fprev.targets import registry
 from fprev.targets.protocol import Fix
@@ -18,20 +20,46 @@ from fprev.targets.tracing import Padding, Paddings
 
 
 def tried_fixes(
-    sides: Sides, runs: Sequence[Run], pair: Sequence[Side], located: Located, progress: Progress | None
+    sides: Sides,
+    runs: Sequence[Run],
+    pair: Sequence[Side],
+    located: Located,
+    shared_outputs: bool,
+    progress: Progress | None,
 ) -> Iterator[TriedFix]:
-    seconds = _seconds(pair, is_watched=False)
-    for fix in registry.load_backend(runs[0].backend).model_fixes(located.conducts[0].returned[0].device):
+    trial = _Trial(pair, shared_outputs)
+    for fix in registry.load_backend(runs[0].backend).model_fixes(located.conducts[0].device):
         fixed = [
             replace(run, settings={**run.settings, **fix.settings}, variables={**run.variables, **fix.variables})
             for run in runs
         ]
-        if not _is_what_varies(fix, runs):
-            if progress:
-                progress(f"trying {fix}", 0)
-            yield _switched(sides, fixed, str(fix), seconds) if not fix.variables else _apart(fixed, str(fix), seconds)
-    if padded := _best_padding(sides, runs, pair, located):
+        if _is_what_varies(fix, runs):
+            continue
+        if progress:
+            progress(f"trying {fix}", 0)
+        # With a variable, the sides run in processes that end as soon as they have answered.
+        with Sides(fixed, None) if fix.variables else nullcontext(sides) as own:
+            yield trial.of(own, fixed, str(fix))
+    if padded := _best_padding(sides, runs, trial, _paddings(cast(LiveSide, pair[0]), located)):
         yield padded
+
+
+@dataclass(frozen=True)
+class _Trial:
+    unfixed: Sequence[Side]
+    shared_outputs: bool
+
+    def of(self, sides: Sides, runs: Sequence[Run], name: str, paddings: Paddings | None = None) -> TriedFix:
+        try:
+            pair = [sides.open(run, paddings) for run in runs]
+            found = locate(pair, sides.store, self.shared_outputs)
+            # One timing follows the other, so that both meet the same load and the same warm caches.
+            cost = _seconds(pair, bool(paddings)) / _seconds(self.unfixed, bool(paddings))
+        except FprevError as error:
+            return TriedFix(name, None, note=str(error))
+        gaps = [each.gap for each in found.outputs if each.gap and each.gap.count]
+        largest = max(gaps, key=lambda gap: gap.relative, default=None)
+        return TriedFix(name, len(found.matching.findings), found.same, cost, found.doubt, largest)
 
 
 def _is_what_varies(fix: Fix, runs: Sequence[Run]) -> bool:
@@ -44,35 +72,21 @@ def _seconds(pair: Sequence[Side], is_watched: bool) -> float:
     return sum(cast(LiveSide, side).seconds(is_watched) for side in pair)
 
 
-def _apart(runs: Sequence[Run], name: str, seconds: float) -> TriedFix:
-    """In processes that end as soon as they have answered."""
-    with Sides(runs, None) as sides:
-        return _switched(sides, runs, name, seconds)
+_Key = tuple[str, tuple[tuple[int, ...], ...]]
 
 
-def _switched(
-    sides: Sides, runs: Sequence[Run], name: str, seconds: float, paddings: Paddings | None = None
-) -> TriedFix:
-    try:
-        pair = [sides.open(run, paddings) for run in runs]
-        found = locate(sides, pair)
-        cost = _seconds(pair, is_watched=bool(paddings)) / seconds
-    except FprevError as error:
-        return TriedFix(name, None, note=str(error))
-    return TriedFix(name, len(found.matching.findings), found.same, cost, found.doubt)
-
-
-def _best_padding(sides: Sides, runs: Sequence[Run], pair: Sequence[Side], located: Located) -> TriedFix | None:
+def _best_padding(
+    sides: Sides, runs: Sequence[Run], trial: _Trial, widest: Mapping[_Key, tuple[int, Padding]]
+) -> TriedFix | None:
     """The least size that leaves fewest sources, among the powers of two and the larger run's own."""
-    widest = _paddings(pair[0], located)
     if not widest:
         return None
-    most, seconds = max(each.size for _, each in widest.values()), _seconds(pair, is_watched=True)
+    most = max(each.size for _, each in widest.values())
     least, best = min(size for size, _ in widest.values()), None
     for size in (*(2**power for power in range(most.bit_length()) if least < 2**power < most), most):
         paddings = {key: replace(it, size=min(size, it.size)) for key, (own, it) in widest.items() if own < size}
         name = f"pad the batch, so that the calls that differ have {size} rows"
-        tried = _switched(sides, runs, name, seconds, paddings)
+        tried = trial.of(sides, runs, name, paddings)
         if best is None or best.sources is None or (tried.sources is not None and tried.sources < best.sources):
             best = tried
         if tried.sources == 0:
@@ -80,10 +94,7 @@ def _best_padding(sides: Sides, runs: Sequence[Run], pair: Sequence[Side], locat
     return best
 
 
-_Key = tuple[str, tuple[tuple[int, ...], ...]]
-
-
-def _paddings(side: Side, located: Located) -> dict[_Key, tuple[int, Padding]]:
+def _paddings(side: LiveSide, located: Located) -> dict[_Key, tuple[int, Padding]]:
     """For each sum whose runs differ along a free axis: the smaller one's size, and how to give it the other's."""
     found = {}
     for finding in located.matching.findings:

@@ -1,7 +1,7 @@
 """How far apart two tensors of one shape are."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
@@ -10,6 +10,8 @@ from fprev.model.numerics.formats import Array, Bools
 
 #: Larger numbers are masks, and say nothing of a tensor's scale.
 _LARGEST_ORDINARY = 1e30
+#: The least that code adds to a score so as to mask it.
+MASK = -1e4
 
 
 @cache
@@ -24,7 +26,20 @@ def precision_of(dtype: np.dtype[np.generic]) -> int | None:
 
 def as_wide(array: Array) -> Array:
     with np.errstate(all="ignore"):
-        return array.astype(np.complex128 if array.dtype.kind == "c" else np.float64)
+        return array.astype(np.complex128 if array.dtype.kind == "c" else np.float64, copy=False)
+
+
+def scale_of(array: Array) -> float:
+    """The largest magnitude, apart from masks."""
+    sizes = np.abs(as_wide(array))
+    largest = float(sizes.max(initial=0))
+    return largest if largest < _LARGEST_ORDINARY else float(sizes.max(where=sizes < _LARGEST_ORDINARY, initial=0))
+
+
+def both_masked(a: Array, b: Array) -> Bools:
+    """Where one has -inf, or its dtype's least number, and the other a mask too. Which one makes no difference."""
+    ours, theirs = as_wide(a).real, as_wide(b).real
+    return np.asarray((np.maximum(ours, theirs) <= MASK) & (np.minimum(ours, theirs) <= -_LARGEST_ORDINARY))
 
 
 def differing(a: Array, b: Array) -> Bools:
@@ -42,6 +57,23 @@ def differing(a: Array, b: Array) -> Bools:
         return np.asarray(found & ((a == a) | (b == b)))
 
 
+def distances(a: Array, b: Array) -> Array:
+    """Zero between equal infinities and between NaNs, and infinite between a NaN and a number."""
+    ours, theirs = as_wide(a), as_wide(b)
+    with np.errstate(all="ignore"):
+        found = np.asarray(np.abs(ours - theirs))
+    if not (is_odd := np.isnan(found)).any():
+        return found
+    are_alike = (ours == theirs) | (np.isnan(ours) & np.isnan(theirs))
+    return np.where(is_odd, np.where(are_alike, 0, math.inf), found)
+
+
+def are_within(a: Array, b: Array, tolerance: float) -> bool:
+    """Any two masks count as equal."""
+    is_far = distances(a, b) > tolerance
+    return not is_far.any() or bool(both_masked(a[is_far], b[is_far]).all())
+
+
 @dataclass(frozen=True)
 class Gap:
     count: int  #: of the elements that differ
@@ -52,18 +84,21 @@ class Gap:
     last: int  #: the last element that differs, in C order
 
     @staticmethod
-    def between(a: Array, b: Array) -> "Gap":
+    def between(a: Array, b: Array, but_masks: bool = False) -> "Gap":
         places = np.flatnonzero(differing(a, b))
         precision = min(filter(None, map(precision_of, (a.dtype, b.dtype))), default=None)
+        ours, theirs = a.ravel()[places], b.ravel()[places]
+        apart = distances(ours, theirs)
+        if but_masks and apart.max(initial=0) >= _LARGEST_ORDINARY:
+            is_real = ~both_masked(ours, theirs)
+            places, apart = places[is_real], apart[is_real]
         if not len(places):
             return Gap(0, a.size, 0.0, 0.0, precision, 0)
-        ours, theirs = as_wide(a).ravel(), as_wide(b).ravel()
-        with np.errstate(all="ignore"):
-            largest = np.abs(ours[places] - theirs[places]).max()
-            sizes = [np.abs(each) for each in (ours, theirs)]
-        scale = max(np.max(each, where=each < _LARGEST_ORDINARY, initial=0) for each in sizes)
-        largest = math.inf if np.isnan(largest) else float(largest)
-        return Gap(len(places), a.size, largest, float(scale), precision, int(places[-1]))
+        return Gap(len(places), a.size, float(apart.max()), max(scale_of(a), scale_of(b)), precision, int(places[-1]))
+
+    def with_precision(self, precision: int | None) -> "Gap":
+        """To judge a gap between wide values as one between narrow ones."""
+        return replace(self, precision=precision)
 
     @property
     def relative(self) -> float:
@@ -71,12 +106,17 @@ class Gap:
 
     @property
     def is_small(self) -> bool:
-        """As rounding usually is, with room for TF32. This guides the pairing; it proves nothing."""
+        """As rounding usually is. This guides the pairing; it proves nothing."""
         if self.precision is None:
             return not self.count
-        return bool(self.relative <= 2.0 ** -max(4, self.precision / 3))
+        return self.relative <= usual_rounding(self.precision)
 
     @property
     def is_tiny(self) -> bool:
         """Within 256 ulps of the largest value, which few bugs are."""
         return self.is_small and (self.precision is None or self.relative <= 2.0 ** (8 - self.precision))
+
+
+def usual_rounding(precision: int) -> float:
+    """The most that it moves a result, over the largest one, with room for TF32."""
+    return float(2.0 ** -max(4, precision / 3))

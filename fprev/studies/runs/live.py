@@ -1,117 +1,41 @@
 """A side that runs in this process. Every argument and result of its methods can also travel to another one."""
 
-import inspect
-import random
 import time
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
-from pathlib import Path
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from fprev.model.errors import FprevError, TargetError, one_line, unknown
-from fprev.model.problem.domain import SettingValue
+from fprev.model.errors import FprevError, TargetError, one_line
 from fprev.model.runs.profile import Profile
 from fprev.model.runs.store import Store
-from fprev.model.runs.trace import Call, Conduct, Tensor, Trace, digest_of
+from fprev.model.runs.trace import Call, Conduct, Given, Tensor, Trace, digest_of
 from fprev.model.spec.encoding import Json
 from fprev.probe.calling.caller import Progress
 from fprev.studies.runs.capturing import Capturer, Made
-from fprev.studies.runs.findings import Matching, Where
+from fprev.studies.runs.findings import Matching, Plan
+from fprev.studies.runs.library import Library
 from fprev.studies.runs.matching import Matcher
 from fprev.studies.runs.profiling import Profiler
-from fprev.targets import registry
+from fprev.studies.runs.run import Run
 from fprev.targets.environment import machine
-from fprev.targets.tracing import Anatomy, Index, Paddings, Value
-from fprev.targets.user_code import FileCache, callable_label, is_reference, load_user_code
+from fprev.targets.tracing import Anatomy, Index, Paddings, Step, Value, Watched, Widening
 
 _TRIES_AT_A_RACE, _TIMINGS = 3, 3
 
 
 @dataclass(frozen=True)
-class Run:
-    """One side of :func:`fprev.explain`, with how it is to run.
+class Outcome:
+    """Of a run that is watched, but not traced."""
 
-    :param target: a function that returns tensors; "file.py:function", "module:function", or "hf:NAME".
-    :param arguments: keywords for it, such as ``{"batch": 8}``.
-    :param settings: the backend's switches, such as ``{"threads": 1}``.
-    :param variables: environment variables. These, and ``python``, need a target that is given as text.
-    :param python: another interpreter, which has the same fprev installed.
-    """
-
-    target: Callable[..., Any] | str
-    arguments: Mapping[str, Any] = field(default_factory=dict)
-    settings: Mapping[str, object] = field(default_factory=dict)
-    variables: Mapping[str, str] = field(default_factory=dict)
-    python: str | None = None
-    backend: str = "torch"
-
-    @property
-    def label(self) -> str:
-        """A recording travels, so it keeps a file's name but not its folder."""
-        if not isinstance(self.target, str):
-            name = callable_label(self.target)
-        else:
-            is_hosted = self.target.startswith("hf:") and not Path(self.target[3:]).is_dir()
-            name = self.target if is_hosted else Path(self.target.removeprefix("hf:")).name
-        given = {**self.arguments, **self.settings}
-        words = [f"{key}={str(it).lower() if isinstance(it, bool) else it}" for key, it in given.items()]
-        return "  ".join([name, *words, *(f"{key}={it}" for key, it in self.variables.items() if "/" not in it)])
-
-
-class Library:
-    """What the sides in one process share."""
-
-    def __init__(self, name: str) -> None:
-        self.name, self.backend = name, registry.load_backend(name)
-        if not self.backend.tracer:
-            raise FprevError(f"the backend {name} cannot trace a model")
-        registry.require_library(name, self.backend)
-        self.tracer = self.backend.tracer()
-        self.files: FileCache = {}
-        self.weights: dict[Hashable, str] = {}
-
-    @contextmanager
-    def keeping_random_states(self) -> Iterator[None]:
-        restore, of_python, of_numpy = self.tracer.random_state(), random.getstate(), np.random.get_state()
-        try:
-            yield
-        finally:
-            restore()
-            random.setstate(of_python)
-            np.random.set_state(of_numpy)
-
-    def settings(self, given: Mapping[str, object]) -> dict[str, SettingValue]:
-        known = self.backend.settings
-        if strange := next((name for name in given if name not in known), None):
-            raise unknown(f"{self.name} setting", strange, known)
-        return {name: known[name].parse(name, value) for name, value in given.items()}
-
-    def function(self, run: Run) -> Callable[[], Any]:
-        function = run.target
-        if isinstance(function, str):
-            try:
-                if built_in := self.tracer.built_in_run(function, run.arguments):
-                    return built_in
-            except FprevError:
-                raise
-            except Exception as error:
-                raise FprevError(f"cannot load {function}: {one_line(error)}") from error
-            if not is_reference(function):
-                raise FprevError(
-                    f"{function!r} is no run: give file.py:function, hf:NAME, a model's folder, or a recording"
-                )
-            function = load_user_code(function, self.files).function
-        try:
-            inspect.signature(function).bind(**run.arguments)
-        except TypeError as error:
-            raise FprevError(f"cannot call {run.label}: {error}") from None
-        except ValueError:
-            pass  # it has no signature
-        return partial(function, **run.arguments)
+    returned: tuple[Tensor, ...]
+    calls: int
+    device: str
+    givens: frozenset[Given]
+    has_close_choice: bool
 
 
 class LiveSide:
@@ -122,57 +46,83 @@ class LiveSide:
         self._label, self._paddings = run.label, paddings
         self._settings, self._function = library.settings(run.settings), library.function(run)
         self._rewind: Callable[[], None] | None = None
-        self._environment: dict[str, str] = {}
+        self._preview: Outcome | None = None
 
-    def _run(self, how: Callable[[Callable[[], Any]], Sequence[Value]]) -> Sequence[Value]:
+    @contextmanager
+    def _running(self) -> Iterator[None]:
         """Every run draws the random numbers that the first one did."""
         self._rewind = self._rewind or self._tracer.random_state()
         self._rewind()
         with self._tracer.configured(self._settings):
             try:
-                values = how(self._function)
+                yield
             except FprevError as error:
                 raise type(error)(f"cannot follow {self._label}: {error}") from error
             except (Exception, SystemExit) as error:
                 raise TargetError(f"{self._label} raised {one_line(error)}") from error
-            self._environment = self._environment or machine() | dict(
-                self._tracer.environment(values[0].described.device)
-            )
-        return values
 
-    def _guarded(self, function: Callable[[], Any]) -> Sequence[Value]:
-        return self._tracer.watch(function, None, self._paddings)
+    def _watch(self, watcher: Callable[[Step], None] | None, widening: Widening | None) -> Watched:
+        with self._running():
+            return self._tracer.watch(self._function, watcher, self._paddings, widening)
 
-    def _outcome(self, how: Callable[[Callable[[], Any]], Sequence[Value]]) -> tuple[Tensor, ...]:
-        return Capturer(self._store, {}, lambda _: None).returned(self._run(how))
+    def _kept(self, values: Sequence[Value]) -> tuple[Tensor, ...]:
+        return Capturer(self._store, {}, lambda _: None).returned(values)
 
-    def _watched(self, on_call: Callable[[Made], None]) -> Trace:
-        capturer = Capturer(self._store, self._library.weights, on_call)
-        values = self._run(lambda function: self._tracer.watch(function, capturer, self._paddings))
-        return Trace(tuple(capturer.calls), capturer.returned(values))
+    def _outcome(self, widening: Widening | None) -> Outcome:
+        found = self._watch(None, widening)
+        return Outcome(self._kept(found.returned), found.calls, found.device, found.givens, found.has_close_choice)
+
+    def preview(self) -> Outcome:
+        """The first run. It is watched, to learn what it reads and writes."""
+        self._preview = self._preview or self._outcome(None)
+        return self._preview
+
+    def widened(self, widening: Widening) -> Outcome:
+        return self._outcome(widening)
+
+    def _plainly(self) -> tuple[Tensor, ...]:
+        if self._paddings:
+            return self._outcome(None).returned
+        with self._running():
+            return self._kept(self._tracer.run_plainly(self._function))
+
+    @cached_property
+    def _environment(self) -> dict[str, str]:
+        with self._tracer.configured(self._settings):
+            return machine() | dict(self._tracer.environment(self.preview().device))
 
     def conduct(self) -> Conduct:
-        """The first run is watched, to learn what it writes; the second is as its user would have it."""
-        watched = self._outcome(self._guarded)
-        plain = self._outcome(self._guarded if self._paddings else self._tracer.run_plainly)
-        if _hashes(watched) == _hashes(plain):
-            return Conduct(plain, self._environment)
+        """The second run is as its user would have it."""
+        first = self.preview()
+        conduct = Conduct(self._plainly(), self._environment, device=first.device)
+        if _hashes(first.returned) == _hashes(conduct.returned):
+            return conduct
         for _ in range(_TRIES_AT_A_RACE):
             trace = self.trace()
-            if findings := self.match(trace).findings:
+            if findings := self.match(trace, Plan(accepts_all=True)).findings:
                 calls = {call.index for each in findings for call in (each.a, *each.stretches[0]) if call}
-                ends = {len(trace.calls) for each in findings if not each.a or each.where is Where.UNDECIDED}
-                return Conduct(plain, self._environment, tuple(sorted(calls | ends)))
-        if _hashes(trace.returned) == _hashes(plain):
-            return Conduct(plain, self._environment, warms_up=True)
-        return Conduct(plain, self._environment, can_be_traced=False)
+                ends = {len(trace.calls) for each in findings if not each.a}
+                return replace(conduct, unsteady=tuple(sorted(calls | ends)))
+        if _hashes(trace.returned) == _hashes(conduct.returned):
+            return replace(conduct, warms_up=True)
+        return replace(conduct, can_be_traced=False)
 
-    def trace(self) -> Trace:
-        return self._watched(lambda made: made.keep())
+    def _traced(self, on_call: Callable[[Made], None], widening: Widening | None) -> Trace:
+        capturer = Capturer(self._store, self._library.weights, on_call)
+        watched = self._watch(capturer, widening)
+        return Trace(tuple(capturer.calls), capturer.returned(watched.returned), capturer.gradients(watched.gradients))
 
-    def match(self, first: Trace, wary: bool = False) -> Matching:
-        matcher = Matcher(first, self._store, self._profiler.redo, wary)
-        return matcher.finish(self._watched(matcher).returned)
+    def trace(self, widening: Widening | None = None) -> Trace:
+        return self._traced(lambda made: made.keep(), widening)
+
+    @cached_property
+    def _choices(self) -> Trace:
+        return self._traced(lambda made: made.keep() if made.call.is_choice else None, None)
+
+    def match(self, first: Trace, plan: Plan, widening: Widening | None = None) -> Matching:
+        own = self._choices if plan.pins_choices else None
+        matcher = Matcher(first, self._store, plan, bool(widening), self._profiler.redo, own)
+        return matcher.finish(self._traced(matcher, widening))
 
     @cached_property
     def _profiler(self) -> Profiler:
@@ -204,16 +154,22 @@ class LiveSide:
 
     def seconds(self, is_watched: bool) -> float:
         """The least of a few runs. Padding needs a watched one, and so does what that is compared with."""
-        times = []
+        times: list[float] = []
+
+        def timed() -> Any:
+            self._tracer.wait()
+            start = time.perf_counter()
+            returned = self._function()
+            self._tracer.wait()
+            times.append(time.perf_counter() - start)
+            return returned
+
         for _ in range(_TIMINGS):
-
-            def timed() -> Any:
-                start = time.perf_counter()
-                returned = self._function()
-                times.append(time.perf_counter() - start)
-                return returned
-
-            self._run(lambda _: self._guarded(timed) if is_watched else self._tracer.run_plainly(timed))
+            with self._running():
+                if is_watched:
+                    self._tracer.watch(timed, None, self._paddings)
+                else:
+                    self._tracer.run_plainly(timed)
         return min(times)
 
 

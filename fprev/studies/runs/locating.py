@@ -1,20 +1,23 @@
 """Where two sides differ: run each as it is, trace one, and force the other along that trace."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-
-import numpy as np
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 from fprev.model.runs.store import Store
 from fprev.model.runs.trace import Conduct
-from fprev.studies.runs.comparing import Compared, Comparer, compare_returned
-from fprev.studies.runs.findings import Matching, Where
-from fprev.studies.runs.gaps import as_wide
-from fprev.studies.runs.placing import Placer
+from fprev.studies.runs import outputs, rounding, sketches
+from fprev.studies.runs.findings import Matching, Plan, Where
+from fprev.studies.runs.live import LiveSide
 from fprev.studies.runs.report import Output
-from fprev.studies.runs.sides import RecordedSide, Side, Sides
+from fprev.studies.runs.rounding import WideRuns
+from fprev.studies.runs.sides import RecordedSide, Side
+from fprev.studies.runs.stretches import is_unpaired_twin
 
-_BARELY = 2.0**-16
+#: Runs one pass.
+Match = Callable[[Plan], Matching]
+
+#: Each pass tries one more kind of suspect.
+_MOST_PASSES = 12
 
 
 @dataclass(frozen=True)
@@ -22,11 +25,12 @@ class Located:
     conducts: tuple[Conduct, ...]
     outputs: tuple[Output, ...]
     matching: Matching
+    #: None if the runs could not be compared in float64.
+    wide: WideRuns | None
 
     @property
     def same(self) -> bool | None:
-        verdicts = {each.same for each in self.outputs}
-        return False if False in verdicts else None if None in verdicts else True
+        return _same(self.outputs)
 
     @property
     def doubt(self) -> str | None:
@@ -34,56 +38,92 @@ class Located:
         for name, conduct in zip("AB", self.conducts, strict=True):
             if not conduct.can_be_traced:
                 return f"{name} gave other bits when it was traced than when left alone"
-        if self.same is False and not (self.matching.findings or self.matching.doubt):
+        values_differ = any(each.gap and each.gap.count for each in self.outputs)
+        if values_differ and not (self.matching.findings or self.matching.doubt):
             return "the runs differed when left alone, but not when traced, so one of them varies from run to run"
         return self.matching.doubt
 
 
-def locate(sides: Sides, pair: Sequence[Side]) -> Located:
+def _same(found: Sequence[Output]) -> bool | None:
+    verdicts = {each.same for each in found}
+    return False if False in verdicts else None if None in verdicts else True
+
+
+def locate(pair: Sequence[Side], store: Store, shared_outputs: bool) -> Located:
     a, b = pair
     conducts = a.conduct(), b.conduct()
-    matching, outputs = _matching(a, b, wary=False), list[Output]()
-    compare = Comparer(Placer(), sides.store.get, sides.store.get)
-    for each in compare_returned(conducts[0].returned, conducts[1].returned, compare, matching.placements):
-        outputs.append(_output(each, sides.store))
-    is_steady = not any(each.unsteady for each in conducts)
-    if is_steady and any(each.is_far for each in matching.findings):
-        wary = _matching(a, b, wary=True)
-        matching = wary if _accounts_for(outputs, wary) else matching
-    return Located(conducts, tuple(outputs), matching)
+    may_lack_parts = [isinstance(each, RecordedSide) and each.recording.may_lack_parts for each in pair]
+    found = outputs.compared(conducts[0].returned, conducts[1].returned, store, shared_outputs, any(may_lack_parts))
+    wide: WideRuns | None = WideRuns(agree=True)
+    if isinstance(a, RecordedSide) or isinstance(b, RecordedSide):
+        match = _matcher(pair, forced=int(isinstance(a, RecordedSide)))
+        matching = _with_faults(match, Plan(), match(Plan()))
+        if matching.findings or not _same(found):
+            wide = sketches.compared(pair, store)
+    elif not _same(found) or (matching := _matcher(pair, _longer(a, b))(Plan())).findings:
+        matching, wide = _in_float64([a, b], store, shared_outputs)
+    return Located(conducts, found, matching, wide)
 
 
-def _matching(a: Side, b: Side, wary: bool) -> Matching:
-    """The side to force is a live one, and then the one with more calls, which may be a model called several times."""
-    if isinstance(b, RecordedSide) and not isinstance(a, RecordedSide):
-        return a.match(b.trace(), wary).swapped()
-    found = b.match(a.trace(), wary)
-    if found.calls[0] > found.calls[1] and isinstance(a, RecordedSide) == isinstance(b, RecordedSide):
-        return a.match(b.trace(), wary).swapped()
-    return found
+def _longer(a: LiveSide, b: LiveSide) -> int:
+    """The side with more calls is forced, since it may call a model several times."""
+    return int(b.preview().calls >= a.preview().calls)
 
 
-def _accounts_for(outputs: Sequence[Output], wary: Matching) -> bool:
-    """Far results may be of calls that only look like partners: half a sum and the whole, or two experts.
+def _matcher(pair: Sequence[Side], forced: int, ways: Sequence[object] = (None, None)) -> Match:
+    first = pair[1 - forced].trace(ways[1 - forced])  # type: ignore[arg-type]
 
-    Then forcing the near ones alone leaves no difference. But a bug whose effect fades would pass for a stretch in
-    which both runs call the same operators, so that counts only if the outputs barely move.
-    """
-    if wary.doubt or (not wary.findings and not all(each.same for each in outputs)):
-        return False
-    if any(each.is_far for each in wary.findings):
-        return False
-    stretches = [each.stretches for each in wary.findings if each.where is Where.STRETCH]
-    are_unlike = all([it.op for it in ours] != [it.op for it in theirs] for ours, theirs in stretches)
-    return are_unlike or all(it.same or (it.gap and it.gap.relative < _BARELY) for it in outputs)
+    def match(plan: Plan) -> Matching:
+        matching = pair[forced].match(first, plan, ways[forced])  # type: ignore[arg-type]
+        return matching if forced else matching.swapped()
+
+    return match
 
 
-def _output(compared: Compared, store: Store) -> Output:
-    a, b = store.get(compared.a), store.get(compared.b)
-    argmax = None
-    if compared.gap and compared.placement and a is not None and b is not None and compared.a.dtype.count("float"):
-        ours, theirs = map(as_wide, compared.placement.parts(a, b))
-        if ours.ndim and ours.shape[-1] > 1:
-            changed = np.asarray(ours.argmax(-1) != theirs.argmax(-1))
-            argmax = int(changed.sum()), changed.size
-    return Output(compared.a.name, compared.is_equal, (compared.a.shape, compared.b.shape), compared.gap, argmax)
+def _in_float64(pair: Sequence[LiveSide], store: Store, shared_outputs: bool) -> tuple[Matching, WideRuns]:
+    givens = [side.preview().givens for side in pair]
+    ways = rounding.widenings(*givens)
+    match = _matcher(pair, _longer(*pair), ways)
+    plan = Plan(shares_weights=rounding.shares_weights(*givens))
+
+    def agree(matching: Matching) -> bool:
+        """Forcing sets no wide value unless it takes a call for a bug, so these are the runs' own."""
+        return matching.outputs_meet and (matching.have_one_shape or shared_outputs)
+
+    first = match(plan)
+    wide = WideRuns(agree=True) if agree(first) else rounding.compare_widened(pair, ways, store)
+    if wide.agree and first.outputs_meet and not _loose_ends(first):
+        return first, wide
+    plan = replace(plan, pins_choices=True)
+    if not wide.are_far or wide.has_close_choice:
+        thorough = match(replace(plan, is_thorough=True))
+        if thorough.outputs_meet:
+            is_better = not first.outputs_meet or _loose_ends(thorough) < _loose_ends(first)
+            return thorough if is_better else first, WideRuns(agree=True) if agree(thorough) else wide
+    if first.outputs_meet:
+        return first, wide
+    return _with_faults(match, plan, first), wide
+
+
+def _loose_ends(matching: Matching) -> int:
+    """Signs that calls which have partners were not paired, or only in part."""
+    stretches = [each.stretches for each in matching.findings if each.where is Where.STRETCH]
+    views = [each for each in matching.findings if each.where is Where.VIEWS]
+    return bool(matching.doubt) + len(views) + sum(map(is_unpaired_twin, stretches))
+
+
+def _with_faults(match: Match, plan: Plan, matching: Matching) -> Matching:
+    """Takes the earliest suspect for a source, again and again, until the outputs meet."""
+    for _ in range(_MOST_PASSES):
+        if refuted := matching.refuted:
+            accepted = tuple(each for each in plan.accepted if each != refuted)
+            plan = replace(plan, accepted=accepted, cleared=plan.cleared | {refuted.index})
+        elif matching.next_suspect:
+            plan = replace(plan, accepted=(*plan.accepted, matching.next_suspect), accepts_weights=True)
+        else:
+            return matching
+        matching = match(plan)
+    if not matching.next_suspect:
+        return matching
+    findings = tuple(each for each in matching.findings if each.a)
+    return replace(matching, findings=findings, doubt="the runs compute other things in too many places to list them")

@@ -30,7 +30,7 @@ from fprev.targets.tracing import Anatomy, Index, Rerun, Tracer
 log = logging.getLogger(__name__)
 
 _REPEATS, _MOST_SPECS = 16, 4
-_WITHOUT_A_SUM = (Kind.ELEMENTWISE, Kind.MOVE, Kind.RANDOM)
+_WITHOUT_A_SUM = (Kind.ELEMENTWISE, Kind.CAST, Kind.SELECT, Kind.MOVE, Kind.COPY, Kind.RANDOM)
 
 
 @dataclass

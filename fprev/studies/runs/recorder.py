@@ -1,30 +1,31 @@
 """`fprev.record`: one run, kept for a comparison elsewhere or later."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from math import prod
 from typing import cast
 
 from fprev.model.errors import FprevError
 from fprev.model.numerics.formats import Array, dtype_named
+from fprev.model.runs.privacy import redacted, redacted_returned
+from fprev.model.runs.profile import Profile
 from fprev.model.runs.recording import Recording
 from fprev.model.runs.store import Store
-from fprev.model.runs.trace import Kind, Tensor
+from fprev.model.runs.trace import Conduct, Kind, Trace
 from fprev.probe.calling.caller import Progress
 from fprev.studies.runs.explaining import Given, as_side
-from fprev.studies.runs.live import LiveSide, Run
+from fprev.studies.runs.live import LiveSide
+from fprev.studies.runs.run import Run
 from fprev.studies.runs.sides import Sides
+from fprev.studies.runs.sketches import sketch_of
+from fprev.studies.runs.weights import weight_digests
 
-DEFAULT_MEGABYTES = 100
 
+def record(run: Given, *, megabytes: float = 0, specs: bool = True, progress: Progress | None = None) -> Recording:
+    """Keeps a hash of each call's tensors and numbers, and the specs of its distinct reductions. It keeps no weight.
 
-def record(
-    run: Given, *, megabytes: float = DEFAULT_MEGABYTES, specs: bool = True, progress: Progress | None = None
-) -> Recording:
-    """Keeps a hash of each call's tensors, and the specs of its distinct reductions. Weights go in as hashes only.
-
-    The recording holds the run's inputs and activations, from which its data can be recovered.
-
-    :param megabytes: of tensors to keep: what the run returns, and then those of its calls, from the first on.
+    :param megabytes: of tensors to keep too: what the run returns, and then those of its calls, from the first on.
+        The run's data can be recovered from those, and its calls' numbers are then kept as they are.
     :param specs: if false, no call is revealed. That is far quicker, and leaves most causes unknown.
     """
     given = as_side(run)
@@ -35,22 +36,30 @@ def record(
     with Sides([given], progress) as sides:
         side = cast(LiveSide, sides.open(given))
         conduct, trace = side.conduct(), side.trace()
-        profiles = {}
-        for call in (each for each in trace.calls if specs and each.kind not in (Kind.MOVE, Kind.RANDOM)):
-            for result in call.results if call.kind is Kind.SUM else call.results[:1]:
-                if prod(result.shape) and (profile := side.profile(call, result.name, {}, None, True)):
-                    profiles[f"{call.index}:{result.name}"] = profile
+        profiles = _profiles(side, trace) if specs else {}
         keys = sorted({key for each in profiles.values() for key in each.spec_keys}, key=int)
-        tensors = _kept([*conduct.returned, *trace.tensors()], sides.store, megabytes * 10**6)
-        return Recording(given.label, conduct, trace, profiles, {key: sides.spec(side, key) for key in keys}, tensors)
+        kept_specs = {key: sides.spec(side, key) for key in keys}
+        sketch = sketch_of(side, sides.store)
+        tensors = _kept(conduct, trace, sides.store, megabytes * 10**6) if megabytes else {}
+    if not megabytes:
+        conduct = replace(conduct, returned=redacted_returned(conduct.returned))
+        trace = redacted(trace)
+    return Recording(given.public_label, conduct, trace, profiles, kept_specs, tensors, sketch)
 
 
-def _kept(tensors: Iterable[Tensor], store: Store, room: float) -> dict[str, Callable[[], Array]]:
-    """A weight's hash may also be that of a tensor which is none, such as a copy that a call has made."""
-    tensors = list(tensors)
-    weights = {each.digest for each in tensors if each.is_weight and each.is_float}
+def _profiles(side: LiveSide, trace: Trace) -> dict[str, Profile]:
+    profiles = {}
+    for call in (each for each in trace.calls if not each.kind.is_exact and each.kind is not Kind.RANDOM):
+        for result in call.results if call.kind is Kind.SUM else call.results[:1]:
+            if prod(result.shape) and (profile := side.profile(call, result.name, {}, None, True)):
+                profiles[f"{call.index}:{result.name}"] = profile
+    return profiles
+
+
+def _kept(conduct: Conduct, trace: Trace, store: Store, room: float) -> Mapping[str, Callable[[], Array]]:
+    weights = weight_digests(trace)
     kept: dict[str, Callable[[], Array]] = {}
-    for tensor in tensors:
+    for tensor in (*conduct.returned, *trace.tensors()):
         size = prod(tensor.shape) * dtype_named(tensor.dtype).itemsize
         if tensor.digest not in weights and tensor.digest not in kept and size <= room:
             room -= size

@@ -1,5 +1,6 @@
 """What `fprev.explain` finds. docs/models.md explains each field."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from fprev.analysis.compare.diff import Diff
@@ -41,13 +42,19 @@ class Source:
     #: Of each side's inputs.
     shapes: tuple[tuple[tuple[int, ...], ...], ...] = field(default=(), repr=False)
     noun: str = field(default="call", repr=False)
+    #: A stretch that fprev cannot see into, or whose calls it could not pair. No call is then named.
+    is_opaque: bool = field(default=False, repr=False)
+    #: False if it is shown to make the runs compute other things. None if it may.
+    only_rounding: bool | None = field(default=True, repr=False)
 
 
 @dataclass(frozen=True)
 class Output:
     name: str
     same: bool | None
-    shapes: tuple[tuple[int, ...], tuple[int, ...]]
+    #: None for a run that does not return this part.
+    shapes: tuple[tuple[int, ...] | None, tuple[int, ...] | None]
+    dtypes: tuple[str, str] | None = None
     gap: Gap | None = None
     #: Along the last axis: the rows whose largest element is another one, and all rows.
     argmax: tuple[int, int] | None = None
@@ -62,6 +69,8 @@ class TriedFix:
     #: The time of both runs with it, over that without.
     cost: float | None = None
     note: str | None = None
+    #: Of the output that still differs most.
+    gap: Gap | None = None
 
 
 @dataclass(frozen=True)
@@ -69,7 +78,9 @@ class Report(ShownInNotebooks):
     """Made by :func:`fprev.explain`."""
 
     same: bool | None
+    only_rounding: bool | None
     complete: bool
+    environment: Mapping[str, tuple[str | None, str | None]] = field(repr=False)
     sources: tuple[Source, ...] = field(repr=False)
     outputs: tuple[Output, ...] = field(repr=False)
     labels: tuple[str, ...] = field(repr=False)
@@ -78,9 +89,13 @@ class Report(ShownInNotebooks):
     unpaired: tuple[int, int] = field(repr=False)
     #: Paired calls of which nothing could be said, since their inputs differed too.
     undecided: int = field(default=0, repr=False)
-    #: Why it is not complete.
-    note: str | None = field(default=None, repr=False)
+    why_not_complete: str | None = field(default=None, repr=False)
+    why_unknown: str | None = field(default=None, repr=False)  #: whether it is only rounding
     fixes: tuple[TriedFix, ...] = field(default=(), repr=False)
+
+    @property
+    def note(self) -> str | None:
+        return "; ".join(filter(None, (self.why_unknown, self.why_not_complete))) or None
 
     def __str__(self) -> str:
         return self._repr_mimebundle_()["text/plain"]

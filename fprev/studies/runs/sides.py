@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any, cast
 
 from fprev.model import limits
@@ -18,9 +17,11 @@ from fprev.model.spec.fields import Field
 from fprev.model.spec.spec import Spec, spec_from
 from fprev.probe.calling.caller import Progress
 from fprev.studies.runs.capturing import Made
-from fprev.studies.runs.findings import Matching
-from fprev.studies.runs.live import Library, LiveSide, Run
+from fprev.studies.runs.findings import Matching, Plan
+from fprev.studies.runs.library import Library
+from fprev.studies.runs.live import LiveSide
 from fprev.studies.runs.matching import Matcher
+from fprev.studies.runs.run import Run
 from fprev.targets.remote import Worker
 from fprev.targets.tracing import Index, Paddings
 
@@ -36,24 +37,19 @@ class RecordedSide:
     def conduct(self) -> Conduct:
         return self.recording.conduct
 
-    def trace(self) -> Trace:
+    def trace(self, widening: None = None) -> Trace:
         return self.recording.trace
 
-    def match(self, first: Trace, wary: bool = False) -> Matching:
-        matcher = Matcher(first, self._store, wary=wary)
+    def match(self, first: Trace, plan: Plan, widening: None = None) -> Matching:
+        matcher = Matcher(first, self._store, plan, is_wide=False)
         for call in self.recording.trace.calls:
             matcher(Made(call, self._store.get))
-        return matcher.finish(self.recording.trace.returned)
+        return matcher.finish(self.recording.trace)
 
     def profile(
         self, call: Call, result: str, shared: Mapping[str, Index], focus: int | None, with_samples: bool
     ) -> Profile | None:
         return self.recording.profiles.get(f"{call.index}:{result}")
-
-    def anatomy(self, call: Call, result: str) -> None:
-        return None
-
-    in_float64 = bound = anatomy
 
 
 Side = LiveSide | RecordedSide
@@ -80,8 +76,8 @@ class Sides(ExitStack):
         self._opened: list[Side] = []  # so that their ids stay their own
 
     def __enter__(self) -> "Sides":
-        folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="fprev-")))
-        self.store = Store(folder, 0 if self._has_workers else limits.MOST_TRACE_BYTES_IN_MEMORY)
+        file = self.enter_context(tempfile.TemporaryFile(prefix="fprev-"))
+        self.store = Store(file, 0 if self._has_workers else limits.MOST_TRACE_BYTES_IN_MEMORY)
         return self
 
     def open(self, given: Run | Recording, paddings: Paddings | None = None) -> Side:
@@ -103,11 +99,13 @@ class Sides(ExitStack):
         if not isinstance(run.target, str):
             raise FprevError("only a run given as text, such as file.py:function, can run in another process")
         key = run.python, frozenset(run.variables.items())
+        descriptor = self.store.file.fileno()
         if key not in self._workers:
-            self._workers[key] = self.enter_context(Worker(run.variables, run.python, "fprev.studies.runs.worker"))
+            worker = Worker(run.variables, run.python, "fprev.studies.runs.worker", [descriptor])
+            self._workers[key] = self.enter_context(worker)
         worker = self._workers[key]
         plain = replace(run, arguments=dict(run.arguments), settings=dict(run.settings), variables=dict(run.variables))
-        return _Elsewhere(worker, worker.ask("open", plain, str(self.store.folder), paddings))
+        return _Elsewhere(worker, worker.ask("open", plain, descriptor, paddings))
 
     def spec(self, side: Side, key: str) -> Spec:
         if isinstance(side, RecordedSide):

@@ -1,0 +1,116 @@
+"""Memory in float64, beside the memory of each floating-point tensor that a widened run computes.
+
+A shadow belongs to the memory and not to the tensor, so views and writes in place need no care of their own.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.utils.weak import WeakIdKeyDictionary
+
+from fprev.targets import Widening
+from fprev_backends.torch_arrays import as_bits
+from fprev_backends.torch_tracing.givens import memory_digest
+from fprev_backends.torch_tracing.noise import Noise
+from fprev_backends.torch_tracing.values import laid_out_as, whole_memory, wide_dtype, without_repeats
+
+
+@dataclass(frozen=True)
+class _Shadow:
+    wide: Any
+    #: The narrow elements that the wide ones stand for. Compiled code and NumPy can change those without a call.
+    seen: Any
+
+
+class Shadows:
+    def __init__(self, widening: Widening) -> None:
+        self.widening = widening
+        self.noise = None if widening.noise is None else Noise(widening.noise)
+        self._shadows = WeakIdKeyDictionary()
+        self._digests = WeakIdKeyDictionary()
+
+    def existing(self, tensor: Any) -> Any | None:
+        """The tensor's wide view, if its memory has a shadow."""
+        if not (shadow := self._shadow(tensor)):
+            return None
+        self._catch_up(tensor, shadow)
+        return laid_out_as(tensor, shadow.wide)
+
+    def read(self, tensor: Any) -> Any:
+        """A given gets no shadow, so that the weights take no more memory."""
+        if (wide := self.existing(tensor)) is not None:
+            return wide
+        if self.noise:
+            return self.for_writing(tensor)  # so that every read meets the same errors
+        return tensor.detach().to(self.rounding_of(tensor)).to(wide_dtype(tensor.dtype))
+
+    def for_writing(self, tensor: Any) -> Any:
+        if not self._shadow(tensor):
+            memory = whole_memory(tensor)
+            rounded = memory.to(self.rounding_of(memory))
+            wide = rounded.to(torch.float64, copy=True)
+            if self.noise:
+                is_exact = self._digest(tensor) in self.widening.exact
+                wide = self.noise.of_float64(wide) if is_exact else self.noise.of_many_roundings(rounded.dtype, wide)
+            self._shadows[tensor.untyped_storage()] = _Shadow(wide, memory.clone())
+        return self.existing(tensor)
+
+    def write(self, tensor: Any, wide: Any) -> None:
+        """Sets the wide values of a result."""
+        if not self._shadow(tensor):
+            memory = whole_memory(tensor)
+            self._shadows[tensor.untyped_storage()] = _Shadow(memory.to(torch.float64, copy=True), memory.clone())
+        self.accept(tensor)
+        view, distinct = self.existing(tensor), without_repeats(tensor)
+        assert view is not None
+        view[distinct] = wide[distinct]
+
+    def accept(self, tensor: Any) -> None:
+        """Notes that the tensor's present elements are the ones that its shadow stands for."""
+        if shadow := self._shadow(tensor):
+            distinct = without_repeats(tensor)
+            laid_out_as(tensor, shadow.seen)[distinct] = tensor.detach()[distinct]
+
+    def forget(self, tensor: Any) -> None:
+        """For a tensor that has been overwritten. If it is only part of its memory, the next read catches up."""
+        storage = tensor.untyped_storage()
+        self._digests.pop(storage, None)
+        if tensor.nbytes == storage.nbytes():
+            self._shadows.pop(storage, None)
+
+    def rounding_of(self, given: Any) -> Any:
+        """The dtype through which a given passes before it is widened."""
+        if not self.widening.rounded or given.is_complex():
+            return given.dtype
+        name = self.widening.rounded.get(self._digest(given))
+        return getattr(torch, name) if name else given.dtype
+
+    def _digest(self, given: Any) -> str:
+        storage = given.untyped_storage()
+        if storage not in self._digests:
+            self._digests[storage] = memory_digest(given)
+        return str(self._digests[storage])
+
+    def _shadow(self, tensor: Any) -> _Shadow | None:
+        """None also if the memory has been resized, or is now read as another dtype."""
+        storage = tensor.untyped_storage()
+        shadow: _Shadow | None = self._shadows.get(storage)
+        if not shadow or shadow.seen.dtype != tensor.dtype.to_real():
+            return None
+        return shadow if len(shadow.seen) == storage.nbytes() // shadow.seen.itemsize else None
+
+    def _catch_up(self, tensor: Any, shadow: _Shadow) -> None:
+        """Elements that were changed out of sight start again from their narrow values."""
+        if torch.equal(_bits(tensor), _bits(laid_out_as(tensor, shadow.seen))):
+            return
+        memory = whole_memory(tensor)
+        changed = as_bits(memory) != as_bits(shadow.seen)
+        wide = memory[changed].to(torch.float64)
+        shadow.wide[changed] = self.noise.of_many_roundings(memory.dtype, wide) if self.noise else wide
+        shadow.seen.copy_(memory)
+
+
+def _bits(tensor: Any) -> Any:
+    tensor = tensor.detach().resolve_conj().resolve_neg()
+    return as_bits(torch.view_as_real(tensor) if tensor.is_complex() else tensor)

@@ -1,0 +1,100 @@
+"""What two runs return, compared part by part. No part is ever sought in another place than its own."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from fprev.model.errors import FprevError
+from fprev.model.runs.privacy import hidden, is_hidden
+from fprev.model.runs.store import Store
+from fprev.model.runs.trace import Tensor
+from fprev.studies.runs.comparing import float64_tolerance
+from fprev.studies.runs.gaps import Gap, as_wide, distances
+from fprev.studies.runs.placing import Placement
+from fprev.studies.runs.report import Output
+
+_MOST_NAMED = 4
+
+
+def namesakes(ours: Sequence[Tensor], theirs: Sequence[Tensor]) -> list[tuple[Tensor, Tensor]]:
+    named = {hidden(each.name): each for each in theirs}
+    return [(each, named[hidden(each.name)]) for each in ours if hidden(each.name) in named]
+
+
+def _alone(ours: Sequence[Tensor], theirs: Sequence[Tensor]) -> list[Tensor]:
+    names = {hidden(each.name) for each in theirs}
+    return [each for each in ours if hidden(each.name) not in names]
+
+
+def compared(
+    ours: Sequence[Tensor], theirs: Sequence[Tensor], store: Store, shared_outputs: bool, may_lack_parts: bool
+) -> tuple[Output, ...]:
+    """A recording of version 1 ``may_lack_parts``: it kept no text, and nothing of an object such as a cache."""
+    if not may_lack_parts or not namesakes(ours, theirs):
+        _require_one_structure(ours, theirs)
+    found = [_output(a, b, store, shared_outputs) for a, b in namesakes(ours, theirs)]
+    if not shared_outputs:
+        same = None if may_lack_parts else False
+        found += (Output(each.name, same, (each.shape, None)) for each in _alone(ours, theirs))
+        found += (Output(each.name, same, (None, each.shape)) for each in _alone(theirs, ours))
+    return tuple(found)
+
+
+def _require_one_structure(ours: Sequence[Tensor], theirs: Sequence[Tensor]) -> None:
+    """But a list may be longer in one run, as when that one generates more tokens."""
+
+    def kinds(tensors: Sequence[Tensor]) -> set[str]:
+        return {hidden(re.sub(r"(?<![^.])\d+(?![^.])", "0", each.name)) for each in tensors}
+
+    def listed(tensors: Sequence[Tensor]) -> str:
+        names = [each.name or "one tensor" for each in tensors]
+        return ", ".join(names[:_MOST_NAMED] + ["..."] * (len(names) > _MOST_NAMED)) or "nothing"
+
+    only_ours, only_theirs = _alone(ours, theirs), _alone(theirs, ours)
+    is_hashed = any(is_hidden(each.name) for each in (*ours, *theirs))
+    if (only_ours and only_theirs) or (kinds(ours) != kinds(theirs) and not is_hashed):
+        raise FprevError(f"A returns {listed(only_ours)} where B returns {listed(only_theirs)}; return the same parts")
+
+
+def _output(a: Tensor, b: Tensor, store: Store, shared_outputs: bool) -> Output:
+    shapes, dtypes = (a.shape, b.shape), (a.dtype, b.dtype)
+    may_be_same = a.dtype == b.dtype and (a.shape == b.shape or (shared_outputs and not _is_empty(a, b)))
+    if may_be_same and a.shape == b.shape and a.digest == b.digest:
+        return Output(a.name, True, shapes, dtypes)
+    ours, theirs = store.get(a), store.get(b)
+    if ours is None or theirs is None or _is_empty(a, b):
+        return Output(a.name, None if may_be_same and a.shape != b.shape else False, shapes, dtypes)
+    ours, theirs = Placement.leading(a.shape, b.shape).parts(ours, theirs)
+    gap = Gap.between(ours, theirs)
+    argmax = None
+    if "float" in a.dtype and ours.ndim and ours.shape[-1] > 1:
+        changed = np.asarray(as_wide(ours).argmax(-1) != as_wide(theirs).argmax(-1))
+        argmax = int(changed.sum()), changed.size
+    return Output(a.name, may_be_same and not gap.count, shapes, dtypes, gap, argmax)
+
+
+def _is_empty(a: Tensor, b: Tensor) -> bool:
+    return 0 in a.shape or 0 in b.shape
+
+
+def shared_parts(ours: Sequence[Tensor], theirs: Sequence[Tensor]) -> list[tuple[Tensor, Tensor]]:
+    return [(a, b) for a, b in namesakes(ours, theirs) if not _is_empty(a, b)]
+
+
+def have_one_shape(ours: Sequence[Tensor], theirs: Sequence[Tensor]) -> bool:
+    pairs = namesakes(ours, theirs)
+    return len(ours) == len(theirs) == len(pairs) and all(a.shape == b.shape for a, b in pairs)
+
+
+def wide_distance(a: Tensor, b: Tensor, store: Store) -> float:
+    """Between two outputs of widened runs, in the elements that both have."""
+    parts = Placement.leading(a.shape, b.shape).parts(store.require(a.unrounded), store.require(b.unrounded))
+    return float(distances(*parts).max())
+
+
+def agree_in_float64(a: Tensor, b: Tensor, store: Store) -> bool:
+    distance = wide_distance(a, b, store)
+    if not distance or not (a.is_float and b.is_float):
+        return not distance
+    return distance <= max(float64_tolerance(each, store.get) for each in (a, b))

@@ -1,0 +1,102 @@
+"""Which call of the first run is the partner of a call of the second."""
+
+import math
+import re
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Sequence
+
+from fprev.model.runs.trace import Call, Trace
+from fprev.studies.runs.comparing import Compared, Comparer, Pair
+from fprev.studies.runs.findings import Plan, Suspect
+
+#: Candidates come from after the last partner, from before it, and from the start, as when a model is called again.
+_AHEAD, _BEHIND, _FROM_THE_START = 8, 4, 8
+_MOST_WHEN_THOROUGH = 256
+
+
+class Pairing:
+    def __init__(self, first: Trace, plan: Plan) -> None:
+        self._calls = first.calls
+        self._plan = plan
+        self._places: defaultdict[tuple[str, str | None], list[int]] = defaultdict(list)
+        for call in first.calls:
+            self._places[call.family, call.module].append(call.index)
+            self._places[call.family, None].append(call.index)
+        self._modules = {call.module for call in first.calls}
+        self._weights = {each.unrounded.digest for call in first.calls for each in call.inputs if each.is_weight}
+        self._names = {each.parameter for call in first.calls for each in call.inputs if each.parameter}
+        #: For each call of the second run: the one of the first that is in its place, whether or not they agree.
+        self._partners: dict[int, int] = {}
+        self._cursor = -1
+
+    def candidates(self, call: Call, compare: Comparer) -> list[Pair]:
+        places = self._places[call.family, call.module if call.module in self._modules else None]
+        start = bisect_right(places, self._cursor)
+        near = places[start : start + _AHEAD] + places[:_FROM_THE_START] + places[max(0, start - _BEHIND) : start][::-1]
+        if self._plan.is_thorough:
+            near += places[:_MOST_WHEN_THOROUGH]
+        pairs = (Pair(self._calls[index], call, compare) for index in dict.fromkeys(near))
+        return [pair for pair in pairs if pair.has_results]
+
+    def by_value(self, pairs: Sequence[Pair]) -> Pair | None:
+        """One whose results meet; or failing that, in widened runs, some of them."""
+        if pairs and pairs[0].compare.is_wide:
+            partly = (pair for pair in pairs if any(each.meets and _is_telling(each) for each in pair.results))
+            return next((pair for pair in pairs if pair.meets), None) or next(partly, None)
+        # Results that are only near may be so by chance.
+        pairs = [pair for pair in pairs if pair.b.inputs or self._is_in_step(pair)]
+        if pairs and pairs[0].has_equal_hashes:
+            return pairs[0]
+        equal_inputs = (pair for pair in pairs if pair.inputs and all(each.is_equal for each in pair.inputs))
+        near = (pair for pair in pairs if pair.meets and (pair.has_the_same_inputs or pair.has_equal_hashes))
+        return next((pair for pair in equal_inputs if pair.meets), None) or next(near, None)
+
+    def by_place(self, pairs: Sequence[Pair]) -> Pair | None:
+        """The one that most plainly stands where the call does, if any does."""
+        evidence = [(self._evidence(pair), pair) for pair in pairs if not self._has_another_weight(pair)]
+        signs, best = max(evidence, key=lambda each: each[0], default=((), None))
+        return best if any(signs) else None
+
+    def take(self, pair: Pair) -> None:
+        self._partners[pair.b.index] = pair.a.index
+        # A call with no inputs, such as one that makes zeros, has many twins.
+        if pair.b.inputs or self._is_in_step(pair):
+            self._cursor = pair.a.index
+
+    def _evidence(self, pair: Pair) -> tuple[bool, ...]:
+        """The strongest sign first."""
+        real = [each for each in pair.inputs if each.a.is_float and _is_telling(each)]
+        has_the_same_inputs = bool(pair.inputs) and all(each.meets or each.is_equal for each in pair.inputs)
+        shares_a_weight = any(each.meets and max(each.a.origin, each.b.origin) < 0 for each in real)
+        shares_a_weight |= any(each.a.is_weight and (each.meets or _is_namesake(each)) for each in real)
+        is_ahead = pair.a.index > self._cursor
+        is_fed_alike = bool(real) and all(self._partners.get(it.b.origin, -1) == max(it.a.origin, -1) for it in real)
+        shares_an_input = any(each.meets for each in real)
+        return has_the_same_inputs, shares_a_weight, self._is_in_step(pair), is_ahead and is_fed_alike, shares_an_input
+
+    def _has_another_weight(self, pair: Pair) -> bool:
+        """Whether the calls take two different weights that both runs have, as two experts do."""
+        if any(it.a.parameter not in ("", it.b.parameter) and it.b.parameter in self._names for it in pair.inputs):
+            return True  # though their values may be equal, as those of two fresh norms are
+        strays = [it for it in pair.inputs if it.a.is_weight and it.b.is_weight and it.meets is False]
+        strays = [it for it in strays if it.a.is_float and max(it.a.origin, it.b.origin) < 0 and not _is_namesake(it)]
+        return any(self._plan.shares_weights or each.b.unrounded.digest in self._weights for each in strays)
+
+    def _is_in_step(self, pair: Pair) -> bool:
+        before = self._partners.get(pair.b.index - 1) if pair.b.index else -1
+        return before is not None and pair.a.index == (before + 1) % len(self._calls)
+
+
+def suspect_of(pair: Pair) -> Suspect:
+    return Suspect(pair.b.index, (pair.b.family, re.sub(r"\d+", "*", pair.b.module), pair.has_the_same_inputs))
+
+
+def _is_telling(compared: Compared) -> bool:
+    """Two single numbers, such as counts, are often equal by chance."""
+    return min(math.prod(compared.a.shape), math.prod(compared.b.shape)) > 1
+
+
+def _is_namesake(compared: Compared) -> bool:
+    """A name with no dot is of a model's own attribute, and two small models both have one called weight."""
+    return compared.a.parameter == compared.b.parameter and "." in compared.a.parameter
