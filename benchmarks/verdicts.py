@@ -1,16 +1,21 @@
-"""`explain` on random models with a planted bug or none. Run as `python -m benchmarks.verdicts [FIRST LAST] [-v]`."""
+"""`explain` on random models with a planted bug or none.
+
+Run as `python -m benchmarks.verdicts [FIRST END | -v SEED ...]`.
+"""
 
 import sys
 import time
 from collections import Counter
+from collections.abc import Sequence
 
 import fprev
 from benchmarks.timing import print_heading, print_row
+from fprev.render.run_report import run_text
 from tests.support.planted_models.cases import case_of
 from tests.support.planted_models.judging import faults_of, is_located
 
 
-def main(seeds: range, is_verbose: bool) -> int:
+def main(seeds: Sequence[int], is_verbose: bool) -> int:
     counts = {"A bug": Counter[str](), "No bug": Counter[str]()}
     started = time.perf_counter()
     for seed in seeds:
@@ -26,9 +31,11 @@ def main(seeds: range, is_verbose: bool) -> int:
         }
         counts["A bug" if case.bug else "No bug"].update(name for name, holds in outcome.items() if holds)
         if sum(outcome.values()) > 1:
-            print(case.title, [name for name, holds in outcome.items() if holds][1:], *faults[:3], sep="\n  ", flush=True)
+            print(
+                case.title, [name for name, holds in outcome.items() if holds][1:], *faults[:3], sep="\n  ", flush=True
+            )
         if is_verbose:
-            print(case.title, report, sep="\n")
+            print(case.title, run_text(report, full=True), sep="\n")
     print_heading("Planted", *outcome)
     for planted, own in counts.items():
         print_row([planted, *(own[name] for name in outcome)])
@@ -37,5 +44,6 @@ def main(seeds: range, is_verbose: bool) -> int:
 
 
 if __name__ == "__main__":
-    numbers = [int(each) for each in sys.argv[1:] if each != "-v"] or [0, 500]
-    sys.exit(main(range(*numbers), "-v" in sys.argv))
+    if sys.argv[1:2] == ["-v"]:
+        sys.exit(main(list(map(int, sys.argv[2:])), is_verbose=True))
+    sys.exit(main(range(*map(int, sys.argv[1:] or [500])), is_verbose=False))

@@ -23,8 +23,8 @@ if TYPE_CHECKING:
     from fprev.render.drawing import draw
     from fprev.studies.rules.finding import find_rule
     from fprev.studies.runs.explaining import explain
-    from fprev.studies.runs.run import Run
     from fprev.studies.runs.recorder import record
+    from fprev.studies.runs.run import Run
 
 __all__ = [
     "FprevError",

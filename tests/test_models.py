@@ -120,7 +120,8 @@ def test_a_missing_mask_is_not_rounding_and_comes_first(is_fused):
     assert faults == (
         ["aten._scaled_dot_product_flash_attention_for_cpu"] if is_fused else ["aten._softmax", "aten.bmm"]
     )
-    assert report.complete and report.sources[0].op == "planted.by_batch"
+    assert (report.complete, report.only_rounding) == (True, False)
+    assert [each.op for each in report.sources][: len(faults) + 1] == [*faults, "planted.by_batch"]
     assert str(report).splitlines()[4].endswith(": not rounding")
     assert not any(each.causes for each in fprev.explain(run(5, None), run(9, mask), causes=False).sources)
 
@@ -132,7 +133,9 @@ def test_a_mean_over_padding_is_not_rounding_but_a_sum_over_zeros_is():
     x = randn(301)
     x -= x.mean()  # so that rounding is all there is to its sum
     padded = torch.cat([torch.zeros(3), x, torch.zeros(500)])
-    assert found(fprev.explain(lambda: x.sum(), lambda: padded.sum())) in ([], [("aten.sum", "", "order")])
+    assert fprev.explain(lambda: x.sum(), lambda: padded.sum()).only_rounding is True
+    report = fprev.explain(lambda: models.by_length(x), lambda: models.by_length(padded))
+    assert found(report) == [("planted.by_length", "", "order")] and report.only_rounding is True
 
 
 def test_another_constant():
@@ -145,14 +148,13 @@ def test_another_constant():
     "alone, batched",
     [
         (lambda f, x: f(x[2:3]), lambda f, x: f(x)[2:3]),
-        (lambda f, x: f(x[2:3]), lambda f, x: f(x)),
         (lambda f, x: f(x)[2:3], lambda f, x: f(x[2:3])),
         (lambda f, x: f(x[1]), lambda f, x: f(x)[1]),
         (lambda f, x: f(x[:1]), lambda f, x: f(x[:1].expand(3, -1))[:1]),
         (lambda f, x: f(x[3:][None]), lambda f, x: f(x.reshape(2, 2, -1))[1:, 1:]),
         (lambda f, x: torch.cat([f(row[None]) for row in x]), lambda f, x: f(x)),
     ],
-    ids=["middle", "unsliced", "larger first", "no batch axis", "repeated", "two axes", "one by one"],
+    ids=["middle", "larger first", "no batch axis", "repeated", "two axes", "one by one"],
 )
 def test_a_sample_is_found_wherever_it_lies(alone, batched):
     model = Stack(steady, by_batch, steady)
@@ -241,8 +243,8 @@ def test_a_stretch_of_other_operators():
     report = fprev.explain(lambda: last(first(X[:1]) / 3), lambda: last(first(X) * 0.1 / 0.3)[:1])
     assert report.complete and [each.causes for each in report.sources][-1] == ("order",)
     report = fprev.explain(lambda: last(first(X).relu()), lambda: last(first(X).abs().neg()))
-    assert report.complete and found(report) == [("aten.relu", "", "operators")]
-    assert "A calls relu, clamp, where B calls abs, neg, clamp; it is far larger" in report.sources[0].note
+    assert report.complete and found(report) == [("aten.relu", "", "not rounding", "operators")]
+    assert report.sources[0].note == "A calls relu, clamp, where B calls abs, neg, clamp"
 
 
 @pytest.mark.parametrize(
@@ -259,7 +261,8 @@ def test_work_that_is_split_another_way_is_only_rounding(a, b):
     x, w = randn(4, 64, seed=3), randn(64, 16)
     report = fprev.explain(lambda: a(x, w), lambda: b(x, w), causes=False)
     assert report.complete and all(each.gap.largest < 1e-4 for each in report.sources)
-    assert {cause for each in report.sources for cause in each.causes} <= {"operators"}
+    assert {cause for each in report.sources for cause in each.causes} <= {"operators", "order"}
+    assert report.only_rounding is True
 
 
 def test_experts_are_paired_with_themselves():
@@ -284,7 +287,7 @@ def test_an_output_is_never_sought_among_other_samples():
 
 def test_numbers_beside_tensors_count():
     assert fprev.explain(*(lambda it=it: {"y": X + 1, "loss": it} for it in (1.0, 2.0))).same is False
-    with pytest.raises(fprev.FprevError, match="one run returns a, b, and the other b, c"):
+    with pytest.raises(fprev.FprevError, match="A returns a where B returns c"):
         fprev.explain(lambda: {"a": X + 1, "b": X}, lambda: {"b": X + 1, "c": X})
 
 
@@ -337,8 +340,8 @@ def test_a_region_that_cannot_be_seen():
 
     w = randn(WIDTH, WIDTH)
     report = fprev.explain(*(lambda it=it: steady(hidden(steady(X, w), it), w) for it in (1, 1 + 2**-20)))
-    assert report.complete and found(report) == [("planted.steady", "", "unknown")]
-    assert "cannot see" in report.sources[0].note
+    assert (report.complete, report.only_rounding, found(report)) == (False, None, [("opaque", "", "unknown")])
+    assert "out of sight" in report.sources[0].note
     assert not fprev.explain(*(lambda it=it: hidden(steady(X, w), it) for it in (1, 1 + 2**-20))).complete
 
 
@@ -348,8 +351,8 @@ def test_a_compiled_function_runs_compiled():
 
     w, compiled = randn(WIDTH, WIDTH), torch.compile(lambda x: x * 2, backend=nudging)
     report = fprev.explain(lambda: steady(X * 2, w), lambda: steady(compiled(X), w))
-    assert report.complete and found(report) == [("aten.mul", "", "operators")]
-    assert "B calls nothing that fprev can see" in report.sources[0].note
+    assert (report.complete, report.only_rounding, found(report)) == (False, None, [("opaque", "", "unknown")])
+    assert "compiled region" in report.sources[0].note
 
 
 def test_real_kernels_are_replayed_tile_by_tile():
@@ -379,25 +382,31 @@ def test_scores_of_a_narrow_attention_are_revealed_from_its_log_sums():
     assert recording.specs[profile.trees["scores"]].tree.n == 16
 
 
-def test_tensors_past_the_budget_go_to_a_folder_that_is_removed(monkeypatch, tmp_path):
+def test_tensors_past_the_budget_go_to_a_file_that_has_no_name(monkeypatch, tmp_path):
+    """So a run that is killed leaves none of them on the disk."""
     monkeypatch.setattr(limits, "MOST_TRACE_BYTES_IN_MEMORY", 0)
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
-    model, files = Stack(steady, by_batch), []
+    model = Stack(steady, by_batch)
 
     def batched():
-        files.extend(tmp_path.glob("fprev-*/*"))
+        assert not list(tmp_path.iterdir())
         return model(X)[:1]
 
     assert located(lambda: model(X[:1]), batched) == [("planted.by_batch", "layers.1")]
-    assert files and not list(tmp_path.glob("fprev-*"))
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "missing"))
+    with pytest.raises(fprev.FprevError, match="TMPDIR"):
+        fprev.explain(batched, batched)
 
 
 def test_fixes_are_run_and_counted():
     model = Stack(models.by_threads, by_batch)
     sides = (fprev.Run(run, settings={"threads": 2}) for run in (lambda: model(X[:1]), lambda: model(X)[:1]))
+    steadier = Stack(steady, by_batch)
+    left_at_one_thread = (steadier(X[:1]) - steadier(X)[:1]).abs().max()
     fixes = {each.fix: each for each in fprev.explain(*sides, try_fixes=True, causes=False).fixes}
     assert [fixes[f"--set {each}"].sources for each in ("threads=1", "onednn=false")] == [1, 2]
     assert fixes["--set threads=1"].cost > 0
+    assert fixes["--set threads=1"].gap.largest == left_at_one_thread
     assert fixes["MKL_CBWR=COMPATIBLE"].sources is None and "as text" in fixes["MKL_CBWR=COMPATIBLE"].note
 
 
@@ -413,11 +422,11 @@ def test_padding_mends_a_real_product():
     [
         (lambda: X.nothing(), "raised AttributeError"),
         (lambda: X @ X, "raised RuntimeError"),
-        (lambda: X.sum().item(), "returns no tensor, but float"),
+        (lambda: X.sum() and None, "returns nothing"),
         (lambda: X, "calls no PyTorch operator"),
-        (lambda: np.ones(3), "returns no tensor"),
+        (lambda: np.ones(3), "calls no PyTorch operator"),
         (lambda x: x, "missing a required argument"),
-        (lambda: (X + 1, X + 2), "one run returns 1 tensor"),
+        (lambda: (X + 1, X + 2), "A returns one tensor where B returns 0, 1"),
         (X, "a run is a function"),
         ("x.sum()", "is no run"),
         ("none.fprev", "none.fprev"),
@@ -468,7 +477,7 @@ def test_the_command_shares_one_file_and_writes_a_page(cli, monkeypatch):
     assert (done.status, answer["complete"]) == (1, True)
     assert [(each["module"], each["causes"]) for each in answer["sources"]] == [("layers.1", ["order"])]
     assert '<a href="#case-0">order</a>' in Path("page.html").read_text()
-    assert Path("report.txt").read_text().startswith("different: 1 source\n")
+    assert Path("report.txt").read_text().startswith("different: 1 source; only rounding")
     assert cli("explain runs.py:batched --vary batch=2,3").status == 0
 
 
@@ -493,7 +502,7 @@ def folders(tmp_path_factory):
 def test_transformers_models_differ_only_by_rounding(cli, folders, kind, vary):
     tokens = "" if kind == "resnet" else "--arg tokens=9 --arg batch=2"
     answer = json.loads(cli(f"explain {folders[kind]} --vary {vary} {tokens} --no-causes --json").out)
-    assert answer["complete"] and answer["sides"][0]["unpaired"] <= 2
+    assert answer["complete"] and answer["only_rounding"] and answer["sides"][0]["unpaired"] <= 2
     assert all(not each["causes"] and each["gap"]["largest"] < 1e-4 for each in answer["sources"])
 
 

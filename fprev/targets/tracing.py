@@ -26,8 +26,10 @@ class Value(Protocol):
     is_read: bool
     #: For all of a weight that the run has not written: equal for equal views. fprev reads those again, uncopied.
     lasting: Hashable | None
-    #: In a widened run: the same tensor, had nothing before it been rounded. None if that is the tensor itself.
-    wide: "Value | None"
+
+    @property
+    def wide(self) -> "Value | None":
+        """In a widened run: the same tensor, had nothing before it been rounded. None if that is the tensor itself."""
 
     def read(self) -> Array:
         """This may share the tensor's memory."""
@@ -59,7 +61,10 @@ class Step(Protocol):
     def inputs(self) -> Sequence[Value]: ...
 
     def run(self) -> Sequence[Value]:
-        """A watcher calls this once. It gives what the call returns, and any other tensors that it writes."""
+        """It gives what the call returns, and any other tensors that it writes. The run goes on with the last."""
+
+    def copy_of(self, name: str) -> Value:
+        """Gives the call a copy of that input, which a watcher may overwrite before it runs the call again."""
 
 
 @dataclass(frozen=True)

@@ -40,6 +40,12 @@ def by_address(x: torch.Tensor, w: torch.Tensor) -> torch.Tensor:
     return in_turn(x, w, range(len(w))[:: -1 if w.data_ptr() % 4 else 1])
 
 
+@torch.library.custom_op("planted::by_length", mutates_args=())
+def by_length(x: torch.Tensor) -> torch.Tensor:
+    """Backwards for an odd number of terms."""
+    return sum(x.flip(0) if len(x) % 2 else x, x.new_zeros(()))
+
+
 _racing = random.Random(0)
 
 

@@ -1,5 +1,6 @@
 """Errors that are planted in a widened run, to learn how far the rounding that is left in it can move its outputs."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -8,6 +9,9 @@ import torch
 _SPACINGS = 4
 #: Clears float64's last eight bits.
 _CUT = ~0xFF
+_OF_A_TERM = 2.0**-47
+#: Anything larger is a mask.
+_LARGEST_TERM = 1e30
 
 
 class Noise:
@@ -21,9 +25,19 @@ class Noise:
         """For values that were computed in that dtype, in a way that is not known. Half their digits may be wrong."""
         return self._planted(dtype, wide, torch.finfo(dtype).eps ** 0.5)
 
-    def _planted(self, dtype: Any, wide: Any, size: float) -> Any:
+    def of_a_sum(self, wide: Any, inputs: Sequence[Any]) -> Any:
+        """The error of a sum goes with the size of its terms, however they cancel."""
+        sizes = [each.abs().nan_to_num(posinf=0).max() for each in inputs if each.numel()]
+        largest = max([1.0, *map(float, sizes)]) * max(map(float, sizes), default=0)
+        is_whole = wide.real == wide.real.round()
+        return torch.where(is_whole, wide, wide + self._shifts(wide) * min(largest, _LARGEST_TERM) * _OF_A_TERM)
+
+    def _shifts(self, wide: Any) -> Any:
         shifts = torch.rand(wide.shape, generator=self._generator, dtype=torch.float64, device="cpu") * 2 - 1
-        noisy = wide * (1 + shifts.to(wide.device) * size)
+        return shifts.to(wide.device)
+
+    def _planted(self, dtype: Any, wide: Any, size: float) -> Any:
+        noisy = wide * (1 + self._shifts(wide) * size)
         # Code may compare or index by masks and counts. A large number is whole only for want of digits.
         limits = torch.finfo(dtype)
         is_count = (wide.real == wide.real.round()) & (wide.abs() < 1 / (16 * limits.eps))

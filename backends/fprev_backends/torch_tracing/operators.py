@@ -61,9 +61,10 @@ _ADVICE = {
         ("_transformer_encoder_layer_fwd", "_native_multi_head_attention"),
         "To see inside, call torch.backends.mha.set_fastpath_enabled(False), which may change the bits",
     ),
-    "_nested_tensor_from_mask": (
-        "This fast path drops padded rows, and gives zeros for them. "
-        "torch.backends.mha.set_fastpath_enabled(False) turns it off"
+    **dict.fromkeys(
+        ("_nested_tensor_from_mask", "to_padded_tensor"),
+        "A Transformer's fast path drops padded rows, and gives zeros for them. "
+        "torch.backends.mha.set_fastpath_enabled(False) turns it off",
     ),
     "mkldnn_rnn_layer": "To see inside, give --set onednn=false, which may change the bits",
 }

@@ -17,7 +17,7 @@ def subclasses(base: type) -> set[type]:
     found = {base}
     waiting = [base]
     while waiting:
-        new = set(type.__subclasses__(waiting.pop())) - found
+        new: set[type] = set(type.__subclasses__(waiting.pop())) - found
         found |= new
         waiting += new
     return found

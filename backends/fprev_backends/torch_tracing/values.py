@@ -73,6 +73,10 @@ def dtype_name(tensor: Any) -> str:
     return str(tensor.dtype).removeprefix("torch.")
 
 
+def device_of(tensor: Any) -> str:
+    return str(tensor.device)
+
+
 def place_of(tensor: Any) -> Any:
     return StorageWeakRef(tensor.untyped_storage())
 
@@ -94,7 +98,7 @@ class TorchValue:
     def __init__(self, name: str, tensor: Any, is_weight: bool = False, parameter: str = "") -> None:
         self.tensor, self.place = tensor, place_of(tensor)
         layout = tuple(tensor.shape), tuple(tensor.stride()), tensor.data_ptr() % ALIGNMENT
-        self.described = Tensor(name, dtype_name(tensor), *layout, str(tensor.device), "", 0, is_weight, parameter)
+        self.described = Tensor(name, dtype_name(tensor), *layout, device_of(tensor), "", 0, is_weight, parameter)
         self.is_outside, self.is_read = False, True
         self.lasting: Hashable | None = None
         self.wide: TorchValue | None = None
@@ -136,10 +140,14 @@ def bound(schema: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict
     return {each.name: given.get(each.name, each.default_value) for each in schema.arguments}
 
 
+def unbound(schema: Any, arguments: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:
+    named = {each.name for each in schema.arguments if each.kwarg_only}
+    return [value for name, value in arguments.items() if name not in named], {name: arguments[name] for name in named}
+
+
 def invoke(op: Any, arguments: Mapping[str, Any]) -> Any:
-    named = {each.name for each in op._schema.arguments if each.kwarg_only}
-    positional = [value for name, value in arguments.items() if name not in named]
-    return op(*positional, **{name: arguments[name] for name in named})
+    positional, named = unbound(op._schema, arguments)
+    return op(*positional, **named)
 
 
 def encoded(name: str, value: Any) -> str:

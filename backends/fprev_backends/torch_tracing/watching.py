@@ -18,11 +18,14 @@ from fprev_backends.torch_tracing.values import (
     RoundedValue,
     TorchValue,
     bound,
+    dense,
+    device_of,
     encoded,
     invoke,
     is_float,
     place_of,
     tensors_in,
+    unbound,
 )
 from fprev_backends.torch_tracing.widening import WideCall
 
@@ -153,7 +156,7 @@ class Watch(TorchDispatchMode):  # type: ignore[misc]
         elif not of_weights and place not in self._earlier:
             self._weights.discard(place)
         if self.device == "cpu":
-            self.device = str(tensor.device)
+            self.device = device_of(tensor)
         self._heap.note_allocation(tensor.nbytes)
         self._written.add(place)
         self.met.add(place)
@@ -212,6 +215,20 @@ class _Step:
         if not self.leaves_empty and self.kind is not Kind.RANDOM:
             self._watch.note_computed(values)
         return values
+
+    def copy_of(self, name: str) -> TorchValue:
+        argument, _, position = name.partition(".")
+        original = self._given[argument][int(position)] if position else self._given[argument]
+        copy = original.detach().clone()
+        if self._watch.shadows and is_float(copy):
+            self._watch.shadows.write(dense(copy), self._watch.shadows.read(dense(original)))
+        if position:
+            self._given[argument] = [copy if at == int(position) else it for at, it in enumerate(self._given[argument])]
+        else:
+            self._given[argument] = copy
+        self._args, self._kwargs = unbound(self._op._schema, self._given)
+        del self.inputs
+        return next(each for each in self.inputs if each.described.name == name)
 
     def _call(self) -> None:
         padding = self._watch.paddings.get((self.op, tuple(each.described.shape for each in self.inputs)))

@@ -24,7 +24,7 @@ class WideCall:
         self._operator = operator_of(op)
         self._is_dropout = kind is Kind.RANDOM and self._operator.family == "aten.native_dropout" and arguments["p"] < 1
         self._is_readable = True
-        self._has_real_inputs = False
+        self._real_inputs: list[Any] = []
         written = self._operator.written(arguments)
         # Written tensors come first, so that an input which shares their memory is read from the same shadow.
         self._arguments = {name: tree_map_only(torch.Tensor, self._written, arguments[name]) for name in written}
@@ -38,11 +38,11 @@ class WideCall:
     def _read(self, tensor: Any) -> Any:
         if not is_float(tensor):
             return tensor
-        self._has_real_inputs = True
         if (elements := dense(tensor)) is None:
             self._is_readable = False
             return tensor
-        return nested_as(tensor, self._shadows.read(elements))
+        self._real_inputs.append(self._shadows.read(elements))
+        return nested_as(tensor, self._real_inputs[-1])
 
     def _written(self, tensor: Any) -> Any:
         if not is_float(tensor):
@@ -59,7 +59,7 @@ class WideCall:
             for tensor in filter(is_float, results.values()):
                 self._shadows.forget(tensor)
             return returned
-        if not any(map(is_float, results.values())) and not self._has_real_inputs:
+        if not any(map(is_float, results.values())) and not self._real_inputs:
             return returned
         wide_returned = self._call(returned)
         wide = {} if wide_returned is None else self._operator.results(self._arguments, wide_returned)
@@ -94,6 +94,8 @@ class WideCall:
         self.is_widened &= is_unrounded or not tensor.numel()
         if noise := self._shadows.noise:
             wide = noise.of_float64(wide) if is_unrounded else noise.of_many_roundings(tensor.dtype, wide)
+            if self._kind in (Kind.SUM, Kind.OTHER):
+                wide = noise.of_a_sum(wide, self._real_inputs)
         if self._shadows.widening.decides:
             # The run may take a tensor's own elements out of sight, and bring back what it makes of them.
             _overwrite(tensor, noise.of_one_rounding(tensor.dtype, wide) if noise else wide)

@@ -197,6 +197,7 @@ def _tensor(given: Field) -> Tensor:
         given.get("is_weight").flag(),
         given.get("parameter").text(),
         given.get("origin_result", "").text(),
+        given.get("is_drawn", False).flag(),
     )
 
 

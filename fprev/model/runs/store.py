@@ -90,5 +90,8 @@ class Store:
             self.file.write(raw_bytes(array).data)
             self.file.flush()
         except OSError as error:
-            folder = tempfile.gettempdir()
-            raise FprevError(f"cannot keep a run's tensors in {folder} (TMPDIR): {error.strerror}") from None
+            raise no_room(error) from None
+
+
+def no_room(error: OSError) -> FprevError:
+    return FprevError(f"cannot keep a run's tensors in {tempfile.gettempdir()} (TMPDIR): {error.strerror}")

@@ -45,6 +45,7 @@ class Tensor:
     is_weight: bool  #: or made from weights alone
     parameter: str = ""  #: a weight's name in its model
     origin_result: str = ""  #: which of that call's results
+    is_drawn: bool = False  #: at random, or made from such tensors alone
     #: In a widened run: the same tensor, had nothing before it been rounded. None for one that the run was given.
     wide: "Tensor | None" = None
 

@@ -1,22 +1,34 @@
 """Where each difference between two paired calls arose: in the call itself, or on the way to one of its inputs."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+
+import numpy as np
 
 from fprev.model.numerics.formats import Array, dtype_named
 from fprev.model.runs.store import Store
 from fprev.model.runs.trace import UNSEEN, Call, Kind, Tensor, Trace, digest_of
 from fprev.studies.runs.comparing import Compared, Comparer, Pair, other_constants
 from fprev.studies.runs.findings import Finding, Plan, Stretches, Where
-from fprev.studies.runs.gaps import differing, precision_of
+from fprev.studies.runs.gaps import as_wide, both_masked, differing, precision_of
 from fprev.studies.runs.lineage import Lineage, gradient_names
 from fprev.studies.runs.placing import take, with_part
-from fprev.studies.runs.stretches import computing_calls, float_dtypes, unequal_weights
+from fprev.studies.runs.stretches import (
+    computing_calls,
+    float_dtypes,
+    is_unpaired_twin,
+    parts_of_a_sum,
+    unequal_weights,
+)
 
 #: Makes a call of the second run again on other inputs, and gives its results; or None if it cannot.
 Redo = Callable[[Call], dict[str, Array] | None]
 #: Some tensors of each run.
 Ends = tuple[Sequence[Tensor], Sequence[Tensor]]
+
+#: Of calls, one from each stretch, that are compared in search of a meeting.
+_MOST_PAIRS = 1024
 
 
 class Accounts:
@@ -29,8 +41,15 @@ class Accounts:
         self._redo = redo
         self._findings: list[Finding] = []
         self._reported: set[object] = set()
+        #: Calls that lead to a stretch of other values, but only round.
+        self._harmless: set[object] = set()
         #: The second run's calls whose results may still differ, for want of forcing.
         self._spoiled: set[int] = set()
+        #: And those that were given the other run's inputs, but did not meet even so.
+        self._doubted: set[int] = set()
+
+    def doubt(self, call: Call) -> None:
+        self._doubted.add(call.index)
 
     def spoil(self, call: Call) -> None:
         self._spoiled.add(call.index)
@@ -47,14 +66,30 @@ class Accounts:
         if not results:
             return
         own = _own_finding(pair, results)
+        if self._plan.is_thorough and results[0].meets and own.gap and not own.gap.largest:
+            return  # zeros of other signs, which met by chance
         if self.is_spoiled(pair.b) or all(each.is_equal is None for each in results):
             self._add_undecided(pair, own)
         elif results[0].meets is False:
             self._add_other_values(pair, own)
+        elif not results[0].a.is_float and pair.b.is_choice:
+            self._add_unrounded_strays(pair, [each for each in pair.inputs if _is_stray(each, True)])
         elif pair.b.kind.is_exact or self._meets_by_another_route(pair):
             self._add_stretch_through(pair, results[0], own)
         else:
             self._add_rounding(pair, own)
+
+    def add_strays(self, pair: Pair, strays: Sequence[Compared]) -> None:
+        for stray in strays:
+            self._add_stray(stray, pair.compare, pair)
+
+    def follows_a_source(self, reader: Call, strays: Sequence[Compared]) -> bool:
+        """Whether these inputs come from sources that have been reported, as when a backward pass reads them."""
+        if not (strays := [each for each in strays if _key_of(each, reader) not in self._reported]):
+            return True
+        stretches = self._stretches(([each.a for each in strays], [each.b for each in strays]), of_rounding=False)
+        keys = {(side, call.index, False) for side, own in enumerate(stretches) for call in computing_calls(own, False)}
+        return bool(keys & self._reported) and keys <= self._reported | self._harmless
 
     def _add_undecided(self, pair: Pair, own: Finding) -> None:
         """A weight shows by its hash, whatever came before."""
@@ -66,8 +101,7 @@ class Accounts:
     def _add_other_values(self, pair: Pair, own: Finding) -> None:
         """The results do not meet."""
         strays = [pair.placed(each) for each in pair.inputs if each.meets is False]
-        for stray in strays:
-            self._add_stray(stray, pair.compare, pair)
+        self.add_strays(pair, strays)
         if not strays or pair.b.kind is Kind.RANDOM or other_constants(pair.a, pair.b):
             self._add_own(own)
         elif pair.b.kind.is_exact or float_dtypes(pair.a) != float_dtypes(pair.b):
@@ -78,14 +112,14 @@ class Accounts:
     def _meets_by_another_route(self, pair: Pair) -> bool:
         """As (x + y) + z meets x + (y + z), though their inputs do not."""
         strays = [each for each in pair.inputs if each.meets is False and each.a.is_float and not each.b.is_weight]
-        stretches = self._stretches(([each.a for each in strays], [each.b for each in strays]), only_real=True)
+        stretches = self._stretches(([each.a for each in strays], [each.b for each in strays]), of_rounding=True)
         return any(computing_calls(each, is_rounding=True) for each in stretches)
 
     def _add_stretch_through(self, pair: Pair, result: Compared, own: Finding) -> None:
         """The calls are only the last of two stretches."""
         equal = {each.a.name for each in pair.inputs if each.is_equal}
         ours, theirs = ([it for it in call.inputs if it.name not in equal] for call in (pair.a, pair.b))
-        behind = self._stretches((ours, theirs), only_real=True)
+        behind = self._stretches((ours, theirs), of_rounding=True)
         stretches = (*behind[0], pair.a), (*behind[1], pair.b)
         strays = [each.a.name for each in pair.inputs if not each.is_equal and each.a.is_float]
         name = strays[0] if strays else own.name
@@ -97,10 +131,7 @@ class Accounts:
         if any(each.is_equal is None for each in strays):
             self._add_undecided(pair, own)
         elif float_dtypes(pair.a) != float_dtypes(pair.b):
-            # No input can then be forced closer than its dtype allows.
-            for stray in strays:
-                if not self._agree_once_rounded(stray, [stray.a, stray.b]):
-                    self._add_stray(stray, pair.compare, pair)
+            self._add_unrounded_strays(pair, strays)
             if pair.b.kind is not Kind.ELEMENTWISE or pair.a.results[0].dtype != pair.b.results[0].dtype:
                 self._add_own(own)
         elif not strays:
@@ -113,6 +144,10 @@ class Accounts:
             for stray in () if is_harmless else strays:
                 self._add_stray(stray, pair.compare, pair)
             self._findings += also
+
+    def _add_unrounded_strays(self, pair: Pair, strays: Sequence[Compared]) -> None:
+        """No input can be forced closer than its dtype allows."""
+        self.add_strays(pair, [each for each in strays if not self._agree_once_rounded(each, [each.a, each.b])])
 
     def _add_if_it_differs_too(self, pair: Pair, own: Finding) -> bool:
         """Makes the call again on the other's inputs. Returns whether its own inputs made no difference."""
@@ -149,33 +184,80 @@ class Accounts:
 
     def _add_stray(self, stray: Compared, compare: Comparer, pair: Pair | None) -> Where | None:
         ends = [stray.a], [stray.b]
+        stretches = self._stretches(ends, of_rounding=stray.a.is_float and stray.meets is not False)
+        if compare.is_wide and stray.meets is False:
+            stretches = self._after_the_last_meetings(stretches, ends, compare, pair)
         finding = Finding(
             Where.STRETCH,
-            pair and pair.a,
-            pair and pair.b,
+            pair.a if pair else None,
+            pair.b if pair else None,
             stray.b.name,
             stray.gap,
             stray.meets if compare.is_wide else None,
             compare.wide_gap(stray) if compare.is_wide and not stray.meets else None,
-            stretches=self._stretches(ends, only_real=stray.a.is_float and stray.meets is not False),
+            stretches=stretches,
         )
         return self._add_origin(stray, finding, ends)
+
+    def _after_the_last_meetings(self, whole: Stretches, ends: Ends, compare: Comparer, pair: Pair | None) -> Stretches:
+        """Other operators may meet on the way, as a linear layer does a product and an addition. Those only round."""
+        if len(whole[0]) * len(whole[1]) > _MOST_PAIRS:
+            return whole
+        compare = Comparer(compare.placer, self._store.get, self._store.get, is_wide=True)
+        ours, theirs = ([it for call in own for it in call.results if it.is_float and it.digest] for own in whole)
+        met: tuple[list[Tensor], list[Tensor]] = [], []
+        stretches = whole
+        for b in reversed(theirs):
+            is_left = any(call.index == b.origin for call in stretches[1])
+            candidates = (a for a in reversed(ours) if is_left and min(math.prod(a.shape), math.prod(b.shape)) > 1)
+            if found := next((each for a in candidates if (each := compare(a, b)).meets), None):
+                met[0].append(found.a)
+                met[1].append(b)
+                stretches = (
+                    self._lineages[0].stretch(ends[0], but=met[0]),
+                    self._lineages[1].stretch(ends[1], but=met[1]),
+                )
+                if not found.is_equal:
+                    self._add_stray(found, compare, pair)
+        kept = [{call.index for call in own} for own in stretches]
+        self._harmless |= {
+            (side, it.index, False) for side in (0, 1) for it in whole[side] if it.index not in kept[side]
+        }
+        return stretches
 
     def _add_origin(self, stray: Compared, finding: Finding, ends: Ends) -> Where | None:
         """Once, however many calls take it."""
         where = self._origin(stray, finding.stretches, ends)
         if where is Where.STRETCH:
-            calls = [(side, call) for side, own in enumerate(finding.stretches) for call in own]
-            keys = {
-                (side, call.index, stray.meets) for side, call in calls if computing_calls([call], bool(stray.meets))
-            }
-        else:
-            owner = finding.b.module if finding.b and stray.b.is_weight else ""  # two layers may have equal weights
-            keys = {(stray.a.unrounded.digest, stray.b.unrounded.digest, owner)}
-        if where and not keys <= self._reported:
-            self._reported |= keys
-            self._findings.append(replace(finding, where=where))
+            self._add_stretch(replace(finding, where=where), stray.meets)
+        elif where:
+            key = _key_of(stray, finding.b)
+            if key not in self._reported:
+                self._reported.add(key)
+                self._findings.append(replace(finding, where=where))
         return where
+
+    def _add_stretch(self, finding: Finding, meets: bool | None) -> None:
+        """Unless it has been reported. What follows a source of other values is one itself only if it is unlike."""
+        calls = [computing_calls(own, is_rounding=bool(meets)) for own in finding.stretches]
+        ours, theirs = (
+            tuple(call for call in own if (side, call.index, meets) not in self._reported)
+            for side, own in enumerate(calls)
+        )
+        self._reported.update((side, call.index, meets) for side, own in enumerate(calls) for call in own)
+        if not (ours or theirs):
+            return
+        if meets is False and any(call.index in self._doubted for call in theirs):
+            self._findings.append(replace(finding, where=Where.LOST))
+            return
+        # The first run's calls may stand for several of the second's, one in each step.
+        follows = meets is False and (len(theirs) < len(calls[1]) if calls[1] else len(ours) < len(calls[0]))
+        for lineage, own in zip(self._lineages, calls, strict=True):
+            lineage.blame(own if meets is False else ())
+        if not follows or any(call.kind is Kind.RANDOM for own in calls for call in own):
+            self._findings.append(finding)
+        elif finding.a and not (is_unpaired_twin((ours, theirs)) or parts_of_a_sum(ours, theirs)):
+            self._findings.append(replace(finding, stretches=(ours, theirs)))
 
     def _origin(self, stray: Compared, stretches: Stretches, ends: Ends) -> Where | None:
         """None if it is only that a narrower tensor could not be forced any closer."""
@@ -184,16 +266,24 @@ class Accounts:
         if any(each.origin == UNSEEN and not each.is_weight for each in real):
             return Where.UNSEEN
         if any(computing_calls(each, is_rounding=bool(stray.meets)) for each in stretches):
-            return Where.STRETCH
+            return Where.UNSEEN if not stray.meets and _is_computed_by_one(stray, real) else Where.STRETCH
         is_given = any(each.origin < 0 for each in real) or not real
         if stray.meets and self._agree_once_rounded(stray, [stray.a, stray.b, *real]):
             return Where.ROUNDED if real and all(each.origin < 0 for each in real) else None
         if self._plan.shares_weights and stray.a.is_weight and stray.b.is_weight:
             return Where.VIEWS
-        return Where.OUTSIDE if is_given or not stray.a.is_float else Where.VIEWS
+        if stray.a.is_float and not is_given:
+            return Where.VIEWS
+        return Where.REARRANGED if self._is_rearranged(stray) else Where.OUTSIDE
 
-    def _stretches(self, ends: Ends, only_real: bool) -> Stretches:
-        return self._lineages[0].stretch(ends[0], only_real), self._lineages[1].stretch(ends[1], only_real)
+    def _is_rearranged(self, stray: Compared) -> bool:
+        ours, theirs = self._store.get(stray.a), self._store.get(stray.b)
+        if ours is None or theirs is None or stray.a.is_weight or stray.a.shape != stray.b.shape:
+            return False
+        return np.array_equal(np.sort(as_wide(ours), axis=None), np.sort(as_wide(theirs), axis=None))
+
+    def _stretches(self, ends: Ends, of_rounding: bool) -> Stretches:
+        return self._lineages[0].stretch(ends[0], of_rounding), self._lineages[1].stretch(ends[1], of_rounding)
 
     def _agree_once_rounded(self, compared: Compared, on_the_way: Sequence[Tensor]) -> bool:
         ours, theirs = self._store.get(compared.a), self._store.get(compared.b)
@@ -201,7 +291,10 @@ class Accounts:
         if ours is None or theirs is None or len(dtypes) < 2 or not compared.placement:
             return False
         narrowest = min(dtypes, key=lambda each: precision_of(each) or 0)
-        return not differing(*(each.astype(narrowest) for each in compared.placement.parts(ours, theirs))).any()
+        ours, theirs = compared.placement.parts(ours, theirs)
+        with np.errstate(all="ignore"):
+            is_other = differing(ours.astype(narrowest), theirs.astype(narrowest))
+        return bool(both_masked(ours[is_other], theirs[is_other]).all())
 
     def add_outputs(self, compare: Comparer, returned: Sequence[Compared]) -> str | None:
         """Returns why the findings may not be all."""
@@ -226,7 +319,32 @@ class Accounts:
                 found += weights
                 finding = replace(finding, is_rounding=None) if weights else finding
             found.append(replace(finding, parameter=_parameter(finding, gradients)))
-        return tuple(found)
+        return _with_one_rearrangement(found)
+
+
+def _with_one_rearrangement(findings: Sequence[Finding]) -> tuple[Finding, ...]:
+    """Masks and positions differ along with rearranged tokens, and the outputs are then taken from other places."""
+    first = next((each for each in findings if each.where is Where.REARRANGED), None)
+
+    def follows(finding: Finding) -> bool:
+        given = finding.a and finding.a.input(finding.name)
+        is_input = finding.where in (Where.OUTSIDE, Where.REARRANGED) and not (given and given.is_weight)
+        return finding is not first and (is_input or finding.where is Where.VIEWS)
+
+    return tuple(each for each in findings if not (first and follows(each)))
+
+
+def _is_computed_by_one(stray: Compared, roots: Sequence[Tensor]) -> bool:
+    """Whether one run is simply given what the other computes, as when it has come from NumPy or a cache."""
+    given = next(
+        (each for each in (stray.a, stray.b) if each.origin < 0 and each.is_float and not each.is_weight), None
+    )
+    return given is not None and [each.unrounded.digest for each in roots].count(given.unrounded.digest) < 2
+
+
+def _key_of(stray: Compared, reader: Call | None) -> tuple[str, str, str]:
+    owner = reader.module if reader and stray.b.is_weight else ""  # two layers may have equal weights
+    return stray.a.unrounded.digest, stray.b.unrounded.digest, owner
 
 
 def _own_finding(pair: Pair, results: Sequence[Compared]) -> Finding:
@@ -239,8 +357,8 @@ def _own_finding(pair: Pair, results: Sequence[Compared]) -> Finding:
         first.gap,
         first.meets if is_wide else None,
         pair.compare.wide_gap(first) if is_wide and not first.meets else None,
-        tuple(each.b.name for each in results),
-        {each.b.name: each.placement for each in (*pair.inputs, *pair.results, *results) if each.placement},
+        tuple(dict.fromkeys(each.b.name for each in results)),
+        {each.b.name: each.placement for each in (*pair.inputs, *pair.results, *reversed(results)) if each.placement},
     )
 
 

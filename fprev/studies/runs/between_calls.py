@@ -15,6 +15,15 @@ from fprev.studies.runs.sources import FAR, RANDOM, because, calls_text, dtypes_
 
 #: In the place of an operator, where none can be named.
 OPAQUE = "opaque"
+_WHY_OPAQUE = {
+    Where.UNSEEN: "{} was written where fprev cannot see, as in a compiled region, an extension or NumPy",
+    Where.VIEWS: "{} differs, though no call that leads to it was seen to; it may have been changed out of sight",
+    Where.LOST: "{} still differs after an earlier source, which could not be forced to agree",
+    Where.REARRANGED: (
+        "{} holds the same values in other places, as when the padding is on the other side. "
+        "That is harmless if the model allows for it, but fprev cannot follow a bug through it"
+    ),
+}
 
 
 class BetweenCalls:
@@ -29,15 +38,12 @@ class BetweenCalls:
             note = f"{_what(finding)} holds other elements in each run: they slice, transpose or order it another way"
             return because(source_at(finding.a, finding), [RunCause.NOT_ROUNDING, RunCause.INPUTS], note, False)
         if finding.where is not Where.STRETCH:
-            note = (
-                f"{_what(finding)} was written where fprev cannot see, as in a compiled region, an extension or NumPy"
-            )
-            return self._opaque(finding, note, is_fault=False)
+            return self._opaque(finding, _WHY_OPAQUE[finding.where].format(_what(finding)), is_fault=False)
         return self._of_a_stretch(finding)
 
     def _is_fault(self, finding: Finding, calls: Sequence[Call]) -> bool:
         if finding.where is Where.VIEWS:
-            return not finding.is_rounding and finding.is_far
+            return not finding.is_rounding and finding.is_far and self._faults.can_be_shown
         return finding.is_rounding is False and self._faults.is_shown(finding, calls)
 
     def _of_a_given(self, finding: Finding) -> Source:

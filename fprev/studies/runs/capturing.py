@@ -23,6 +23,8 @@ class Made:
     values: Mapping[str, Value] | None = None
     #: Puts its tensors in the store. This must come before any is overwritten.
     keep: Callable[[], None] = lambda: None
+    #: Makes the call again in its run, on copies of some inputs. Each copy is first given to its function, to change.
+    again: "Callable[[Mapping[str, Callable[[Value], object]]], Made] | None" = None
 
 
 class Capturer:
@@ -34,40 +36,51 @@ class Capturer:
         self._on_call = on_call
         #: For each piece of memory, the calls that wrote it, each with its result's name.
         self._writers: defaultdict[Hashable, list[tuple[int, str]]] = defaultdict(list)
+        self._drawn: set[int] = set()
         self.calls: list[Call] = []
 
     def __call__(self, step: Step) -> None:
+        if made := self._made(step):
+            self._on_call(made)
+
+    def _made(self, step: Step) -> Made | None:
         held: dict[str, Array] = {}
         inputs = tuple(self._described(each, held, is_overwritten=step.writes_inputs) for each in step.inputs)
         values = step.run()
         if step.leaves_empty or not _may_round(step, values):
             # Exact work on whole numbers is not compared, and only hands on where its inputs came from.
-            origins = [(each.origin, each.origin_result) for each in inputs if each.digest]
+            origins = [(OUTSIDE, ""), *((each.origin, each.origin_result) for each in inputs if each.digest)]
             for value in values:
-                self._writers[value.place].append((UNSEEN, "") if step.leaves_empty else max([(OUTSIDE, ""), *origins]))
-            return
+                self._writers[value.place].append((UNSEEN, "") if step.leaves_empty else max(origins))
+            return None
+        index = len(self.calls)
+        read = [each for each in inputs if each.digest]
+        # A dropout that is fused with its product reads an activation, and gives one.
+        is_a_draw = step.kind is Kind.RANDOM and all(each.origin < 0 for each in read)
+        if is_a_draw or (read and all(each.is_drawn for each in read)):
+            self._drawn.add(index)
         for value in values:
-            self._writers[value.place].append((len(self.calls), value.described.name))
+            self._writers[value.place].append((index, value.described.name))
         results = tuple(self._described(each, held) for each in values)
-        call = Call(
-            len(self.calls),
-            step.op,
-            step.overload,
-            step.module,
-            step.kind,
-            step.arguments,
-            step.state,
-            inputs,
-            results,
-            step.family,
-            step.is_widened,
-        )
-        self.calls.append(call)
+        how = step.op, step.overload, step.module, step.kind, step.arguments, step.state
+        self.calls.append(Call(index, *how, inputs, results, step.family, step.is_widened))
 
         def elements(tensor: Tensor) -> Array | None:
             return shaped(held[tensor.digest], tensor) if tensor.digest in held else self._store.get(tensor)
 
-        self._on_call(Made(call, elements, {each.described.name: each for each in values}, lambda: self._keep(held)))
+        def again(changes: Mapping[str, Callable[[Value], object]]) -> Made:
+            for name, change in changes.items():
+                copy = step.copy_of(name)
+                self._writers[copy.place].append((OUTSIDE, ""))
+                change(copy)
+            self.calls.pop()
+            made = self._made(step)
+            assert made
+            return made
+
+        can_be_repeated = not step.writes_inputs and step.kind is not Kind.RANDOM
+        named = {each.described.name: each for each in values}
+        return Made(self.calls[index], elements, named, lambda: self._keep(held), again if can_be_repeated else None)
 
     def returned(self, values: Sequence[Value]) -> tuple[Tensor, ...]:
         held: dict[str, Array] = {}
@@ -91,9 +104,14 @@ class Capturer:
         origin, result = writers[-1] if writers else (OUTSIDE if value.is_outside else UNSEEN, "")
         if not value.is_read:
             return replace(value.described, origin=origin, origin_result=result)
-        wide = value.wide and replace(value.wide.described, digest=self._digest(value.wide, held, is_overwritten))
+        wide = None
+        if value.wide:
+            wide = replace(value.wide.described, digest=self._digest(value.wide, held, is_overwritten))
         digest = self._digest(value, held, is_overwritten)
-        return replace(value.described, digest=digest, origin=origin, origin_result=result, wide=wide)
+        is_drawn = origin in self._drawn
+        return replace(
+            value.described, digest=digest, origin=origin, origin_result=result, is_drawn=is_drawn, wide=wide
+        )
 
     def _digest(self, value: Value, held: dict[str, Array], is_overwritten: bool) -> str:
         if value.lasting:

@@ -70,9 +70,9 @@ class Comparer:
             differs = is_alike and (not a.is_float or max(a.origin, b.origin) < 0)
             return Compared(a, b, False if differs else None, _by_hashes(a, b))
         placement = self._find(a, b, ours, theirs, likeliest)
-        if placement is None:
+        # A row and a column have one element in common, and that may be equal by chance.
+        if placement is None or (placement.size == 1 and min(ours.size, theirs.size) > 1):
             return Compared(a, b, False, False)
-        self.placer.remember(a.shape, b.shape, placement)
         return self.at(a, b, placement, meets=True)
 
     def at(self, a: Tensor, b: Tensor, placement: Placement, meets: bool | None) -> Compared:
@@ -118,6 +118,9 @@ class Comparer:
         def first_within(tolerance: float) -> Placement | None:
             return next((each for each in guesses if each.holds(ours, theirs, tolerance)), None)
 
+        if b.is_drawn and a.shape != b.shape:
+            # With one seed, a sample alone draws what the first of a batch does. That is no sign of where it lies.
+            return likeliest if likeliest and likeliest.holds(ours, theirs, strict) else None
         if not a.is_float:
             return first_within(0) or search(ours, theirs, 0)
         if a.is_weight and b.is_weight and a.shape == b.shape and (self.is_wide or a.dtype == b.dtype):
@@ -155,7 +158,8 @@ class Pair:
         """The largest comes last, so that the placer remembers it best."""
         namesakes = sorted(_namesakes(self.a.inputs, self.b.inputs), key=lambda each: math.prod(each[0].shape))
         models = self.results if self.compare.is_wide and self._has_real_results else []
-        return [self.compare(a, b, self._like(a, b, models)) for a, b in namesakes]
+        found = [self.compare(a, b, self._like(a, b, models)) for a, b in namesakes if not b.is_drawn]
+        return [self.compare(a, b, self._like(a, b, found)) for a, b in namesakes if b.is_drawn] + found
 
     @cached_property
     def results(self) -> list[Compared]:
@@ -182,13 +186,12 @@ class Pair:
             return replace(found, meets=bool(gap and not gap.count))
         return replace(found, meets=not all(each.is_equal for each in self.inputs))
 
-    def placed(self, compared: Compared) -> Compared:
-        """A tensor that does not meet, where it should have."""
+    def placed(self, compared: Compared, earlier: Sequence[Compared] = ()) -> Compared:
+        """A tensor that does not meet, where it should have: as the call's inputs lie, or else ``earlier`` tensors."""
         if compared.placement or compared.meets is None:
             return compared
-        inputs = [each for each in self.inputs if not each.a.is_weight]
-        likeliest = self._like(compared.a, compared.b, inputs)
-        if likeliest and all(each.meets for each in inputs):
+        models = [each for each in (*earlier, *self.inputs) if each.meets and not each.a.is_weight]
+        if likeliest := self._like(compared.a, compared.b, models):
             return self.compare.at(compared.a, compared.b, likeliest, meets=False)
         return self.compare.nearest(compared.a, compared.b)
 
@@ -198,11 +201,17 @@ class Pair:
 
     def _like(self, a: Tensor, b: Tensor, others: Sequence[Compared]) -> Placement | None:
         models = [(each.a.shape, each.b.shape, each.placement) for each in reversed(others) if each.placement]
+        models.sort(key=lambda model: model[:2] != (a.shape, b.shape))
         return self.compare.placer.like(a.shape, b.shape, models) if models else None
 
     @property
     def meets(self) -> bool:
         return all(each.meets for each in self.results)
+
+    @property
+    def has_near_results(self) -> bool:
+        placed = self.placed(self.results[0])
+        return bool(placed.gap and placed.gap.is_small and placed.a.is_float)
 
     @property
     def has_equal_hashes(self) -> bool:

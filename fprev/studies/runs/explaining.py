@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any
 
 from fprev.analysis.compare.differences import Difference
 from fprev.model.errors import FprevError
@@ -16,7 +16,7 @@ from fprev.studies.runs.fixes import tried_fixes
 from fprev.studies.runs.judging import Judge
 from fprev.studies.runs.locating import Located, locate
 from fprev.studies.runs.report import Report, Source
-from fprev.studies.runs.run import Run, as_typed
+from fprev.studies.runs.run import Run
 from fprev.studies.runs.sides import Sides
 from fprev.studies.runs.sources import because
 from fprev.studies.runs.verdict import only_rounding
@@ -101,10 +101,8 @@ def _differences(
     given: Sequence[Run | Recording], conducts: Sequence[Conduct]
 ) -> dict[str, tuple[str | None, str | None]]:
     ours, theirs = (dict(each.environment) for each in conducts)
-    if all(isinstance(each, Run) for each in given):  # of a recording, only what its environment has is known
-        for environment, run in zip((ours, theirs), cast(Sequence[Run], given), strict=True):
-            named = {name: as_typed(value) for name, value in {**run.settings, **run.variables}.items()}
-            environment.update(named | environment)
+    if isinstance(given[0], Run) and isinstance(given[1], Run):  # a recording has only those known to choose kernels
+        ours, theirs = {**given[0].variables, **ours}, {**given[1].variables, **theirs}
     return {name: (ours.get(name), theirs.get(name)) for name in ours | theirs if ours.get(name) != theirs.get(name)}
 
 

@@ -19,7 +19,10 @@ class Where(Enum):
     OUTSIDE = auto()  #: in an input, a weight or a whole number
     ROUNDED = auto()  #: in an input or a weight that is the other run's, in a narrower dtype
     STRETCH = auto()  #: in calls that have no partners
+    #: In an input that holds the other run's values in other places. Padding on the other side does, and is harmless.
+    REARRANGED = auto()
     UNSEEN = auto()
+    LOST = auto()  #: after calls that could not be forced rightly
     VIEWS = auto()  #: between paired calls: the runs take other elements, or change them unseen
     #: Perhaps in this call, but its inputs differed too, since an earlier source could not be forced.
     UNDECIDED = auto()
@@ -57,8 +60,14 @@ class Suspect:
     """A call of the forced run that has a partner by its place, but whose results do not meet that one's."""
 
     index: int
-    #: Equal for the same call in each layer and each step.
-    signature: tuple[str, str, bool]
+    partner: int
+    #: Its operator, its module but for numbers, and the inputs that do not meet. So it is equal in each layer.
+    signature: tuple[str, str, frozenset[str]]
+
+    @property
+    def has_strays(self) -> bool:
+        """Whether some of its inputs do not meet either."""
+        return bool(self.signature[-1])
 
 
 @dataclass(frozen=True)
@@ -67,8 +76,8 @@ class Plan:
 
     #: Suspects that are taken for sources, and so forced; each with the later ones of its signature.
     accepted: tuple[Suspect, ...] = ()
-    #: The indices of suspects that only looked like sources.
-    cleared: frozenset[int] = frozenset()
+    #: Suspects that only looked like sources, each as its index and its partner's.
+    cleared: frozenset[tuple[int, int]] = frozenset()
     accepts_weights: bool = False  #: any suspect whose only stray inputs are weights
     accepts_all: bool = False
     #: Seek each result in all its candidates, and in parts.

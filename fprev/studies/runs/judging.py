@@ -26,7 +26,7 @@ class Judge:
     def __init__(self, sides: Sides, pair: Sequence[Side], located: Located, with_specs: bool) -> None:
         self._located = located
         self._reruns = Reruns(pair, sides.store)
-        self._faults = Faults(located)
+        self._faults = Faults(located, sides.store)
         self._between_calls = BetweenCalls(self._faults, self._reruns)
         self._kernels = Kernels(sides, pair) if with_specs else None
 
@@ -65,6 +65,7 @@ class Judge:
         for name, conduct, call, count in sides:
             if (call.index if call else count) in conduct.unsteady:
                 note = f"{name} gives other bits here from run to run"
+                source = source_at(call, finding) if finding.where is Where.REARRANGED else source
                 return because(source, [Difference.NONDETERMINISTIC], note, source.only_rounding)
         return None
 
@@ -77,14 +78,16 @@ class Judge:
         has_other_constant = bool(other_constants(a, b) or (arguments and _are_alike(a, b)))
         why = arguments if has_other_constant else _why_other_elements(finding, a, unshared, arguments)
         causes = [RunCause.NOT_ROUNDING, RunCause.INPUTS] if has_other_constant else [RunCause.NOT_ROUNDING]
+        is_fault: bool | None
         if finding.is_rounding is False:
             is_fault = self._faults.is_shown(finding, [a, b])
-            if not (is_fault or arguments or unshared or (a.is_widened and b.is_widened)):
-                return None  # an operator that stays narrow inside
+            if not (is_fault or arguments or unshared or a.kind in (Kind.ELEMENTWISE, Kind.SELECT, Kind.MOVE)):
+                return None  # its results cancel, or it stays narrow inside
         elif arguments or unshared or a.kind.is_exact:
             is_fault = a.kind.is_exact or self._reruns.differ_in_float64(finding)
             if is_fault is False:
                 return None
+            is_fault = is_fault and self._faults.can_be_shown and not self._faults.outputs_agree
         else:
             return None
         if is_fault:

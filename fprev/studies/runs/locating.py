@@ -100,8 +100,6 @@ def _in_float64(pair: Sequence[LiveSide], store: Store, shared_outputs: bool) ->
         if thorough.outputs_meet:
             is_better = not first.outputs_meet or _loose_ends(thorough) < _loose_ends(first)
             return thorough if is_better else first, WideRuns(agree=True) if agree(thorough) else wide
-    if first.outputs_meet:
-        return first, wide
     return _with_faults(match, plan, first), wide
 
 
@@ -117,7 +115,7 @@ def _with_faults(match: Match, plan: Plan, matching: Matching) -> Matching:
     for _ in range(_MOST_PASSES):
         if refuted := matching.refuted:
             accepted = tuple(each for each in plan.accepted if each != refuted)
-            plan = replace(plan, accepted=accepted, cleared=plan.cleared | {refuted.index})
+            plan = replace(plan, accepted=accepted, cleared=plan.cleared | {(refuted.index, refuted.partner)})
         elif matching.next_suspect:
             plan = replace(plan, accepted=(*plan.accepted, matching.next_suspect), accepts_weights=True)
         else:

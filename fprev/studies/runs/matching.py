@@ -5,6 +5,9 @@ A later difference is then met with equal inputs, and so is a source of its own.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
+
+import numpy as np
 
 from fprev.model.runs.store import Store
 from fprev.model.runs.trace import Call, Tensor, Trace
@@ -12,13 +15,17 @@ from fprev.studies.runs import outputs
 from fprev.studies.runs.accounting import Accounts, Redo
 from fprev.studies.runs.capturing import Made
 from fprev.studies.runs.choices import OwnChoices
-from fprev.studies.runs.comparing import Compared, Comparer, Pair
+from fprev.studies.runs.comparing import Compared, Comparer, Pair, other_constants
 from fprev.studies.runs.findings import Matching, Plan
+from fprev.studies.runs.gaps import as_wide, both_masked
 from fprev.studies.runs.lineage import Lineage
 from fprev.studies.runs.pairing import Pairing
-from fprev.studies.runs.placing import Placement, Placer, take, whole, with_part
+from fprev.studies.runs.placing import Placement, Placer, whole, with_part
 from fprev.studies.runs.suspects import Suspects
 from fprev.targets.tracing import Value
+
+#: In calls.
+_FARTHEST_MEETING = 16
 
 
 class Matcher:
@@ -39,19 +46,22 @@ class Matcher:
         self._accounts = Accounts(self._lineages, store, plan, redo)
         self._choices = OwnChoices(own, store)
         self._paired: tuple[set[int], set[int]] = set(), set()
+        #: For each call of the second run: its results that were settled.
+        self._meetings: dict[int, list[Compared]] = {}
+        self._mended: set[int] = set()
 
     def __call__(self, made: Made) -> None:
-        call = made.call
-        self._second.append(call)
-        compare = Comparer(self._placer, self._store.get, made.elements, self._is_wide, self._plan.is_thorough)
-        candidates = self._pairing.candidates(call, compare)
+        self._second.append(made.call)
+        candidates = self._pairing.candidates(made.call, self._comparer(made))
         pair = self._pairing.by_value(candidates)
-        if not pair and self._suspects.is_worth_seeking(call):
+        if not pair and self._suspects.is_worth_seeking(made.call):
             pair = self._pairing.by_place(candidates)
         pairs = []
         if pair:
             self._pairing.take(pair)
+            made, pair = self._with_mended_inputs(made, pair)
             pairs = [pair, *self._further_pairs(pair, candidates)] if self._plan.is_thorough else [pair]
+        call = made.call
         # All are compared before any is forced, since that overwrites the call's results.
         settled = [(each, self._to_settle(each)) for each in pairs]
         results = [each for _, own in settled for each in own]
@@ -65,6 +75,41 @@ class Matcher:
         self._accounts.pass_on(call, is_paired=bool(results))
         self._suspects.pass_on(call, results)
         self._choices.follow(made, is_paired=bool(results))
+
+    def _comparer(self, made: Made) -> Comparer:
+        return Comparer(self._placer, self._store.get, made.elements, self._is_wide, self._plan.is_thorough)
+
+    def _with_mended_inputs(self, made: Made, pair: Pair) -> tuple[Made, Pair]:
+        """A source that lies before the call is forced by giving the call the other run's inputs.
+
+        Forcing its results would not do for a call that makes only a part of a sum, and would hide a source in it.
+        """
+        if not made.again or all(each.meets is not False for each in pair.results):
+            return made, pair
+        strays = [pair.placed(it, self._last_meetings([it.b])) for it in pair.inputs if it.meets is False]
+        if not strays or any(self._store.get(each.a) is None or not each.placement for each in strays):
+            return made, pair
+        if not (self._accounts.follows_a_source(pair.b, strays) or self._suspects.accepts(pair)):
+            return made, pair
+        made.keep()
+        self._accounts.add_strays(pair, strays)
+        made = made.again({each.b.name: partial(self._force_both, each) for each in strays})
+        self._second[-1] = made.call
+        self._mended.add(made.call.index)
+        return made, Pair(pair.a, made.call, self._comparer(made))
+
+    def _last_meetings(self, tensors: Sequence[Tensor]) -> list[Compared]:
+        """The latest results on the way to these that met, oldest first."""
+        origins = {each.origin for each in tensors if each.origin >= 0}
+        for _ in range(_FARTHEST_MEETING):
+            if found := [each for index in sorted(origins) for each in self._meetings.get(index, ())[:1]]:
+                return found
+            origins = {each.origin for index in origins for each in self._second[index].inputs if each.origin >= 0}
+        return []
+
+    def _force_both(self, compared: Compared, value: Value) -> None:
+        self._force(value, compared.a, compared.placement)
+        self._force(value.wide, compared.a.unrounded, compared.placement)
 
     def _further_pairs(self, pair: Pair, candidates: Sequence[Pair]) -> Iterator[Pair]:
         """Others that hold more of the call's result, as the steps of a decoding each hold one row of a whole pass."""
@@ -84,14 +129,22 @@ class Matcher:
         """The results that meet; and the others too, if the call is taken for a source."""
         if all(each.meets is not False for each in pair.results):
             return pair.results
-        if self._accounts.is_spoiled(pair.b) or self._suspects.accepts(pair):
-            return list(map(pair.placed, pair.results))
+        if pair.b.index in self._mended and not other_constants(pair.a, pair.b):
+            # It makes a part of a sum, or its new inputs were put in the wrong place.
+            self._accounts.doubt(pair.b)
+            return [each for each in pair.results if each.meets]
+        if self._accounts.is_spoiled(pair.b) or self._suspects.accepts(pair, for_its_results=True):
+            return [pair.placed(each, self._last_meetings(pair.b.inputs)) for each in pair.results]
+        self._suspects.note(pair)
         return [each for each in pair.results if each.meets]
 
     def _settle(self, pair: Pair, result: Compared, made: Made) -> None:
         for lineage, paired, call in zip(self._lineages, self._paired, (pair.a, pair.b), strict=True):
             lineage.settle(call, result.a.name)
             paired.add(call.index)
+        if result.placement and result.a.is_float:
+            self._placer.remember(result.a.shape, result.b.shape, result.placement)
+            self._meetings.setdefault(pair.b.index, []).append(replace(result, meets=True))
         value = made.values[result.b.name] if made.values else None
         if not result.is_equal and not self._force(value, result.a, result.placement):
             self._accounts.spoil(pair.b)
@@ -101,7 +154,11 @@ class Matcher:
     def _force(self, value: Value | None, source: Tensor, placement: Placement | None) -> bool:
         if not value or not placement or (ours := self._store.get(source)) is None:
             return False
-        value.write(with_part(value.read(), placement.b, take(ours, placement.a)))
+        theirs = value.read()
+        wanted, own = placement.parts(ours, theirs)
+        if ours.dtype != theirs.dtype and source.is_float:
+            wanted = np.where(both_masked(wanted, own), as_wide(own), as_wide(wanted))  # one may overflow the other's
+        value.write(with_part(theirs, placement.b, wanted))
         return True
 
     def finish(self, second: Trace) -> Matching:
@@ -127,4 +184,4 @@ class Matcher:
         found = compare.at(a, b, Placement.leading(a.shape, b.shape), meets=None)
         if self._is_wide:
             return replace(found, meets=outputs.agree_in_float64(a, b, self._store))
-        return replace(found, meets=found.is_equal or (found.gap and found.gap.is_small))
+        return replace(found, meets=found.is_equal or (found.gap.is_small if found.gap else None))

@@ -54,6 +54,7 @@ class Pairing:
 
     def by_place(self, pairs: Sequence[Pair]) -> Pair | None:
         """The one that most plainly stands where the call does, if any does."""
+        pairs = [pair for pair in pairs if (pair.b.index, pair.a.index) not in self._plan.cleared]
         evidence = [(self._evidence(pair), pair) for pair in pairs if not self._has_another_weight(pair)]
         signs, best = max(evidence, key=lambda each: each[0], default=((), None))
         return best if any(signs) else None
@@ -73,7 +74,8 @@ class Pairing:
         is_ahead = pair.a.index > self._cursor
         is_fed_alike = bool(real) and all(self._partners.get(it.b.origin, -1) == max(it.a.origin, -1) for it in real)
         shares_an_input = any(each.meets for each in real)
-        return has_the_same_inputs, shares_a_weight, self._is_in_step(pair), is_ahead and is_fed_alike, shares_an_input
+        signs = shares_a_weight, shares_an_input, self._is_in_step(pair), is_ahead and is_fed_alike
+        return has_the_same_inputs, any(signs) and pair.has_near_results, *signs
 
     def _has_another_weight(self, pair: Pair) -> bool:
         """Whether the calls take two different weights that both runs have, as two experts do."""
@@ -89,7 +91,8 @@ class Pairing:
 
 
 def suspect_of(pair: Pair) -> Suspect:
-    return Suspect(pair.b.index, (pair.b.family, re.sub(r"\d+", "*", pair.b.module), pair.has_the_same_inputs))
+    strays = frozenset(each.b.name for each in pair.inputs if each.meets is False)
+    return Suspect(pair.b.index, pair.a.index, (pair.b.family, re.sub(r"\d+", "*", pair.b.module), strays))
 
 
 def _is_telling(compared: Compared) -> bool:

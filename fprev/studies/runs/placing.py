@@ -69,6 +69,10 @@ class Placement:
         return Placement.of(a, b, [(range(min(sizes)),) * 2 for sizes in sizes_by_axis(a, b)])
 
     @property
+    def size(self) -> int:
+        return math.prod(map(len, self.a))
+
+    @property
     def is_in_order(self) -> bool:
         return all(list(each) == sorted(each) for each in (*self.a, *self.b) if not isinstance(each, range))
 

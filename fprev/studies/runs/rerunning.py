@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from fprev.model.runs.privacy import is_hidden
 from fprev.model.runs.store import Store
 from fprev.model.runs.trace import Call, Kind, Tensor
 from fprev.studies.runs.findings import Finding
@@ -19,6 +20,13 @@ _IN_FLOAT64 = 2.0**-30
 _OF_UNKNOWN_MAKE = 2.0**-10
 
 
+def largest_term(calls: Sequence[Call], store: Store) -> float:
+    """Of those that add. Results that cancel are small beside their rounding errors, and beside this."""
+    adding = (call for call in calls if call.kind in (Kind.SUM, Kind.OTHER))
+    arrays = (store.get(each) for call in adding for each in call.inputs if each.is_float and not each.is_weight)
+    return max((scale_of(each) for each in arrays if each is not None), default=0)
+
+
 class Reruns:
     def __init__(self, pair: Sequence[Side], store: Store) -> None:
         self._live = [None if isinstance(each, RecordedSide) else each for each in pair]
@@ -26,7 +34,11 @@ class Reruns:
 
     def anatomy_of(self, call: Call) -> Anatomy | None:
         side = self._live[0] or self._live[1]
-        return side.anatomy(call, call.results[0].name) if side else None
+        return (
+            side.anatomy(call, call.results[0].name)
+            if side and not any(map(is_hidden, call.arguments.values()))
+            else None
+        )
 
     def anatomy(self, finding: Finding) -> Anatomy | None:
         side, call = (self._live[0], finding.a) if self._live[0] else (self._live[1], finding.b)
@@ -63,13 +75,8 @@ class Reruns:
         if float_dtypes(finding.a) != float_dtypes(finding.b):
             # One call's inputs are the other's, rounded.
             return gap.with_precision(finding.gap.precision).is_small is False or None
-        scale = max(gap.scale, self._largest_input(finding.a) if finding.a.kind is Kind.SUM else 0)
+        scale = max(gap.scale, largest_term([finding.a], self._store))
         return gap.largest > scale * (_OF_UNKNOWN_MAKE if finding.a.kind is Kind.OTHER else _IN_FLOAT64)
-
-    def _largest_input(self, call: Call) -> float:
-        """Results that cancel are small beside their rounding errors."""
-        arrays = (self._store.get(each) for each in call.inputs if each.is_float and not each.is_weight)
-        return max((scale_of(each) for each in arrays if each is not None), default=0)
 
     def are_within_the_bound(self, finding: Finding) -> bool | None:
         """Whether some two orders of addition could give the two results."""

@@ -48,10 +48,10 @@ class Run:
         else:
             is_hosted = self.target.startswith("hf:") and not Path(self.target[3:]).is_dir()
             name = self.target if is_hosted else Path(self.target.removeprefix("hf:")).name
-        return "  ".join([name, *(f"{key}={as_typed(value)}" for key, value in given.items())])
+        return "  ".join([name, *(f"{key}={_as_typed(value)}" for key, value in given.items())])
 
 
-def as_typed(value: object) -> str:
+def _as_typed(value: object) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 

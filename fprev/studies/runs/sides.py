@@ -11,7 +11,7 @@ from fprev.model import limits
 from fprev.model.errors import FprevError
 from fprev.model.runs.profile import Profile
 from fprev.model.runs.recording import Recording
-from fprev.model.runs.store import Store
+from fprev.model.runs.store import Store, no_room
 from fprev.model.runs.trace import Call, Conduct, Trace
 from fprev.model.spec.fields import Field
 from fprev.model.spec.spec import Spec, spec_from
@@ -76,7 +76,10 @@ class Sides(ExitStack):
         self._opened: list[Side] = []  # so that their ids stay their own
 
     def __enter__(self) -> "Sides":
-        file = self.enter_context(tempfile.TemporaryFile(prefix="fprev-"))
+        try:
+            file = self.enter_context(tempfile.TemporaryFile(prefix="fprev-"))
+        except OSError as error:
+            raise no_room(error) from None
         self.store = Store(file, 0 if self._has_workers else limits.MOST_TRACE_BYTES_IN_MEMORY)
         return self
 

@@ -33,7 +33,8 @@ def sketch_of(side: LiveSide, store: Store) -> Sketch | None:
     real = [each for each in outcome.returned if each.is_float and 0 not in each.shape]
     if not real or not all(each.wide for each in real):
         return None
-    precisions = [precision_of(dtype_named(each.dtype)) or 0 for each in (*givens, *real)]
+    dtypes = {each.dtype for each in givens} | {each.dtype for each in real}
+    precisions = [precision_of(dtype_named(each)) or 0 for each in dtypes]
     floors = noise_floors(side, way, real, store)
     scales = {each.name: scale_of(store.require(each.unrounded)) for each in real}
     errors = {each.name: distances(store.require(each), store.require(each.unrounded)).max() for each in real}

@@ -1,14 +1,15 @@
 """Calls that stand in the same place in both runs, but give other values.
 
 Such a call may be a bug, or only look like one, as half a sum does beside the whole. The two differ in what follows:
-after a harmless one the runs meet again, of themselves. So a suspect is forced only in a later pass, once it has been seen
-to lead to an output that differs, through no tensor at which the runs meet.
+after a harmless one the runs meet again, of themselves. So a suspect is forced only in a later pass, once it has been
+seen to lead to an output that differs, through no tensor at which the runs meet.
 """
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
-from fprev.model.runs.trace import Call
+from fprev.model.runs.trace import Call, Kind
 from fprev.studies.runs.comparing import Compared, Pair
 from fprev.studies.runs.findings import Plan, Suspect
 from fprev.studies.runs.lineage import Lineage
@@ -27,32 +28,50 @@ class Suspects:
         #: Those that were not forced, each with its results that do not meet.
         self._waiting: dict[Suspect, set[tuple[int, str]]] = {}
         self._last_waiting = -1
+        #: By their partner.
+        self._possible_parts: defaultdict[int, list[int]] = defaultdict(list)
         #: For each call: how many of those lie on a path to it.
         self._depths: dict[int, int] = {}
         #: For each call: the accepted suspects that it depends on, and after which the runs have not met since.
         self._unproved: dict[int, frozenset[Suspect]] = {}
         self._forced_now: Suspect | None = None
         self._proved: set[Suspect] = set()
+        self._misplaced: set[Suspect] = set()
 
     def is_worth_seeking(self, call: Call) -> bool:
         return self._depth(call) < _DEEPEST
 
-    def accepts(self, pair: Pair) -> bool:
-        """Otherwise it is noted as waiting."""
+    def accepts(self, pair: Pair, for_its_results: bool = False) -> bool:
+        """Whether it is to be forced: in its inputs that do not meet, or else in its results."""
         suspect = suspect_of(pair)
         strays = [each for each in pair.inputs if each.meets is False]
-        has_stray_weights = bool(strays) and all(each.a.is_weight and each.b.is_weight for each in strays)
-        if self._plan.accepts_all or (self._plan.accepts_weights and has_stray_weights and not self._depth(pair.b)):
+        if self._plan.accepts_all:
             return True
-        if suspect.index in self._plan.cleared:
+        if self._is_cleared(suspect) or (for_its_results and strays and _may_be_a_part(pair)):
             return False
+        has_stray_weights = bool(strays) and all(each.a.is_weight and each.b.is_weight for each in strays)
+        if self._plan.accepts_weights and has_stray_weights and not self._depth(pair.b):
+            return True
         for accepted in self._plan.accepted:
             if accepted.signature == suspect.signature and accepted.index <= suspect.index:
                 self._forced_now = accepted
+                self._note_misplaced(strays)
                 return True
-        self._waiting[suspect] = {(pair.b.index, each.b.name) for each in pair.results if each.meets is False}
-        self._last_waiting = suspect.index
         return False
+
+    def _note_misplaced(self, strays: Sequence[Compared]) -> None:
+        """Forced calls that lead to these in this run, though their partners come after them in the other."""
+        for stray in strays:
+            self._misplaced |= {it for it in self._unproved.get(stray.b.origin, ()) if it.partner > stray.a.origin}
+
+    def note(self, pair: Pair) -> None:
+        """One that is left as it is, in this pass."""
+        suspect = suspect_of(pair)
+        if not self._is_cleared(suspect) and suspect not in self._plan.accepted:
+            self._waiting[suspect] = {(pair.b.index, each.b.name) for each in pair.results if each.meets is False}
+            self._last_waiting = suspect.index
+            if _may_be_a_part(pair) and not suspect.has_strays:
+                self._possible_parts[pair.a.index].append(suspect.index)
 
     def pass_on(self, call: Call, settled: Sequence[Compared]) -> None:
         """After each call."""
@@ -69,6 +88,7 @@ class Suspects:
     def earliest(self, returned: Sequence[Compared]) -> tuple[Suspect | None, Suspect | None]:
         """The first that leads to an output which differs; and an accepted one after which the runs part at once."""
         roots = [each.b for each in returned if each.meets is False]
+        differs = bool(roots)
         if not roots and not any(each.b.is_float and each.b.origin >= 0 for each in returned):
             # Whole numbers and text may agree in spite of a bug.
             roots = [each.b for each in returned]
@@ -77,11 +97,32 @@ class Suspects:
             last = self._lineage.calls[-1]
             roots += [replace(each, origin=last.index, origin_result=each.name) for each in last.results]
         leading = self._lineage.open_results(roots)
-        found = next((suspect for suspect, results in self._waiting.items() if results & leading), None)
-        has_the_same_inputs = found is not None and found.signature[-1]
-        ends = [found.index] if found else [each.origin for each in roots if self._lineage.is_open(each)]
+        parts = self._parts_of_sums()
+        found = next((it for it, results in self._waiting.items() if results & leading and it.index not in parts), None)
+        has_the_same_inputs = found is not None and not found.has_strays
+        ends = [found.index] if found else [each.origin for each in roots if each.origin >= 0]
         unproved = [each for end in ends for each in self._unproved[end] - self._proved if not has_the_same_inputs]
+        unproved = unproved if found or differs else []
+        unproved += self._misplaced - self._proved
         return found, max(unproved, key=lambda each: each.index, default=None)
+
+    def _parts_of_sums(self) -> set[int]:
+        """Several calls that stand for one of the other run's, and whose results are added up."""
+        calls = self._lineage.calls
+        added = {each.origin for call in calls if call.family == "aten.add" for each in call.inputs}
+        for call in reversed(calls):
+            if call.index in added and call.kind in (Kind.COPY, Kind.CAST):
+                added.update(each.origin for each in call.inputs)
+        return {index for own in self._possible_parts.values() if len(own) > 1 and added & set(own) for index in own}
+
+    def _is_cleared(self, suspect: Suspect) -> bool:
+        return (suspect.index, suspect.partner) in self._plan.cleared
 
     def _depth(self, call: Call) -> int:
         return max((self._depths[each.origin] for each in call.inputs if self._lineage.is_open(each)), default=0)
+
+
+def _may_be_a_part(pair: Pair) -> bool:
+    """Whether one call makes a result of the same shape from fewer elements. Then it cannot stand for the other."""
+    has_one_shape = any(each.a.shape == each.b.shape for each in pair.results if each.meets is False)
+    return has_one_shape and any(each.a.shape != each.b.shape for each in pair.inputs if each.a.is_float)

@@ -106,7 +106,9 @@ class Attention(nn.Module):
         if self.rotates:
             q, k = self.rotated(q, positions + self.shift), self.rotated(k, positions)
         if cache is not None:
-            k, v = (torch.cat([old, new], 2) for old, new in zip(cache.get(self, (k[:, :, :0],) * 2), (k, v), strict=True))
+            k, v = (
+                torch.cat([old, new], 2) for old, new in zip(cache.get(self, (k[:, :, :0],) * 2), (k, v), strict=True)
+            )
             cache[self] = k, v
         k, v = (each.repeat_interleave(self.heads // self.groups, 1) for each in (k, v))
         queries, keys = q.shape[2], k.shape[2]
