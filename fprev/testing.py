@@ -20,7 +20,7 @@ from fprev.probe.verifying import verify
 from fprev.render.diff_report import diff_text
 from fprev.studies.live import live_side
 from fprev.studies.runs.batches import first_sample_that_varies
-from fprev.studies.runs.explaining import Given, explain
+from fprev.studies.runs.explaining import Given, explain, return_the_same
 from fprev.targets.options import Options
 from fprev.targets.protocol import Function
 from fprev.targets.registry import on_host
@@ -130,7 +130,7 @@ def assert_reproduces(
 def assert_same_run(a: Given, b: Given) -> None:
     """Raises ``AssertionError``, with the report, unless two runs return the same bits. Either may be a recording."""
     __tracebackhide__ = True
-    if not explain(a, b, causes=False).same:
+    if not return_the_same(a, b):
         raise AssertionError(f"the runs do not return the same\n{explain(a, b)}")
 
 

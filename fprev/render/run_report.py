@@ -130,7 +130,7 @@ def _closing_lines(report: Report) -> list[str]:
         lines.append(f"{' and '.join(shares)} calls have no partner")
     if report.undecided:
         lines.append(f"{counted(report.undecided, 'more call')} had inputs that differed, and may be sources too")
-    if report.why_unknown:
+    if report.why_unknown and not report.same:
         lines.append(f"ROUNDING OR NOT is unknown: {report.why_unknown}")
     if not report.complete:
         lines.append(f"NOT COMPLETE: {report.why_not_complete}")

@@ -68,7 +68,7 @@ DOCUMENTED = {
         " tells_devices_apart"
     ),
     "draw": "save",
-    "report": "same complete note sources fixes",
+    "report": "same only_rounding complete note environment sources fixes",
     "report.sources[0]": "op module causes proof note diff observed",
     "report.fixes[0]": "fix sources same cost",
     "recording": "save",

@@ -14,7 +14,7 @@ from fprev.model.system.files import PathLike
 from fprev.probe.calling.caller import Progress
 from fprev.studies.runs.fixes import tried_fixes
 from fprev.studies.runs.judging import Judge
-from fprev.studies.runs.locating import Located, locate
+from fprev.studies.runs.locating import Located, are_same, locate, returned_by
 from fprev.studies.runs.report import Report, Source
 from fprev.studies.runs.run import Run
 from fprev.studies.runs.sides import Sides
@@ -76,6 +76,14 @@ def explain(
         if try_fixes and not report.same:
             report = replace(report, fixes=tuple(tried_fixes(sides, runs, pair, located, shared_outputs, progress)))
     return report
+
+
+def return_the_same(a: Given, b: Given) -> bool | None:
+    """As ``explain(a, b).same``, with nothing traced."""
+    given = [as_side(each) for each in (a, b)]
+    with Sides(given, None) as sides:
+        pair = [sides.open(each) for each in given]
+        return are_same(returned_by(pair, [each.conduct() for each in pair], sides.store, shared_outputs=False))
 
 
 def _other_forms(located: Located, has_sources: bool) -> list[Source]:

@@ -52,7 +52,7 @@ class _Trial:
     def of(self, sides: Sides, runs: Sequence[Run], name: str, paddings: Paddings | None = None) -> TriedFix:
         try:
             pair = [sides.open(run, paddings) for run in runs]
-            found = locate(pair, sides.store, self.shared_outputs)
+            found = locate(pair, sides.store, self.shared_outputs, trusts_equal_bits=True)
             # One timing follows the other, so that both meet the same load and the same warm caches.
             cost = _seconds(pair, bool(paddings)) / _seconds(self.unfixed, bool(paddings))
         except FprevError as error:

@@ -30,7 +30,7 @@ class Located:
 
     @property
     def same(self) -> bool | None:
-        return _same(self.outputs)
+        return are_same(self.outputs)
 
     @property
     def doubt(self) -> str | None:
@@ -44,25 +44,29 @@ class Located:
         return self.matching.doubt
 
 
-def _same(found: Sequence[Output]) -> bool | None:
+def are_same(found: Sequence[Output]) -> bool | None:
     verdicts = {each.same for each in found}
     return False if False in verdicts else None if None in verdicts else True
 
 
-def locate(pair: Sequence[Side], store: Store, shared_outputs: bool) -> Located:
+def locate(pair: Sequence[Side], store: Store, shared_outputs: bool, trusts_equal_bits: bool = False) -> Located:
+    """Even runs that agree in every bit may hide a bug under a narrow dtype. Looking for that takes longer."""
     a, b = pair
     conducts = a.conduct(), b.conduct()
-    may_lack_parts = [isinstance(each, RecordedSide) and each.recording.may_lack_parts for each in pair]
-    found = outputs.compared(conducts[0].returned, conducts[1].returned, store, shared_outputs, any(may_lack_parts))
-    wide: WideRuns | None = WideRuns(agree=True)
+    found = returned_by(pair, conducts, store, shared_outputs)
     if isinstance(a, RecordedSide) or isinstance(b, RecordedSide):
         match = _matcher(pair, forced=int(isinstance(a, RecordedSide)))
-        matching = _with_faults(match, Plan(), match(Plan()))
-        if matching.findings or not _same(found):
-            wide = sketches.compared(pair, store)
-    elif not _same(found) or (matching := _matcher(pair, _longer(a, b))(Plan())).findings:
-        matching, wide = _in_float64([a, b], store, shared_outputs)
-    return Located(conducts, found, matching, wide)
+        return Located(conducts, found, _with_faults(match, Plan(), match(Plan())), sketches.compared(pair, store))
+    if trusts_equal_bits and are_same(found):
+        return Located(conducts, found, _matcher(pair, _longer(a, b))(Plan()), None)
+    return Located(conducts, found, *_in_float64([a, b], store, shared_outputs))
+
+
+def returned_by(
+    pair: Sequence[Side], conducts: Sequence[Conduct], store: Store, shared_outputs: bool
+) -> tuple[Output, ...]:
+    may_lack_parts = any(isinstance(each, RecordedSide) and each.recording.may_lack_parts for each in pair)
+    return outputs.compared(conducts[0].returned, conducts[1].returned, store, shared_outputs, may_lack_parts)
 
 
 def _longer(a: LiveSide, b: LiveSide) -> int:
