@@ -49,7 +49,7 @@ def llama(kind="Llama", **more):
 
 
 #: Each of these once had a wrong report.
-REGRESSIONS = [1, 40, 74, 78, 89, 94, 107, 110, 206, 268, 311, 351, 367, 368, 470, 540, 547]
+REGRESSIONS = [1, 40, 74, 78, 89, 94, 107, 110, 206, 268, 311, 351, 367, 368, 470, 540, 547, 605]
 
 
 @pytest.mark.parametrize("seed", [*REGRESSIONS, *range(1000, 1025)])

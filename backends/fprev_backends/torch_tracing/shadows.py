@@ -58,13 +58,15 @@ class Shadows:
 
     def write(self, tensor: Any, wide: Any) -> None:
         """Sets the wide values of a result."""
-        if not self._shadow(tensor):
+        if shadow := self._shadow(tensor):
+            self.accept(tensor)
+        else:
             memory = whole_memory(tensor)
-            self._shadows[tensor.untyped_storage()] = _Shadow(memory.to(torch.float64, copy=True), memory.clone())
-        self.accept(tensor)
-        view, distinct = self.existing(tensor), without_repeats(tensor)
-        assert view is not None
-        view[distinct] = wide[distinct]
+            is_all = tensor.nbytes == memory.nbytes
+            rest = torch.empty_like(memory, dtype=torch.float64) if is_all else memory.to(torch.float64, copy=True)
+            shadow = self._shadows[tensor.untyped_storage()] = _Shadow(rest, memory.clone())
+        distinct = without_repeats(tensor)
+        laid_out_as(tensor, shadow.wide)[distinct] = wide[distinct]
 
     def accept(self, tensor: Any) -> None:
         """Notes that the tensor's present elements are the ones that its shadow stands for."""

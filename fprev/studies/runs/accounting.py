@@ -45,7 +45,7 @@ class Accounts:
         self._harmless: set[object] = set()
         #: The second run's calls whose results may still differ, for want of forcing.
         self._spoiled: set[int] = set()
-        #: And those that were given the other run's inputs, but did not meet even so.
+        #: And those that may have been forced wrongly.
         self._doubted: set[int] = set()
 
     def doubt(self, call: Call) -> None:
@@ -247,7 +247,8 @@ class Accounts:
         self._reported.update((side, call.index, meets) for side, own in enumerate(calls) for call in own)
         if not (ours or theirs):
             return
-        if meets is False and any(call.index in self._doubted for call in theirs):
+        touched = {call.index for call in theirs} | {each.origin for call in theirs for each in call.inputs}
+        if meets is False and touched & self._doubted:
             self._findings.append(replace(finding, where=Where.LOST))
             return
         # The first run's calls may stand for several of the second's, one in each step.

@@ -37,6 +37,9 @@ class BetweenCalls:
         if finding.where is Where.VIEWS and self._is_fault(finding, []):
             note = f"{_what(finding)} holds other elements in each run: they slice, transpose or order it another way"
             return because(source_at(finding.a, finding), [RunCause.NOT_ROUNDING, RunCause.INPUTS], note, False)
+        if finding.where is Where.VIEWS and finding.is_rounding:
+            note = f"{_what(finding)} was rounded another way, in some rows that earlier calls left unpaired"
+            return self._opaque(finding, note, is_fault=False)
         if finding.where is not Where.STRETCH:
             return self._opaque(finding, _WHY_OPAQUE[finding.where].format(_what(finding)), is_fault=False)
         return self._of_a_stretch(finding)

@@ -209,6 +209,12 @@ class Pair:
         return all(each.meets for each in self.results)
 
     @property
+    def may_be_a_part(self) -> bool:
+        """Whether one call makes a result of the same shape from fewer elements. Then it may not stand for the other."""
+        has_one_shape = any(each.a.shape == each.b.shape for each in self.results if each.meets is False)
+        return has_one_shape and any(each.a.shape != each.b.shape for each in self.inputs if each.a.is_float)
+
+    @property
     def has_near_results(self) -> bool:
         placed = self.placed(self.results[0])
         return bool(placed.gap and placed.gap.is_small and placed.a.is_float)

@@ -61,8 +61,9 @@ class Suspect:
 
     index: int
     partner: int
-    #: Its operator, its module but for numbers, and the inputs that do not meet. So it is equal in each layer.
-    signature: tuple[str, str, frozenset[str]]
+    #: Its operator, its module but for numbers, and each input that does not meet with the operator that made it.
+    #: So it is equal in each layer.
+    signature: tuple[str, str, frozenset[tuple[str, str]]]
 
     @property
     def has_strays(self) -> bool:

@@ -134,6 +134,8 @@ class Matcher:
             self._accounts.doubt(pair.b)
             return [each for each in pair.results if each.meets]
         if self._accounts.is_spoiled(pair.b) or self._suspects.accepts(pair, for_its_results=True):
+            if pair.may_be_a_part:
+                self._accounts.doubt(pair.b)
             return [pair.placed(each, self._last_meetings(pair.b.inputs)) for each in pair.results]
         self._suspects.note(pair)
         return [each for each in pair.results if each.meets]

@@ -1,14 +1,13 @@
 """Which call of the first run is the partner of a call of the second."""
 
 import math
-import re
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Sequence
 
 from fprev.model.runs.trace import Call, Trace
 from fprev.studies.runs.comparing import Compared, Comparer, Pair
-from fprev.studies.runs.findings import Plan, Suspect
+from fprev.studies.runs.findings import Plan
 
 #: Candidates come from after the last partner, from before it, and from the start, as when a model is called again.
 _AHEAD, _BEHIND, _FROM_THE_START = 8, 4, 8
@@ -88,11 +87,6 @@ class Pairing:
     def _is_in_step(self, pair: Pair) -> bool:
         before = self._partners.get(pair.b.index - 1) if pair.b.index else -1
         return before is not None and pair.a.index == (before + 1) % len(self._calls)
-
-
-def suspect_of(pair: Pair) -> Suspect:
-    strays = frozenset(each.b.name for each in pair.inputs if each.meets is False)
-    return Suspect(pair.b.index, pair.a.index, (pair.b.family, re.sub(r"\d+", "*", pair.b.module), strays))
 
 
 def _is_telling(compared: Compared) -> bool:

@@ -5,6 +5,7 @@ after a harmless one the runs meet again, of themselves. So a suspect is forced 
 seen to lead to an output that differs, through no tensor at which the runs meet.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,7 +14,6 @@ from fprev.model.runs.trace import Call, Kind
 from fprev.studies.runs.comparing import Compared, Pair
 from fprev.studies.runs.findings import Plan, Suspect
 from fprev.studies.runs.lineage import Lineage
-from fprev.studies.runs.pairing import suspect_of
 
 #: Only the earliest suspect counts, so none is sought behind so many others.
 _DEEPEST = 8
@@ -43,11 +43,11 @@ class Suspects:
 
     def accepts(self, pair: Pair, for_its_results: bool = False) -> bool:
         """Whether it is to be forced: in its inputs that do not meet, or else in its results."""
-        suspect = suspect_of(pair)
+        suspect = self._suspect(pair)
         strays = [each for each in pair.inputs if each.meets is False]
         if self._plan.accepts_all:
             return True
-        if self._is_cleared(suspect) or (for_its_results and strays and _may_be_a_part(pair)):
+        if self._is_cleared(suspect) or (for_its_results and strays and pair.may_be_a_part):
             return False
         has_stray_weights = bool(strays) and all(each.a.is_weight and each.b.is_weight for each in strays)
         if self._plan.accepts_weights and has_stray_weights and not self._depth(pair.b):
@@ -66,11 +66,11 @@ class Suspects:
 
     def note(self, pair: Pair) -> None:
         """One that is left as it is, in this pass."""
-        suspect = suspect_of(pair)
+        suspect = self._suspect(pair)
         if not self._is_cleared(suspect) and suspect not in self._plan.accepted:
             self._waiting[suspect] = {(pair.b.index, each.b.name) for each in pair.results if each.meets is False}
             self._last_waiting = suspect.index
-            if _may_be_a_part(pair) and not suspect.has_strays:
+            if pair.may_be_a_part and not suspect.has_strays:
                 self._possible_parts[pair.a.index].append(suspect.index)
 
     def pass_on(self, call: Call, settled: Sequence[Compared]) -> None:
@@ -115,14 +115,13 @@ class Suspects:
                 added.update(each.origin for each in call.inputs)
         return {index for own in self._possible_parts.values() if len(own) > 1 and added & set(own) for index in own}
 
+    def _suspect(self, pair: Pair) -> Suspect:
+        strays = [each.b for each in pair.inputs if each.meets is False]
+        makers = frozenset((it.name, self._lineage.calls[it.origin].family if it.origin >= 0 else "") for it in strays)
+        return Suspect(pair.b.index, pair.a.index, (pair.b.family, re.sub(r"\d+", "*", pair.b.module), makers))
+
     def _is_cleared(self, suspect: Suspect) -> bool:
         return (suspect.index, suspect.partner) in self._plan.cleared
 
     def _depth(self, call: Call) -> int:
         return max((self._depths[each.origin] for each in call.inputs if self._lineage.is_open(each)), default=0)
-
-
-def _may_be_a_part(pair: Pair) -> bool:
-    """Whether one call makes a result of the same shape from fewer elements. Then it cannot stand for the other."""
-    has_one_shape = any(each.a.shape == each.b.shape for each in pair.results if each.meets is False)
-    return has_one_shape and any(each.a.shape != each.b.shape for each in pair.inputs if each.a.is_float)
