@@ -210,7 +210,7 @@ class Pair:
 
     @property
     def may_be_a_part(self) -> bool:
-        """Whether one call makes a result of the same shape from fewer elements. Then it may not stand for the other."""
+        """Whether one call makes a result of the same shape from fewer elements. It may be a partial sum."""
         has_one_shape = any(each.a.shape == each.b.shape for each in self.results if each.meets is False)
         return has_one_shape and any(each.a.shape != each.b.shape for each in self.inputs if each.a.is_float)
 
