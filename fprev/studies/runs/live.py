@@ -121,7 +121,7 @@ class LiveSide:
 
     def match(self, first: Trace, plan: Plan, widening: Widening | None = None) -> Matching:
         own = self._choices if plan.pins_choices else None
-        matcher = Matcher(first, self._store, plan, bool(widening), self._profiler.redo, own)
+        matcher = Matcher(first, self._store, plan, bool(widening), own)
         return matcher.finish(self._traced(matcher, widening))
 
     @cached_property

@@ -12,7 +12,7 @@ import numpy as np
 from fprev.model.runs.store import Store
 from fprev.model.runs.trace import Call, Tensor, Trace
 from fprev.studies.runs import outputs
-from fprev.studies.runs.accounting import Accounts, Redo
+from fprev.studies.runs.accounting import Accounts
 from fprev.studies.runs.capturing import Made
 from fprev.studies.runs.choices import OwnChoices
 from fprev.studies.runs.comparing import Compared, Comparer, Pair, other_constants
@@ -31,9 +31,7 @@ _FARTHEST_MEETING = 16
 class Matcher:
     """The watcher of the second run. ``own`` is that run's trace when it is left alone, if its choices are pinned."""
 
-    def __init__(
-        self, first: Trace, store: Store, plan: Plan, is_wide: bool, redo: Redo | None = None, own: Trace | None = None
-    ) -> None:
+    def __init__(self, first: Trace, store: Store, plan: Plan, is_wide: bool, own: Trace | None = None) -> None:
         self._first = first
         self._store = store
         self._plan = plan
@@ -43,7 +41,7 @@ class Matcher:
         self._placer = Placer()
         self._pairing = Pairing(first, plan)
         self._suspects = Suspects(plan, self._lineages[1])
-        self._accounts = Accounts(self._lineages, store, plan, redo)
+        self._accounts = Accounts(self._lineages, store, plan)
         self._choices = OwnChoices(own, store)
         self._paired: tuple[set[int], set[int]] = set(), set()
         #: For each call of the second run: its results that were settled.
@@ -60,7 +58,7 @@ class Matcher:
         if pair:
             self._pairing.take(pair)
             made, pair = self._with_mended_inputs(made, pair)
-            pairs = [pair, *self._further_pairs(pair, candidates)] if self._plan.is_thorough else [pair]
+            pairs = [pair, *self._further_pairs(pair)] if self._plan.is_thorough else [pair]
         call = made.call
         # All are compared before any is forced, since that overwrites the call's results.
         settled = [(each, self._to_settle(each)) for each in pairs]
@@ -72,7 +70,8 @@ class Matcher:
         for each, own in settled:
             for result in own:
                 self._settle(each, result, made)
-        self._accounts.pass_on(call, is_paired=bool(results))
+        if not results and self._accounts.is_spoiled(call):
+            self._accounts.spoil(call)
         self._suspects.pass_on(call, results)
         self._choices.follow(made, is_paired=bool(results))
 
@@ -80,23 +79,29 @@ class Matcher:
         return Comparer(self._placer, self._store.get, made.elements, self._is_wide, self._plan.is_thorough)
 
     def _with_mended_inputs(self, made: Made, pair: Pair) -> tuple[Made, Pair]:
-        """A source that lies before the call is forced by giving the call the other run's inputs.
+        """A source that lies before the call is forced by making the call again, on the other run's inputs.
 
-        Forcing its results would not do for a call that makes only a part of a sum, and would hide a source in it.
+        Forcing its results would hide a source in the call itself, and is wrong if it makes only a part of a sum.
         """
-        if not made.again or all(each.meets is not False for each in pair.results):
+        if not made.again or all(each.meets and each.is_equal for each in pair.results):
             return made, pair
-        strays = [pair.placed(it, self._last_meetings([it.b])) for it in pair.inputs if it.meets is False]
+        gives_other_values = any(each.meets is False for each in pair.results)
+        if gives_other_values:
+            strays = [pair.placed(it, self._last_meetings([it.b])) for it in pair.inputs if it.meets is False]
+        else:
+            strays = self._accounts.rounded_strays(pair)
         if not strays or any(self._store.get(each.a) is None or not each.placement for each in strays):
             return made, pair
-        if not (self._accounts.follows_a_source(pair.b, strays) or self._suspects.accepts(pair)):
-            return made, pair
+        if gives_other_values:
+            if not (self._accounts.follows_a_source(pair.b, strays) or self._suspects.accepts(pair)):
+                return made, pair
+            self._mended.add(pair.b.index)
         made.keep()
-        self._accounts.add_strays(pair, strays)
-        made = made.again({each.b.name: partial(self._force_both, each) for each in strays})
-        self._second[-1] = made.call
-        self._mended.add(made.call.index)
-        return made, Pair(pair.a, made.call, self._comparer(made))
+        mended = made.again({each.b.name: partial(self._force_both, each) for each in strays})
+        if gives_other_values or _digests(mended.call) != _digests(made.call):  # otherwise they made no difference
+            self._accounts.add_strays(pair, strays)
+        self._second[-1] = mended.call
+        return mended, Pair(pair.a, mended.call, self._comparer(mended))
 
     def _last_meetings(self, tensors: Sequence[Tensor]) -> list[Compared]:
         """The latest results on the way to these that met, oldest first."""
@@ -109,15 +114,17 @@ class Matcher:
 
     def _force_both(self, compared: Compared, value: Value) -> None:
         self._force(value, compared.a, compared.placement)
-        self._force(value.wide, compared.a.unrounded, compared.placement)
+        if compared.meets is False:
+            self._force(value.wide, compared.a.unrounded, compared.placement)
 
-    def _further_pairs(self, pair: Pair, candidates: Sequence[Pair]) -> Iterator[Pair]:
+    def _further_pairs(self, pair: Pair) -> Iterator[Pair]:
         """Others that hold more of the call's result, as the steps of a decoding each hold one row of a whole pass."""
         first = pair.results[0]
         if not (pair.meets and first.a.is_float and first.placement) or first.placement.b == whole(first.b.shape):
             return
         covered = {first.placement.b}
-        for other in (pair, *(each for each in candidates if each is not pair and each.meets)):
+        others = [each for each in self._pairing.candidates(pair.b, pair.compare) if each.a is not pair.a]
+        for other in (pair, *(each for each in others if each.meets)):
             own = other.results[0]
             assert own.placement
             if own.placement.b not in covered:
@@ -131,11 +138,11 @@ class Matcher:
             return pair.results
         if pair.b.index in self._mended and not other_constants(pair.a, pair.b):
             # It makes a part of a sum, or its new inputs were put in the wrong place.
-            self._accounts.doubt(pair.b)
+            self._accounts.ledger.doubt(pair.b)
             return [each for each in pair.results if each.meets]
         if self._accounts.is_spoiled(pair.b) or self._suspects.accepts(pair, for_its_results=True):
             if pair.may_be_a_part:
-                self._accounts.doubt(pair.b)
+                self._accounts.ledger.doubt(pair.b)
             return [pair.placed(each, self._last_meetings(pair.b.inputs)) for each in pair.results]
         self._suspects.note(pair)
         return [each for each in pair.results if each.meets]
@@ -172,7 +179,7 @@ class Matcher:
         next_suspect, refuted = self._suspects.earliest(returned)
         counts = len(self._first.calls), len(self._second)
         return Matching(
-            self._accounts.findings(self._first, second),
+            self._accounts.ledger.findings(self._first, second, self._store, self._plan),
             counts,
             (counts[0] - len(self._paired[0]), counts[1] - len(self._paired[1])),
             doubt,
@@ -187,3 +194,7 @@ class Matcher:
         if self._is_wide:
             return replace(found, meets=outputs.agree_in_float64(a, b, self._store))
         return replace(found, meets=found.is_equal or (found.gap.is_small if found.gap else None))
+
+
+def _digests(call: Call) -> list[str]:
+    return [each.digest for each in call.results]

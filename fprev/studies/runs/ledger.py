@@ -1,0 +1,130 @@
+"""The findings of one pass, each entered once, however many calls it reaches."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from fprev.model.runs.store import Store
+from fprev.model.runs.trace import Call, Kind, Trace
+from fprev.studies.runs.comparing import Compared
+from fprev.studies.runs.findings import Finding, Plan, Stretches, Where
+from fprev.studies.runs.lineage import Lineage, gradient_names
+from fprev.studies.runs.stretches import computing_calls, is_unpaired_twin, parts_of_a_sum, unequal_weights
+
+#: A call, as its side's number and its index.
+_Place = tuple[int, int]
+
+
+def _places(stretches: Sequence[Sequence[Call]]) -> set[_Place]:
+    return {(side, call.index) for side, calls in enumerate(stretches) for call in calls}
+
+
+class Ledger:
+    def __init__(self, lineages: tuple[Lineage, Lineage]) -> None:
+        self._lineages = lineages
+        self._findings: list[Finding] = []
+        self._calls: set[tuple[Where, int]] = set()
+        self._tensors: set[tuple[str, str, str]] = set()
+        #: The calls of stretches that were entered, by whether those meet.
+        self._in_stretches: dict[bool | None, set[_Place]] = {True: set(), False: set(), None: set()}
+        #: Calls that lead to a stretch of other values, but only round.
+        self._harmless: set[_Place] = set()
+        #: The second run's calls that may have been forced wrongly.
+        self._doubted: set[int] = set()
+
+    def doubt(self, call: Call) -> None:
+        self._doubted.add(call.index)
+
+    def excuse(self, whole: Stretches, guilty: Stretches) -> None:
+        self._harmless |= _places(whole) - _places(guilty)
+
+    def has_tensor(self, stray: Compared, reader: Call) -> bool:
+        return _key_of(stray, reader) in self._tensors
+
+    def has_other_values(self, stretches: Stretches) -> bool:
+        """Whether these stretches have been entered as computing other values, and hold nothing more."""
+        places = _places([computing_calls(each, is_rounding=False) for each in stretches])
+        entered = self._in_stretches[False]
+        return bool(places & entered) and places <= entered | self._harmless
+
+    def add_call(self, finding: Finding) -> None:
+        assert finding.b
+        if (finding.where, finding.b.index) not in self._calls:
+            self._calls.add((finding.where, finding.b.index))
+            self._findings.append(finding)
+
+    def add_tensor(self, finding: Finding, stray: Compared) -> None:
+        if (key := _key_of(stray, finding.b)) not in self._tensors:
+            self._tensors.add(key)
+            self._findings.append(finding)
+
+    def add_stretch(self, finding: Finding, meets: bool | None) -> None:
+        calls = [computing_calls(each, is_rounding=bool(meets)) for each in finding.stretches]
+        entered = self._in_stretches[meets]
+        ours = tuple(call for call in calls[0] if (0, call.index) not in entered)
+        theirs = tuple(call for call in calls[1] if (1, call.index) not in entered)
+        entered |= _places(calls)
+        if not (ours or theirs):
+            return
+        if meets is False:
+            self._add_other_values(finding, calls, (ours, theirs))
+        else:
+            self._findings.append(finding)
+
+    def _add_other_values(self, finding: Finding, calls: Sequence[Sequence[Call]], new: Stretches) -> None:
+        """Calls that follow such a source give other values too. They are a source only if they are unlike."""
+        touched = {call.index for call in new[1]} | {each.origin for call in new[1] for each in call.inputs}
+        if touched & self._doubted:
+            self._findings.append(replace(finding, where=Where.LOST))
+            return
+        for lineage, own in zip(self._lineages, calls, strict=True):
+            lineage.blame(own)
+        # One call of the first run may stand for several of the second's, so the second's tell more.
+        side = 1 if calls[1] else 0
+        follows = len(new[side]) < len(calls[side])
+        draws = any(call.kind is Kind.RANDOM for own in calls for call in own)
+        if draws or not follows:
+            self._findings.append(finding)
+        elif finding.a and not (is_unpaired_twin(new) or parts_of_a_sum(*new)):
+            self._findings.append(replace(finding, stretches=new))
+
+    def findings(self, first: Trace, second: Trace, store: Store, plan: Plan) -> tuple[Finding, ...]:
+        """With what only the whole runs show: weights that differ inside a stretch, and whose gradient a call makes."""
+        gradients = [gradient_names(each.calls, each.gradients) for each in (first, second)]
+        found = []
+        for finding in self._findings:
+            may_read_other_weights = finding.where is Where.STRETCH and not (finding.is_rounding or plan.shares_weights)
+            if may_read_other_weights and (weights := unequal_weights(finding, first, second, store)):
+                found += weights
+                finding = replace(finding, is_rounding=None)
+            found.append(replace(finding, parameter=_parameter(finding, gradients)))
+        return _with_one_rearrangement(found)
+
+
+def _key_of(stray: Compared, reader: Call | None) -> tuple[str, str, str]:
+    owner = reader.module if reader and stray.b.is_weight else ""  # two layers may have equal weights
+    return stray.a.unrounded.digest, stray.b.unrounded.digest, owner
+
+
+def _with_one_rearrangement(findings: Sequence[Finding]) -> tuple[Finding, ...]:
+    """Masks and positions differ along with rearranged tokens, and the outputs are then taken from other places."""
+    first = next((each for each in findings if each.where is Where.REARRANGED), None)
+
+    def follows(finding: Finding) -> bool:
+        given = finding.a and finding.a.input(finding.name)
+        is_input = finding.where in (Where.OUTSIDE, Where.REARRANGED) and not (given and given.is_weight)
+        return finding is not first and (is_input or finding.where is Where.VIEWS)
+
+    return tuple(each for each in findings if not (first and follows(each)))
+
+
+def _parameter(finding: Finding, gradients: Sequence[dict[tuple[int, str], str]]) -> str | None:
+    """A call may make several gradients. A stretch ends in one, or in a copy of one."""
+    for names, call, stretch in zip(gradients, (finding.a, finding.b), finding.stretches, strict=True):
+        places = [(call.index, finding.name)] if call and finding.where is Where.CALL else []
+        if stretch and finding.is_rounding is not False:
+            last = stretch[-1]
+            ends = last.inputs if last.kind is Kind.COPY else last.results
+            places += [(each.origin, each.origin_result) for each in ends if len(last.results) == 1]
+        if found := next((names[each] for each in places if each in names), None):
+            return found
+    return None
