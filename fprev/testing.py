@@ -20,7 +20,7 @@ from fprev.probe.verifying import verify
 from fprev.render.diff_report import diff_text
 from fprev.studies.live import live_side
 from fprev.studies.runs.batches import first_sample_that_varies
-from fprev.studies.runs.explaining import Given, explain, return_the_same
+from fprev.studies.runs.explaining import RunLike, explain, return_the_same
 from fprev.targets.options import Options
 from fprev.targets.protocol import Function
 from fprev.targets.registry import on_host
@@ -127,7 +127,7 @@ def assert_reproduces(
         raise AssertionError(f"{request.label} does not reproduce the spec: {finding}\n{diff_text(found)}")
 
 
-def assert_same_run(a: Given, b: Given) -> None:
+def assert_same_run(a: RunLike, b: RunLike) -> None:
     """Raises ``AssertionError``, with the report, unless two runs return the same bits. Either may be a recording."""
     __tracebackhide__ = True
     if not return_the_same(a, b):

@@ -203,6 +203,16 @@ def test_without_modules_nothing_that_may_be_a_weight_is_stored():
     assert stored == [((w * 2) @ X).numpy().tobytes()]
 
 
+def test_a_weight_that_is_masked_or_updated_is_not_stored():
+    layer, mask = torch.nn.Linear(WIDTH, 5), randn(5, WIDTH) > 0
+    changed = [lambda: layer.weight * mask, lambda: layer.weight - 0.1 * (randn(5, 3) @ X)]
+    recording = fprev.record(lambda: [layer(X) + X @ each().T for each in changed], megabytes=1, specs=False)
+    stored = [each().tobytes() for each in recording.tensors.values()]
+    assert layer(X).detach().numpy().tobytes() in stored
+    for weight in (each().detach() for each in changed):
+        assert weight.numpy().tobytes() not in stored and weight.T.contiguous().numpy().tobytes() not in stored
+
+
 def padded_mean(length, is_masked):
     tokens = torch.tensor([[3, 1, 4, 1, 5, 0, 0, 0, 0]])[:, :length]
     x = MODEL(TABLE[tokens])

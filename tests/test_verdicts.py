@@ -49,7 +49,7 @@ def llama(kind="Llama", **more):
 
 
 #: Each of these once had a wrong report.
-REGRESSIONS = [1, 40, 74, 78, 89, 94, 107, 110, 206, 268, 311, 351, 367, 368, 470, 540, 547, 605]
+REGRESSIONS = [1, 40, 74, 78, 89, 94, 107, 110, 206, 268, 311, 351, 367, 368, 470, 540, 547, 605, 808, 886, 891, 920]
 
 
 @pytest.mark.parametrize("seed", [*REGRESSIONS, *range(1000, 1025)])
@@ -141,12 +141,12 @@ def test_a_choice_that_rounding_tips_is_only_rounding_but_another_threshold_is_n
     assert (report.only_rounding, blamed(report)) == (False, [("aten.gt", "", "not rounding", "inputs")])
 
 
-def test_a_bug_is_found_behind_outputs_that_are_only_tokens():
+def test_tokens_that_agree_in_float64_do_not_clear_a_bug_before_them():
     model = llama()
     other = copy.deepcopy(model).bfloat16()
     planted = wrong_epsilon(other)
     report = explain(*(lambda it=it: it(TOKENS).logits.argmax(-1).tolist() for it in (model, other)))
-    assert (report.only_rounding, blamed(report)) == (False, [planted])
+    assert (report.only_rounding, blamed(report)) == (None, [(*planted[:2], "inputs")])
 
 
 @torch.library.custom_op("planted::drops_a_term", mutates_args=())
@@ -157,6 +157,74 @@ def drops_a_term(x: torch.Tensor) -> torch.Tensor:
 
 def test_a_kernel_that_is_wrong_only_in_its_own_dtype_is_not_called_rounding():
     assert explain(lambda: drops_a_term(X[:1]), lambda: drops_a_term(X)[:1]).only_rounding is None
+
+
+@pytest.mark.parametrize("mask", [-1e4, -1e9, -1e20, -torch.inf])
+def test_a_mask_in_the_outputs_hides_no_bug(mask):
+    def run(temperature):
+        return lambda: (X / temperature).masked_fill(X < -0.2, mask)
+
+    assert explain(run(1.0), run(1.02)).only_rounding is False
+    assert explain(fprev.record(run(1.0), specs=False), run(1.02)).only_rounding is False
+
+
+def masked(x):
+    return (x * 3).masked_fill(X < 0, torch.finfo(x.dtype).min)
+
+
+def through_a_scaler(layer, scale):
+    scaler = torch.amp.GradScaler("cpu", init_scale=scale)
+    scaler.scale(layer(X).square().sum()).backward()
+    scaler.unscale_(torch.optim.SGD(layer.parameters()))
+    return layer.weight.grad
+
+
+def test_what_is_only_rounding_though_the_calls_are_unlike():
+    layer, narrow = seeded(lambda: nn.Linear(WIDTH, 4)), X.bfloat16()
+    reloaded = copy.deepcopy(layer).bfloat16().float()
+    assert explain(lambda: masked(X), lambda: masked(narrow)).only_rounding is True
+    assert explain(lambda: through_a_scaler(layer, 1), lambda: through_a_scaler(layer, 1000)).only_rounding is True
+    assert explain(lambda: layer(X), lambda: reloaded(X)).only_rounding is True
+    in_parts = explain(lambda: X.square().sum().item(), lambda: sum(each.square().sum().item() for each in X))
+    assert in_parts.only_rounding is True
+
+
+def folded():
+    model = seeded(lambda: nn.Sequential(nn.Linear(WIDTH, 6), nn.BatchNorm1d(6), nn.Tanh(), nn.Linear(6, 3)))
+    model[1].running_var.copy_(randn(6).abs() + 0.1)
+    fused = nn.Sequential(nn.utils.fuse_linear_bn_eval(model[0], model[1]), *model[2:])
+    return lambda: model(X), lambda: fused(X)
+
+
+def gelu_to_eight_digits():
+    return 0.5 * X * (1 + torch.tanh(0.79788456 * (X + 0.044715 * X**3)))
+
+
+@pytest.mark.parametrize(
+    "a, b",
+    [
+        folded(),
+        (lambda: X * 0.1, lambda: X * torch.tensor(0.1)),
+        (lambda: functional.gelu(X, approximate="tanh"), gelu_to_eight_digits),
+        (lambda: torch.cdist(X, X), lambda: torch.cdist(X.repeat(9, 1), X)[:4]),
+        (lambda: (X * 3).argmax(1), lambda: (X * 3 + 1).argmax(1)),
+    ],
+    ids=["folded batch norm", "a constant as a tensor", "a short constant", "a root of zero", "a harmless shift"],
+)
+def test_what_float64_cannot_clear_is_still_not_called_a_bug(a, b):
+    report = explain(a, b)
+    assert report.only_rounding is not False and not any("not rounding" in each.causes for each in report.sources)
+
+
+@torch.library.custom_op("planted::nudged_draw", mutates_args=(), tags=torch.Tag.nondeterministic_seeded)
+def nudged_draw(size: int) -> torch.Tensor:
+    """As one seed gives under two instruction sets."""
+    return randn(size) * (1 + 2.0**-22 * torch.backends.mkldnn.enabled)
+
+
+def test_one_seed_that_rounds_another_way_is_not_called_random():
+    report = explain(*(fprev.Run(lambda: nudged_draw(9) * 2, settings={"onednn": it}) for it in (True, False)))
+    assert (report.only_rounding, blamed(report)) == (None, [("planted.nudged_draw", "", "function")])
 
 
 def test_a_fast_path_that_zeroes_padded_rows():
@@ -202,6 +270,12 @@ class Answer:
     scores: object
 
 
+class Tagged(dict):
+    def __init__(self, tag):
+        super().__init__(y=X)
+        self.tag = X * tag
+
+
 def cache_of(x):
     cache = transformers.DynamicCache()
     cache.update(x[None, None], X[None, None], 0)
@@ -227,6 +301,10 @@ def cache_of(x):
         (lambda it: collections.deque([{"deep": ({it},)}]), 1, 2),
         (lambda it: np.array([it]), "yes", "no"),
         (lambda it: (X * it).to_sparse(), 1, 2),
+        (lambda it: [it, 0.5], 2**60, 2**60 + 1),
+        (lambda it: [X, it], None, "None"),
+        (lambda it: np.ma.array([1.0, 2.0], mask=[False, it]), True, False),
+        (lambda it: Tagged(it), 1, 2),
     ],
 )
 def test_same_means_all_that_is_returned(make, ours, theirs):

@@ -24,6 +24,7 @@ class Value(Protocol):
     is_outside: bool
     #: False where a call only takes its shape, or overwrites it.
     is_read: bool
+    is_all_its_memory: bool
     #: For all of a weight that the run has not written: equal for equal views. fprev reads those again, uncopied.
     lasting: Hashable | None
 

@@ -103,9 +103,17 @@ def _lstm_layer(given: Arguments) -> Any:
     return outputs, hidden, cell
 
 
+def _unscaled(given: Arguments) -> None:
+    """For a gradient scaler."""
+    for gradient in given["self"]:
+        given["found_inf"].masked_fill_(~gradient.isfinite().all(), 1)
+        gradient.mul_(given["inv_scale"].reshape(()))
+
+
 _FORMULAS: dict[str, Callable[[Arguments], Any]] = {
     "attention": _attention,
     "attention backward": _attention_backward,
+    "aten._amp_foreach_non_finite_check_and_unscale": _unscaled,
     "aten._grouped_mm": _grouped_product,
     "aten.mkldnn_rnn_layer": _lstm_layer,
 }

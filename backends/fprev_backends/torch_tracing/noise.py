@@ -9,6 +9,7 @@ import torch
 _SPACINGS = 4
 #: Clears float64's last eight bits.
 _CUT = ~0xFF
+_OF_UNKNOWN_MAKE = 2.0**-6
 _OF_A_TERM = 2.0**-47
 #: Anything larger is a mask.
 _LARGEST_TERM = 1e30
@@ -22,8 +23,8 @@ class Noise:
         return self._planted(dtype, wide, _SPACINGS * torch.finfo(dtype).eps)
 
     def of_many_roundings(self, dtype: Any, wide: Any) -> Any:
-        """For values that were computed in that dtype, in a way that is not known. Half their digits may be wrong."""
-        return self._planted(dtype, wide, torch.finfo(dtype).eps ** 0.5)
+        """For values that were computed in a way that is not known, and so perhaps in bfloat16."""
+        return self._planted(dtype, wide, max(_OF_UNKNOWN_MAKE, torch.finfo(dtype).eps ** 0.5))
 
     def of_a_sum(self, wide: Any, inputs: Sequence[Any]) -> Any:
         """The error of a sum goes with the size of its terms, however they cancel."""

@@ -150,8 +150,9 @@ class Operator:
             return Kind.NORM if arguments["training"] else Kind.ELEMENTWISE
         if self.family in ("aten._to_copy", "aten.copy") and _is_narrowing(arguments):
             return Kind.CAST
-        usual = Kind.ELEMENTWISE if torch.Tag.pointwise in self._tags else Kind.OTHER
-        return _KIND_OF.get(self.name.removesuffix("_"), usual)
+        single = self.name.replace("_foreach_", "").removesuffix("_")  # such an operator only loops over a list
+        is_elementwise = torch.Tag.pointwise in self._tags or ("_foreach_" in self.name and "norm" not in single)
+        return _KIND_OF.get(single, Kind.ELEMENTWISE if is_elementwise else Kind.OTHER)
 
 
 operator_of = cache(Operator)

@@ -14,7 +14,7 @@ import torch
 
 from fprev.targets import FprevError
 from fprev_backends.torch_arrays import from_numpy
-from fprev_backends.torch_tracing.values import is_plain
+from fprev_backends.torch_tracing.values import PLAIN_CLASSES, is_plain
 
 _DEEPEST = 64
 _NUMBERS = (bool, int, float, complex, np.number, np.bool_)
@@ -40,6 +40,8 @@ def _parts(name: str, value: Any, path: tuple[int, ...]) -> Iterator[tuple[str, 
         yield name, _text(f"the part {len(path) - path.index(id(value))} levels up")
     elif (tensor := _as_tensor(name, value)) is not None:
         yield name, tensor
+        for key, part in _own_attributes(name, value, ()):
+            yield from _parts(f"{name}.{key}".lstrip("."), part, (*path, id(value)))
     elif len(path) == _DEEPEST:
         raise _refusal(name, f"is more than {_DEEPEST} levels deep")
     else:
@@ -54,11 +56,10 @@ def _as_tensor(name: str, value: Any) -> Any | None:
     if isinstance(value, np.ndarray):
         return _of_an_array(name, value)
     if isinstance(value, str):
-        return _text(value)
+        return from_numpy(np.frombuffer(value.encode(errors="surrogatepass"), np.uint8))
     if isinstance(value, bytes | bytearray):
-        return from_numpy(np.frombuffer(value, np.uint8))
-    is_numbers = isinstance(value, list | tuple) and not hasattr(value, "_fields") and all(map(_is_number, value))
-    if _is_number(value) or is_numbers:
+        return from_numpy(np.frombuffer(value, np.int8))
+    if isinstance(value, _NUMBERS) or _is_numbers(value):
         return _of_an_array(name, np.array(value))
     if isinstance(value, type):
         return _text(f"{value.__module__}.{value.__qualname__}")
@@ -69,12 +70,29 @@ def _as_tensor(name: str, value: Any) -> Any | None:
     return None
 
 
-def _is_number(value: Any) -> bool:
-    return isinstance(value, _NUMBERS)
+def _is_numbers(value: Any) -> bool:
+    """Whether it is a list that an array holds as it is."""
+    if not isinstance(value, list | tuple) or hasattr(value, "_fields"):
+        return False
+    kinds = set(map(type, value))
+    is_one_kind = len(kinds) <= 1 and all(issubclass(each, _NUMBERS) for each in kinds)
+    is_too_large = kinds == {int} and max(map(abs, value)) >= 2**63
+    return is_one_kind and not is_too_large
 
 
 def _text(text: str) -> Any:
-    return from_numpy(np.frombuffer(text.encode(errors="surrogatepass"), np.uint8))
+    """For a value that is no text itself. No text starts with this byte."""
+    return from_numpy(np.frombuffer(b"\xff" + text.encode(errors="surrogatepass"), np.uint8))
+
+
+def _own_attributes(name: str, value: Any, keys: Iterable[Any]) -> list[tuple[object, Any]]:
+    """What a subclass of a container or a tensor holds beside its elements."""
+    if isinstance(value, np.ma.MaskedArray):
+        return [("mask", np.ma.getmaskarray(value))]
+    if not isinstance(value, torch.Tensor | np.ndarray | Mapping | list | tuple) or type(value) in PLAIN_CLASSES:
+        return []
+    attributes = getattr(value, "__dict__", {})
+    return _named(name, {key: it for key, it in attributes.items() if not key.startswith("_") and key not in keys})
 
 
 def _readable(name: str, tensor: Any) -> Any:
@@ -115,11 +133,11 @@ def _tensor_under(array: Any) -> Any | None:
 
 def _entries(name: str, value: Any) -> Iterable[tuple[object, Any]]:
     if isinstance(value, Mapping):
-        return _named(name, value)
+        return _named(name, value) + _own_attributes(name, value, value)
     if isinstance(value, tuple) and hasattr(value, "_fields"):
         return zip(value._fields, value, strict=True)
     if isinstance(value, Sequence | deque):
-        return enumerate(value)
+        return [*enumerate(value), *_own_attributes(name, value, ())]
     # Any other object is its class and its attributes, unless compiled code holds some of its state.
     kind = type(value)
     is_all_python = all(each.__flags__ & _HEAP_TYPE and not _is_compiled(each) for each in kind.__mro__[:-1])

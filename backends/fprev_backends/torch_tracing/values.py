@@ -11,7 +11,7 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from fprev.targets import ALIGNMENT, Array, Tensor
 from fprev_backends.torch_arrays import from_numpy, to_numpy
 
-_PLAIN_CLASSES = (torch.Tensor, torch.nn.Parameter)
+PLAIN_CLASSES = (torch.Tensor, torch.nn.Parameter)
 _UNREADABLE_DTYPES = ("complex32", "float4", "bits", "qint", "quint")
 
 
@@ -19,7 +19,7 @@ def is_plain(value: Any) -> bool:
     """Whether it is a tensor whose elements lie in memory, by strides."""
     return (
         isinstance(value, torch.Tensor)
-        and (type(value) in _PLAIN_CLASSES or type(value).__torch_dispatch__ is torch.Tensor.__torch_dispatch__)
+        and (type(value) in PLAIN_CLASSES or type(value).__torch_dispatch__ is torch.Tensor.__torch_dispatch__)
         and value.layout is torch.strided
         and not (value.is_nested or value.is_meta or value._is_zerotensor())
         and not dtype_name(value).startswith(_UNREADABLE_DTYPES)
@@ -100,6 +100,7 @@ class TorchValue:
         layout = tuple(tensor.shape), tuple(tensor.stride()), tensor.data_ptr() % ALIGNMENT
         self.described = Tensor(name, dtype_name(tensor), *layout, device_of(tensor), "", 0, is_weight, parameter)
         self.is_outside, self.is_read = False, True
+        self.is_all_its_memory = bool(tensor.nbytes == tensor.untyped_storage().nbytes())
         self.lasting: Hashable | None = None
         self.wide: TorchValue | None = None
         self.after_writing: Callable[[Any], None] = lambda tensor: None

@@ -133,8 +133,7 @@ class Watch(TorchDispatchMode):  # type: ignore[misc]
         place = place_of(tensor)
         value = TorchValue(name, tensor, place in self._weights, self.names.weights.get(place, ""))
         value.is_outside = place in self._earlier or place in self._from_data
-        is_whole = tensor.numel() * tensor.element_size() == tensor.untyped_storage().nbytes()
-        if place in self._weights and place in self._earlier and place not in self._written and is_whole:
+        if place in self._weights and place in self._earlier and place not in self._written and value.is_all_its_memory:
             value.lasting = place, tensor.shape, tensor.stride(), tensor.dtype
             value.tensor = tensor.detach()  # a cast gives the parameter itself other memory
         if self.shadows and is_float(tensor):

@@ -95,6 +95,8 @@ class Given:
     is_weight: bool = field(compare=False)
     #: For its own dtype and each narrower one: the hash of some of its elements, rounded to that.
     samples: Mapping[str, str] = field(compare=False)
+    #: Its own dtype, or a narrower one that it has been rounded to, as when a bfloat16 file is loaded in float32.
+    rounded_to: str = field(compare=False)
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from fprev.studies.runs.faults import Faults
 from fprev.studies.runs.findings import Finding, Where
 from fprev.studies.runs.report import RunCause, Source
 from fprev.studies.runs.rerunning import Reruns
-from fprev.studies.runs.sources import FAR, RANDOM, because, calls_text, dtypes_text, source_at, unknown
+from fprev.studies.runs.sources import FAR, because, calls_text, dtypes_text, of_a_draw, source_at, unknown
 
 #: In the place of an operator, where none can be named.
 OPAQUE = "opaque"
@@ -40,6 +40,12 @@ class BetweenCalls:
         if finding.where is Where.VIEWS and finding.is_rounding:
             note = f"{_what(finding)} was rounded another way, in some rows that earlier calls left unpaired"
             return self._opaque(finding, note, is_fault=False)
+        if finding.where is Where.UNSEEN and not finding.a:
+            note = (
+                f"{_what(finding)} was made where fprev cannot see: in a compiled region, or from numbers that "
+                ".item() or .numpy() gave. Return the tensors that it is made from"
+            )
+            return self._opaque(finding, note, is_fault=False)
         if finding.where is not Where.STRETCH:
             return self._opaque(finding, _WHY_OPAQUE[finding.where].format(_what(finding)), is_fault=False)
         return self._of_a_stretch(finding)
@@ -52,17 +58,19 @@ class BetweenCalls:
     def _of_a_given(self, finding: Finding) -> Source:
         source, what = source_at(finding.a, finding), _what(finding)
         ours, theirs = (call.input(finding.name) if call else None for call in (finding.a, finding.b))
-        if ours and ours.is_weight:
-            name = ours.parameter or (theirs and theirs.parameter)
-            what = f"the weight {name}" if name else f"the weight that is {what}"
-        if finding.where is Where.ROUNDED:
+        is_weight = bool(ours and ours.is_weight)
+        if ours and is_weight:
+            name = ours.parameter or (theirs.parameter if theirs else "")
+            what = f"the weight {name}" if "." in name else f"its {name}" if name else f"the weight that is {what}"
+        if finding.where is Where.ROUNDED or finding.is_rounding:
             return because(source, [Difference.PRECISION], f"{what} is the other run's, rounded to a narrower dtype")
         if self._faults.is_other_given(finding, ours, theirs):
             return because(source, [RunCause.INPUTS], f"{what} differs", only_rounding=False)
         if ours and theirs and ours.dtype != theirs.dtype and finding.gap:
             note = f"{what} is in {ours.dtype} in A, and in {theirs.dtype} in B, and neither is the other, rounded"
             return because(source, [Difference.PRECISION], note, only_rounding=None)
-        return because(source, [RunCause.INPUTS], f"{what} differs", only_rounding=None)
+        hint = "; if it was merged or folded before the run, do that inside the function" if is_weight else ""
+        return because(source, [RunCause.INPUTS], f"{what} differs{hint}", only_rounding=None)
 
     def _of_a_stretch(self, finding: Finding) -> Source:
         is_rounding = finding.is_rounding or (finding.is_rounding is None and not finding.is_far)
@@ -70,10 +78,10 @@ class BetweenCalls:
         calls, note = [*ours, *theirs], calls_text(*finding.stretches)
         if not calls or stretches.is_too_long(finding.stretches):
             return self._opaque(finding, f"its calls could not be paired: {note}", self._is_fault(finding, calls))
-        named = stretches.telling_call(ours, theirs, is_rounding)
+        named = stretches.telling_call(finding.stretches, ours, theirs, is_rounding)
         source = source_at(named, finding)
         if named.kind is Kind.RANDOM and not finding.is_rounding:
-            return because(source, [RunCause.RANDOM], f"{note}; {RANDOM}", only_rounding=False)
+            return of_a_draw(source, finding, note)
         if (anatomy := self._reruns.anatomy_of(named)) and anatomy.advice:
             note = f"{note}. {anatomy.advice}"
         if self._is_fault(finding, calls):
@@ -96,7 +104,11 @@ class BetweenCalls:
         source = replace(source_at(None, finding), op=OPAQUE, module=module, noun="stretch", is_opaque=True)
         if is_fault:
             return because(source, [RunCause.NOT_ROUNDING], note, only_rounding=False)
-        return replace(unknown(source, note), gap=finding.gap, only_rounding=finding.is_rounding or None)
+        return replace(
+            unknown(source, note),
+            gap=finding.gap,
+            only_rounding=finding.is_rounding or self._faults.outputs_agree or None,
+        )
 
 
 def _of_rounding(source: Source, ours: Sequence[Call], theirs: Sequence[Call], note: str) -> Source:

@@ -37,6 +37,8 @@ class Capturer:
         #: For each piece of memory, the calls that wrote it, each with its result's name.
         self._writers: defaultdict[Hashable, list[tuple[int, str]]] = defaultdict(list)
         self._drawn: set[int] = set()
+        #: Memory that was last written with whole numbers. Those may be the bits of real ones.
+        self._as_whole_numbers: set[Hashable] = set()
         self.calls: list[Call] = []
 
     def __call__(self, step: Step) -> None:
@@ -51,6 +53,7 @@ class Capturer:
             # Exact work on whole numbers is not compared, and only hands on where its inputs came from.
             origins = [(OUTSIDE, ""), *((each.origin, each.origin_result) for each in inputs if each.digest)]
             for value in values:
+                self._as_whole_numbers.add(value.place)
                 self._writers[value.place].append((UNSEEN, "") if step.leaves_empty else max(origins))
             return None
         index = len(self.calls)
@@ -60,6 +63,7 @@ class Capturer:
         if is_a_draw or (read and all(each.is_drawn for each in read)):
             self._drawn.add(index)
         for value in values:
+            self._as_whole_numbers.discard(value.place)
             self._writers[value.place].append((index, value.described.name))
         results = tuple(self._described(each, held) for each in values)
         how = step.op, step.overload, step.module, step.kind, step.arguments, step.state
@@ -98,10 +102,12 @@ class Capturer:
             self._store.put(digest, array)
 
     def _described(self, value: Value, held: dict[str, Array], is_overwritten: bool = False) -> Tensor:
-        if not (value.is_read or is_overwritten):
-            return replace(value.described, origin=OUTSIDE)  # only its shape is taken
+        if not value.is_read and (value.is_all_its_memory or not is_overwritten):
+            return replace(value.described, origin=OUTSIDE)  # nothing of it is left in the results
         writers = self._writers.get(value.place)
         origin, result = writers[-1] if writers else (OUTSIDE if value.is_outside else UNSEEN, "")
+        if value.described.is_float and value.place in self._as_whole_numbers:
+            origin, result = UNSEEN, ""
         if not value.is_read:
             return replace(value.described, origin=origin, origin_result=result)
         wide = None

@@ -15,14 +15,22 @@ import numpy as np
 from fprev.model.numerics.formats import Array, dtype_named
 from fprev.model.runs.privacy import is_hidden, is_same_text
 from fprev.model.runs.trace import Call, Tensor
-from fprev.studies.runs.gaps import MASK, Gap, as_wide, distances, precision_of, scale_of, usual_rounding
+from fprev.studies.runs.gaps import (
+    IN_FLOAT64,
+    MASK,
+    Gap,
+    as_wide,
+    distances,
+    precision_of,
+    scale_of,
+    typical_scale,
+    usual_rounding,
+)
 from fprev.studies.runs.placing import Placement, Placer, take, whole, with_part
 from fprev.studies.runs.searching import search
 
 Elements = Callable[[Tensor], Array | None]
 
-#: Of the largest value: far above float64's own rounding, and far below float32's.
-IN_FLOAT64 = 2.0**-34
 #: Of a tensor's own error. Where results cancel, that tells float64's error better than their size does.
 _OF_THE_ERROR = 2.0**-24
 _MOST_BLOCKS = 64
@@ -45,8 +53,8 @@ def float64_tolerance(tensor: Tensor, elements: Elements) -> float:
     """How far float64's own rounding may have moved a widened tensor."""
     narrow, wide = elements(tensor), elements(tensor.unrounded)
     assert narrow is not None and wide is not None
-    error = scale_of(distances(narrow, wide)) if tensor.wide else 0
-    return max(scale_of(wide) * IN_FLOAT64, error * _OF_THE_ERROR)
+    error = typical_scale(np.where(as_wide(wide).real > MASK, distances(narrow, wide), 0)) if tensor.wide else 0
+    return max(typical_scale(wide) * IN_FLOAT64, error * _OF_THE_ERROR)
 
 
 class Comparer:
@@ -101,7 +109,7 @@ class Comparer:
         placement = first.placement
         if ours is None or theirs is None:
             return
-        tolerance = scale_of(ours) * IN_FLOAT64
+        tolerance = typical_scale(ours) * IN_FLOAT64
         for _ in range(_MOST_BLOCKS):
             if not placement or placement.b == whole(theirs.shape):
                 return
@@ -112,8 +120,8 @@ class Comparer:
     def _find(self, a: Tensor, b: Tensor, ours: Array, theirs: Array, likeliest: Placement | None) -> Placement | None:
         guesses = [*filter(None, [likeliest]), *self.placer.guesses(a.shape, b.shape)]
         smaller = a if ours.size <= theirs.size else b
-        scale = scale_of(ours if smaller is a else theirs)
-        strict = scale * IN_FLOAT64 if self.is_wide and a.is_float else 0
+        values = ours if smaller is a else theirs
+        strict = typical_scale(values) * IN_FLOAT64 if self.is_wide and a.is_float else 0
 
         def first_within(tolerance: float) -> Placement | None:
             return next((each for each in guesses if each.holds(ours, theirs, tolerance)), None)
@@ -128,7 +136,7 @@ class Comparer:
         if self.is_wide:
             found = first_within(strict) or search(ours, theirs, strict, self._is_thorough)
             return found or first_within(float64_tolerance(smaller, self._ours if smaller is a else self._theirs))
-        near = scale * usual_rounding(min(precision_of(dtype_named(each.dtype)) or 0 for each in (a, b)))
+        near = scale_of(values) * usual_rounding(min(precision_of(dtype_named(each.dtype)) or 0 for each in (a, b)))
         # The likeliest comes first, even if a repeated row elsewhere is exact.
         if likeliest and likeliest.holds(ours, theirs, near):
             return likeliest

@@ -21,14 +21,14 @@ from fprev.studies.runs.sides import Sides
 from fprev.studies.runs.sources import because
 from fprev.studies.runs.verdict import only_rounding
 
-Given = Callable[[], Any] | str | Run | Recording | PathLike
+RunLike = Callable[[], Any] | str | Run | Recording | PathLike
 
 _URGENCY = {False: 0, None: 1, True: 2}
 
 
 def explain(
-    a: Given,
-    b: Given,
+    a: RunLike,
+    b: RunLike,
     *,
     try_fixes: bool = False,
     causes: bool = True,
@@ -78,7 +78,7 @@ def explain(
     return report
 
 
-def return_the_same(a: Given, b: Given) -> bool | None:
+def return_the_same(a: RunLike, b: RunLike) -> bool | None:
     """As ``explain(a, b).same``, with nothing traced."""
     given = [as_side(each) for each in (a, b)]
     with Sides(given, None) as sides:
@@ -114,7 +114,7 @@ def _differences(
     return {name: (ours.get(name), theirs.get(name)) for name in ours | theirs if ours.get(name) != theirs.get(name)}
 
 
-def as_side(given: Given) -> Run | Recording:
+def as_side(given: RunLike) -> Run | Recording:
     if isinstance(given, Run | Recording):
         return given
     if isinstance(given, os.PathLike):

@@ -1,6 +1,7 @@
 """Whether a difference that stays in float64 is shown to be more than rounding.
 
-It may not be: a value can leave a widened run as a Python number, or come into it rounded.
+It may not be. A value can leave a widened run as a Python number, or come into it rounded. And two differences can undo
+each other but for rounding, as when a batch norm is folded into the weights before it.
 """
 
 from collections.abc import Sequence
@@ -10,13 +11,15 @@ from fprev.model.numerics.formats import dtype_named
 from fprev.model.runs.store import Store
 from fprev.model.runs.trace import Call, Tensor
 from fprev.studies.runs.comparing import other_arguments, other_constants
-from fprev.studies.runs.findings import Finding
-from fprev.studies.runs.gaps import precision_of
+from fprev.studies.runs.findings import Finding, Where
+from fprev.studies.runs.gaps import Gap, precision_of
 from fprev.studies.runs.locating import Located
+from fprev.studies.runs.pairing import without_numbers
 from fprev.studies.runs.rerunning import largest_term
 
-#: No rounding, even to bfloat16, moves a constant by this share of itself.
+#: No rounding, even to bfloat16, moves a constant by this share of itself, or a tensor by this share of its largest.
 _OTHER_CONSTANT = 2.0**-5
+_OTHER_VALUES = 2.0**-4
 #: Of its largest value. A weight that is computed as a model loads may differ by less, between two processors.
 _OTHER_WEIGHT = 2.0**-18
 
@@ -25,12 +28,16 @@ class Faults:
     def __init__(self, located: Located, store: Store) -> None:
         self._store = store
         wide = located.wide
-        #: Forcing the findings leaves no difference, so no choice that rounding tipped is behind them.
+        # If forcing the findings leaves no difference, then no choice that rounding tipped is behind it.
         are_proved = located.matching.outputs_meet
         self._outputs_are_far = bool(wide and wide.are_far and (are_proved or not wide.has_close_choice))
-        #: Otherwise a finding may be of calls that were wrongly paired, or that do not matter.
-        self.can_be_shown = are_proved or self._outputs_are_far
         self.outputs_agree = bool(wide and wide.agree)
+        if wide:
+            do_not_cancel = wide.are_large or len(_sites(located.matching.findings)) == 1
+        else:
+            do_not_cancel = len(_sites(located.matching.findings)) <= 1 or not _are_near(located)
+        #: Otherwise a finding may be of calls that were wrongly paired, or that do not matter.
+        self.can_be_shown = self._outputs_are_far or (are_proved and do_not_cancel and not self.outputs_agree)
 
     def is_shown(self, finding: Finding, calls: Sequence[Call]) -> bool:
         """Of a finding whose wide values differ after these calls."""
@@ -38,11 +45,14 @@ class Faults:
             return False
         if gap.precision is None:
             return True
-        narrow = min(filter(None, (gap.precision, _own_precision(finding), *map(_precision, calls))))
-        as_narrow = replace(gap, precision=narrow, scale=max(gap.scale, largest_term(calls, self._store)))
+        scale = max(gap.scale, largest_term(calls, self._store))
+        as_narrow = replace(gap, precision=_narrowest(finding, gap, calls), scale=scale)
+        if _has_other_argument(finding, calls):
+            return True
         if not all(call.is_widened for call in calls):
-            return not as_narrow.is_small
-        return self._outputs_are_far or not as_narrow.is_tiny or _has_other_argument(finding, calls)
+            has_one_dtype = len({call.results[0].dtype for call in calls}) == 1
+            return has_one_dtype and as_narrow.relative > _OTHER_VALUES
+        return self._outputs_are_far or not as_narrow.is_tiny
 
     def is_other_given(self, finding: Finding, ours: Tensor | None, theirs: Tensor | None) -> bool:
         """An input may be the result of much rounding, as a cache that was filled before the run is."""
@@ -51,23 +61,47 @@ class Faults:
             return False
         if not gap or gap.precision is None:
             return gap is not None or bool(ours and not ours.is_float)
-        precision = min(filter(None, (gap.precision, _own_precision(finding))))
         if not (ours and theirs and ours.is_weight):
-            return not gap.with_precision(precision).is_small
-        return gap.relative > (_OTHER_WEIGHT if ours.dtype == theirs.dtype else 2.0 ** (1 - precision))
+            return gap.relative > _OTHER_VALUES
+        return gap.relative > (
+            _OTHER_WEIGHT if ours.dtype == theirs.dtype else 2.0 ** (1 - _narrowest(finding, gap, []))
+        )
 
 
-def _precision(call: Call) -> int | None:
-    return precision_of(dtype_named(call.results[0].dtype))
+def _sites(findings: Sequence[Finding]) -> set[object]:
+    """Where the runs compute other things. One module in every layer counts once."""
+    sites: set[object] = set()
+    for finding in findings:
+        if (
+            finding.is_rounding
+            or finding.where is Where.REARRANGED
+            or (finding.is_rounding is None and not finding.is_far)
+        ):
+            continue
+        calls = [*finding.stretches[1], *finding.stretches[0]] if finding.where is Where.STRETCH else []
+        call = calls[0] if calls else finding.b
+        if finding.where is Where.OUTSIDE and call:
+            sites.add((call.module, finding.name))
+        else:
+            sites.add(call and (without_numbers(call.module) or call.family))
+    return sites
+
+
+def _are_near(located: Located) -> bool:
+    return all(each.same or not each.gap or each.gap.is_small for each in located.outputs)
+
+
+def _narrowest(finding: Finding, gap: Gap, calls: Sequence[Call]) -> int:
+    precisions = [precision_of(dtype_named(call.results[0].dtype)) for call in calls]
+    return min(filter(None, (gap.precision, finding.gap.precision if finding.gap else None, *precisions)))
 
 
 def _has_other_argument(finding: Finding, calls: Sequence[Call]) -> bool:
-    if not (finding.a and finding.b) or list(calls) != [finding.a, finding.b]:
+    a, b = finding.a, finding.b
+    if not (a and b) or list(calls) != [a, b]:
         return False
-    if constants := other_constants(finding.a, finding.b):
+    if constants := other_constants(a, b):
         return any(abs(x - y) > _OTHER_CONSTANT * max(abs(x), abs(y)) for x, y in constants.values())
-    return bool(other_arguments(finding.a, finding.b))
-
-
-def _own_precision(finding: Finding) -> int | None:
-    return finding.gap.precision if finding.gap else None
+    # One run may give a number as a tensor, and a whole number may be a size.
+    texts = [(a.arguments[name], b.arguments[name]) for name in other_arguments(a, b)]
+    return any(all(each in ("true", "false") or each.startswith('"') for each in own) for own in texts)

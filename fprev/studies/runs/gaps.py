@@ -8,10 +8,16 @@ import numpy as np
 
 from fprev.model.numerics.formats import Array, Bools
 
-#: Larger numbers are masks, and say nothing of a tensor's scale.
-_LARGEST_ORDINARY = 1e30
-#: The least that code adds to a score so as to mask it.
+#: Larger numbers stand for infinity.
+HUGE = 1e30
+#: The least that code adds to a score so as to mask it; and a value that is hardly anything else.
 MASK = -1e4
+_SURELY_A_MASK = -1e8
+#: Of a value: far above float64's own rounding, and far below float32's.
+IN_FLOAT64 = 2.0**-34
+#: Over the median. A few values that are larger must not hide a difference in the rest.
+_OUTLIER = 2.0**10
+_SAMPLED = 1024
 
 
 @cache
@@ -31,15 +37,26 @@ def as_wide(array: Array) -> Array:
 
 def scale_of(array: Array) -> float:
     """The largest magnitude, apart from masks."""
-    sizes = np.abs(as_wide(array))
+    wide = as_wide(array)
+    sizes = np.abs(wide)
     largest = float(sizes.max(initial=0))
-    return largest if largest < _LARGEST_ORDINARY else float(sizes.max(where=sizes < _LARGEST_ORDINARY, initial=0))
+    if largest < -_SURELY_A_MASK:
+        return largest
+    return float(sizes.max(where=(sizes < HUGE) & (wide.real > _SURELY_A_MASK), initial=0))
+
+
+def typical_scale(array: Array) -> float:
+    """The largest magnitude, or less if that is an outlier."""
+    step = array.size // _SAMPLED | 1  # odd, so that it does not stay in one column
+    sample = as_wide(array.reshape(-1)[::step])
+    sizes = np.abs(sample[(sample != 0) & (sample.real > MASK) & np.isfinite(sample)])
+    return min(scale_of(array), _OUTLIER * float(np.median(sizes)) if len(sizes) else math.inf)
 
 
 def both_masked(a: Array, b: Array) -> Bools:
     """Where one has -inf, or its dtype's least number, and the other a mask too. Which one makes no difference."""
     ours, theirs = as_wide(a).real, as_wide(b).real
-    return np.asarray((np.maximum(ours, theirs) <= MASK) & (np.minimum(ours, theirs) <= -_LARGEST_ORDINARY))
+    return np.asarray((np.maximum(ours, theirs) <= MASK) & (np.minimum(ours, theirs) <= -HUGE))
 
 
 def differing(a: Array, b: Array) -> Bools:
@@ -69,9 +86,14 @@ def distances(a: Array, b: Array) -> Array:
 
 
 def are_within(a: Array, b: Array, tolerance: float) -> bool:
-    """Any two masks count as equal."""
-    is_far = distances(a, b) > tolerance
-    return not is_far.any() or bool(both_masked(a[is_far], b[is_far]).all())
+    """Any two masks count as equal. Unless it is zero, the tolerance grows with an outlier."""
+    apart = distances(a, b)
+    is_far = apart > tolerance
+    if not is_far.any():
+        return True
+    ours, theirs = a[is_far], b[is_far]
+    is_an_outlier = (apart[is_far] < np.abs(as_wide(ours)) * IN_FLOAT64) & (tolerance > 0)
+    return bool((is_an_outlier | both_masked(ours, theirs)).all())
 
 
 @dataclass(frozen=True)
@@ -89,7 +111,7 @@ class Gap:
         precision = min(filter(None, map(precision_of, (a.dtype, b.dtype))), default=None)
         ours, theirs = a.ravel()[places], b.ravel()[places]
         apart = distances(ours, theirs)
-        if but_masks and apart.max(initial=0) >= _LARGEST_ORDINARY:
+        if but_masks and apart.max(initial=0) >= HUGE:
             is_real = ~both_masked(ours, theirs)
             places, apart = places[is_real], apart[is_real]
         if not len(places):

@@ -18,7 +18,7 @@ from fprev.studies.runs.locating import Located
 from fprev.studies.runs.report import Proof, RunCause, Source
 from fprev.studies.runs.rerunning import Reruns
 from fprev.studies.runs.sides import Side, Sides
-from fprev.studies.runs.sources import FAR, RANDOM, arguments_text, because, dtypes_text, source_at, unknown
+from fprev.studies.runs.sources import FAR, arguments_text, because, dtypes_text, of_a_draw, source_at, unknown
 from fprev.studies.runs.stretches import float_dtypes
 
 
@@ -71,12 +71,12 @@ class Judge:
 
     def _if_other_function(self, finding: Finding, a: Call, b: Call, source: Source) -> Source | None:
         """Rounding all but vanishes in float64. A difference that stays is in what the two calls compute."""
-        if finding.is_rounding:
+        if finding.is_rounding or (finding.is_rounding is None and self._faults.outputs_agree):
             return None
         arguments, unshared = arguments_text(a, b), self._reruns.unshared_inputs(finding)
         # With equal shapes, an argument that differs is no size.
         has_other_constant = bool(other_constants(a, b) or (arguments and _are_alike(a, b)))
-        why = arguments if has_other_constant else _why_other_elements(finding, a, unshared, arguments)
+        why = arguments if has_other_constant else _why_other_elements(finding, [a, b], unshared, arguments)
         causes = [RunCause.NOT_ROUNDING, RunCause.INPUTS] if has_other_constant else [RunCause.NOT_ROUNDING]
         is_fault: bool | None
         if finding.is_rounding is False:
@@ -87,7 +87,7 @@ class Judge:
             is_fault = a.kind.is_exact or self._reruns.differ_in_float64(finding)
             if is_fault is False:
                 return None
-            is_fault = is_fault and self._faults.can_be_shown and not self._faults.outputs_agree
+            is_fault = is_fault and self._faults.can_be_shown
         else:
             return None
         if is_fault:
@@ -112,7 +112,7 @@ class Judge:
 
 def _if_random(finding: Finding, a: Call, b: Call, source: Source) -> Source | None:
     if Kind.RANDOM in (a.kind, b.kind) and not finding.is_rounding:
-        return because(source, [RunCause.RANDOM], RANDOM, only_rounding=False)
+        return of_a_draw(source, finding)
     return None
 
 
@@ -122,14 +122,14 @@ def _if_other_dtypes(a: Call, b: Call, source: Source) -> Source | None:
     return because(source, [Difference.PRECISION], dtypes_text([a], [b]))
 
 
-def _why_other_elements(finding: Finding, call: Call, unshared: Sequence[str], arguments: str | None) -> str:
+def _why_other_elements(finding: Finding, calls: Sequence[Call], unshared: Sequence[str], arguments: str | None) -> str:
     is_in_order = all(each.is_in_order for each in finding.placements.values())
-    if call.kind is Kind.ELEMENTWISE or not is_in_order:
+    if all(call.kind is Kind.ELEMENTWISE for call in calls) or not is_in_order:
         return "its inputs line up another way in each run, as when positions are shifted"
     if not unshared:
         return arguments or "it gives other values from the same inputs"
     usual = "padding is not masked, or a mean is taken over each part of a batch"
-    if call.arguments.get("training") == "true":
+    if any(call.arguments.get("training") == "true" for call in calls):
         usual = "a batch norm is in training mode"
     return f"one run gives it more elements, and those reach the results that both have, as when {usual}"
 

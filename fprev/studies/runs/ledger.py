@@ -73,7 +73,10 @@ class Ledger:
     def _add_other_values(self, finding: Finding, calls: Sequence[Sequence[Call]], new: Stretches) -> None:
         """Calls that follow such a source give other values too. They are a source only if they are unlike."""
         touched = {call.index for call in new[1]} | {each.origin for call in new[1] for each in call.inputs}
-        if touched & self._doubted:
+        # Parts of a gradient are added up, whether or not each of them could be forced.
+        only_adds = not calls[0] and {call.family for call in calls[1]} == {"aten.add"}
+        is_first = all(each.is_rounding is not False for each in self._findings)
+        if touched & self._doubted or (only_adds and not is_first):
             self._findings.append(replace(finding, where=Where.LOST))
             return
         for lineage, own in zip(self._lineages, calls, strict=True):
@@ -121,7 +124,8 @@ def _parameter(finding: Finding, gradients: Sequence[dict[tuple[int, str], str]]
     """A call may make several gradients. A stretch ends in one, or in a copy of one."""
     for names, call, stretch in zip(gradients, (finding.a, finding.b), finding.stretches, strict=True):
         places = [(call.index, finding.name)] if call and finding.where is Where.CALL else []
-        if stretch and finding.is_rounding is not False:
+        families = {each.family for each in computing_calls(stretch, is_rounding=True)} - {"aten.add"}
+        if stretch and finding.is_rounding is not False and len(families) <= 1:
             last = stretch[-1]
             ends = last.inputs if last.kind is Kind.COPY else last.results
             places += [(each.origin, each.origin_result) for each in ends if len(last.results) == 1]

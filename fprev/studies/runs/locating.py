@@ -11,13 +11,15 @@ from fprev.studies.runs.live import LiveSide
 from fprev.studies.runs.report import Output
 from fprev.studies.runs.rounding import WideRuns
 from fprev.studies.runs.sides import RecordedSide, Side
-from fprev.studies.runs.stretches import is_unpaired_twin
+from fprev.studies.runs.stretches import is_one_sided, is_unpaired_twin
 
 #: Runs one pass.
 Match = Callable[[Plan], Matching]
 
 #: Each pass tries one more kind of suspect.
 _MOST_PASSES = 12
+#: Where rounding could explain the whole gap, only a bug in one place can be shown.
+_MOST_PASSES_IN_DOUBT = 5
 
 
 @dataclass(frozen=True)
@@ -104,28 +106,45 @@ def _in_float64(pair: Sequence[LiveSide], store: Store, shared_outputs: bool) ->
         if thorough.outputs_meet:
             is_better = not first.outputs_meet or _loose_ends(thorough) < _loose_ends(first)
             return thorough if is_better else first, WideRuns(agree=True) if agree(thorough) else wide
-    return _with_faults(match, plan, first), wide
+    passes = _MOST_PASSES if wide.are_far or wide.are_large else _MOST_PASSES_IN_DOUBT
+    return _with_faults(match, plan, first, passes), wide
 
 
 def _loose_ends(matching: Matching) -> int:
     """Signs that calls which have partners were not paired, or only in part."""
     stretches = [each.stretches for each in matching.findings if each.where is Where.STRETCH]
     views = [each for each in matching.findings if each.where is Where.VIEWS]
-    return bool(matching.doubt) + len(views) + sum(map(is_unpaired_twin, stretches))
+    return bool(matching.doubt) + len(views) + sum(is_unpaired_twin(each) or is_one_sided(each) for each in stretches)
 
 
-def _with_faults(match: Match, plan: Plan, matching: Matching) -> Matching:
+def _with_faults(match: Match, plan: Plan, matching: Matching, passes: int = _MOST_PASSES) -> Matching:
     """Takes the earliest suspect for a source, again and again, until the outputs meet."""
-    for _ in range(_MOST_PASSES):
+    for _ in range(passes):
         if refuted := matching.refuted:
             accepted = tuple(each for each in plan.accepted if each != refuted)
             plan = replace(plan, accepted=accepted, cleared=plan.cleared | {(refuted.index, refuted.partner)})
         elif matching.next_suspect:
             plan = replace(plan, accepted=(*plan.accepted, matching.next_suspect), accepts_weights=True)
         else:
-            return matching
+            break
         matching = match(plan)
     if not matching.next_suspect:
-        return matching
+        return _without_needless(match, plan, matching) if matching.outputs_meet else matching
     findings = tuple(each for each in matching.findings if each.a)
-    return replace(matching, findings=findings, doubt="the runs compute other things in too many places to list them")
+    return replace(matching, findings=findings, doubt="the runs differ in too many ways to list them")
+
+
+def _without_needless(match: Match, plan: Plan, matching: Matching) -> Matching:
+    """A suspect may lead to the outputs only in rows that nobody reads. Without it, all else is found as before."""
+    has_other_causes = len(plan.accepted) > 1 or any(each.where is Where.OUTSIDE for each in matching.findings[1:])
+    for suspect in plan.accepted if has_other_causes else ():
+        lighter = replace(plan, accepted=tuple(each for each in plan.accepted if each != suspect))
+        without = match(lighter)
+        if without.outputs_meet and _other_values(without) < _other_values(matching):
+            plan, matching = lighter, without
+    return matching
+
+
+def _other_values(matching: Matching) -> set[object]:
+    findings = [each for each in matching.findings if each.is_rounding is False or each.is_far]
+    return {(each.where, each.a and each.a.index, each.name, *map(len, each.stretches)) for each in findings}

@@ -6,11 +6,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from fprev.model.errors import FprevError
+from fprev.model.numerics.formats import Array
 from fprev.model.runs.privacy import hidden, is_hidden
 from fprev.model.runs.store import Store
 from fprev.model.runs.trace import Tensor
 from fprev.studies.runs.comparing import float64_tolerance
-from fprev.studies.runs.gaps import Gap, as_wide, distances
+from fprev.studies.runs.gaps import IN_FLOAT64, Gap, as_wide, both_masked, distances
 from fprev.studies.runs.placing import Placement
 from fprev.studies.runs.report import Output
 
@@ -59,6 +60,8 @@ def _require_one_structure(ours: Sequence[Tensor], theirs: Sequence[Tensor]) -> 
 
 def _output(a: Tensor, b: Tensor, store: Store, shared_outputs: bool) -> Output:
     shapes, dtypes = (a.shape, b.shape), (a.dtype, b.dtype)
+    if shared_outputs and len(a.shape) != len(b.shape):
+        raise FprevError(f"outputs of the shapes {a.shape} and {b.shape} have no leading elements in common")
     may_be_same = a.dtype == b.dtype and (a.shape == b.shape or (shared_outputs and not _is_empty(a, b)))
     if may_be_same and a.shape == b.shape and a.digest == b.digest:
         return Output(a.name, True, shapes, dtypes)
@@ -87,14 +90,28 @@ def have_one_shape(ours: Sequence[Tensor], theirs: Sequence[Tensor]) -> bool:
     return len(ours) == len(theirs) == len(pairs) and all(a.shape == b.shape for a, b in pairs)
 
 
+def _wide_distances(a: Tensor, b: Tensor, store: Store) -> tuple[Array, Array]:
+    """Between two outputs of widened runs, in the elements that both have; and the first one's values there."""
+    ours, theirs = Placement.leading(a.shape, b.shape).parts(store.require(a.unrounded), store.require(b.unrounded))
+    apart = distances(ours, theirs)
+    # Each dtype has a least number of its own, which code masks with.
+    return np.where(np.isfinite(apart) & both_masked(ours, theirs), 0, apart), as_wide(ours)
+
+
 def wide_distance(a: Tensor, b: Tensor, store: Store) -> float:
-    """Between two outputs of widened runs, in the elements that both have."""
-    parts = Placement.leading(a.shape, b.shape).parts(store.require(a.unrounded), store.require(b.unrounded))
-    return float(distances(*parts).max())
+    return float(_wide_distances(a, b, store)[0].max())
 
 
 def agree_in_float64(a: Tensor, b: Tensor, store: Store) -> bool:
-    distance = wide_distance(a, b, store)
-    if not distance or not (a.is_float and b.is_float):
-        return not distance
-    return distance <= max(float64_tolerance(each, store.get) for each in (a, b))
+    apart, values = _wide_distances(a, b, store)
+    if not (a.is_float and b.is_float):
+        return np.array_equal(*Placement.leading(a.shape, b.shape).parts(store.require(a), store.require(b)))
+    if not apart.any():
+        return True
+    tolerance = max(float64_tolerance(each, store.get) for each in (a, b))
+    return bool(((apart <= tolerance) | (apart < np.abs(values) * IN_FLOAT64)).all())
+
+
+def rounding_error(output: Tensor, store: Store) -> float:
+    """How far the real values of a widened run's output are from its wide ones."""
+    return Gap.between(store.require(output), store.require(output.unrounded), but_masks=True).largest

@@ -1,6 +1,7 @@
 """Which call of the first run is the partner of a call of the second."""
 
 import math
+import re
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Sequence
@@ -78,8 +79,10 @@ class Pairing:
 
     def _has_another_weight(self, pair: Pair) -> bool:
         """Whether the calls take two different weights that both runs have, as two experts do."""
-        if any(it.a.parameter not in ("", it.b.parameter) and it.b.parameter in self._names for it in pair.inputs):
-            return True  # though their values may be equal, as those of two fresh norms are
+        for ours, theirs in ((each.a.parameter, each.b.parameter) for each in pair.inputs):
+            is_of_another_layer = theirs in self._names or without_numbers(ours) == without_numbers(theirs)
+            if ours not in ("", theirs) and is_of_another_layer:
+                return True  # though their values may be equal, as those of two fresh norms are
         strays = [it for it in pair.inputs if it.a.is_weight and it.b.is_weight and it.meets is False]
         strays = [it for it in strays if it.a.is_float and max(it.a.origin, it.b.origin) < 0 and not _is_namesake(it)]
         return any(self._plan.shares_weights or each.b.unrounded.digest in self._weights for each in strays)
@@ -87,6 +90,11 @@ class Pairing:
     def _is_in_step(self, pair: Pair) -> bool:
         before = self._partners.get(pair.b.index - 1) if pair.b.index else -1
         return before is not None and pair.a.index == (before + 1) % len(self._calls)
+
+
+def without_numbers(module: str) -> str:
+    """So that it is equal in each layer."""
+    return re.sub(r"\d+", "*", module)
 
 
 def _is_telling(compared: Compared) -> bool:

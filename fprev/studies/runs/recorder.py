@@ -13,7 +13,7 @@ from fprev.model.runs.recording import Recording
 from fprev.model.runs.store import Store
 from fprev.model.runs.trace import Conduct, Kind, Trace
 from fprev.probe.calling.caller import Progress
-from fprev.studies.runs.explaining import Given, as_side
+from fprev.studies.runs.explaining import RunLike, as_side
 from fprev.studies.runs.live import LiveSide
 from fprev.studies.runs.run import Run
 from fprev.studies.runs.sides import Sides
@@ -21,7 +21,7 @@ from fprev.studies.runs.sketches import sketch_of
 from fprev.studies.runs.weights import weight_digests
 
 
-def record(run: Given, *, megabytes: float = 0, specs: bool = True, progress: Progress | None = None) -> Recording:
+def record(run: RunLike, *, megabytes: float = 0, specs: bool = True, progress: Progress | None = None) -> Recording:
     """Keeps a hash of each call's tensors and numbers, and the specs of its distinct reductions. It keeps no weight.
 
     :param megabytes: of tensors to keep too: what the run returns, and then those of its calls, from the first on.

@@ -69,7 +69,7 @@ class Reruns:
         """None if that cannot be tried."""
         assert finding.a and finding.b
         wide = [side.in_float64(call, finding.name) for side, call in self._makers(finding) or ()]
-        if not (wide and wide[0] and wide[1] and finding.gap):
+        if not (wide and wide[0] and wide[1] and finding.gap and finding.name in finding.placements):
             return None
         gap = finding.placements[finding.name].gap(self._store.require(wide[0]), self._store.require(wide[1]))
         if float_dtypes(finding.a) != float_dtypes(finding.b):
@@ -82,7 +82,7 @@ class Reruns:
         """Whether some two orders of addition could give the two results."""
         assert finding.a and finding.b
         bounds = [side.bound(call, finding.name) for side, call in self._makers(finding) or ()]
-        if not (bounds and bounds[0] and bounds[1]):
+        if not (bounds and bounds[0] and bounds[1] and finding.name in finding.placements):
             return None
         placement, get = finding.placements[finding.name], self._store.require
         results = placement.parts(get(finding.a.result(finding.name)), get(finding.b.result(finding.name)))
@@ -93,7 +93,7 @@ class Reruns:
     def is_exact(self, side_number: int, call: Call) -> bool:
         """Whether it was seen to round nothing, as a product with a mask of zeros and ones does not."""
         side, result = self._live[side_number], call.results[0]
-        if not side or call.kind not in (Kind.ELEMENTWISE, Kind.CAST):
+        if not side or call.kind not in (Kind.ELEMENTWISE, Kind.CAST) or len(call.results) > 1:
             return False
         wide: Tensor | None = side.in_float64(call, result.name)
         narrow = self._store.get(result)

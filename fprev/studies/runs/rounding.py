@@ -9,26 +9,33 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from fprev.model.errors import TargetError
-from fprev.model.numerics.formats import dtype_named
+from fprev.model.numerics.formats import FLOAT32
 from fprev.model.runs.store import Store
 from fprev.model.runs.trace import Given, Tensor
 from fprev.studies.runs import outputs
-from fprev.studies.runs.gaps import precision_of, scale_of
+from fprev.studies.runs.gaps import scale_of, typical_scale
 from fprev.studies.runs.live import LiveSide
 from fprev.targets.tracing import Widening
 
 #: By how much a gap must exceed what the planted errors do. Those are themselves 8 times the real ones.
 _MARGIN = 4
 _SEEDS = (1, 2)
+#: Over the real runs' own errors.
+_LARGE = 16
+#: Of those errors. After the root of a sum that cancels, float64's is smaller than float32's by little more than this.
+_OF_A_ROOT = 2.0**-13
+#: Of an output that was made out of sight, perhaps in bfloat16. A Python number may have been computed wide.
+_UNSEEN = 2.0**-6
+_UNSEEN_IN_FLOAT64 = 2.0**-26
 
 
 def widenings(ours: frozenset[Given], theirs: frozenset[Given]) -> tuple[Widening, Widening]:
     """Where one side's given is the other's, rounded, both get the rounded one."""
     shared = ours & theirs
-    twins = [(wide, narrow) for wide in ours - shared for narrow in _roundings(wide, theirs - shared)]
-    twins += [(wide, narrow) for wide in theirs - shared for narrow in _roundings(wide, ours - shared)]
+    twins = [(wide, narrow) for wide in ours for narrow in _roundings(wide, theirs - shared)]
+    twins += [(wide, narrow) for wide in theirs for narrow in _roundings(wide, ours - shared)]
     known = shared.union(*twins)
-    rounded = {wide.digest: narrow.dtype for wide, narrow in twins}
+    rounded = {wide.digest: narrow.rounded_to for wide, narrow in twins}
     exact = frozenset(each.digest for each in known)
 
     def widening(own: frozenset[Given], others: frozenset[Given]) -> Widening:
@@ -44,8 +51,8 @@ def widenings(ours: frozenset[Given], theirs: frozenset[Given]) -> tuple[Widenin
 
 
 def _roundings(wide: Given, others: frozenset[Given]) -> list[Given]:
-    narrower = (each for each in others if each.dtype != wide.dtype and each.dtype in wide.samples)
-    return [each for each in narrower if each.samples[each.dtype] == wide.samples[each.dtype]]
+    narrower = [each for each in others if each.rounded_to not in (wide.dtype, wide.rounded_to)]
+    return [each for each in narrower if each.samples[each.rounded_to] == wide.samples.get(each.rounded_to)]
 
 
 def shares_weights(ours: frozenset[Given], theirs: frozenset[Given]) -> bool:
@@ -60,6 +67,8 @@ class WideRuns:
     agree: bool
     #: They are further apart than the rounding that is left in them can explain.
     are_far: bool = False
+    #: They are further apart than the real runs are from them, several times over.
+    are_large: bool = False
     #: Some choice was close enough for rounding to tip it.
     has_close_choice: bool = False
     #: Otherwise all this is said of the elements that both have.
@@ -80,15 +89,29 @@ def compare_widened(pair: Sequence[LiveSide], ways: Sequence[Widening], store: S
     if agree:
         return WideRuns(agree=True, have_one_shape=False)
     floors = [noise_floors(*each, store) for each in zip(pair, deciding, wide, strict=True)]
-    are_far = any(
-        outputs.wide_distance(a, b, store) > _MARGIN * max(floors[0][a.name], floors[1][b.name])
-        for a, b in outputs.shared_parts(*wide)
-    )
+    errors = {
+        a.name: max(outputs.rounding_error(each, store) for each in (a, b))
+        for a, b in outputs.shared_parts(ours.returned, theirs.returned)
+        if a.is_float and b.is_float
+    }
+    are_far = are_large = False
+    for a, b in outputs.shared_parts(*wide):
+        distance = outputs.wide_distance(a, b, store)
+        error = errors.get(a.name, 0)
+        if distance > max(_below_float32(a, b, store), error * _OF_A_ROOT):
+            are_far |= distance > _MARGIN * max(floors[0][a.name], floors[1][b.name])
+            are_large |= bool(a.wide and b.wide) and distance > _LARGE * error
     # Then float64's own rounding is all that was planted, and results that cancel may be no larger than that.
     givens = [side.preview().givens for side in pair]
     is_all_float64 = givens[0] == givens[1] and {each.dtype for each in givens[0]} == {"float64"}
     agree = is_all_float64 and not are_far and all(each.wide for each in (*wide[0], *wide[1]))
-    return WideRuns(agree, are_far, ours.has_close_choice or theirs.has_close_choice, have_one_shape)
+    return WideRuns(agree, are_far, are_large, ours.has_close_choice or theirs.has_close_choice, have_one_shape)
+
+
+def _below_float32(a: Tensor, b: Tensor, store: Store) -> float:
+    """A constant that is written to 8 digits is as good as any in float32."""
+    is_narrow = a.is_float and "float64" not in (a.dtype, b.dtype)
+    return typical_scale(store.require(a.unrounded)) * 2.0**-FLOAT32.precision if is_narrow else 0
 
 
 def _agree(ours: Sequence[Tensor], theirs: Sequence[Tensor], store: Store) -> bool:
@@ -112,6 +135,4 @@ def _unseen_rounding(output: Tensor, store: Store) -> float:
     """An output that no call made, as one of a compiled region, has no wide values."""
     if output.wide or not output.is_float:
         return 0
-    precision = precision_of(dtype_named(output.dtype))
-    assert precision
-    return float(scale_of(store.require(output)) * 2.0 ** (-precision / 2))
+    return scale_of(store.require(output)) * (_UNSEEN_IN_FLOAT64 if output.dtype == "float64" else _UNSEEN)

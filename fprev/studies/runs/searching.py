@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from fprev.model.numerics.formats import Array
-from fprev.studies.runs.gaps import are_within, as_wide
+from fprev.studies.runs.gaps import HUGE, IN_FLOAT64, MASK, are_within, as_wide
 from fprev.studies.runs.placing import Lines, Placement, is_reshaped, sizes_by_axis, take
 
 #: Elements that are sought: where one tensor must lie wholly in the other, and where any part of it may.
@@ -54,11 +54,12 @@ def _anchors(small: Array, large: Array, tolerance: float, in_part: bool) -> Ite
         small.size, size=(_ANCHORS_OF_A_PART if may_be_absent else _ANCHORS, _DRAWN)
     )
     sizes = np.abs(small.flat[drawn])
-    sizes[~(sizes < 1e30)] = -1  # masks and NaNs
+    sizes[~((sizes < HUGE) & (small.flat[drawn] > MASK))] = -1  # masks and NaNs
     found = []
     for here in dict.fromkeys(drawn[range(len(drawn)), sizes.argmax(1)].tolist()):
         value = small.flat[here]
-        places = np.flatnonzero((large >= value - tolerance) & (large <= value + tolerance))
+        slack = tolerance and tolerance + min(abs(value), HUGE) * IN_FLOAT64
+        places = np.flatnonzero((large >= value - slack) & (large <= value + slack))
         if len(places) and (value or not in_part):
             found.append((here, places))
         elif not may_be_absent:
@@ -105,7 +106,7 @@ def _slices(array: Array, index: list[Sequence[int]], axis: int) -> Array:
 def _equal_rows(ours: Array, theirs: Array, shift: int, tolerance: float) -> Lines:
     """Among equal rows, the one that is shifted as the anchor is, or else the first that is still free."""
     weights = np.random.default_rng(0).random(ours.shape[1]) / ours.shape[1]
-    keys, their_keys = (np.nan_to_num(each, nan=1e6).clip(-1e4, 1e6) @ weights for each in (ours, theirs))
+    keys, their_keys = (np.nan_to_num(each, nan=-MASK).clip(MASK, -MASK) @ weights for each in (ours, theirs))
     order = np.argsort(their_keys, kind="stable")
     slack = tolerance + 2.0**-40 * np.abs(keys)
     starts = np.searchsorted(their_keys[order], keys - slack)

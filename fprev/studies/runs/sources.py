@@ -8,10 +8,9 @@ from fprev.model.runs.privacy import is_hidden
 from fprev.model.runs.trace import Call
 from fprev.studies.runs.comparing import other_arguments
 from fprev.studies.runs.findings import Finding
-from fprev.studies.runs.report import Proof, Source
+from fprev.studies.runs.report import Proof, RunCause, Source
 from fprev.studies.runs.stretches import float_dtypes
 
-RANDOM = "it draws other random numbers in each run; is the model in training mode, or are weights made with no seed?"
 FAR = "it is far larger than rounding usually is"
 _MOST_NAMED = 4
 
@@ -30,6 +29,15 @@ def because(source: Source, causes: Sequence[str], note: str, only_rounding: boo
 def unknown(source: Source, note: str) -> Source:
     """Not even whether it is rounding is known."""
     return replace(source, causes=(Difference.UNKNOWN,), note=note, only_rounding=None)
+
+
+def of_a_draw(source: Source, finding: Finding, calls: str | None = None) -> Source:
+    """One seed gives nearly the same numbers on two processors, or in two dtypes."""
+    if finding.gap and finding.gap.is_small:
+        note = "it draws the same random numbers in both runs, but rounds them another way"
+        return because(source, [Difference.FUNCTION], note, only_rounding=None)
+    note = "it draws other random numbers in each run; is the model in training mode, or are weights made with no seed?"
+    return because(source, [RunCause.RANDOM], f"{calls}; {note}" if calls else note, only_rounding=False)
 
 
 def arguments_text(a: Call, b: Call) -> str | None:
@@ -58,4 +66,4 @@ def calls_text(ours: Sequence[Call], theirs: Sequence[Call]) -> str:
 def _listed(calls: Sequence[Call]) -> str:
     names = [call.op.removeprefix("aten.") for call in calls]
     shown = names if len(names) <= _MOST_NAMED else [*names[:2], f"{len(names) - 3} more", names[-1]]
-    return ", ".join(shown) or "nothing that fprev can see"
+    return ", ".join(shown) or "nothing"

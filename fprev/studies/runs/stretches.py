@@ -40,23 +40,44 @@ def is_unpaired_twin(stretches: Stretches) -> bool:
     return ours == theirs or is_too_long(stretches)
 
 
-def telling_call(ours: Sequence[Call], theirs: Sequence[Call], is_rounding: bool) -> Call:
-    """Of two lists of computing calls: one whose operator the other list lacks, or has less often, if there is one.
+def is_one_sided(stretches: Stretches) -> bool:
+    """Whether one run sums where the other computes nothing. That one has then done the work in other parts."""
+    ours, theirs = sorted((computing_calls(each, is_rounding=True) for each in stretches), key=len)
+    return not ours and any(call.kind is Kind.SUM for call in theirs)
 
-    The earliest is where the runs part. A shorter list is more likely to name the work as its user would.
+
+def telling_call(stretches: Stretches, ours: Sequence[Call], theirs: Sequence[Call], is_rounding: bool) -> Call:
+    """Of the stretches' computing calls: one whose operator the other run lacks, or has less often, if there is one.
+
+    The shorter list comes first, since it is more likely to name the work as its user would.
     """
     counts = [Counter(call.family for call in each) for each in (ours, theirs)]
     calls = [call for each in sorted((ours, theirs), key=len) for call in each]
-    calls.sort(key=lambda call: call.is_choice)  # such as those that make a mask
-    lacking = [call for call in calls if not min(each[call.family] for each in counts)]
-    uneven = [call for call in calls if counts[0][call.family] != counts[1][call.family]]
     if draws := [call for call in calls if call.kind is Kind.RANDOM]:
         return draws[0]
-    if is_rounding and uneven:
-        heaviest = min((call.kind for call in calls), key=_BY_ROUNDING.index)
-        split = [call for call in uneven if call.kind is heaviest]
-        return (split or sorted(uneven, key=lambda call: _BY_ROUNDING.index(call.kind)))[0]
-    return (lacking or uneven or calls)[0]
+    uneven = [call for call in calls if counts[0][call.family] != counts[1][call.family]]
+    if is_rounding:
+        return min(uneven, key=lambda call: _BY_ROUNDING.index(call.kind)) if uneven else calls[0]
+    # Other values start where the runs part. What follows may be unlike too, and be right.
+    first = [*_first_calls(stretches[0], ours), *_first_calls(stretches[1], theirs)]
+    first = [call for call in calls if any(call is each for each in first)]
+    modules = {call.module for call in first}
+    unlike = [call for call in uneven if call.module in modules and not call.is_choice]
+    return (unlike or first or calls)[0]
+
+
+def _first_calls(stretch: Sequence[Call], computing: Sequence[Call]) -> list[Call]:
+    """Those that follow no other. A call that only makes a mask does not count."""
+    indices = {call.index for call in computing if not call.is_choice}
+    first: list[Call] = []
+    later: set[int] = set()
+    for call in stretch:
+        follows = any(each.origin in later for each in call.inputs)
+        if call.index in indices and not follows:
+            first.append(call)
+        if call.index in indices or follows:
+            later.add(call.index)
+    return first
 
 
 def parts_of_a_sum(ours: Sequence[Call], theirs: Sequence[Call]) -> tuple[int, int] | None:

@@ -5,7 +5,6 @@ after a harmless one the runs meet again, of themselves. So a suspect is forced 
 seen to lead to an output that differs, through no tensor at which the runs meet.
 """
 
-import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -14,6 +13,7 @@ from fprev.model.runs.trace import Call, Kind
 from fprev.studies.runs.comparing import Compared, Pair
 from fprev.studies.runs.findings import Plan, Suspect
 from fprev.studies.runs.lineage import Lineage
+from fprev.studies.runs.pairing import without_numbers
 
 #: Only the earliest suspect counts, so none is sought behind so many others.
 _DEEPEST = 8
@@ -118,7 +118,7 @@ class Suspects:
     def _suspect(self, pair: Pair) -> Suspect:
         strays = [each.b for each in pair.inputs if each.meets is False]
         makers = frozenset((it.name, self._lineage.calls[it.origin].family if it.origin >= 0 else "") for it in strays)
-        return Suspect(pair.b.index, pair.a.index, (pair.b.family, re.sub(r"\d+", "*", pair.b.module), makers))
+        return Suspect(pair.b.index, pair.a.index, (pair.b.family, without_numbers(pair.b.module), makers))
 
     def _is_cleared(self, suspect: Suspect) -> bool:
         return (suspect.index, suspect.partner) in self._plan.cleared

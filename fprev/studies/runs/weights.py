@@ -5,7 +5,7 @@ from fprev.model.runs.trace import UNSEEN, Kind, Tensor, Trace
 #: Where operators take their weights.
 _ARGUMENTS = ("weight", "bias", "mat2")
 _COPYING = (Kind.COPY, Kind.CAST, Kind.MOVE)
-#: Without modules every input counts as a weight, so these are where activations start.
+#: These make activations, even if all their inputs may be weights.
 _MIXING = (Kind.SUM, Kind.ATTENTION, Kind.NORM)
 
 
@@ -32,8 +32,10 @@ def weight_digests(trace: Trace) -> set[str]:
         if call.kind in _COPYING and any(map(is_weight, call.results)):
             digests |= {each.digest for each in call.inputs}
             results |= {(each.origin, each.origin_result) for each in call.inputs if each.origin >= 0}
-    for call in trace.calls:
+    for call in (each for each in trace.calls if each.kind not in _MIXING):
         read = [each for each in call.inputs if each.digest]
-        if read and all(map(is_weight, read)) and (has_modules or call.kind not in _MIXING):
-            results |= {(call.index, each.name) for each in call.results}
+        weights = list(filter(is_weight, read))
+        # A weight that is scaled, masked or updated is still one. A bias that is added to a batch is not.
+        shapes = {each.shape for each in weights if each.is_float and each.shape}
+        results |= {(call.index, it.name) for it in call.results if it.shape in shapes or (read and weights == read)}
     return {each.digest for each in tensors if is_weight(each)}
