@@ -19,8 +19,9 @@ from benchmarks.timing import print_heading, print_row
 from fprev.model.numerics.formats import Array
 from fprev.model.spec.spec import Spec
 from fprev.probe.revealing import reveal_request
-from fprev.targets import DeviceOperands, Domain, Target, padded
+from fprev.targets import DeviceOperands, Domain, Target
 from fprev.targets.options import Options
+from fprev.targets.private import padded
 from fprev.targets.request import Request, resolve
 
 SIZE, ELEMENTS, RANKS = 4096, 10**6, 4

@@ -147,7 +147,7 @@ def test_a_function_of_another_library_gets_a_hint():
 def test_float32_on_cuda_points_to_tensor_cores():
     def hints(dtype):
         request = resolve("torch.matmul", Options(device="cuda", dtype=dtype))
-        return request.backend.hints(request.domain, None)
+        return request.backend.hints(request.domain)
 
     assert "--dtype float16" in hints("float32")[0] and not hints("float16")
 

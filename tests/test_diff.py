@@ -206,6 +206,22 @@ def test_a_file_against_a_live_target_in_another_process(cli):
 
 
 @pytest.mark.parametrize(
+    "program, words",
+    [
+        ("import fprev.targets.worker as it; it.fprev.__version__ = '9.9'; it.serve(object)", "has fprev 9.9"),
+        ("import os, pickle; os.read(0, 99); os.write(1, pickle.dumps(('raised', 'AttributeError: no')))", "not tell"),
+        ("import no_fprev_here", "could not run fprev"),
+    ],
+)
+def test_another_interpreter_needs_the_same_fprev(cli, program, words):
+    other = Path("other-python").resolve()
+    other.write_text(f'#!/bin/sh\nexec "{sys.executable}" -c "{program}"\n')
+    other.chmod(0o755)
+    done = cli("diff numpy.sum numpy.sum -n 4 --b-python", str(other))
+    assert done.status == 2 and words in done.err and f"needs this fprev, {fprev.__version__}" in done.err
+
+
+@pytest.mark.parametrize(
     "text", ["np.abs(x).cumsum()[-1]", "np.square(x).cumsum()[-1]", "np.sqrt(np.square(x).cumsum()[-1])"]
 )
 @pytest.mark.parametrize("dtype", ["float64", "float32", "float16"])

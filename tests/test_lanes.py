@@ -7,6 +7,9 @@ import pytest
 
 import fprev
 from fprev.inputs.steering import main_plan
+from fprev.model.hardware.instructions import INSTRUCTIONS
+from fprev.model.hardware.kernel import Fused, Kernel
+from fprev.model.hardware.simulation import Simulation
 from fprev.model.numerics.formats import DTYPES, arithmetic_format
 from fprev.model.numerics.rounding import Flush, Mode, Rounding
 from fprev.model.problem.domain import Domain
@@ -15,13 +18,12 @@ from fprev.model.problem.reductions import Op
 from fprev.model.problem.wiring import Bias
 from fprev.model.replay import program as replay
 from fprev.model.spec.spec import claim_of
-from fprev.model.summation.arithmetic import Arithmetic, Finish, Scale, Step
+from fprev.model.summation.arithmetic import Arithmetic, Finish, Multiplier, Scale, Step
 from fprev.model.summation.tree import Tree
 from fprev.model.system.core import core
 from fprev.probe.arithmetic.placing import scaled_at
 from fprev.targets.options import Options
 from fprev.targets.request import resolve
-from fprev.units import INSTRUCTIONS, Fused, Kernel, Multiplier, Simulation
 from tests.support import specs, trees
 from tests.support.hidden import bits
 

@@ -9,6 +9,7 @@ from gpu_check.trial import try_case
 
 import fprev
 from fprev.model.numerics.formats import convert
+from fprev.model.spec.encoding import VERSION
 from fprev.model.summation.evidence import sample_operands
 from fprev.targets.data_files import read_array, read_operands
 from tests.support import specs
@@ -49,7 +50,7 @@ def cut_to(stored, written):
 def test_stored_spec(path):
     stored, spec = json.loads(path.read_text()), fprev.load(path)
     assert spec.fingerprint == stored["fingerprint"]
-    assert cut_to(stored, spec.to_json()) == stored
+    assert cut_to(stored, spec.to_json()) == stored | {"version": VERSION}
     assert_reproduces_its_recordings(path)
 
 

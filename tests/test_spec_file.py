@@ -8,7 +8,7 @@ import pytest
 
 import fprev
 from fprev.render.report import report
-from fprev.targets import variables
+from fprev.targets.private import variables
 from tests.support import specs
 
 jsonschema = pytest.importorskip("jsonschema")
@@ -144,15 +144,11 @@ def test_a_partial_spec_cannot_be_made_to_claim_more(samples, change, message, t
         fprev.load(tmp_path / "spec.json")
 
 
-def test_versions_and_fingerprints_are_the_oldest_that_can_state_a_spec(samples, tmp_path):
+def test_a_fingerprint_has_the_oldest_version_that_can_state_a_spec(samples, tmp_path):
     plain, strided = (fprev.reveal("np.cumsum(x)[-1]", n=9, layout=each) for each in ("C", "strides=3"))
     specs = [plain, strided, samples[3], samples[4]]
-    assert [(each.to_json()["version"], each.fingerprint[:2]) for each in specs] == [
-        (1, "v1"),
-        (2, "v1"),
-        (2, "v2"),
-        (1, "v1"),
-    ]
+    assert [each.fingerprint[:2] for each in specs] == ["v1", "v1", "v2", "v1"]
+    assert {each.to_json()["version"] for each in specs} == {2}
     assert plain.fingerprint == strided.fingerprint
     (tmp_path / "spec.json").write_text(edited(samples[3].to_json(), version=1))
     with pytest.raises(fprev.FprevError, match="only version 2 can state"):

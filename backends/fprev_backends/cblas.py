@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fprev.targets import Array, Bias, FprevError, Op, Operation
+from fprev.targets import Bias, FprevError, Op, Operation
+from fprev.targets.private import Array
 
 #: Builds add their own prefix and suffix, as in scipy_cblas_sgemm64_.
 _NAME = re.compile(r"\w*cblas_(?P<kind>[sd])(?P<routine>sum|asum|dot|sdot|gemv|gemm)(_?64_?)?")

@@ -7,7 +7,8 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
-from fprev.targets import Array, Backend, Cause, Domain, FprevError, Function, Op, Operation, Target
+from fprev.targets import Backend, Cause, Domain, FprevError, Op, Operation, Target
+from fprev.targets.private import Array, Function
 from fprev_backends import numpy_backend
 from fprev_backends.cblas import Routine, address_of
 

@@ -10,21 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from fprev.targets import (
-    Array,
-    Backend,
-    Bias,
-    Cause,
-    Domain,
-    Fix,
-    FprevError,
-    Function,
-    Layout,
-    Op,
-    Operation,
-    Setting,
-    Target,
-)
+from fprev.targets import Backend, Bias, Cause, Domain, Fix, FprevError, Op, Operation, Setting, Target
+from fprev.targets.private import Array, Function, Layout
 from fprev_backends.cuda_facts import why_no_tf32
 from fprev_backends.cupy_backend import CUBLAS_REMEDY, INSTALL, CupyOperands, devices, on_device
 from fprev_backends.held_settings import HeldSettings, holding

@@ -5,7 +5,7 @@ import os
 import re
 from pathlib import Path
 
-from fprev.targets import variables
+from fprev.targets.private import variables
 
 _FIRST_CAPABILITY_WITH_TF32 = 8
 _VARIABLES = (

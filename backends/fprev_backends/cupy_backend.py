@@ -8,22 +8,17 @@ from typing import Any
 import numpy as np
 
 from fprev.targets import (
-    ALIGNMENT,
-    Array,
     Backend,
     Cause,
     DeviceOperands,
     Domain,
-    Format,
     FprevError,
-    Function,
-    Layout,
     Op,
     Operation,
     element_strides,
     storage_size,
-    variables,
 )
+from fprev.targets.private import ALIGNMENT, Array, Format, Function, Layout, variables
 from fprev_backends.cuda_facts import cublas_facts
 
 INSTALL = "pip install 'cupy-cuda13x>=14' (or cupy-cuda12x, to match the driver; never both)"

@@ -12,7 +12,8 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-from fprev.targets import Array, FprevError, Target
+from fprev.targets import FprevError, Target
+from fprev.targets.private import Array
 
 #: Packages with threads of their own, which the setting `threads` cannot size.
 OWN_POOLS = ("jax", "jaxlib", "numba", "numexpr", "tensorflow")

@@ -11,22 +11,19 @@ from typing import Any
 import numpy as np
 
 from fprev.targets import (
-    Array,
     Backend,
     Cause,
     DeviceOperands,
     Domain,
     Fix,
     FprevError,
-    Function,
     HostOperands,
     Op,
     Operation,
     Setting,
     Target,
-    padded,
-    variables,
 )
+from fprev.targets.private import Array, Function, padded, variables
 from fprev_backends import reductions
 from fprev_backends.cuda_facts import cublas_facts
 from fprev_backends.held_settings import HeldSettings, holding

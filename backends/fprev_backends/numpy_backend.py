@@ -7,20 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from fprev.targets import (
-    Backend,
-    Domain,
-    Fix,
-    FprevError,
-    Function,
-    HostOperands,
-    Op,
-    Operation,
-    Setting,
-    Target,
-    blas_libraries,
-    variables,
-)
+from fprev.targets import Backend, Domain, Fix, FprevError, HostOperands, Op, Operation, Setting, Target
+from fprev.targets.private import Function, blas_libraries, variables
 from fprev_backends import reductions, threads
 from fprev_backends.held_settings import HeldSettings, holding
 

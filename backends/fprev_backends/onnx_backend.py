@@ -6,7 +6,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from fprev.targets import Array, ArrayTarget, Backend, Domain, Fix, FprevError, Function, Op, Operation, Setting
+from fprev.targets import Backend, Domain, Fix, FprevError, Op, Operation, Setting
+from fprev.targets.private import Array, ArrayTarget, Function
 from fprev_backends.held_settings import cannot_act
 
 INSTALL = "pip install 'fprev[onnx]'"

@@ -5,21 +5,13 @@ from contextlib import contextmanager, suppress
 
 import numpy as np
 
-from fprev.targets import Array, Backend, Bias, Cause, Domain, FprevError, Function, Op, Operation, Setting
-from fprev.units import (
-    GPU_ALIASES,
-    INSTRUCTIONS,
-    Epilogue,
-    Fused,
-    Instruction,
-    Kernel,
-    Mode,
-    Multiplier,
-    Residue,
-    Simulation,
-    Split,
-    input_name,
-)
+from fprev.model.hardware.instructions import GPU_ALIASES, INSTRUCTIONS, Instruction, input_name
+from fprev.model.hardware.kernel import Epilogue, Fused, Kernel, Residue, Split
+from fprev.model.hardware.simulation import Simulation
+from fprev.model.numerics.rounding import Mode
+from fprev.model.summation.arithmetic import Multiplier
+from fprev.targets import Backend, Bias, Cause, Domain, FprevError, Op, Operation, Setting
+from fprev.targets.private import Array, Function
 
 _GPUS = list(dict.fromkeys(row.gpu for row in INSTRUCTIONS))
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 
-from fprev.targets import SettingValue
+from fprev.targets.private import SettingValue
 from fprev_backends.held_settings import OWN_POOLS, Switch
 
 Settings = Mapping[str, SettingValue]

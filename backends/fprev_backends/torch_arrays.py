@@ -7,7 +7,8 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from fprev.targets import Array, Format, FprevError, dtype_named
+from fprev.targets import FprevError
+from fprev.targets.private import Array, Format, dtype_named
 
 
 def torch_dtype(format: Format) -> Any:

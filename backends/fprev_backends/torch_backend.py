@@ -8,25 +8,18 @@ from typing import Any
 import numpy as np
 
 from fprev.targets import (
-    ALIGNMENT,
-    Array,
     Backend,
     Cause,
     DeviceOperands,
     Domain,
     Fix,
-    Format,
     FprevError,
-    Function,
-    Layout,
     Op,
     Target,
-    Tracer,
-    blas_libraries,
-    dtype_named,
     element_strides,
     storage_size,
 )
+from fprev.targets.private import ALIGNMENT, Array, Format, Function, Layout, Tracer, blas_libraries, dtype_named
 from fprev_backends import reductions, threads, torch_cluster, torch_settings
 from fprev_backends.held_settings import HeldSettings, holding
 from fprev_backends.torch_arrays import TorchDevice, TorchFiles, as_bits, to_numpy, torch_dtype
@@ -133,7 +126,7 @@ def _open(function: Function, domain: Domain) -> Iterator[Target]:
             yield held_target
 
 
-def _hints(domain: Domain, reason: str | None) -> list[str]:
+def _hints(domain: Domain) -> list[str]:
     on_cuda_cores = domain.device.startswith("cuda") and domain.op is Op.MATMUL and not domain.settings.get("tf32")
     if on_cuda_cores and domain.dtypes[0].name == "float32":
         return ["To see the Tensor Cores, add --dtype float16 (or bfloat16, or --set tf32=true)."]

@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from fprev.targets import Array, Cause, Domain, FprevError, Function, Layout, UnexplainedError, variables
+from fprev.targets import Cause, Domain, FprevError, UnexplainedError
+from fprev.targets.private import Array, Function, Layout, variables
 from fprev_backends.torch_arrays import from_numpy, to_numpy
 
 TIMEOUT = 120

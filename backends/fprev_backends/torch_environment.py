@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from fprev.targets import variables
+from fprev.targets.private import variables
 from fprev_backends.cuda_facts import cublas_facts
 from fprev_backends.torch_settings import FLAGS
 

@@ -88,7 +88,7 @@ def reveal(
         return fail(". ".join([str(error), *hints]), Exit.UNKNOWN)
     if request.rank:
         return Exit.DONE  # torchrun would end rank 0 for any other status, before it had reported
-    hints = list(request.backend.hints(spec.domain, spec.evidence.reason))
+    hints = list(request.backend.hints(spec.domain))
     if spec.evidence.cause:
         hints += request.backend.remedies(spec.domain, spec.evidence.cause)
     try:

@@ -166,8 +166,8 @@ class Backend:
     join_job: Callable[[float], Board] | None = None
     #: What `fprev sweep --try-fixes` tries.
     fixes: Callable[[Domain], list[Fix]] = lambda domain: []
-    #: Advice for the report, given the domain and the sentence that says why the spec is not exact, if it is not.
-    hints: Callable[[Domain, str | None], list[str]] = lambda domain, reason: []
+    #: Advice for the report, given the domain.
+    hints: Callable[[Domain], list[str]] = lambda domain: []
     #: Advice for the report of a spec that is not exact, given the domain and the cause.
     remedies: Callable[[Domain, Cause], list[str]] = lambda domain, cause: []
     #: For target text of its own, such as "model.onnx": what ``open`` is to get, and the operation. Otherwise None.

@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+import fprev
 from fprev.model.causes import Cause
 from fprev.model.errors import FprevError, UnexplainedError
 from fprev.model.numerics.formats import Array, dtype_named
@@ -24,7 +25,6 @@ Change = tuple[int, tuple[Packed, ...] | None, Packed]
 
 #: For a library's exit handlers, before its process is killed.
 _SECONDS_TO_EXIT = 2
-WITH_CAUSES = "--with-causes"
 
 
 def pack(array: Array) -> Packed:
@@ -63,7 +63,6 @@ class Worker:
         self.variables, self.python, self._server = dict(variables or {}), python, server
         self._process: subprocess.Popen[bytes] | None = None
         self._pipes = ExitStack()
-        self._has_answered = False
         self._subject = "the target"
         self._described: dict[str, UserCode] = {}
 
@@ -75,7 +74,6 @@ class Worker:
 
     def _start(self) -> "subprocess.Popen[bytes]":
         python = self.python or sys.executable
-        self._has_answered = False
         lifeline, held = os.pipe()
         self._pipes.callback(os.close, lifeline)
         self._pipes.callback(os.close, held)
@@ -83,7 +81,7 @@ class Worker:
             # -P: a source checkout in the current folder must not hide that interpreter's own fprev.
             # In a group of its own it gets no Ctrl-C, and can be killed together with its copies.
             process = subprocess.Popen(
-                [python, "-P", "-m", self._server, WITH_CAUSES],
+                [python, "-P", "-m", self._server],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 env=os.environ | self.variables,
@@ -113,22 +111,39 @@ class Worker:
     def ask(self, *message: Any) -> Any:
         if self._process is None:
             self._process = self._start()
-        assert self._process.stdin and self._process.stdout
+            if self.python:
+                self._require_same_version()
+        return self._exchange(*message)
+
+    def _require_same_version(self) -> None:
+        """The messages may change with any release."""
+        try:
+            version = self._exchange("version")
+        except FprevError as ending:
+            problem = f"could not run fprev ({ending})"
+        except Exception:
+            problem = "has an fprev that does not tell its version"
+        else:
+            if version == fprev.__version__:
+                return
+            problem = f"has fprev {version}"
+        self.stop()
+        raise FprevError(f"{self.python} {problem}; that interpreter needs this fprev, {fprev.__version__}, installed")
+
+    def _exchange(self, *message: Any) -> Any:
+        assert self._process and self._process.stdin and self._process.stdout
         try:
             pickle.dump(message, self._process.stdin, 4)
             self._process.stdin.flush()
-            outcome, value, *more = pickle.load(self._process.stdout)
+            outcome, value = pickle.load(self._process.stdout)
         except (EOFError, OSError, pickle.UnpicklingError):
-            problem = f"the process of {self._subject} ended with {describe_ending(self.stop())}"
-            if self.python and not self._has_answered:
-                problem += "; that interpreter needs fprev installed"
-            raise FprevError(problem) from None
+            raise FprevError(f"the process of {self._subject} ended with {describe_ending(self.stop())}") from None
         except BaseException:
             self.stop(patience=0)  # its reply would otherwise answer the next question
             raise
-        self._has_answered = True
         if outcome == "unexplained":
-            raise UnexplainedError(value, cause=next((each for each in Cause if each in more), Cause.UNKNOWN))
+            reason, cause = value
+            raise UnexplainedError(reason, cause=Cause(cause))
         if outcome == "refused":
             raise FprevError(value)
         if outcome == "raised":
@@ -146,15 +161,9 @@ class Worker:
 
     def describe(self, text: str) -> UserCode:
         """As `load_user_code`, but nothing is imported into this process: a library can change it by loading."""
-        if text in self._described:
-            return self._described[text]
-        if self.python:
-            with Worker() as here:  # the other interpreter may have an earlier fprev, which lacks this message
-                code = here.describe(text)
-        else:
-            code = UserCode(_runs_elsewhere, *self._ask_about(text, "describe"))
-        self._described[text] = code
-        return code
+        if text not in self._described:
+            self._described[text] = UserCode(_runs_elsewhere, *self._ask_about(text, "describe"))
+        return self._described[text]
 
     @contextmanager
     def afresh(self, text: str, options: dict[str, Any]) -> Iterator[None]:

@@ -59,9 +59,8 @@ class Request:
         return nullcontext()
 
     def _plain_options(self) -> dict[str, Any]:
-        """Without those that are not set, which an earlier fprev at the other end might not know."""
-        given = {name: value for name, value in vars(self.options).items() if value is not None}
-        return dict(json.loads(json.dumps(given, default=str)))
+        """The options in built-in types, which a worker can be sent."""
+        return dict(json.loads(json.dumps(vars(self.options), default=str)))
 
     def _open(self) -> AbstractContextManager[Target | ArrayTarget]:
         if self.worker and self.text:

@@ -5,7 +5,6 @@ Messages are pickles of built-in types alone, on the process's own pipes, so the
 
 import os
 import pickle
-import sys
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from functools import cache
@@ -13,6 +12,7 @@ from typing import Any, BinaryIO, cast
 
 import numpy as np
 
+import fprev
 from fprev.model.causes import Cause
 from fprev.model.errors import FprevError, UnexplainedError, one_line
 from fprev.model.system.processes import STDERR, STDIN, STDOUT, discard
@@ -21,7 +21,7 @@ from fprev.targets.environment import environment_of
 from fprev.targets.forking import can_fork, run_in_copy
 from fprev.targets.options import Options
 from fprev.targets.protocol import SeriesTarget
-from fprev.targets.remote import WITH_CAUSES, Change, Packed, pack, unpack
+from fprev.targets.remote import Change, Packed, pack, unpack
 from fprev.targets.request import Request, resolve
 from fprev.targets.user_code import load_user_code
 
@@ -90,12 +90,11 @@ class _Server:
         return environment_of(self._target)
 
 
-def _answer(server: object, name: str, arguments: list[Any]) -> tuple[Any, ...]:
+def _answer(server: object, name: str, arguments: list[Any]) -> tuple[str, Any]:
     try:
         return "done", getattr(server, name)(*arguments)
     except UnexplainedError as error:
-        # An earlier fprev at the other end takes only two parts, and does not ask for more.
-        return ("unexplained", str(error), error.cause.value)[: 3 if WITH_CAUSES in sys.argv else 2]
+        return "unexplained", (str(error), error.cause.value)
     except FprevError as error:
         return "refused", str(error)
     except BaseException as error:  # even SystemExit is only the target's failure
@@ -118,7 +117,9 @@ def _serve(messages: BinaryIO, replies: BinaryIO, new_server: Callable[[], objec
         name, *arguments = pickle.load(messages)
         if name == "leave":
             return
-        if name == "fork":
+        if name == "version":
+            reply("done", fprev.__version__)
+        elif name == "fork":
             run_in_copy(serve_as_copy)
             reply("done", None)  # to "leave"
         else:

@@ -10,7 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from fprev.probe.calling.caller import spans
-from fprev.targets import Array, Domain, FprevError, HostOperands
+from fprev.targets import Domain, FprevError, HostOperands
+from fprev.targets.private import Array
 from fprev.targets.request import Request
 from gpu_check.recording import Event, Kind, read_events
 

@@ -15,8 +15,9 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from fprev.targets import Array, Domain, Function, Target, dtype_named
+from fprev.targets import Domain, Target
 from fprev.targets.memory import with_operands
+from fprev.targets.private import Array, Function, dtype_named
 from fprev.targets.request import Request
 
 #: Leaves room for a log and a sample in one archive.

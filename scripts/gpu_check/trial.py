@@ -21,8 +21,9 @@ from fprev.probe.calling.caller import Caller
 from fprev.probe.revealing import reveal_request
 from fprev.probe.verifying import Verification, verify_request
 from fprev.render.report import report
-from fprev.targets import Array, Bias, Domain, FprevError, Op
+from fprev.targets import Bias, Domain, FprevError, Op
 from fprev.targets.data_files import write_arrays
+from fprev.targets.private import Array
 from fprev.targets.request import Request
 from gpu_check.cases import ALLOWED_CAUSES, name_of, request_for
 from gpu_check.playback import Playback

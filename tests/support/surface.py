@@ -1,11 +1,5 @@
-"""All that users may rely on, as a set of lines: names, parameters, attributes, flags, JSON keys and exit statuses.
+"""What the docs promise, as a set of lines: names, parameters, attributes, flags, JSON keys and exit statuses."""
 
-It uses only public names and the command line, so it also runs under an earlier release, and prints what that has:
-
-    old-venv/bin/python -P tests/support/surface.py
-"""
-
-import dataclasses
 import enum
 import inspect
 import io
@@ -79,17 +73,24 @@ DOCUMENTED = {
     "HostOperands": "arrays",
 }
 
-#: Beyond fields and members, what the docs name or our own adapters use. The classes' other methods are private.
-FOR_ADAPTERS = {
-    "ArrayTarget": "run environment",
-    "Board": "post read",
-    "Domain": "factor_dtypes grid length operand_shapes result returning",
-    "Format": "dtype",
+#: What the docs name of the classes in `fprev.targets` and `fprev.units`. Their other members are private.
+MEMBERS = {
+    "Backend": "module install operations open settings fixes hints remedies resolve to_numpy"
+    " takes_block_scales takes_inputs",
+    "DeviceOperands": "write scatter write_picked result",
+    "Domain": "op shape dtypes layouts out_dtype bias device settings operands",
+    "Fix": "settings variables",
     "HostOperands": "write scatter",
+    "Kernel": "instruction",
+    "Operation": "op dtype alternatives inputs default_n input_dtypes",
+    "PickingTarget": "write_picked",
     "SeriesTarget": "call_series",
+    "Setting": "kind help",
     "Simulation": "__call__",
     "Target": "write scatter call environment",
 }
+#: Users make these. Of the fields of a record, only those in ``MEMBERS`` are public.
+CONSTRUCTED = {"Backend", "DeviceOperands", "Fix", "HostOperands", "Kernel", "Operation", "Setting", "Simulation"}
 
 
 def parameters(label, function):
@@ -108,7 +109,7 @@ def attributes(label, owner, names):
     for name in names.split():
         value = getattr(owner, name)
         yield f"{label}.{name}"
-        if inspect.isroutine(value):
+        if inspect.isroutine(value) and callable(value):  # a cached property also counts as a routine
             yield from parameters(f"{label}.{name}", value)
 
 
@@ -129,15 +130,15 @@ def exported_names():
 
 
 def class_entries(name, kind):
+    members = MEMBERS.get(name, "").split()
+    fields = inspect.get_annotations(kind)
     if issubclass(kind, enum.Enum):
         yield from (f"{name}.{member.name} = {member.value!r}" for member in kind)
-    elif name in ("ArrayTarget", "Board", "SeriesTarget", "Target"):  # protocols, which have no constructor
-        yield from (f"{name}.{field}" for field in inspect.get_annotations(kind))
-    else:
-        yield from parameters(name, kind)
-    if dataclasses.is_dataclass(kind):
-        yield from (f"{name}.{field.name}" for field in dataclasses.fields(kind))
-    yield from attributes(name, kind, FOR_ADAPTERS.get(name, ""))
+    if name in CONSTRUCTED:
+        given = zip(inspect.signature(kind).parameters, parameters(name, kind), strict=True)
+        yield from (line for parameter, line in given if parameter in members or parameter not in fields)
+    for member in members:
+        yield from [f"{name}.{member}"] if member in fields else attributes(name, kind, member)
 
 
 def documented_attributes():
@@ -384,7 +385,3 @@ def with_every_field(document, scaling):
     }
     Path("edited.json").write_text(json.dumps(document | {"classes": [edited], "fingerprint": None}))
     return fprev.load("edited.json")
-
-
-if __name__ == "__main__":
-    print(json.dumps(sorted(surface()), indent=0))

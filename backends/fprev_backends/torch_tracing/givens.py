@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from fprev.targets import Given, digest_of
+from fprev.targets.private import Given, digest_of
 from fprev_backends.torch_tracing.values import dtype_name, elements_of, whole_memory
 
 _NARROWER = (torch.float32, torch.float16, torch.bfloat16, torch.float8_e4m3fn, torch.float8_e5m2)

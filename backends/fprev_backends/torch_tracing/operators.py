@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves
 
-from fprev.targets import Anatomy, Call, Kind
+from fprev.targets.private import Anatomy, Call, Kind
 from fprev_backends.torch_tracing.values import tensors_in
 
 _PRODUCTS = {

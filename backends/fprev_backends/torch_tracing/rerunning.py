@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from fprev.targets import ALIGNMENT, Array, Call, Index, Tensor
+from fprev.targets.private import ALIGNMENT, Array, Call, Index, Tensor
 from fprev_backends.torch_arrays import from_numpy
 from fprev_backends.torch_tracing.float64 import in_float64
 from fprev_backends.torch_tracing.operators import operator_of

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
-from fprev.targets import Widening
+from fprev.targets.private import Widening
 from fprev_backends.torch_arrays import as_bits
 from fprev_backends.torch_tracing.givens import memory_digest
 from fprev_backends.torch_tracing.noise import Noise

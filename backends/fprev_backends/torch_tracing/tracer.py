@@ -7,7 +7,8 @@ from typing import Any
 
 import torch
 
-from fprev.targets import Anatomy, Call, FprevError, Paddings, Rerun, SettingValue, Step, Watched, Widening
+from fprev.targets import FprevError
+from fprev.targets.private import Anatomy, Call, Paddings, Rerun, SettingValue, Step, Watched, Widening
 from fprev_backends import torch_settings
 from fprev_backends.held_settings import HeldSettings
 from fprev_backends.torch_environment import environment

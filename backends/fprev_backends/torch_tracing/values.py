@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch.multiprocessing.reductions import StorageWeakRef
 
-from fprev.targets import ALIGNMENT, Array, Tensor
+from fprev.targets.private import ALIGNMENT, Array, Tensor
 from fprev_backends.torch_arrays import from_numpy, to_numpy
 
 _PLAIN_CLASSES = (torch.Tensor, torch.nn.Parameter)

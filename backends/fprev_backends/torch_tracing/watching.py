@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from fprev.targets import Given, Kind, Padding, Paddings, Step, Widening
+from fprev.targets.private import Given, Kind, Padding, Paddings, Step, Widening
 from fprev_backends.torch_tracing.givens import given_of
 from fprev_backends.torch_tracing.heap import Heap
 from fprev_backends.torch_tracing.module_names import ModuleNames

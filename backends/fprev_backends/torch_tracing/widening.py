@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_map_only
 
-from fprev.targets import Kind
+from fprev.targets.private import Kind
 from fprev_backends.torch_tracing.float64 import in_float64
 from fprev_backends.torch_tracing.operators import operator_of
 from fprev_backends.torch_tracing.shadows import Shadows

@@ -19,7 +19,7 @@ from fprev.model.problem.strands import TermMap, Wired
 from fprev.model.problem.wiring import Bias
 from fprev.model.replay.program import Program
 from fprev.model.replay.weights import scaling_problem
-from fprev.model.spec.encoding import VERSION, least_version
+from fprev.model.spec.encoding import VERSION, behaviour_version
 from fprev.model.spec.fields import Field
 from fprev.model.spec.migration import cause_of_stored_reason
 from fprev.model.spec.strand_files import check_wiring_fits, decode_wiring
@@ -64,8 +64,8 @@ def decode(document: Field) -> SpecRecord:
         environment=document.get("environment").mapping(Field.text),
         inner=document.get("inner", None).optional(_inner),
     )
-    if version < least_version(spec):
-        raise FprevError(f"it has version {version}, but holds what only version {least_version(spec)} can state")
+    if version < behaviour_version(spec):
+        raise FprevError(f"it has version {version}, but holds what only version {behaviour_version(spec)} can state")
     _check_status(spec)
     return spec
 

@@ -29,7 +29,7 @@ Json = dict[str, Any]
 def encode(spec: SpecRecord, fingerprint: str) -> Json:
     return {
         "format": FORMAT,
-        "version": least_version(spec),
+        "version": VERSION,
         "target": spec.target,
         "fingerprint": fingerprint,
         "domain": encode_domain(spec.domain),
@@ -48,13 +48,8 @@ def encode(spec: SpecRecord, fingerprint: str) -> Json:
     }
 
 
-def least_version(spec: SpecRecord) -> int:
-    """A spec is written in the oldest format that can state it, so that more readers open it."""
-    return 2 if any(layout.strides for layout in spec.domain.layouts) else behaviour_version(spec)
-
-
 def behaviour_version(spec: SpecRecord) -> int:
-    """The oldest format that can state what the target computes, however it was called."""
+    """The oldest format that can state what the target computes, however it was called. It heads a fingerprint."""
     if spec.evidence.status is Status.PARTIAL or NO_CLASS in spec.outputs.table or not isinstance(spec.domain.op, Op):
         return 2
     if spec.domain.scales:
