@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -92,6 +93,33 @@ def test_the_command_goes_on_past_failures_and_keeps_what_explains_them(machine)
     refusal = machine.gpu("--replay", out / "kernels.py-largest-n-9").stdout.splitlines()[-1].removeprefix("FAILED: ")
     assert "has no summation tree" in refusal and refusal in done.stdout
     assert "another run" in machine.gpu("-o", "out").stderr
+
+
+def test_a_machine_without_msgspec_takes_it_from_a_folder_of_wheels(tmp_path):
+    (tmp_path / "scripts").mkdir()
+    script = shutil.copy(ROOT / "scripts/gpu", tmp_path / "scripts")
+    (tmp_path / "scripts/gpu_check.py").write_text("import msgspec; print(msgspec.origin)")
+    (tmp_path / "msgspec.py").write_text("raise ModuleNotFoundError")
+    variables = {
+        "PATH": os.environ["PATH"],
+        "PYTHON": sys.executable,
+        "PYTHONPATH": str(tmp_path),
+        "PIP_CONFIG_FILE": os.devnull,  # which might name other folders of wheels
+    }
+
+    def gpu(**more):
+        return subprocess.run([script, "--no-build"], env=variables | more, capture_output=True, text=True)
+
+    done = gpu()
+    assert done.returncode == 2 and "lacks msgspec" in done.stderr and "pip download msgspec" in done.stderr
+
+    (tmp_path / "brought").mkdir()
+    with ZipFile(tmp_path / "brought/msgspec-1.0-py3-none-any.whl", "w") as wheel:
+        wheel.writestr("msgspec.py", "origin = 'the wheel'")
+        wheel.writestr("msgspec-1.0.dist-info/METADATA", "Metadata-Version: 2.1\nName: msgspec\nVersion: 1.0\n")
+        wheel.writestr("msgspec-1.0.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
+        wheel.writestr("msgspec-1.0.dist-info/RECORD", "")
+    assert gpu(WHEELS=str(tmp_path / "brought")).stdout == "the wheel\n"
 
 
 def test_a_model_is_explained_and_its_reports_are_kept(machine):
