@@ -28,7 +28,7 @@ def python(code, *flags, **options):
 
 
 def test_heavy_libraries_load_only_when_used():
-    names = {"numpy", "torch", "jax", "networkx", "ml_dtypes", "rich", "graphviz", "matplotlib"}
+    names = {"numpy", "torch", "jax", "networkx", "ml_dtypes", "rich", "graphviz", "matplotlib", "msgspec"}
     heavy = f"print(sorted({names} & set(sys.modules)))"
     assert python(f"import sys, fprev.cli.main; {heavy}").stdout == "[]\n"
     assert python(f"import sys, fprev; fprev.reveal('numpy.sum', n=9); {heavy}").stdout == "['numpy']\n"

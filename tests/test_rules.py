@@ -79,11 +79,8 @@ def test_python_takes_plain_floats_as_the_dtype_would(planted, tmp_path):
 
 
 def test_the_file_fits_its_schema(planted):
-    from referencing import Registry, Resource
-
-    spec, rule = (json.loads(files("fprev.model").joinpath(f"{it}.schema.json").read_text()) for it in ("spec", "rule"))
-    registry = Registry().with_resource("spec.schema.json", Resource.from_contents(spec))
-    jsonschema.Draft202012Validator(rule, registry=registry).validate(json.loads(planted[1].read_text()))
+    schema = json.loads(files("fprev.model").joinpath("rule.schema.json").read_text())
+    jsonschema.Draft202012Validator(schema).validate(json.loads(planted[1].read_text()))
 
 
 def first_step(document):
@@ -98,7 +95,7 @@ def first_step(document):
         (lambda it: first_step(it).update(take=[0]), "joins a slot that holds nothing"),
         (lambda it: first_step(it).update(take=[0, 1, 2]), "total in slot 0"),
         (lambda it: first_step(it).update(granule=1, cascade=[4]), "cascade"),
-        (lambda it: first_step(it).update(twist=1), "does not know"),
+        (lambda it: first_step(it).update(twist=1), "unknown field `twist` - at `$.regimes[1].plan.loop[0]`"),
         (lambda it: it["regimes"][1].update(lengths=[1800, 2000]), "follow each other"),
         (lambda it: it["regimes"][1].update(plan={"halves": {"above": 1, "half": "down", "granule": 8}}), "empty"),
     ],

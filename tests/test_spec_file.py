@@ -9,7 +9,7 @@ import pytest
 import fprev
 from fprev.render.report import report
 from fprev.targets.private import variables
-from tests.support import specs
+from tests.support import schemas, specs
 
 jsonschema = pytest.importorskip("jsonschema")
 SCHEMA = jsonschema.Draft202012Validator(json.loads(files("fprev.model").joinpath("spec.schema.json").read_text()))
@@ -42,6 +42,11 @@ def test_a_spec_comes_back_whole_and_fits_the_schema(samples, tmp_path):
         assert json.dumps(loaded.to_json()) == json.dumps(pickle.loads(pickle.dumps(spec)).to_json())
 
 
+def test_the_schemas_are_those_of_the_declarations():
+    for path, declaration in schemas.FILES.items():
+        assert path.read_text() == schemas.schema_text(declaration), "run python -m tests.support.schemas"
+
+
 def test_a_million_leaves_stay_small_on_disk_and_on_screen(million, tmp_path):
     million.save(tmp_path / "big.json")
     assert (tmp_path / "big.json").stat().st_size < 100_000
@@ -71,6 +76,13 @@ def edited(document, **changes):
     return json.dumps(document | changes)
 
 
+def nested(depth):
+    item = {"add": [[0, 1]], "step": 1}
+    for _ in range(depth):
+        item = {"repeat": 2, "stride": 1, "body": [item]}
+    return item
+
+
 CHAIN = [
     {"leaf": 0},
     {"start": [0, 0], "then": [{"repeat": 2**30, "stride": 1, "body": [{"add": [[0, 1]], "step": 1}]}]},
@@ -85,7 +97,7 @@ DAMAGE = {
     "not JSON": lambda document: "x,y\n1,2\n",
     "not an fprev spec": lambda document: '{"name": "package"}',
     "upgrade fprev": lambda document: edited(document, version=3),
-    "lacks 'outputs'": lambda document: json.dumps(
+    "missing required field `outputs`": lambda document: json.dumps(
         {name: each for name, each in document.items() if name != "outputs"}
     ),
     "does not match its fingerprint": lambda document: json.dumps(document).replace('"plus_zero": true, ', ""),
@@ -93,6 +105,16 @@ DAMAGE = {
     "more terms than its shape": lambda document: edited(document, classes=[document["classes"][0] | {"parts": CHAIN}]),
     "more terms than|does not exist": lambda document: edited(
         document, classes=[document["classes"][0] | {"parts": DOUBLING}]
+    ),
+    r"Expected `float`.* at `\$.evidence.seconds`": lambda document: edited(
+        document, evidence=document["evidence"] | {"seconds": float("nan")}
+    ),
+    "not valid Unicode": lambda document: edited(document, evidence=document["evidence"] | {"status": "\ud800"}),
+    r"should have the keys .* at `\$.classes\[0\].parts\[0\]`": lambda document: edited(
+        document, classes=[document["classes"][0] | {"parts": [{"leaf": 0, "start": [0, 0]}]}]
+    ),
+    "nests repeats too deeply": lambda document: edited(
+        document, classes=[document["classes"][0] | {"parts": [{"start": [0, 0], "then": [nested(100)]}]}]
     ),
     "damaged|not JSON": lambda document: "[" * 100_000,
 }
@@ -121,7 +143,7 @@ def test_an_unknown_key_is_refused_wherever_it_could_decide_bits(samples, tmp_pa
         path.write_text(json.dumps(document))
         if any(each is it for it in deciding):
             assert not SCHEMA.is_valid(document)
-            with pytest.raises(fprev.FprevError, match="has 'novelty', which this version of fprev does not know"):
+            with pytest.raises(fprev.FprevError, match=r"unknown field `novelty` - at `\$\.\w"):
                 fprev.load(path)
         else:
             assert fprev.load(path).fingerprint == samples[1].fingerprint
@@ -167,7 +189,7 @@ def test_a_fingerprint_has_the_oldest_version_that_can_state_a_spec(samples, tmp
 def test_a_format_1_file_gets_a_cause_from_its_reason(samples, reason, cause, tmp_path):
     document = samples[4].to_json()
     evidence = {key: each for key, each in document["evidence"].items() if key not in ("cause", "excepted")}
-    (tmp_path / "old.json").write_text(edited(document, evidence=evidence | {"reason": reason}))
+    (tmp_path / "old.json").write_text(edited(document, version=1, evidence=evidence | {"reason": reason}))
     loaded = fprev.load(tmp_path / "old.json").evidence
     assert (loaded.cause, loaded.reason, loaded.excepted) == (cause, reason, ())
 

@@ -389,7 +389,7 @@ def test_words_speak_in_the_operands_axes(convolution, tmp_path):
         (lambda wiring: wiring["strands"][0].update(size=[1, 2**30]), "past the limit"),
         (lambda wiring: wiring["roles"].update(y=0), "two roles"),
         (lambda wiring: wiring.update(gaps="skipped"), "fingerprint"),
-        (lambda wiring: wiring.update(weights=1), "does not know"),
+        (lambda wiring: wiring.update(weights=1), "unknown field `weights`"),
     ],
 )
 def test_a_damaged_wiring_is_refused(convolution, change, words, tmp_path):

@@ -3,12 +3,11 @@
 from pathlib import Path
 from typing import Any
 
-from fprev.model.errors import FprevError
 from fprev.model.rules import rule_file
 from fprev.model.rules.rule import Rule
-from fprev.model.spec.documents import RULE, is_recording, read_document
+from fprev.model.spec.documents import RULE, is_recording, read_document, reading
 from fprev.model.spec.encoding import FORMAT, VERSION
-from fprev.model.spec.spec import Spec, spec_in
+from fprev.model.spec.spec import Spec, spec_from
 from fprev.model.system.files import PathLike
 
 
@@ -23,9 +22,8 @@ def load(path: PathLike) -> Any:
 
 def load_spec_or_rule(path: PathLike) -> Spec | Rule:
     document = read_document(Path(path), FORMAT, VERSION, {RULE: rule_file.VERSION})
-    if document.get("format").value == FORMAT:
-        return spec_in(path, document)
-    try:
-        return rule_file.decode_rule(document)
-    except FprevError as error:
-        raise FprevError(f"{path} is not a usable rule: {error}") from None
+    if document["format"] == FORMAT:
+        with reading(path, "spec"):
+            return spec_from(document)
+    with reading(path, "rule"):
+        return rule_file.rule_from(document)

@@ -7,12 +7,14 @@ import hashlib
 import json
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Annotated
 
 import numpy as np
+from msgspec import Meta, Struct, to_builtins
 
 from fprev.model.numerics.formats import Floats
-from fprev.model.spec.documents import read_document
-from fprev.model.spec.fields import Field
+from fprev.model.spec.documents import read_document, reading
+from fprev.model.spec.records import read_as
 from fprev.model.summation.evidence import sample_values
 from fprev.model.system.files import write_atomically
 from fprev.probe.calling.caller import Caller
@@ -21,6 +23,14 @@ from fprev.targets.request import Request
 
 FORMAT, VERSION = "fprev-bits", 1
 INPUTS = 16
+
+
+class BitsFile(Struct):
+    format: str
+    version: int
+    target: str
+    why: str  #: the target has no exact spec
+    results: Annotated[list[str], Meta(min_length=INPUTS, max_length=INPUTS)]
 
 
 def results_of(request: Request, largest: Sequence[tuple[int, ...]] | None = None) -> Floats:
@@ -47,17 +57,13 @@ def digests_of(request: Request) -> list[str]:
 
 
 def save_digests(path: Path, request: Request, why: str) -> None:
-    document = {
-        "format": FORMAT,
-        "version": VERSION,
-        "target": request.label,
-        "why": why,
-        "results": digests_of(request),
-    }
+    document = to_builtins(BitsFile(FORMAT, VERSION, request.label, why, digests_of(request)))
     write_atomically(path, (json.dumps(document, indent=1) + "\n").encode())
 
 
 def changed_results(path: Path, request: Request) -> int:
     """Of the ``INPUTS``."""
-    recorded = read_document(path, FORMAT, VERSION).get("results").each(Field.text, INPUTS, INPUTS)
+    document = read_document(path, FORMAT, VERSION)
+    with reading(path, "file of bits"):
+        recorded = read_as(BitsFile, document).results
     return sum(then != now for then, now in zip(recorded, digests_of(request), strict=True))

@@ -5,14 +5,24 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from msgspec import Struct, to_builtins
+
 from fprev.analysis.compare.diff import Diff, diff
 from fprev.model.errors import FprevError
-from fprev.model.spec.documents import read_document
-from fprev.model.spec.fields import Field
+from fprev.model.spec.documents import read_document, reading
+from fprev.model.spec.records import read_as
 from fprev.model.spec.spec import Spec, load
 from fprev.model.system.files import PathLike, write_atomically
 
 FORMAT, VERSION, INDEX = "fprev-survey", 1, "survey.json"
+
+
+class SurveyFile(Struct):
+    format: str
+    version: int
+    command: str
+    environment: Mapping[str, str]
+    cases: dict[str, str | None]
 
 
 @dataclass(frozen=True)
@@ -30,15 +40,11 @@ class Survey:
         if not place.is_file():
             raise FprevError(f"{folder} is not a survey: it has no {INDEX}")
         document = read_document(place, FORMAT, VERSION)
-        try:
-            cases = document.get("cases").mapping(lambda each: each.optional(Field.text))
-            if any(Path(name).name != name or not name.isprintable() for name in cases):
+        with reading(place, "survey"):
+            stored = read_as(SurveyFile, document)
+            if any(Path(name).name != name or not name.isprintable() for name in stored.cases):
                 raise FprevError("a case's name is not a plain file name")
-            return Survey(
-                Path(folder), document.get("command").text(), document.get("environment").mapping(Field.text), cases
-            )
-        except FprevError as error:
-            raise FprevError(f"{place} is not a usable survey: {error}") from None
+        return Survey(Path(folder), stored.command, stored.environment, stored.cases)
 
     def spec(self, name: str) -> Spec:
         return load(self.folder / f"{name}.json")
@@ -49,13 +55,7 @@ class Survey:
         return {file: (self.folder / file).read_text() for file in files}
 
     def save(self) -> None:
-        document = {
-            "format": FORMAT,
-            "version": VERSION,
-            "command": self.command,
-            "environment": self.environment,
-            "cases": self.cases,
-        }
+        document = to_builtins(SurveyFile(FORMAT, VERSION, self.command, self.environment, self.cases))
         write_atomically(self.folder / INDEX, (json.dumps(document, indent=1) + "\n").encode())
 
 

@@ -1,21 +1,39 @@
-"""A rule as JSON. rule.schema.json describes it, and docs/rules.md explains it."""
+"""A rule as JSON. `RuleFile` declares it, and docs/rules.md explains it."""
 
 import hashlib
 import json
 from dataclasses import replace
+from functools import cached_property
 from itertools import pairwise
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
 
 from fprev.model import limits
 from fprev.model.errors import FprevError
 from fprev.model.numerics.rounding import Rounding
-from fprev.model.plans.plan import Blocks, Cases, Half, Halves, Join, Loop, Plan, Program, Shared, Sized, Take
+from fprev.model.plans.plan import Blocks, Cases, Half, Halves, Join, Loop, Plan, Program, Shared, Sized, Take, parts_of
 from fprev.model.problem.domain import Domain
 from fprev.model.problem.reductions import Op
 from fprev.model.rules.rule import Regime, Result, Rule, RuleEvidence
-from fprev.model.spec.decoding import decode_domain, decode_finish, decode_rounding
-from fprev.model.spec.documents import RULE
+from fprev.model.spec.documents import RULE, check_fingerprint
 from fprev.model.spec.encoding import Json, encode_domain, encode_finish, encode_roundings, without_defaults
-from fprev.model.spec.fields import Field
+from fprev.model.spec.records import (
+    Calls,
+    Closed,
+    Decoded,
+    HexFloat,
+    NonEmpty,
+    SampleSeed,
+    Seconds,
+    Seed,
+    at,
+    hex_float,
+    made_from,
+    read_as,
+)
+from fprev.model.spec.spec_file import StoredDomain
+from fprev.model.spec.step_file import StoredFinish, StoredOperation, StoredRounding
 from fprev.model.summation.arithmetic import Scaling
 
 VERSION = 1
@@ -79,134 +97,196 @@ def _encode_step(step: Take | Join) -> Json:
     return without_defaults(take=list(step.slots), granule=step.granule, cascade=cascade, product=product, adder=adder)
 
 
-def decode_rule(document: Field) -> Rule:
-    document.get("version").integer(1, VERSION)
-    domain = decode_domain(document.get("domain"), None)
-    if domain.op not in (Op.SUM, Op.DOT) or domain.bias or domain.scale_shapes:
-        raise document.get("domain").error("should be of a plain sum or dot product")
-    regimes = document.get("regimes").each(lambda each: _regime(each, domain), 1, _MOST_ENTRIES)
-    if any(a.last + 1 != b.first for a, b in pairwise(regimes)) or regimes[-1].last != domain.length:
-        raise document.get("regimes").error("should follow each other, and end at the domain's length")
-    evidence, environment = _evidence(document.get("evidence")), document.get("environment").mapping(Field.text)
-    rule = Rule(document.get("target").text(), domain, regimes, evidence, environment)
-    if any(each.n not in rule.lengths for each in evidence.results):
-        raise document.get("evidence").error("has a result outside the rule's lengths")
-    if document.get("fingerprint").optional(Field.text) not in (None, encode_rule(rule)["fingerprint"]):
-        raise FprevError("its content does not match its fingerprint, so it was edited or damaged")
+def rule_from(document: object) -> Rule:
+    stored = read_as(RuleFile, document)
+    rule = stored.decoded()
+    check_fingerprint(stored.fingerprint, rule.fingerprint)
     return rule
 
 
-def _length(field: Field) -> int:
-    return field.integer(1, limits.MOST_TERMS)
+Length = Annotated[int, Meta(ge=1, le=limits.MOST_TERMS)]
+Lengths = Annotated[tuple[Length, ...], Meta(min_length=1, max_length=_MOST_ENTRIES)]
+Slot = Annotated[int, Meta(ge=0, le=_MOST_SLOTS)]
 
 
-def _rising(field: Field, least: int = 0, most: int = _MOST_ENTRIES) -> tuple[int, ...]:
-    values = field.each(_length, least, most)
-    if any(a >= b for a, b in pairwise(values)):
-        raise field.error("should rise")
-    return values
+def _rises(values: tuple[int, ...]) -> bool:
+    return all(a < b for a, b in pairwise(values))
 
 
-def _evidence(field: Field) -> RuleEvidence:
-    def result(each: Field) -> Result:
-        n, seed, value = each.each(lambda part: part, 3, 3)
-        return Result(_length(n), seed.integer(0, 2**30 - 1), value.hex_float())
-
-    return RuleEvidence(
-        _length(field.get("up_to")),
-        field.get("reason").optional(Field.text),
-        field.get("revealed").each(_length),
-        field.get("checked").each(_length),
-        field.get("results").each(result, 1),
-        field.get("seed").integer(0, 2**32 - 1),
-        field.get("calls").integer(0, 2**53),
-        float(field.get("seconds").number()),
-        field.get("alignment", None).optional(_length),
-    )
+def _rounds_products(plan: Plan) -> bool:
+    return any(take.product for part in parts_of(plan) if isinstance(part, Loop) for take in part.takes)
 
 
-def _regime(field: Field, domain: Domain) -> Regime:
-    field.only("lengths", "factor", "from_zero", "plan", "divides_by_length", "finish")
-    first, last = field.get("lengths").each(_length, 2, 2)
-    program = Program(
-        _plan(field.get("plan"), 0, domain.has_products),
-        decode_finish(field.get("finish"), domain),
-        field.get("factor", None).optional(decode_rounding),
-        field.get("from_zero", False).flag(),
-        field.get("divides_by_length", False).flag(),
-    )
-    if first > last or (program.divides_by_length and program.finish.scaling is not Scaling.DIVIDE):
-        raise field.error("has no lengths, or divides by its length with a finish that does not divide")
-    return Regime(first, last, program)
+class StoredLoopStep(Decoded):
+    forms = {"join"}, {"take", "granule"}
+
+    adder: StoredOperation
+    join: tuple[Slot, Slot] | None = None
+    take: Annotated[tuple[Slot, ...], Meta(min_length=1, max_length=_MOST_SLOTS)] | None = None
+    granule: Length | None = None
+    cascade: Annotated[tuple[Length, ...], Meta(max_length=3 * _DEEPEST)] = ()
+    product: StoredOperation | None = None
+
+    @cached_property
+    def value(self) -> Take | Join:
+        if self.join:
+            if self.cascade or self.product:
+                raise FprevError("a join has no cascade and no product")
+            return Join(*self.join, self.adder.value)
+        assert self.take and self.granule
+        if not _rises(self.cascade):
+            raise FprevError("a cascade should rise")
+        product = self.product.value if self.product else None
+        return Take(self.take, self.granule, None, self.cascade, self.adder.value, product)
 
 
-def _plan(field: Field, depth: int, has_products: bool) -> Plan:
-    def within(each: Field) -> Plan:
-        return _plan(each, depth + 1, has_products)
+class StoredCut(Decoded):
+    forms = {"parts", "granule"}, {"sizes", "centred"}
 
-    if depth > _DEEPEST:
-        raise field.error(f"lies more than {_DEEPEST} plans deep")
-    if field.has("loop"):
-        field.only("loop")
-        return _loop(field.get("loop"), has_products)
-    if field.has("blocks"):
-        field.only("blocks", "inner", "outer")
-        return Blocks(
-            _cut(field.get("blocks")), within(field.get("inner")), _plan(field.get("outer"), depth + 1, False)
-        )
-    if field.has("halves"):
-        field.only("halves", "adder", "inner")
-        (own := field.get("halves")).only("above", "half", "granule")
-        plan = Halves(_length(own.get("above")), own.get("half").member(Half), _length(own.get("granule")), Loop(()))
-        if not plan.always_cuts:
-            raise own.error("would leave one half empty")
-        return replace(plan, inner=within(field.get("inner")), adder=_operation(field.get("adder")))
-    field.only("cases", "limits")
-    limits = _rising(field.get("limits"), 1)
-    return Cases(limits, field.get("cases").each(within, len(limits) + 1, len(limits) + 1))
+    parts: Length | None = None
+    granule: Length | None = None
+    sizes: Lengths | None = None
+    centred: bool | None = None
+
+    @cached_property
+    def value(self) -> Sized | Shared:
+        if self.parts and self.granule:
+            return Shared(self.parts, self.granule)
+        assert self.sizes
+        if self.centred and len(self.sizes) > 1:
+            raise FprevError("centred blocks have only one size")
+        return Sized(self.sizes, bool(self.centred))
 
 
-def _operation(field: Field) -> Rounding:
-    field.only("format", "mode", "flush")
-    return decode_rounding(field)
+class StoredHalves(Decoded):
+    above: Length
+    half: Half
+    granule: Length
+
+    @cached_property
+    def value(self) -> Halves:
+        """With an empty loop in the place of its inner plan."""
+        halves = Halves(self.above, self.half, self.granule, Loop(()))
+        if not halves.always_cuts:
+            raise FprevError("it would leave one half empty")
+        return halves
 
 
-def _cut(field: Field) -> Sized | Shared:
-    if field.has("parts"):
-        field.only("parts", "granule")
-        return Shared(_length(field.get("parts")), _length(field.get("granule")))
-    field.only("sizes", "centred")
-    centred = field.get("centred").flag()
-    return Sized(field.get("sizes").each(_length, 1, 1 if centred else _MOST_ENTRIES), centred)
+class StoredPlan(Decoded):
+    forms = {"loop"}, {"blocks", "inner", "outer"}, {"halves", "adder", "inner"}, {"cases", "limits"}
+
+    loop: Annotated[tuple[StoredLoopStep, ...], Meta(min_length=1, max_length=_MOST_SLOTS)] | None = None
+    blocks: StoredCut | None = None
+    halves: StoredHalves | None = None
+    adder: StoredOperation | None = None
+    inner: "StoredPlan | None" = None
+    outer: "StoredPlan | None" = None
+    cases: "tuple[StoredPlan, ...] | None" = None
+    limits: Lengths | None = None
+
+    @property
+    def depth(self) -> int:
+        within = self.cases or (self.inner, self.outer)
+        return max((1 + each.depth for each in within if each), default=0)
+
+    @cached_property
+    def value(self) -> Plan:
+        if self.depth > _DEEPEST:
+            raise FprevError(f"it holds plans more than {_DEEPEST} deep")
+        if self.loop:
+            return _checked(Loop(tuple(each.value for each in self.loop)))
+        if self.blocks and self.inner and self.outer:
+            if _rounds_products(self.outer.value):
+                raise FprevError("its outer plan adds totals, and so has no products")
+            return Blocks(self.blocks.value, self.inner.value, self.outer.value)
+        if self.halves and self.inner and self.adder:
+            return replace(self.halves.value, inner=self.inner.value, adder=self.adder.value)
+        assert self.cases is not None and self.limits
+        if not _rises(self.limits) or len(self.cases) != len(self.limits) + 1:
+            raise FprevError("its limits should rise, and be one fewer than its cases")
+        return Cases(self.limits, tuple(each.value for each in self.cases))
 
 
-def _loop(field: Field, has_products: bool) -> Loop:
-    def slot(each: Field) -> int:
-        return each.integer(0, _MOST_SLOTS)
-
-    def step(each: Field) -> Take | Join:
-        if each.has("join"):
-            each.only("join", "adder")
-            into, source = each.get("join").each(slot, 2, 2)
-            return Join(into, source, _operation(each.get("adder")))
-        each.only("take", "granule", "cascade", "adder", *["product"] * has_products)
-        slots, product = each.get("take").each(slot, 1, _MOST_SLOTS), each.get("product", None).optional(_operation)
-        granule, cascade = _length(each.get("granule")), _rising(each.get("cascade", []), 0, _DEEPEST * 3)
-        return Take(slots, granule, None, cascade, _operation(each.get("adder")), product)
-
-    loop, live, gone = Loop(field.each(step, 1, _MOST_SLOTS)), set[int](), set[int]()
+def _checked(loop: Loop) -> Loop:
+    live: set[int] = set()
+    gone: set[int] = set()
     for each in loop.steps:
         if isinstance(each, Take):
             is_plain = each.slots == tuple(range(len(each.slots))) and each.granule % len(each.slots) == 0
             divides = all(b % a == 0 for a, b in pairwise(each.cascade))
             if gone.intersection(each.slots) or (each.cascade and (live or not is_plain or not divides)):
-                raise field.error("takes terms into a slot that is gone, or has a cascade that cannot be")
+                raise FprevError("a loop takes terms into a slot that is gone, or has a cascade that cannot be")
             live.update(each.slots)
         elif each.into == each.source or not {each.into, each.source} <= live:
-            raise field.error("joins a slot that holds nothing")
+            raise FprevError("a loop joins a slot that holds nothing")
         else:
             live.remove(each.source)
             gone.add(each.source)
     if live != {0} or loop.takes[-1].granule != 1:
-        raise field.error("should take every term, and end with the total in slot 0")
+        raise FprevError("a loop should take every term, and end with the total in slot 0")
     return loop
+
+
+class StoredRegime(Closed):
+    lengths: tuple[Length, Length]
+    plan: StoredPlan
+    finish: StoredFinish
+    factor: StoredRounding | None = None
+    from_zero: bool = False
+    divides_by_length: bool = False
+
+    def decoded(self, domain: Domain) -> Regime:
+        first, last = self.lengths
+        finish = self.finish.within(domain)
+        if first > last or (self.divides_by_length and finish.scaling is not Scaling.DIVIDE):
+            raise FprevError("it has no lengths, or divides by its length with a finish that does not divide")
+        if _rounds_products(self.plan.value) and not domain.has_products:
+            raise FprevError("it rounds products, but a sum has none")
+        factor = self.factor.value if self.factor else None
+        return Regime(first, last, Program(self.plan.value, finish, factor, self.from_zero, self.divides_by_length))
+
+
+class StoredRuleEvidence(Struct):
+    up_to: Length
+    reason: str | None
+    revealed: tuple[Length, ...]
+    checked: tuple[Length, ...]
+    results: NonEmpty[tuple[Length, SampleSeed, HexFloat]]
+    seed: Seed
+    calls: Calls
+    seconds: Seconds
+    alignment: Length | None = None
+
+    def decoded(self, lengths: range) -> RuleEvidence:
+        results = tuple(Result(n, seed, hex_float(value)) for n, seed, value in self.results)
+        if any(each.n not in lengths for each in results):
+            raise FprevError("it has a result outside the rule's lengths")
+        return made_from(self, RuleEvidence, results=results)
+
+
+class RuleFile(Struct):
+    """An fprev rule, in format version 1."""
+
+    format: Literal["fprev-rule"]
+    version: Annotated[int, Meta(ge=1, le=VERSION)]
+    target: str
+    fingerprint: str | None
+    domain: StoredDomain
+    regimes: Annotated[tuple[StoredRegime, ...], Meta(min_length=1, max_length=_MOST_ENTRIES)]
+    evidence: StoredRuleEvidence
+    environment: dict[str, str]
+
+    def decoded(self) -> Rule:
+        with at("domain"):
+            domain = self.domain.decoded()
+            if domain.op not in (Op.SUM, Op.DOT) or domain.bias or domain.scale_shapes:
+                raise FprevError("it should be of a plain sum or dot product")
+        regimes = []
+        for number, each in enumerate(self.regimes):
+            with at(f"regimes[{number}]"):
+                regimes.append(each.decoded(domain))
+        if any(a.last + 1 != b.first for a, b in pairwise(regimes)) or regimes[-1].last != domain.length:
+            raise FprevError("its regimes should follow each other, and end at the domain's length")
+        with at("evidence"):
+            evidence = self.evidence.decoded(range(regimes[0].first, domain.length + 1))
+        return Rule(self.target, domain, tuple(regimes), evidence, self.environment)

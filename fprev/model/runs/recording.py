@@ -109,7 +109,7 @@ def load_recording(path: PathLike) -> Recording:
             raise FprevError(f"{path} is damaged: its entry {name} does not match its hash")
         return content
 
-    document = parsed(Path(path), read(_DOCUMENT, digest).tobytes(), RECORDING, VERSION)
+    document = Field(parsed(Path(path), read(_DOCUMENT, digest).tobytes(), RECORDING, VERSION))
     try:
         return _decoded(document, {name: partial(read, name, name) for name in sizes}, sizes)
     except FprevError as error:
@@ -135,7 +135,7 @@ def _decoded(document: Field, tensors: Mapping[str, Callable[[], Array]], sizes:
             trace.get("gradients", {}).mapping(Field.text),
         ),
         document.get("profiles").mapping(_profile),
-        document.get("specs").mapping(spec_from),
+        document.get("specs").mapping(lambda each: spec_from(each.value)),
         tensors,
         document.get("sketch", None).optional(_sketch),
         document.get("may_lack_parts", is_first_version).flag(),

@@ -1,13 +1,13 @@
 """From a file's bytes to its JSON, within limits."""
 
 import json
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from fprev.model import limits
 from fprev.model.errors import FprevError
-from fprev.model.spec.fields import Field
+from fprev.model.spec.encoding import Json
 
 RECORDING, RULE = "fprev-recording", "fprev-rule"
 _CHUNK_BYTES, _MOST_RULE_BYTES = 2**20, 2**24
@@ -45,7 +45,7 @@ def _read_within_limit(path: Path) -> bytes:
     return b"".join(chunks)
 
 
-def read_document(path: Path, format: str, newest: int, others: Mapping[str, int] | None = None) -> Field:
+def read_document(path: Path, format: str, newest: int, others: Mapping[str, int] | None = None) -> Json:
     """The file's JSON, once it is known to be of this format or one of the ``others``, in a version that we read."""
     if is_recording(path):
         raise FprevError(f"{path} is a recording of a whole run; compare those with `fprev explain`")
@@ -55,10 +55,10 @@ def read_document(path: Path, format: str, newest: int, others: Mapping[str, int
         raise FprevError(f"cannot read {path}: {error.strerror}") from None
 
 
-def parsed(path: Path, content: bytes, format: str, newest: int, others: Mapping[str, int] | None = None) -> Field:
+def parsed(path: Path, content: bytes, format: str, newest: int, others: Mapping[str, int] | None = None) -> Json:
     kind, versions = format.replace("-", " "), {format: newest, **(others or {})}
     try:
-        document = json.loads(content)
+        document = json.loads(content, parse_float=_number)
     except (ValueError, RecursionError) as error:
         ours = any(each.encode() in content.replace(b"\0", b"") for each in versions)
         problem = f"is cut short or damaged: {error}" if ours else f"is not an {kind}: it is not JSON"
@@ -73,4 +73,24 @@ def parsed(path: Path, content: bytes, format: str, newest: int, others: Mapping
     version, newest = document.get("version"), versions[found]
     if isinstance(version, int | float) and version > newest:
         raise FprevError(f"{path} has format version {version}, newer than {newest}; upgrade fprev to read it")
-    return Field(document)
+    return dict(document)
+
+
+def _number(text: str) -> int | float:
+    """Some tools write 3 as 3.0."""
+    value = float(text)
+    return int(value) if value.is_integer() and abs(value) <= 2**53 else value
+
+
+@contextmanager
+def reading(path: object, kind: str) -> Iterator[None]:
+    """Names the file in any error about its content."""
+    try:
+        yield
+    except FprevError as error:
+        raise FprevError(f"{path} is not a usable {kind}: {error}") from None
+
+
+def check_fingerprint(stored: str | None, computed: str) -> None:
+    if stored not in (None, computed):
+        raise FprevError("its content does not match its fingerprint, so it was edited or damaged")

@@ -1,4 +1,7 @@
-"""A spec as JSON values. spec.schema.json describes them, and docs/spec-format.md explains them."""
+"""A spec as JSON values. spec_file.py declares them, and docs/spec-format.md explains them.
+
+Every reveal hashes some of these values for its fingerprint, so they must not change, nor wait for msgspec to load.
+"""
 
 import json
 from collections.abc import Sequence
@@ -7,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from fprev.model.numerics.formats import Ints
+from fprev.model.numerics.formats import Array, Ints
 from fprev.model.numerics.rounding import Flush, Mode, Rounding
 from fprev.model.problem.domain import Domain
 from fprev.model.problem.reductions import Op
-from fprev.model.spec.strand_files import encode_wiring
+from fprev.model.problem.strands import Wired
 from fprev.model.summation.arithmetic import Carry, Finish, Multiplier, Scale, Scaling, Step, Unit
 from fprev.model.summation.evidence import Evidence, Status
 from fprev.model.summation.folding import Item, Part, fold
@@ -34,7 +37,8 @@ def encode(spec: SpecRecord, fingerprint: str) -> Json:
         "fingerprint": fingerprint,
         "domain": encode_domain(spec.domain),
         **without_defaults(
-            wiring=spec.domain.wired and encode_wiring(spec.domain.wired), inner=spec.inner and encode_inner(spec.inner)
+            wiring=spec.domain.wired and _encode_wiring(spec.domain.wired),
+            inner=spec.inner and encode_inner(spec.inner),
         ),
         "evidence": encode_evidence(spec.evidence),
         "environment": dict(spec.environment),
@@ -82,6 +86,34 @@ def encode_domain(domain: Domain) -> Json:
         "device": domain.device,
         "settings": dict(domain.settings),
     }
+
+
+def _encode_wiring(wired: Wired) -> Json:
+    return {
+        "ranks": list(wired.ranks),
+        "result": list(wired.result_shape),
+        "roles": {name: number for name, number in wired.roles._asdict().items() if number is not None},
+        **({"map": wired.term_map} if wired.term_map else {}),
+        **({"complex_inputs": list(wired.complex_inputs)} if wired.complex_inputs else {}),
+        **({"complex_result": True} if wired.complex_result else {}),
+        "gaps": wired.gaps,
+        "strands": [
+            {"size": list(strand.x.shape), **{name: _runs(table) for name, table in strand.tables.items()}}
+            for strand in wired.strands
+        ],
+    }
+
+
+def _runs(table: Array) -> list[list[int]]:
+    """Entry after entry, each down all the lines, as progressions: first value, step and count."""
+    values, runs, start = table.T.ravel().astype(np.int64), [], 0
+    steps = np.diff(values, append=values[-1])
+    ends = np.append(np.flatnonzero(np.diff(steps[:-1])) + 1, len(values) - 1)
+    while start < len(values):
+        end = int(ends[min(int(np.searchsorted(ends, start, "right")), len(ends) - 1)])
+        runs.append([int(values[start]), int(steps[start]), end + 1 - start])
+        start = end + 1
+    return runs
 
 
 def encode_inner(inner: InnerSum) -> Json:

@@ -17,10 +17,8 @@ from fprev.model.problem.complex_parts import as_complex
 from fprev.model.problem.domain import Domain
 from fprev.model.problem.operands import Cells, Operands, checked_operands
 from fprev.model.replay.claim import Claim
-from fprev.model.spec.decoding import decode
-from fprev.model.spec.documents import read_document
+from fprev.model.spec.documents import check_fingerprint, read_document, reading
 from fprev.model.spec.encoding import FORMAT, VERSION, Json, encode, to_text
-from fprev.model.spec.fields import Field
 from fprev.model.spec.fingerprint import fingerprint
 from fprev.model.summation.arithmetic import Arithmetic
 from fprev.model.summation.evidence import Status
@@ -189,18 +187,16 @@ def showing(spec: Spec, at: Sequence[int] | int) -> Spec:
 
 
 def load(path: PathLike) -> Spec:
-    return spec_in(path, read_document(Path(path), FORMAT, VERSION))
-
-
-def spec_in(path: PathLike, document: Field) -> Spec:
-    try:
+    document = read_document(Path(path), FORMAT, VERSION)
+    with reading(path, "spec"):
         return spec_from(document)
-    except FprevError as error:
-        raise FprevError(f"{path} is not a usable spec: {error}") from None
 
 
-def spec_from(document: Field) -> Spec:
-    spec = Spec(**vars(decode(document)))
-    if document.get("fingerprint").optional(Field.text) not in (None, spec.fingerprint):
-        raise FprevError("its content does not match its fingerprint, so it was edited or damaged")
+def spec_from(document: object) -> Spec:
+    from fprev.model.spec.records import read_as
+    from fprev.model.spec.spec_file import SpecFile
+
+    stored = read_as(SpecFile, document)
+    spec = Spec(**vars(stored.decoded()))
+    check_fingerprint(stored.fingerprint, spec.fingerprint)
     return spec

@@ -13,7 +13,6 @@ from fprev.model.runs.profile import Profile
 from fprev.model.runs.recording import Recording
 from fprev.model.runs.store import Store, no_room
 from fprev.model.runs.trace import Call, Conduct, Trace
-from fprev.model.spec.fields import Field
 from fprev.model.spec.spec import Spec, spec_from
 from fprev.probe.calling.caller import Progress
 from fprev.studies.runs.capturing import Made
@@ -114,5 +113,5 @@ class Sides(ExitStack):
         if isinstance(side, RecordedSide):
             return side.recording.specs[key]
         if (id(side), key) not in self._specs:
-            self._specs[id(side), key] = spec_from(Field(side.spec_json(key)))
+            self._specs[id(side), key] = spec_from(side.spec_json(key))
         return self._specs[id(side), key]
