@@ -97,6 +97,10 @@ def rewritten(path, change):
         (lambda it: it["trace"]["returned"][0].update(digest="../../etc"), "hexadecimal"),
         (lambda it: it["trace"]["returned"][0].update(dtype="object"), "no dtype"),
         (lambda it: it["trace"]["returned"][0].update(shape=[2**30]), "does not fit"),
+        (lambda it: it["trace"]["returned"][0].update(strides=[-1]), "out of range - at `$.trace.returned`"),
+        (lambda it: it["trace"]["calls"][1].update(kind=3), "at `$.trace.calls[1].kind`"),
+        (lambda it: it["trace"]["calls"][1].update(is_widened=True), "not widened - at `$.trace.calls[1]`"),
+        (lambda it: it["trace"]["returned"][0].update(wide=it["conduct"]["returned"][0]), "a wide one"),
     ],
 )
 def test_edited_files(cli, files, change, message):

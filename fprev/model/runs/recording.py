@@ -7,18 +7,18 @@ from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from math import prod
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
+from msgspec import Meta
 
 from fprev.model import limits
-from fprev.model.causes import Cause
 from fprev.model.errors import FprevError, one_line
 from fprev.model.numerics.formats import Array, dtype_named
-from fprev.model.runs.profile import Profile, Repeat
-from fprev.model.runs.trace import UNSEEN, Call, Conduct, Kind, Tensor, Trace, digest_of, raw_bytes
-from fprev.model.spec.documents import RECORDING, parsed
-from fprev.model.spec.fields import Field
+from fprev.model.runs.profile import Profile
+from fprev.model.runs.trace import UNSEEN, Call, Conduct, Tensor, Trace, digest_of, raw_bytes
+from fprev.model.spec.documents import RECORDING, parsed, reading
+from fprev.model.spec.records import INT32, at, read_as
 from fprev.model.spec.spec import Spec, spec_from
 from fprev.model.system.files import PathLike, write_atomically
 
@@ -35,12 +35,27 @@ class Sketch:
     """Hashes that are equal for two runs whose outputs agree in float64, though not in every bit."""
 
     #: By the hash of each output's name: for each of a few projections of it, its cell in each of two grids.
-    cells: Mapping[str, tuple[str, ...]]
+    cells: Mapping[str, Annotated[tuple[str, ...], Meta(min_length=2)]]
     givens: str  #: one hash for all the weights and real inputs
     #: Its real outputs are as near to its wide ones as rounding usually leaves them.
     is_accurate: bool
     #: No rounding was left in its wide outputs, and none had tipped a choice.
     is_decisive: bool
+
+
+@dataclass(frozen=True)
+class RecordingFile:
+    """A recording's JSON. The records within it are stored as their classes declare them."""
+
+    format: str
+    version: Annotated[int, Meta(ge=1, le=VERSION)]
+    label: str
+    conduct: Conduct
+    trace: Trace
+    profiles: Mapping[str, Profile]
+    specs: Mapping[str, Any]
+    sketch: Sketch | None = None
+    may_lack_parts: bool = False
 
 
 @dataclass(frozen=True, repr=False)
@@ -60,17 +75,19 @@ class Recording:
     def save(self, path: PathLike) -> None:
         from safetensors.numpy import save
 
-        document = {
-            "format": RECORDING,
-            "version": VERSION,
-            "label": self.label,
-            "conduct": asdict(self.conduct, dict_factory=_stored_fields),
-            "trace": asdict(self.trace, dict_factory=_stored_fields),
-            "sketch": self.sketch and asdict(self.sketch),
-            "may_lack_parts": self.may_lack_parts,
-            "profiles": {key: asdict(each) for key, each in self.profiles.items()},
-            "specs": {key: each.to_json() for key, each in self.specs.items()},
-        }
+        specs = {key: each.to_json() for key, each in self.specs.items()}
+        stored = RecordingFile(
+            RECORDING,
+            VERSION,
+            self.label,
+            self.conduct,
+            self.trace,
+            self.profiles,
+            specs,
+            self.sketch,
+            self.may_lack_parts,
+        )
+        document = asdict(stored, dict_factory=_stored_fields)
         text = np.frombuffer(json.dumps(document, separators=(",", ":")).encode(), np.uint8)
         arrays = {digest: raw_bytes(read()) for digest, read in self.tensors.items()}
         write_atomically(path, save(arrays | {_DOCUMENT: text}, {RECORDING: digest_of(text)}))
@@ -109,54 +126,41 @@ def load_recording(path: PathLike) -> Recording:
             raise FprevError(f"{path} is damaged: its entry {name} does not match its hash")
         return content
 
-    document = Field(parsed(Path(path), read(_DOCUMENT, digest).tobytes(), RECORDING, VERSION))
-    try:
-        return _decoded(document, {name: partial(read, name, name) for name in sizes}, sizes)
-    except FprevError as error:
-        raise FprevError(f"{path} is not a usable recording: {error}") from None
-
-
-def _decoded(document: Field, tensors: Mapping[str, Callable[[], Array]], sizes: Mapping[str, int]) -> Recording:
-    is_first_version = document.get("version").integer(1, VERSION) == 1
-    conduct, trace = document.get("conduct"), document.get("trace")
-    recording = Recording(
-        document.get("label").text(),
-        Conduct(
-            conduct.get("returned").each(_tensor, least=1),
-            conduct.get("environment").mapping(Field.text),
-            conduct.get("unsteady").each(Field.integer),
-            conduct.get("warms_up").flag(),
-            conduct.get("can_be_traced").flag(),
-            conduct.get("device", "cpu").text(),
-        ),
-        Trace(
-            trace.get("calls").each(_call),
-            trace.get("returned").each(_tensor, least=1),
-            trace.get("gradients", {}).mapping(Field.text),
-        ),
-        document.get("profiles").mapping(_profile),
-        document.get("specs").mapping(lambda each: spec_from(each.value)),
-        tensors,
-        document.get("sketch", None).optional(_sketch),
-        document.get("may_lack_parts", is_first_version).flag(),
+    document = parsed(Path(path), read(_DOCUMENT, digest).tobytes(), RECORDING, VERSION)
+    with reading(path, "recording"):
+        stored = read_as(RecordingFile, document)
+        _check(stored, sizes)
+        specs = {}
+        for key, each in stored.specs.items():
+            with at(f"specs[{key!r}]"):
+                specs[key] = spec_from(each)
+    is_first_version = stored.version == 1
+    return Recording(
+        stored.label,
+        stored.conduct,
+        _from_first_version(stored.trace) if is_first_version else stored.trace,
+        stored.profiles,
+        specs,
+        {name: partial(read, name, name) for name in sizes},
+        stored.sketch,
+        stored.may_lack_parts or is_first_version,
     )
-    _check(recording, sizes)
-    return _from_first_version(recording) if is_first_version else recording
 
 
-def _from_first_version(recording: Recording) -> Recording:
+def _from_first_version(trace: Trace) -> Trace:
     """That did not say which of a call's results a tensor is. A view has another hash, and is mostly of the first."""
-    calls = recording.trace.calls
 
     def traced(tensor: Tensor) -> Tensor:
-        results = calls[tensor.origin].results if tensor.origin >= 0 else ()
+        results = trace.calls[tensor.origin].results if tensor.origin >= 0 else ()
         names = [each.name for each in results if each.digest == tensor.digest] or [each.name for each in results]
         return replace(tensor, origin_result=names[0] if names else "")
 
-    migrated = (
-        replace(it, inputs=tuple(map(traced, it.inputs)), results=tuple(map(traced, it.results))) for it in calls
-    )
-    return replace(recording, trace=Trace(tuple(migrated), tuple(map(traced, recording.trace.returned))))
+    def migrated(call: Call) -> Call:
+        inputs = tuple(map(traced, call.inputs))
+        results = tuple(map(traced, call.results))
+        return replace(call, inputs=inputs, results=results, family=call.family or _first_family(call.op))
+
+    return Trace(tuple(map(migrated, trace.calls)), tuple(map(traced, trace.returned)))
 
 
 def _first_family(op: str) -> str:
@@ -168,82 +172,54 @@ def _first_family(op: str) -> str:
     return "aten._softmax" if op == "aten._safe_softmax" else op.removesuffix("_")
 
 
-def _sketch(given: Field) -> Sketch:
-    return Sketch(
-        given.get("cells").mapping(lambda cells: cells.each(Field.text, least=2)),
-        given.get("givens").text(),
-        given.get("is_accurate").flag(),
-        given.get("is_decisive").flag(),
-    )
+def _check_tensors(tensors: tuple[Tensor, ...], calls: int, sizes: Mapping[str, int]) -> None:
+    """Each must come from one of the first ``calls``, and have the size of its entry, if the file has one."""
+    for tensor in tensors:
+        try:
+            dtype = dtype_named(tensor.dtype if _DTYPE.fullmatch(tensor.dtype) else "")
+        except TypeError:
+            raise FprevError(f"{tensor.dtype!r} is no dtype that fprev knows") from None
+        if not _DIGEST.fullmatch(tensor.digest):
+            raise FprevError("a tensor's digest should be 32 hexadecimal digits")
+        if not UNSEEN <= tensor.origin < calls:
+            raise FprevError("a tensor's origin is out of order")
+        if len(tensor.shape) > _MOST_AXES or not _within(INT32, *tensor.shape, tensor.offset):
+            raise FprevError("a tensor's shape or offset is out of range")
+        if not _within(2**53, *tensor.strides):
+            raise FprevError("a tensor's strides are out of range")
+        if tensor.wide:
+            raise FprevError("a recorded tensor cannot have a wide one")
+        size = prod(tensor.shape) * dtype.itemsize
+        if sizes.get(tensor.digest, size) != size:
+            raise FprevError(f"the tensor {tensor.digest} does not fit what is said of it")
 
 
-def _tensor(given: Field) -> Tensor:
-    dtype, digest = given.get("dtype"), given.get("digest")
-    try:
-        dtype_named(dtype.text() if _DTYPE.fullmatch(dtype.text()) else "")
-    except TypeError:
-        raise dtype.error("is no dtype that fprev knows") from None
-    if not _DIGEST.fullmatch(digest.text()):
-        raise digest.error("should be 32 hexadecimal digits")
-    return Tensor(
-        given.get("name").text(),
-        dtype.text(),
-        given.get("shape").each(Field.integer, most=_MOST_AXES),
-        given.get("strides").each(lambda stride: stride.integer(most=2**53)),
-        given.get("offset").integer(),
-        given.get("device").text(),
-        digest.text(),
-        given.get("origin").integer(UNSEEN),
-        given.get("is_weight").flag(),
-        given.get("parameter").text(),
-        given.get("origin_result", "").text(),
-        given.get("is_drawn", False).flag(),
-    )
+def _within(most: int, *numbers: int) -> bool:
+    return all(0 <= each <= most for each in numbers)
 
 
-def _call(given: Field) -> Call:
-    return Call(
-        given.get("index").integer(),
-        given.get("op").text(),
-        given.get("overload").text(),
-        given.get("module").text(),
-        given.get("kind").member(Kind),
-        given.get("arguments").mapping(Field.text),
-        given.get("state").mapping(Field.text),
-        given.get("inputs").each(_tensor),
-        given.get("results").each(_tensor, least=1),
-        given.get("family", _first_family(given.get("op").text())).text(),
-    )
-
-
-def _profile(given: Field) -> Profile:
-    return Profile(
-        given.get("repeat").member(Repeat),
-        given.get("shape").each(Field.integer),
-        given.get("tiles").mapping(lambda key: key.optional(Field.text)),
-        given.get("outputs_checked").integer(most=2**53),
-        given.get("trees").mapping(Field.text),
-        given.get("operands").text(),
-        given.get("constants").text(),
-        given.get("refusal").optional(lambda cause: cause.member(Cause)),
-        given.get("reason").optional(Field.text),
-        given.get("samples").mapping(Field.text),
-        given.get("exponentials").text(),
-    )
-
-
-def _check(recording: Recording, sizes: Mapping[str, int]) -> None:
+def _check(recording: RecordingFile, sizes: Mapping[str, int]) -> None:
     calls = recording.trace.calls
     for index, call in enumerate(calls):
-        if call.index != index or any(each.origin >= index for each in call.inputs):
-            raise FprevError(f"call {index} is out of order")
-    for tensor in (*recording.trace.tensors(), *recording.conduct.returned):
-        size = prod(tensor.shape) * dtype_named(tensor.dtype).itemsize
-        if tensor.origin >= len(calls) or sizes.get(tensor.digest, size) != size:
-            raise FprevError(f"the tensor {tensor.digest} does not fit what is said of it")
+        with at(f"trace.calls[{index}]"):
+            if call.index != index:
+                raise FprevError("the call is out of order")
+            if not call.results or call.is_widened or not (call.family or recording.version == 1):
+                raise FprevError("a recorded call has results and a family, and is not widened")
+            _check_tensors(call.inputs, index, sizes)
+            _check_tensors(call.results, len(calls), sizes)
+    for name, returned in (("trace", recording.trace.returned), ("conduct", recording.conduct.returned)):
+        with at(f"{name}.returned"):
+            if not returned:
+                raise FprevError("it should not be empty")
+            _check_tensors(returned, len(calls), sizes)
+    if not _within(INT32, *recording.conduct.unsteady):
+        raise FprevError("an unsteady call's number is out of range")
     for key in recording.trace.gradients:
         if not re.fullmatch(r"\d{1,9}:.+", key) or int(key.partition(":")[0]) >= len(calls):
             raise FprevError(f"the gradient {key} is of no call")
     for key, profile in recording.profiles.items():
+        if not _within(INT32, *profile.shape) or not _within(2**53, profile.outputs_checked):
+            raise FprevError(f"the profile {key} has a size that is out of range")
         if not profile.spec_keys <= recording.specs.keys():
             raise FprevError(f"the profile {key} names a spec that is not there")

@@ -70,7 +70,7 @@ class Call:
     inputs: tuple[Tensor, ...]
     results: tuple[Tensor, ...]
     #: Equal for operators that do the same work, such as one in place and one not, or a CPU's and a GPU's.
-    family: str
+    family: str = ""
     #: In a widened run: whether its wide results are known to be rounded to nothing narrower than float64.
     is_widened: bool = False
 
