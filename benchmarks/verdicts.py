@@ -1,8 +1,9 @@
 """`explain` on random models with a planted bug or none.
 
-Run as `python -m benchmarks.verdicts [FIRST END | -v SEED ...]`.
+Run as `python -m benchmarks.verdicts`; `--help` has the options.
 """
 
+import argparse
 import sys
 import time
 from collections import Counter
@@ -15,12 +16,13 @@ from tests.support.planted_models.cases import case_of
 from tests.support.planted_models.judging import faults_of, is_located
 
 
-def main(seeds: Sequence[int], is_verbose: bool) -> int:
+def main(seeds: Sequence[int], is_verbose: bool, megabytes: float | None) -> int:
     counts = {"A bug": Counter[str](), "No bug": Counter[str]()}
     started = time.perf_counter()
     for seed in seeds:
         case = case_of(seed)
-        report = fprev.explain(case.a, case.b, causes=False)
+        a = case.a if megabytes is None else fprev.record(case.a, megabytes=megabytes, specs=False)
+        report = fprev.explain(a, case.b, causes=False)
         faults = faults_of(case, report)
         outcome = {
             "Cases": True,
@@ -44,6 +46,9 @@ def main(seeds: Sequence[int], is_verbose: bool) -> int:
 
 
 if __name__ == "__main__":
-    if sys.argv[1:2] == ["-v"]:
-        sys.exit(main(list(map(int, sys.argv[2:])), is_verbose=True))
-    sys.exit(main(range(*map(int, sys.argv[1:] or [500])), is_verbose=False))
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--seeds", type=int, nargs=2, default=[0, 500], metavar=("FIRST", "END"))
+    parser.add_argument("--show", type=int, nargs="+", metavar="SEED", help="print the reports of these instead")
+    parser.add_argument("--recorded", type=float, metavar="MEGABYTES", help="make A a recording")
+    given = parser.parse_args()
+    sys.exit(main(given.show or range(*given.seeds), bool(given.show), given.recorded))

@@ -60,7 +60,7 @@ def _modules(group: Sequence[Source]) -> str:
     """Layers that differ only in their numbers are named once."""
     alike: defaultdict[str, set[str]] = defaultdict(set)
     for source in group:
-        name = f"module {source.module}" if source.module[:1].isdigit() else source.module
+        name = f"module {source.module}" if source.module.partition(" ")[0].isdigit() else source.module
         alike[re.sub(r"(?<=\.)\d+(?![^. ])", "*", name)].add(name)
     return ", ".join(at_most([it if len(own) > 1 else min(own) for it, own in alike.items() if it], _MOST_MODULES))
 

@@ -48,4 +48,5 @@ class Noise:
         """Cutting keeps equal values equal, as code may rely on after it has taken a maximum."""
         if wide.is_complex():
             return torch.complex(self.of_float64(wide.real), self.of_float64(wide.imag))
-        return (wide.resolve_neg().view(torch.int64) & _CUT).view(torch.float64)
+        cut = (wide.resolve_neg().view(torch.int64) & _CUT).view(torch.float64)
+        return torch.where(wide == wide.round(), wide, cut)

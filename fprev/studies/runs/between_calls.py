@@ -11,10 +11,8 @@ from fprev.studies.runs.faults import Faults
 from fprev.studies.runs.findings import Finding, Where
 from fprev.studies.runs.report import RunCause, Source
 from fprev.studies.runs.rerunning import Reruns
-from fprev.studies.runs.sources import FAR, because, calls_text, dtypes_text, of_a_draw, source_at, unknown
+from fprev.studies.runs.sources import FAR, because, calls_text, dtypes_text, of_a_draw, opaque, source_at, unknown
 
-#: In the place of an operator, where none can be named.
-OPAQUE = "opaque"
 _WHY_OPAQUE = {
     Where.UNSEEN: "{} was written where fprev cannot see, as in a compiled region, an extension or NumPy",
     Where.VIEWS: "{} differs, though no call that leads to it was seen to; it may have been changed out of sight",
@@ -101,7 +99,7 @@ class BetweenCalls:
         calls = [*finding.stretches[0], *finding.stretches[1]] or [call for call in (finding.a, finding.b) if call]
         levels = zip(*(call.module.split(".") for call in calls), strict=False)
         module = ".".join(names[0] for names in takewhile(lambda names: len(set(names)) == 1, levels))
-        source = replace(source_at(None, finding), op=OPAQUE, module=module, noun="stretch", is_opaque=True)
+        source = opaque(replace(source_at(None, finding), module=module))
         if is_fault:
             return because(source, [RunCause.NOT_ROUNDING], note, only_rounding=False)
         return replace(

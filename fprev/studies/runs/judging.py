@@ -18,7 +18,7 @@ from fprev.studies.runs.locating import Located
 from fprev.studies.runs.report import Proof, RunCause, Source
 from fprev.studies.runs.rerunning import Reruns
 from fprev.studies.runs.sides import Side, Sides
-from fprev.studies.runs.sources import FAR, arguments_text, because, dtypes_text, of_a_draw, source_at, unknown
+from fprev.studies.runs.sources import FAR, arguments_text, because, dtypes_text, of_a_draw, opaque, source_at, unknown
 from fprev.studies.runs.stretches import float_dtypes
 
 
@@ -88,6 +88,10 @@ class Judge:
             if is_fault is False:
                 return None
             is_fault = is_fault and self._faults.can_be_shown
+            if is_fault and not has_other_constant and not self._is_surely_placed(finding, a, unshared):
+                return opaque(
+                    unknown(source, "the results differ in float64 too, but a recording may be wrongly paired here")
+                )
         else:
             return None
         if is_fault:
@@ -95,6 +99,13 @@ class Judge:
         if has_other_constant:
             return because(source, [RunCause.INPUTS], str(why), only_rounding=None)
         return unknown(source, f"{why}; whether that changes more than its rounding could not be tested")
+
+    def _is_surely_placed(self, finding: Finding, call: Call, unshared: Sequence[str]) -> bool:
+        """Without wide values, a call that takes more elements may make a part of a sum, or scatter its rows."""
+        takes_indices = any("int" in each.dtype for each in call.inputs)
+        claims = sum(each.a is finding.a or each.b is finding.b for each in self._located.matching.findings)
+        takes_more = bool(unshared) and call.kind is not Kind.ELEMENTWISE
+        return takes_more and not takes_indices and not finding.parameter and claims == 1
 
     def _by_kernels(self, finding: Finding, a: Call, b: Call, source: Source) -> Source:
         """The calls compute the same. So the cause is in how they round, unless one of them is simply wrong."""

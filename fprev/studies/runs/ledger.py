@@ -74,7 +74,7 @@ class Ledger:
         """Calls that follow such a source give other values too. They are a source only if they are unlike."""
         touched = {call.index for call in new[1]} | {each.origin for call in new[1] for each in call.inputs}
         # Parts of a gradient are added up, whether or not each of them could be forced.
-        only_adds = not calls[0] and {call.family for call in calls[1]} == {"aten.add"}
+        only_adds = not new[0] and {call.family for call in new[1]} == {"aten.add"}
         is_first = all(each.is_rounding is not False for each in self._findings)
         if touched & self._doubted or (only_adds and not is_first):
             self._findings.append(replace(finding, where=Where.LOST))

@@ -26,11 +26,14 @@ class Pairing:
         self._modules = {call.module for call in first.calls}
         self._weights = {each.unrounded.digest for call in first.calls for each in call.inputs if each.is_weight}
         self._names = {each.parameter for call in first.calls for each in call.inputs if each.parameter}
+        #: Whether both runs have been seen to name some weight alike. They then name all alike.
+        self._shares_names = False
         #: For each call of the second run: the one of the first that is in its place, whether or not they agree.
         self._partners: dict[int, int] = {}
         self._cursor = -1
 
     def candidates(self, call: Call, compare: Comparer) -> list[Pair]:
+        self._shares_names |= any(each.parameter in self._names for each in call.inputs)
         places = self._places[call.family, call.module if call.module in self._modules else None]
         start = bisect_right(places, self._cursor)
         near = places[start : start + _AHEAD] + places[:_FROM_THE_START] + places[max(0, start - _BEHIND) : start][::-1]
@@ -80,8 +83,7 @@ class Pairing:
     def _has_another_weight(self, pair: Pair) -> bool:
         """Whether the calls take two different weights that both runs have, as two experts do."""
         for ours, theirs in ((each.a.parameter, each.b.parameter) for each in pair.inputs):
-            is_of_another_layer = theirs in self._names or without_numbers(ours) == without_numbers(theirs)
-            if ours not in ("", theirs) and is_of_another_layer:
+            if ours and theirs and ours != theirs and self._shares_names:
                 return True  # though their values may be equal, as those of two fresh norms are
         strays = [it for it in pair.inputs if it.a.is_weight and it.b.is_weight and it.meets is False]
         strays = [it for it in strays if it.a.is_float and max(it.a.origin, it.b.origin) < 0 and not _is_namesake(it)]

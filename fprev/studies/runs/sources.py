@@ -31,6 +31,11 @@ def unknown(source: Source, note: str) -> Source:
     return replace(source, causes=(Difference.UNKNOWN,), note=note, only_rounding=None)
 
 
+def opaque(source: Source) -> Source:
+    """Where no call can be named."""
+    return replace(source, op="opaque", noun="stretch", is_opaque=True)
+
+
 def of_a_draw(source: Source, finding: Finding, calls: str | None = None) -> Source:
     """One seed gives nearly the same numbers on two processors, or in two dtypes."""
     if finding.gap and finding.gap.is_small:

@@ -31,7 +31,9 @@ def float_dtypes(call: Call) -> list[str]:
 
 
 def is_too_long(stretches: Stretches) -> bool:
-    return min(len(computing_calls(each, is_rounding=True)) for each in stretches) > _LONGEST
+    """One fused call may stand for any number of others."""
+    counts = [len(computing_calls(each, is_rounding=True)) for each in stretches]
+    return min(filter(None, counts), default=0) > _LONGEST
 
 
 def is_unpaired_twin(stretches: Stretches) -> bool:
