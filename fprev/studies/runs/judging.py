@@ -73,31 +73,33 @@ class Judge:
         """Rounding all but vanishes in float64. A difference that stays is in what the two calls compute."""
         if finding.is_rounding or (finding.is_rounding is None and self._faults.outputs_agree):
             return None
-        arguments, unshared = arguments_text(a, b), self._reruns.unshared_inputs(finding)
+        arguments = arguments_text(a, b)
+        unshared = self._reruns.unshared_inputs(finding)
         # With equal shapes, an argument that differs is no size.
         has_other_constant = bool(other_constants(a, b) or (arguments and _are_alike(a, b)))
-        why = arguments if has_other_constant else _why_other_elements(finding, [a, b], unshared, arguments)
-        causes = [RunCause.NOT_ROUNDING, RunCause.INPUTS] if has_other_constant else [RunCause.NOT_ROUNDING]
-        is_fault: bool | None
         if finding.is_rounding is False:
-            is_fault = self._faults.is_shown(finding, [a, b])
-            if not (is_fault or arguments or unshared or a.kind in (Kind.ELEMENTWISE, Kind.SELECT, Kind.MOVE)):
+            is_fault: bool | None = self._faults.is_shown(finding, [a, b])
+            may_differ = bool(arguments or unshared) or a.kind is Kind.ELEMENTWISE or a.kind.is_exact
+            if not (is_fault or has_other_constant or (may_differ and a.is_widened and b.is_widened)):
                 return None  # its results cancel, or it stays narrow inside
-        elif arguments or unshared or a.kind.is_exact:
+        else:
+            if not (arguments or unshared or a.kind.is_exact):
+                return None
             is_fault = a.kind.is_exact or self._reruns.differ_in_float64(finding)
             if is_fault is False:
                 return None
-            is_fault = is_fault and self._faults.can_be_shown
             if is_fault and not has_other_constant and not self._is_surely_placed(finding, a, unshared):
-                return opaque(
-                    unknown(source, "the results differ in float64 too, but a recording may be wrongly paired here")
-                )
-        else:
-            return None
-        if is_fault:
-            return because(source, causes, f"{why}; the results differ in float64 too", only_rounding=False)
+                return opaque(unknown(source, "the results differ in float64, but the calls may be wrongly paired"))
+            is_fault = is_fault and self._faults.can_be_shown
+        if has_other_constant and is_fault:
+            note = f"{arguments}; the results differ in float64 too"
+            return because(source, [RunCause.NOT_ROUNDING, RunCause.INPUTS], note, only_rounding=False)
         if has_other_constant:
-            return because(source, [RunCause.INPUTS], str(why), only_rounding=None)
+            return because(source, [RunCause.INPUTS], str(arguments), only_rounding=None)
+        why = _why_other_elements(finding, [a, b], unshared, arguments)
+        if is_fault:
+            note = f"{why}; the results differ in float64 too"
+            return because(source, [RunCause.NOT_ROUNDING], note, only_rounding=False)
         return unknown(source, f"{why}; whether that changes more than its rounding could not be tested")
 
     def _is_surely_placed(self, finding: Finding, call: Call, unshared: Sequence[str]) -> bool:
