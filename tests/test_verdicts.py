@@ -87,6 +87,14 @@ def test_a_correct_generation_in_bfloat16_is_only_rounding(kind, more):
     assert (report.same, report.only_rounding, report.complete, blamed(report)) == (False, True, True, [])
 
 
+def test_a_weight_of_zeros_is_not_found_in_the_padding():
+    """Gemma's norms start as zeros, and so do the activations of its padding."""
+    model, padded = llama("Gemma2", head_dim=8).bfloat16(), functional.pad(TOKENS, (3, 0))
+    positions = (torch.arange(10)[None] - 3).clamp(min=0)
+    report = explain(lambda: model(TOKENS).logits, lambda: model(padded, position_ids=positions).logits[:, 3:])
+    assert report.complete and blamed(report)[0][1:] == ("model.layers.0.self_attn", "not rounding")
+
+
 def wrong_epsilon(model):
     model.model.layers[0].input_layernorm.variance_epsilon = 2e-6
     return "aten.add", "model.layers.0.input_layernorm", "not rounding", "inputs"

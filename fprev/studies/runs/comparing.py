@@ -78,8 +78,7 @@ class Comparer:
             differs = is_alike and (not a.is_float or max(a.origin, b.origin) < 0)
             return Compared(a, b, False if differs else None, _by_hashes(a, b))
         placement = self._find(a, b, ours, theirs, likeliest)
-        # A row and a column have one element in common, and that may be equal by chance.
-        if placement is None or (placement.size == 1 and min(ours.size, theirs.size) > 1):
+        if placement is None or _may_be_chance(a, b, placement):
             return Compared(a, b, False, False)
         return self.at(a, b, placement, meets=True)
 
@@ -141,6 +140,12 @@ class Comparer:
         if likeliest and likeliest.holds(ours, theirs, near):
             return likeliest
         return first_within(0) or search(ours, theirs, 0) or first_within(near)
+
+
+def _may_be_chance(a: Tensor, b: Tensor, placement: Placement) -> bool:
+    """A row and a column have one element in common. And a weight of zeros lies in any tensor that is padded."""
+    sizes = math.prod(a.shape), math.prod(b.shape)
+    return (placement.size == 1 and min(sizes) > 1) or (a.is_weight != b.is_weight and sizes[0] != sizes[1])
 
 
 def _by_hashes(a: Tensor, b: Tensor) -> bool | None:
