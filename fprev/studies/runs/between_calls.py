@@ -71,7 +71,9 @@ class BetweenCalls:
         return because(source, [RunCause.INPUTS], f"{what} differs{hint}", only_rounding=None)
 
     def _of_a_stretch(self, finding: Finding) -> Source:
-        is_rounding = finding.is_rounding or (finding.is_rounding is None and not finding.is_far)
+        is_rounding = finding.is_rounding
+        if is_rounding is None:  # results that cancel are far apart too
+            is_rounding = any(stretches.computing_calls(each, is_rounding=True) for each in finding.stretches)
         ours, theirs = (self._candidates(finding, side, is_rounding) for side in (0, 1))
         calls, note = [*ours, *theirs], calls_text(*finding.stretches)
         if not calls or stretches.is_too_long(finding.stretches):
@@ -84,7 +86,8 @@ class BetweenCalls:
             note = f"{note}. {anatomy.advice}"
         if self._is_fault(finding, calls):
             return because(source, [RunCause.NOT_ROUNDING, RunCause.OPERATORS], note, only_rounding=False)
-        if finding.is_rounding is False or (finding.is_rounding is None and not (finding.gap and finding.gap.is_tiny)):
+        may_be_rounding = self._faults.outputs_agree or (finding.gap and finding.gap.is_tiny)
+        if finding.is_rounding is False or (finding.is_rounding is None and not may_be_rounding):
             return because(source, [RunCause.OPERATORS], f"{note}; {FAR}" if finding.is_far else note, None)
         return _of_rounding(source, ours, theirs, note)
 
