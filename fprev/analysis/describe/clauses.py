@@ -29,15 +29,30 @@ class Topic(Enum):
 
 
 class Clause(NamedTuple):
+    """The words for one trait of an order, with all that a sentence needs to know of them."""
+
     topic: Topic
     text: str
     #: Whether it leaves nothing of its part of the tree unsaid.
     is_full: bool = True
     where: str = ""  #: such as "in each block"
     lanes: int = 1
+    verb: str = "adds"  #: a target "adds left to right", but "uses 8 lanes"
+    predicate: str = ""  #: of a clause on combining: its text without the subject
+    has_aside: bool = False  #: as in "8 lanes, each summed pairwise"
+    is_irregular: bool = False
 
 
-IRREGULAR = Clause(Topic.WHOLE, "irregular", is_full=False)
+IRREGULAR = Clause(Topic.WHOLE, "irregular", is_full=False, verb="uses", is_irregular=True)
+
+
+def _method(text: str, is_full: bool = True) -> Clause:
+    """A clause that names a way to add all the terms."""
+    return Clause(Topic.WHOLE, text, is_full, verb="uses")
+
+
+def _combining(subject: str, predicate: str, is_full: bool = True) -> Clause:
+    return Clause(Topic.COMBINING, f"{subject} {predicate}", is_full, predicate=predicate)
 
 
 def clauses_of(plan: Plan, n: int, noun: str = "block") -> list[Clause]:
@@ -50,7 +65,7 @@ def clauses_of(plan: Plan, n: int, noun: str = "block") -> list[Clause]:
             found = _of_blocks(plan, n, noun) if isinstance(plan, Blocks) else _of_halves(plan, n, noun)
             # Cuts within cuts within cuts can fit anything, and tell nothing.
             is_too_deep = noun == _TOO_DEEP and any(each.topic is Topic.CUT for each in found)
-            has_no_sense = any(each.text == IRREGULAR.text and each.where != _TOTALS for each in found)
+            has_no_sense = any(each.is_irregular and each.where != _TOTALS for each in found)
             return [IRREGULAR] if is_too_deep or has_no_sense else found
         case Cases():
             return clauses_of(plan.at(n), n, noun)
@@ -62,19 +77,19 @@ def clauses_of(plan: Plan, n: int, noun: str = "block") -> list[Clause]:
 
 def _of_groups(plan: Fused) -> Clause:
     if len(plan.groups) == 1:
-        return Clause(Topic.WHOLE, f"{plan.groups[0]:,} terms in one fused step")
+        return _method(f"{plan.groups[0]:,} terms in one fused step")
     runs = [f"{counted(len(list(run)), 'group')} of {size:,}" for size, run in groupby(plan.groups)]
     groups = listed(runs) if len(runs) <= _MOST_RUNS else f"{len(plan.groups):,} groups of up to {max(plan.groups):,}"
-    return Clause(Topic.WHOLE, f"{groups}, each fused with the running sum, left to right", len(runs) <= _MOST_RUNS)
+    return _method(f"{groups}, each fused with the running sum, left to right", len(runs) <= _MOST_RUNS)
 
 
 def _of_an_order(order: tuple[int, ...], n: int) -> Clause:
     if order == tuple(reversed(range(n))):
         return Clause(Topic.WHOLE, "right to left")
     if len(order) > _MOST_LISTED:
-        return Clause(Topic.WHOLE, "one running sum that takes the terms out of index order", is_full=False)
+        return _method("one running sum that takes the terms out of index order", is_full=False)
     each = f"each {len(order)} terms " * (len(order) < n)
-    return Clause(Topic.WHOLE, f"one running sum, {each}in the order {', '.join(map(str, order))}")
+    return _method(f"one running sum, {each}in the order {', '.join(map(str, order))}")
 
 
 def _of_halves(plan: Halves, n: int, noun: str) -> list[Clause]:
@@ -87,14 +102,13 @@ def _of_halves(plan: Halves, n: int, noun: str) -> list[Clause]:
         del sizes[size]
     while last > plan.above:
         last -= plan.cut(last)
-    if len(sizes) == 1 and sizes.total().bit_count() == 1:
-        how = "combined pairwise"
-    elif plan.half is Half.POWER:
+    is_pairwise = plan.half is Half.POWER or (len(sizes) == 1 and sizes.total().bit_count() == 1)
+    if is_pairwise:
         how = "combined pairwise" + ", the last one short" * (len(sizes) > 1)
     else:
         how = f"from halving, rounded {plan.half}" + f" to multiples of {plan.granule}" * (plan.granule > 1)
     if max(sizes) == 1:
-        return [Clause(Topic.WHOLE, "pairwise" if how.startswith("combined") else f"pairwise, {how}")]
+        return [Clause(Topic.WHOLE, "pairwise" if is_pairwise else f"pairwise, {how}")]
     span = f"{min(sizes):,} to {max(sizes):,}" if len(sizes) > 1 else f"{last:,}"
     cut = Clause(Topic.CUT, f"{counted(sizes.total(), noun)} of {span}, {how}")
     return [cut, *_in_blocks(plan.inner, sizes - Counter([last]), {"last": last}, noun)]
@@ -119,7 +133,7 @@ def _of_blocks(plan: Blocks, n: int, noun: str) -> list[Clause]:
     else:
         text = f"{counted(len(sizes), noun)} of {min(sizes):,} to {max(sizes):,}"
     if how := _combined(combination(tree_of(plan.outer, len(sizes))), len(sizes)):
-        outer = [Clause(Topic.COMBINING, f"{noun}s {how}")]
+        outer = [_combining(f"{noun}s", how)]
     else:
         totals = clauses_of(plan.outer, len(sizes), "group")
         outer = [each._replace(topic=Topic.COMBINING, where=each.where or _TOTALS) for each in totals]
@@ -176,7 +190,7 @@ def _of_a_loop(loop: Loop, n: int) -> list[Clause]:
         return [heading, Clause(Topic.TAIL, f"a head of {counted(head, 'term')} comes before them", is_full=False)]
     joins = [each for each in loop.steps if isinstance(each, Join)]
     how = _combined(combination(tree_of(Loop((Take(tuple(lanes)), *joins)), len(lanes))), len(lanes))
-    combining = [Clause(Topic.COMBINING, f"lanes {how or 'combined irregularly'}", bool(how))] * (len(lanes) > 1)
+    combining = [_combining("lanes", how or "combined irregularly", bool(how))] if len(lanes) > 1 else []
     before, after = _Tails(loop, len(lanes)).clauses(counts)
     return [heading, *before, *combining, *after]
 
@@ -205,7 +219,7 @@ def _lanes(take: Take, lanes: int, count: int) -> Clause:
         text += ", each summed pairwise"
     elif take.cascade:
         text += f", each summed in runs of {listed([f'{each:,}' for each in take.cascade])}"
-    return Clause(Topic.LANES, text, is_full, lanes=lanes)
+    return Clause(Topic.LANES, text, is_full, lanes=lanes, verb="uses", has_aside=bool(take.cascade))
 
 
 class _Tails:

@@ -3,7 +3,7 @@
 import hashlib
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import groupby, zip_longest
+from itertools import groupby, pairwise, zip_longest
 
 from fprev.analysis.describe.clauses import IRREGULAR, Clause, Topic, clauses_of
 from fprev.analysis.describe.phrases import counted
@@ -31,16 +31,17 @@ class Order:
 def sentence(clauses: tuple[Clause, ...] | list[Clause]) -> str:
     parts = []
     for where, group in groupby(clauses, lambda each: each.where):
-        own, text = list(group), ""
-        for before, clause in zip([None, *own], own, strict=False):
-            # "8 lanes; lanes added" is "8 lanes, added".
-            if before and before.topic in (Topic.LANES, Topic.CUT) and clause.topic is Topic.COMBINING:
-                text += f", {'lanes ' * (',' in before.text and before.topic is Topic.LANES)}"
-                text += clause.text.partition(" ")[2]
-            else:
-                text += "; " * bool(before) + clause.text
+        own = list(group)
+        text = own[0].text + "".join(_after(before, clause) for before, clause in pairwise(own))
         parts.append(f"{where}: {text}" if where else text)
     return "; ".join(parts)
+
+
+def _after(before: Clause, clause: Clause) -> str:
+    """The words that add a clause to a sentence. "8 lanes; lanes added" is said as "8 lanes, added"."""
+    if before.topic in (Topic.LANES, Topic.CUT) and clause.topic is Topic.COMBINING:
+        return f", {clause.text if before.has_aside else clause.predicate}"
+    return f"; {clause.text}"
 
 
 @lru_cache(maxsize=4)
@@ -100,11 +101,7 @@ def _said(clause: Clause | None) -> str:
 
 
 def _does(clause: Clause | None) -> str:
-    if not clause:
-        return "does not"
-    return (
-        f"{'uses' if clause.text[0].isdigit() or clause.text.startswith(('an ', 'one ')) else 'adds'} {_said(clause)}"
-    )
+    return f"{clause.verb} {_said(clause)}" if clause else "does not"
 
 
 _CONTRASTS = (

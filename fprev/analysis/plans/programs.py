@@ -1,5 +1,6 @@
 """From a plan to a program: the arithmetic around it, read from a spec."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 from fprev.analysis.compare.diff import diff
@@ -48,7 +49,7 @@ def program_of(spec: Spec, number: int) -> Program | None:
     if domain.bias:
         adder = example.rounding(int(example.parents[example.n - 1]))
         example, biases = example.without_its_last_term(), [(place, adder) for place in BiasPlace if adder]
-    for plan in (plan_of(example), spelled_out(example) if example.is_binary else None):
+    for plan in _plans(example):
         if not plan or any(isinstance(each, Fused | Reordered) for each in parts_of(plan)):
             continue
         for bias in (it for it in biases if not it or it[0] is BiasPlace.END or takes_a_start(plan)):
@@ -56,6 +57,13 @@ def program_of(spec: Spec, number: int) -> Program | None:
             if _stands_for(class_of(program, domain.length, domain.factors), spec, number):
                 return program
     return None
+
+
+def _plans(example: Example) -> Iterator[Plan | None]:
+    """The simplest plan; and only if that will not do, as when a bias cannot start it, one loop."""
+    yield plan_of(example)
+    if example.is_binary:
+        yield spelled_out(example)
 
 
 def _stands_for(built: OutputClass, spec: Spec, number: int) -> bool:
