@@ -10,7 +10,7 @@ import pytest
 
 import fprev
 from tests.support import specs
-from tests.support.exported import C_FLAGS, as_c, as_python, run
+from tests.support.exported import C_FLAGS, OTHERS, as_c, as_numpy, as_python, run, rust_replay
 from tests.support.hidden import bits
 
 REVEALED = {
@@ -68,6 +68,34 @@ def test_random_arithmetic(seed, tmp_path):
         compiled += 1
         assert_same_bits(spec, exported, 40)
     assert compiled
+
+
+needs_rust = pytest.mark.skipif(not shutil.which("rustc"), reason="needs rustc")
+
+
+@pytest.mark.parametrize("build", [as_numpy, pytest.param(rust_replay, marks=needs_rust)])
+@pytest.mark.parametrize("name", REVEALED)
+def test_rust_and_numpy_take_the_same_specs(name, build, tmp_path):
+    spec = reveal(name)
+    assert_same_bits(spec, build(spec, tmp_path), 5 if build is as_numpy else 30)
+
+
+@needs_rust
+@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.one_in(8)
+def test_random_arithmetic_in_rust(seed, tmp_path):
+    """It refuses only what CUDA, which has no x87 either, refuses too."""
+    random = np.random.default_rng(seed)
+    for _ in range(15):
+        spec = specs.random_spec(random, ("float32", "float16", "e6m13", "float64")[: 3 + seed % 2])
+        try:
+            exported = rust_replay(spec, tmp_path)
+        except fprev.FprevError as error:
+            assert "export to Python instead" in str(error)
+            with pytest.raises(fprev.FprevError):
+                fprev.export_code(spec, "cuda")
+        else:
+            assert_same_bits(spec, exported, 40)
 
 
 needs_clang = pytest.mark.skipif(not shutil.which("clang"), reason="needs clang")
@@ -148,7 +176,7 @@ def test_cuda_compiles(name, tmp_path):
 def test_text_from_a_spec_stays_text(tmp_path):
     text = 'coding: utf-7 */ """ $rows ??/\n#error no\nraise SystemExit(9)\r\u202e\\'
     spec = replace(reveal("one term"), target=text, environment={text: text})
-    for exported in (as_python, as_c):
+    for exported in (as_python, as_c, *OTHERS):
         assert exported(spec, tmp_path)([np.float32([3])]) == 3
 
 

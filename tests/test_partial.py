@@ -4,6 +4,7 @@ import ctypes
 import json
 import math
 import runpy
+import shutil
 from functools import cache
 
 import numpy as np
@@ -123,17 +124,19 @@ def test_what_replays_is_right_and_exports_refuse_the_same(name, tmp_path):
     assert spec.evidence.status == "partial" and spec.evidence.excepted == kinds
     assert fprev.verify(spec, function)
     in_python, in_c = exported.as_python(spec, tmp_path), exported.as_c(spec, tmp_path)
+    in_rust = exported.rust_replay(spec, tmp_path) if shutil.which("rustc") else in_c
     for _ in range(600):
         arrays = [anywhere_in_the_range(random, math.prod(each)).reshape(each) for each in spec.domain.operand_shapes]
         try:
             replayed = spec.replay(*arrays)
         except fprev.UnexplainedError as error:
             refused += 1
-            assert error.cause in spec.evidence.excepted and np.isnan(in_c(arrays))
+            assert error.cause in spec.evidence.excepted and np.isnan(in_c(arrays)) and np.isnan(in_rust(arrays))
             with pytest.raises(ValueError, match=error.cause):
                 in_python(arrays)
         else:
             assert bits(replayed) == bits(function(*arrays)) == bits(in_python(arrays)) == bits(in_c(arrays))
+            assert bits(in_rust(arrays)) == bits(replayed)
     assert 10 < refused < 550
 
 
@@ -301,6 +304,8 @@ def test_exports_leave_out_what_is_not_covered(tmp_path):
     (library,) = tmp_path.glob("*.so")
     pointers = [ctypes.c_void_p(each.ctypes.data) for each in (a, b, result)]
     assert ctypes.CDLL(str(library)).fprev_replay(*pointers) == 12
+    if shutil.which("rustc"):
+        assert bits(exported.rust_replay(spec, tmp_path)([a, b])) == bits(result)
     exported.as_python(spec, tmp_path)
     replay = runpy.run_path(str(tmp_path / "exported.py"))["replay"]
     assert replay(a, b, at=(3, 5)) == product(a, b)[3, 5]

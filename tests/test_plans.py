@@ -190,8 +190,14 @@ def test_only_the_steps_that_need_it_are_emulated():
     assert "part" in code and "add_to" not in code and "round_to" not in code
 
 
-def test_what_no_plan_states_is_refused_in_rust_and_numpy():
+def test_what_no_plan_states_is_written_part_by_part(tmp_path):
     spec = fprev.reveal("sim.dot", device="v100", dtype="float16", n=8)
-    for language in ("rust", "numpy"):
-        with pytest.raises(fprev.FprevError, match="does not support a fused unit; export to C or Python"):
-            fprev.export_code(spec, language)
+    x, y = np.random.default_rng(0).standard_normal((2, 8)).astype(np.float16)
+    for build in exported.OTHERS:
+        assert build(spec, tmp_path)([x, y]) == spec.replay(x, y)
+
+
+def test_what_a_language_cannot_state_is_refused_with_its_cause():
+    spec = fprev.reveal(lambda x: np.float64(np.cumsum(x.astype(np.longdouble))[-1]), n=8, dtype="float64")
+    with pytest.raises(fprev.FprevError, match=r"Rust exporter does not support \w+; export to Python"):
+        fprev.export_code(spec, "rust")

@@ -56,9 +56,8 @@ def test_a_new_kind_goes_through_everything(name, cli, tmp_path):
     result = function(*arrays)
     last = tuple(size - 1 for size in result.shape)
     assert bits(spec.replay(*arrays)) == bits(result) and bits(spec.replay(*arrays, at=last)) == bits(result[last])
-    assert (
-        bits(exported.as_python(spec, tmp_path)(arrays)) == bits(result) == bits(exported.as_c(spec, tmp_path)(arrays))
-    )
+    for build in (exported.as_python, exported.as_c, *exported.OTHERS):
+        assert bits(build(spec, tmp_path)(arrays)) == bits(result)
 
     wide = [each.astype(float) for each in arrays]
     error = np.abs(result - np.einsum(str(reduction), *wide[: reduction.factors]) - sum(wide[reduction.factors :]))

@@ -234,7 +234,8 @@ def test_blocks_that_end_short_in_every_export(tmp_path):
 @pytest.mark.parametrize("dtype", ["mxfp8", "mxfp4", "nvfp4"])
 def test_block_scaled_dtypes_export(dtype, tmp_path):
     spec, random = fprev.reveal("sim.matmul", device="b200", dtype=dtype, shape=(2, 128, 2)), np.random.default_rng(0)
-    programs = [export(spec, tmp_path) for export in (exported.as_c, exported.as_python, exported.as_cuda_on_the_host)]
+    exports = (exported.as_c, exported.as_python, exported.as_cuda_on_the_host, *exported.OTHERS)
+    programs = [export(spec, tmp_path) for export in exports]
     for _ in range(10):
         arrays = [random.standard_normal(shape).astype(format.dtype) for shape, _, format in spec.domain.operands[:2]]
         arrays += [

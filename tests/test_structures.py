@@ -1,6 +1,7 @@
 """What GPU libraries build around a unit: `sim`'s settings, against imitations that share no code with it."""
 
 import json
+import shutil
 from functools import cache
 
 import numpy as np
@@ -117,6 +118,7 @@ def require_reproduced(spec, function, folder, exports=(exported.as_c, exported.
 def test_each_structure_is_exact_in_replay_and_in_exports(name, tmp_path):
     is_large = name.startswith("block")
     exports = [exported.as_c, exported.as_cuda_on_the_host] + [exported.as_python] * (not is_large)
+    exports += [exported.rust_replay] if shutil.which("rustc") else []
     require_reproduced(revealed(name), EXAMPLES[name].function, tmp_path, exports)
 
 

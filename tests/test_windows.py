@@ -339,7 +339,7 @@ def test_a_mean_over_windows_is_held_to_each_windows_own_exact_result():
         fprev.testing.assert_accurate(x.cumsum() / np.float32(6), x, spec=spec)
 
 
-@pytest.mark.parametrize("build", [exported.as_python, exported.as_c])
+@pytest.mark.parametrize("build", [exported.as_python, exported.as_c, *exported.OTHERS])
 @pytest.mark.parametrize(
     "function, shapes",
     [

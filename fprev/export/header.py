@@ -12,9 +12,14 @@ from fprev.analysis.describe.wiring import describe_borders, describe_terms
 from fprev.model.rules.rule import BY_RULE, Rule
 from fprev.model.spec.spec import Spec, claim_of
 
+RUN_IT = "Run it to test it against results recorded from the target."
 
-def commented(lines: Iterable[str], mark: str) -> str:
-    return "\n".join(f"{mark} {line}".rstrip() for line in lines)
+
+def file_of(source: Spec | Rule, usage: Iterable[str], comment: str, lines: Iterable[str]) -> str:
+    """A whole program: its header, which ends with how to build and call it, and then its lines."""
+    header = _rule_header(source) if isinstance(source, Rule) else _spec_header(source)
+    commented = [f"{comment} {line}".rstrip() for line in (*header, "", *usage)]
+    return "\n".join([*commented, "", *lines, ""])
 
 
 def _opening(source: Spec | Rule, what: str, shape: str, fingerprint: str) -> list[str]:
@@ -32,7 +37,7 @@ def _opening(source: Spec | Rule, what: str, shape: str, fingerprint: str) -> li
     ]
 
 
-def spec_header(spec: Spec) -> list[str]:
+def _spec_header(spec: Spec) -> list[str]:
     claim, domain = claim_of(spec, "export"), spec.domain
     lines = _opening(spec, f"one {domain.op}", domain.shape_text, spec.fingerprint)
     for sentence in describe_terms(domain, domain.cell(spec.at)) + describe_borders(domain, has_replay=True):
@@ -50,7 +55,7 @@ def spec_header(spec: Spec) -> list[str]:
     return lines
 
 
-def rule_header(rule: Rule) -> list[str]:
+def _rule_header(rule: Rule) -> list[str]:
     lengths, evidence = rule.lengths, rule.evidence
     shape = f"n from {lengths[0]:,} to {lengths[-1]:,}"
     lines = _opening(rule, f"a {rule.domain.op} of any length in a range", shape, rule.fingerprint)

@@ -1,12 +1,15 @@
 """Exported programs, built and wrapped as functions of a target's arrays."""
 
 import ctypes
+import math
 import runpy
+import shutil
 import subprocess
 
 import numpy as np
 
 import fprev
+from fprev.model.numerics.formats import FLOAT64
 
 #: With these, GCC and Clang fuse and vectorise all that a file lets them.
 C_FLAGS = ["-O3", "-march=native", "-Wall", "-Wextra", "-Werror", "-Wno-unused-parameter"]
@@ -99,3 +102,33 @@ def as_rust(source, folder, signature, call):
     loaded.self_test()
     loaded.entry.restype = ctypes.c_double
     return loaded.entry
+
+
+def as_numpy(spec, folder):
+    module = as_module(spec, "numpy", folder)
+    return lambda arrays: module["replay"](*(array.astype(float) for array in arrays))
+
+
+def rust_replay(spec, folder):
+    """Its `fprev_replay`, with NaN for each output that it refuses."""
+    domain = spec.domain
+    types = [np.float64 if format == FLOAT64 else np.float32 for _, _, format in domain.operands]
+    signature, slices = "", ""
+    for name, kind, (shape, _, _) in zip(domain.operand_names, types, domain.operands, strict=True):
+        signature += f"{name}: *const f{np.finfo(kind).bits}, "
+        slices += f"std::slice::from_raw_parts({name}, {math.prod(shape)}), "
+    value = "it" if spec.exact else "it.map_or(f64::NAN, f64::from)"
+    call = f"for (at, it) in fprev_replay({slices}).into_iter().enumerate() {{ *out.add(at) = f64::from({value}) }} 0.0"
+    entry = as_rust(spec, folder, f"{signature}out: *mut f64", call)
+
+    def replay(arrays):
+        inputs = [np.ascontiguousarray(each, kind) for each, kind in zip(arrays, types, strict=True)]
+        result = np.empty(domain.result_shape)
+        entry(*(ctypes.c_void_p(each.ctypes.data) for each in (*inputs, result)))
+        return result
+
+    return replay
+
+
+#: The exports that take nearly any spec, apart from C's and Python's. Rust's is here if rustc is.
+OTHERS = [as_numpy, rust_replay] if shutil.which("rustc") else [as_numpy]

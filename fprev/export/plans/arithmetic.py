@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from fprev.export.plans.dialect import Dialect, Terms, Unsupported, Value, changes_nothing, enclosed, is_native, type_of
+from fprev.export.dialect import Dialect, Terms, Unsupported, Value, changes_nothing, is_native, type_of
 from fprev.model.numerics.formats import FLOAT32, FLOAT64
 from fprev.model.numerics.rounding import Rounding
 from fprev.model.plans.plan import Program, Take
@@ -19,14 +19,16 @@ def holding(adder: Rounding | None, *operands: Value) -> Rounding:
 
 
 class Expressions:
+    """Writes the arithmetic of plans in one dialect."""
+
     def __init__(self, dialect: Dialect) -> None:
         self._dialect = dialect
 
     def rounded(self, value: Value, rounding: Rounding) -> Value:
         dialect, kind = self._dialect, type_of(rounding)
         if changes_nothing(rounding, value.rounding) or is_native(rounding):
-            return Value(dialect.held_as(value, kind), rounding)
-        return Value(dialect.emulated("round_to", [dialect.held_as(value, FLOAT64)], rounding), rounding)
+            return dialect.held_as(value, kind)._replace(rounding=rounding)
+        return dialect.emulated("round_to", [value], rounding)
 
     def _operation(self, a: Value, operator: str, b: Value, rounding: Rounding) -> Value:
         """Float64 has so many bits to spare that rounding narrower operands' result twice is like rounding once."""
@@ -35,8 +37,8 @@ class Expressions:
             raise Unsupported(f"a float64 operation that is rounded to {rounding.format}, or flushed")
         kind = type_of(rounding) if is_native(rounding) else FLOAT64
         left, right = (self._dialect.held_as(each, kind) for each in (a, b))
-        left = left if operator == "+" else enclosed(left)
-        return self.rounded(Value(self._dialect.operation(left, operator, right, kind), Rounding(kind)), rounding)
+        result = self._dialect.operation(left.text if operator == "+" else left.enclosed, operator, right.text, kind)
+        return self.rounded(result, rounding)
 
     def add(self, a: Value, b: Value, adder: Rounding | None) -> Value:
         return self._operation(a, "+", b, holding(adder, a, b))
@@ -58,33 +60,32 @@ class Expressions:
     def add_term(self, running: Value, take: Take, terms: Terms, index: str) -> Value:
         if term := self.term(take, terms, index):
             return self.add(running, term, take.adder)
-        dialect, (x, y), adder = self._dialect, self._factors(terms, index), holding(take.adder, running)
+        x, y = self._factors(terms, index)
+        adder = holding(take.adder, running)
         if is_native(adder) and type_of(adder) == type_of(x.rounding):
-            return Value(dialect.fma(x.text, y.text, running.text, type_of(adder)), adder)
+            return Value(self._dialect.fma(x, y, running, type_of(adder)), adder)
         if type_of(x.rounding) == FLOAT64:
             raise Unsupported("a fused float64 product that is narrowed or flushed")
         exact = self._operation(x, "*", y, Rounding(FLOAT64))
         if type_of(adder) == FLOAT64:
             return self.add(running, exact, adder)
-        return Value(dialect.emulated("add_to", [dialect.held_as(running, FLOAT64), exact.text], adder), adder)
+        return self._dialect.emulated("add_to", [running, exact], adder)
 
     def _plus_zero(self, value: Value) -> Value:
         kind = type_of(value.rounding)
-        return Value(f"{value.text} + {self._dialect.literal(0.0, kind)}", value.rounding)
+        return Value(f"{value.text} + {self._dialect.literal(0.0, kind)}", value.rounding, is_compound=True)
 
     def finished(self, total: Value, program: Program) -> Value:
-        finish = program.finish
-        total, roundings = self._plus_zero(total) if finish.plus_zero else total, finish.roundings
+        dialect, finish = self._dialect, program.finish
+        roundings = list(finish.roundings)
+        if finish.plus_zero:
+            total = self._plus_zero(total)
         if finish.scaling is not Scaling.NONE:
             is_narrow = type_of(total.rounding) == FLOAT32 and float(np.float32(finish.constant)) == finish.constant
             kind = FLOAT32 if is_narrow else FLOAT64
-            by = (
-                self._dialect.length(kind)
-                if program.divides_by_length
-                else self._dialect.literal(finish.constant, kind)
-            )
+            by = dialect.length(kind) if program.divides_by_length else dialect.literal(finish.constant, kind)
             operator = "/" if finish.scaling is Scaling.DIVIDE else "*"
-            total, roundings = self._operation(total, operator, Value(by, Rounding(kind)), roundings[0]), roundings[1:]
+            total = self._operation(total, operator, Value(by, Rounding(kind)), roundings.pop(0))
         for rounding in roundings:
             total = self._plus_zero(total) if rounding.plus_zero else total
             total = self.rounded(total, replace(rounding, plus_zero=False))

@@ -1,11 +1,11 @@
 """A loop of a plan as statements. Lanes are an array in an inner loop, so that a compiler makes vectors of them."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 
+from fprev.export.dialect import Dialect, Terms, Unsupported, Value, is_native, type_of
 from fprev.export.plans.arithmetic import Expressions, holding
-from fprev.export.plans.dialect import Dialect, Terms, Unsupported, Value, is_native, type_of
 from fprev.model.numerics.formats import Format
 from fprev.model.numerics.rounding import Rounding
 from fprev.model.plans.join_runs import JoinRun, Repeat, runs_of
@@ -14,6 +14,8 @@ from fprev.model.plans.plan import Join, Loop, Take
 
 @dataclass(frozen=True)
 class _Variable:
+    """An array of running sums in the code, or a single one."""
+
     name: str
     kind: Format
     count: int
@@ -21,6 +23,8 @@ class _Variable:
 
 @dataclass(frozen=True)
 class _Place:
+    """Where the code keeps one slot of the plan, and what last rounded it."""
+
     variable: _Variable
     index: int
     rounding: Rounding
@@ -37,20 +41,27 @@ class _Span:
 
 
 def _sum_of(*terms: tuple[int, str]) -> str:
-    """Of multiples of names. An empty name is a constant."""
+    """A sum of multiples of names. An empty name is a constant."""
     texts = [str(times) if not name else name if times == 1 else f"{times} * {name}" for times, name in terms if times]
     return " + ".join(texts) or "0"
 
 
 class LoopWriter:
+    """Writes the body of one loop's function, in which `i` is the next term to take."""
+
     def __init__(self, dialect: Dialect, terms: Terms, zero: float) -> None:
-        self._dialect, self._terms, self._zero, self._math = dialect, terms, zero, Expressions(dialect)
+        self._dialect = dialect
+        self._terms = terms
+        self._zero = zero
+        self._math = Expressions(dialect)
         self._places: dict[int, _Place] = {}
         self._names: set[str] = set()
         self._has_taken = False
 
     def body(self, loop: Loop, start: Value | None) -> tuple[list[str], Value]:
-        lines, takes, left = [self._dialect.declare_index("i", "0", changes=True)], loop.takes, None
+        lines = [self._dialect.declare_index("i", "0", changes=True)]
+        takes = loop.takes
+        left = None
         for _, group in groupby(loop.steps, type):
             steps = list(group)
             lines += self._joins([each for each in steps if isinstance(each, Join)])
@@ -70,27 +81,30 @@ class LoopWriter:
         index = "" if is_plain else f"[{_sum_of((place.index, ''), *moves)}]"
         return Value(place.variable.name + index, place.rounding)
 
-    def _slice(self, place: _Place, count: int | str, step: int) -> Value:
-        stop = (
-            place.index + count * step - step + 1
-            if isinstance(count, int)
-            else _sum_of((place.index, ""), (step, count))
-        )
-        return Value(f"{place.variable.name}[{place.index or ''}:{stop}{f':{step}' * (step > 1)}]", place.rounding)
+    def _slice(self, place: _Place, count: int | str, step: int, *moves: tuple[int, str]) -> Value:
+        array, start = place.variable.name, place.index
+        if moves:
+            array += f"[{_sum_of((start, ''), *moves)} :]"
+            start = 0
+        stop = start + (count - 1) * step + 1 if isinstance(count, int) else _sum_of((start, ""), (step, count))
+        return Value(f"{array}[{start or ''}:{stop}{f':{step}' if step > 1 else ''}]", place.rounding)
 
     def _assign(self, target: Value, value: Value) -> str:
-        if value.text.startswith(f"{target.text} + "):
-            return f"{target.text} += {value.text.removeprefix(f'{target.text} + ')}{self._dialect.end}"
-        return f"{target.text} = {value.text}{self._dialect.end}"
+        if value.addends and value.addends[0] == target.text:
+            return f"{target.text} += {value.addends[1]}{self._dialect.end}"
+        return self._dialect.assign(target.text, value.text)
 
     def _declared(self, name: str, kind: Format, count: int) -> tuple[_Variable, list[str]]:
-        variable = _Variable(self._named(name), kind, count)
-        return variable, self._dialect.declare_sums(variable.name, kind, count, self._dialect.literal(self._zero, kind))
+        dialect, variable = self._dialect, _Variable(self._named(name), kind, count)
+        if count == 1:
+            return variable, [dialect.declare_sum(variable.name, kind, dialect.literal(self._zero, kind))]
+        return variable, dialect.declare_lanes(variable.name, kind, count, self._zero)
 
     def _prepared(self, take: Take, start: Value | None) -> list[str]:
         """Declares the running sums that it opens."""
         assert take.adder
-        lines, slots = self._widened(set(take.slots) & self._places.keys(), take.adder), sorted(set(take.slots))
+        slots = sorted(set(take.slots))
+        lines = self._widened(self._places.keys() & slots, take.adder)
         if start:
             holding(take.adder, start)
         first = self._math.rounded(start, take.adder).text if start else ""
@@ -98,7 +112,7 @@ class LoopWriter:
             name = "tail" if self._places else "lane" if len(fresh) > 1 else "running"
             variable, declaration = self._declared(name, type_of(take.adder), len(fresh))
             if start and len(fresh) == 1:
-                declaration = self._dialect.declare_sums(variable.name, variable.kind, 1, first)
+                declaration = [self._dialect.declare_sum(variable.name, variable.kind, first)]
             self._places |= {slot: _Place(variable, index, take.adder) for index, slot in enumerate(fresh)}
             lines += declaration
         if start and len(fresh) > 1:
@@ -115,60 +129,80 @@ class LoopWriter:
         variable, lines = self._declared("wide", type_of(adder), len(narrow))
         if len(narrow) == 1:
             value = self._dialect.held_as(self._value(self._places[narrow[0]]), variable.kind)
-            lines = self._dialect.declare_sums(variable.name, variable.kind, 1, value)
-        for span in self._spans(narrow) if len(narrow) > 1 else ():
-            new = _Place(variable, span.offset, adder)
-            lines += self._each_lane(span, new, lambda old: Value(self._dialect.held_as(old, variable.kind), adder))
+            lines = [self._dialect.declare_sum(variable.name, variable.kind, value.text)]
+        else:
+            for span in self._spans(narrow):
+                lines += self._copied(span, _Place(variable, span.offset, adder))
         self._places |= {slot: _Place(variable, index, adder) for index, slot in enumerate(narrow)}
         return lines
 
-    def _each_lane(self, span: _Span, target: _Place, value: Callable[[Value], Value]) -> list[str]:
+    def _copied(self, span: _Span, target: _Place) -> list[str]:
+        """Statements that copy a span's running sums to a variable of another type."""
+
+        def copy(into: Value, source: Value) -> list[str]:
+            return [self._assign(into, self._dialect.held_as(source, target.variable.kind))]
+
         if span.count == 1:
-            return [self._assign(self._value(target), value(self._value(span.place)))]
+            return copy(self._value(target), self._value(span.place))
         if self._dialect.has_vectors:
-            return [
-                self._assign(self._slice(target, span.count, 1), value(self._slice(span.place, span.count, span.step)))
-            ]
-        line = self._assign(self._value(target, (1, "j")), value(self._value(span.place, (span.step, "j"))))
-        return self._dialect.counted("j", span.count, [line])
+            return copy(self._slice(target, span.count, 1), self._slice(span.place, span.count, span.step))
+        body = copy(self._value(target, (1, "j")), self._value(span.place, (span.step, "j")))
+        return self._dialect.counted("j", span.count, body)
 
     def _spans(self, slots: Sequence[int]) -> Iterator[_Span]:
-        places, start = [self._places[each] for each in slots], 0
+        places = [self._places[each] for each in slots]
+        start = 0
         while start < len(places):
-            first, count = places[start], 1
-            step = places[start + 1].index - first.index if start + 1 < len(places) else 1
-            while step > 0 and places[start + count : start + count + 1] == [
-                replace(first, index=first.index + count * step)
-            ]:
+            first, *later = places[start:]
+            step = later[0].index - first.index if later else 1
+            count = 1
+            while step > 0 and count <= len(later):
+                if later[count - 1] != replace(first, index=first.index + count * step):
+                    break
                 count += 1
             yield _Span(start, count, first, step if count > 1 else 1)
             start += count
 
     def _take(self, take: Take, left: int | None, is_last: bool) -> list[str]:
         """At most ``left`` terms are left, if that is known."""
-        dialect, width, lines, end = self._dialect, len(take.slots), [], "n"
+        dialect, width = self._dialect, len(take.slots)
+        lines = []
+        end = "n"
         if take.most or take.cascade or take.granule not in (1, width):
-            count = dialect.least("n - i", str(take.most)) if take.most else "(n - i)"
-            count += f" {dialect.divide} {take.granule} * {take.granule}" * (take.granule > 1)
-            count = f"i + {count}" if self._has_taken else count.replace("(n - i)", "n").replace("n - i", "n")
-            lines.append(dialect.declare_index(end := self._named("end"), count))
+            end = self._named("end")
+            lines.append(dialect.declare_index(end, self._end_of(take)))
         self._has_taken = True
-        spans, is_whole = list(self._spans(take.slots)), take.granule % width == 0
+        spans = list(self._spans(take.slots))
+        is_whole = take.granule % width == 0
         if is_whole or left is None or left >= width:
             lines += (
                 self._cascade(take, spans[0], end, take.cascade) if take.cascade else self._rounds(take, spans, end)
             )
         if not is_whole:
-            lines += self._partial_round(take, spans, end) + [f"i = {end}{dialect.end}"] * (not is_last)
+            lines += self._partial_round(take, spans, end)
+            if not is_last:
+                lines.append(dialect.assign("i", end))
         assert take.adder
         self._places |= {slot: replace(self._places[slot], rounding=take.adder) for slot in take.slots}
         return lines
+
+    def _end_of(self, take: Take) -> str:
+        """The term after its last."""
+        dialect = self._dialect
+        if take.most:
+            count = dialect.least("n - i" if self._has_taken else "n", str(take.most))
+        else:
+            count = "(n - i)" if self._has_taken else "n"
+        if take.granule > 1:
+            count += f" {dialect.divide} {take.granule} * {take.granule}"
+        return f"i + {count}" if self._has_taken else count
 
     def _add_term(self, running: Value, take: Take, index: str) -> str:
         return self._assign(running, self._math.add_term(running, take, self._terms, index))
 
     def _rounds(self, take: Take, spans: Sequence[_Span], end: str) -> list[str]:
-        dialect, width, body = self._dialect, len(take.slots), []
+        dialect, width = self._dialect, len(take.slots)
+        body = []
         if dialect.has_vectors and len(spans) == 1 and (lines := self._all_rounds_at_once(take, spans[0], end)):
             return lines
         for span in spans:
@@ -187,11 +221,12 @@ class LoopWriter:
         term = self._math.term(take, self._terms, "i:stop")
         if not (term and take.adder and is_native(take.adder)):
             return []
-        lanes, stop = self._slice(span.place, span.count, span.step), f"{end} - ({end} - i) % {span.count}"
+        lanes = self._slice(span.place, span.count, span.step)
+        stop = f"{end} - ({end} - i) % {span.count}"
         holding(take.adder, lanes, term)
         return [
             f"stop = {stop if span.count > 1 else end}",
-            f"{lanes.text} = in_turn({lanes.text}, {term.text})",
+            f"{lanes.text} = {self._dialect.helper('in_turn', lanes.text, term.text)}",
             "i = stop",
         ]
 
@@ -213,12 +248,13 @@ class LoopWriter:
     def _cascade(self, take: Take, span: _Span, end: str, levels: Sequence[int]) -> list[str]:
         if not levels:
             return self._rounds(take, [span], end)
-        dialect, stop, total = self._dialect, self._named("end"), span.place
+        dialect, total = self._dialect, span.place
+        stop = self._named("end")
         variable, body = self._declared("block", total.variable.kind, span.count)
         body.append(dialect.declare_index(stop, dialect.least(end, f"i + {levels[-1] * span.count}")))
         own = replace(span, place=_Place(variable, 0, total.rounding))
         body += self._cascade(take, own, stop, levels[:-1])
-        body += self._run(total, own.place, take.adder, (Repeat(span.count, 1, 1),) * (span.count > 1))
+        body += self._run(total, own.place, take.adder, [Repeat(span.count, 1, 1)] if span.count > 1 else [])
         return dialect.block("while", f"i < {end}", body)
 
     def _joins(self, joins: Sequence[Join]) -> Iterator[str]:
@@ -242,19 +278,13 @@ class LoopWriter:
         return self._run(into, source, run.first.adder, run.repeats)
 
     def _run(self, into: _Place, source: _Place, adder: Rounding | None, repeats: Sequence[Repeat]) -> list[str]:
-        counters, inner = "mkj"[3 - len(repeats) :], repeats[-1] if repeats else None
+        counters = "mkj"[3 - len(repeats) :]
+        inner = repeats[-1] if repeats else None
         moves = list(zip(repeats, counters, strict=True))
         if self._dialect.has_vectors and inner and inner.into and not _feeds_itself(into, source, inner):
             moves.pop()
-
-            def lanes(place: _Place, side: int) -> Value:
-                if not moves:
-                    return self._slice(place, inner.times, inner.into)
-                start = _sum_of((place.index, ""), *((each[side], name) for each, name in moves))
-                rest = self._slice(replace(place, index=0), inner.times, inner.into).text.partition("[")[2]
-                return Value(f"{place.variable.name}[{start} :][{rest}".replace("[0 :]", ""), place.rounding)
-
-            a, b = lanes(into, 1), lanes(source, 2)
+            a = self._slice(into, inner.times, inner.into, *((each.into, name) for each, name in moves))
+            b = self._slice(source, inner.times, inner.into, *((each.source, name) for each, name in moves))
         else:
             a = self._value(into, *((each.into, name) for each, name in moves))
             b = self._value(source, *((each.source, name) for each, name in moves))

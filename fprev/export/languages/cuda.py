@@ -1,0 +1,36 @@
+"""CUDA: the C program's functions on the device, with a thread for each output. It has no x87."""
+
+from typing import ClassVar
+
+from fprev.export.dialect import Unsupported
+from fprev.export.languages.c import C, CProgram
+from fprev.export.templates import template
+from fprev.model.errors import FprevError
+from fprev.model.numerics.formats import FLOAT32, FLOAT64, Format
+from fprev.model.rules.rule import Rule
+from fprev.model.spec.spec import Spec
+
+_BUILD = "Build: nvcc -O2 --fmad=false -Xcompiler -ffp-contract=off this.cu   (never --use_fast_math or --ftz=true)"
+
+
+class Cuda(C):
+    types: ClassVar[dict[Format, str]] = {FLOAT32: "float", FLOAT64: "double"}
+    sum_types = (FLOAT32, FLOAT64)
+    most_planned = 0  # a thread has one output, and no use for lanes
+    qualifier = "static __host__ __device__ __noinline__"  # inlining every part can take nvcc minutes
+
+
+def of_rule(rule: Rule) -> str:
+    raise Unsupported("rules")
+
+
+def of_spec(spec: Spec) -> str:
+    if spec.domain.wired:
+        raise FprevError("the CUDA exporter supports only sums and products that einsum can state; export to C instead")
+    program = CProgram(spec, Cuda())
+    usage = "fprev_replay_kernel does the same on a GPU, given a thread for each output."
+    if not spec.exact:
+        usage += " It writes NaN where no output is covered; ask fprev_excepts about the input."
+    scales = ["v.scale_a = factors + 2 * K, v.scale_b = factors + 3 * K;"] if spec.domain.scale_shapes else []
+    kernels = template("kernels.cu.txt", program.values | {"scales": scales})
+    return program.source(_BUILD, "evaluate(v, row, column)", [usage], [*kernels, ""])
