@@ -106,6 +106,7 @@ def use_everywhere(spec, random):
         lambda: spec.error_bound(*factors, **keywords),
         lambda: fprev.export_code(spec, "c"),
         lambda: fprev.export_code(spec, "python"),
+        lambda: fprev.export_code(spec, "rust"),
     ):
         with suppress(fprev.FprevError):
             use()

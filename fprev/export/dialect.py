@@ -2,9 +2,8 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from enum import Enum, auto
 from typing import ClassVar, NamedTuple
 
 from fprev.export.templates import runtime
@@ -16,6 +15,8 @@ from fprev.model.summation.arithmetic import Unit
 
 #: An exponent below that of any product of narrow factors, which stands for no bound.
 LOWEST = -900
+#: Fills a pattern of one language, such as `"min({}, {})".format`.
+Spelling = Callable[..., str]
 
 
 class Unsupported(FprevError):
@@ -49,12 +50,6 @@ class Terms:
     has_strides: bool = False
 
 
-class Visibility(Enum):
-    PUBLIC = auto()  #: users call it
-    CLASS = auto()  #: the entry point calls it, for one class of outputs
-    INNER = auto()
-
-
 class Signature(NamedTuple):
     """The head of a plan's function. Its body has the number of terms in `n`, and any extra argument in `c`."""
 
@@ -62,8 +57,8 @@ class Signature(NamedTuple):
     terms: Terms
     extra: Format | None
     returns: Format
-    visibility: Visibility
-    uses_length: bool
+    is_public: bool = False
+    uses_length: bool = True
 
 
 def type_of(rounding: Rounding) -> Format:
@@ -90,23 +85,6 @@ def indented(lines: Sequence[str]) -> list[str]:
     return [f"    {line}" if line else "" for line in lines]
 
 
-def unit_fields(unit: Unit) -> dict[str, object]:
-    """A unit as the compiled languages hold it, where a bound that is absent is one that nothing reaches."""
-    late = unit.late
-    return {
-        "alignment": unit.alignment,
-        "mode": unit.mode.name,
-        "floor": LOWEST if unit.floor is None else unit.floor,
-        "overflows_to_infinity": int(unit.overflows_to_infinity),
-        "product_limit": -LOWEST if unit.product_limit is None else unit.product_limit,
-        "odd_even_mode": unit.odd_even.name if unit.odd_even else "NONE",
-        "late_mode": late.mode.name if late else "NONE",
-        "sum_bits": late.sum_bits if late else 0,
-        "accumulator_bits": late.accumulator_bits if late else 0,
-        "drops_beyond": 9999 if late is None or late.drops_beyond is None else late.drops_beyond,
-    }
-
-
 class Dialect(ABC):
     """One language's spelling. An instance writes one file, and keeps a list of what that needs."""
 
@@ -116,27 +94,56 @@ class Dialect(ABC):
     divide = "/"  #: whole numbers
     both = "&&"
     either = "||"
-    #: The names of the language's own floating-point types, the narrowest first.
-    types: ClassVar[dict[Format, str]] = {}
-    #: Whether a loop over lanes becomes one operation on slices.
-    has_vectors = False
-    #: Whether a plan's function takes the distance between its terms, which then need no copy.
-    has_strides = False
+    gap: Sequence[str] = ("",)  #: the empty lines between definitions
+    types: ClassVar[dict[Format, str]]  #: the names of the language's own floating-point types
+    #: The types that the running sums of parts may have, the narrowest first. With none, they are exact fractions.
+    sum_types: Sequence[Format] = ()
+    has_vectors = False  #: whether a loop over lanes becomes one operation on slices
+    has_strides = False  #: whether a plan's function takes the distance between its terms, which then need no copy
     #: Reading a plan is slow, so a spec with more classes than this is written part by part.
     most_planned: float = 32
 
-    # How a part reads its output's inputs. Each pattern takes a leaf.
-    factors: tuple[str, str]
-    scales: tuple[str, str]
+    # Statements and expressions, each with what fills it.
+    testing: Spelling = "{} {}".format  #: `if` or `while`, a condition
+    counting: Spelling  #: a counter, its number of turns
+    striding: Spelling  #: a counter, its number of turns, a stride that may be negative, its end
+    choice: Spelling  #: a condition, then, otherwise
+    declare_index: Spelling  #: a name, a value
+    declare_counter: Spelling  #: the same, for an index that changes
+    declare_sum: Spelling  #: a name, a type, a value. It is a plain variable, unless the dialect has vectors
+    declare_lanes: Spelling  #: a name, a type, a value, their number
+    declare_list: Spelling  #: a name
+    push: Spelling  #: a list, a value
+    borrowed: Spelling = "{}".format  #: a list, as an argument
+    sliced: Spelling  #: an array, a start, an end. Either of those may be empty
+    refusal: Spelling  #: the first and the last `n` that it lets pass
+    length: Spelling  #: the type in which `n` is wanted
+    magnitude: Spelling
+    root: Spelling
+    is_finite: Spelling
+    rounding_constant: Spelling  #: a name, a `Rounding`
+    unit_constant: Spelling  #: a name, its fields
+    unit_field: Spelling  #: a name, a value
+    table: Spelling  #: a name, whole numbers
+    local_table: Spelling  #: the same, within a function
+    as_index: Spelling = "{}".format  #: a sum of entries of tables
+
+    # The functions of a tree's parts, which find one output's inputs in `v`.
+    part_head: Spelling  #: a name. The function also takes the part's first leaf, `i`
+    total_head: Spelling  #: a name
+    as_double: Spelling = "{}".format  #: a total
+    covered: Spelling = "{}".format  #: a total, as an output
+    uncovered = "None"
+    real = "real"  #: the type of running sums
+    factors: tuple[Spelling, Spelling]  #: a leaf
+    scales: tuple[Spelling, Spelling]  #: a leaf
     bias = "v.c"
     shared_carry = "v.carry"  #: where a part leaves its carry for the part that continues its running sum
 
     def __init__(self) -> None:
-        self.needs: set[str] = set()  #: helpers, and modules or headers
+        self.needs: set[str] = set()  #: helpers, and modules
         self.roundings: dict[Rounding, str] = {}  #: those that are emulated
         self.units: dict[Unit, str] = {}
-
-    # What a file needs
 
     def helper(self, name: str, *arguments: object) -> str:
         """A call of a function from the runtime or the standard library."""
@@ -158,38 +165,46 @@ class Dialect(ABC):
     def unit_name(self, unit: Unit) -> str:
         return self.units.setdefault(unit, f"UNIT{len(self.units) + 1}")
 
+    def unit_fields(self, unit: Unit) -> dict[str, object]:
+        """A unit as the runtime holds it, where a bound that is absent is one that nothing reaches."""
+        late = unit.late
+        return {
+            "alignment": unit.alignment,
+            "mode": unit.mode.name,
+            "floor": LOWEST if unit.floor is None else unit.floor,
+            "overflows_to_infinity": int(unit.overflows_to_infinity),
+            "product_limit": 9999 if unit.product_limit is None else unit.product_limit,
+            "odd_even_mode": unit.odd_even.name if unit.odd_even else "NONE",
+            "late_mode": late.mode.name if late else "NONE",
+            "sum_bits": late.sum_bits if late else 0,
+            "accumulator_bits": late.accumulator_bits if late else 0,
+            "drops_beyond": 9999 if late is None or late.drops_beyond is None else late.drops_beyond,
+        }
+
     def definitions(self) -> list[str]:
         """The helpers and constants of all that has been written."""
         constants = [self.rounding_constant(name, each) for each, name in self.roundings.items()]
-        constants += [self.unit_constant(name, each) for each, name in self.units.items()]
+        for unit, name in self.units.items():
+            fields = [self.unit_field(*each) for each in self.unit_fields(unit).items()]
+            constants.append(self.unit_constant(name, "\n".join(indented(fields))))
         helpers = runtime(self.runtime_file, self.needs)
-        return helpers + constants + self.gap() if constants else helpers
+        return [*helpers, *constants, *self.gap] if constants else helpers
 
-    def gap(self) -> list[str]:
-        """The empty lines between definitions."""
-        return [""]
+    def headed(self, head: str, body: list[str]) -> list[str]:
+        """A loop or a branch."""
+        return [f"{head} {{", *indented(body), "}"]
 
-    @abstractmethod
-    def rounding_constant(self, name: str, rounding: Rounding) -> str: ...
-
-    @abstractmethod
-    def unit_constant(self, name: str, unit: Unit) -> str: ...
-
-    # Statements
-
-    @abstractmethod
     def block(self, keyword: str, condition: str, body: list[str]) -> list[str]:
-        """An `if` or a `while`."""
+        return self.headed(self.testing(keyword, condition), body)
 
-    @abstractmethod
-    def counted(self, counter: str, times: int, body: list[str]) -> list[str]: ...
+    def counted(self, counter: str, times: int, body: list[str], stride: int = 1) -> list[str]:
+        if stride == 1:
+            return self.headed(self.counting(counter, times), body)
+        return self.headed(self.striding(counter, times, stride, times * stride), body)
 
-    @abstractmethod
-    def declare_index(self, name: str, value: str, changes: bool = False) -> str: ...
-
-    @abstractmethod
-    def choice(self, condition: str, then: str, otherwise: str) -> str:
-        """An expression, which evaluates only one of the two."""
+    def rounds(self, condition: str, step: int, body: list[str]) -> list[str]:
+        """A loop that moves `i` on."""
+        return self.block("while", condition, [*body, f"i += {step}{self.end}"])
 
     def assign(self, variable: str, value: str) -> str:
         return f"{variable} = {value}{self.end}"
@@ -197,60 +212,54 @@ class Dialect(ABC):
     def returning(self, value: str) -> str:
         return f"return {value}{self.end}"
 
-    def least(self, a: str, b: str) -> str:
-        return f"min({a}, {b})"
-
-    def as_index(self, entries: str) -> str:
-        """A sum of entries of tables, as the index of an array."""
-        return entries
-
-    # The functions of a plan
+    def define(self, head: str, body: list[str], result: str) -> list[str]:
+        return [*self.headed(head, [*body, self.returning(result)]), *self.gap]
 
     @abstractmethod
-    def function(self, signature: Signature, body: list[str], result: str) -> list[str]: ...
+    def function(self, signature: Signature, body: list[str], result: str) -> list[str]:
+        """The definition of a plan's function."""
 
-    @abstractmethod
-    def call(self, name: str, terms: Terms, start: str | None, end: str | None, extra: Sequence[str] = ()) -> str:
-        """For the terms from ``start`` to ``end``, each of which is None at an end of them all."""
+    def call(self, name: str, terms: Terms, start: str = "", end: str = "", extra: Sequence[str] = ()) -> str:
+        """A plan's sum of the terms from ``start`` to ``end``, each of which is empty at an end of them all."""
+        arrays = [self.sliced(each, start, end) if start or end else each for each in terms.names]
+        return f"{name}({', '.join([*arrays, *extra])})"
 
-    @abstractmethod
-    def declare_sum(self, name: str, kind: Format, value: str) -> str:
-        """A plain variable, unless the dialect has vectors."""
+    def planned_arguments(self, terms: Terms, domain: Domain) -> list[str]:
+        """What a plan's function takes from `v`."""
+        arrays = [f"v.{each}" for each in terms.names]
+        bias = self.narrowed_exactly(Value(self.bias, Rounding(FLOAT64)), type_of(Rounding(domain.dtypes[-1])))
+        return [*arrays, bias.text] if domain.bias else arrays
 
-    @abstractmethod
-    def declare_lanes(self, name: str, kind: Format, count: int, zero: float) -> list[str]: ...
+    def lanes(self, name: str, kind: Format, count: int, zero: float) -> list[str]:
+        return [self.declare_lanes(name, self.types[kind], self.literal(zero, kind), count)]
 
-    @abstractmethod
     def collecting(
         self, block: Value, most: str, outer: str, extra: Sequence[str], result: Format
     ) -> tuple[list[str], str, list[str]]:
         """Lines that make `totals`; one that adds a block's; and lines that leave their sum by ``outer`` in `total`."""
+        total = self.declare_index("total", f"{outer}({', '.join([self.borrowed('totals'), *extra])})")
+        return [self.declare_list("totals")], self.push("totals", block.text), [total]
 
-    @abstractmethod
-    def refusal(self, first: int, last: int) -> list[str]:
-        """Statements that refuse an `n` outside that range."""
+    def fusing(self, filling: list[str], width: int, run: int, constants: Sequence[str]) -> list[str]:
+        """Statements that make `group`, fill it, and leave its sum in `s`. The constants are a unit and a rounding."""
+        group = self.helper("in_runs", self.borrowed("group"), run) if run > 1 else "group"
+        total = self.helper("fuse", self.borrowed(group), *constants)
+        return [self.declare_list("group"), *filling, self.assign("s", total)]
 
-    def rounds(self, condition: str, step: int, body: list[str]) -> list[str]:
-        """A loop that moves `i` on."""
-        return self.block("while", condition, [*body, f"i += {step}{self.end}"])
+    def least(self, a: str, b: str) -> str:
+        return f"min({a}, {b})"
 
     def element(self, terms: Terms, name: str, index: str) -> str:
         return f"{name}[{index}]"
 
-    # The arithmetic of a plan
+    def literal(self, value: float, kind: Format) -> str:
+        return repr(value)
 
     @abstractmethod
     def cast(self, value: Value, kind: Format) -> Value: ...
 
     @abstractmethod
-    def literal(self, value: float, kind: Format) -> str: ...
-
-    @abstractmethod
-    def length(self, kind: Format) -> str:
-        """`n` as a floating-point number."""
-
-    @abstractmethod
-    def fma(self, x: Value, y: Value, addend: Value, kind: Format) -> str: ...
+    def fma(self, x: str, y: str, addend: str, kind: Format) -> str: ...
 
     def operation(self, a: str, operator: str, b: str, kind: Format) -> Value:
         """Rounded to the type of its operands."""
@@ -259,57 +268,16 @@ class Dialect(ABC):
     def held_as(self, value: Value, kind: Format) -> Value:
         return value if type_of(value.rounding) == kind else self.cast(value, kind)
 
+    def narrowed_exactly(self, value: Value, kind: Format) -> Value:
+        """A value that ``kind`` holds, as one of that type."""
+        return self.held_as(value, kind)
+
     def emulated(self, helper: str, operands: Sequence[Value], rounding: Rounding) -> Value:
         """Helpers take and give float64."""
         wide = [self.held_as(each, FLOAT64).text for each in operands]
         result = Value(self.helper(helper, *wide, self.rounding_name(rounding)), Rounding(FLOAT64))
         return self.narrowed_exactly(result, type_of(rounding))._replace(rounding=rounding)
 
-    def narrowed_exactly(self, value: Value, kind: Format) -> Value:
-        """A value that ``kind`` holds, as one of that type."""
-        return self.held_as(value, kind)
-
-    # The functions of a tree's parts, which find one output's inputs in `v`
-
-    @abstractmethod
-    def part(self, name: str, body: list[str], result: str) -> list[str]:
-        """A function of `v` and of the part's first leaf, `i`."""
-
-    @abstractmethod
-    def total(self, name: str, result: str) -> list[str]:
-        """A function of `v` that gives the output."""
-
-    @abstractmethod
-    def planned_arguments(self, terms: Terms, domain: Domain) -> list[str]:
-        """What a plan's function takes from `v`."""
-
-    @abstractmethod
-    def stepping(self, counter: str, count: int, stride: int, body: list[str]) -> list[str]:
-        """A loop from 0, whose stride may be negative."""
-
-    @abstractmethod
-    def declare_real(self, name: str, value: str, is_double: bool = False) -> str:
-        """A variable of the type of running sums, or else a double."""
-
-    @abstractmethod
-    def grouped(self, term: str) -> str:
-        """A statement that puts one term in the group of a fused unit."""
-
-    @abstractmethod
-    def fusing(self, filling: list[str], width: int, run: int, constants: Sequence[str]) -> list[str]:
-        """Statements that make a group, fill it, and leave its sum in `s`. The constants are a unit and a rounding."""
-
-    @abstractmethod
-    def table(self, name: str, entries: str) -> str:
-        """A constant array of whole numbers."""
-
-
-class Compiled(Dialect):
-    """A language with C's braces, whose parts compute in the processor's own types."""
-
-    #: The types that the running sums of parts may have, the narrowest first.
-    sum_types: tuple[Format, ...]
-
-    @abstractmethod
     def converted(self, value: str, kind: Format) -> str:
         """A part's value, rounded to one of the language's types."""
+        return self.helper("single", value) if kind == FLOAT32 else f"({value})"

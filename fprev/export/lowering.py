@@ -3,7 +3,7 @@
 Each class of outputs is written from its plan if it has one that the dialect can state, and otherwise part by part.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -11,15 +11,14 @@ import numpy as np
 
 from fprev.analysis.plans.programs import program_of
 from fprev.export.dialect import Dialect, Unsupported
+from fprev.export.header import file_of
 from fprev.export.parts import PartWriter
 from fprev.export.plans.functions import Functions
 from fprev.export.reading import Reading, StrandReading, sampled
-from fprev.export.steps import Steps
-from fprev.model.causes import Cause
+from fprev.export.steps import HardwareSteps, Steps
 from fprev.model.numerics.formats import Ints
 from fprev.model.problem.reductions import Op
 from fprev.model.problem.wiring import Direction
-from fprev.model.replay.special_cases import Condition
 from fprev.model.rules.rule import Regime, Rule
 from fprev.model.spec.spec import Spec, claim_of
 from fprev.model.summation.outputs import as_ranges
@@ -32,7 +31,7 @@ class Recorded(NamedTuple):
     seed: int
     row: int
     column: int
-    value: float
+    bits: str  #: as `float.hex` gives them
 
 
 class LoweredRule:
@@ -43,7 +42,7 @@ class LoweredRule:
         self.name = functions.public(rule.regimes)
         self.lines = functions.lines
         self.terms = functions.terms
-        self.recorded = [Recorded(each.n, each.seed, 0, 0, each.value) for each in rule.evidence.results]
+        self.recorded = [Recorded(each.n, each.seed, 0, 0, each.value.hex()) for each in rule.evidence.results]
         #: Each factor of the leaf `k` of a recorded input.
         self.samples = [sampled(number, "k", format) for number, format in enumerate(rule.domain.factor_dtypes)]
 
@@ -54,55 +53,42 @@ def is_vector(spec: Spec) -> bool:
 
 
 class LoweredSpec:
-    """A spec as functions, and what its entry point and its self-test need.
+    """A spec as functions, and what its entry point and its self-test need."""
 
-    With no ``steps``, only the classes that have plans are written.
-    """
-
-    def __init__(self, spec: Spec, dialect: Dialect, steps: Steps | None) -> None:
+    def __init__(self, spec: Spec, dialect: Dialect) -> None:
         self.spec = spec
         self.dialect = dialect
+        self.domain = spec.domain
+        self.plain = spec.domain.plain  #: what the arithmetic is about. The spec's own domain may have other inputs
         self.claim = claim_of(spec, "export")
-        #: What the arithmetic is about. The spec's own domain may have other inputs.
-        self.plain = spec.domain.plain
-        self.has_classes = spec.outputs.table.size > 1
-        self.reading = Reading(spec.domain, dialect)
-        if steps and spec.domain.wired:
-            self.reading = StrandReading(spec.domain, steps)
+        self.steps = (HardwareSteps if dialect.sum_types else Steps)(dialect, self.claim)
+        self.reading = (StrandReading if self.domain.wired else Reading)(self.domain, self.steps)
         self.recorded = [
-            Recorded(self.plain.length, each.seed, *spec.domain.cell(each.output), each.value)
+            Recorded(self.plain.length, each.seed, *self.domain.cell(each.output), each.value.hex())
             for each in spec.evidence.recordings
         ]
+        rows, columns = self.domain.grid
+        #: What every template of an entry point may take.
+        self.values: dict[str, object] = {
+            "rows": rows,
+            "length": self.plain.length,
+            "columns": columns,
+            "span": self.plain.wiring.scale_spans[Direction.LEAF],
+            "names": ", ".join(self.domain.operand_names),
+            "shape": self.domain.result_shape,
+            "result_index": self.reading.result_index(),
+        }
         self.lines: list[str] = []
-        #: By the number of a class: the name of its plan's function.
-        self.planned: dict[int, str] = {}
-        #: By the number of a class: the name of the function of `v` that gives its outputs.
-        self.totals: dict[int, str] = {}
-        calls = self._write_plans()
-        if steps:
-            self._write_totals(steps, calls)
+        self.planned: dict[int, str] = {}  #: by the number of a class, the name of its plan's function
+        self._arguments = ""  #: what those functions take from `v`
+        if not (self.domain.wired or self.domain.scale_shapes or len(self.claim.programs) > dialect.most_planned):
+            with suppress(Unsupported):
+                self._write_plans()
 
-    def _write_totals(self, steps: Steps, calls: dict[int, str]) -> None:
-        for number, program in self.claim.programs.items():
-            prefix = f"class{number}_" if self.has_classes else ""
-            result = calls.get(number)
-            if not result:
-                parts = PartWriter(steps, prefix, program.tree, program.arithmetic)
-                self.lines += parts.functions()
-                result = parts.total()
-            self.totals[number] = f"{prefix}total"
-            self.lines += self.dialect.total(self.totals[number], result)
-
-    def _write_plans(self) -> dict[int, str]:
-        """Writes the classes that have plans, and returns a call for each."""
-        domain, dialect = self.spec.domain, self.dialect
-        if domain.wired or domain.scale_shapes or len(self.claim.programs) > dialect.most_planned:
-            return {}
-        try:
-            functions = Functions(dialect, domain, dialect.has_strides and not is_vector(self.spec))
-            arguments = ", ".join(dialect.planned_arguments(functions.terms, domain))
-        except Unsupported:
-            return {}
+    def _write_plans(self) -> None:
+        domain, dialect = self.domain, self.dialect
+        functions = Functions(dialect, domain, dialect.has_strides and not is_vector(self.spec))
+        self._arguments = ", ".join(dialect.planned_arguments(functions.terms, domain))
         for number in self.claim.programs:
             if program := program_of(self.spec, number):
                 with suppress(Unsupported), functions.all_or_nothing():
@@ -110,25 +96,35 @@ class LoweredSpec:
                         self.planned[number] = functions.public([Regime(domain.length, domain.length, program)])
                     else:
                         self.planned[number] = functions.of_class(f"class{number}", program)
-        self.lines += functions.lines
-        return {number: f"{name}({arguments})" for number, name in self.planned.items()}
+        self.lines = functions.lines
 
     @property
     def has_parts(self) -> bool:
         return len(self.planned) < len(self.claim.programs)
 
-    def sizes(self) -> dict[str, object]:
-        """The values that every template of an entry point takes. A span is the terms that share a scale."""
-        rows, columns = self.spec.domain.grid
-        span = self.plain.wiring.scale_spans[Direction.LEAF]
-        return {"rows": rows, "length": self.plain.length, "columns": columns, "span": span}
+    def write_totals(self) -> list[str]:
+        """Writes a function of `v` for each class. Returns the body of `output`, which calls the right one."""
+        dialect, has_classes = self.dialect, self.spec.outputs.table.size > 1
+        cases = []
+        for number, program in self.claim.programs.items():
+            prefix = f"class{number}_" if has_classes else ""
+            if number in self.planned:
+                result = f"{self.planned[number]}({self._arguments})"
+            else:
+                parts = PartWriter(self.steps, prefix, program.tree, program.arithmetic)
+                self.lines += parts.functions()
+                result = parts.total()
+            self.lines += dialect.define(dialect.total_head(f"{prefix}total"), [], dialect.as_double(result))
+            answer = [dialect.returning(dialect.covered(f"{prefix}total(v)"))]
+            cases += dialect.block("if", f"number == {number}", answer)
+        return [*self.classifying(), *cases, dialect.returning(dialect.uncovered)] if has_classes else answer
 
-    def kinds(self) -> list[str]:
-        """Statements that leave in `row_kind` and `column_kind` where the table of classes has an output."""
+    def classifying(self) -> list[str]:
+        """Statements that leave the class of an output in `number`."""
         dialect, outputs = self.dialect, self.spec.outputs
-        lines = []
+        lines = [dialect.local_table("CLASSES", ", ".join(map(str, outputs.table.ravel().tolist())))]
         for variable, kinds in (("row", outputs.row_kinds), ("column", outputs.column_kinds)):
-            lines.append(dialect.declare_index(f"{variable}_kind", "0", changes=True))
+            lines.append(dialect.declare_counter(f"{variable}_kind", 0))
             for kind, span in kind_spans(kinds):
                 tests = [f"{span.start} <= {variable}"] if span.start else []
                 tests.append(f"{variable} < {span.stop}")
@@ -136,17 +132,27 @@ class LoweredSpec:
                     tests.append(f"{variable} % {span.step} == {span.start % span.step}")
                 body = [dialect.assign(f"{variable}_kind", str(kind))]
                 lines += dialect.block("if", f" {dialect.both} ".join(tests), body)
+        return [*lines, dialect.declare_index("number", f"CLASSES[row_kind * {outputs.table.shape[1]} + column_kind]")]
+
+    def read(self, number: int, index: str) -> str:
+        """The `Read` of the entry point."""
+        return f"{self.domain.operand_names[number]}[{index}]"
+
+    def file(self, usage: Sequence[str], declarations: Sequence[str], entry: Sequence[str]) -> str:
+        lines = [*declarations, *self.dialect.definitions(), *self.reading.tables(), *self.lines, *entry]
+        return file_of(self.spec, usage, self.dialect.comment, lines)
+
+    def exceptions(self, refusal: str) -> list[str]:
+        """A test for each kind of input that is excepted, in the quantities of model/replay/special_cases.py.
+
+        ``refusal`` is a pattern for the statement that refuses one kind.
+        """
+        dialect, lines = self.dialect, []
+        for kind in self.claim.excepted:
+            for conditions in self.claim.rules[kind]:
+                tests = [f"{name} {'<' if is_below else '>='} {float(limit)!r}" for name, is_below, limit in conditions]
+                lines += dialect.block("if", f" {dialect.both} ".join(tests), [refusal.format(kind)])
         return lines
-
-    def exceptions(self) -> dict[Cause, str]:
-        """A test for each kind of input that is excepted, in the quantities of model/replay/special_cases.py."""
-
-        def all_of(conditions: list[Condition]) -> str:
-            texts = [f"{name} {'<' if is_below else '>='} {float(limit)!r}" for name, is_below, limit in conditions]
-            return texts[0] if len(texts) == 1 else f"({f' {self.dialect.both} '.join(texts)})"
-
-        either = f" {self.dialect.either} "
-        return {kind: either.join(map(all_of, self.claim.rules[kind])) for kind in self.claim.excepted}
 
 
 def kind_spans(kinds: Ints) -> Iterator[tuple[int, range]]:

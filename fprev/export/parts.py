@@ -31,7 +31,7 @@ class PartWriter:
             if part.items:
                 yield from self._running_sum(index)
             elif self._is_lone_product(part):
-                yield from self._dialect.part(self._name(index), self._lone_product(self._steps[part.step]), "s")
+                yield from self._function(index, "0.0", self._lone_product(self._steps[part.step]))
 
     def total(self) -> str:
         """The output, as an expression."""
@@ -57,8 +57,11 @@ class PartWriter:
     def _lone_product(self, step: Step) -> list[str]:
         on_factors = tuple(each for each in step.scales if each.factor is not None)
         product = Leaf(Step(factors=step.factors, scales=on_factors), "i")
-        fusion = self._math.fuse(step, [self._math.fused_term(step, product)], 1)
-        return [self._dialect.declare_real("s", "0.0"), *fusion, *self._narrowing(step), *self._scaling(step)]
+        return (
+            self._math.fuse(step, [self._math.fused_term(step, product)], 1)
+            + self._narrowing(step)
+            + self._scaling(step)
+        )
 
     def _narrowing(self, step: Step) -> list[str]:
         later = step.roundings[1:]
@@ -81,10 +84,10 @@ class PartWriter:
         lines = []
         if carries:
             carry = dialect.shared_carry if self._passes_carry(part.start.part) else "0.0"
-            lines.append(dialect.declare_real("carry", carry))
+            lines.append(dialect.declare_sum("carry", dialect.real, carry))
         if isinstance(start, Leaf):
             # A leaf may be fused, so the first addition is taken out of its loop and given the leaf itself.
-            first, *items = *_with_first_unrolled(items[0]), *items[1:]
+            first, *items = _with_first_unrolled(items[0]) + items[1:]
             if carries or self._steps[first.step].unit:
                 lines += self._addition(first, ["i"], carries, start)
                 start = "0.0"
@@ -94,9 +97,13 @@ class PartWriter:
         lines += self._statements(items, ["i"], carries)
         if self._passes_carry(index):
             lines.append(dialect.assign(dialect.shared_carry, "carry"))
+        return self._function(index, start, lines)
+
+    def _function(self, index: int, start: str, lines: list[str]) -> list[str]:
+        dialect, head = self._dialect, self._dialect.part_head(self._name(index))
         if not lines:
-            return dialect.part(self._name(index), [], start)
-        return dialect.part(self._name(index), [dialect.declare_real("s", start), *lines], "s")
+            return dialect.define(head, [], start)
+        return dialect.define(head, [dialect.declare_sum("s", dialect.real, start), *lines], "s")
 
     def _statements(self, items: Sequence[Item], base: list[str], carries: bool) -> list[str]:
         lines = []
@@ -104,7 +111,7 @@ class PartWriter:
             if item.rounds:
                 counter = f"j{len(base)}"
                 body = self._statements(item.body, [*base, counter], carries)
-                lines += self._dialect.stepping(counter, item.rounds, item.stride, body)
+                lines += self._dialect.counted(counter, item.rounds, body, item.stride)
             else:
                 lines += self._addition(item, base, carries, "s")
         return lines
@@ -133,7 +140,7 @@ class PartWriter:
             terms = [term for _, term in run]
             if len(terms) > 2:
                 line = self._math.fused_term(step, self._operand(terms[0], [*base, "k"]))
-                yield from self._dialect.stepping("k", len(terms), 1, [line])
+                yield from self._dialect.counted("k", len(terms), [line])
             else:
                 yield from (self._math.fused_term(step, self._operand(term, base)) for term in terms)
 

@@ -4,7 +4,7 @@ import math
 import textwrap
 from collections.abc import Callable, Iterable, Sequence
 
-from fprev.export.dialect import Dialect, TooLarge
+from fprev.export.dialect import TooLarge
 from fprev.export.steps import Steps
 from fprev.model.numerics.formats import Format
 from fprev.model.numerics.rounding import Rounding
@@ -67,9 +67,10 @@ def sampled(number: int, index: str, format: Format) -> str:
 class Reading:
     """The reading of a wiring that einsum can state."""
 
-    def __init__(self, domain: Domain, dialect: Dialect) -> None:
+    def __init__(self, domain: Domain, steps: Steps) -> None:
         self.domain = domain
-        self._dialect = dialect
+        self._math = steps
+        self._dialect = steps.dialect
 
     @property
     def ports(self) -> Sequence[Port]:
@@ -97,17 +98,17 @@ class Reading:
         return []
 
     def sample(self, number: int, index: str) -> str:
-        """The `Read` of a self-test. A scale is the magnitude of this."""
+        """The `Read` of a self-test, in which scales are positive."""
         _, _, format = self.domain.operands[number]
-        return sampled(number, index, format)
+        element = sampled(number, index, format)
+        return element if number < len(self.domain.dtypes) else self._dialect.magnitude(element)
 
 
 class StrandReading(Reading):
     """The reading of a wiring that was found from outside. Its strands become tables."""
 
     def __init__(self, domain: Domain, steps: Steps) -> None:
-        super().__init__(domain, steps.dialect)
-        self._math = steps
+        super().__init__(domain, steps)
         self._strands = domain.strands.strands
         self._is_column = domain.strands.is_column
         self._wired = domain.strands.wired
@@ -126,7 +127,7 @@ class StrandReading(Reading):
                     entries = ", ".join(map(str, table.astype(int).ravel().tolist()))
                     wrapped = textwrap.fill(entries, 110, subsequent_indent="    ")
                     lines.append(self._dialect.table(f"{name.upper()}{number}", wrapped))
-        return lines + self._dialect.gap()
+        return [*lines, *self._dialect.gap]
 
     def _digit(self, variable: str, sizes: list[int], place: int) -> str:
         """One digit of a variable, in a mixed radix."""
@@ -170,7 +171,7 @@ class StrandReading(Reading):
             sign = self._dialect.choice(f"({self._index('negated')}) % 2 == 1", "-1.0", "1.0")
             first = f"{sign} * {first}"
         if term_map is TermMap.MAGNITUDE:
-            first = self._dialect.helper(self._math.fabs, first)
+            first = self._dialect.magnitude(first)
         first = self._if_present(first, self._entries("x"), "-0.0" if gaps is Gaps.SKIPPED else "0.0")
         if term_map or y is None:
             return [first] * self.domain.plain.factors

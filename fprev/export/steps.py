@@ -1,18 +1,18 @@
 """The steps of a tree as expressions. Python has exact fractions; the compiled languages have the processor's types."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from fprev.export.dialect import LOWEST, Compiled, Dialect, Unsupported, indented
+from fprev.export.dialect import LOWEST, Dialect, Unsupported, indented
 from fprev.model.numerics.formats import FLOAT32, FLOAT64, X87, Format
 from fprev.model.numerics.rounding import Flush, Mode, Rounding
 from fprev.model.replay.claim import Claim
 from fprev.model.summation.arithmetic import Carry, Finish, Multiplier, Scale, Scaling, Step, Unit
 
+_NO_INDEX = -1  # what an accumulator has in place of a leaf
 _MOST_EMULATED_BITS = 51  # rounding to odd in a double needs two bits to spare
 _FLUSHED_DOUBLE = Rounding(FLOAT64, flush=Flush.AFTER_ROUNDING)
 
@@ -34,45 +34,14 @@ class Leaf:
 Operand = str | Leaf
 
 
-class Steps(ABC):
-    """What does not depend on how numbers are held: factors, scales, fused units and the finish."""
+class Steps:
+    """Steps in exact fractions: each operation is exact, and is then rounded. That serves every format and mode."""
 
-    lowest: int  #: an exponent that stands for no bound
-    no_index: str  #: what an accumulator has in place of a leaf's index
-    fabs: str
+    lowest = -9999  #: an exponent that stands for no bound
 
     def __init__(self, dialect: Dialect, claim: Claim) -> None:
         self.dialect = dialect
         self.domain = claim.domain.plain
-
-    @abstractmethod
-    def rounded(self, value: str, roundings: Sequence[Rounding]) -> str: ...
-
-    @abstractmethod
-    def times(self, value: str, by: str, divides: bool, roundings: Sequence[Rounding]) -> str:
-        """A product or a quotient, which is exact if there are no roundings."""
-
-    @abstractmethod
-    def difference(self, a: str, b: str, rounding: Rounding) -> str:
-        """The difference of two elements."""
-
-    @abstractmethod
-    def add(self, step: Step, a: Operand, b: Operand) -> str:
-        """The sum after the step's first rounding."""
-
-    @abstractmethod
-    def add_compensated(self, step: Step, a: Operand, b: Operand) -> list[str]:
-        """Statements that update `s` and `carry`."""
-
-    @abstractmethod
-    def _unscaled(self, leaf: Leaf) -> str:
-        """Its value before any scale of the whole term."""
-
-    @abstractmethod
-    def _plus_zero(self, value: str) -> str: ...
-
-    @abstractmethod
-    def _root(self, value: str) -> str: ...
 
     def _emulated(self, rounding: Rounding) -> str:
         """The constant by which a helper rounds."""
@@ -84,7 +53,7 @@ class Steps(ABC):
         return self.scaled(self._unscaled(operand), operand.step.scales_of(None), operand.index)
 
     def _factors(self, leaf: Leaf) -> list[str]:
-        elements = [each.format(leaf.index) for each in self.dialect.factors[: self.domain.factors]]
+        elements = [each(leaf.index) for each in self.dialect.factors[: self.domain.factors]]
         factors = []
         for which, element in enumerate([self.dialect.bias] if leaf.is_bias else elements):
             scaled = self.scaled(element, leaf.step.scales_of(which), leaf.index)
@@ -93,7 +62,7 @@ class Steps(ABC):
 
     def scaled(self, value: str, scales: Sequence[Scale], index: str) -> str:
         """``index`` is that of any leaf in the value."""
-        a, b = (each.format(index) for each in self.dialect.scales)
+        a, b = (each(index) for each in self.dialect.scales)
         for scale in scales:
             if scale.by is Multiplier.BOTH:
                 by = self.times(a, b, False, [Rounding(FLOAT32)])
@@ -104,7 +73,7 @@ class Steps(ABC):
 
     def _block_scales(self, leaf: Leaf) -> list[str]:
         """The scales of a block-scaled dtype, which are part of each product."""
-        return [each.format(leaf.index) for each in self.dialect.scales if self.domain.block and not leaf.is_bias]
+        return [each(leaf.index) for each in self.dialect.scales if self.domain.block and not leaf.is_bias]
 
     def _product_exponent(self, unit: Unit, leaf: Leaf) -> str:
         """The exponent as a unit that does not normalise its products sees it."""
@@ -121,19 +90,19 @@ class Steps(ABC):
         assert step.unit
         dialect, value = self.dialect, self.value(operand)
         if isinstance(operand, str) or operand.is_bias:
-            term = dialect.helper("term", value, step.roundings[0].format.min_exponent, self.no_index)
+            term = dialect.helper("term", value, step.roundings[0].format.min_exponent, _NO_INDEX)
         elif step.unit.normalises_products and step.unit.run == 1:
             term = dialect.helper("term", value, self.lowest, operand.index)
         else:
             term = dialect.helper("term_at", value, self._product_exponent(step.unit, operand), operand.index)
-        return dialect.grouped(term)
+        return dialect.push("group", term)
 
     def fuse(self, step: Step, filling: list[str], width: int) -> list[str]:
         """Statements that fill a group, and leave its sum in `s`."""
         assert step.unit
         dialect = self.dialect
         if step.plus_zero:
-            filling = [dialect.grouped(dialect.helper("term", "0.0", 0, self.no_index)), *filling]
+            filling = [dialect.push("group", dialect.helper("term", "0.0", 0, _NO_INDEX)), *filling]
         constants = dialect.unit_name(step.unit), self._emulated(step.roundings[0])
         return dialect.fusing(filling, width + step.plus_zero, step.unit.run, constants)
 
@@ -145,21 +114,10 @@ class Steps(ABC):
         else:
             by = self.dialect.literal(finish.constant, FLOAT64)
             total = self.times(total, by, finish.scaling is Scaling.DIVIDE, finish.roundings)
-        return self.rounded(self._root(total), finish.root) if finish.root else total
-
-
-class ExactSteps(Steps):
-    """Each operation is exact, and is then rounded. That serves every format and mode."""
-
-    lowest = -9999
-    no_index = "None"
-    fabs = "abs"
+        return self.rounded(self.dialect.root(total), finish.root) if finish.root else total
 
     def _plus_zero(self, value: str) -> str:
         return self.dialect.helper("plus_zero", value)
-
-    def _root(self, value: str) -> str:
-        return f"math.sqrt({value})"
 
     def rounded(self, value: str, roundings: Sequence[Rounding]) -> str:
         for rounding in roundings:
@@ -169,6 +127,7 @@ class ExactSteps(Steps):
         return value
 
     def _unscaled(self, leaf: Leaf) -> str:
+        """A leaf's value before any scale of the whole term."""
         helper, factors = self.dialect.helper, self._factors(leaf)
         exact = helper("product", *factors) if len(factors) == 2 else factors[0]
         for factor, rounding in zip(factors, leaf.step.factors, strict=False):
@@ -179,6 +138,7 @@ class ExactSteps(Steps):
         return self.rounded(self._plus_zero(exact) if leaf.step.plus_zero else exact, leaf.step.roundings)
 
     def times(self, value: str, by: str, divides: bool, roundings: Sequence[Rounding]) -> str:
+        """A product or a quotient, which is exact if there are no roundings."""
         return self.rounded(self.dialect.helper("quotient" if divides else "product", value, by), roundings)
 
     def difference(self, a: str, b: str, rounding: Rounding) -> str:
@@ -188,9 +148,11 @@ class ExactSteps(Steps):
         return self._emulated(step.roundings[0]) + (", from_zero=True" if step.plus_zero else "")
 
     def add(self, step: Step, a: Operand, b: Operand) -> str:
+        """The sum after the step's first rounding."""
         return self.dialect.helper("add", self.value(a), self.value(b), self._adder(step))
 
     def add_compensated(self, step: Step, a: Operand, b: Operand) -> list[str]:
+        """Statements that update `s` and `carry`."""
         helper = self.dialect.helper
         lines = [f"s, carry = {helper('kahan', self.value(a), self.value(b), 'carry', self._adder(step))}"]
         if step.carry is Carry.SETTLED:
@@ -212,12 +174,9 @@ class HardwareSteps(Steps):
     That serves any format of up to 51 bits in any mode, and the language's wider types to nearest.
     """
 
-    dialect: Compiled
     lowest = LOWEST
-    no_index = "-1"
-    fabs = "fabs"
 
-    def __init__(self, dialect: Compiled, claim: Claim) -> None:
+    def __init__(self, dialect: Dialect, claim: Claim) -> None:
         super().__init__(dialect, claim)
         self._claim = claim
         steps = [step for each in claim.arithmetics for step in each.steps]
@@ -261,9 +220,6 @@ class HardwareSteps(Steps):
 
     def _plus_zero(self, value: str) -> str:
         return f"({value} + 0.0)"
-
-    def _root(self, value: str) -> str:
-        return self.dialect.helper("sqrt", self._double(value))
 
     def rounded(self, value: str, roundings: Sequence[Rounding]) -> str:
         dialect = self.dialect
@@ -313,7 +269,9 @@ class HardwareSteps(Steps):
     def _fma64(self, factors: list[str], addend: str, roundings: Sequence[Rounding]) -> str:
         if not roundings or roundings[0] not in (Rounding(FLOAT64), _FLUSHED_DOUBLE):
             raise Unsupported("float64 products that are not rounded or fused to nearest")
-        return self.dialect.helper("fma_flushed" if roundings[0] == _FLUSHED_DOUBLE else "fma", *factors, addend)
+        if roundings[0] == _FLUSHED_DOUBLE:
+            return self.dialect.helper("fma_flushed", *factors, addend)
+        return self.dialect.fma(factors[0], factors[1], addend, FLOAT64)
 
     def add(self, step: Step, a: Operand, b: Operand) -> str:
         dialect, rounding = self.dialect, step.roundings[0]
@@ -367,13 +325,13 @@ class HardwareSteps(Steps):
         if step.plus_zero:
             running = self._plus_zero(running) if is_a_exact else dialect.converted("running + 0.0", self.real)
         body = [
-            dialect.declare_real("running", self.value(a), is_double=is_a_exact),
-            dialect.declare_real("given", self.value(b), is_double=is_b_exact),
-            dialect.declare_real("term", plus("given", "-carry", is_b_exact)),
+            dialect.declare_sum("running", dialect.types[FLOAT64] if is_a_exact else dialect.real, self.value(a)),
+            dialect.declare_sum("given", dialect.types[FLOAT64] if is_b_exact else dialect.real, self.value(b)),
+            dialect.declare_sum("term", dialect.real, plus("given", "-carry", is_b_exact)),
             dialect.assign("s", plus(running, "term", is_a_exact)),
             dialect.assign("carry", plus("s", "-running", is_a_exact)),
             dialect.assign("carry", plus("carry", "-term")),
-            *dialect.block("if", f"!{dialect.helper('isfinite', 'carry')}", [dialect.assign("carry", "0.0")]),
+            *dialect.block("if", f"!{dialect.is_finite('carry')}", [dialect.assign("carry", "0.0")]),
         ]
         if step.carry is Carry.SETTLED:
             body.append(dialect.assign("s", plus("s", "-carry")))

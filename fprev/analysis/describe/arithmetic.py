@@ -99,16 +99,16 @@ def unit_details(unit: Unit, rounding: Rounding) -> list[str]:
     return words
 
 
-def _finish_words(finish: Finish, root: Step) -> list[str]:
+def _finish_words(finish: Finish, root: Step, noun: str = "result") -> list[str]:
     if finish.root:
-        before = [each.replace("the result", "the total") for each in _finish_words(replace(finish, root=()), root)]
+        before = _finish_words(replace(finish, root=()), root, "total")
         return [*before, f"its square root is the nearest {_roundings(finish.root)}"]
     words = []
     if finish.scaling is not Scaling.NONE:
         verb, constant = _as_written(finish.constant, finish.scaling is Scaling.DIVIDE)
         words.append(f"the total is {verb} by {constant:.17g} and rounded to {_roundings(finish.roundings)}")
     elif root.roundings and not finish.roundings[-1].format.holds(root.roundings[-1].format):
-        words.append(f"the result is rounded to {_roundings(finish.roundings)}")
+        words.append(f"the {noun} is rounded to {_roundings(finish.roundings)}")
     return words
 
 

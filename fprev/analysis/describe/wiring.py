@@ -109,9 +109,8 @@ def describe_loops(domain: Domain, cell: tuple[int, int], tree: Tree) -> str | N
     def name(axis: int) -> str:
         ranks = axes[axis]
         theirs = [it for it, own in partners.items() if (own == ranks).all() or (own == ranks.max() - ranks).all()]
-        return f"x's axis {axis}".replace("x", INPUT_LETTERS[x], 1) + "".join(
-            f" ({INPUT_LETTERS[y or 0]}'s {each})" for each in theirs[:1]
-        )
+        partner = f" ({INPUT_LETTERS[y or 0]}'s {theirs[0]})" if theirs else ""
+        return f"{INPUT_LETTERS[x]}'s axis {axis}{partner}"
 
     return "loops, from the outermost: " + "; ".join(
         _loop_text(name(axis), step, size, axes[axis].max() + 1) for axis, step, size in loops

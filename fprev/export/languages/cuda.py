@@ -6,7 +6,7 @@ from fprev.export.dialect import Unsupported
 from fprev.export.languages.c import C, CProgram
 from fprev.export.templates import template
 from fprev.model.errors import FprevError
-from fprev.model.numerics.formats import FLOAT32, FLOAT64, Format
+from fprev.model.numerics.formats import FLOAT32, FLOAT64
 from fprev.model.rules.rule import Rule
 from fprev.model.spec.spec import Spec
 
@@ -14,7 +14,7 @@ _BUILD = "Build: nvcc -O2 --fmad=false -Xcompiler -ffp-contract=off this.cu   (n
 
 
 class Cuda(C):
-    types: ClassVar[dict[Format, str]] = {FLOAT32: "float", FLOAT64: "double"}
+    types: ClassVar = {FLOAT32: "float", FLOAT64: "double"}
     sum_types = (FLOAT32, FLOAT64)
     most_planned = 0  # a thread has one output, and no use for lanes
     qualifier = "static __host__ __device__ __noinline__"  # inlining every part can take nvcc minutes
@@ -32,5 +32,7 @@ def of_spec(spec: Spec) -> str:
     if not spec.exact:
         usage += " It writes NaN where no output is covered; ask fprev_excepts about the input."
     scales = ["v.scale_a = factors + 2 * K, v.scale_b = factors + 3 * K;"] if spec.domain.scale_shapes else []
-    kernels = template("kernels.cu.txt", program.values | {"scales": scales})
+    kernels = template(
+        "kernels.cu.txt", program.values | {"scales": scales, "packed": 2 + len(spec.domain.scale_shapes)}
+    )
     return program.source(_BUILD, "evaluate(v, row, column)", [usage], [*kernels, ""])

@@ -2,61 +2,62 @@
 
 import math
 import struct
-from collections.abc import Sequence
 from typing import ClassVar
 
-from fprev.export.dialect import Compiled, Signature, Terms, Value, Visibility, indented, type_of, unit_fields
+from fprev.export.dialect import Dialect, Signature, Value, type_of
 from fprev.export.header import RUN_IT, file_of
 from fprev.export.lowering import LoweredRule, LoweredSpec, Recorded
-from fprev.export.reading import axes, leaf_stride, start_of
-from fprev.export.steps import HardwareSteps
+from fprev.export.reading import Read, axes, leaf_stride, start_of
 from fprev.export.templates import template
 from fprev.model.numerics.formats import FLOAT32, FLOAT64, Format
 from fprev.model.numerics.rounding import Rounding
-from fprev.model.problem.domain import Domain
 from fprev.model.problem.wiring import Direction
 from fprev.model.rules.rule import Rule
-from fprev.model.spec.spec import Spec, claim_of
-from fprev.model.summation.arithmetic import Unit
+from fprev.model.spec.spec import Spec
 
 _USAGE = ["Build: rustc -O -C target-cpu=native this.rs   (Rust 1.63 or later)", RUN_IT]
 
 
-class Rust(Compiled):
+class Rust(Dialect):
     runtime_file = "runtime.rs.txt"
-    types: ClassVar[dict[Format, str]] = {FLOAT32: "f32", FLOAT64: "f64"}
+    types: ClassVar = {FLOAT32: "f32", FLOAT64: "f64"}
     sum_types = (FLOAT64,)
     most_planned = math.inf  # its parts are slow, since they hold every value as an f64
-    factors = ("v.x({})", "v.y({})")
-    scales = ("v.scale_a({})", "v.scale_b({})")
 
-    def rounding_constant(self, name: str, rounding: Rounding) -> str:
-        format = rounding.format
-        fields = f"precision: {format.precision}, least: {format.min_exponent}, most: {format.max_exponent}"
-        fields += f", mode: {rounding.mode.name}, flush: {rounding.flush.name}, padded: {str(rounding.padded).lower()}"
-        return f"const {name}: Format = Format {{ {fields} }};"
+    counting = "for {} in 0..{}".format
+    striding = "for {} in (0..{}).map(|j| j * {})".format
+    choice = "(if {} {{ {} }} else {{ {} }})".format
+    declare_index = "let {} = {};".format
+    declare_counter = "let mut {} = {};".format
+    declare_sum = "let mut {}: {} = {};".format
+    declare_lanes = "let mut {0} = [{2}; {3}];".format
+    declare_list = "let mut {} = Vec::new();".format
+    push = "{}.push({});".format
+    borrowed = "&{}".format
+    sliced = "&{}[{}..{}]".format
+    refusal = 'assert!(({}..={}).contains(&n), "nothing is known of {{}} terms", n);'.format
+    length = "n as {}".format
+    magnitude = "f64::abs({})".format
+    root = "f64::sqrt({})".format
+    is_finite = "f64::is_finite({})".format
+    rounding_constant = (
+        "const {0}: Format = Format {{ precision: {1.format.precision}, least: {1.format.min_exponent}, "
+        "most: {1.format.max_exponent}, mode: {1.mode.name}, flush: {1.flush.name}, padded: {1.padded:d} }};"
+    ).format
+    unit_constant = "const {}: Unit = Unit {{\n{}\n}};".format
+    unit_field = "{}: {},".format
+    table = local_table = "static {}: &[isize] = &[{}];".format
+    as_index = "({}) as usize".format
+    part_head = "#[allow(unused)]\nfn {}(v: &mut Inputs, i: isize) -> f64".format
+    total_head = "#[allow(unused)]\nfn {}(v: &mut Inputs) -> f64".format
+    as_double = "f64::from({})".format
+    covered = "Some({})".format
+    real = "f64"
+    factors = "v.x({})".format, "v.y({})".format
+    scales = "v.scale_a({})".format, "v.scale_b({})".format
 
-    def unit_constant(self, name: str, unit: Unit) -> str:
-        fields = [f"    {field}: {value}," for field, value in unit_fields(unit).items()]
-        return "\n".join([f"const {name}: Unit = Unit {{", *fields, "};"])
-
-    def block(self, keyword: str, condition: str, body: list[str]) -> list[str]:
-        return [f"{keyword} {condition} {{", *indented(body), "}"]
-
-    def counted(self, counter: str, times: int, body: list[str]) -> list[str]:
-        return self.stepping(counter, times, 1, body)
-
-    def declare_index(self, name: str, value: str, changes: bool = False) -> str:
-        return f"let {'mut ' if changes else ''}{name} = {value};"
-
-    def choice(self, condition: str, then: str, otherwise: str) -> str:
-        return f"(if {condition} {{ {then} }} else {{ {otherwise} }})"
-
-    def least(self, a: str, b: str) -> str:
-        return f"usize::min({a}, {b})"
-
-    def as_index(self, entries: str) -> str:
-        return f"({entries}) as usize"
+    def define(self, head: str, body: list[str], result: str) -> list[str]:
+        return [*self.headed(head, [*body, result]), ""]
 
     def function(self, signature: Signature, body: list[str], result: str) -> list[str]:
         terms = signature.terms
@@ -67,73 +68,23 @@ class Rust(Compiled):
             body = ["let n = x.len();", "assert_eq!(y.len(), n);", *body]
         elif signature.uses_length:
             body = ["let n = x.len();", *body]
-        linkage = "pub " if signature.visibility is Visibility.PUBLIC else ""
-        head = f"{signature.name}({', '.join(parameters)}) -> {self.types[signature.returns]}"
-        return [*self.block(f"{linkage}fn", head, [*body, result]), ""]
+        linkage = "pub " if signature.is_public else ""
+        head = f"{linkage}fn {signature.name}({', '.join(parameters)}) -> {self.types[signature.returns]}"
+        return self.define(head, body, result)
 
-    def call(self, name: str, terms: Terms, start: str | None, end: str | None, extra: Sequence[str] = ()) -> str:
-        arrays = [f"&{each}[{start or ''}..{end or ''}]" if start or end else each for each in terms.names]
-        return f"{name}({', '.join([*arrays, *extra])})"
+    def least(self, a: str, b: str) -> str:
+        return f"usize::min({a}, {b})"
 
-    def declare_sum(self, name: str, kind: Format, value: str) -> str:
-        return f"let mut {name} = {value};"
-
-    def declare_lanes(self, name: str, kind: Format, count: int, zero: float) -> list[str]:
-        return [f"let mut {name} = [{self.literal(zero, kind)}; {count}];"]
-
-    def collecting(
-        self, block: Value, most: str, outer: str, extra: Sequence[str], result: Format
-    ) -> tuple[list[str], str, list[str]]:
-        total = f"let total = {outer}({', '.join(['&totals', *extra])});"
-        return ["let mut totals = Vec::new();"], f"totals.push({block.text});", [total]
-
-    def refusal(self, first: int, last: int) -> list[str]:
-        return [f'assert!(({first}..={last}).contains(&n), "nothing is known of {{}} terms", n);']
+    def literal(self, value: float, kind: Format) -> str:
+        return f"{value!r}_{self.types[kind]}"
 
     def cast(self, value: Value, kind: Format) -> Value:
         if kind == FLOAT64:
             return Value(f"f64::from({value.text})", Rounding(kind))
         return Value(f"{value.enclosed} as f32", Rounding(kind), is_compound=True)
 
-    def literal(self, value: float, kind: Format) -> str:
-        return f"{value!r}_{self.types[kind]}"
-
-    def length(self, kind: Format) -> str:
-        return f"n as {self.types[kind]}"
-
-    def fma(self, x: Value, y: Value, addend: Value, kind: Format) -> str:
-        return f"{x.enclosed}.mul_add({y.text}, {addend.text})"
-
-    def part(self, name: str, body: list[str], result: str) -> list[str]:
-        return ["#[allow(unused)]", *self.block("fn", f"{name}(v: &mut Inputs, i: isize) -> f64", [*body, result]), ""]
-
-    def total(self, name: str, result: str) -> list[str]:
-        return ["#[allow(unused)]", *self.block("fn", f"{name}(v: &mut Inputs) -> f64", [f"f64::from({result})"]), ""]
-
-    def planned_arguments(self, terms: Terms, domain: Domain) -> list[str]:
-        arrays = [f"v.{each}" for each in terms.names]
-        return [*arrays, f"v.c as {_type(domain.dtypes[-1])}"] if domain.bias else arrays
-
-    def stepping(self, counter: str, count: int, stride: int, body: list[str]) -> list[str]:
-        steps = f"0..{count}" if stride == 1 else f"(0..{count}).map(|j| j * {stride})"
-        return self.block("for", f"{counter} in {steps}", body)
-
-    def declare_real(self, name: str, value: str, is_double: bool = False) -> str:
-        return f"let mut {name}: f64 = {value};"
-
-    def grouped(self, term: str) -> str:
-        return f"group.push({term});"
-
-    def fusing(self, filling: list[str], width: int, run: int, constants: Sequence[str]) -> list[str]:
-        group = self.helper("in_runs", "&group", run) if run > 1 else "group"
-        total = self.assign("s", self.helper("fuse", f"&{group}", *constants))
-        return [f"let mut group = Vec::with_capacity({width});", *filling, total]
-
-    def table(self, name: str, entries: str) -> str:
-        return f"static {name}: &[isize] = &[{entries}];"
-
-    def converted(self, value: str, kind: Format) -> str:
-        return self.helper("single", value) if kind == FLOAT32 else f"({value})"
+    def fma(self, x: str, y: str, addend: str, kind: Format) -> str:
+        return f"{self.types[kind]}::mul_add({x}, {y}, {addend})"
 
 
 def _type(format: Format) -> str:
@@ -141,15 +92,16 @@ def _type(format: Format) -> str:
     return Rust.types[type_of(Rounding(format))]
 
 
-def _vector(name: str, leaves: str, element: str, format: Format) -> str:
-    return f"let {name}: Vec<_> = ({leaves}).map(|k| ({element}) as {_type(format)}).collect();"
+def _vector(name: str, element: str, format: Format, count: str) -> str:
+    return f"let {name}: Vec<_> = (0..{count}).map(|k| ({element}) as {_type(format)}).collect();"
+
+
+def _as_integer(bits: str) -> str:
+    return f"0x{struct.pack('>d', float.fromhex(bits)).hex()}"
 
 
 def _self_test(recorded: list[Recorded], inputs: list[str], evaluate: str) -> list[str]:
-    rows = [
-        f"({n}, {seed}, {row}, {column}, 0x{struct.pack('>d', value).hex()}),"
-        for n, seed, row, column, value in recorded
-    ]
+    rows = [f"({it.n}, {it.seed}, {it.row}, {it.column}, {_as_integer(it.bits)})," for it in recorded]
     return template("test.rs.txt", {"recordings": rows, "inputs": inputs, "evaluate": evaluate})
 
 
@@ -157,98 +109,75 @@ def of_rule(rule: Rule) -> str:
     dialect = Rust()
     lowered = LoweredRule(rule, dialect)
     names, format = lowered.terms.names, lowered.terms.elements.format
-    inputs = [_vector(name, "0..n", each, format) for name, each in zip(names, lowered.samples, strict=True)]
+    inputs = [_vector(name, each, format, "n") for name, each in zip(names, lowered.samples, strict=True)]
     test = _self_test(lowered.recorded, inputs, f"{lowered.name}({', '.join(f'&{each}' for each in names)})")
     return file_of(rule, _USAGE, dialect.comment, [*dialect.definitions(), *lowered.lines, *test])
 
 
 def of_spec(spec: Spec) -> str:
-    return _RustProgram(spec).source()
+    return _RustProgram(spec, Rust()).source()
 
 
-class _RustProgram:
+class _RustProgram(LoweredSpec):
     """The file of a spec. It gathers the terms of each output, unless they are neighbours in their array."""
 
-    def __init__(self, spec: Spec) -> None:
-        self._spec = spec
-        self._dialect = Rust()
-        self._lowered = LoweredSpec(spec, self._dialect, HardwareSteps(self._dialect, claim_of(spec, "export")))
-        self._reading = self._lowered.reading
-        self._plain = self._lowered.plain
-
     def source(self) -> str:
-        dialect, lowered, formats = self._dialect, self._lowered, self._plain.factor_dtypes
-        values = {"x_type": _type(formats[0]), "y_type": _type(formats[-1]), "dispatch": self._dispatch()}
-        entry = [*template("inputs.rs.txt", lowered.sizes() | values), "", *self._replay(), "", *self._test()]
-        lines = [*dialect.definitions(), *self._reading.tables(), *lowered.lines, *entry]
-        return file_of(self._spec, _USAGE, dialect.comment, lines)
-
-    def _read(self, number: int, index: str) -> str:
-        return f"f64::from({self._spec.domain.operand_names[number]}[{index}])"
-
-    def _dispatch(self) -> list[str]:
-        lowered = self._lowered
-        if not lowered.has_classes:
-            return ["Some(total(v))"]
-        arms = [f"{number} => Some({total}(v))," for number, total in lowered.totals.items()]
-        number = f"{self._spec.outputs.table.tolist()}[row_kind][column_kind]"
-        return lowered.kinds() + self._dialect.block("match", number, [*arms, "_ => None,"])
-
-    def _factors(self, elements: list[str]) -> list[str]:
-        """For each factor, a statement that gathers it."""
-        named = zip(("xs", "ys"), elements, self._plain.factor_dtypes, strict=False)
-        return [_vector(name, "0..K", element, format) for name, element, format in named]
-
-    def _inputs(self, bias: str, scales: list[str]) -> list[str]:
-        """Statements that leave one output's `Inputs` in `v`, once its factors are gathered."""
-        y = "&ys" if self._plain.has_products else "&[]"
-        a, b = [f"&(0..K).step_by(SPAN).map(|k| {each}).collect::<Vec<_>>()" for each in scales] or ["&[]", "&[]"]
-        return [f"let v = &mut Inputs {{ x: &xs, y: {y}, c: {bias}, scale_a: {a}, scale_b: {b}, carry: 0.0 }};"]
-
-    def _replay(self) -> list[str]:
-        domain, reading, exact = self._spec.domain, self._reading, self._spec.exact
-        each_column: list[str] = []
-        each_output: list[str] = []
-        for number, statement in enumerate(self._factors(reading.factors(self._read))):
-            port = reading.ports[number] if reading.ports else None
-            if port and leaf_stride(port) == 1:
-                statement = f"let {'xy'[number]}s = &{port.name}[{start_of(port)}..][..K];"
-            (each_column if port and not axes(port, Direction.ROW) else each_output).append(statement)
-        each_output += self._inputs(reading.bias(self._read), reading.scales(self._read))
-        each_output.append("let value = output(v, row, column);")
-        opening: list[str] = []
-        ending = []
-        if tests := self._lowered.exceptions():
-            self._dialect.needs.add("Sizes")
-            opening.append("let [mut x, mut y, mut bias, mut out] = [NO_SIZES; 4];")
-            each_output += ["x.note(v.x);", "y.note(v.y);" if self._plain.has_products else "y.note(&[1.0]);"]
-            each_output += ["bias.note(&[v.c]);", "value.map(|it| out.note(&[it]));"]
-            ending.append("let term = bias.least.min(x.least * y.least);")
-            ending.append("let magnitude = x.most * y.most * K as f64 + bias.most;")
-            for kind, test in tests.items():
-                ending += self._dialect.block("if", test, [f"result.fill(None); // {kind}"])
+        domain, reading = self.domain, self.reading
         operands = list(zip(domain.operand_names, domain.operands, strict=True))
-        kind_name = _type(domain.result)
+        kind = _type(domain.result)
         values = {
+            "x_type": _type(self.plain.factor_dtypes[0]),
+            "y_type": _type(self.plain.factor_dtypes[-1]),
+            "dispatch": self.write_totals(),
             "parameters": ", ".join(f"{name}: &[{_type(format)}]" for name, (_, _, format) in operands),
             "checks": [f"assert_eq!({name}.len(), {math.prod(shape)});" for name, (shape, _, _) in operands],
-            "refusals": []
-            if exact
-            else ["/// An output that the spec does not cover is None. So are all, for an input that it excepts."],
-            "result": kind_name if exact else f"Option<{kind_name}>",
-            "nothing": f"{kind_name}::NAN" if exact else "None",
-            "value": f"value.unwrap() as {kind_name}" if exact else f"value.map(|it| it as {kind_name})",
-            "size": math.prod(domain.result_shape),
-            "result_index": reading.result_index(),
-            "opening": opening,
-            "each_column": each_column,
-            "each_output": each_output,
-            "ending": ending,
+            "kind": kind,
+            "result": kind if self.spec.exact else f"Option<{kind}>",
+            "returned": "result.into_iter().map(Option::unwrap).collect()" if self.spec.exact else "result",
+            **self._loop(),
         }
-        return template("replay.rs.txt", values)
+        inputs = [*self._factors(reading.sample), self._inputs(reading.sample)]
+        test = _self_test(self.recorded, inputs, "output(v, row, column).unwrap()")
+        return self.file(_USAGE, [], [*template("replay.rs.txt", self.values | values), "", *test])
 
-    def _test(self) -> list[str]:
-        reading = self._reading
-        scales = [f"{each}.abs()" for each in reading.scales(reading.sample)]
-        inputs = self._factors(reading.factors(reading.sample)) + self._inputs(reading.bias(reading.sample), scales)
-        return _self_test(self._lowered.recorded, inputs, "output(v, row, column).unwrap()")
+    def read(self, number: int, index: str) -> str:
+        return f"f64::from({super().read(number, index)})"
+
+    def _factors(self, read: Read) -> list[str]:
+        """For each factor, a statement that gathers it."""
+        named = zip(("xs", "ys"), self.reading.factors(read), self.plain.factor_dtypes, strict=False)
+        return [_vector(name, element, format, "K") for name, element, format in named]
+
+    def _inputs(self, read: Read) -> str:
+        """A statement that leaves one output's `Inputs` in `v`, once its factors are gathered."""
+        scales = [f"&(0..K).step_by(SPAN).map(|k| {each}).collect::<Vec<_>>()" for each in self.reading.scales(read)]
+        a, b = scales or ["&[]", "&[]"]
+        y = "&ys" if self.plain.has_products else "&[]"
+        bias = self.reading.bias(read)
+        return f"let v = &mut Inputs {{ x: &xs, y: {y}, c: {bias}, scale_a: {a}, scale_b: {b}, carry: 0.0 }};"
+
+    def _loop(self) -> dict[str, list[str]]:
+        """The statements before, in and after the loops over the outputs."""
+        lines: dict[str, list[str]] = {"opening": [], "each_column": [], "each_output": [], "noting": [], "ending": []}
+        for number, statement in enumerate(self._factors(self.read)):
+            port = self.reading.ports[number] if self.reading.ports else None
+            if port and leaf_stride(port) == 1:
+                statement = f"let {'xy'[number]}s = &{port.name}[{start_of(port)}..][..K];"
+            lines["each_column" if port and not axes(port, Direction.ROW) else "each_output"].append(statement)
+        lines["each_output"].append(self._inputs(self.read))
+        if tests := self.exceptions("result.fill(None); // {}"):
+            self.dialect.needs.add("Sizes")
+            y = "v.y" if self.plain.has_products else "&[1.0]"
+            lines["opening"] = ["let [mut x, mut y, mut bias, mut out] = [NO_SIZES; 4];"]
+            lines["noting"] = [
+                "x.note(v.x);",
+                f"y.note({y});",
+                "bias.note(&[v.c]);",
+                "value.map(|it| out.note(&[it]));",
+            ]
+            lines["ending"] = [
+                "let term = bias.least.min(x.least * y.least);",
+                "let magnitude = x.most * y.most * K as f64 + bias.most;",
+                *tests,
+            ]
+        return lines

@@ -63,7 +63,7 @@ class Expressions:
         x, y = self._factors(terms, index)
         adder = holding(take.adder, running)
         if is_native(adder) and type_of(adder) == type_of(x.rounding):
-            return Value(self._dialect.fma(x, y, running, type_of(adder)), adder)
+            return Value(self._dialect.fma(x.text, y.text, running.text, type_of(adder)), adder)
         if type_of(x.rounding) == FLOAT64:
             raise Unsupported("a fused float64 product that is narrowed or flushed")
         exact = self._operation(x, "*", y, Rounding(FLOAT64))
@@ -83,7 +83,9 @@ class Expressions:
         if finish.scaling is not Scaling.NONE:
             is_narrow = type_of(total.rounding) == FLOAT32 and float(np.float32(finish.constant)) == finish.constant
             kind = FLOAT32 if is_narrow else FLOAT64
-            by = dialect.length(kind) if program.divides_by_length else dialect.literal(finish.constant, kind)
+            by = dialect.literal(finish.constant, kind)
+            if program.divides_by_length:
+                by = dialect.length(dialect.types[kind])
             operator = "/" if finish.scaling is Scaling.DIVIDE else "*"
             total = self._operation(total, operator, Value(by, Rounding(kind)), roundings.pop(0))
         for rounding in roundings:

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from copy import copy
 from dataclasses import replace
 
-from fprev.export.dialect import Dialect, Signature, Terms, Unsupported, Value, Visibility, changes_nothing, type_of
+from fprev.export.dialect import Dialect, Signature, Terms, Unsupported, Value, changes_nothing, type_of
 from fprev.export.plans.arithmetic import Expressions, holding
 from fprev.export.plans.loops import LoopWriter
 from fprev.model.numerics.rounding import Rounding
@@ -43,19 +43,19 @@ class Functions:
         """Writes `fprev_sum` or `fprev_dot`, and returns its name."""
         dialect, name = self._dialect, f"fprev_{self._domain.op}"
         *earlier, last = regimes
-        body = dialect.refusal(regimes[0].first, last.last)
+        body = dialect.refusal(regimes[0].first, last.last).splitlines()
         for regime in earlier:
             body += dialect.block("if", f"n <= {regime.last}", [dialect.returning(self._result(regime.program).text)])
         result = self._result(last.program)
         returns = type_of(Rounding(self._domain.result))
-        self._define(Signature(name, self.terms, None, returns, Visibility.PUBLIC, True), body, result)
+        self._define(Signature(name, self.terms, None, returns, is_public=True), body, result)
         return name
 
     def of_class(self, name: str, program: Program) -> str:
         """Writes the function for one output of a product, and returns its name. Any bias is its last argument."""
         bias = type_of(Rounding(self._domain.dtypes[-1])) if program.bias else None
         returns = type_of(Rounding(self._domain.result))
-        signature = Signature(name, self.terms, bias, returns, Visibility.CLASS, program.divides_by_length)
+        signature = Signature(name, self.terms, bias, returns, uses_length=program.divides_by_length)
         self._define(signature, [], self._result(program))
         return name
 
@@ -76,7 +76,7 @@ class Functions:
     def _call(self, plan: Plan, terms: Terms, zero: float, first: Value | None = None, is_block: bool = False) -> Value:
         """The plan's sum of all the terms, or of the block from `i` to `end`. It may start from ``first``."""
         name, rounding = self._function(plan, terms, zero, first.rounding if first else None)
-        start, end = ("i", "end") if is_block else (None, None)
+        start, end = ("i", "end") if is_block else ("", "")
         return Value(self._dialect.call(name, terms, start, end, [first.text] if first else []), rounding)
 
     def _function(self, plan: Plan, terms: Terms, zero: float, extra: Rounding | None) -> tuple[str, Rounding]:
@@ -100,7 +100,7 @@ class Functions:
             case _:
                 raise Unsupported("terms out of index order")
         kind = type_of(extra) if extra else None
-        self._define(Signature(name, terms, kind, type_of(total.rounding), Visibility.INNER, True), body, total)
+        self._define(Signature(name, terms, kind, type_of(total.rounding)), body, total)
         return self._written.setdefault(key, (name, total.rounding))
 
     def _named(self, name: str) -> str:
@@ -114,13 +114,13 @@ class Functions:
         whole = dialect.held_as(inner, type_of(adder))
         body = dialect.block("if", f"n <= {plan.above}", [dialect.returning(whole.text)])
         if plan.half is Half.POWER:
-            body.append(dialect.declare_index("half", str(granule), changes=True))
+            body.append(dialect.declare_counter("half", granule))
             body += dialect.block("while", "2 * half < n", [f"half *= 2{dialect.end}"])
         else:
             rounded = "n" if plan.half is Half.DOWN else f"(n + {2 * granule - 1})"
             times = f" * {granule}" if granule > 1 else ""
             body.append(dialect.declare_index("half", f"{rounded} {dialect.divide} {2 * granule}{times}"))
-        a, b = (Value(dialect.call(name, terms, *ends), adder) for ends in ((None, "half"), ("half", None)))
+        a, b = (Value(dialect.call(name, terms, *ends), adder) for ends in (("", "half"), ("half", "")))
         return body, self._math.add(a, b, adder)
 
     def _cases(self, plan: Cases, terms: Terms, zero: float) -> tuple[list[str], Value]:
@@ -143,7 +143,7 @@ class Functions:
             if start:
                 holding(adder, start)
             first = self._math.rounded(start, adder).text if start else dialect.literal(zero, type_of(adder))
-            before = [dialect.declare_sum("total", type_of(adder), first)]
+            before = [dialect.declare_sum("total", dialect.types[type_of(adder)], first)]
             line = dialect.assign(total.text, self._math.add(total, block, adder).text)
             after: list[str] = []
         else:
@@ -154,7 +154,7 @@ class Functions:
             before, line, after = dialect.collecting(block, most, name, extra, type_of(rounding))
             total = Value("total", rounding)
         loop = [*self._end_of_a_block(cut), line, dialect.assign("i", "end")]
-        before.append(dialect.declare_index("i", "0", changes=True))
+        before.append(dialect.declare_counter("i", 0))
         return [*before, *dialect.block("while", "i < n", loop), *after], total
 
     def _end_of_a_block(self, cut: Sized | Shared) -> list[str]:
@@ -167,7 +167,7 @@ class Functions:
         others = {sum(firsts[:at]): str(size) for at, size in enumerate(firsts)}
         if cut.centred:
             others[0] = f"{last} - ({last} - n % {last}) % {last} {dialect.divide} 2"
-        lines = [dialect.declare_index("size", str(last), changes=True)] if others else []
+        lines = [dialect.declare_counter("size", last)] if others else []
         for start, size in others.items():
             lines += dialect.block("if", f"i == {start}", [dialect.assign("size", size)])
         return [*lines, dialect.declare_index("end", dialect.least("n", f"i + {'size' if others else last}"))]

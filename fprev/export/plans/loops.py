@@ -59,7 +59,7 @@ class LoopWriter:
         self._has_taken = False
 
     def body(self, loop: Loop, start: Value | None) -> tuple[list[str], Value]:
-        lines = [self._dialect.declare_index("i", "0", changes=True)]
+        lines = [self._dialect.declare_counter("i", 0)]
         takes = loop.takes
         left = None
         for _, group in groupby(loop.steps, type):
@@ -94,11 +94,13 @@ class LoopWriter:
             return f"{target.text} += {value.addends[1]}{self._dialect.end}"
         return self._dialect.assign(target.text, value.text)
 
-    def _declared(self, name: str, kind: Format, count: int) -> tuple[_Variable, list[str]]:
+    def _declared(self, name: str, kind: Format, count: int, first: str = "") -> tuple[_Variable, list[str]]:
+        """New running sums. A single one may start from ``first``."""
         dialect, variable = self._dialect, _Variable(self._named(name), kind, count)
-        if count == 1:
-            return variable, [dialect.declare_sum(variable.name, kind, dialect.literal(self._zero, kind))]
-        return variable, dialect.declare_lanes(variable.name, kind, count, self._zero)
+        if count > 1:
+            return variable, dialect.lanes(variable.name, kind, count, self._zero)
+        value = first or dialect.literal(self._zero, kind)
+        return variable, [dialect.declare_sum(variable.name, dialect.types[kind], value)]
 
     def _prepared(self, take: Take, start: Value | None) -> list[str]:
         """Declares the running sums that it opens."""
@@ -110,9 +112,7 @@ class LoopWriter:
         first = self._math.rounded(start, take.adder).text if start else ""
         if fresh := [each for each in slots if each not in self._places]:
             name = "tail" if self._places else "lane" if len(fresh) > 1 else "running"
-            variable, declaration = self._declared(name, type_of(take.adder), len(fresh))
-            if start and len(fresh) == 1:
-                declaration = [self._dialect.declare_sum(variable.name, variable.kind, first)]
+            variable, declaration = self._declared(name, type_of(take.adder), len(fresh), first)
             self._places |= {slot: _Place(variable, index, take.adder) for index, slot in enumerate(fresh)}
             lines += declaration
         if start and len(fresh) > 1:
@@ -126,11 +126,9 @@ class LoopWriter:
             return []
         if not all(type_of(adder).holds(self._places[each].variable.kind) for each in narrow):
             raise Unsupported("an addition that is narrower than its operands")
-        variable, lines = self._declared("wide", type_of(adder), len(narrow))
-        if len(narrow) == 1:
-            value = self._dialect.held_as(self._value(self._places[narrow[0]]), variable.kind)
-            lines = [self._dialect.declare_sum(variable.name, variable.kind, value.text)]
-        else:
+        first = self._dialect.held_as(self._value(self._places[narrow[0]]), type_of(adder))
+        variable, lines = self._declared("wide", type_of(adder), len(narrow), first.text)
+        if len(narrow) > 1:
             for span in self._spans(narrow):
                 lines += self._copied(span, _Place(variable, span.offset, adder))
         self._places |= {slot: _Place(variable, index, adder) for index, slot in enumerate(narrow)}
