@@ -12,6 +12,7 @@ import pytest
 import fprev
 from fprev.render.cluster_report import cluster_text
 from fprev.studies.cluster import ClusterSurvey, RankGroup
+from tests.support.exported import OTHERS
 
 FPREV = f'"{sys.executable}" -m fprev'
 
@@ -47,6 +48,7 @@ def test_the_all_reduce_replays_bit_for_bit(tmp_path, ranks):
         ["cc", "-xc", "-", "-ffp-contract=off", "-lm", "-o", tmp_path / "ring"], input=source.encode(), check=True
     )
     subprocess.run([tmp_path / "ring"], check=True)
+    assert all(np.array_equal(build(spec, tmp_path)([buffers]), spec.replay(buffers)) for build in OTHERS)
 
 
 @pytest.mark.parametrize("ranks, odd", [(3, 0), (3, 2)])

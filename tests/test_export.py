@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import fprev
+from fprev.model.hardware.instructions import INSTRUCTIONS
 from tests.support import specs
 from tests.support.exported import C_FLAGS, OTHERS, as_c, as_numpy, as_python, run, rust_replay
 from tests.support.hidden import bits
@@ -96,6 +97,15 @@ def test_random_arithmetic_in_rust(seed, tmp_path):
                 fprev.export_code(spec, "cuda")
         else:
             assert_same_bits(spec, exported, 40)
+
+
+@pytest.mark.parametrize("number", range(len(INSTRUCTIONS)))
+@pytest.mark.one_in(8)
+def test_every_known_instruction(number, tmp_path):
+    row = INSTRUCTIONS[number]
+    spec = specs.simulated(row, row.inputs[-1], (2, 2), np.random.default_rng(number))
+    for build in (as_c, *OTHERS):
+        assert_same_bits(spec, build(spec, tmp_path), 5 if build is as_numpy else 30)
 
 
 needs_clang = pytest.mark.skipif(not shutil.which("clang"), reason="needs clang")
