@@ -109,6 +109,13 @@ def test_both_parts_of_a_complex_result_replay(function):
     assert fprev.verify(spec, function)
 
 
+@pytest.mark.parametrize("build", [exported.as_python, exported.as_c, *exported.OTHERS])
+def test_exports_negate_the_terms_of_a_complex_product(build, tmp_path):
+    replay = build(fprev.reveal(np.dot, inputs=[(24,)] * 2, dtype="complex64"), tmp_path)
+    arrays = dense([(24, 2)] * 2, 0)
+    assert np.float32(replay(arrays)).tobytes() == np.dot(*(each.view(np.complex64)[:, 0] for each in arrays)).tobytes()
+
+
 def test_terms_name_the_elements_of_each_leaf():
     spec = fprev.reveal(conv(padding=1), inputs=[(1, 2, 5, 5), (3, 2, 3, 3), (3,)], backend="torch", at=(0, 1, 0, 4))
     x, y, bias = (each.tolist() for each in spec.terms((0, 1, 0, 4)))

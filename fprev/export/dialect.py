@@ -27,7 +27,7 @@ class TooLarge(Unsupported):
     """Another language would refuse it too."""
 
 
-class Value(NamedTuple):
+class Expr(NamedTuple):
     """An expression in the code of a plan."""
 
     text: str
@@ -41,7 +41,7 @@ class Value(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Terms:
+class Summands:
     """What a function adds up: the elements of x, or their products with those of y."""
 
     names: tuple[str, ...]
@@ -54,7 +54,7 @@ class Signature(NamedTuple):
     """The head of a plan's function. Its body has the number of terms in `n`, and any extra argument in `c`."""
 
     name: str
-    terms: Terms
+    terms: Summands
     extra: Format | None
     returns: Format
     is_public: bool = False
@@ -219,22 +219,23 @@ class Dialect(ABC):
     def function(self, signature: Signature, body: list[str], result: str) -> list[str]:
         """The definition of a plan's function."""
 
-    def call(self, name: str, terms: Terms, start: str = "", end: str = "", extra: Sequence[str] = ()) -> str:
+    def call(self, name: str, terms: Summands, start: str = "", end: str = "", extra: Sequence[str] = ()) -> str:
         """A plan's sum of the terms from ``start`` to ``end``, each of which is empty at an end of them all."""
         arrays = [self.sliced(each, start, end) if start or end else each for each in terms.names]
         return f"{name}({', '.join([*arrays, *extra])})"
 
-    def planned_arguments(self, terms: Terms, domain: Domain) -> list[str]:
+    def planned_arguments(self, terms: Summands, domain: Domain) -> list[str]:
         """What a plan's function takes from `v`."""
         arrays = [f"v.{each}" for each in terms.names]
-        bias = self.narrowed_exactly(Value(self.bias, Rounding(FLOAT64)), type_of(Rounding(domain.dtypes[-1])))
-        return [*arrays, bias.text] if domain.bias else arrays
+        if not domain.bias:
+            return arrays
+        return [*arrays, self.held_as(Expr(self.bias, Rounding(FLOAT64)), type_of(Rounding(domain.dtypes[-1]))).text]
 
     def lanes(self, name: str, kind: Format, count: int, zero: float) -> list[str]:
         return [self.declare_lanes(name, self.types[kind], self.literal(zero, kind), count)]
 
     def collecting(
-        self, block: Value, most: str, outer: str, extra: Sequence[str], result: Format
+        self, block: Expr, most: str, outer: str, extra: Sequence[str], result: Format
     ) -> tuple[list[str], str, list[str]]:
         """Lines that make `totals`; one that adds a block's; and lines that leave their sum by ``outer`` in `total`."""
         total = self.declare_index("total", f"{outer}({', '.join([self.borrowed('totals'), *extra])})")
@@ -249,34 +250,30 @@ class Dialect(ABC):
     def least(self, a: str, b: str) -> str:
         return f"min({a}, {b})"
 
-    def element(self, terms: Terms, name: str, index: str) -> str:
+    def element(self, terms: Summands, name: str, index: str) -> str:
         return f"{name}[{index}]"
 
     def literal(self, value: float, kind: Format) -> str:
         return repr(value)
 
     @abstractmethod
-    def cast(self, value: Value, kind: Format) -> Value: ...
+    def cast(self, value: Expr, kind: Format) -> Expr: ...
 
     @abstractmethod
     def fma(self, x: str, y: str, addend: str, kind: Format) -> str: ...
 
-    def operation(self, a: str, operator: str, b: str, kind: Format) -> Value:
+    def operation(self, a: str, operator: str, b: str, kind: Format) -> Expr:
         """Rounded to the type of its operands."""
-        return Value(f"{a} {operator} {b}", Rounding(kind), True, (a, b) if operator == "+" else None)
+        return Expr(f"{a} {operator} {b}", Rounding(kind), True, (a, b) if operator == "+" else None)
 
-    def held_as(self, value: Value, kind: Format) -> Value:
+    def held_as(self, value: Expr, kind: Format) -> Expr:
         return value if type_of(value.rounding) == kind else self.cast(value, kind)
 
-    def narrowed_exactly(self, value: Value, kind: Format) -> Value:
-        """A value that ``kind`` holds, as one of that type."""
-        return self.held_as(value, kind)
-
-    def emulated(self, helper: str, operands: Sequence[Value], rounding: Rounding) -> Value:
+    def emulated(self, helper: str, operands: Sequence[Expr], rounding: Rounding) -> Expr:
         """Helpers take and give float64."""
         wide = [self.held_as(each, FLOAT64).text for each in operands]
-        result = Value(self.helper(helper, *wide, self.rounding_name(rounding)), Rounding(FLOAT64))
-        return self.narrowed_exactly(result, type_of(rounding))._replace(rounding=rounding)
+        result = Expr(self.helper(helper, *wide, self.rounding_name(rounding)), Rounding(FLOAT64))
+        return self.held_as(result, type_of(rounding))._replace(rounding=rounding)
 
     def converted(self, value: str, kind: Format) -> str:
         """A part's value, rounded to one of the language's types."""

@@ -12,9 +12,9 @@ import numpy as np
 from fprev.analysis.plans.programs import program_of
 from fprev.export.dialect import Dialect, Unsupported
 from fprev.export.header import file_of
+from fprev.export.indexing import Indexing, StrandIndexing, sampled
 from fprev.export.parts import PartWriter
 from fprev.export.plans.functions import Functions
-from fprev.export.reading import Reading, StrandReading, sampled
 from fprev.export.steps import HardwareSteps, Steps
 from fprev.model.numerics.formats import Ints
 from fprev.model.problem.reductions import Op
@@ -24,7 +24,7 @@ from fprev.model.spec.spec import Spec, claim_of
 from fprev.model.summation.outputs import as_ranges
 
 
-class Recorded(NamedTuple):
+class Expected(NamedTuple):
     """A result of the target, which a self-test must reproduce."""
 
     n: int
@@ -42,7 +42,7 @@ class LoweredRule:
         self.name = functions.public(rule.regimes)
         self.lines = functions.lines
         self.terms = functions.terms
-        self.recorded = [Recorded(each.n, each.seed, 0, 0, each.value.hex()) for each in rule.evidence.results]
+        self.recorded = [Expected(each.n, each.seed, 0, 0, each.value.hex()) for each in rule.evidence.results]
         #: Each factor of the leaf `k` of a recorded input.
         self.samples = [sampled(number, "k", format) for number, format in enumerate(rule.domain.factor_dtypes)]
 
@@ -62,9 +62,9 @@ class LoweredSpec:
         self.plain = spec.domain.plain  #: what the arithmetic is about. The spec's own domain may have other inputs
         self.claim = claim_of(spec, "export")
         self.steps = (HardwareSteps if dialect.sum_types else Steps)(dialect, self.claim)
-        self.reading = (StrandReading if self.domain.wired else Reading)(self.domain, self.steps)
+        self.indexing = (StrandIndexing if self.domain.wired else Indexing)(self.domain, self.steps)
         self.recorded = [
-            Recorded(self.plain.length, each.seed, *self.domain.cell(each.output), each.value.hex())
+            Expected(self.plain.length, each.seed, *self.domain.cell(each.output), each.value.hex())
             for each in spec.evidence.recordings
         ]
         rows, columns = self.domain.grid
@@ -76,7 +76,7 @@ class LoweredSpec:
             "span": self.plain.wiring.scale_spans[Direction.LEAF],
             "names": ", ".join(self.domain.operand_names),
             "shape": self.domain.result_shape,
-            "result_index": self.reading.result_index(),
+            "result_index": self.indexing.result_index(),
         }
         self.lines: list[str] = []
         self.planned: dict[int, str] = {}  #: by the number of a class, the name of its plan's function
@@ -139,7 +139,7 @@ class LoweredSpec:
         return f"{self.domain.operand_names[number]}[{index}]"
 
     def file(self, usage: Sequence[str], declarations: Sequence[str], entry: Sequence[str]) -> str:
-        lines = [*declarations, *self.dialect.definitions(), *self.reading.tables(), *self.lines, *entry]
+        lines = [*declarations, *self.dialect.definitions(), *self.indexing.tables(), *self.lines, *entry]
         return file_of(self.spec, usage, self.dialect.comment, lines)
 
     def exceptions(self, refusal: str) -> list[str]:

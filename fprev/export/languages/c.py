@@ -4,10 +4,10 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import ClassVar
 
-from fprev.export.dialect import Dialect, Signature, Terms, Unsupported, Value, indented, type_of
+from fprev.export.dialect import Dialect, Expr, Signature, Summands, Unsupported, indented, type_of
 from fprev.export.header import RUN_IT, file_of
-from fprev.export.lowering import LoweredRule, LoweredSpec, Recorded
-from fprev.export.reading import leaf_stride, least_stride, offset, start_of
+from fprev.export.indexing import leaf_stride, least_stride, offset, start_of
+from fprev.export.lowering import Expected, LoweredRule, LoweredSpec
 from fprev.export.steps import HardwareSteps, narrowest
 from fprev.export.templates import template
 from fprev.model.numerics.formats import FLOAT32, FLOAT64, X87, Format
@@ -27,6 +27,8 @@ class _Headed(str):
 
 
 class C(Dialect):
+    """Plans take pointers and a length. Parts read their inputs through macros."""
+
     runtime_file = "runtime.c.txt"
     types: ClassVar = {FLOAT32: "float", FLOAT64: "double", X87: "long double"}
     sum_types: Sequence[Format] = (FLOAT32, FLOAT64, X87)
@@ -92,7 +94,7 @@ class C(Dialect):
         head = f"{linkage}{self.types[signature.returns]} {signature.name}({', '.join(parameters)})"
         return [*super().headed(head, [*body, self.returning(result)]), ""]
 
-    def call(self, name: str, terms: Terms, start: str = "", end: str = "", extra: Sequence[str] = ()) -> str:
+    def call(self, name: str, terms: Summands, start: str = "", end: str = "", extra: Sequence[str] = ()) -> str:
         arguments = []
         for each in terms.names:
             if terms.has_strides:
@@ -102,7 +104,7 @@ class C(Dialect):
         count = f"{end or 'n'} - {start}" if start else end or "n"
         return f"{name}({', '.join([*arguments, count, *extra])})"
 
-    def planned_arguments(self, terms: Terms, domain: Domain) -> list[str]:
+    def planned_arguments(self, terms: Summands, domain: Domain) -> list[str]:
         is_even = all(map(leaf_stride, domain.wiring.factors))
         if type_of(terms.elements) != narrowest(self.sum_types, domain.dtypes) or not is_even:
             raise Unsupported("terms that are of another type than the inputs, or unevenly spaced")
@@ -116,7 +118,7 @@ class C(Dialect):
         return [f"{array};", *self.counted("j", count, [self.assign(f"{name}[j]", self.literal(zero, kind))])]
 
     def collecting(
-        self, block: Value, most: str, outer: str, extra: Sequence[str], result: Format
+        self, block: Expr, most: str, outer: str, extra: Sequence[str], result: Format
     ) -> tuple[list[str], str, list[str]]:
         kind = self.types[type_of(block.rounding)]
         allocation = f"{kind} *totals = ({kind} *){self.helper('calloc', most, 'sizeof *totals')};"
@@ -132,14 +134,14 @@ class C(Dialect):
     def least(self, a: str, b: str) -> str:
         return self.helper("smaller", a, b)
 
-    def element(self, terms: Terms, name: str, index: str) -> str:
+    def element(self, terms: Summands, name: str, index: str) -> str:
         return f"{name}[({index}) * {name}_step]" if terms.has_strides else f"{name}[{index}]"
 
     def literal(self, value: float, kind: Format) -> str:
         return (repr(value) if float(value).is_integer() else value.hex()) + ("f" if kind == FLOAT32 else "")
 
-    def cast(self, value: Value, kind: Format) -> Value:
-        return Value(f"({self.types[kind]}){value.enclosed}", Rounding(kind))
+    def cast(self, value: Expr, kind: Format) -> Expr:
+        return Expr(f"({self.types[kind]}){value.enclosed}", Rounding(kind))
 
     def fma(self, x: str, y: str, addend: str, kind: Format) -> str:
         return self.helper("fmaf" if kind == FLOAT32 else "fma", x, y, addend)
@@ -153,7 +155,7 @@ def _prelude(includes: Iterable[str]) -> list[str]:
     return [*(f"#include <{each}>" for each in includes), "", *template("ieee.c.txt", {}), ""]
 
 
-def _self_test(recorded: list[Recorded], factors: list[str], scales: list[str], **values: object) -> list[str]:
+def _self_test(recorded: list[Expected], factors: list[str], scales: list[str], **values: object) -> list[str]:
     """It packs the factors and the scales of each leaf `k` in `x`, one array after another."""
     special = {"inf": "INFINITY", "-inf": "-INFINITY", "nan": "NAN"}
     rows = [f"{{{it.n}, {it.seed}, {it.row}, {it.column}, {special.get(it.bits, it.bits)}}}," for it in recorded]
@@ -233,9 +235,9 @@ class CProgram(LoweredSpec):
 
     def _inputs(self) -> list[str]:
         """Statements that leave the inputs of one output in `v`."""
-        bias = self.reading.bias(self.read)
-        if not self.reading.ports:
-            factors = [f"terms[{number} * K + k] = {it};" for number, it in enumerate(self.reading.factors(self.read))]
+        bias = self.indexing.bias(self.read)
+        if not self.indexing.ports:
+            factors = [f"terms[{number} * K + k] = {it};" for number, it in enumerate(self.indexing.factors(self.read))]
             return [*self.dialect.headed(_EACH_LEAF, factors), f"Inputs v = {{terms, terms + K, 1, 1, {bias}, 0}};"]
         x, y = self._wiring.factors[0], self._wiring.factors[-1]
         fields = [f"{port.name} + {start_of(port)}" for port in (x, y)]
@@ -248,16 +250,16 @@ class CProgram(LoweredSpec):
         """The function that says whether a partial spec excepts an input."""
         once: list[str] = [] if self.plain.has_products else ["note_size(&y, 1);"]
         each_output = []
-        if self.reading.ports:
+        if self.indexing.ports:
             for name, port in (*zip("xy", self._wiring.factors, strict=False), ("bias", self._wiring.bias)):
                 if port:
                     once.append(
                         f"for (long i = 0; i < {math.prod(port.shape)}; i++) note_size(&{name}, {port.name}[i]);"
                     )
         else:
-            factors = zip("xy", self.reading.factors(self.read), strict=False)
+            factors = zip("xy", self.indexing.factors(self.read), strict=False)
             each_output += self.dialect.headed(_EACH_LEAF, [f"note_size(&{name}, {it});" for name, it in factors])
-            each_output.append(f"note_size(&bias, {self.reading.bias(self.read)});")
+            each_output.append(f"note_size(&bias, {self.indexing.bias(self.read)});")
         values = {
             "once": once,
             "each_output": each_output + self.classifying(),
@@ -268,7 +270,7 @@ class CProgram(LoweredSpec):
 
     def _replay(self) -> list[str]:
         opening, ending = [], []
-        if not self.reading.ports:
+        if not self.indexing.ports:
             opening += ["input *terms = (input *)calloc(2 * K, sizeof(input));", "if (!terms) abort();"]
             ending.append("free(terms);")
         values = {"returns": "void", "excepts": [], "opening": opening, "ending": ending}
@@ -279,8 +281,8 @@ class CProgram(LoweredSpec):
         return template("replay.c.txt", self.values | values)
 
     def _test(self, evaluate: str) -> list[str]:
-        reading, sample = self.reading, self.reading.sample
-        scales = reading.scales(sample)
+        indexing, sample = self.indexing, self.indexing.sample
+        scales = indexing.scales(sample)
         packed_scales = ", x + 2 * n, x + 3 * n, 1, 1" if scales else ""
-        inputs = f"Inputs v = {{x, x + n, 1, 1, {reading.bias(sample)}, 0{packed_scales}}};"
-        return _self_test(self.recorded, reading.factors(sample), scales, types=[], inputs=inputs, evaluate=evaluate)
+        inputs = f"Inputs v = {{x, x + n, 1, 1, {indexing.bias(sample)}, 0{packed_scales}}};"
+        return _self_test(self.recorded, indexing.factors(sample), scales, types=[], inputs=inputs, evaluate=evaluate)

@@ -14,6 +14,8 @@ _BUILD = "Build: nvcc -O2 --fmad=false -Xcompiler -ffp-contract=off this.cu   (n
 
 
 class Cuda(C):
+    """C whose functions run on the host and on the device."""
+
     types: ClassVar = {FLOAT32: "float", FLOAT64: "double"}
     sum_types = (FLOAT32, FLOAT64)
     most_planned = 0  # a thread has one output, and no use for lanes

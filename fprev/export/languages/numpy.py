@@ -2,7 +2,7 @@
 
 import math
 
-from fprev.export.dialect import Signature, Value, type_of
+from fprev.export.dialect import Expr, Signature, type_of
 from fprev.export.header import RUN_IT
 from fprev.export.languages.python import Python, PythonProgram, rule_file, self_test
 from fprev.export.lowering import LoweredSpec, is_vector, kind_spans
@@ -37,8 +37,8 @@ class NumPy(Python):
     def conversion(self, name: str, kind: Format) -> str:
         return f"np.asarray({name}, np.{kind})"
 
-    def cast(self, value: Value, kind: Format) -> Value:
-        return Value(f"{value.enclosed}.astype(np.{kind})", Rounding(kind))
+    def cast(self, value: Expr, kind: Format) -> Expr:
+        return Expr(f"{value.enclosed}.astype(np.{kind})", Rounding(kind))
 
     def literal(self, value: float, kind: Format) -> str:
         return f"np.{kind}({value!r})" if value else repr(value)
@@ -61,13 +61,13 @@ def of_spec(spec: Spec) -> str:
 
 def _vector(lowered: LoweredSpec) -> str:
     call = f"{lowered.planned[0]}({'x, y' if lowered.domain.has_products else 'x'})"
-    test = self_test(lowered.recorded, lowered.reading.factors(lowered.reading.sample), call)
+    test = self_test(lowered.recorded, lowered.indexing.factors(lowered.indexing.sample), call)
     return lowered.file([f"Call {call} {_WITH_A_BATCH}", RUN_IT], [], [f"replay = {lowered.planned[0]}", "", "", *test])
 
 
 def _product(lowered: LoweredSpec) -> str:
     """Its `replay` computes a row's outputs of one class at once."""
-    domain, outputs, reading = lowered.domain, lowered.spec.outputs, lowered.reading
+    domain, outputs, indexing = lowered.domain, lowered.spec.outputs, lowered.indexing
     element, bias, result = (type_of(Rounding(each)) for each in (domain.dtypes[0], domain.dtypes[-1], domain.result))
     kinds = [
         f"{name}_KINDS[{span.start}:{span.stop}:{span.step}] = {kind}"
@@ -81,8 +81,8 @@ def _product(lowered: LoweredSpec) -> str:
     if domain.bias:
         values["bias"] = f"c = np.broadcast_to(np.asarray(c, np.{bias}), {domain.result_shape}).reshape(M, N)"
         values["arguments"] = "x, y, c[row, columns]"
-        sampled += f", np.{bias}({reading.bias(reading.sample)})"
+        sampled += f", np.{bias}({indexing.bias(indexing.sample)})"
     evaluate = f'np.errstate(all="ignore")(CLASSES[ROW_KINDS[row]][COLUMN_KINDS[column]])({sampled})'
-    test = self_test(lowered.recorded, reading.factors(reading.sample), evaluate)
+    test = self_test(lowered.recorded, indexing.factors(indexing.sample), evaluate)
     usage = [f"Call replay({lowered.values['names']}) with arrays. It needs NumPy 2.", RUN_IT]
     return lowered.file(usage, [], [*template("replay.numpy.txt", lowered.values | values), "", "", *test])

@@ -3,10 +3,10 @@
 import math
 from typing import ClassVar
 
-from fprev.export.dialect import Dialect, Signature, Value, indented, type_of
+from fprev.export.dialect import Dialect, Expr, Signature, indented, type_of
 from fprev.export.header import RUN_IT, file_of
-from fprev.export.lowering import LoweredRule, LoweredSpec, Recorded
-from fprev.export.reading import Read, coordinate
+from fprev.export.indexing import Read, coordinate
+from fprev.export.lowering import Expected, LoweredRule, LoweredSpec
 from fprev.export.templates import template
 from fprev.model.numerics.formats import FLOAT32, FLOAT64, Format
 from fprev.model.numerics.rounding import Rounding
@@ -84,23 +84,20 @@ class Python(Dialect):
         """A user's argument, as terms of this type."""
         return f"[{self.helper('single' if kind == FLOAT32 else 'float', 'each')} for each in {name}]"
 
-    def cast(self, value: Value, kind: Format) -> Value:
+    def cast(self, value: Expr, kind: Format) -> Expr:
         if kind == FLOAT64:
             return value._replace(rounding=Rounding(kind))
-        return Value(self.helper("single", value.text), Rounding(kind))
-
-    def narrowed_exactly(self, value: Value, kind: Format) -> Value:
-        return self.held_as(value, kind) if self.has_vectors else value
+        return Expr(self.helper("single", value.text), Rounding(kind))
 
     def fma(self, x: str, y: str, addend: str, kind: Format) -> str:
         return self.helper("fma32" if kind == FLOAT32 else "fma64", x, y, addend)
 
-    def operation(self, a: str, operator: str, b: str, kind: Format) -> Value:
+    def operation(self, a: str, operator: str, b: str, kind: Format) -> Expr:
         result = super().operation(a, operator, b, kind)
         return result if self.has_vectors else self.cast(result, kind)
 
 
-def self_test(recorded: list[Recorded], samples: list[str], evaluate: str) -> list[str]:
+def self_test(recorded: list[Expected], samples: list[str], evaluate: str) -> list[str]:
     """``samples`` are the factors of the leaf `k`, which ``evaluate`` finds in the lists `x` and `y`."""
     rows = [f'({n}, {seed}, {row}, {column}, "{bits}"),' for n, seed, row, column, bits in recorded]
     inputs = [f"{name} = [{each} for k in range(n)]" for name, each in zip("xy", samples, strict=False)]
@@ -133,8 +130,8 @@ class PythonProgram(LoweredSpec):
             "With at=(i, j) it returns that output alone. It raises ValueError for what a partial spec leaves out.",
             f"{RUN_IT} It needs {requires}.",
         ]
-        opening, cell = self._cells_by_axes() if self.reading.ports else self._cells_by_tables()
-        lists = [f"[{each} for k in range(K)]" for each in self.reading.factors(self.read)]
+        opening, cell = self._cells_by_axes() if self.indexing.ports else self._cells_by_tables()
+        lists = [f"[{each} for k in range(K)]" for each in self.indexing.factors(self.read)]
         values = {
             "dispatch": self.write_totals(),
             "opening": opening,
@@ -146,22 +143,22 @@ class PythonProgram(LoweredSpec):
         if tests := self.exceptions('raise ValueError("this input meets the excepted case: {}")'):
             self.dialect.needs.add("sizes")
             values["refusals"] = template("excepts.py.txt", {"tests": tests})
-        samples = self.reading.factors(self.reading.sample)
-        sampled = self._inputs(["x", "y"][: len(samples)], self.reading.sample)
+        samples = self.indexing.factors(self.indexing.sample)
+        sampled = self._inputs(["x", "y"][: len(samples)], self.indexing.sample)
         test = self_test(self.recorded, samples, f"output({sampled}, row, column)")
         return self.file(usage, [], [*template("replay.py.txt", self.values | values), *self.dialect.gap, *test])
 
     def read(self, number: int, index: str) -> str:
         """An operand that has axes is read as it is nested. Any other has been flattened."""
-        ports = self.reading.ports
+        ports = self.indexing.ports
         indices = [coordinate(each, self.dialect.divide) for each in ports[number].coordinates] if ports else [index]
         return self.domain.operand_names[number] + "".join(f"[{each}]" for each in indices)
 
     def _inputs(self, lists: list[str], read: Read) -> str:
         """One output's `Inputs`, given the lists of its factors."""
-        scales = [f"[{each} for k in range(0, K, SPAN)]" for each in self.reading.scales(read)]
+        scales = [f"[{each} for k in range(0, K, SPAN)]" for each in self.indexing.scales(read)]
         y = lists[1] if len(lists) > 1 else "[]"
-        return self.dialect.helper("Inputs", lists[0], y, self.reading.bias(read), *scales)
+        return self.dialect.helper("Inputs", lists[0], y, self.indexing.bias(read), *scales)
 
     def _cells_by_axes(self) -> tuple[list[str], str]:
         """The statements that open `replay`, and an expression for the row and the column of `index`."""
@@ -176,7 +173,7 @@ class PythonProgram(LoweredSpec):
             *(f"{name} = {self.dialect.helper('flat', name)}" for name in names),
             f"if list(map(len, [{', '.join(names)}])) != {list(map(math.prod, self.domain.operand_shapes))}:",
             f'    raise ValueError("this program takes inputs of {self.domain.shape_text}")',
-            f"cells = {{{self.reading.result_index()}: (row, column) for row in range(M) for column in range(N)}}",
+            f"cells = {{{self.indexing.result_index()}: (row, column) for row in range(M) for column in range(N)}}",
         ]
         flat_index = " + ".join(f"index[{axis}] * {math.prod(shape[axis + 1 :])}" for axis in range(len(shape)))
         return opening, f"cells.get({flat_index or 0})"

@@ -1,13 +1,13 @@
-"""Rust. Plans use its own types. Parts hold every value as an f64, and call helpers that have C's names."""
+"""Rust, with no crates. Its helpers have the names of C's."""
 
 import math
 import struct
 from typing import ClassVar
 
-from fprev.export.dialect import Dialect, Signature, Value, type_of
+from fprev.export.dialect import Dialect, Expr, Signature, type_of
 from fprev.export.header import RUN_IT, file_of
-from fprev.export.lowering import LoweredRule, LoweredSpec, Recorded
-from fprev.export.reading import Read, axes, leaf_stride, start_of
+from fprev.export.indexing import Read, axes, leaf_stride, start_of
+from fprev.export.lowering import Expected, LoweredRule, LoweredSpec
 from fprev.export.templates import template
 from fprev.model.numerics.formats import FLOAT32, FLOAT64, Format
 from fprev.model.numerics.rounding import Rounding
@@ -19,6 +19,8 @@ _USAGE = ["Build: rustc -O -C target-cpu=native this.rs   (Rust 1.63 or later)",
 
 
 class Rust(Dialect):
+    """Plans use its own types. Parts hold every value as an f64."""
+
     runtime_file = "runtime.rs.txt"
     types: ClassVar = {FLOAT32: "f32", FLOAT64: "f64"}
     sum_types = (FLOAT64,)
@@ -78,10 +80,10 @@ class Rust(Dialect):
     def literal(self, value: float, kind: Format) -> str:
         return f"{value!r}_{self.types[kind]}"
 
-    def cast(self, value: Value, kind: Format) -> Value:
+    def cast(self, value: Expr, kind: Format) -> Expr:
         if kind == FLOAT64:
-            return Value(f"f64::from({value.text})", Rounding(kind))
-        return Value(f"{value.enclosed} as f32", Rounding(kind), is_compound=True)
+            return Expr(f"f64::from({value.text})", Rounding(kind))
+        return Expr(f"{value.enclosed} as f32", Rounding(kind), is_compound=True)
 
     def fma(self, x: str, y: str, addend: str, kind: Format) -> str:
         return f"{self.types[kind]}::mul_add({x}, {y}, {addend})"
@@ -100,7 +102,7 @@ def _as_integer(bits: str) -> str:
     return f"0x{struct.pack('>d', float.fromhex(bits)).hex()}"
 
 
-def _self_test(recorded: list[Recorded], inputs: list[str], evaluate: str) -> list[str]:
+def _self_test(recorded: list[Expected], inputs: list[str], evaluate: str) -> list[str]:
     rows = [f"({it.n}, {it.seed}, {it.row}, {it.column}, {_as_integer(it.bits)})," for it in recorded]
     return template("test.rs.txt", {"recordings": rows, "inputs": inputs, "evaluate": evaluate})
 
@@ -122,7 +124,7 @@ class _RustProgram(LoweredSpec):
     """The file of a spec. It gathers the terms of each output, unless they are neighbours in their array."""
 
     def source(self) -> str:
-        domain, reading = self.domain, self.reading
+        domain, indexing = self.domain, self.indexing
         operands = list(zip(domain.operand_names, domain.operands, strict=True))
         kind = _type(domain.result)
         values = {
@@ -136,7 +138,7 @@ class _RustProgram(LoweredSpec):
             "returned": "result.into_iter().map(Option::unwrap).collect()" if self.spec.exact else "result",
             **self._loop(),
         }
-        inputs = [*self._factors(reading.sample), self._inputs(reading.sample)]
+        inputs = [*self._factors(indexing.sample), self._inputs(indexing.sample)]
         test = _self_test(self.recorded, inputs, "output(v, row, column).unwrap()")
         return self.file(_USAGE, [], [*template("replay.rs.txt", self.values | values), "", *test])
 
@@ -145,22 +147,22 @@ class _RustProgram(LoweredSpec):
 
     def _factors(self, read: Read) -> list[str]:
         """For each factor, a statement that gathers it."""
-        named = zip(("xs", "ys"), self.reading.factors(read), self.plain.factor_dtypes, strict=False)
+        named = zip(("xs", "ys"), self.indexing.factors(read), self.plain.factor_dtypes, strict=False)
         return [_vector(name, element, format, "K") for name, element, format in named]
 
     def _inputs(self, read: Read) -> str:
         """A statement that leaves one output's `Inputs` in `v`, once its factors are gathered."""
-        scales = [f"&(0..K).step_by(SPAN).map(|k| {each}).collect::<Vec<_>>()" for each in self.reading.scales(read)]
+        scales = [f"&(0..K).step_by(SPAN).map(|k| {each}).collect::<Vec<_>>()" for each in self.indexing.scales(read)]
         a, b = scales or ["&[]", "&[]"]
         y = "&ys" if self.plain.has_products else "&[]"
-        bias = self.reading.bias(read)
+        bias = self.indexing.bias(read)
         return f"let v = &mut Inputs {{ x: &xs, y: {y}, c: {bias}, scale_a: {a}, scale_b: {b}, carry: 0.0 }};"
 
     def _loop(self) -> dict[str, list[str]]:
         """The statements before, in and after the loops over the outputs."""
         lines: dict[str, list[str]] = {"opening": [], "each_column": [], "each_output": [], "noting": [], "ending": []}
         for number, statement in enumerate(self._factors(self.read)):
-            port = self.reading.ports[number] if self.reading.ports else None
+            port = self.indexing.ports[number] if self.indexing.ports else None
             if port and leaf_stride(port) == 1:
                 statement = f"let {'xy'[number]}s = &{port.name}[{start_of(port)}..][..K];"
             lines["each_column" if port and not axes(port, Direction.ROW) else "each_output"].append(statement)

@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from copy import copy
 from dataclasses import replace
 
-from fprev.export.dialect import Dialect, Signature, Terms, Unsupported, Value, changes_nothing, type_of
-from fprev.export.plans.arithmetic import Expressions, holding
+from fprev.export.dialect import Dialect, Expr, Signature, Summands, Unsupported, changes_nothing, type_of
+from fprev.export.plans.arithmetic import PlanSteps, holding
 from fprev.export.plans.loops import LoopWriter
 from fprev.model.numerics.rounding import Rounding
 from fprev.model.plans.plan import BiasPlace, Blocks, Cases, Half, Halves, Loop, Plan, Program, Shared, Sized
@@ -22,8 +22,8 @@ class Functions:
             raise Unsupported("factors of two dtypes")
         self._dialect = dialect
         self._domain = domain
-        self._math = Expressions(dialect)
-        self.terms = Terms(("x", "y")[: domain.factors], Rounding(domain.dtypes[0]), None, has_strides)
+        self._math = PlanSteps(dialect)
+        self.terms = Summands(("x", "y")[: domain.factors], Rounding(domain.dtypes[0]), None, has_strides)
         self.lines: list[str] = []
         self._written: dict[object, tuple[str, Rounding]] = {}
         self._names: list[str] = []
@@ -59,7 +59,7 @@ class Functions:
         self._define(signature, [], self._result(program))
         return name
 
-    def _result(self, program: Program) -> Value:
+    def _result(self, program: Program) -> Expr:
         terms = replace(self.terms, factor=program.factor)
         # Adding -0 changes nothing. The sign does not matter if the finish adds +0.
         zero = 0.0 if program.from_zero or program.finish.plus_zero else -0.0
@@ -70,20 +70,22 @@ class Functions:
             total = self._math.add(total, bias, adder)
         return self._math.finished(total, program)
 
-    def _define(self, signature: Signature, body: list[str], result: Value) -> None:
+    def _define(self, signature: Signature, body: list[str], result: Expr) -> None:
         self.lines += self._dialect.function(signature, body, result.text)
 
-    def _call(self, plan: Plan, terms: Terms, zero: float, first: Value | None = None, is_block: bool = False) -> Value:
+    def _call(
+        self, plan: Plan, terms: Summands, zero: float, first: Expr | None = None, is_block: bool = False
+    ) -> Expr:
         """The plan's sum of all the terms, or of the block from `i` to `end`. It may start from ``first``."""
         name, rounding = self._function(plan, terms, zero, first.rounding if first else None)
         start, end = ("i", "end") if is_block else ("", "")
-        return Value(self._dialect.call(name, terms, start, end, [first.text] if first else []), rounding)
+        return Expr(self._dialect.call(name, terms, start, end, [first.text] if first else []), rounding)
 
-    def _function(self, plan: Plan, terms: Terms, zero: float, extra: Rounding | None) -> tuple[str, Rounding]:
+    def _function(self, plan: Plan, terms: Summands, zero: float, extra: Rounding | None) -> tuple[str, Rounding]:
         """The name of a plan's function, and its result's rounding. ``extra`` is that of a value to start from."""
         if (key := (plan, terms, str(zero), extra)) in self._written:
             return self._written[key]
-        start = Value("c", extra) if extra else None
+        start = Expr("c", extra) if extra else None
         match plan:
             case Loop():
                 name = self._named("in_order" if plan.is_chain else "in_lanes")
@@ -107,7 +109,7 @@ class Functions:
         self._names.append(name)
         return f"sum_{name}{self._names.count(name) if self._names.count(name) > 1 else ''}"
 
-    def _halves(self, plan: Halves, terms: Terms, zero: float, name: str) -> tuple[list[str], Value]:
+    def _halves(self, plan: Halves, terms: Summands, zero: float, name: str) -> tuple[list[str], Expr]:
         dialect, granule = self._dialect, plan.granule
         inner = self._call(plan.inner, terms, zero)
         adder = holding(plan.adder, inner)
@@ -120,10 +122,10 @@ class Functions:
             rounded = "n" if plan.half is Half.DOWN else f"(n + {2 * granule - 1})"
             times = f" * {granule}" if granule > 1 else ""
             body.append(dialect.declare_index("half", f"{rounded} {dialect.divide} {2 * granule}{times}"))
-        a, b = (Value(dialect.call(name, terms, *ends), adder) for ends in (("", "half"), ("half", "")))
+        a, b = (Expr(dialect.call(name, terms, *ends), adder) for ends in (("", "half"), ("half", "")))
         return body, self._math.add(a, b, adder)
 
-    def _cases(self, plan: Cases, terms: Terms, zero: float) -> tuple[list[str], Value]:
+    def _cases(self, plan: Cases, terms: Summands, zero: float) -> tuple[list[str], Expr]:
         values = [self._call(each, terms, zero) for each in plan.plans]
         roundings = [each.rounding for each in values]
         if not (widest := next((a for a in roundings if all(changes_nothing(a, b) for b in roundings)), None)):
@@ -134,12 +136,12 @@ class Functions:
             body += self._dialect.block("if", f"n <= {limit}", [self._dialect.returning(value.text)])
         return body, last._replace(rounding=widest)
 
-    def _blocks(self, plan: Blocks, terms: Terms, zero: float, start: Value | None) -> tuple[list[str], Value]:
+    def _blocks(self, plan: Blocks, terms: Summands, zero: float, start: Expr | None) -> tuple[list[str], Expr]:
         dialect, cut, outer = self._dialect, plan.cut, plan.outer
         block = self._call(plan.inner, terms, zero, is_block=True)
         adders = {each.adder for each in outer.takes} if isinstance(outer, Loop) and outer.is_chain else set()
         if len(adders) == 1 and (adder := adders.pop()):
-            total = Value("total[0]" if dialect.has_vectors else "total", adder)
+            total = Expr("total[0]" if dialect.has_vectors else "total", adder)
             if start:
                 holding(adder, start)
             first = self._math.rounded(start, adder).text if start else dialect.literal(zero, type_of(adder))
@@ -147,12 +149,12 @@ class Functions:
             line = dialect.assign(total.text, self._math.add(total, block, adder).text)
             after: list[str] = []
         else:
-            totals = Terms(("x",), block.rounding)
+            totals = Summands(("x",), block.rounding)
             name, rounding = self._function(outer, totals, zero, start.rounding if start else None)
             most = f"n {dialect.divide} {min(cut.sizes)} + 2" if isinstance(cut, Sized) else str(cut.parts)
             extra = [start.text] if start else []
             before, line, after = dialect.collecting(block, most, name, extra, type_of(rounding))
-            total = Value("total", rounding)
+            total = Expr("total", rounding)
         loop = [*self._end_of_a_block(cut), line, dialect.assign("i", "end")]
         before.append(dialect.declare_counter("i", 0))
         return [*before, *dialect.block("while", "i < n", loop), *after], total

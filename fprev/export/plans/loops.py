@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 
-from fprev.export.dialect import Dialect, Terms, Unsupported, Value, is_native, type_of
-from fprev.export.plans.arithmetic import Expressions, holding
+from fprev.export.dialect import Dialect, Expr, Summands, Unsupported, is_native, type_of
+from fprev.export.plans.arithmetic import PlanSteps, holding
 from fprev.model.numerics.formats import Format
 from fprev.model.numerics.rounding import Rounding
 from fprev.model.plans.join_runs import JoinRun, Repeat, runs_of
@@ -22,7 +22,7 @@ class _Variable:
 
 
 @dataclass(frozen=True)
-class _Place:
+class _Lane:
     """Where the code keeps one slot of the plan, and what last rounded it."""
 
     variable: _Variable
@@ -36,7 +36,7 @@ class _Span:
 
     offset: int
     count: int
-    place: _Place
+    place: _Lane
     step: int
 
 
@@ -49,16 +49,16 @@ def _sum_of(*terms: tuple[int, str]) -> str:
 class LoopWriter:
     """Writes the body of one loop's function, in which `i` is the next term to take."""
 
-    def __init__(self, dialect: Dialect, terms: Terms, zero: float) -> None:
+    def __init__(self, dialect: Dialect, terms: Summands, zero: float) -> None:
         self._dialect = dialect
         self._terms = terms
         self._zero = zero
-        self._math = Expressions(dialect)
-        self._places: dict[int, _Place] = {}
+        self._math = PlanSteps(dialect)
+        self._places: dict[int, _Lane] = {}
         self._names: set[str] = set()
         self._has_taken = False
 
-    def body(self, loop: Loop, start: Value | None) -> tuple[list[str], Value]:
+    def body(self, loop: Loop, start: Expr | None) -> tuple[list[str], Expr]:
         lines = [self._dialect.declare_counter("i", 0)]
         takes = loop.takes
         left = None
@@ -76,20 +76,20 @@ class LoopWriter:
         self._names.add(f"{name}{number}")
         return f"{name}{number}"
 
-    def _value(self, place: _Place, *moves: tuple[int, str]) -> Value:
+    def _value(self, place: _Lane, *moves: tuple[int, str]) -> Expr:
         is_plain = place.variable.count == 1 and not self._dialect.has_vectors
         index = "" if is_plain else f"[{_sum_of((place.index, ''), *moves)}]"
-        return Value(place.variable.name + index, place.rounding)
+        return Expr(place.variable.name + index, place.rounding)
 
-    def _slice(self, place: _Place, count: int | str, step: int, *moves: tuple[int, str]) -> Value:
+    def _slice(self, place: _Lane, count: int | str, step: int, *moves: tuple[int, str]) -> Expr:
         array, start = place.variable.name, place.index
         if moves:
             array += f"[{_sum_of((start, ''), *moves)} :]"
             start = 0
         stop = start + (count - 1) * step + 1 if isinstance(count, int) else _sum_of((start, ""), (step, count))
-        return Value(f"{array}[{start or ''}:{stop}{f':{step}' if step > 1 else ''}]", place.rounding)
+        return Expr(f"{array}[{start or ''}:{stop}{f':{step}' if step > 1 else ''}]", place.rounding)
 
-    def _assign(self, target: Value, value: Value) -> str:
+    def _assign(self, target: Expr, value: Expr) -> str:
         if value.addends and value.addends[0] == target.text:
             return f"{target.text} += {value.addends[1]}{self._dialect.end}"
         return self._dialect.assign(target.text, value.text)
@@ -102,7 +102,7 @@ class LoopWriter:
         value = first or dialect.literal(self._zero, kind)
         return variable, [dialect.declare_sum(variable.name, dialect.types[kind], value)]
 
-    def _prepared(self, take: Take, start: Value | None) -> list[str]:
+    def _prepared(self, take: Take, start: Expr | None) -> list[str]:
         """Declares the running sums that it opens."""
         assert take.adder
         slots = sorted(set(take.slots))
@@ -113,10 +113,10 @@ class LoopWriter:
         if fresh := [each for each in slots if each not in self._places]:
             name = "tail" if self._places else "lane" if len(fresh) > 1 else "running"
             variable, declaration = self._declared(name, type_of(take.adder), len(fresh), first)
-            self._places |= {slot: _Place(variable, index, take.adder) for index, slot in enumerate(fresh)}
+            self._places |= {slot: _Lane(variable, index, take.adder) for index, slot in enumerate(fresh)}
             lines += declaration
         if start and len(fresh) > 1:
-            lines.append(self._assign(self._value(self._places[0]), Value(first, take.adder)))
+            lines.append(self._assign(self._value(self._places[0]), Expr(first, take.adder)))
         return lines
 
     def _widened(self, slots: Iterable[int], adder: Rounding) -> list[str]:
@@ -130,14 +130,14 @@ class LoopWriter:
         variable, lines = self._declared("wide", type_of(adder), len(narrow), first.text)
         if len(narrow) > 1:
             for span in self._spans(narrow):
-                lines += self._copied(span, _Place(variable, span.offset, adder))
-        self._places |= {slot: _Place(variable, index, adder) for index, slot in enumerate(narrow)}
+                lines += self._copied(span, _Lane(variable, span.offset, adder))
+        self._places |= {slot: _Lane(variable, index, adder) for index, slot in enumerate(narrow)}
         return lines
 
-    def _copied(self, span: _Span, target: _Place) -> list[str]:
+    def _copied(self, span: _Span, target: _Lane) -> list[str]:
         """Statements that copy a span's running sums to a variable of another type."""
 
-        def copy(into: Value, source: Value) -> list[str]:
+        def copy(into: Expr, source: Expr) -> list[str]:
             return [self._assign(into, self._dialect.held_as(source, target.variable.kind))]
 
         if span.count == 1:
@@ -195,7 +195,7 @@ class LoopWriter:
             count += f" {dialect.divide} {take.granule} * {take.granule}"
         return f"i + {count}" if self._has_taken else count
 
-    def _add_term(self, running: Value, take: Take, index: str) -> str:
+    def _add_term(self, running: Expr, take: Take, index: str) -> str:
         return self._assign(running, self._math.add_term(running, take, self._terms, index))
 
     def _rounds(self, take: Take, spans: Sequence[_Span], end: str) -> list[str]:
@@ -250,7 +250,7 @@ class LoopWriter:
         stop = self._named("end")
         variable, body = self._declared("block", total.variable.kind, span.count)
         body.append(dialect.declare_index(stop, dialect.least(end, f"i + {levels[-1] * span.count}")))
-        own = replace(span, place=_Place(variable, 0, total.rounding))
+        own = replace(span, place=_Lane(variable, 0, total.rounding))
         body += self._cascade(take, own, stop, levels[:-1])
         body += self._run(total, own.place, take.adder, [Repeat(span.count, 1, 1)] if span.count > 1 else [])
         return dialect.block("while", f"i < {end}", body)
@@ -271,11 +271,11 @@ class LoopWriter:
                 for run in runs_of(indexed):
                     yield from self._join_run(run, into, source)
 
-    def _join_run(self, run: JoinRun, into: _Place, source: _Place) -> list[str]:
+    def _join_run(self, run: JoinRun, into: _Lane, source: _Lane) -> list[str]:
         into, source = replace(into, index=run.first.into), replace(source, index=run.first.source)
         return self._run(into, source, run.first.adder, run.repeats)
 
-    def _run(self, into: _Place, source: _Place, adder: Rounding | None, repeats: Sequence[Repeat]) -> list[str]:
+    def _run(self, into: _Lane, source: _Lane, adder: Rounding | None, repeats: Sequence[Repeat]) -> list[str]:
         counters = "mkj"[3 - len(repeats) :]
         inner = repeats[-1] if repeats else None
         moves = list(zip(repeats, counters, strict=True))
@@ -292,7 +292,7 @@ class LoopWriter:
         return lines
 
 
-def _feeds_itself(into: _Place, source: _Place, repeat: Repeat) -> bool:
+def _feeds_itself(into: _Lane, source: _Lane, repeat: Repeat) -> bool:
     """Whether one turn's result is a later turn's operand. A vector operation reads them all first."""
     behind = into.index - source.index
     return into.variable == source.variable and behind > 0 and behind % repeat.into == 0

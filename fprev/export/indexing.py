@@ -64,8 +64,8 @@ def sampled(number: int, index: str, format: Format) -> str:
     return f"sample(seed, {number}, {index}, {format.precision}, {max(format.min_exponent, -4)}, {format.max_exponent})"
 
 
-class Reading:
-    """The reading of a wiring that einsum can state."""
+class Indexing:
+    """The indexing of a wiring that einsum can state."""
 
     def __init__(self, domain: Domain, steps: Steps) -> None:
         self.domain = domain
@@ -104,8 +104,8 @@ class Reading:
         return element if number < len(self.domain.dtypes) else self._dialect.magnitude(element)
 
 
-class StrandReading(Reading):
-    """The reading of a wiring that was found from outside. Its strands become tables."""
+class StrandIndexing(Indexing):
+    """The indexing of a wiring that was found from outside. Its strands become tables."""
 
     def __init__(self, domain: Domain, steps: Steps) -> None:
         super().__init__(domain, steps)
