@@ -2,7 +2,6 @@
 
 from typing import ClassVar
 
-from fprev.export.dialect import Unsupported
 from fprev.export.languages.c import C, CProgram
 from fprev.export.templates import template
 from fprev.model.errors import FprevError
@@ -23,7 +22,7 @@ class Cuda(C):
 
 
 def of_rule(rule: Rule) -> str:
-    raise Unsupported("rules")
+    raise FprevError("the CUDA exporter takes no rule; export its spec at one length")
 
 
 def of_spec(spec: Spec) -> str:
