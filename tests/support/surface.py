@@ -30,7 +30,7 @@ def surface():
 
 
 def stored_specs(trees):
-    """Only the stored fingerprints: tests/test_recorded.py holds each file to its own."""
+    """Only the stored fingerprints: tests/model/test_recorded.py holds each file to its own."""
     return {
         f"trees/{path.relative_to(trees).as_posix()} has the fingerprint {read(path)['fingerprint']}"
         for path in trees.rglob("*.json")

@@ -10,9 +10,9 @@ import pytest
 import fprev
 from fprev.targets.options import Options
 from fprev.targets.request import resolve
+from tests.model.test_spec_file import SCHEMA
 from tests.support import exported, gpu_kernels
 from tests.support.hidden import bits
-from tests.test_spec_file import SCHEMA
 
 EXAMPLES = gpu_kernels.examples()
 #: For each imitation, the target and the settings under which `sim` should do the same.

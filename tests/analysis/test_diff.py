@@ -17,9 +17,9 @@ from fprev.render.diff_report import diff_text
 from fprev.targets.data_files import read_operands
 from fprev.targets.options import Options
 from fprev.targets.request import resolve
+from tests.probe.test_refusals import neumaier
 from tests.support import hidden, trees
 from tests.support.hidden import Hidden, bits
-from tests.test_refusals import neumaier
 
 KERNELS = """
 import ctypes, ctypes.util

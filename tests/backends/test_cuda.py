@@ -9,10 +9,11 @@ from gpu_check.cases import CASES, name_of, request_for
 from gpu_check.trial import try_case
 
 from fprev.targets.registry import availability
+from tests.support import ROOT
 
 pytestmark = pytest.mark.cuda
 
-FOLDER = Path(os.environ.get("FPREV_RECORD", Path(__file__).parent.parent / "trees"))
+FOLDER = Path(os.environ.get("FPREV_RECORD", ROOT / "trees"))
 
 
 @cache

@@ -11,14 +11,14 @@ import pytest
 import fprev
 from fprev.analysis.describe.known_units import matching_instructions
 from fprev.render.report import report
+from tests.export.test_export import as_c, as_python
+from tests.model.test_spec_file import SCHEMA
+from tests.model.test_units import simulate
 from tests.support.composed.composer import composed, pieces, residue_first
 from tests.support.composed.inputs import hard_operands
 from tests.support.composed.machine import BIAS, ZEROS, Kernel, Program
 from tests.support.hidden import DTYPES, bits
 from tests.support.hunt import expected_verdict, first_wrong_input, hunt
-from tests.test_export import as_c, as_python
-from tests.test_spec_file import SCHEMA
-from tests.test_units import simulate
 
 
 def on_an_h100(length, dtype, result, build, zeros="underflow keeps its sign"):

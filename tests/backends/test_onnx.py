@@ -11,8 +11,8 @@ from fprev_backends import onnx_backend
 from onnx import helper
 
 import fprev
+from tests.probe.test_windows import dense
 from tests.support.hidden import bits
-from tests.test_windows import dense
 
 
 def model(path, operator, shapes, kind=onnx.TensorProto.FLOAT, **attributes):

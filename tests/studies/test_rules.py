@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import fprev
-from tests.support import exported, length_kernels
+from tests.support import SUPPORT, exported, length_kernels
 
 jsonschema = pytest.importorskip("jsonschema")
 
@@ -146,7 +146,7 @@ def test_a_rule_that_holds_at_any_alignment_has_no_warning(planted, cli):
 
 def test_a_rule_says_when_no_other_alignment_was_tried(cli):
     assert "no other alignment" in cli("rule jax.sum --up-to 3").out
-    assert "no other alignment" in cli("show", str(Path(__file__).parent / "support" / "stored" / "rule-1.json")).out
+    assert "no other alignment" in cli("show", str(SUPPORT / "stored" / "rule-1.json")).out
 
 
 def test_a_rule_says_where_it_ends(tmp_path, cli):
@@ -216,5 +216,5 @@ def test_a_sweep_invents_no_boundary_where_a_tail_grows(cli, planted):
 
 
 def test_a_stored_rule_of_format_1_still_gives_its_targets_results():
-    rule = fprev.load(Path(__file__).parent / "support" / "stored" / "rule-1.json")
+    rule = fprev.load(SUPPORT / "stored" / "rule-1.json")
     assert all(rule.spec(n).evidence.recordings[seed].value == value for n, seed, value in rule.evidence.results)

@@ -24,9 +24,9 @@ from fprev.render.picture.diff_scene import diff_scene
 from fprev.render.picture.layout import lay_out, size_of
 from fprev.render.picture.scene import Form
 from fprev.render.picture.spec_scene import spec_scene
-from tests.support import specs, trees
+from tests.support import ROOT, specs, trees
 
-TREES = Path(__file__).parent.parent / "trees"
+TREES = ROOT / "trees"
 TIMES = "\N{MULTIPLICATION SIGN}"
 
 

@@ -13,8 +13,8 @@ import fprev
 from fprev.studies.live import diff_of
 from fprev.targets.options import Options
 from fprev.targets.request import resolve
+from tests.probe.test_windows import dense
 from tests.support.hidden import bits
-from tests.test_windows import dense
 
 N = 40
 

@@ -12,11 +12,11 @@ from fprev.model.problem.layout import Layout
 from fprev.model.problem.reductions import Reduction
 from fprev.targets.options import Options
 from fprev.targets.request import resolve
+from tests.model.test_spec_file import SCHEMA
+from tests.probe.test_refusals import chain
+from tests.probe.test_wiring import product
 from tests.support import exported
 from tests.support.hidden import bits
-from tests.test_refusals import chain
-from tests.test_spec_file import SCHEMA
-from tests.test_wiring import product
 
 
 def channel_sums(x):

@@ -10,7 +10,7 @@ import fprev
 from fprev.analysis.compare.surveys import Survey, diff_surveys
 from fprev.studies import survey
 from fprev.targets.options import Options
-from tests.support import specs
+from tests.support import ROOT, specs
 from tests.support.hidden import bits
 
 KERNELS = """
@@ -169,7 +169,7 @@ def test_a_real_survey_against_itself(cli):
     ],
 )
 def test_stored_surveys_open_and_compare(name, verdicts):
-    machine = Path(__file__).parent.parent / "trees" / "intel-xeon-6-106"
+    machine = ROOT / "trees" / "intel-xeon-6-106"
     first, other = Survey.open(machine / "survey"), Survey.open(machine / name)
     found = diff_surveys(first, other).cases
     assert Counter(found[case].same for case in other.cases) == verdicts

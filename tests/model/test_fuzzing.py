@@ -4,7 +4,6 @@ import copy
 import json
 import os
 from contextlib import suppress
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,9 +12,9 @@ import fprev
 from fprev.model.problem.operands import as_keywords
 from fprev.render.picture.spec_scene import spec_scene
 from fprev.render.report import summary
-from tests.support import specs
+from tests.support import ROOT, specs
 
-TREES = Path(__file__).parent.parent / "trees"
+TREES = ROOT / "trees"
 ORIGINALS = [path.read_text() for path in sorted(TREES.glob("*/*.json"))]
 SEEDS = range(4 * int(os.environ.get("FPREV_FUZZ", 1)))
 NUMBERS = [0, 1, -1, 2, 3, 16, 39, 40, 255, -800, 800, 2**24, 2**31 - 1, -(2**31) + 1, 2**31, 2**63, 1e300, 0.5]

@@ -12,11 +12,11 @@ import pytest
 
 import fprev
 from fprev.testing import InconclusiveError, assert_accurate, assert_reproduces
+from tests.model.test_spec_file import SCHEMA
+from tests.probe.test_refusals import chain, kahan
+from tests.probe.test_wiring import product
 from tests.support import exported
 from tests.support.hidden import bits
-from tests.test_refusals import chain, kahan
-from tests.test_spec_file import SCHEMA
-from tests.test_wiring import product
 
 SHAPE, TILE = (12, 40, 6), np.s_[4:8, :3]
 SHUFFLER = np.random.default_rng(0)

@@ -12,7 +12,7 @@ from torch.nn import functional
 
 import fprev
 from fprev.model import limits
-from tests.support import models
+from tests.support import ROOT, models
 from tests.support.models import WIDTH, Stack, by_batch, randn, steady
 
 X = randn(4, WIDTH)
@@ -450,7 +450,7 @@ def test_the_guard_of_batch_invariance():
 
 RUNS = f"""
 import os, sys
-sys.path.insert(0, {str(Path(__file__).parent.parent)!r})
+sys.path.insert(0, {str(ROOT)!r})
 import torch
 from tests.support.models import *
 

@@ -22,9 +22,9 @@ from fprev.model.summation.tree import Tree
 from fprev.studies.live import live_side
 from fprev.targets.options import Options
 from fprev.targets.request import resolve
+from tests.probe.test_refusals import kahan, neumaier
 from tests.support import hidden, specs, trees
 from tests.support.hidden import Hidden, bits
-from tests.test_refusals import kahan, neumaier
 
 SINGLE, DOUBLE = Step((Rounding(FLOAT32),)), Step((Rounding(FLOAT64),))
 FLUSHING = Step((Rounding(FLOAT32, flush=Flush.AFTER_ROUNDING),))

@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,9 +13,9 @@ from fprev.model.summation.arithmetic import Scale
 from fprev.model.summation.outputs import OutputMap
 from fprev.render.outline import Notation, outline
 from fprev.render.report import class_lines
-from tests.support import specs
+from tests.support import ROOT, specs
 
-TREES = Path(__file__).parent.parent / "trees" / "intel-xeon-6-106"
+TREES = ROOT / "trees" / "intel-xeon-6-106"
 
 
 @pytest.mark.parametrize(

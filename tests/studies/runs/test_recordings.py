@@ -11,6 +11,7 @@ from safetensors.numpy import load_file, save_file
 
 import fprev
 from fprev.model.runs.trace import digest_of
+from tests.support import SUPPORT
 from tests.support.models import WIDTH, Stack, by_onednn, randn, steady
 
 X, MODEL = randn(3, WIDTH), Stack(steady, by_onednn, steady, by_onednn)
@@ -142,7 +143,7 @@ def test_the_fixture_holds_a_run_to_its_recording(pytester, monkeypatch):
 
 
 def test_a_stored_recording_of_format_1_still_opens():
-    stored = Path(__file__).parent / "support" / "stored" / "recording-1.fprev"
+    stored = SUPPORT / "stored" / "recording-1.fprev"
     assert fprev.explain(stored, lambda: torch.arange(6.0).reshape(2, 3).sum(1) * 0.5).same
     report = fprev.explain(stored, lambda: torch.arange(6.0).reshape(2, 3).sum(1) * 0.25)
     assert found(report) == [("", "not rounding", "inputs", True)] and "0.5 in A" in report.sources[0].note

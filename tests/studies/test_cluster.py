@@ -4,7 +4,6 @@ import json
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,6 +11,7 @@ import pytest
 import fprev
 from fprev.render.cluster_report import cluster_text
 from fprev.studies.cluster import ClusterSurvey, RankGroup
+from tests.support import SUPPORT
 from tests.support.exported import OTHERS
 
 FPREV = f'"{sys.executable}" -m fprev'
@@ -32,7 +32,7 @@ def torchrun(folder, ranks, script):
 
 @pytest.mark.parametrize("ranks", [3, 4])
 def test_the_all_reduce_replays_bit_for_bit(tmp_path, ranks):
-    done = torchrun(tmp_path, ranks, f'exec "{sys.executable}" "{Path(__file__).parent / "support" / "ranks.py"}"')
+    done = torchrun(tmp_path, ranks, f'exec "{sys.executable}" "{SUPPORT / "ranks.py"}"')
     assert done.returncode == 0, done.stderr
     assert done.stdout.count("checks passed") == 1 and "elements 0-" in done.stdout
     spec = fprev.load(tmp_path / "ring.json")

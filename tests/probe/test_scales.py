@@ -11,12 +11,12 @@ import pytest
 
 import fprev
 from fprev.testing import assert_accurate
+from tests.probe.test_refusals import chain
+from tests.probe.test_structures import EXAMPLES, operands, replayed, require_reproduced, revealed, with_signature
+from tests.probe.test_wiring import product
 from tests.support import exported, gpu_kernels
 from tests.support.gpu_kernels import fma
 from tests.support.hidden import bits
-from tests.test_refusals import chain
-from tests.test_structures import EXAMPLES, operands, replayed, require_reproduced, revealed, with_signature
-from tests.test_wiring import product
 
 F32, SHAPE = np.float32, (4, 30, 4)
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")

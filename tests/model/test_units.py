@@ -1,7 +1,6 @@
 """Fused units: the simulator, and discovery from calls alone. Everything here is simulated."""
 
 import ctypes
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,7 +12,7 @@ from fprev.render.report import report
 from fprev.targets.options import Options
 from fprev.targets.request import resolve
 from fprev.units import INSTRUCTIONS
-from tests.support import specs
+from tests.support import SUPPORT, specs
 from tests.support.hidden import bits, compiled
 from tests.support.naming import is_named
 
@@ -188,7 +187,7 @@ def test_block_scales_multiply_their_block():
 
 
 def recorded_on_an_mi300x():
-    for line in (Path(__file__).parent / "support/mi300x.txt").read_text().splitlines():
+    for line in (SUPPORT / "mi300x.txt").read_text().splitlines():
         if not line.startswith("#"):
             dtypes, *fields = (field.split() for field in line.split(";"))
             a, b, (c, result) = (

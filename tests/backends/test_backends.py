@@ -17,7 +17,7 @@ import fprev
 from fprev.targets.options import Options
 from fprev.targets.request import resolve
 from tests.support.hidden import bits
-from tests.test_device import check_reading_and_writing
+from tests.targets.test_device import check_reading_and_writing
 
 
 def test_a_third_party_can_register_a_backend(tmp_path):

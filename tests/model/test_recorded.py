@@ -1,7 +1,6 @@
 """Specs under trees/, which must open in every later version, and the real results recorded beside them."""
 
 import json
-from pathlib import Path
 
 import pytest
 from gpu_check.cases import request_for
@@ -12,10 +11,10 @@ from fprev.model.numerics.formats import convert
 from fprev.model.spec.encoding import VERSION
 from fprev.model.summation.evidence import sample_operands
 from fprev.targets.data_files import read_array, read_operands
-from tests.support import specs
+from tests.support import ROOT, specs
 from tests.support.hidden import bits
 
-TREES = Path(__file__).parent.parent / "trees"
+TREES = ROOT / "trees"
 STORED = sorted(set(TREES.rglob("*.json")) - set(TREES.rglob("survey.json")))
 
 

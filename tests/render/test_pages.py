@@ -13,12 +13,12 @@ import fprev
 from fprev.model.problem.reductions import Reduction
 from fprev.model.summation.outputs import NO_CLASS, OutputMap
 from fprev.render.page import html
-from tests.support import specs
+from tests.support import ROOT, specs
 
 webdriver = pytest.importorskip("selenium.webdriver")
 By = pytest.importorskip("selenium.webdriver.common.by").By
 
-TREES = Path(__file__).parent.parent / "trees" / "intel-xeon-6-106"
+TREES = ROOT / "trees" / "intel-xeon-6-106"
 THREE_CLASSES = TREES / "numpy.matmul-float64-shape-11-100-11.json"
 
 
