@@ -176,7 +176,7 @@ class Matcher:
             self._output(compare, *each) for each in outputs.shared_parts(self._first.returned, second.returned)
         ]
         doubt = self._accounts.add_outputs(compare, returned)
-        next_suspect, refuted = self._suspects.earliest(returned)
+        next_suspect = self._suspects.earliest(returned)
         counts = len(self._first.calls), len(self._second)
         return Matching(
             self._accounts.ledger.findings(self._first, second, self._store, self._plan),
@@ -186,7 +186,7 @@ class Matcher:
             outputs_meet=not next_suspect and all(each.meets is not False for each in returned),
             have_one_shape=outputs.have_one_shape(self._first.returned, second.returned),
             next_suspect=next_suspect,
-            refuted=refuted,
+            refuted=self._suspects.refuted(returned, next_suspect),
         )
 
     def _output(self, compare: Comparer, a: Tensor, b: Tensor) -> Compared:

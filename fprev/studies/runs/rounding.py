@@ -8,7 +8,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from fprev.model.errors import TargetError
+from fprev.model.errors import FprevError
 from fprev.model.numerics.formats import FLOAT32
 from fprev.model.runs.store import Store
 from fprev.model.runs.trace import Given, Tensor
@@ -82,7 +82,10 @@ def compare_widened(pair: Sequence[LiveSide], ways: Sequence[Widening], store: S
     if agree and outputs.have_one_shape(ours.returned, theirs.returned):
         return WideRuns(agree=True)
     deciding = [replace(way, decides=True) for way in ways]
-    wide = [side.widened(way).returned for side, way in zip(pair, deciding, strict=True)]
+    try:
+        wide = [side.widened(way).returned for side, way in zip(pair, deciding, strict=True)]
+    except FprevError:  # a run checks its own values
+        return WideRuns(agree, have_one_shape=False)
     have_one_shape = outputs.have_one_shape(*wide)
     if _agree(wide[0], wide[1], store):
         return WideRuns(agree=True, have_one_shape=have_one_shape)
@@ -101,11 +104,7 @@ def compare_widened(pair: Sequence[LiveSide], ways: Sequence[Widening], store: S
         if distance > max(_below_float32(a, b, store), error * _OF_A_ROOT):
             are_far |= distance > _MARGIN * max(floors[0][a.name], floors[1][b.name])
             are_large |= bool(a.wide and b.wide) and distance > _LARGE * error
-    # Then float64's own rounding is all that was planted, and results that cancel may be no larger than that.
-    givens = [side.preview().givens for side in pair]
-    is_all_float64 = givens[0] == givens[1] and {each.dtype for each in givens[0]} == {"float64"}
-    agree = is_all_float64 and not are_far and all(each.wide for each in (*wide[0], *wide[1]))
-    return WideRuns(agree, are_far, are_large, ours.has_close_choice or theirs.has_close_choice, have_one_shape)
+    return WideRuns(False, are_far, are_large, ours.has_close_choice or theirs.has_close_choice, have_one_shape)
 
 
 def _below_float32(a: Tensor, b: Tensor, store: Store) -> float:
@@ -124,7 +123,7 @@ def noise_floors(side: LiveSide, way: Widening, calm: Sequence[Tensor], store: S
     for seed in _SEEDS:
         try:
             noisy = side.widened(replace(way, decides=True, noise=seed)).returned
-        except TargetError:  # the run checks its own values, and the errors are too large for it
+        except FprevError:  # the run checks its own values, and the errors are too large for it
             return dict.fromkeys(floors, math.inf)
         for a, b in outputs.shared_parts(calm, noisy):
             floors[a.name] = max(floors[a.name], outputs.wide_distance(a, b, store))

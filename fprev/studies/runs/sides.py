@@ -22,7 +22,7 @@ from fprev.studies.runs.live import LiveSide
 from fprev.studies.runs.matching import Matcher
 from fprev.studies.runs.run import Run
 from fprev.targets.remote import Worker
-from fprev.targets.tracing import Index, Paddings
+from fprev.targets.tracing import Index, Paddings, Widening
 
 
 class RecordedSide:
@@ -36,10 +36,10 @@ class RecordedSide:
     def conduct(self) -> Conduct:
         return self.recording.conduct
 
-    def trace(self, widening: None = None) -> Trace:
+    def trace(self, widening: Widening | None = None) -> Trace:
         return self.recording.trace
 
-    def match(self, first: Trace, plan: Plan, widening: None = None) -> Matching:
+    def match(self, first: Trace, plan: Plan, widening: Widening | None = None) -> Matching:
         matcher = Matcher(first, self._store, plan, is_wide=False)
         for call in self.recording.trace.calls:
             matcher(Made(call, self._store.get))

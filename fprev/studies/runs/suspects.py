@@ -7,9 +7,8 @@ seen to lead to an output that differs, through no tensor at which the runs meet
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
 
-from fprev.model.runs.trace import Call, Kind
+from fprev.model.runs.trace import Call, Kind, Tensor
 from fprev.studies.runs.comparing import Compared, Pair
 from fprev.studies.runs.findings import Plan, Suspect
 from fprev.studies.runs.lineage import Lineage
@@ -85,26 +84,28 @@ class Suspects:
         self._unproved[call.index] = unproved
         self._forced_now = None
 
-    def earliest(self, returned: Sequence[Compared]) -> tuple[Suspect | None, Suspect | None]:
-        """The first that leads to an output which differs; and an accepted one after which the runs part at once."""
-        roots = [each.b for each in returned if each.meets is False]
-        differs = bool(roots)
-        if not roots and not any(each.b.is_float and each.b.origin >= 0 for each in returned):
-            # Whole numbers and text may agree in spite of a bug.
-            roots = [each.b for each in returned]
-        if any(each.origin < 0 for each in roots) and self._lineage.calls:
-            # A Python number has lost its origin, which is most likely the last call.
-            last = self._lineage.calls[-1]
-            roots += [replace(each, origin=last.index, origin_result=each.name) for each in last.results]
-        leading = self._lineage.open_results(roots)
+    def earliest(self, returned: Sequence[Compared]) -> Suspect | None:
+        """The first that leads to an output which differs."""
+        ends = [each.b for each in returned if each.meets is False]
+        if not ends and not any(each.b.is_float and each.b.origin >= 0 for each in returned):
+            ends = [each.b for each in returned]  # whole numbers and text may agree in spite of a bug
+        leading = self._lineage.open_results(self._with_origins(ends))
         parts = self._parts_of_sums()
-        found = next((it for it, results in self._waiting.items() if results & leading and it.index not in parts), None)
-        has_the_same_inputs = found is not None and not found.has_strays
-        ends = [found.index] if found else [each.origin for each in roots if each.origin >= 0]
-        unproved = [each for end in ends for each in self._unproved[end] - self._proved if not has_the_same_inputs]
-        unproved = unproved if found or differs else []
-        unproved += self._misplaced - self._proved
-        return found, max(unproved, key=lambda each: each.index, default=None)
+        return next((it for it, results in self._waiting.items() if results & leading and it.index not in parts), None)
+
+    def refuted(self, returned: Sequence[Compared], earliest: Suspect | None) -> Suspect | None:
+        """An accepted one after which the runs part again, without having met."""
+        if earliest:
+            ends = [earliest.index] if earliest.has_strays else []
+        else:
+            ends = [each.origin for each in self._with_origins([it.b for it in returned if it.meets is False])]
+        unproved = self._misplaced.union(*(self._unproved.get(end, ()) for end in ends))
+        return max(unproved - self._proved, key=lambda each: each.index, default=None)
+
+    def _with_origins(self, outputs: Sequence[Tensor]) -> list[Tensor]:
+        """A Python number has lost its origin, which is most likely the last call."""
+        has_lost_one = any(each.origin < 0 for each in outputs) and self._lineage.calls
+        return [*outputs, *(self._lineage.calls[-1].results if has_lost_one else ())]
 
     def _parts_of_sums(self) -> set[int]:
         """Several calls that stand for one of the other run's, and whose results are added up."""

@@ -419,6 +419,16 @@ def test_seeded_dropout_is_random_where_the_draws_differ_and_no_source_where_the
     assert report.only_rounding is True and [each.op for each in report.sources] == ["planted.by_batch"]
 
 
+def test_a_run_that_cannot_take_the_others_values_still_gets_a_report():
+    def checked(rows):
+        y = (X[rows] * 2).exp()
+        assert torch.equal(y, torch.from_numpy(X.numpy()[rows]).mul(2).exp())
+        return y
+
+    report = explain(lambda: checked([0, 1]), lambda: checked([2, 3]))
+    assert (report.same, report.only_rounding, report.complete) == (False, None, False)
+
+
 def test_the_tensors_of_a_run_can_still_be_resized():
     x = randn(4, WIDTH)
     explain(lambda: x * 2, lambda: x * 3)
