@@ -61,7 +61,7 @@ def machine(tmp_path_factory):
     folder = tmp_path_factory.mktemp("machine")
     for name in LACKING:
         (folder / f"{name}.py").write_text(f"raise ModuleNotFoundError('no {name}', name='{name}')")
-    (folder / "kernels.py").write_text(KERNELS)
+    (folder / "own.py").write_text(KERNELS)
 
     def run(*command, cwd=folder):
         variables = os.environ | {"PYTHON": sys.executable, "PYTHONPATH": str(folder)}
@@ -71,8 +71,8 @@ def machine(tmp_path_factory):
 
 
 def test_the_command_goes_on_past_failures_and_keeps_what_explains_them(machine):
-    cases = [f"--case=kernels.py:{name} -n 9" for name in ("crashes", "leaves", "largest")]
-    done = machine.gpu("--device", "cpu", "-o", "out", *cases, "--case=SCALE=2 kernels.py:scaled -n 9")
+    cases = [f"--case=own.py:{name} -n 9" for name in ("crashes", "leaves", "largest")]
+    done = machine.gpu("--device", "cpu", "-o", "out", *cases, "--case=SCALE=2 own.py:scaled -n 9")
     out = machine.folder / "out"
     assert done.returncode == 1 and done.stdout == (out / "summary.txt").read_text(), done.stderr
     assert done.stdout.splitlines()[0].endswith("fprev reveal torch.matmul --device cpu")
@@ -82,15 +82,15 @@ def test_the_command_goes_on_past_failures_and_keeps_what_explains_them(machine)
     assert sorted(each.name for each in out.iterdir()) == ["failed-1.zip", "passed.zip", "summary.txt"]
 
     ZipFile(out / "passed.zip").extractall(out)
-    (spec,) = out.glob("trees/*/SCALE-2-kernels.py-scaled-n-9.json")
+    (spec,) = out.glob("trees/*/SCALE-2-own.py-scaled-n-9.json")
     assert fprev.load(spec).exact
     ZipFile(out / "failed-1.zip").extractall(out)
-    crashed = out / "kernels.py-crashes-n-9"
+    crashed = out / "own.py-crashes-n-9"
     assert "in crashes" in (crashed / "log.txt").read_text()
     *_, (operands, result) = calls(crashed / "calls.bin", request_for("numpy.sum -n 9", "cpu").domain)
     assert result is None and operands[0].any()
     assert "never returned" in machine.gpu("--replay", crashed).stdout
-    refusal = machine.gpu("--replay", out / "kernels.py-largest-n-9").stdout.splitlines()[-1].removeprefix("FAILED: ")
+    refusal = machine.gpu("--replay", out / "own.py-largest-n-9").stdout.splitlines()[-1].removeprefix("FAILED: ")
     assert "has no summation tree" in refusal and refusal in done.stdout
     assert "another run" in machine.gpu("-o", "out").stderr
 
@@ -153,7 +153,7 @@ def test_an_explanation_fails_if_it_is_in_doubt(complete, only_rounding, problem
 def test_a_hang_is_stopped(machine, tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT / "scripts"))
     runner = Runner(tmp_path, "cpu", case_seconds=1, deadline=float("inf"))
-    assert runner.run_case(f"{machine.folder}/kernels.py:hangs").problem == "stopped after 1 s"
+    assert runner.run_case(f"{machine.folder}/own.py:hangs").problem == "stopped after 1 s"
 
 
 def test_cases_for_which_no_time_is_left_are_named(machine):

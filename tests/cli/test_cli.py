@@ -109,7 +109,7 @@ def test_replay_reads_and_writes_each_kind_of_file(cli, dtype):
     safetensors.torch.save_file({"a": a, "b": b, "step": torch.tensor(3)}, "both.safetensors")
     torch.save(a, "a.pt")
     torch.save({"layer": {"weight": torch.nn.Parameter(b)}, "other": a}, "b.pt")
-    runs = {"both.safetensors": "out.safetensors", "a.pt b.pt:layer.weight": "out.pt"}
+    runs = {"both.safetensors:a both.safetensors:b": "out.safetensors", "a.pt b.pt:layer.weight": "out.pt"}
     if dtype == "float32":
         np.save("a.npy", np.asfortranarray(a.numpy()).astype(">f4"))
         np.savez_compressed("b.npz", b.numpy())
