@@ -73,7 +73,8 @@ class BetweenCalls:
     def _of_a_stretch(self, finding: Finding) -> Source:
         is_rounding = finding.is_rounding
         if is_rounding is None:  # results that cancel are far apart too
-            is_rounding = any(stretches.computing_calls(each, is_rounding=True) for each in finding.stretches)
+            may_round = any(stretches.computing_calls(each, is_rounding=True) for each in finding.stretches)
+            is_rounding = may_round or not finding.is_far
         ours, theirs = (self._candidates(finding, side, is_rounding) for side in (0, 1))
         calls, note = [*ours, *theirs], calls_text(*finding.stretches)
         if not calls or stretches.is_too_long(finding.stretches):

@@ -435,7 +435,7 @@ def test_the_tensors_of_a_run_can_still_be_resized():
     assert x.resize_(9, WIDTH).shape == (9, WIDTH)
 
 
-@pytest.mark.parametrize("seed, megabytes", [(2074, 0), (2015, 100), (2039, 100), (2095, 100)])
+@pytest.mark.parametrize("seed, megabytes", [(2020, 0), (2043, 0), (2074, 0), (2015, 100), (2039, 100), (2095, 100)])
 def test_a_report_on_a_recording_holds_to_what_was_planted(seed, megabytes):
     case = case_of(seed)
     report = explain(fprev.record(case.a, megabytes=megabytes, specs=False), case.b)
