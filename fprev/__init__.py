@@ -9,43 +9,24 @@ from typing import TYPE_CHECKING
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from fprev import testing
-    from fprev.analysis.compare.diff import diff
-    from fprev.auditing import audit
-    from fprev.export import export_code
-    from fprev.model.errors import FprevError, TargetError, UnexplainedError
-    from fprev.model.loading import load
-    from fprev.model.rules.rule import Rule
-    from fprev.model.runs.recording import Recording
-    from fprev.model.spec.spec import Spec
-    from fprev.probe.revealing import reveal
-    from fprev.probe.verifying import verify
-    from fprev.render.drawing import draw
-    from fprev.studies.rules.finding import find_rule
-    from fprev.studies.runs.explaining import explain
-    from fprev.studies.runs.recorder import record
-    from fprev.studies.runs.run import Run
-
-__all__ = [
-    "FprevError",
-    "Recording",
-    "Rule",
-    "Run",
-    "Spec",
-    "TargetError",
-    "UnexplainedError",
-    "audit",
-    "diff",
-    "draw",
-    "explain",
-    "export_code",
-    "find_rule",
-    "load",
-    "record",
-    "reveal",
-    "testing",
-    "verify",
-]
+    from fprev import testing as testing
+    from fprev.analysis.compare.diff import diff as diff
+    from fprev.auditing import audit as audit
+    from fprev.export import export_code as export_code
+    from fprev.model.errors import FprevError as FprevError
+    from fprev.model.errors import TargetError as TargetError
+    from fprev.model.errors import UnexplainedError as UnexplainedError
+    from fprev.model.loading import load as load
+    from fprev.model.rules.rule import Rule as Rule
+    from fprev.model.runs.recording import Recording as Recording
+    from fprev.model.spec.spec import Spec as Spec
+    from fprev.probe.revealing import reveal as reveal
+    from fprev.probe.verifying import verify as verify
+    from fprev.render.drawing import draw as draw
+    from fprev.studies.rules.finding import find_rule as find_rule
+    from fprev.studies.runs.explaining import explain as explain
+    from fprev.studies.runs.recorder import record as record
+    from fprev.studies.runs.run import Run as Run
 
 _HOMES = {
     "FprevError": "fprev.model.errors",
@@ -66,6 +47,8 @@ _HOMES = {
     "reveal": "fprev.probe.revealing",
     "verify": "fprev.probe.verifying",
 }
+if not TYPE_CHECKING:  # a type checker cannot compute this list, and goes by the imports above
+    __all__ = [*_HOMES, "testing"]
 
 
 def __getattr__(name: str) -> object:

@@ -1,5 +1,8 @@
 """What our own adapters import beyond the public names: the tracer's protocol, and helpers. Any of it may change."""
 
+# mypy: implicit-reexport
+# ruff: noqa: F401
+
 from fprev.model.numerics.formats import Array, Format, dtype_named
 from fprev.model.problem.domain import SettingValue
 from fprev.model.problem.layout import Layout
@@ -9,31 +12,3 @@ from fprev.targets.environment import blas_libraries, variables
 from fprev.targets.memory import ALIGNMENT
 from fprev.targets.protocol import ArrayTarget, Function
 from fprev.targets.tracing import Anatomy, Index, Padding, Paddings, Rerun, Step, Tracer, Watched, Widening
-
-__all__ = [
-    "ALIGNMENT",
-    "Anatomy",
-    "Array",
-    "ArrayTarget",
-    "Call",
-    "Format",
-    "Function",
-    "Given",
-    "Index",
-    "Kind",
-    "Layout",
-    "Padding",
-    "Paddings",
-    "Rerun",
-    "SettingValue",
-    "Step",
-    "Tensor",
-    "Tracer",
-    "Watched",
-    "Widening",
-    "blas_libraries",
-    "digest_of",
-    "dtype_named",
-    "padded",
-    "variables",
-]
