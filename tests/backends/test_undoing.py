@@ -23,7 +23,7 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from fprev_backends.torch_tracing import undo_copies
+from fprev_backends.torch_tracing.undoing import byte_copies
 from torch import nn
 
 import fprev
@@ -475,8 +475,8 @@ def test_a_full_disk_stops_it_before_any_run(monkeypatch):
 
 
 def test_copies_that_go_to_a_file_in_several_chunks(monkeypatch):
-    monkeypatch.setattr(undo_copies, "_MOST_BYTES_IN_MEMORY", 1)
-    monkeypatch.setattr(undo_copies, "_CHUNK_BYTES", 2**16)
+    monkeypatch.setattr(byte_copies, "_MOST_BYTES_IN_MEMORY", 1)
+    monkeypatch.setattr(byte_copies, "_CHUNK_BYTES", 2**16)
     weight = torch.arange(50_000.0)
     assert repeats(doing(lambda: in_a_thread(weight[-9:].zero_)))
     assert torch.equal(weight, torch.arange(50_000.0))

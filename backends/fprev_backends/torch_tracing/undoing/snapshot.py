@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from fprev_backends.torch_tracing.undo_holders import ATOMS, Holder
-from fprev_backends.torch_tracing.undo_kinds import Reader, readers_of
-from fprev_backends.torch_tracing.undo_owners import Owners
+from fprev_backends.torch_tracing.undoing.facets import ATOMS, Piece
+from fprev_backends.torch_tracing.undoing.owners import Owners
+from fprev_backends.torch_tracing.undoing.readers import Reader, readers_of
 
 #: Steps of a path that a user does not write.
 _UNWRITTEN = {"", "__dict__", "__self__", "_modules", "_parameters", "_buffers", "cell_contents", "func", "keywords"}
@@ -20,12 +20,12 @@ _UNWRITTEN = {"", "__dict__", "__self__", "_modules", "_parameters", "_buffers",
 class Reached(NamedTuple):
     """An object, and the way to it."""
 
-    thing: Any
     key: Any
+    thing: Any
     parent: "Reached | None"
 
     def lineage(self) -> Iterator["Reached"]:
-        """Itself, and what leads to it, back to the nearest function or class."""
+        """Yields itself, and what leads to it, back to the nearest function or class."""
         step: Reached | None = self
         while step and not issubclass(type(step.thing), FunctionType | type):
             yield step
@@ -43,19 +43,20 @@ def _written(key: Any) -> str:
 
 
 class Snapshot:
-    """Roots are followed one after another, so an object is named by the first that leads to it."""
+    """The pieces of state that some roots lead to. An object is named by the first root that leads to it."""
 
     def __init__(self, roots: Iterable[tuple[str, Any]], owners: Owners, short_of: tuple[type, ...] = ()) -> None:
+        """Objects of the classes ``short_of`` are reached, but not read."""
         self.owners = owners
         self.reached: dict[int, Reached] = {}
-        self.holders: list[tuple[Holder, Reached]] = []
+        self.pieces: dict[Piece, Reached] = {}
         self._short_of = short_of
         self._readers: dict[type, list[Reader]] = {}
         # Whoever runs the function rewinds these, and gives each side draws of its own.
         shared = torch.default_generator, *torch.cuda.default_generators, random._inst, np.random.mtrand._rand
         self._left_alone = set(map(id, shared))
         for name, root in roots:
-            self._follow(Reached(root, name, None))
+            self._follow(Reached(name, root, None))
 
     def _follow(self, root: Reached) -> None:
         waiting = deque([root])
@@ -65,39 +66,32 @@ class Snapshot:
                 continue
             self.reached[id(step.thing)] = step
             for read in self._readers_of(type(step.thing)):
-                for holder in read(step.thing):
-                    self.holders.append((holder, step))
-                    for key, part in holder.parts():
-                        if type(part) not in ATOMS:
-                            waiting.append(Reached(part, key, step))
+                for found in read(step.thing):
+                    if isinstance(found, Piece):
+                        self.pieces[found] = step
+                    elif type(found[1]) not in ATOMS:
+                        waiting.append(Reached(*found, step))
 
     def _readers_of(self, kind: type) -> list[Reader]:
         if kind not in self._readers:
             self._readers[kind] = [] if issubclass(kind, self._short_of) else readers_of(kind, self.owners)
         return self._readers[kind]
 
-    def changed(self) -> list[tuple[Holder, Reached]]:
-        return [(holder, step) for holder, step in self.holders if _is_changed(holder)]
+    def changed(self) -> dict[Piece, Reached]:
+        return {piece: step for piece, step in self.pieces.items() if piece.is_changed()}
 
     def instances(self, *kinds: type) -> list[Any]:
         wanted = {each for each in self._readers if issubclass(each, kinds)}
         return [each.thing for each in self.reached.values() if type(each.thing) in wanted]
 
     def memories(self) -> list[Any]:
-        """The storages and arrays whose bytes a run could write."""
+        """Returns the storages and arrays whose bytes a run could write."""
         storages = [each for each in self.instances(torch.UntypedStorage) if has_bytes(each)]
         return [*storages, *filter(_owns_its_bytes, self.instances(np.ndarray))]
 
 
-def _is_changed(holder: Holder) -> bool:
-    try:
-        return holder.is_changed()
-    except Exception:  # it could be read before; and the other holders must still be put back
-        return True
-
-
 def has_bytes(storage: Any) -> bool:
-    """False for the storage of a meta tensor, and of one that stands for zeros."""
+    """Whether a storage has memory. That of a meta tensor has none, nor has one that stands for zeros."""
     try:
         return storage.device.type != "meta" and bool(storage.data_ptr() or not storage.nbytes())
     except RuntimeError:
@@ -105,7 +99,7 @@ def has_bytes(storage: Any) -> bool:
 
 
 def _owns_its_bytes(array: Any) -> bool:
-    """A view's bytes are its base's, and a mapped file is left alone."""
+    """Whether to copy an array. A view's bytes are its base's, and a mapped file is left alone."""
     if isinstance(array, np.memmap) or isinstance(array.base, np.ndarray) or array.dtype.hasobject:
         return False
     return bool(array.flags.writeable and array.flags.forc)

@@ -1,16 +1,17 @@
-"""Whose state is put back: the user's, and that of the objects that libraries of models hand to the user."""
+"""Whose state is put back: the user's, every live model's, and that of what libraries of models hand out."""
 
+import gc
 import sys
 import sysconfig
+import weakref
 from collections.abc import Mapping
 from functools import cache, partial
+from itertools import compress
 from pathlib import Path
 from types import FunctionType, MethodType
 from typing import Any
 
 import torch
-
-from fprev_backends.torch_tracing.undo_roots import subclasses
 
 _NEVER_THE_USERS = {"fprev", "fprev_backends", "torch", "transformers"}
 #: The rest of PyTorch is compilers, profilers and process groups, whose state is half native.
@@ -18,6 +19,15 @@ _OF_TORCH = ("torch.nn.", "torch.optim.", "torch.amp.", "torch.ao.", "torch.dist
 #: An object of these stands for something outside the process's memory, or is shared between threads.
 _OUTWARD = {"logging", "threading", "_io", "io", "queue", "socket", "asyncio", "concurrent", "multiprocessing"}
 _RECORDS = {"types.SimpleNamespace", "argparse.Namespace", "collections.UserDict", "collections.UserList"}
+#: torch.compile makes modules of these packages, for its caches.
+_COMPILERS = ("torch.fx.", "torch._")
+_PARTS_OF_MODELS = torch.nn.Module, torch.optim.Optimizer, torch.optim.lr_scheduler.LRScheduler
+
+
+def _subclasses(*bases: type) -> set[type]:
+    """Returns the bases, and all that derive from them."""
+    children: set[type] = {child for base in bases for child in type.__subclasses__(base)}
+    return {*bases, *_subclasses(*children)} if bases else set()
 
 
 def _package(module: object) -> str:
@@ -43,13 +53,13 @@ def _unwrapped(function: Any) -> Any:
 
 
 class Owners:
-    """The user's code is what is not installed, and the package of each function that is run."""
+    """Tells whose a class or a namespace is. The user's is what is not installed, and each run function's package."""
 
     def __init__(self, functions: list[Any]) -> None:
         innermost = map(_unwrapped, functions)
         names = [each.__globals__.get("__name__") for each in innermost if isinstance(each, FunctionType)]
         self._own = set(map(_package, names)) - sys.stdlib_module_names
-        with_modules = {_package(each.__module__) for each in subclasses(torch.nn.Module)}
+        with_modules = {_package(each.__module__) for each in _subclasses(torch.nn.Module)}
         #: Libraries of models, such as Transformers, Diffusers and PEFT. PyTorch is taken part by part.
         self._of_models = with_modules - {"torch", "fprev", "fprev_backends", *sys.stdlib_module_names}
 
@@ -76,3 +86,30 @@ class Owners:
         if module.startswith(_OF_TORCH) or f"{module}.{kind.__name__}" in _RECORDS:
             return True
         return _package(module) in self._of_models or self.is_users_class(kind)
+
+
+class LiveModels:
+    """What a run may get at in ways that cannot be followed from its function."""
+
+    def __init__(self) -> None:
+        self._references: dict[int, int] = {}
+        self._found: list[weakref.ref[Any]] = []
+
+    def roots(self) -> list[tuple[str, Any]]:
+        """Returns every live module, optimiser and scheduler, under the name of its class."""
+        kinds = [kind for kind in _subclasses(*_PARTS_OF_MODELS) if not str(kind.__module__).startswith(_COMPILERS)]
+        # Looking at every object takes 50 ms. An instance refers to its class, so a new one shows in these counts.
+        references = {id(kind): sys.getrefcount(kind) for kind in kinds}
+        if references != self._references:
+            everything = gc.get_objects()
+            are_wanted = map(references.__contains__, map(id, map(type, everything)))
+            self._found = list(map(weakref.ref, compress(everything, are_wanted)))
+            self._references = references
+        alive = [reference() for reference in self._found]
+        return [(type(each).__name__, each) for each in alive if each is not None]
+
+
+def global_hooks() -> list[tuple[str, Any]]:
+    """Returns the tables of the hooks that act on all modules, or on all optimisers."""
+    names = vars(torch.nn.modules.module) | vars(sys.modules[torch.optim.Optimizer.__module__])
+    return [(name, table) for name, table in names.items() if name.startswith("_global_") and isinstance(table, dict)]

@@ -3,9 +3,8 @@
 import ctypes
 import tempfile
 import weakref
-from dataclasses import dataclass
-from functools import cached_property
-from typing import IO, Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -14,30 +13,27 @@ from xxhash import xxh3_128_digest
 
 from fprev.targets import FprevError
 
+#: A device's tensor comes to the host in parts of this size, so that the host needs no room for all of it.
 _CHUNK_BYTES = 2**24
+#: Beyond this, the copies go to the disk.
 _MOST_BYTES_IN_MEMORY = 2**26
 
 
-@dataclass(frozen=True)
-class _Copy:
+class _Copy(NamedTuple):
     size: int
     start: int  #: in the file
     digests: list[bytes]  #: one for each chunk
 
 
 class Copies:
-    """A memory is a storage, or a contiguous NumPy array. Having a copy does not keep it alive."""
+    """The copies of some memories, each a storage or a contiguous NumPy array. A copy does not keep one alive."""
 
     def __init__(self) -> None:
         self._copies = WeakIdKeyDictionary()
         self._end = 0
-
-    @cached_property
-    def _file(self) -> IO[bytes]:
-        """It has no name, so a process that is killed leaves nothing on the disk."""
-        file = tempfile.SpooledTemporaryFile(_MOST_BYTES_IN_MEMORY)  # noqa: SIM115
-        weakref.finalize(self, file.close)
-        return file
+        # It has no name, so a process that is killed leaves nothing on the disk.
+        self._file = tempfile.SpooledTemporaryFile(_MOST_BYTES_IN_MEMORY)  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
 
     def __contains__(self, memory: Any) -> bool:
         return memory in self._copies
@@ -48,10 +44,9 @@ class Copies:
         digests = []
         try:
             self._file.seek(self._end)
-            for chunk in _chunks(memory, _size(memory)):
-                on_host = chunk.cpu()
-                digests.append(xxh3_128_digest(_buffer(on_host)))
-                self._file.write(_buffer(on_host))
+            for chunk in _on_host(memory, _size(memory)):
+                digests.append(xxh3_128_digest(chunk))
+                self._file.write(chunk)
             self._file.flush()
         except OSError as error:
             folder = tempfile.gettempdir()
@@ -67,7 +62,9 @@ class Copies:
 
     def is_changed(self, memory: Any) -> bool:
         copy = self._copies[memory]
-        return _needs_resizing(memory, copy.size) or list(map(_digest, _chunks(memory, copy.size))) != copy.digests
+        if _needs_resizing(memory, copy.size):
+            return True
+        return list(map(xxh3_128_digest, _on_host(memory, copy.size))) != copy.digests
 
     def put_back(self, memory: Any) -> None:
         copy = self._copies[memory]
@@ -83,13 +80,13 @@ def _size(memory: Any) -> int:
 
 
 def _needs_resizing(memory: Any, size: int) -> bool:
-    """A storage that has grown cannot shrink once NumPy has seen it. No older tensor reads its new part."""
+    # A storage that has grown cannot shrink once NumPy has seen it. No older tensor reads its new part.
     can_shrink = not isinstance(memory, np.ndarray) and memory.resizable()
     return _size(memory) < size or (_size(memory) > size and can_shrink)
 
 
 def _chunks(memory: Any, size: int) -> tuple[Any, ...]:
-    """Its first bytes, as tensors that share them."""
+    """Returns a memory's first bytes, as tensors that share them."""
     if not size:
         return ()
     if isinstance(memory, np.ndarray):
@@ -99,11 +96,8 @@ def _chunks(memory: Any, size: int) -> tuple[Any, ...]:
     return tuple(whole.split(_CHUNK_BYTES)) if size > _CHUNK_BYTES else (whole,)
 
 
-def _buffer(on_host: Any) -> Any:
-    """Not through NumPy, after which PyTorch would refuse to resize the storage."""
-    return (ctypes.c_char * len(on_host)).from_address(on_host.data_ptr())
-
-
-def _digest(chunk: Any) -> bytes:
-    on_host = chunk.cpu()
-    return xxh3_128_digest(_buffer(on_host))
+def _on_host(memory: Any, size: int) -> Iterator[Any]:
+    """Yields each chunk as a buffer, which lasts until the next. After NumPy's, PyTorch would refuse to resize it."""
+    for chunk in _chunks(memory, size):
+        chunk = chunk.cpu()
+        yield (ctypes.c_char * len(chunk)).from_address(chunk.data_ptr())

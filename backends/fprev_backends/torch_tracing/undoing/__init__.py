@@ -14,30 +14,31 @@ import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
 from fprev.targets import FprevError
-from fprev_backends.torch_tracing.undo_copies import Copies
-from fprev_backends.torch_tracing.undo_holders import Holder
-from fprev_backends.torch_tracing.undo_loading import Loadings
-from fprev_backends.torch_tracing.undo_owners import Owners
-from fprev_backends.torch_tracing.undo_roots import Census, global_hooks
-from fprev_backends.torch_tracing.undo_snapshot import Reached, Snapshot, has_bytes
-from fprev_backends.torch_tracing.undo_switches import switch_state, switched
-from fprev_backends.torch_tracing.undo_tensors import Gradient
+from fprev_backends.torch_switches import switch_state, switched
+from fprev_backends.torch_tracing.undoing.byte_copies import Copies
+from fprev_backends.torch_tracing.undoing.facets import Piece
+from fprev_backends.torch_tracing.undoing.first_calls import FirstCalls
+from fprev_backends.torch_tracing.undoing.owners import LiveModels, Owners, global_hooks
+from fprev_backends.torch_tracing.undoing.snapshot import Reached, Snapshot, has_bytes
+from fprev_backends.torch_tracing.undoing.tensor_facets import GRADIENT
 
 __all__ = ["Undo", "switch_state", "switched"]
 
+#: An error is one line.
 _MOST_NAMED = 3
+#: One piece may wait for another, as a gradient does for its parameter's dtype.
 _MOST_ROUNDS = 3
 _KEEPS_CHANGING = "it keeps changing, as if a thread were still at work"
 
 
 class Undo:
-    """It lasts from run to run, so that each tensor is copied once."""
+    """Undoes one run after another. It lasts from run to run, so that each tensor is copied once."""
 
     def __init__(self) -> None:
         self._functions: list[Callable[[], Any]] = []
-        self._census = Census()
+        self._models = LiveModels()
         self._copies = Copies()
-        self._loadings = Loadings()
+        self._first_calls = FirstCalls()
         self._snapshot: Snapshot | None = None
         #: Leaves of autograd and storages that only a watched call has shown. The storages are this run's.
         self._leaves = WeakIdKeyDictionary()
@@ -47,14 +48,14 @@ class Undo:
         # An earlier function may be inside this one, behind an object that is not entered.
         if not any(function is each for each in self._functions):
             self._functions.append(function)
-        with _unobserved(), _without_collections():
+        with _unobserved():
             owners = Owners(self._functions)
             functions = [("", each) for each in (function, *self._functions)]
             leaves = [("a tensor", each) for each in self._leaves]
-            self._snapshot = Snapshot([*functions, *global_hooks(), *self._census.roots(), *leaves], owners)
+            self._snapshot = Snapshot([*functions, *global_hooks(), *self._models.roots(), *leaves], owners)
             for memory in self._snapshot.memories():
                 self._copies.add(memory)
-            self._loadings.before_running(self._snapshot)
+            self._first_calls.before_running(self._snapshot)
 
     def before_reading(self, tensor: Any) -> None:
         """Notes the gradient of a tensor that the snapshot did not reach."""
@@ -62,7 +63,8 @@ class Undo:
             return
         if id(tensor) not in self._snapshot.reached and tensor not in self._leaves:
             self._leaves[tensor] = None
-            self._snapshot.holders.append((Gradient(tensor), Reached(tensor, "a tensor's gradient", None)))
+            gradient = Piece(GRADIENT, tensor, GRADIENT.read(tensor))
+            self._snapshot.pieces[gradient] = Reached("a tensor's gradient", tensor, None)
 
     def before_writing(self, tensor: Any) -> None:
         """Copies a tensor that the snapshot did not reach."""
@@ -73,28 +75,29 @@ class Undo:
             self._storages[storage] = None
 
     def restore(self) -> None:
-        """:raises FprevError: if something stays changed. All else has then been put back."""
-        snapshot, self._snapshot = self._snapshot, None
+        """Puts back all that it can, and raises an ``FprevError`` that names the rest."""
+        snapshot = self._snapshot
+        self._snapshot = None
         if snapshot is None:
             return
-        with _unobserved(), _without_collections():
+        with _unobserved():
             self._spare_new_models(snapshot)
             changed = snapshot.changed()
-            unsteady = [] if self._loadings.keep(snapshot, changed) else self._loadings.changed_again()
+            unsteady = [] if self._first_calls.keep(snapshot, changed) else self._first_calls.changed_again()
             failures = self._put_back_bytes(snapshot) + _put_back(snapshot, changed)
         if failures:
             raise FprevError(f"it changed what fprev could not put back: {_listed(failures)}")
         if unsteady:
-            self._loadings.unload()
+            self._first_calls.unload()
             raise FprevError(
                 f"its first call loads a model and also sets {_listed(unsteady)}, which later calls change again; "
                 "load the model before the run"
             )
 
     def _spare_new_models(self, snapshot: Snapshot) -> None:
-        """What a run writes into weights that it has just read from a file is a part of loading them."""
+        """Keeps what a run wrote into weights that it had just read from a file, which is a part of loading them."""
         if self._storages:
-            new = [(name, each) for name, each in self._census.roots() if id(each) not in snapshot.reached]
+            new = [(name, each) for name, each in self._models.roots() if id(each) not in snapshot.reached]
             for memory in Snapshot(new, snapshot.owners).memories():
                 if memory in self._storages:
                     self._copies.forget(memory)
@@ -110,16 +113,15 @@ class Undo:
         return failures
 
 
-def _put_back(snapshot: Snapshot, changed: list[tuple[Holder, Reached]]) -> list[str]:
-    """One piece may wait for another, as a gradient does for its parameter's dtype. So there are a few rounds."""
-    reasons: dict[Holder, str] = {}
+def _put_back(snapshot: Snapshot, changed: dict[Piece, Reached]) -> list[str]:
+    """Returns what stays changed, each with its reason."""
+    reasons: dict[Piece, str] = {}
     for _ in range(_MOST_ROUNDS):
         if not changed:
             break
-        for holder, _step in changed:
-            reasons[holder] = _attempt(partial(holder.write, holder.saved))
+        reasons |= {piece: _attempt(piece.put_back) for piece in changed}
         changed = snapshot.changed()
-    return [f"{step.path()} ({reasons.get(holder, _KEEPS_CHANGING)})" for holder, step in changed]
+    return [f"{step.path()} ({reasons.get(piece, _KEEPS_CHANGING)})" for piece, step in changed.items()]
 
 
 def _attempt(write: Callable[[], None]) -> str:
@@ -139,18 +141,12 @@ def _listed(names: list[str]) -> str:
 
 @contextmanager
 def _unobserved() -> Iterator[None]:
-    """No subclass of a tensor, and no mode of the user's, sees what is done here."""
-    with torch._C.DisableTorchFunction(), torch.utils._python_dispatch._disable_current_modes():
-        yield
-
-
-@contextmanager
-def _without_collections() -> Iterator[None]:
-    """A snapshot's many small objects would set off collections, which take longer than it does."""
-    was_enabled = gc.isenabled()
+    """Hides the work from subclasses of tensors and the user's modes; and from the collector, which would double it."""
+    was_collecting = gc.isenabled()
     gc.disable()
     try:
-        yield
+        with torch._C.DisableTorchFunction(), torch.utils._python_dispatch._disable_current_modes():
+            yield
     finally:
-        if was_enabled:
+        if was_collecting:
             gc.enable()
