@@ -11,12 +11,13 @@ import numpy as np
 from fprev.model import limits
 from fprev.model.errors import FprevError
 from fprev.model.numerics.formats import E2M1, E4M3, E5M2, E8M0, FLOAT32, RESULT_DTYPES, Array, Format
+from fprev.model.problem.graph import Graph
 from fprev.model.problem.layout import Layout, extent
 from fprev.model.problem.reductions import AnyOp, Op, Reduction, reduction_of
 from fprev.model.problem.scale_tiles import ScaleTiles
-from fprev.model.problem.strand_wiring import ResultPort, StrandWiring
+from fprev.model.problem.strand_wiring import StrandWiring
 from fprev.model.problem.strands import TermMap, Wired
-from fprev.model.problem.wiring import Bias, Direction, Port, Wiring
+from fprev.model.problem.wiring import Bias, Direction, EinsumWiring, ResultPort, Wiring
 
 SettingValue = bool | int | str
 
@@ -76,9 +77,9 @@ class Domain:
     def _check_subscripts(self) -> None:
         if self.scales and (self.block or self.reduction.plainly_lettered != reduction_of(Op.MATMUL).plainly_lettered):
             raise FprevError("only a matmul takes scales, and a block-scaled dtype has its own; give its shape, M,K,N")
-        if self.block and not Wiring(self.reduction, self.shape, None, None).has_columns:
+        if self.block and not EinsumWiring(self.reduction, self.shape, None, None).has_columns:
             raise FprevError(f"{self.block.name} needs a matmul whose K is a multiple of {self.block.size}")
-        wiring = self.wiring
+        wiring = self.einsum
         if (self.bias and self.reduction.across_ranks) or (wiring.batches > 1 and (self.bias or self.block)):
             raise FprevError("an all_reduce or a batched product has no bias, and no block scales")
         if self.bias is Bias.ROW and not wiring.has_columns:
@@ -120,12 +121,12 @@ class Domain:
 
     @cached_property
     def strands(self) -> StrandWiring:
-        assert self.wired
-        return StrandWiring(self.wired, self.shape)
+        assert isinstance(self.wiring, StrandWiring)
+        return self.wiring
 
     @property
-    def result_port(self) -> Port | ResultPort:
-        return self.strands.result if self.wired else self.wiring.result
+    def result_port(self) -> ResultPort:
+        return self.wiring.result
 
     @cached_property
     def plain(self) -> "Domain":
@@ -134,8 +135,29 @@ class Domain:
 
     @cached_property
     def wiring(self) -> Wiring:
+        if isinstance(self.op, Wired):
+            return StrandWiring(self.op, self.shape)
         tiles = ScaleTiles(1, self.block.size, 1) if self.block else self.scales
-        return Wiring(self.reduction, self.shape, self.bias, tiles)
+        return EinsumWiring(self.reduction, self.shape, self.bias, tiles)
+
+    @cached_property
+    def einsum(self) -> EinsumWiring:
+        """The wiring of a plain sum or product, for code that is only ever shown one, such as the prober's core."""
+        assert isinstance(self.wiring, EinsumWiring)
+        return self.wiring
+
+    @cached_property
+    def graph(self) -> Graph:
+        """The maps that make each term, and their sum. A class's finish has any maps after that."""
+        return self.form.graph
+
+    @property
+    def inputs(self) -> list[tuple[int, ...]] | None:
+        """The shapes that users give as ``inputs``, unless they give a shape. A complex one has no axis of parts."""
+        if not isinstance(self.op, Wired):
+            return None
+        shapes = enumerate(self.operand_shapes)
+        return [shape[:-1] if number in self.op.complex_inputs else shape for number, shape in shapes]
 
     @cached_property
     def factors(self) -> int:
@@ -158,7 +180,7 @@ class Domain:
     @property
     def summed_dimension(self) -> int:
         """Its place in the shape. Of several, the innermost."""
-        return max(number for number, each in enumerate(self.wiring.counted) if each is Direction.LEAF)
+        return max(number for number, each in enumerate(self.einsum.counted) if each is Direction.LEAF)
 
     @property
     def result_shape(self) -> tuple[int, ...]:
@@ -178,10 +200,10 @@ class Domain:
 
     @property
     def factor_dtypes(self) -> tuple[Format, ...]:
-        if not self.wired:
-            return self.dtypes[: self.factors]
-        x, y, _ = self.wired.roles
-        return (self.dtypes[x], self.dtypes[x if y is None or self.wired.term_map else y])[: self.factors]
+        x, y, _ = self.wired.roles if self.wired else self.wiring.roles
+        if y is None or self.graph.term:
+            return (self.dtypes[x],) * self.factors
+        return self.dtypes[x], self.dtypes[y]
 
     @property
     def result(self) -> Format:
@@ -213,7 +235,7 @@ class Domain:
 
     @property
     def operand_names(self) -> list[str]:
-        return list(self.wired.input_names) if self.wired else [port.name for port in self.wiring.operands]
+        return [port.name for port in self.wiring.operands]
 
     def leaf_formats(self, leaf: int) -> tuple[Format, ...]:
         """Of its factors, or of the bias."""
@@ -241,7 +263,7 @@ class Domain:
 
     def terms(self, row: int, column: int) -> list[Array]:
         """For each operand, its flat element in each leaf of one output, or -1."""
-        return self.strands.terms(row, column) if self.wired else self.wiring.terms(row, column)
+        return self.wiring.terms(row, column)
 
     def without_scales(self) -> "Domain":
         return self if self.wired else replace(self, block=None, scales=None)

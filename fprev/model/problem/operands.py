@@ -1,19 +1,20 @@
 """Users' arrays, checked against a domain, and arranged as the compiled core reads them."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from fprev.model.errors import FprevError
 from fprev.model.numerics.formats import FLOAT32, FLOAT64, Array, Format, convert, widen
-from fprev.model.numerics.rounding import nearest
 from fprev.model.problem.complex_parts import as_reals
-from fprev.model.problem.domain import Domain
-from fprev.model.problem.strands import ABSENT, Gaps, TermMap
-from fprev.model.problem.wiring import Direction
+
+if TYPE_CHECKING:
+    from fprev.model.problem.domain import Domain
 
 #: The rows and the columns of some outputs.
 Cells = tuple[Array, Array]
@@ -45,40 +46,43 @@ class Operands:
     batch_of_row: Array | None = None
 
     @staticmethod
-    def of(domain: Domain, arrays: Sequence[Array]) -> "Operands":
+    def of(domain: Domain, arrays: Sequence[Array]) -> Operands:
         """From arrays as a target takes them, or that broadcast to those."""
-        if domain.wired:
-            return _gathered(domain, arrays)
-        wiring, carrier = domain.wiring, carrier_of(domain)
-        matrices = {}
-        for port, array in zip(wiring.operands, arrays, strict=True):
-            values = np.require(convert(array, carrier), requirements="A")
-            matrices[_FIELDS[port.name]] = port.matrix(np.broadcast_to(values, port.shape))
-        if domain.bias:
-            matrices["bias"] = np.broadcast_to(matrices["bias"], domain.grid)
-        for port, span, lines in zip(wiring.scales, wiring.scale_spans, domain.grid, strict=False):
-            matrices[_FIELDS[port.name]] = matrices[_FIELDS[port.name]][np.arange(lines) // span]
-        return Operands(**matrices, batches=wiring.batches, scale_span=wiring.scale_spans[Direction.LEAF])
+        carrier = carrier_of(domain)
+        whole = [
+            np.broadcast_to(np.require(convert(array, carrier), requirements="A"), operand.shape)
+            for operand, array in zip(domain.wiring.operands, arrays, strict=True)
+        ]
+        return domain.wiring.gather(whole).mapped(domain)
+
+    def mapped(self, domain: Domain) -> Operands:
+        """The factors that the domain's graph makes of these elements. With any map, each row has its own."""
+        if not domain.graph.term:
+            return self
+        y = None if self.y is None else self.y[self._batch_of(np.arange(len(self.x)))]
+        factors = domain.graph.factors(self.x, y, domain.factor_dtypes[0])
+        x, *others = (convert(each, carrier_of(domain)) for each in factors)
+        return Operands(x, others[0], batches=len(x)) if others else Operands(x)
 
     @staticmethod
-    def of_dots(domain: Domain, x: Array, y: Array) -> "Operands":
+    def of_dots(domain: Domain, x: Array, y: Array) -> Operands:
         """x and y have a row for each input, and a column for each leaf. A bias is in x. Input i is output (i, i)."""
         domain, (x, y) = domain.plain, np.atleast_2d(x, y)
         first, second = x[:, : domain.length], y[:, : domain.length] if domain.has_products else None
         if not domain.bias:
             return Operands(first, second)
-        bias = x[:, -1] if domain.wiring.rows_share_the_bias else x[:, -1:]
+        bias = x[:, -1] if domain.einsum.rows_share_the_bias else x[:, -1:]
         return Operands(first, second, np.broadcast_to(bias, (len(x), 1 if second is None else len(second))))
 
     def arrays(self, domain: Domain) -> list[Array]:
         """As a target takes them, apart from their dtypes. A single line stands for all, by broadcasting."""
-        steps = dict(zip(domain.wiring.scales, domain.wiring.scale_spans, strict=False))
+        steps = dict(zip(domain.einsum.scales, domain.einsum.scale_spans, strict=False))
         return [
             port.array(getattr(self, _FIELDS[port.name])[:: steps.get(port, 1)][: port.matrix_shape[0]])
-            for port in domain.wiring.operands
+            for port in domain.einsum.operands
         ]
 
-    def picked(self, rows: Array, columns: Array, batches: int) -> "Operands":
+    def picked(self, rows: Array, columns: Array, batches: int) -> Operands:
         """With these of its rows and columns, which may repeat. Every batch has the same y."""
         lines = {"x": rows, "x_scales": rows, "y": np.tile(columns, batches), "y_scales": columns}
         matrices = {name: whole[some] for name, some in lines.items() if (whole := getattr(self, name)) is not None}
@@ -107,7 +111,7 @@ class Operands:
     def _batch_of(self, rows: Array) -> Array:
         return rows // (len(self.x) // self.batches) if self.batch_of_row is None else self.batch_of_row[rows]
 
-    def by_batch(self, rows: Array) -> Iterator[tuple[Array, "Operands"]]:
+    def by_batch(self, rows: Array) -> Iterator[tuple[Array, Operands]]:
         """The places of those of these rows that are in each batch, with operands that have only its y."""
         batches, width = self._batch_of(rows), self.grid[1]
         order = np.argsort(batches, kind="stable")
@@ -116,7 +120,7 @@ class Operands:
             y = None if self.y is None else self.y[first : first + width]
             yield places, replace(self, y=y, batches=1, batch_of_row=None)
 
-    def for_the_core(self, rows: Array, columns: Array) -> Iterator[tuple[Any, "Operands", Array, Array]]:
+    def for_the_core(self, rows: Array, columns: Array) -> Iterator[tuple[Any, Operands, Array, Array]]:
         """Some of these outputs at a time: their places, and operands, rows and lines of y that the core can read.
 
         It looks a bias up by the line of y.
@@ -143,7 +147,7 @@ class Operands:
         x, y = (each.reshape(self.batches, -1, each.shape[1]) for each in (x, y))
         return np.asarray(x @ y.swapaxes(1, 2)).reshape(self.grid)
 
-    def as_plain_float64(self) -> "Operands":
+    def as_plain_float64(self) -> Operands:
         """With any scales applied, which is exact, since elements and scales are both narrow."""
         x, y, bias = (None if each is None else widen(each) for each in (self.x, self.y, self.bias))
         assert x is not None
@@ -154,44 +158,15 @@ class Operands:
             return Operands(x * widen(self.x_scales)[:, blocks], y * widen(self.y_scales)[:, blocks], bias)
 
 
-def _gathered(domain: Domain, arrays: Sequence[Array]) -> Operands:
-    wiring, wired, carrier = domain.strands, domain.strands.wired, carrier_of(domain)
-    wiring.require_gatherable()
-
-    def elements(number: int, table: Array, absent: float = 0.0) -> Array:
-        values = np.broadcast_to(convert(arrays[number], carrier), wiring.operands[number].shape)
-        return np.asarray(np.append(values, carrier.dtype.type(absent)).take(table, mode="wrap"))
-
-    # Adding -0 changes nothing.
-    x = elements(wired.roles.x, wiring.x_table, -0.0 if wired.gaps is Gaps.SKIPPED else 0.0)
-    if (negated := wiring.negated_of(np.arange(len(x)))) is not None:
-        np.negative(x, out=x, where=negated & (wiring.x_table != ABSENT))
-    bias = None if wired.roles.bias is None else elements(wired.roles.bias, wiring.bias_table)
-    if wired.roles.y is None:
-        return mapped(domain, x, None) if wired.term_map else Operands(x, None, bias)
-    y, (batch_of_row, firsts) = elements(wired.roles.y, wiring.y_table), wiring.batch_of_row
-    if wired.term_map:
-        return mapped(domain, x, y[batch_of_row])
-    return Operands(x, y, bias, batches=len(firsts), batch_of_row=batch_of_row)
-
-
-def mapped(domain: Domain, x: Array, subtracted: Array | None) -> Operands:
-    """Squares or magnitudes as plain terms, with a row for each output."""
-    if subtracted is not None:
-        with np.errstate(all="ignore"):
-            x = convert(nearest(widen(x) - widen(subtracted), domain.factor_dtypes[0]), carrier_of(domain))
-    return Operands(x, x, batches=len(x)) if domain.term_map is TermMap.SQUARE else Operands(np.abs(x))
-
-
 def _checked_inputs(domain: Domain, given: Sequence[Any], bias: Any) -> list[Array]:
-    arrays, place = list(given), domain.strands.wired.roles.bias
+    arrays, place = list(given), domain.wiring.roles.bias
     if bias is not None and place is None:
         raise FprevError("this spec has no bias, c")
     if bias is not None and place is not None:
         arrays.insert(place, bias)
     if len(arrays) != len(domain.operands):
         raise FprevError(f"this spec takes {len(domain.operands)} input(s), not {len(arrays)}")
-    for number in domain.strands.wired.complex_inputs:
+    for number in domain.wiring.complex_inputs:
         arrays[number] = as_reals(as_array("an input", arrays[number]))
     inputs = zip(domain.operand_names, arrays, domain.operands, strict=True)
     return [checked_array(f"operand {name}", value, shape, format) for name, value, (shape, _, format) in inputs]
@@ -262,6 +237,6 @@ def fits_the_result(shape: tuple[int, ...], domain: Domain) -> bool:
 
 
 def checked_result(domain: Domain, name: str, array: Array) -> Array:
-    array = as_reals(array) if domain.wired and domain.wired.complex_result else array
+    array = as_reals(array) if domain.wiring.complex_result else array
     shaped = array.reshape(domain.result_shape) if fits_the_result(array.shape, domain) else array
     return checked_array(name, shaped, domain.result_shape, domain.result)

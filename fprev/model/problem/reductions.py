@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from fprev.model.errors import FprevError, unknown
+from fprev.model.problem.graph import Graph
 from fprev.model.problem.strands import Wired
 
 
@@ -46,6 +47,14 @@ class Reduction:
     def plainly_lettered(self) -> str:
         """The same for "ij->j" and "mn->n"."""
         return str(self).translate(str.maketrans(self.axes, string.ascii_lowercase[: len(self.axes)]))
+
+    @property
+    def signature(self) -> str:
+        return self.plainly_lettered
+
+    @property
+    def graph(self) -> Graph:
+        return Graph.of_terms(None, has_y=self.factors == 2)
 
     def __str__(self) -> str:
         return f"{','.join(self.factor_axes)}->{self.result_axes}"

@@ -7,23 +7,25 @@ elements of x, lack some leaves, and take different lines of y. Rows that take t
 import math
 from collections.abc import Sequence
 from functools import cached_property, reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fprev.model import limits
 from fprev.model.errors import FprevError
 from fprev.model.numerics.formats import Array, Bools
+from fprev.model.problem.operands import Operands
 from fprev.model.problem.strands import ABSENT, Gaps, Strand, Wired
+from fprev.model.problem.wiring import Wiring
 
 
-class Input:
-    def __init__(self, name: str, shape: tuple[int, ...]) -> None:
-        self.name, self.shape = name, shape
+class _Input(NamedTuple):
+    name: str
+    shape: tuple[int, ...]
 
 
-class ResultPort:
-    """As ``wiring.Port``, for the result."""
+class _ListedResult:
+    """A result whose flat index is the sum of what an output's row and its column add."""
 
     def __init__(self, shape: tuple[int, ...], rows: Array, columns: Array) -> None:
         self.shape, self.matrix_shape = shape, (len(rows), len(columns))
@@ -55,25 +57,30 @@ class ResultPort:
         return [*divmod(cells if np.ndim(cells) else int(cells), self.matrix_shape[1]), 0]
 
 
-class StrandWiring:
-    scales: Sequence[Any] = ()
-    line_nouns = ("row", "column")
+class StrandWiring(Wiring):
+    result: _ListedResult
 
     def __init__(self, wired: Wired, shape: tuple[int, ...]) -> None:
-        self.wired, self.length = wired, wired.length
-        self.operands = list(map(Input, wired.input_names, wired.input_shapes(shape)))
+        self.wired = wired
+        self.length = wired.length
+        self.roles = wired.roles
+        self.gaps = wired.gaps
+        self.has_gaps = wired.has_gaps
+        self.complex_inputs = wired.complex_inputs
+        self.complex_result = wired.complex_result
+        self.is_known = bool(wired.strands)
+        self.operands = list(map(_Input, wired.input_names, wired.input_shapes(shape)))
         # Until the strands are found, each output is a row with no term.
         outputs = math.prod(wired.result_shape)
         self.strands = wired.strands or (Strand(np.arange(outputs), np.broadcast_to(ABSENT, (outputs, 1))),)
         self.is_column = [self._only_moves_y(strand) for strand in self.strands]
         self._row_shape = [len(it.outputs) for it, is_column in self._marked() if not is_column]
-        self.result = ResultPort(wired.result_shape, *self._offsets([it.outputs for it in self.strands]))
-        self.grid = self.result.matrix_shape
+        self.result = _ListedResult(wired.result_shape, *self._offsets([it.outputs for it in self.strands]))
         self.has_columns = any(self.is_column)
         self.scale_spans = *self.grid, self.length
 
     def _only_moves_y(self, strand: Strand) -> bool:
-        if strand.y is None or self.wired.term_map or strand.negated is not None or len(strand.x) == 1:
+        if strand.y is None or self.wired.graph.term or strand.negated is not None or len(strand.x) == 1:
             return False
         is_own = (strand.x != ABSENT).all() and np.bincount(strand.y.ravel() + 1).max() == 1
         return bool(is_own and (strand.x == strand.x[0]).all())
@@ -102,11 +109,10 @@ class StrandWiring:
             )
 
     def x_of(self, rows: Array) -> Array:
-        """For each of these rows, the flat element of each leaf, or ``ABSENT``."""
         return combined([it.x[lines] for it, lines in zip(self.strands, self._lines_of(rows), strict=True)])
 
     def y_of(self, rows: Array, columns: Array, with_padding: bool = False) -> Array:
-        """For each of these outputs. Only ``with_padding`` does it go on where x is absent."""
+        """Only ``with_padding`` does it go on where x is absent."""
         sizes = [len(it.outputs) for it, is_column in self._marked() if is_column]
         column_lines = iter(np.unravel_index(columns, sizes) if sizes else ())
         tables = []
@@ -152,26 +158,13 @@ class StrandWiring:
 
     @cached_property
     def pattern_of_row(self) -> tuple[Array, Bools]:
-        """Rows that lack the same leaves have one pattern. With it, for each pattern, the leaves that are present."""
         patterns, rows = self.rows_by([strand.x == ABSENT for strand in self.strands])
         return patterns, self.x_of(rows) != ABSENT
 
-    @property
-    def term_counts(self) -> Array:
-        """For each row, apart from a bias."""
-        patterns, present = self.pattern_of_row
-        return np.asarray(present.sum(axis=1)[patterns])
-
-    @property
-    def has_terms(self) -> Bools:
-        return self.term_counts > 0
-
     def present(self, row: int) -> Array:
-        """The leaves that a row has, apart from a bias."""
         return np.flatnonzero(self.x_of(np.array([row]))[0] != ABSENT)
 
     def terms(self, row: int, column: int) -> list[Array]:
-        """For each input, its flat element in each leaf that this output has, or ``ABSENT``. A bias is last."""
         roles, cell, present = self.wired.roles, (np.array([row]), np.array([column])), self.present(row)
         terms = [np.full(len(present) + (roles.bias is not None), ABSENT) for _ in self.operands]
         terms[roles.x][: len(present)] = self.x_of(cell[0])[0, present]
@@ -180,6 +173,24 @@ class StrandWiring:
         if roles.bias is not None:
             terms[roles.bias][-1] = self.bias_table[row, column]
         return terms
+
+    def gather(self, arrays: Sequence[Array]) -> Operands:
+        self.require_gatherable()
+
+        def elements(number: int, table: Array, absent: float = 0.0) -> Array:
+            values = arrays[number]
+            return np.asarray(np.append(values, values.dtype.type(absent)).take(table, mode="wrap"))
+
+        # Adding -0 changes nothing.
+        x = elements(self.roles.x, self.x_table, -0.0 if self.gaps is Gaps.SKIPPED else 0.0)
+        if (negated := self.negated_of(np.arange(len(x)))) is not None:
+            np.negative(x, out=x, where=negated & (self.x_table != ABSENT))
+        bias = None if self.roles.bias is None else elements(self.roles.bias, self.bias_table)
+        if self.roles.y is None:
+            return Operands(x, None, bias)
+        batch_of_row, first_rows = self.batch_of_row
+        y = elements(self.roles.y, self.y_table)
+        return Operands(x, y, bias, batches=len(first_rows), batch_of_row=batch_of_row)
 
 
 def _second_factors(strand: Strand, with_padding: bool) -> Array:

@@ -19,11 +19,13 @@ import string
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fprev.model.numerics.formats import Array, Bools
+from fprev.model.problem.graph import Graph
+from fprev.model.problem.maps import MAPS, Map
 
 ABSENT = -1
 #: What expressions and sweeps call the inputs.
@@ -83,11 +85,17 @@ class Wired:
 
     across_ranks = False
 
+    @cached_property
+    def graph(self) -> Graph:
+        return Graph.of_terms(MAPS[self.term_map] if self.term_map else None, has_y=self.roles.y is not None)
+
     @property
     def factors(self) -> int:
-        if self.term_map:
-            return 2 if self.term_map is TermMap.SQUARE else 1
-        return 1 if self.roles.y is None else 2
+        return self.graph.factor_count
+
+    def with_term(self, term: Map | None) -> "Wired":  # TRANSITIONAL body
+        name: Any = term and term.name
+        return replace(self, term_map=TermMap(name) if name in list(TermMap) else name)
 
     @property
     def dimensions(self) -> tuple[str, ...]:
@@ -130,6 +138,10 @@ class Wired:
             for name, table in strand.tables.items():
                 digest.update(f"{name}{table.shape}".encode() + table.astype("<i8").tobytes())
         return digest.hexdigest()
+
+    @property
+    def signature(self) -> str:
+        return self.plainly_lettered
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Wired) and (self.plainly_lettered, self.gaps) == (other.plainly_lettered, other.gaps)

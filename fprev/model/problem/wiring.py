@@ -11,16 +11,20 @@ An axis that both factors and the result have is a batch. It counts among the ro
 """
 
 import math
-from collections.abc import Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from enum import IntEnum, StrEnum
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from fprev.model.numerics.formats import Array
+from fprev.model.numerics.formats import Array, Bools
+from fprev.model.problem.operands import Operands
 from fprev.model.problem.reductions import Reduction
 from fprev.model.problem.scale_tiles import ScaleTiles
-from fprev.model.problem.strands import ABSENT
+from fprev.model.problem.strands import ABSENT, Gaps, Roles
 
 
 class Bias(StrEnum):
@@ -86,8 +90,105 @@ class Port:
         return position
 
 
-class Wiring:
-    """A reduction at one shape, with any bias, and any scale operands."""
+class Input(Protocol):
+    """An array that a target takes."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+
+class ResultPort(Protocol):
+    """Converts between the result's own axes, and the grid of rows and columns."""
+
+    shape: tuple[int, ...]
+    matrix_shape: tuple[int, int]
+
+    def matrix(self, array: Array) -> Array: ...
+
+    def array(self, matrix: Array) -> Array: ...
+
+    def index(self, row: Any, column: Any, /) -> tuple[Any, ...]: ...
+
+    def position(self, index: tuple[Any, ...]) -> list[Any]: ...
+
+
+class Wiring(ABC):
+    """Which elements of the operands feed each output. Elements are named by their flat index in C order."""
+
+    operands: Sequence[Input]  #: in the order in which a target takes them
+    roles: Roles
+    result: ResultPort
+    length: int  #: the most terms that an output can have, apart from a bias
+    has_columns: bool
+    #: What a row and a column of the grid are called, unless they mean nothing to users.
+    line_nouns: tuple[str, str] | None = None
+    scales: Sequence[Port] = ()
+    #: The rows, the columns and the leaves that share a scale.
+    scale_spans: tuple[int, int, int]
+    gaps = Gaps.SKIPPED
+    has_gaps = False
+    #: The last axis of these inputs, and of such a result, holds the two parts of complex numbers.
+    complex_inputs: tuple[int, ...] = ()
+    complex_result = False
+    #: A target that was given only its inputs has no terms, until calls have shown them.
+    is_known = True
+
+    def __new__(cls, *arguments: Any) -> Any:  # TRANSITIONAL
+        return super().__new__(EinsumWiring if cls is Wiring else cls)
+
+    @property
+    def grid(self) -> tuple[int, int]:
+        return self.result.matrix_shape
+
+    @abstractmethod
+    def x_of(self, rows: Array) -> Array:
+        """For each of these rows, the element of x in each leaf, or ``ABSENT``."""
+
+    @abstractmethod
+    def y_of(self, rows: Array, columns: Array) -> Array:
+        """For each of these outputs, the element of y in each leaf, or ``ABSENT``."""
+
+    @abstractmethod
+    def terms(self, row: int, column: int) -> list[Array]:
+        """For each operand, its element in each leaf that one output has, or ``ABSENT``. A bias is the last leaf."""
+
+    @abstractmethod
+    def gather(self, arrays: Sequence[Array]) -> Operands:
+        """The operands as rows and columns of terms. Each array has its operand's shape, and all have one dtype."""
+
+    def negated_of(self, rows: Array) -> Bools | None:
+        """For each of these rows, the leaves whose sign is turned; or None if no row has any."""
+        return None
+
+    @cached_property
+    def pattern_of_row(self) -> tuple[Array, Bools]:
+        """Each row's pattern, and the leaves that each pattern has. Rows that lack the same leaves share one."""
+        return np.broadcast_to(0, self.grid[:1]), np.broadcast_to(True, (1, self.length))
+
+    @property
+    def term_counts(self) -> Array:
+        """The number of terms in each row, apart from a bias."""
+        patterns, present = self.pattern_of_row
+        return np.asarray(present.sum(axis=1)[patterns])
+
+    @property
+    def has_terms(self) -> Bools:
+        return self.term_counts > 0
+
+    def present(self, row: int) -> Array:
+        """The leaves that a row has, apart from a bias."""
+        return np.arange(self.length)
+
+
+class EinsumWiring(Wiring):
+    """A reduction at one shape, with any bias, and any scale operands. Each of its arrays can be seen as a matrix."""
+
+    operands: Sequence[Port]
+    result: Port
+    line_nouns: tuple[str, str]
 
     def __init__(
         self, reduction: Reduction, shape: tuple[int, ...], bias: Bias | None, tiles: ScaleTiles | None
@@ -102,7 +203,6 @@ class Wiring:
         at = _coordinates((rows, columns, leaves), sizes)
 
         self.result = Port("result", result, columns, rows, sizes, at)
-        self.grid = self.result.matrix_shape
         self.has_columns = bool(columns)
         self.line_nouns = reduction.line_nouns or (f"{rows} position", f"{columns} position")
         self.length = math.prod(sizes[axis] for axis in leaves)
@@ -118,7 +218,6 @@ class Wiring:
         elif bias is Bias.ROW:
             self.bias = Port("c", columns, columns, "", sizes, at)
         self.scales = []
-        #: The rows, the columns and the leaves that share a scale.
         self.scale_spans = *self.grid, self.length
         if tiles:
             innermost, wanted = (rows[-1], columns[-1], leaves[-1]), (tiles.rows, tiles.columns, tiles.terms)
@@ -128,17 +227,38 @@ class Wiring:
                 at[axis] = Coordinate(direction, span, at[axis].modulus and sizes[axis])
             self.scale_spans = spans[0], spans[1], spans[2]
             self.scales = [Port(f"scale_{name}", axes, leaves, lines, sizes, at) for name, axes, lines in factors]
-        #: In the order in which a target takes them.
         self.operands = [*self.factors, *filter(None, [self.bias]), *self.scales]
+        self.roles = Roles(0, 1 if y else None, len(factors) if bias else None)
+
+    def x_of(self, rows: Array) -> Array:
+        return self._elements(self.factors[0], rows, np.zeros_like(rows))
+
+    def y_of(self, rows: Array, columns: Array) -> Array:
+        return self._elements(self.factors[1], rows, columns)
+
+    def _elements(self, port: Port, rows: Array, columns: Array) -> Array:
+        position = np.broadcast_arrays(rows[:, None], columns[:, None], np.arange(self.length))
+        return np.asarray(np.ravel_multi_index(port.index(*position), port.shape))
 
     def terms(self, row: int, column: int) -> list[Array]:
-        """For each operand, its flat element in each leaf, or ``ABSENT``. A bias is last."""
         leaves, found = np.arange(self.length + (self.bias is not None)), []
         for port in self.operands:
             index = port.index(row, column, np.minimum(leaves, self.length - 1))
             flat = np.ravel_multi_index(index, port.shape) if index else 0
             found.append(np.where((leaves == self.length) == (port is self.bias), flat, ABSENT))
         return found
+
+    def gather(self, arrays: Sequence[Array]) -> Operands:
+        matrices = [port.matrix(array) for port, array in zip(self.operands, arrays, strict=True)]
+        x, y, bias = (None if number is None else matrices[number] for number in self.roles)
+        assert x is not None
+        gathered = Operands(x, y, None if bias is None else np.broadcast_to(bias, self.grid), batches=self.batches)
+        if not self.scales:
+            return replace(gathered, scale_span=self.length)
+        row_span, column_span, leaf_span = self.scale_spans
+        x_scales = matrices[-2][np.arange(self.grid[0]) // row_span]
+        y_scales = matrices[-1][np.arange(self.grid[1]) // column_span]
+        return replace(gathered, x_scales=x_scales, y_scales=y_scales, scale_span=leaf_span)
 
     @property
     def rows_share_the_bias(self) -> bool:

@@ -77,7 +77,10 @@ class Claim:
                 found[:, own] = list(
                     vars(Exact.weighted(operands, cells[0][own], cells[1][own], program.weights)).values()
                 )
-        return Exact(*found).root() if self.arithmetics[0].finish.root else Exact(*found)
+        exact = Exact(*found)
+        for node in self.arithmetics[0].finish.maps:
+            exact = exact.root(node.map)
+        return exact
 
     def _measured(self, measure: _Measure, operands: Operands, cells: Cells) -> Floats:
         values = np.full(len(cells[0]), np.nan)

@@ -8,6 +8,7 @@ import numpy as np
 
 from fprev.model.numerics.formats import Array, Floats, Format, widen
 from fprev.model.problem.domain import Domain
+from fprev.model.problem.maps import Map
 from fprev.model.problem.operands import Operands
 from fprev.model.replay.weights import Weights
 from fprev.model.summation.arithmetic import Finish, Scaling
@@ -49,14 +50,15 @@ class Exact:
     def joined(parts: Sequence["Exact"]) -> "Exact":
         return Exact(*map(np.concatenate, zip(*(vars(each).values() for each in parts), strict=True)))
 
-    def root(self) -> "Exact":
-        """Of a sum of squares. One step of Newton's method in fractions gives the remainder."""
-        with np.errstate(all="ignore"):
-            value = np.sqrt(self.value)
+    def root(self, map: Map) -> "Exact":
+        """This root of a sum of positive terms. One step of Newton's method in fractions gives the remainder."""
+        value = map(self.value)
+        power = round(1 / map.degree)
         remainder = self.remainder.copy()
         for place in np.flatnonzero(np.isfinite(value) & np.isfinite(remainder) & (value > 0)):
-            total, root = Fraction(self.value[place]) + Fraction(remainder[place]), Fraction(value[place])
-            remainder[place] = (total - root * root) / (2 * root)
+            total = Fraction(self.value[place]) + Fraction(remainder[place])
+            root = Fraction(value[place])
+            remainder[place] = (total - root**power) / (power * root ** (power - 1))
         return Exact(value, remainder, value)
 
     def error(self, results: Floats) -> Floats:

@@ -11,6 +11,7 @@ from fprev.model.errors import FprevError
 from fprev.model.numerics.formats import Array, Floats
 from fprev.model.numerics.rounding import Rounding
 from fprev.model.problem.domain import Domain
+from fprev.model.problem.graph import Mapped
 from fprev.model.problem.operands import Operands, carrier_of
 from fprev.model.problem.wiring import Direction
 from fprev.model.replay.exact import applied_scale, intended_scale
@@ -68,7 +69,7 @@ class Program:
         return False
 
     def outputs(self, operands: Operands, rows: Array, columns: Array) -> Floats:
-        return self._rooted(self._totals(operands, rows, columns))
+        return self._finished(self._totals(operands, rows, columns))
 
     def _totals(self, operands: Operands, rows: Array, columns: Array) -> Floats:
         results = np.empty(len(rows))
@@ -76,18 +77,15 @@ class Program:
             results[places] = self.native.run(own, own_rows, lines, KERNELS, THREADS)
         return results
 
-    def _rooted(self, totals: Floats) -> Floats:
-        """float64 has bits enough that rounding its root again gives the nearest number of a narrower format."""
-        if not self.arithmetic.finish.root:
-            return totals
-        values = core.call_in_default_environment(lambda: np.sqrt(totals))
-        for rounding in self.arithmetic.finish.root:
-            values = rounding.apply(values)
-        return values
+    def _finished(self, totals: Floats) -> Floats:
+        """Applies the maps that follow the sum."""
+        for node in self.arithmetic.finish.maps:
+            totals = node.value(totals)
+        return totals
 
     def fill(self, results: Floats, operands: Operands, rows: Array, columns: Array) -> None:
         """All these rows by all these columns."""
-        if operands.batches == 1 and not self.arithmetic.finish.root:
+        if operands.batches == 1 and not self.arithmetic.finish.maps:
             self.native.fill(operands, rows, columns, KERNELS, THREADS, results)
         elif len(columns) >= _WIDE_BATCH:
             for places, own in operands.by_batch(rows):
@@ -102,13 +100,11 @@ class Program:
         bounds = np.empty(len(rows))
         for places, own, own_rows, lines in operands.for_the_core(rows, columns):
             bounds[places] = core.error_bounds(self.native, own, own_rows, lines, float(doubt), THREADS)
-        if not self.arithmetic.finish.root:
-            return bounds
-        totals = self._totals(operands, rows, columns)
-        with np.errstate(all="ignore"):
-            roots = np.sqrt(totals)
-            moved = np.fmin(np.sqrt(bounds), bounds / roots) + np.abs(self._rooted(totals) - roots)
-        return np.asarray(np.where(np.isfinite(bounds), (moved + roots * 2.0**-52) * (1 + 2.0**-50), np.inf))
+        totals = self._totals(operands, rows, columns) if self.arithmetic.finish.maps else bounds
+        for node in self.arithmetic.finish.maps:
+            bounds = _bounds_after_root(node, totals, bounds)
+            totals = node.value(totals)
+        return bounds
 
     def dots(self, x: Array, y: Array) -> Floats:
         """One output for each row of x and y, which have a column for each leaf. A bias is in x."""
@@ -141,4 +137,14 @@ class Program:
     def sparse_dots(self, leaves: Sequence[int] | Array, x: Floats, y: Floats) -> Floats:
         """The same, where x and y have a column for each of a few ``leaves`` only."""
         x, y = (np.ascontiguousarray(each, np.float64) for each in (x, y))
-        return self._rooted(self.native.run_sparse(np.asarray(leaves, np.int32), x, y))
+        return self._finished(self.native.run_sparse(np.asarray(leaves, np.int32), x, y))
+
+
+def _bounds_after_root(node: Mapped, totals: Floats, bounds: Floats) -> Floats:
+    """A root is concave. So an error moves it by at most the error's own root, and at most in proportion."""
+    with np.errstate(all="ignore"):
+        roots = node.map(totals)
+        moved = np.fmin(node.map(bounds), bounds * (roots / totals))
+        rounding = np.abs(node.value(totals) - roots)
+    # The last terms cover the float64 roundings of this calculation.
+    return np.asarray(np.where(np.isfinite(bounds), (moved + rounding + roots * 2.0**-52) * (1 + 2.0**-49), np.inf))

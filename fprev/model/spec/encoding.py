@@ -93,7 +93,7 @@ def _encode_wiring(wired: Wired) -> Json:
         "ranks": list(wired.ranks),
         "result": list(wired.result_shape),
         "roles": {name: number for name, number in wired.roles._asdict().items() if number is not None},
-        **({"map": wired.term_map} if wired.term_map else {}),
+        **({"map": wired.graph.term.name} if wired.graph.term else {}),
         **({"complex_inputs": list(wired.complex_inputs)} if wired.complex_inputs else {}),
         **({"complex_result": True} if wired.complex_result else {}),
         "gaps": wired.gaps,
@@ -184,8 +184,8 @@ def _encode_scale(scale: Scale) -> Json:
 
 def encode_finish(finish: Finish) -> Json:
     scaling = {} if finish.scaling is Scaling.NONE else {finish.scaling.value: finish.constant.hex()}
-    roundings = {"round": encode_roundings(finish.roundings), "root": encode_roundings(finish.root)}
-    return without_defaults(plus_zero=finish.plus_zero, **scaling, **roundings)
+    maps = {node.map.name: encode_roundings(node.roundings) for node in finish.maps}
+    return without_defaults(plus_zero=finish.plus_zero, **scaling, round=encode_roundings(finish.roundings), **maps)
 
 
 def _encode_kinds(kinds: Ints) -> list[list[list[int]]]:

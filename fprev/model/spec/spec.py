@@ -15,6 +15,7 @@ from fprev.model.errors import FprevError, UnexplainedError
 from fprev.model.numerics.formats import Array, Bools, Floats, convert
 from fprev.model.problem.complex_parts import as_complex
 from fprev.model.problem.domain import Domain
+from fprev.model.problem.graph import Graph
 from fprev.model.problem.operands import Cells, Operands, checked_operands
 from fprev.model.replay.claim import Claim
 from fprev.model.spec.documents import check_fingerprint, read_document, reading
@@ -58,6 +59,12 @@ class Spec(SpecRecord, ShownInNotebooks):
         return self.class_at(*self.at).arithmetic
 
     @property
+    def graph(self) -> Graph:
+        """All that the call computes for the output ``at``. Without its arithmetic, the graph ends at the sum."""
+        arithmetic = self.arithmetic
+        return self.domain.graph.then(arithmetic.finish.maps if arithmetic else ())
+
+    @property
     def exact(self) -> bool:
         return self.evidence.status is Status.EXACT
 
@@ -93,7 +100,7 @@ class Spec(SpecRecord, ShownInNotebooks):
         results = claim.results(given)
         require_unexcepted(self, claim.exception(given, results), "replay")
         result = convert(domain.result_port.array(results), domain.result)
-        return (as_complex(result) if domain.wired and domain.wired.complex_result else result)[()]
+        return (as_complex(result) if domain.wiring.complex_result else result)[()]
 
     def error_bound(self, *operands: Any, c: Any = None, scales: Sequence[Any] | None = None) -> Floats:
         """For each output, the most that the target's result can lie from the exact one, in float64.
@@ -125,26 +132,24 @@ def _class_of(spec: Spec, cell: tuple[int, int]) -> OutputClass:
 
 def kept_leaves(domain: Domain, row: int) -> Array:
     """Those that the outputs of one row have, with any bias."""
-    if not domain.wired:
-        return np.arange(domain.leaves)
-    return np.append(domain.strands.present(row), np.arange(domain.length, domain.leaves))
+    return np.append(domain.wiring.present(row), np.arange(domain.length, domain.leaves))
 
 
 def alone(spec: Spec, cell: tuple[int, int]) -> tuple[Domain, OutputClass]:
     """One output, with only the terms that it has, and a domain that fits its tree."""
     domain, whole = spec.domain, _class_of(spec, cell)
-    if not domain.wired:
-        return domain, whole
-    if not len(present := domain.strands.present(cell[0])):
+    if not domain.wiring.has_gaps:
+        return domain.plain, whole
+    if not len(present := domain.wiring.present(cell[0])):
         raise FprevError(f"output {domain.output(*cell)} has no terms")
     return domain.one_output(len(present)), pruned(whole, kept_leaves(domain, cell[0]))
 
 
 def fullest_cell(domain: Domain, outputs: OutputMap, number: int) -> tuple[int, int]:
     """The first output of a class, among those that have most terms."""
-    if not domain.wired:
+    if not domain.wiring.has_gaps:
         return outputs.first_cell(number)
-    sizes = np.where(outputs.among([number]), domain.strands.term_counts[:, None], -1)
+    sizes = np.where(outputs.among([number]), domain.wiring.term_counts[:, None], -1)
     return divmod(int(sizes.argmax()), domain.grid[1])
 
 

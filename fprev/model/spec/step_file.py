@@ -10,7 +10,6 @@ from fprev.model.errors import FprevError, unknown
 from fprev.model.numerics.formats import FLOAT64, arithmetic_format
 from fprev.model.numerics.rounding import Flush, Mode, Rounding
 from fprev.model.problem.domain import Domain
-from fprev.model.problem.strands import TermMap
 from fprev.model.spec.records import Closed, Decoded, HexFloat, hex_float, made_from
 from fprev.model.summation.arithmetic import (
     MOST_ALIGNMENT,
@@ -150,7 +149,8 @@ class StoredFinish(Decoded):
         return Scaling.NONE, 1.0
 
     def within(self, domain: Domain) -> Finish:
-        if self.root and domain.term_map is not TermMap.SQUARE:
+        term = domain.graph.term
+        if any(term is None or node.map.degree * term.degree != 1 for node in self.value.maps):
             raise FprevError("the finish takes a root, but the terms are not squares")
         if (self.round + self.root)[-1].value.format != domain.result:
             raise FprevError(f"the finish needs a last rounding to {domain.result}")

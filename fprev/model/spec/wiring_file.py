@@ -12,11 +12,13 @@ from fprev.model.errors import FprevError
 from fprev.model.numerics.formats import Array
 from fprev.model.problem.complex_parts import PARTS
 from fprev.model.problem.domain import Domain
-from fprev.model.problem.strands import ABSENT, Gaps, Roles, Strand, TermMap, Wired
+from fprev.model.problem.maps import MAPS, map_named
+from fprev.model.problem.strands import ABSENT, Gaps, Roles, Strand, Wired
 from fprev.model.spec.records import Closed, Count, Decoded, NonEmpty, Positive, Signed, made_from
 
 _MOST_RANK = 32
 Rank = Annotated[int, Meta(ge=0, le=_MOST_RANK)]
+TermName = Annotated[str, Meta(extra_json_schema={"enum": sorted(name for name in MAPS if MAPS[name].is_for_terms)})]
 #: Progressions, each a first value, a step and a count.
 Runs = NonEmpty[tuple[Signed, Signed, Positive]]
 
@@ -65,7 +67,7 @@ class StoredWiring(Decoded):
     roles: StoredRoles
     gaps: Gaps
     strands: Annotated[tuple[StoredStrand, ...], Meta(min_length=1, max_length=2 * _MOST_RANK)]
-    map: TermMap | None = None
+    map: TermName | None = None
     complex_inputs: tuple[Count, ...] = ()
     complex_result: bool = False
 
@@ -82,10 +84,14 @@ class StoredWiring(Decoded):
             raise FprevError("it does not have one choice of lines for each output, or has too many outputs")
         if sum(math.prod(each.size) for each in self.strands) > limits.MOST_GATHERED_TERMS:
             raise FprevError("its strands are past the limit in size")
+        term = None if self.map is None else map_named(self.map)
+        if term and not term.is_for_terms:
+            raise FprevError(f"a term cannot be a {term.noun}")
         strands = tuple(each.unfolded(roles) for each in self.strands)
-        return Wired(
-            self.ranks, self.result, strands, roles, self.map, self.gaps, self.complex_inputs, self.complex_result
+        wired = Wired(
+            self.ranks, self.result, strands, roles, None, self.gaps, self.complex_inputs, self.complex_result
         )
+        return wired.with_term(term)
 
 
 def check_wiring_fits(domain: Domain) -> None:

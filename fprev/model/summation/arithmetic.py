@@ -8,6 +8,8 @@ import numpy as np
 
 from fprev.model.numerics.formats import Bools, Ints
 from fprev.model.numerics.rounding import Mode, NativeEnum, Rounding
+from fprev.model.problem.graph import Mapped
+from fprev.model.problem.maps import MAPS
 
 
 class Scaling(NativeEnum):
@@ -121,6 +123,17 @@ class Finish:
     plus_zero: bool = False
     #: If there are any, the exact square root is taken last, and then rounded by these.
     root: tuple[Rounding, ...] = ()
+    others: tuple[Mapped, ...] = ()  # TRANSITIONAL
+
+    @property
+    def maps(self) -> tuple[Mapped, ...]:
+        """The nodes of the graph that come after the sum, each with its roundings."""
+        return (Mapped(MAPS["root"], roundings=self.root),) if self.root else self.others
+
+    def with_maps(self, *maps: Mapped) -> "Finish":
+        if [each.map.name for each in maps] == ["root"]:
+            return replace(self, root=maps[0].roundings, others=())
+        return replace(self, root=(), others=maps)
 
 
 @dataclass(frozen=True, eq=False)
