@@ -63,6 +63,10 @@ class Map:
         """About the positive argument that gives this value."""
         return float(value ** (1 / self.degree))
 
+    def __reduce__(self) -> tuple[Callable[[str], "Map"], tuple[str]]:
+        # A formula cannot be pickled, and domains travel to other processes.
+        return map_named, (self.name,)
+
     def __str__(self) -> str:
         return self.name
 
