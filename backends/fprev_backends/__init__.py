@@ -1,1 +1,1 @@
-"""One adapter for each library. They use only `fprev.targets`, as a third party's would."""
+"""One adapter for each library. They use `fprev.targets`, as a third party's would, and its module `private`."""

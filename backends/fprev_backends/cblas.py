@@ -3,6 +3,7 @@
 import ctypes
 import re
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,14 +44,15 @@ class Routine(NamedTuple):
     def bound(self, function: Any) -> Callable[..., Any]:
         function.restype = None if self.name in ("gemv", "gemm") else self.real
         call = {"gemv": self._gemv, "gemm": self._gemm}.get(self.name, self._on_vectors)
-        return lambda *arrays: call(function, *arrays)
+        return partial(call, function)
 
     def _vector(self, array: Array) -> tuple[Any, Any]:
         return address_of(array), _INTEGER(array.strides[0] // array.itemsize)
 
     def _matrix(self, array: Array) -> tuple[int, Any, Any]:
-        """Whether a row-major routine must take it as transposed; its address; and its leading dimension."""
-        (rows, columns), (row_step, step) = array.shape, (each // array.itemsize for each in array.strides)
+        """Returns whether a row-major routine must transpose it, its address, and its leading dimension."""
+        rows, columns = array.shape
+        row_step, step = (each // array.itemsize for each in array.strides)
         if step == 1 and (row_step >= columns or rows == 1):
             return _AS_IT_IS, address_of(array), _INTEGER(max(row_step, columns))
         if row_step == 1:
@@ -58,21 +60,25 @@ class Routine(NamedTuple):
         raise FprevError("a BLAS takes only matrices whose rows or columns are contiguous")
 
     def _start(self, bias: Array | None, shape: tuple[int, ...]) -> tuple[Any, Array]:
-        """Beta, and the result as the routine is to find it."""
-        return self.real(bias is not None), np.zeros(shape, self.dtype) if bias is None else np.array(bias, order="C")
+        """Returns beta, and the result as the routine is to find it."""
+        if bias is None:
+            return self.real(0), np.zeros(shape, self.dtype)
+        return self.real(1), np.array(bias, order="C")
 
     def _on_vectors(self, function: Any, *vectors: Array) -> Any:
         arguments = [each for vector in vectors for each in self._vector(vector)]
         return np.dtype(self.real).type(function(_INTEGER(len(vectors[0])), *arguments))
 
     def _gemv(self, function: Any, a: Array, x: Array, bias: Array | None = None) -> Array:
-        (way, *matrix), (beta, result) = self._matrix(a), self._start(bias, a.shape[:1])
+        way, *matrix = self._matrix(a)
+        beta, result = self._start(bias, a.shape[:1])
         stored = map(_INTEGER, a.shape if way == _AS_IT_IS else a.shape[::-1])
         function(_ROW_MAJOR, way, *stored, self.real(1), *matrix, *self._vector(x), beta, *self._vector(result))
         return result
 
     def _gemm(self, function: Any, a: Array, b: Array, bias: Array | None = None) -> Array:
-        (a_way, *first), (b_way, *second) = self._matrix(a), self._matrix(b)
+        a_way, *first = self._matrix(a)
+        b_way, *second = self._matrix(b)
         beta, result = self._start(bias, (len(a), b.shape[1]))
         sizes = map(_INTEGER, (*result.shape, len(b)))
         function(_ROW_MAJOR, a_way, b_way, *sizes, self.real(1), *first, *second, beta, *self._matrix(result)[1:])

@@ -29,7 +29,7 @@ def _resolve(text: str) -> tuple[Function, Operation] | None:
 
 
 def _load(library: str, symbol: str) -> Any:
-    """A file in the current folder comes before the system's library of that name."""
+    """Returns a library's function. A file in the current folder comes before the system's library of that name."""
     try:
         loaded = ctypes.CDLL(str(Path(library).resolve()) if Path(library).exists() else library)
     except OSError as error:
@@ -55,7 +55,8 @@ def _plain(function: Any, domain: Domain) -> Callable[..., Any]:
 
 class LibraryTarget(numpy_backend.NumpyTarget):
     def __init__(self, library: str, symbol: str, domain: Domain) -> None:
-        routine, function = Routine.named(symbol), _load(library, symbol)
+        function = _load(library, symbol)
+        routine = Routine.named(symbol)
         if routine and {each.name for each in domain.dtypes} != {routine.dtype}:
             raise FprevError(f"{symbol} takes {routine.dtype}, not {domain.dtype_text}")
         super().__init__(routine.bound(function) if routine else _plain(function, domain), domain)

@@ -5,16 +5,17 @@ CuPy's own functions would not do: a 1-D `cupy.dot` never reaches cuBLAS, and it
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from fprev.targets import Backend, Bias, Cause, Domain, Fix, FprevError, Op, Operation, Setting, Target
+from fprev.targets import Backend, Cause, Domain, Fix, FprevError, Op, Setting, Target
 from fprev.targets.private import Array, Function, Layout
+from fprev_backends import reductions
 from fprev_backends.cuda_facts import why_no_tf32
-from fprev_backends.cupy_backend import CUBLAS_REMEDY, INSTALL, CupyOperands, devices, on_device
-from fprev_backends.held_settings import HeldSettings, holding
+from fprev_backends.cupy_backend import CUBLAS_REMEDY, INSTALL, CupyOperands, current_gpu, devices, on_device
+from fprev_backends.held_settings import cannot_act
+from fprev_backends.libraries import cupy
 
 # Values from cuBLAS's headers. CuPy does not name them all.
 _NO_TRANSPOSE, _TRANSPOSE = 0, 1
@@ -50,17 +51,20 @@ class CublasTarget(CupyOperands):
         if any(format.name not in _DATA_TYPES for format in domain.dtypes):
             raise FprevError(f"gemmEx takes only {', '.join(_DATA_TYPES)}; for FP8, use torch.scaled_mm")
         super().__init__(domain)
-        self._domain, self._cublas, self._handle = domain, cublas, handle
+        self._domain = domain
+        self._cublas = cublas
+        self._handle = handle
         self._dtype = domain.dtypes[0].name
         self._factors = self.arrays[: domain.factors]
         if domain.op is Op.SUM:  # cuBLAS has no sum: asum adds magnitudes
-            self._factors.append(self.cupy.asarray(np.ones(domain.length, domain.dtypes[0].dtype)))
+            self._factors.append(cupy.asarray(np.ones(domain.length, domain.dtypes[0].dtype)))
         result = domain.dtypes[-1] if domain.bias else domain.result
         self._result = self.allocate(domain.grid, Layout(), result)
 
         compute = str(domain.settings.get("compute", "64f" if self._dtype == "float64" else "32f"))
         self._compute, scalar_type = _COMPUTE_TYPES[compute]
-        self._alpha, self._beta = np.array(1, scalar_type), np.array(domain.bias is not None, scalar_type)
+        self._alpha = np.array(1, scalar_type)
+        self._beta = np.array(1 if domain.bias else 0, scalar_type)
         plain = self._dtype in _PREFIXES and result.name == self._dtype and "compute" not in domain.settings
         routines: dict[object, Callable[[], Any]] = {Op.SUM: self._dot, Op.DOT: self._dot, Op.MATVEC: self._gemv}
         self._routine = routines.get(domain.op, self._gemm) if plain else self._gemm
@@ -91,9 +95,11 @@ class CublasTarget(CupyOperands):
         """Computes the transpose, B'A', whose column-major form is the C-ordered result."""
         if self._domain.bias:
             self._result[...] = self.arrays[-1]
-        (flip_a, leading_a), (flip_b, leading_b) = self._storage(0), self._storage(1)
+        flip_a, leading_a = self._storage(0)
+        flip_b, leading_b = self._storage(1)
         rows, columns = self._domain.grid
-        (a, b), data_type = self._factors, _DATA_TYPES[self._dtype]
+        a, b = self._factors
+        data_type = _DATA_TYPES[self._dtype]
         self._cublas.gemmEx(
             *(self._handle, flip_b, flip_a, columns, rows, self._domain.length, self._alpha.ctypes.data),
             *(b.data.ptr, data_type, leading_b, a.data.ptr, data_type, leading_a, self._beta.ctypes.data),
@@ -129,9 +135,11 @@ def _open(function: Function, domain: Domain) -> Iterator[Target]:
     if not isinstance(function, str):
         raise FprevError("the cublas backend runs only its own targets; for a callable, use the cupy backend")
     with on_device(domain.device), ExitStack() as restore:
-        import cupy
         from cupy_backends.cuda.libs import cublas
 
+        for name, value in domain.settings.items():
+            if value in ("tf32", "32f_fast_tf32") and (why := why_no_tf32(current_gpu()["major"])):
+                raise cannot_act(name, why)
         handle = cupy.cuda.device.get_cublas_handle()
         restore.callback(cublas.setMathMode, handle, cublas.getMathMode(handle))
         restore.callback(cublas.setPointerMode, handle, cublas.getPointerMode(handle))
@@ -140,20 +148,7 @@ def _open(function: Function, domain: Domain) -> Iterator[Target]:
             mode |= _FULL_PRECISION_REDUCTION
         cublas.setMathMode(handle, mode)
         cublas.setPointerMode(handle, _HOST_POINTERS)
-        held = HeldSettings(restore, out_of_reach=partial(_out_of_reach, domain))
-        with holding(CublasTarget(domain, cublas, handle), held, domain.settings, watch_calls=False) as target:
-            yield target
-
-
-def _out_of_reach(domain: Domain) -> dict[str, str]:
-    import cupy
-
-    asking = [name for name, value in domain.settings.items() if value in ("tf32", "32f_fast_tf32")]
-    if not asking:
-        return {}
-    runtime = cupy.cuda.runtime
-    why = why_no_tf32(runtime.getDeviceProperties(runtime.getDevice())["major"])
-    return dict.fromkeys(asking, why) if why else {}
+        yield CublasTarget(domain, cublas, handle)
 
 
 def _remedies(domain: Domain, cause: Cause) -> list[str]:
@@ -165,8 +160,7 @@ def _remedies(domain: Domain, cause: Cause) -> list[str]:
 BACKEND = Backend(
     module="cupy",
     install=INSTALL,
-    operations={op.value: Operation(op) for op in (Op.SUM, Op.DOT, Op.MATVEC, Op.MATMUL)}
-    | {"addmm": Operation(Op.MATMUL, Bias.FULL)},
+    operations=reductions.operations("sum", "dot", "matvec", "matmul", "addmm"),
     open=_open,
     devices=devices,
     default_device="cuda",

@@ -19,7 +19,7 @@ _VARIABLES = (
 
 
 def cublas_facts() -> dict[str, str]:
-    """The version is asked of the library that is loaded, which need not be the one that its caller was built with."""
+    """Returns cuBLAS's variables, and the version that is loaded, which need not be what its caller was built with."""
     found = variables(*_VARIABLES)
     paths = set(re.findall(r" (/.*/libcublasLt[^/\s]*\.so[.\d]*)$", Path("/proc/self/maps").read_text(), re.MULTILINE))
     if paths:

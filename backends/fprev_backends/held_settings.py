@@ -1,35 +1,39 @@
-"""Keeps a target's settings in force while it is open, and refuses one that cannot act.
+"""Keeps a target's settings in force while it is open, and refuses one that cannot act."""
 
-A user's function may load a library at any call. Looking for libraries takes milliseconds, so it is done after the
-first call, after a call that imports something, and at the end.
-"""
-
-import logging
-import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, contextmanager
-from dataclasses import dataclass
-from functools import cache
-from typing import Any
+from contextlib import ExitStack, contextmanager
+from typing import Any, NamedTuple
 
-from fprev.targets import FprevError, Target
-from fprev.targets.private import Array
+from fprev.targets import FprevError
+from fprev.targets.private import SettingValue
 
-#: Packages with threads of their own, which the setting `threads` cannot size.
-OWN_POOLS = ("jax", "jaxlib", "numba", "numexpr", "tensorflow")
+Settings = Mapping[str, SettingValue]
 
 
-@dataclass(frozen=True)
-class Switch:
+class Control(NamedTuple):
+    """How to read and to set something that holds for the whole process."""
+
+    read: Callable[[], Any]
+    write: Callable[[Any], object]
+
+    def move_to(self, value: Any) -> None:
+        if self.read() != value:
+            self.write(value)
+
+
+class Switch(NamedTuple):
     """One library's share of a setting."""
 
     setting: str
     name: str  #: for messages
-    wanted: object
-    read: Callable[[], object]
-    #: Sets the wanted value, and restores the old one on exit.
-    applied: Callable[[], AbstractContextManager[object]]
+    control: Control
+    #: All that ``control`` moves, if that is more than it reads. This is what is restored.
+    moved: Control | None = None
     place: str = ""  #: tells two copies of a library apart
+
+
+#: Lists the switches of some settings, in the libraries that are loaded so far.
+Switches = Callable[[Settings], Iterable[Switch]]
 
 
 def cannot_act(setting: str, why: str) -> FprevError:
@@ -37,106 +41,64 @@ def cannot_act(setting: str, why: str) -> FprevError:
     return FprevError(f"the setting {setting} cannot act: {why}; {remedy}")
 
 
-class HeldSettings:
-    def __init__(
-        self,
-        restore: ExitStack,
-        switches: Callable[[], Iterable[Switch]] = tuple,
-        out_of_reach: Callable[[], Mapping[str, str]] = dict,
-        doubts: Callable[[], Mapping[str, str]] = dict,
-    ) -> None:
-        """``switches`` lists those of the libraries loaded so far.
+class SettingsInForce:
+    """Settings, and the switches that have been set for them. ``restore`` puts those back."""
 
-        ``out_of_reach`` says why a setting cannot act, and ``doubts`` why it may not.
-        """
-        for setting, why in out_of_reach().items():
-            raise cannot_act(setting, why)
-        self._restore, self._switches, self._doubts = restore, switches, doubts
-        #: What each switch read once it was set.
-        self._values: dict[tuple[str, str], object] = {}
-        self.apply()
-
-    def _loose(self) -> list[Switch]:
-        return [each for each in self._switches() if self._values.get((each.name, each.place)) != each.read()]
+    def __init__(self, settings: Settings, switches: Switches, restore: ExitStack) -> None:
+        self.settings = settings
+        self._switches = switches
+        self._restore = restore
+        self._applied: set[tuple[str, str]] = set()
 
     def apply(self) -> bool:
-        """Sets the switches that are new, or have been moved. True if there were any."""
-        loose = self._loose()
+        """Sets the switches that are new, or have been moved. Returns whether there were any."""
+        loose = [
+            switch
+            for switch in self._switches(self.settings)
+            if (switch.name, switch.place) not in self._applied or not self._is_in_force(switch)
+        ]
         for switch in loose:
-            self._restore.enter_context(switch.applied())
-            value = self._values[switch.name, switch.place] = switch.read()
-            if value != switch.wanted:
-                raise cannot_act(switch.setting, f"{switch.name} stays at {value}, not {switch.wanted}")
+            wanted = self.settings[switch.setting]
+            moved = switch.moved or switch.control
+            self._restore.callback(moved.move_to, moved.read())
+            switch.control.write(wanted)
+            self._applied.add((switch.name, switch.place))
+            if not self._is_in_force(switch):
+                raise cannot_act(switch.setting, f"{switch.name} stays at {switch.control.read()}, not {wanted}")
         return bool(loose)
 
+    def _is_in_force(self, switch: Switch) -> bool:
+        return bool(switch.control.read() == self.settings[switch.setting])
+
     def require_in_force(self) -> None:
-        for switch in self._loose():
-            if (switch.name, switch.place) in self._values:
-                cause = f"the function sets {switch.name} to {switch.read()}"
-            elif switch.read() != switch.wanted:
-                cause = f"{switch.name} was {switch.read()} in a library that loaded late; load it before the function"
-            else:
+        for switch in self._switches(self.settings):
+            if self._is_in_force(switch):
                 continue
+            value = switch.control.read()
+            if (switch.name, switch.place) in self._applied:
+                cause = f"the function sets {switch.name} to {value}"
+            else:
+                cause = f"{switch.name} was {value} in a library that loaded late; load it before the function"
             raise FprevError(f"the setting {switch.setting} did not hold: {cause}")
-
-    def close(self) -> None:
-        self.require_in_force()
-        for note in self.doubts():
-            _warn_once(note)
-
-    def doubts(self) -> list[str]:
-        return [f"{setting}: {why}" for setting, why in self._doubts().items()]
-
-
-class _HeldTarget:
-    def __init__(self, target: Target, held: HeldSettings, settings: Mapping[str, object], watch_calls: bool) -> None:
-        self._target, self._held, self._watch_calls = target, held, watch_calls
-        self._settings = settings
-        self._modules: int | None = None
-
-    def __getattr__(self, name: str) -> Any:
-        """The optional parts of a target, such as ``call_series``."""
-        return getattr(self._target, name)
-
-    def write(self, operand: int, values: Array) -> None:
-        self._target.write(operand, values)
-
-    def scatter(self, operand: int, index: tuple[Array, ...], values: Array) -> None:
-        self._target.scatter(operand, index, values)
-
-    def call(self) -> Any:
-        result = self._target.call()
-        if self._watch_calls and len(sys.modules) != self._modules:
-            if self._held.apply():
-                result = self._target.call()  # the first result was made without the settings
-                self._held.require_in_force()
-            self._modules = len(sys.modules)
-            # A compiled function shows no call of its library, but it returns that library's array.
-            self.seen_to_run([type(result).__module__.partition(".")[0]])
-        return result
-
-    def seen_to_run(self, packages: Iterable[str]) -> None:
-        for package in packages:
-            if package in OWN_POOLS and "threads" in self._settings:
-                raise cannot_act("threads", f"the target runs {package}, which has threads of its own")
-
-    def environment(self) -> dict[str, str]:
-        found = dict(self._target.environment())
-        if notes := self._held.doubts():
-            found["settings_not_applied"] = "; ".join(notes)
-        return found
-
-
-@cache
-def _warn_once(note: str) -> None:
-    logging.getLogger(__name__).warning("fprev: a setting may not act: %s", note)
 
 
 @contextmanager
-def holding(target: Target, held: HeldSettings, settings: Mapping[str, object], watch_calls: bool) -> Iterator[Target]:
-    """``watch_calls`` is for a function that may load libraries, and that may be called once more."""
-    if not settings:
-        yield target
-        return
-    yield _HeldTarget(target, held, settings, watch_calls)
-    held.close()
+def holding(settings: Settings, switches: Switches) -> Iterator[SettingsInForce]:
+    """Applies the settings, checks at the end that they held, and restores what was there."""
+    with ExitStack() as restore:
+        held = SettingsInForce(settings, switches, restore)
+        held.apply()
+        yield held
+        held.require_in_force()
+
+
+class HeldSettings:
+    """Only until the tracer calls ``torch_settings.held``."""
+
+    def __init__(self, restore: ExitStack, switches: Any, out_of_reach: Any) -> None:
+        from fprev_backends.torch_settings import held
+
+        restore.enter_context(held(switches.args[0]))
+
+    def close(self) -> None:
+        pass

@@ -5,44 +5,42 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from importlib import metadata
 from operator import getitem
 from typing import Any
 
 import numpy as np
 
-from fprev.targets import (
-    Backend,
-    Cause,
-    DeviceOperands,
-    Domain,
-    Fix,
-    FprevError,
-    HostOperands,
-    Op,
-    Operation,
-    Setting,
-    Target,
-)
+from fprev.targets import Backend, Cause, DeviceOperands, Domain, Fix, FprevError, HostOperands, Setting, Target
 from fprev.targets.private import Array, Function, padded, variables
 from fprev_backends import reductions
 from fprev_backends.cuda_facts import cublas_facts
-from fprev_backends.held_settings import HeldSettings, holding
+from fprev_backends.held_settings import cannot_act
+from fprev_backends.libraries import jax, jaxlib
 
-_OPERATIONS = {"sum": Op.SUM, "mean": Op.SUM, "dot": Op.DOT, "matvec": Op.MATVEC, "matmul": Op.MATMUL}
-_REDUCTIONS = [
-    "column_sums",
-    "bmm",
-    "cumsum",
-    "conv2d",
-    "norm",
-    "var",
-    "std",
-    "softmax",
-    "log_softmax",
-    "logsumexp",
-    "layer_norm",
-    "attention",
-]
+#: Each one's name in jax.numpy, and its argument for the result's type.
+_FUNCTIONS = {
+    "sum": ("sum", "dtype"),
+    "mean": ("mean", "dtype"),
+    "dot": ("dot", "preferred_element_type"),
+    "matvec": ("matmul", "preferred_element_type"),
+    "matmul": ("matmul", "preferred_element_type"),
+}
+#: Their inputs are laid out as PyTorch's, and those along one axis take the last.
+_REDUCTIONS: dict[str, Callable[..., Any]] = {
+    "column_sums": lambda x: jax.numpy.sum(x, axis=0),
+    "bmm": lambda a, b: jax.numpy.matmul(a, b),
+    "cumsum": lambda x: jax.numpy.cumsum(x, axis=-1),
+    "conv2d": lambda x, y: jax.lax.conv(x, y, window_strides=(1, 1), padding="SAME"),
+    "norm": lambda x: jax.numpy.linalg.norm(x),
+    "var": lambda x: jax.numpy.var(x, axis=-1),
+    "std": lambda x: jax.numpy.std(x, axis=-1),
+    "softmax": lambda x: jax.nn.softmax(x, axis=-1),
+    "log_softmax": lambda x: jax.nn.log_softmax(x, axis=-1),
+    "logsumexp": lambda x: jax.nn.logsumexp(x, axis=-1),
+    "layer_norm": lambda x: jax.nn.standardize(x),
+    "attention": lambda *inputs: jax.nn.dot_product_attention(*(x.swapaxes(-2, -3) for x in inputs)).swapaxes(-2, -3),
+}
 _RESULT_DTYPES = ("float64", "float32", "float16", "bfloat16")
 _DETERMINISM = "--xla_gpu_exclude_nondeterministic_ops=true"
 _PLAIN_ADDITIONS = "--xla_cpu_experimental_ynn_fusion_type="
@@ -60,8 +58,6 @@ _OPTIONS = {
     "jax_disable_most_optimizations": False,
     "jax_optimization_level": "UNKNOWN",
 }
-
-
 #: Platforms whose memory is the host's, so that there is no transfer to spare.
 HOST_PLATFORMS = ("cpu",)
 
@@ -70,15 +66,13 @@ class _Function:
     """What a target calls. It takes an operand of layout F as its transpose, since JAX has no other way to store it."""
 
     def __init__(self, function: Function, domain: Domain, device: Any) -> None:
-        import jax
-
         layouts = [layout for _, layout, _ in domain.operands]
         if any(layout.step != 1 or layout.offset or layout.strides for layout in layouts):
             raise FprevError("JAX arrays have no step, offset or strides; the layout can only be C or F")
         for _, _, format in domain.operands:
             if not hasattr(jax.numpy, format.name):
                 raise FprevError(f"JAX {jax.__version__} has no dtype {format}")
-        self._jax, self._device = jax, device
+        self._device = device
         self._transposed = [layout.order == "F" for layout in layouts]
         plain = _built_in(function, domain) if isinstance(function, str) else function
         inner = reductions.taking_complex(plain, domain, lambda pairs: jax.lax.complex(pairs[..., 0], pairs[..., 1]))
@@ -89,19 +83,17 @@ class _Function:
         self.run = jax.jit(outer) if domain.settings.get("jit") else outer
 
     def flipped(self, operand: int, array: Any) -> Any:
-        """Between an operand and the form in which it is stored."""
+        """Converts between an operand and the form in which it is stored."""
         return array.T if self._transposed[operand] else array
 
     def environment(self) -> dict[str, str]:
-        import jaxlib
-
-        found = {"library": f"JAX {self._jax.__version__}", "jaxlib": jaxlib.__version__}
+        found = {"library": f"JAX {jax.__version__}", "jaxlib": jaxlib.__version__}
         if self._device.platform != "cpu":
-            kind, version = self._device.device_kind, self._device.client.platform_version
-            found |= {"hardware": kind, "gpu": kind, "platform": " ".join(version.split())}
+            found["hardware"] = found["gpu"] = self._device.device_kind
+            found["platform"] = " ".join(self._device.client.platform_version.split())
         if self._device.platform == "gpu":
             found |= cublas_facts()
-        options = self._jax.config.values
+        options = jax.config.values
         for name, default in _OPTIONS.items():
             if options.get(name, default) != default:
                 found[name.upper()] = str(options[name])
@@ -109,10 +101,11 @@ class _Function:
 
 
 class JaxHostTarget(HostOperands):
-    """JAX arrays cannot be written to, so each operand has a host copy, and is sent again once it has changed."""
+    """A target on a CPU. JAX's arrays cannot be written to, so an operand is sent again once it has changed."""
 
     def __init__(self, function: Function, domain: Domain, device: Any) -> None:
-        self._function, self._device = _Function(function, domain, device), JaxDevice(device)
+        self._function = _Function(function, domain, device)
+        self._device = JaxDevice(device)
         super().__init__(domain)
         self.environment = self._function.environment
         self._sent: list[Any] = [None] * len(self.arrays)
@@ -134,14 +127,12 @@ class JaxHostTarget(HostOperands):
 
 class JaxDevice:
     def __init__(self, device: Any) -> None:
-        import jax
-
         self._put = partial(jax.device_put, device=device)
         # Otherwise indexing is a dozen operations, each compiled for each shape.
         self.take = jax.jit(getitem)
 
     def upload(self, values: Array) -> Any:
-        """A copy, since on a CPU JAX may share the memory, and a function may donate it."""
+        """Sends a copy, since on a CPU JAX may share the memory, and a function may donate it."""
         return self._put(np.array(values, order="C"))
 
     def download(self, array: Any) -> Array:
@@ -156,8 +147,6 @@ class _Rewritten:
     """An array that is assigned to by making another, in the same memory where XLA can."""
 
     def __init__(self, zero: Any, shape: tuple[int, ...]) -> None:
-        import jax
-
         self._fill = partial(jax.numpy.broadcast_to, shape=shape)
         self._update = jax.jit(_updated, donate_argnums=0)
         self.array = self._fill(zero)
@@ -168,9 +157,8 @@ class _Rewritten:
 
 class JaxDeviceTarget(DeviceOperands):
     def __init__(self, function: Function, domain: Domain, device: Any) -> None:
-        import jax
-
-        self._jax, self._function, self._place = jax, _Function(function, domain, device), device
+        self._function = _Function(function, domain, device)
+        self._place = device
         self._dtypes = [format.dtype for _, _, format in domain.operands]
         transfers = JaxDevice(device)
         bits = [
@@ -184,55 +172,31 @@ class JaxDeviceTarget(DeviceOperands):
         super().scatter(operand, tuple(map(padded, index)), padded(values))
 
     def _stored(self, operand: int) -> Any:
-        """A new array, which a function may donate."""
+        """Returns a new array, which a function may donate."""
         bits = self.bits[operand].array
-        values = self._jax.lax.bitcast_convert_type(bits, self._dtypes[operand])
+        values = jax.lax.bitcast_convert_type(bits, self._dtypes[operand])
         # A byte holds two numbers of four bits, and ours is the first.
         return self._function.flipped(operand, values if values.ndim == bits.ndim else values[..., 0])
 
     def call(self) -> Any:
         result = self._function.run(*map(self._stored, range(len(self.bits))))
-        if not (isinstance(result, self._jax.Array) and result.devices() == {self._place}):
+        if not (isinstance(result, jax.Array) and result.devices() == {self._place}):
             return np.asarray(result)
         integers = np.dtype(f"i{result.dtype.itemsize}")
-        if result.dtype.name not in _RESULT_DTYPES or self._jax.dtypes.canonicalize_dtype(integers) != integers:
+        if result.dtype.name not in _RESULT_DTYPES or jax.dtypes.canonicalize_dtype(integers) != integers:
             return np.asarray(result)
-        return self.result(self._jax.lax.bitcast_convert_type(result, integers), result.dtype)
-
-
-def _reduction(name: str) -> Callable[..., Any]:
-    """Their inputs are laid out as PyTorch's, and those along one axis take the last."""
-    import jax
-    import jax.numpy as jnp
-
-    def attention(*inputs: Any) -> Any:
-        return jax.nn.dot_product_attention(*(each.swapaxes(-2, -3) for each in inputs)).swapaxes(-2, -3)
-
-    others: dict[str, Callable[..., Any]] = {
-        "column_sums": partial(jnp.sum, axis=0),
-        "bmm": jnp.matmul,
-        "conv2d": partial(jax.lax.conv, window_strides=(1, 1), padding="SAME"),
-        "norm": jnp.linalg.norm,
-        "layer_norm": jax.nn.standardize,
-        "attention": attention,
-    }
-    return others.get(name) or partial(getattr(jnp, name, None) or getattr(jax.nn, name), axis=-1)
+        return self.result(jax.lax.bitcast_convert_type(result, integers), result.dtype)
 
 
 def _built_in(name: str, domain: Domain) -> Callable[..., Any]:
-    import jax.numpy as jnp
-
     if name in _REDUCTIONS:
         reductions.require_own_result_type(f"jax.{name}", domain)
-        return _reduction(name)
+        return _REDUCTIONS[name]
     if domain.scale_shapes:
         raise FprevError(f"jax.{name} takes no scales; give a function that does")
-    function: Callable[..., Any] = getattr(jnp, "matmul" if name == "matvec" else name)
-    if domain.out_dtype is None:
-        return function
-    return partial(
-        function, **{"dtype" if _OPERATIONS[name] is Op.SUM else "preferred_element_type": domain.out_dtype.dtype}
-    )
+    function, result_type = _FUNCTIONS[name]
+    options = {result_type: domain.out_dtype.dtype} if domain.out_dtype else {}
+    return partial(getattr(jax.numpy, function), **options)
 
 
 def _platform_devices(platform: str) -> list[Any]:
@@ -240,8 +204,6 @@ def _platform_devices(platform: str) -> list[Any]:
     name = "XLA_PYTHON_CLIENT_PREALLOCATE"
     was_unset = name not in os.environ
     os.environ.setdefault(name, "false")
-    import jax
-
     try:
         return list(jax.devices(platform))
     except RuntimeError:
@@ -257,12 +219,12 @@ def _devices() -> list[str]:
 
 @contextmanager
 def _open(function: Function, domain: Domain) -> Iterator[Target]:
-    import jax
-
     platform, _, number = domain.device.partition(":")
     devices = {str(i): device for i, device in enumerate(_platform_devices(platform))}
     if (number or "0") not in devices:
         raise FprevError(f"JAX has no device {domain.device!r} here, only {', '.join(_devices())}")
+    if "precision" in domain.settings and platform == "cpu":
+        raise cannot_act("precision", "XLA ignores it on a CPU")
     with ExitStack() as stack:
         # Without this, JAX turns float64 into float32 and says nothing.
         if any(format.name == "float64" for format in (*domain.dtypes, domain.result)):
@@ -271,22 +233,11 @@ def _open(function: Function, domain: Domain) -> Iterator[Target]:
             stack.enter_context(jax.default_matmul_precision(domain.settings["precision"]))
         if domain.settings.get("jit"):
             stack.enter_context(jax.disable_jit(False))  # JAX_DISABLE_JIT would otherwise win
-        held = HeldSettings(stack, out_of_reach=partial(_out_of_reach, domain))
         kind = JaxHostTarget if platform in HOST_PLATFORMS else JaxDeviceTarget
-        target = kind(function, domain, devices[number or "0"])
-        with holding(target, held, domain.settings, watch_calls=False) as held_target:
-            yield held_target
-
-
-def _out_of_reach(domain: Domain) -> dict[str, str]:
-    if "precision" in domain.settings and domain.device.startswith("cpu"):
-        return {"precision": "XLA ignores it on a CPU"}
-    return {}
+        yield kind(function, domain, devices[number or "0"])
 
 
 def _xla_knows(flag: str) -> bool:
-    from importlib import metadata
-
     try:
         installed = tuple(map(int, re.findall(r"\d+", metadata.version("jaxlib"))))
     except metadata.PackageNotFoundError:  # as when a spec from another machine is shown
@@ -312,7 +263,7 @@ def _fixes(domain: Domain) -> list[Fix]:
 BACKEND = Backend(
     module="jax",
     install="pip install jax",
-    operations={name: Operation(op) for name, op in _OPERATIONS.items()} | reductions.operations(_REDUCTIONS),
+    operations=reductions.operations(*_FUNCTIONS, *_REDUCTIONS),
     open=_open,
     devices=_devices,
     settings=_SETTINGS,

@@ -1,23 +1,23 @@
 """NumPy, and users' callables that take NumPy arrays."""
 
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from fprev.targets import Backend, Domain, Fix, FprevError, HostOperands, Op, Operation, Setting, Target
+from fprev.targets import Backend, Domain, Fix, FprevError, HostOperands, Setting, Target
 from fprev.targets.private import Function, blas_libraries, variables
 from fprev_backends import reductions, threads
-from fprev_backends.held_settings import HeldSettings, holding
+from fprev_backends.held_settings import cannot_act, holding
 
-_FUNCTIONS: dict[str, tuple[Op, Callable[..., Any]]] = {
-    "sum": (Op.SUM, np.sum),
-    "mean": (Op.SUM, np.mean),
-    "dot": (Op.DOT, np.dot),
-    "matvec": (Op.MATVEC, np.matmul),
-    "matmul": (Op.MATMUL, np.matmul),
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "sum": np.sum,
+    "mean": np.mean,
+    "dot": np.dot,
+    "matvec": np.matmul,
+    "matmul": np.matmul,
 }
 _REDUCTIONS: dict[str, Callable[..., Any]] = {
     "column_sums": partial(np.sum, axis=0),
@@ -71,21 +71,21 @@ def _built_in(name: str, domain: Domain) -> Callable[..., Any]:
         raise FprevError(
             f"numpy.{name} takes no {'block ' if domain.block else ''}scales; see the sim backend, or give a callable"
         )
-    function = _FUNCTIONS[name][1]
+    function = _FUNCTIONS[name]
     # np.dot has no such argument, and is refused later if it returns another type.
     return partial(function, dtype=domain.out_dtype.dtype) if domain.out_dtype and name != "dot" else function
 
 
 @contextmanager
 def with_threads_held(target: Target, domain: Domain, is_users: bool) -> Iterator[Target]:
-    with ExitStack() as restore, np.errstate(all="ignore"):
-        pools = partial(threads.all_pools if is_users else threads.native_pools, domain.settings)
-        if is_users:
-            held = HeldSettings(restore, pools, doubts=partial(threads.unreached_pools, domain.settings))
-        else:
-            held = HeldSettings(restore, pools, out_of_reach=partial(threads.unreached_blas, domain.settings))
-        with holding(target, held, domain.settings, watch_calls=is_users) as watched:
-            yield watched
+    if "threads" in domain.settings and not is_users and not threads.reaches_blas():
+        raise cannot_act("threads", "it does not reach NumPy's BLAS")
+    with (
+        holding(domain.settings, threads.all_pools if is_users else threads.native_pools) as held,
+        np.errstate(all="ignore"),
+        threads.users_target(target, held) if is_users else nullcontext(target) as opened,
+    ):
+        yield opened
 
 
 def _open(function: Function, domain: Domain) -> AbstractContextManager[Target]:
@@ -97,7 +97,7 @@ def _open(function: Function, domain: Domain) -> AbstractContextManager[Target]:
 BACKEND = Backend(
     module="numpy",
     install="pip install numpy",
-    operations={name: Operation(op) for name, (op, _) in _FUNCTIONS.items()} | reductions.operations(_REDUCTIONS),
+    operations=reductions.operations(*_FUNCTIONS, *_REDUCTIONS),
     open=_open,
     settings={"threads": Setting(int, "threads of the BLAS and OpenMP libraries")},
     fixes=lambda domain: [Fix(settings={"threads": 1})],

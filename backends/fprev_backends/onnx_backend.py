@@ -1,7 +1,6 @@
 """A model in an .onnx file, run by ONNX Runtime."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 from fprev.targets import Backend, Domain, Fix, FprevError, Op, Operation, Setting
 from fprev.targets.private import Array, ArrayTarget, Function
 from fprev_backends.held_settings import cannot_act
+from fprev_backends.libraries import onnxruntime
 
 INSTALL = "pip install 'fprev[onnx]'"
 _DTYPES = {"tensor(float)": "float32", "tensor(double)": "float64", "tensor(float16)": "float16"}
@@ -17,12 +17,12 @@ _PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
 
 def _session(path: str, domain: Domain | None = None) -> Any:
     try:
-        import onnxruntime
+        options = onnxruntime.SessionOptions()
     except ImportError:
         raise FprevError(f"{path} needs onnxruntime, which is not installed: {INSTALL}") from None
     if not Path(path).is_file():
         raise FprevError(f"there is no file {path}")
-    settings, options = domain.settings if domain else {}, onnxruntime.SessionOptions()
+    settings = domain.settings if domain else {}
     options.intra_op_num_threads = settings.get("threads", 0)
     options.log_severity_level = 4  # what goes wrong is raised too
     if not settings.get("optimise", True):
@@ -41,7 +41,7 @@ def _session(path: str, domain: Domain | None = None) -> Any:
 
 
 def _shapes(path: str, n: int) -> list[tuple[int, ...]]:
-    """A dimension that the model leaves open is n."""
+    """Returns the shapes of the inputs. A dimension that the model leaves open is n."""
     return [tuple(size if isinstance(size, int) else n for size in each.shape) for each in _session(path).get_inputs()]
 
 
@@ -74,26 +74,21 @@ class OnnxTarget:
         return self._session.run(None, dict(zip(self._names, arrays, strict=True)))[0]
 
     def environment(self) -> dict[str, str]:
-        import onnxruntime
-
         return {"library": f"ONNX Runtime {onnxruntime.__version__}", "provider": self._session.get_providers()[0]}
 
 
 def _devices() -> list[str]:
-    import onnxruntime
-
     return [device for device, provider in _PROVIDERS.items() if provider in onnxruntime.get_available_providers()]
 
 
-@contextmanager
-def _open(function: Function, domain: Domain) -> Iterator[ArrayTarget]:
+def _open(function: Function, domain: Domain) -> nullcontext[ArrayTarget]:
     if not isinstance(function, str):
         raise FprevError("the onnx backend runs only files such as model.onnx")
     if domain.device not in _devices():
         raise FprevError(f"ONNX Runtime has no device {domain.device!r} here, only {', '.join(_devices())}")
     if domain.device != "cpu" and "threads" in domain.settings:
         raise cannot_act("threads", "it acts only on a CPU")
-    yield OnnxTarget(function, domain)
+    return nullcontext(OnnxTarget(function, domain))
 
 
 BACKEND = Backend(

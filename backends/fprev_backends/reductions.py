@@ -1,36 +1,48 @@
-"""The built-in targets whose wiring fprev finds: the inputs that each has for a given n, in every library alike."""
+"""What the name of a built-in target means, in every library alike."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable
 from typing import Any
 
-from fprev.targets import Domain, FprevError, Op, Operation
+from fprev.targets import Bias, Domain, FprevError, Op, Operation
 
-_Shapes = Callable[[int], Sequence[tuple[int, ...]]]
-_IMAGE, _FEATURES = 12, 16
-
-
-def _vector(n: int) -> list[tuple[int, ...]]:
-    return [(n,)]
+#: The side of an image, and the number of output channels or of a head's features. They are small, for a quick reveal.
+_IMAGE = 12
+_FEATURES = 16
 
 
-#: With the n that is used unless one is given: the number of terms, or in a convolution, of input channels.
-_INPUTS: dict[str, tuple[_Shapes, int]] = {
-    "column_sums": (lambda n: [(n, 19)], 256),
-    "bmm": (lambda n: [(3, 19, n), (3, n, 35)], 256),
-    "convolve": (lambda n: [(4 * n,), (n,)], 16),
-    "conv1d": (lambda n: [(1, n, 3 * _IMAGE), (_FEATURES, n, 3)], 16),
-    "conv2d": (lambda n: [(1, n, _IMAGE, _IMAGE), (_FEATURES, n, 3, 3)], 16),
-    "conv_transpose2d": (lambda n: [(1, n, _IMAGE, _IMAGE), (n, _FEATURES, 3, 3)], 16),
-    "avg_pool2d": (lambda n: [(1, n, _IMAGE, _IMAGE)], 16),
-    "attention": (lambda n: [(1, 2, 4, _FEATURES), *[(1, 2, n, _FEATURES)] * 2], 256),
-    **dict.fromkeys(["mse_loss", "l1_loss"], (lambda n: [(n,), (n,)], 256)),
-    **dict.fromkeys(["cumsum", "norm", "var", "std"], (_vector, 256)),
-    **dict.fromkeys(["softmax", "log_softmax", "logsumexp", "rms_norm", "layer_norm"], (_vector, 256)),
+def _found(inputs: Callable[[int], list[tuple[int, ...]]], default_n: int = Operation.default_n) -> Operation:
+    """Returns an operation whose wiring fprev finds. Its n is the number of terms, or of a convolution's channels."""
+    return Operation(Op.SUM, inputs=inputs, default_n=default_n)
+
+
+_OPERATIONS = {
+    "sum": Operation(Op.SUM),
+    "mean": Operation(Op.SUM),
+    "dot": Operation(Op.DOT),
+    "matvec": Operation(Op.MATVEC),
+    "matmul": Operation(Op.MATMUL),
+    "addmm": Operation(Op.MATMUL, Bias.FULL),
+    # The second operand is the weight's transpose, so "F" is a weight stored as usual.
+    "linear": Operation(Op.MATMUL, Bias.ROW, ("C", "F", "C")),
+    # FP8 products, whose scales are 1 unless they are operands. cuBLASLt takes only this layout.
+    "scaled_mm": Operation(Op.MATMUL, layouts=("C", "F")),
+    # Sizes of 19 and 35 are ragged, so that the edges of tiles are in them.
+    "column_sums": _found(lambda n: [(n, 19)]),
+    "bmm": _found(lambda n: [(3, 19, n), (3, n, 35)]),
+    "convolve": _found(lambda n: [(4 * n,), (n,)], 16),
+    "conv1d": _found(lambda n: [(1, n, 3 * _IMAGE), (_FEATURES, n, 3)], 16),
+    "conv2d": _found(lambda n: [(1, n, _IMAGE, _IMAGE), (_FEATURES, n, 3, 3)], 16),
+    "conv_transpose2d": _found(lambda n: [(1, n, _IMAGE, _IMAGE), (n, _FEATURES, 3, 3)], 16),
+    "avg_pool2d": _found(lambda n: [(1, n, _IMAGE, _IMAGE)], 16),
+    "attention": _found(lambda n: [(1, 2, 4, _FEATURES), (1, 2, n, _FEATURES), (1, 2, n, _FEATURES)]),
+    **dict.fromkeys(["mse_loss", "l1_loss"], _found(lambda n: [(n,), (n,)])),
+    **dict.fromkeys(["cumsum", "norm", "var", "std"], _found(lambda n: [(n,)])),
+    **dict.fromkeys(["softmax", "log_softmax", "logsumexp", "rms_norm", "layer_norm"], _found(lambda n: [(n,)])),
 }
 
 
-def operations(names: Iterable[str]) -> dict[str, Operation]:
-    return {name: Operation(Op.SUM, inputs=_INPUTS[name][0], default_n=_INPUTS[name][1]) for name in names}
+def operations(*names: str) -> dict[str, Operation]:
+    return {name: _OPERATIONS[name] for name in names}
 
 
 def require_own_result_type(label: str, domain: Domain) -> None:
@@ -41,7 +53,8 @@ def require_own_result_type(label: str, domain: Domain) -> None:
 def taking_complex(
     function: Callable[..., Any], domain: Domain, as_complex: Callable[[Any], Any]
 ) -> Callable[..., Any]:
-    """fprev holds a complex input as pairs of reals, which ``as_complex`` joins."""
-    if not (numbers := domain.wired.complex_inputs if domain.wired else ()):
+    """Returns the function for inputs as fprev holds them: a complex one as pairs, which ``as_complex`` joins."""
+    numbers = domain.wiring.complex_inputs
+    if not numbers:
         return function
     return lambda *inputs: function(*(as_complex(it) if number in numbers else it for number, it in enumerate(inputs)))

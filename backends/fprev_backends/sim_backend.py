@@ -1,7 +1,6 @@
 """Simulated Tensor Cores. Nothing here touches a GPU, and every spec from it says so."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import nullcontext, suppress
 
 import numpy as np
 
@@ -10,8 +9,9 @@ from fprev.model.hardware.kernel import Epilogue, Fused, Kernel, Residue, Split
 from fprev.model.hardware.simulation import Simulation
 from fprev.model.numerics.rounding import Mode
 from fprev.model.summation.arithmetic import Multiplier
-from fprev.targets import Backend, Bias, Cause, Domain, FprevError, Op, Operation, Setting
-from fprev.targets.private import Array, Function
+from fprev.targets import Backend, Cause, Domain, FprevError, Setting
+from fprev.targets.private import Array, ArrayTarget, Function
+from fprev_backends import reductions
 
 _GPUS = list(dict.fromkeys(row.gpu for row in INSTRUCTIONS))
 
@@ -19,7 +19,7 @@ _FIRST_SCALES = {"both": Multiplier.BOTH, "a": Multiplier.A, "b": Multiplier.B}
 
 
 class _Constant(Setting):
-    """Kept as text, and used as the nearest float32."""
+    """A setting that takes a number. It is kept as text, and used as the nearest float32."""
 
     def parse(self, name: str, value: object) -> str:
         with suppress(ValueError, ZeroDivisionError):
@@ -64,8 +64,10 @@ def _instruction(domain: Domain) -> Instruction:
     if gpu not in _GPUS:
         raise FprevError(f"sim has no device {domain.device!r}; choose from: {', '.join([*_GPUS, *GPU_ALIASES])}")
     inputs = {domain.block.name} if domain.block else set(map(input_name, domain.factor_dtypes))
-    inputs = {"bfloat16"} if domain.settings.get("split") == Split.BF16X9 else inputs
-    accumulator, name = domain.settings.get("accumulator", "float32"), domain.settings.get("instruction")
+    if domain.settings.get("split") == Split.BF16X9:
+        inputs = {"bfloat16"}
+    accumulator = domain.settings.get("accumulator", "float32")
+    name = domain.settings.get("instruction")
     rows = [row for row in INSTRUCTIONS if row.gpu == gpu]
     if "lanes" in domain.settings and inputs != {"float64"}:
         return rows[0]  # which goes unused
@@ -106,29 +108,27 @@ def _kernel(domain: Domain) -> Kernel:
 
 class SimTarget:
     def __init__(self, domain: Domain) -> None:
-        kernel = _kernel(domain)
-        self._instruction, self._uses_it = kernel.instruction, not kernel.lanes
-        self._simulation = Simulation(kernel, domain.returning(domain.out_dtype or self._instruction.accumulator))
+        self._kernel = kernel = _kernel(domain)
+        self._simulation = Simulation(kernel, domain.returning(domain.out_dtype or kernel.instruction.accumulator))
 
     def run(self, *arrays: Array) -> Array:
         return self._simulation(*arrays)
 
     def environment(self) -> dict[str, str]:
-        row = self._instruction
+        row = self._kernel.instruction
         evidence = "confirmed" if row.confirmed else "unconfirmed"
-        instruction = f"the instruction {row}, after {row.source}, is {evidence} by hardware; " if self._uses_it else ""
+        instruction = f"the instruction {row}, after {row.source}, is {evidence} by hardware; "
         return {
             "library": "fprev's simulator",
             "hardware": f"simulated {row.gpu.upper()}",
-            "simulated": f"{instruction}the kernel is an imitation",
+            "simulated": ("" if self._kernel.lanes else instruction) + "the kernel is an imitation",
         }
 
 
-@contextmanager
-def _open(function: Function, domain: Domain) -> Iterator[SimTarget]:
+def _open(function: Function, domain: Domain) -> nullcontext[ArrayTarget]:
     if not isinstance(function, str):
         raise FprevError("the sim backend runs only its own targets")
-    yield SimTarget(domain)
+    return nullcontext(SimTarget(domain))
 
 
 def _remedies(domain: Domain, cause: Cause) -> list[str]:
@@ -138,8 +138,7 @@ def _remedies(domain: Domain, cause: Cause) -> list[str]:
 BACKEND = Backend(
     module="numpy",
     install="it comes with fprev",
-    operations={op.value: Operation(op) for op in (Op.DOT, Op.MATVEC, Op.MATMUL)}
-    | {"addmm": Operation(Op.MATMUL, Bias.FULL), "linear": Operation(Op.MATMUL, Bias.ROW, ("C", "F", "C"))},
+    operations=reductions.operations("dot", "matvec", "matmul", "addmm", "linear"),
     open=_open,
     devices=lambda: _GPUS,
     default_device="h100",

@@ -9,25 +9,25 @@ import numpy as np
 
 from fprev.targets import FprevError
 from fprev.targets.private import Array, Format, dtype_named
+from fprev_backends.libraries import torch
+
+#: A file's containers may hold themselves.
+_DEEPEST_KEY = 8
 
 
 def torch_dtype(format: Format) -> Any:
-    import torch
-
     if not hasattr(torch, format.name):
         raise FprevError(f"PyTorch {torch.__version__} has no dtype {format}")
     return getattr(torch, format.name)
 
 
 def as_bits(tensor: Any) -> Any:
-    """The same memory, as integers."""
-    import torch
-
+    """Returns the same memory, as integers."""
     return tensor.view(getattr(torch, f"int{8 * tensor.element_size()}"))
 
 
 def to_numpy(tensor: Any) -> Array:
-    """Through raw bits where NumPy itself lacks the type."""
+    """Returns a tensor's values on the host. They go through raw bits where NumPy itself lacks the type."""
     tensor = tensor.detach().cpu().resolve_conj().resolve_neg()
     name = str(tensor.dtype).removeprefix("torch.")
     if hasattr(np, name):
@@ -36,9 +36,7 @@ def to_numpy(tensor: Any) -> Array:
 
 
 def from_numpy(array: Array, copy: bool = True) -> Any:
-    """On the CPU."""
-    import torch
-
+    """Returns a tensor on the CPU."""
     array = np.array(array) if copy else np.require(array, requirements=["C", "W"])
     if hasattr(np, array.dtype.name):
         return torch.from_numpy(array)
@@ -47,18 +45,16 @@ def from_numpy(array: Array, copy: bool = True) -> Any:
 
 class TorchDevice:
     def __init__(self, device: Any) -> None:
-        import torch
-
-        self._from_numpy, self._device = torch.from_numpy, device
+        self._device = device
 
     def upload(self, values: Array) -> Any:
-        return self._from_numpy(np.require(values, requirements=["C", "W"])).to(self._device)
+        return torch.from_numpy(np.require(values, requirements=["C", "W"])).to(self._device)
 
     def download(self, array: Any) -> Array:
         return to_numpy(array)
 
     def take(self, array: Any, index: tuple[Any, ...]) -> Any:
-        """Whole rows are copied many times faster than single elements."""
+        """Returns ``array[index]``. Whole rows are copied many times faster than single elements."""
         if [each.ndim for each in index] != [2, 2]:
             return array[index]
         rows, columns = index
@@ -71,19 +67,16 @@ class TorchDevice:
 
 class TorchFiles:
     def read(self, path: Path) -> Mapping[str, Callable[[], Array]]:
-        import torch
-
-        found, pending = {}, [("", torch.load(path, map_location="cpu", weights_only=True))]
+        found = {}
+        pending = [("", torch.load(path, map_location="cpu", weights_only=True))]
         for name, value in pending:
             if isinstance(value, torch.Tensor):
                 found[name] = partial(to_numpy, value)
-            elif isinstance(value, Mapping | list | tuple) and name.count(".") < 8:
+            elif isinstance(value, Mapping | list | tuple) and name.count(".") < _DEEPEST_KEY:
                 entries = value.items() if isinstance(value, Mapping) else enumerate(value)
                 pending += [(f"{name}.{key}".lstrip("."), each) for key, each in entries]
         return found
 
     def write(self, file: BinaryIO, arrays: Mapping[str, Array]) -> None:
-        import torch
-
         tensors = {name: from_numpy(array) for name, array in arrays.items()}
         torch.save(tensors if len(tensors) > 1 else next(iter(tensors.values())), file)

@@ -1,8 +1,7 @@
 """PyTorch, on any of its devices."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from functools import partial
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -21,7 +20,7 @@ from fprev.targets import (
 )
 from fprev.targets.private import ALIGNMENT, Array, Format, Function, Layout, Tracer, blas_libraries, dtype_named
 from fprev_backends import reductions, threads, torch_cluster, torch_settings
-from fprev_backends.held_settings import HeldSettings, holding
+from fprev_backends.libraries import torch
 from fprev_backends.torch_arrays import TorchDevice, TorchFiles, as_bits, to_numpy, torch_dtype
 from fprev_backends.torch_environment import environment
 from fprev_backends.torch_operations import OPERATIONS, built_in
@@ -32,9 +31,6 @@ HOST_DEVICES = ("cpu",)
 
 class TorchTarget(DeviceOperands):
     def __init__(self, function: Function, domain: Domain) -> None:
-        import torch
-
-        self._torch = torch
         self._device = _device(domain.device)
         plain = built_in(function, domain) if isinstance(function, str) else function
         self._function = reductions.taking_complex(plain, domain, torch.view_as_complex)
@@ -44,11 +40,11 @@ class TorchTarget(DeviceOperands):
         self._copies = None if isinstance(function, str) else [self._allocate(*each) for each in domain.operands]
 
     def _allocate(self, shape: tuple[int, ...], layout: Layout, format: Format) -> Any:
-        size, dtype = format.dtype.itemsize, torch_dtype(format)
-        integers = getattr(self._torch, f"int{8 * size}")
-        storage = self._torch.zeros(storage_size(shape, layout, format), dtype=integers, device=self._device)
+        size = format.dtype.itemsize
+        integers = getattr(torch, f"int{8 * size}")
+        storage = torch.zeros(storage_size(shape, layout, format), dtype=integers, device=self._device)
         start = (-storage.data_ptr() % ALIGNMENT + layout.offset) // size
-        return storage.view(dtype).as_strided(shape, element_strides(shape, layout), start)
+        return storage.view(torch_dtype(format)).as_strided(shape, element_strides(shape, layout), start)
 
     def call(self) -> Any:
         arguments = self._operands
@@ -57,7 +53,7 @@ class TorchTarget(DeviceOperands):
                 as_bits(copy).copy_(bits)
             arguments = [copy.detach() for copy in self._copies]
         result = self._function(*arguments)
-        if not isinstance(result, self._torch.Tensor):
+        if not isinstance(result, torch.Tensor):
             return result
         if self._device.type in HOST_DEVICES or result.device != self.bits[0].device or not result.is_floating_point():
             return to_numpy(result)
@@ -71,31 +67,27 @@ class TorchTarget(DeviceOperands):
 
 
 class BuiltInTarget(TorchTarget):
-    """Its results need no look from the host, so a series of calls is only queued."""
+    """One of PyTorch's own functions. Its results need no look from the host, so a series of calls is only queued."""
 
     def call_series(self, index: tuple[Array, ...], values: Array, ends: Array, outputs: tuple[Array, ...]) -> Array:
         sizes = np.diff(ends, prepend=0).tolist()
-        upload, bits = self.device.upload, values.view(f"i{values.itemsize}")
+        upload = self.device.upload
         rows, columns = map(upload, outputs)
-        changes = [*(upload(axis.astype(np.int32)) for axis in index), upload(bits)]
+        changes = [*(upload(axis.astype(np.int32)) for axis in index), upload(values.view(f"i{values.itemsize}"))]
         results = []
         for *axes, some in zip(*(each.split(sizes) for each in changes), strict=True):
             self.bits[0].index_put_(axes, some)
             result = self._function(*self._operands)
             results.append(result.reshape(len(result), -1)[rows, columns] if result.ndim else result.reshape(1))
-        return to_numpy(self._torch.stack(results))
+        return to_numpy(torch.stack(results))
 
 
 def _devices() -> list[str]:
-    import torch
-
     accelerators = {"cuda": torch.cuda, "mps": torch.backends.mps, "xpu": torch.xpu}
     return ["cpu", *(name for name, module in accelerators.items() if module.is_available())]
 
 
 def _device(name: str) -> Any:
-    import torch
-
     if name.partition(":")[0] not in _devices():
         detail = "; this build has no CUDA support" if "cuda" in name and not torch.backends.cuda.is_built() else ""
         raise FprevError(f"PyTorch has no device {name!r} here, only {', '.join(_devices())}{detail}")
@@ -104,26 +96,17 @@ def _device(name: str) -> Any:
 
 @contextmanager
 def _open(function: Function, domain: Domain) -> Iterator[Target]:
-    import torch
-
-    with ExitStack() as restore, torch.no_grad():
-        name = function if isinstance(function, str) else None
-        held = HeldSettings(
-            restore,
-            partial(torch_settings.switches, domain.settings, name is not None),
-            partial(torch_settings.out_of_reach, domain.settings, name, domain.device, domain.op is Op.ALL_REDUCE),
-            dict if name else partial(threads.unreached_pools, domain.settings),
-        )
+    name = function if isinstance(function, str) else None
+    is_all_reduce = domain.op is Op.ALL_REDUCE
+    with torch_settings.held(domain.settings, name, domain.device, is_all_reduce) as held, torch.no_grad():
         target: Target
-        if domain.op is Op.ALL_REDUCE:
-            device = _device(torch_cluster.own_device(domain.device))
-            target = torch_cluster.AllReduceTarget(function, domain, device, environment(device))
+        if is_all_reduce:
+            target = torch_cluster.AllReduceTarget(function, domain, _device(torch_cluster.own_device(domain.device)))
         else:
-            target = (BuiltInTarget if isinstance(function, str) else TorchTarget)(function, domain)
+            target = BuiltInTarget(function, domain) if name else TorchTarget(function, domain)
         # A rank that made a call again would wait for the others in vain.
-        watch_calls = callable(function) and domain.op is not Op.ALL_REDUCE
-        with holding(target, held, domain.settings, watch_calls) as held_target:
-            yield held_target
+        with nullcontext(target) if name else threads.users_target(target, held, not is_all_reduce) as opened:
+            yield opened
 
 
 def _hints(domain: Domain) -> list[str]:

@@ -12,8 +12,11 @@ import numpy as np
 
 from fprev.targets import Cause, Domain, FprevError, UnexplainedError
 from fprev.targets.private import Array, Function, Layout, variables
+from fprev_backends.libraries import distributed, torch
 from fprev_backends.torch_arrays import from_numpy, to_numpy
+from fprev_backends.torch_environment import environment
 
+#: In seconds: long enough for a slow rank to import PyTorch.
 TIMEOUT = 120
 #: By name, since others hold addresses.
 _NCCL_VARIABLES = (
@@ -30,12 +33,12 @@ _NCCL_VARIABLES = (
 
 
 def place() -> tuple[int, int]:
-    import torch.distributed as dist
-
-    if dist.is_available() and dist.is_initialized():
-        return dist.get_rank(), dist.get_world_size()
-    rank, ranks = os.environ.get("RANK", ""), os.environ.get("WORLD_SIZE", "")
-    if not (dist.is_available() and rank.isdecimal() and ranks.isdecimal()):
+    """Returns this process's rank, and the number of ranks."""
+    if distributed.is_available() and distributed.is_initialized():
+        return distributed.get_rank(), distributed.get_world_size()
+    rank = os.environ.get("RANK", "")
+    ranks = os.environ.get("WORLD_SIZE", "")
+    if not (distributed.is_available() and rank.isdecimal() and ranks.isdecimal()):
         raise FprevError("this needs a job of several ranks; start it as `torchrun --nproc-per-node 4 -m fprev ...`")
     return int(rank), int(ranks)
 
@@ -45,9 +48,9 @@ def own_device(name: str) -> str:
 
 
 @contextmanager
-def _waiting(seconds: float) -> Iterator[None]:
+def _waiting(seconds: float) -> Iterator[timedelta]:
     try:
-        yield
+        yield timedelta(seconds=seconds)
     except (RuntimeError, ValueError) as error:
         cause = " ".join(str(error).partition("\nException raised")[0].split())
         raise FprevError(f"a rank has died, or gave no answer within {seconds:g} s: {cause}") from error
@@ -58,35 +61,31 @@ def _digest(array: Array, earlier: int = 0) -> int:
 
 
 class AllReduceTarget:
-    """Every rank runs the same probe, and keeps its own row of the operand."""
+    """One rank of an all-reduce. Every rank runs the same probe, and keeps its own row of the operand."""
 
-    def __init__(self, function: Function, domain: Domain, device: Any, environment: dict[str, str]) -> None:
-        import torch
-        import torch.distributed as dist
-
+    def __init__(self, function: Function, domain: Domain, device: Any) -> None:
         if domain.layouts != (Layout(),) or domain.out_dtype not in (None, domain.dtypes[0]):
             raise FprevError("an all_reduce takes a plain buffer, and returns the same type")
         self._buffer = np.zeros(domain.result_shape, domain.dtypes[0].dtype)
-        #: Of all that it has been told, for every rank's row.
+        #: A checksum of all that it has been told, for every rank's row.
         self._digest = 0
-        self._dist, self._function, self._device, self._environment = dist, function, device, environment
+        self._function = function
+        self._device = device
         self._seconds = int(domain.settings.get("timeout", TIMEOUT))
         if device.type == "cuda":
             torch.cuda.set_device(device)
-        if not dist.is_initialized():
-            with _waiting(self._seconds):
-                dist.init_process_group(
-                    "gloo" if device.type == "cpu" else None, timeout=timedelta(seconds=self._seconds)
-                )
-            atexit.register(lambda: dist.is_initialized() and dist.destroy_process_group())
-        self._rank = dist.get_rank()
+        if not distributed.is_initialized():
+            with _waiting(self._seconds) as timeout:
+                distributed.init_process_group("gloo" if device.type == "cpu" else None, timeout=timeout)
+            atexit.register(lambda: distributed.is_initialized() and distributed.destroy_process_group())
+        self._rank = distributed.get_rank()
 
     def _note(self, *arrays: Array) -> None:
         for each in arrays:
             self._digest = _digest(each, self._digest)
 
     def _own_row(self, array: Array) -> Array:
-        """Of one that broadcasts to the operand."""
+        """Returns this rank's row of an array that broadcasts to the operand."""
         return np.asarray(array[self._rank % len(array)]) if array.ndim == 2 else array
 
     def write(self, operand: int, values: Array) -> None:
@@ -104,13 +103,13 @@ class AllReduceTarget:
         self._buffer[...] = table[tuple(map(self._own_row, index))]
 
     def _wait(self, work: Any) -> None:
-        with _waiting(self._seconds):
-            work.wait(timedelta(seconds=self._seconds))
+        with _waiting(self._seconds) as timeout:
+            work.wait(timeout)
 
     def call(self) -> Array:
         buffer = from_numpy(self._buffer).to(self._device)
         if isinstance(self._function, str):
-            self._wait(self._dist.all_reduce(buffer, async_op=True))
+            self._wait(distributed.all_reduce(buffer, async_op=True))
         elif isinstance(returned := self._function(buffer), type(buffer)):
             buffer = returned
         result = to_numpy(buffer)
@@ -118,12 +117,12 @@ class AllReduceTarget:
         return result
 
     def _require_agreement(self, result: Array) -> None:
-        """Otherwise the ranks would go on to different probes, and wait for each other in vain."""
+        """Refuses ranks that differ, which would go on to different probes and wait for each other in vain."""
         nans = np.isnan(result)
         comparable = np.where(nans, np.array(np.nan, result.dtype), result) if nans.any() else result
         digests = np.array([self._digest, _digest(comparable)], np.int64)
         extremes = from_numpy(np.stack([digests, -digests])).to(self._device)
-        self._wait(self._dist.all_reduce(extremes, self._dist.ReduceOp.MAX, async_op=True))
+        self._wait(distributed.all_reduce(extremes, distributed.ReduceOp.MAX, async_op=True))
         same_probe, same_result = to_numpy(extremes).sum(axis=0) == 0
         if not same_probe:
             raise FprevError("the ranks are not running the same probe; give them the same options, fprev and NumPy")
@@ -133,27 +132,23 @@ class AllReduceTarget:
             )
 
     def environment(self) -> dict[str, str]:
-        import torch
-
         # As "cpu:gloo,cuda:nccl". get_backend() is "undefined" for a group that was started without naming one.
-        by_device = dict(each.split(":") for each in self._dist.get_backend_config().split(","))
+        by_device = dict(each.split(":") for each in distributed.get_backend_config().split(","))
         found = {"collectives": by_device.get(self._device.type, "none")}
         if found["collectives"] == "nccl":
             found["nccl"] = ".".join(map(str, torch.cuda.nccl.version()))
-        return self._environment | found | variables(*_NCCL_VARIABLES)
+        return environment(self._device) | found | variables(*_NCCL_VARIABLES)
 
 
 class StoreBoard:
     """The key-value store through which the job's ranks find each other."""
 
     def __init__(self, seconds: float) -> None:
-        import torch.distributed as dist
-
         self.rank, self.ranks = place()
         self._seconds = seconds
-        with _waiting(seconds):
-            store, _, _ = next(dist.rendezvous("env://", timeout=timedelta(seconds=seconds)))
-        self._store = dist.PrefixStore(f"fprev/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}", store)
+        with _waiting(seconds) as timeout:
+            store, _, _ = next(distributed.rendezvous("env://", timeout=timeout))
+        self._store = distributed.PrefixStore(f"fprev/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}", store)
 
     def post(self, key: str, text: str) -> None:
         with _waiting(self._seconds):

@@ -5,7 +5,8 @@ from typing import Any
 
 from fprev.targets.private import variables
 from fprev_backends.cuda_facts import cublas_facts
-from fprev_backends.torch_settings import FLAGS
+from fprev_backends.libraries import torch
+from fprev_backends.torch_switches import MATMUL_FLAGS
 
 _CUDA_VARIABLES = (
     "CUBLASLT_WORKSPACE_SIZE",
@@ -31,8 +32,6 @@ _CPU_VARIABLES = (
 
 
 def environment(device: Any) -> dict[str, str]:
-    import torch
-
     found = {"library": f"PyTorch {torch.__version__}"}
     if torch.are_deterministic_algorithms_enabled():
         found["deterministic_algorithms"] = "true"
@@ -44,8 +43,6 @@ def environment(device: Any) -> dict[str, str]:
 
 
 def _gpu(device: Any) -> dict[str, str]:
-    import torch
-
     gpu = torch.cuda.get_device_properties(device)
     return {
         "hardware": gpu.name,
@@ -56,8 +53,6 @@ def _gpu(device: Any) -> dict[str, str]:
 
 
 def cuda_choices() -> dict[str, str]:
-    import torch
-
     matmul = torch.backends.cuda.matmul
     found = {
         "fp32_precision": str(matmul.fp32_precision),
@@ -65,7 +60,7 @@ def cuda_choices() -> dict[str, str]:
         "cudnn_rnn_precision": str(torch.backends.cudnn.rnn.fp32_precision),
         "preferred_blas": torch.backends.cuda.preferred_blas_library().name.lower(),
     }
-    for flag in (name for names in FLAGS.values() for name in names):
+    for flag in MATMUL_FLAGS:
         found[flag] = str(getattr(matmul, flag)).lower()
         if not getattr(matmul, f"{flag}_split_k", True):
             found[f"{flag}_split_k"] = "false"
@@ -73,8 +68,6 @@ def cuda_choices() -> dict[str, str]:
 
 
 def _cpu() -> dict[str, str]:
-    import torch
-
     build = torch.__config__.show()
     versions = {"mkl": r"Math Kernel Library Version (\S+)", "onednn": r"MKL-DNN (\S+)"}
     found = {

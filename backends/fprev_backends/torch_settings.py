@@ -1,15 +1,15 @@
 """PyTorch's settings: how each is applied and restored, and where it cannot act."""
 
-import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import cache, partial
-from typing import Any
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from functools import partial
 
 from fprev.targets import Setting
 from fprev_backends import threads, torch_cluster
 from fprev_backends.cuda_facts import why_no_tf32
-from fprev_backends.held_settings import Switch
+from fprev_backends.held_settings import Control, Settings, SettingsInForce, Switch, cannot_act, holding
+from fprev_backends.libraries import torch
+from fprev_backends.torch_switches import MATMUL_FLAGS, all_switches, kernel_switches, or_none, precision
 
 SETTINGS = {
     "threads": Setting(int, "CPU threads"),
@@ -22,172 +22,64 @@ SETTINGS = {
     "timeout": Setting(int, f"seconds for which all_reduce waits for a rank; {torch_cluster.TIMEOUT} by default"),
 }
 
-#: The flags of torch.backends.cuda.matmul behind each setting.
-FLAGS = {
-    "reduced_precision_reduction": ("allow_fp16_reduced_precision_reduction", "allow_bf16_reduced_precision_reduction"),
-    "fp16_accumulation": ("allow_fp16_accumulation",),
-}
-_GLOBALS = {"onednn": "torch.backends.mkldnn.enabled", "deterministic": "use_deterministic_algorithms"}
-_FOR_CUDA = ("tf32", "fast_accum", *FLAGS)
+#: What PyTorch calls the switches of these settings.
+_NAMES = {"onednn": "torch.backends.mkldnn.enabled", "deterministic": "use_deterministic_algorithms"}
+_FOR_CUDA = ("tf32", "fast_accum", *MATMUL_FLAGS.values())
 _FOR_CPU = ("threads", "onednn")
 
 
-def switches(settings: threads.Settings, is_built_in: bool) -> list[Switch]:
-    import torch
+def held(
+    settings: Settings, built_in: str | None = None, device: str = "cpu", is_all_reduce: bool = False
+) -> AbstractContextManager[SettingsInForce]:
+    """Holds the settings for a built-in target of this name, or else for a user's code."""
+    reasons = out_of_reach(settings, built_in, device, is_all_reduce)
+    for setting in settings:
+        if setting in reasons:
+            raise cannot_act(setting, reasons[setting])
+    return holding(settings, partial(switches, is_built_in=built_in is not None))
 
-    matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
-    found = threads.torch_pool(settings) if is_built_in else threads.all_pools(settings)
-    for name in sorted(_GLOBALS.keys() & settings.keys()):
-        read, write = global_switches()[name]
-        wanted = settings[name]
-        found.append(Switch(name, _GLOBALS[name], wanted, read, partial(_moved, read, write, wanted)))
+
+def switches(settings: Settings, is_built_in: bool = True) -> Iterator[Switch]:
+    yield from threads.torch_pool(settings) if is_built_in else threads.all_pools(settings)
+    for setting, name in _NAMES.items():
+        if setting in settings:
+            yield Switch(setting, name, kernel_switches()[setting])
+    for flag, setting in MATMUL_FLAGS.items():
+        if setting in settings:
+            yield Switch(setting, flag, kernel_switches()[flag], moved=all_switches()[flag])
     if "tf32" in settings:
-        allow = bool(settings["tf32"])
-        found.append(Switch("tf32", "allow_tf32", allow, partial(_allows_tf32, matmul), partial(_tf32, allow)))
-        for name, owner in (("cudnn.conv", cudnn.conv), ("cudnn.rnn", cudnn.rnn)):
-            read = partial(_allows_tf32, owner)
-            found.append(Switch("tf32", f"TF32 in {name}", allow, read, partial(_cudnn_tf32, allow)))
-    for setting in sorted(FLAGS.keys() & settings.keys()):
-        for name in FLAGS[setting]:
-            value = settings[setting]
-            found.append(Switch(setting, name, value, partial(getattr, matmul, name), partial(_flag, name, value)))
-    return found
+        products = Control(partial(_uses_tf32, "matmul"), _allow_tf32_in_products)
+        yield Switch("tf32", "allow_tf32", products, moved=all_switches()["float32_matmul_precision"])
+        for operator in ("conv", "rnn"):
+            cudnn = Control(partial(_uses_tf32, operator), _allow_tf32_in_cudnn)
+            yield Switch("tf32", f"TF32 in cudnn.{operator}", cudnn, moved=all_switches()["cudnn.allow_tf32"])
 
 
-@cache
-def global_switches() -> dict[str, tuple[Callable[[], Any], Callable[[Any], object]]]:
-    """How to read and to set each switch that chooses kernels for the whole process."""
-    import torch
-
-    def attribute(owner: Any, name: str) -> tuple[Callable[[], Any], Callable[[Any], object]]:
-        return partial(getattr, owner, name), partial(setattr, owner, name)
-
-    backends = torch.backends
-    precisions = {
-        "cuda.matmul": backends.cuda.matmul,
-        "cudnn.conv": backends.cudnn.conv,
-        "cudnn.rnn": backends.cudnn.rnn,
-    }
-    precisions |= {"mkldnn.matmul": backends.mkldnn.matmul, "mkldnn.conv": backends.mkldnn.conv}
-    return {
-        "threads": (torch.get_num_threads, torch.set_num_threads),
-        "onednn": attribute(backends.mkldnn, "enabled"),
-        "cudnn": attribute(backends.cudnn, "enabled"),
-        "cudnn.benchmark": attribute(backends.cudnn, "benchmark"),
-        "cudnn.deterministic": attribute(backends.cudnn, "deterministic"),
-        "deterministic": (torch.are_deterministic_algorithms_enabled, _set_deterministic),
-        "flush_denormal": (lambda: math.ulp(0.0) * 1.0 == 0, torch.set_flush_denormal),
-        **{name: attribute(backends.cuda.matmul, name) for names in FLAGS.values() for name in names},
-        **{
-            f"{name}.fp32_precision": (partial(getattr, owner, "fp32_precision"), partial(_set_precision, owner))
-            for name, owner in precisions.items()
-        },
-    }
+def _uses_tf32(operator: str) -> bool:
+    return bool(precision("cuda", operator).read() == "tf32")
 
 
-def _set_deterministic(wanted: bool) -> None:
-    import torch
-
-    torch.use_deterministic_algorithms(wanted, warn_only=torch.is_deterministic_algorithms_warn_only_enabled())
-
-
-@contextmanager
-def _moved(read: Callable[[], object], write: Callable[[object], object], value: object) -> Iterator[None]:
-    old = read()
-    write(value)
-    try:
-        yield
-    finally:
-        write(old)
-
-
-@contextmanager
-def _flag(name: str, value: object) -> Iterator[None]:
-    import torch
-
-    matmul = torch.backends.cuda.matmul
-    old = getattr(matmul, name)
-    # Assigning a plain flag also resets the choice of split-K, which PyTorch 2.9 lacks.
-    if hasattr(matmul, f"{name}_split_k"):
-        old = (old, getattr(matmul, f"{name}_split_k"))
-    setattr(matmul, name, value)
-    try:
-        yield
-    finally:
-        setattr(matmul, name, old)
-
-
-def _allows_tf32(backend: Any) -> bool:
-    return bool(backend.fp32_precision == "tf32")
-
-
-@contextmanager
-def _tf32(allow: bool) -> Iterator[None]:
-    """PyTorch keeps this choice twice, and the older getters, which torch.compile calls, raise if the two disagree."""
-    import torch
-
-    cuda, onednn = torch.backends.cuda.matmul, torch.backends.mkldnn.matmul
-    old_cuda, old_onednn = cuda.fp32_precision, onednn.fp32_precision
-    cuda.fp32_precision = onednn.fp32_precision = "ieee"  # so that the next line cannot raise
-    old_level = torch.get_float32_matmul_precision()
-    if allow:
-        torch.set_float32_matmul_precision("medium" if old_onednn == "bf16" else "high")
-        _set_precision(onednn, old_onednn)
-    else:
+def _allow_tf32_in_products(allow: bool) -> None:
+    """Sets both the older switch and the newer, since torch.compile calls a getter that raises if they disagree."""
+    if not allow:
         torch.set_float32_matmul_precision("highest")
-    try:
-        yield
-    finally:
-        torch.set_float32_matmul_precision(old_level)
-        _set_precision(cuda, old_cuda)
-        _set_precision(onednn, old_onednn)
-
-
-def _cudnn_allows_tf32() -> bool | None:
-    """None if the older flag disagrees with the newer ones, when PyTorch refuses to say."""
-    import torch
-
-    try:
-        return bool(torch.backends.cudnn.allow_tf32)
-    except RuntimeError:
-        return None
-
-
-@contextmanager
-def _cudnn_tf32(allow: bool) -> Iterator[None]:
-    """This choice too is kept twice: in allow_tf32, and for each of convolutions and RNNs."""
-    import torch
-
-    cudnn = torch.backends.cudnn
-    old_conv, old_rnn = cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision
-    if _cudnn_allows_tf32() == allow:
-        yield
         return
-    # Beside these, the older flag reads as True, or disagrees and so is False.
-    cudnn.conv.fp32_precision = cudnn.rnn.fp32_precision = "tf32"
-    old_flag = bool(_cudnn_allows_tf32())
-    cudnn.allow_tf32 = allow
-    cudnn.conv.fp32_precision = cudnn.rnn.fp32_precision = "tf32" if allow else "ieee"
-    try:
-        yield
-    finally:
-        cudnn.allow_tf32 = old_flag
-        _set_precision(cudnn.conv, old_conv)
-        _set_precision(cudnn.rnn, old_rnn)
+    onednn = precision("mkldnn", "matmul")
+    on_cpu = onednn.read()
+    torch.set_float32_matmul_precision("medium" if on_cpu == "bf16" else "high")
+    onednn.write(on_cpu)
 
 
-def _set_precision(backend: Any, value: str) -> None:
-    """A value that can be inherited from torch.backends.fp32_precision is left to be."""
-    backend.fp32_precision = "none"
-    if backend.fp32_precision != value:
-        backend.fp32_precision = value
+def _allow_tf32_in_cudnn(allow: bool) -> None:
+    cudnn = torch.backends.cudnn
+    # Once they are set, its switches no longer follow torch.backends.fp32_precision.
+    if or_none(lambda: cudnn.allow_tf32) != allow:
+        cudnn.allow_tf32 = allow
+        cudnn.conv.fp32_precision = cudnn.rnn.fp32_precision = "tf32" if allow else "ieee"
 
 
-def out_of_reach(
-    settings: threads.Settings, built_in: str | None = None, device: str = "cpu", is_all_reduce: bool = False
-) -> dict[str, str]:
-    import torch
-
+def out_of_reach(settings: Settings, built_in: str | None, device: str, is_all_reduce: bool) -> dict[str, str]:
+    """Returns why each of some settings cannot act."""
     on_cuda = device.startswith("cuda")
     found: dict[str, str] = {}
     # A user's function may move its operands to a GPU itself.
@@ -205,4 +97,4 @@ def out_of_reach(
         found["fast_accum"] = "it acts only on torch.scaled_mm"
     if not is_all_reduce:
         found["timeout"] = "it acts only on an all_reduce"
-    return {name: found[name] for name in settings if name in found}
+    return found

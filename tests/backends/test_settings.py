@@ -3,9 +3,7 @@
 import json
 import subprocess
 import sys
-from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from functools import partial
 from itertools import product
 from types import SimpleNamespace
 
@@ -13,7 +11,7 @@ import numpy as np
 import pytest
 import threadpoolctl
 from fprev_backends import torch_settings
-from fprev_backends.held_settings import HeldSettings
+from fprev_backends.held_settings import holding
 
 import fprev
 from fprev.targets import Cause
@@ -35,11 +33,9 @@ def printed(code, *arguments):
     return json.loads(done.stdout)
 
 
-@contextmanager
 def held_by_pytorch(**settings):
     """PyTorch keeps CUDA's flags without a GPU too, though no target may be opened under them."""
-    with ExitStack() as restore:
-        yield HeldSettings(restore, partial(torch_settings.switches, settings, is_built_in=True))
+    return holding(settings, torch_settings.switches)
 
 
 def library(path, source):
@@ -232,7 +228,7 @@ def test_jit_wins_over_jax_being_told_not_to():
 
 def test_tf32_reaches_cublas_and_cudnn_by_both_interfaces_and_is_restored():
     code = """
-import contextlib, json, torch
+import json, torch
 from fprev_backends import held_settings, torch_settings
 cuda, onednn, cudnn = torch.backends.cuda.matmul, torch.backends.mkldnn.matmul, torch.backends.cudnn
 def state():
@@ -250,8 +246,7 @@ for start in ["", *(f"torch.set_float32_matmul_precision('{each}')" for each in 
     exec(start)
     for allow in (True, False):
         before = state()
-        with contextlib.ExitStack() as restore:
-            held_settings.HeldSettings(restore, lambda: torch_settings.switches({"tf32": allow}, True))
+        with held_settings.holding({"tf32": allow}, torch_settings.switches):
             during = state()
         rows.append([allow, before, during, state()])
 print(json.dumps(rows))
@@ -262,6 +257,18 @@ print(json.dumps(rows))
         assert [each == "tf32" for each in during[:3]] == [allow] * 3
         assert during[4:6] == [allow, allow] and "raises" not in during
         assert after == before
+
+
+def test_a_run_that_moves_a_flag_of_cublas_leaves_its_choice_of_split_k():
+    import torch
+    from fprev_backends.torch_switches import switched
+
+    matmul = torch.backends.cuda.matmul
+    with switched({}):
+        matmul.allow_bf16_reduced_precision_reduction = (False, False)
+        with switched({}):
+            matmul.allow_bf16_reduced_precision_reduction = True
+        assert not matmul.allow_bf16_reduced_precision_reduction_split_k
 
 
 def test_tf32_can_be_compiled():

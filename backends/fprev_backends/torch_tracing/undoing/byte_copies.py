@@ -61,7 +61,7 @@ class Copies:
         return [memory for memory in list(self._copies) if self.is_changed(memory)]
 
     def is_changed(self, memory: Any) -> bool:
-        copy = self._copies[memory]
+        copy: _Copy = self._copies[memory]
         if _needs_resizing(memory, copy.size):
             return True
         return list(map(xxh3_128_digest, _on_host(memory, copy.size))) != copy.digests

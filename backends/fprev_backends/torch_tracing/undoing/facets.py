@@ -17,11 +17,12 @@ ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes})
 Link = tuple[Any, Any]
 #: What is found in one object: the pieces of its state, and the objects that it refers to.
 Found = Iterable["Piece | Link"]
+Reader = Callable[[Any], Found]
 
 
 @dataclass(frozen=True)
 class Facet:
-    """One kind of state: how to read it from its owner, write it back, and compare two readings."""
+    """One kind of state: how to read it, write it back, and compare two readings. It is itself a ``Reader``."""
 
     read: Callable[[Any], Any]
     write: Callable[[Any, Any], object]

@@ -6,7 +6,7 @@ import sysconfig
 import weakref
 from collections.abc import Mapping
 from functools import cache, partial
-from itertools import compress
+from itertools import chain, compress
 from pathlib import Path
 from types import FunctionType, MethodType
 from typing import Any
@@ -26,7 +26,7 @@ _PARTS_OF_MODELS = torch.nn.Module, torch.optim.Optimizer, torch.optim.lr_schedu
 
 def _subclasses(*bases: type) -> set[type]:
     """Returns the bases, and all that derive from them."""
-    children: set[type] = {child for base in bases for child in type.__subclasses__(base)}
+    children: set[type] = set(chain.from_iterable(map(type.__subclasses__, bases)))
     return {*bases, *_subclasses(*children)} if bases else set()
 
 

@@ -5,7 +5,7 @@ import gc
 import random
 import sys
 from collections import OrderedDict, deque
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import cache, cached_property, partial
 from types import (
     BuiltinMethodType,
@@ -23,11 +23,9 @@ import numpy as np
 import torch
 
 from fprev_backends.torch_tracing.undoing import facets
-from fprev_backends.torch_tracing.undoing.facets import Facet, Found, Link, are_equal
+from fprev_backends.torch_tracing.undoing.facets import Facet, Found, Link, Reader, are_equal
 from fprev_backends.torch_tracing.undoing.owners import Owners
 from fprev_backends.torch_tracing.undoing.tensor_facets import read_tensor
-
-Reader = Callable[[Any], Found]
 
 _CELL = facets.attributes("cell_contents")
 _FUNCTION = facets.attributes("__dict__", "__defaults__", "__kwdefaults__")

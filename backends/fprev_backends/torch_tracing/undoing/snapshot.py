@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from fprev_backends.torch_tracing.undoing.facets import ATOMS, Piece
+from fprev_backends.torch_tracing.undoing.facets import ATOMS, Piece, Reader
 from fprev_backends.torch_tracing.undoing.owners import Owners
-from fprev_backends.torch_tracing.undoing.readers import Reader, readers_of
+from fprev_backends.torch_tracing.undoing.readers import readers_of
 
 #: Steps of a path that a user does not write.
 _UNWRITTEN = {"", "__dict__", "__self__", "_modules", "_parameters", "_buffers", "cell_contents", "func", "keywords"}

@@ -5,11 +5,11 @@ from typing import Any
 
 import torch
 
-from fprev_backends.torch_tracing.undoing.facets import Facet, Found, attributes, bindings, bound_attributes
+from fprev_backends.torch_tracing.undoing.facets import Facet, Found, Reader, attributes, bindings, bound_attributes
 
 
 def read_tensor(tensor: Any) -> Found:
-    readers = [_read_history, _HOOKS, _VERSION, GRADIENT]
+    readers: list[Reader] = [_read_history, _HOOKS, _VERSION, GRADIENT]
     # A subclass with a dispatch of its own keeps its elements in its attributes.
     if type(tensor).__torch_dispatch__ is torch.Tensor.__torch_dispatch__:
         readers.append(_read_dense if tensor.layout is torch.strided else _SPARSE_ELEMENTS)
