@@ -1,153 +1,142 @@
-"""A tree as a short listing of its folded parts."""
+"""A tree as a short listing of its folded parts. Additions run left to right, and braces meet in one step.
 
-from collections.abc import Iterator, Sequence
+sum = S2(0) + S2(1)
+S2(i) = x[i] + x[i+j] for j = 2, 4, ..., 14
+"""
+
+from collections.abc import Sequence
 from itertools import groupby
 
 import numpy as np
 
 from fprev.analysis.describe.arithmetic import node_words
-from fprev.model.numerics.formats import Bools
-from fprev.model.problem.strands import TermMap
+from fprev.model.problem.graph import Mapped
 from fprev.model.spec.spec import Spec, alone
 from fprev.model.summation.arithmetic import Multiplier, Scale, Step
 from fprev.model.summation.folding import BIAS_STEP, Item, Placed, additions, fold_with_bias, shifted
 
 _COUNTERS = "jklmpqrstuvw"
-_MOST_LINES = 30
+_MOST_LINES = 30  # so that a report fits a screen
+_WIDEST_LINE = 100
 
 
 class Notation:
-    """The parts of the output ``spec.at``, and names for them, its terms and its steps."""
+    """The parts of the output ``spec.at``, and names for them, its terms and its steps.
+
+    In ``parts``, each leaf and addition has a label: the number of its step, or a number of its own for a bias and
+    for a term with a minus sign. So no loop or shared part hides those.
+    """
 
     def __init__(self, spec: Spec) -> None:
-        self.domain, self.shown = alone(spec, spec.domain.cell(spec.at))
-        self._term, arithmetic = _term_template(spec), self.shown.arithmetic
-        self._kinds = len(arithmetic.steps) if arithmetic else 1
-        # A term with a minus sign gets a label of its own, so that no loop or shared part hides the sign.
+        row, column = spec.domain.cell(spec.at)
+        self.domain, self.shown = alone(spec, (row, column))
+        self._term = _term_template(spec)
+        self._kinds = len(self.shown.arithmetic.steps) if self.shown.arithmetic else 1
         labels = self.shown.step_of_node.copy()
-        labels[: self.domain.length] += self._kinds * _negated(spec, self.domain.length)
+        if (negated := spec.domain.wiring.negated_of(np.array([row]))) is not None:
+            labels[: self.domain.length] += self._kinds * negated[0, spec.domain.wiring.present(row)]
         self.parts = fold_with_bias(self.shown.tree, labels, self.domain.bias is not None)
         inner = [index for index, part in enumerate(self.parts) if part.items]
         self.names = {index: f"S{number}" for number, index in enumerate(inner, 1)} | {len(self.parts) - 1: "sum"}
         #: Of each addition as written.
         self.labels = [item.step for index in inner for item, _ in additions(self.parts[index].items)]
-        notes = [self._node_note(label) for label in self.labels if not _constants(self.step(label))]
-        self._usual_note = max(dict.fromkeys(notes), key=notes.count, default="")
+        # One that scales is never usual.
+        unscaled = [self._words(label) for label in self.labels if not self._constants(label)]
+        self._usual = max(dict.fromkeys(unscaled), key=unscaled.count, default="")
 
     def step(self, label: int) -> Step | None:
-        """Of a leaf or an addition in ``parts``, if the arithmetic is known."""
+        """Returns the step of a leaf or an addition, if the arithmetic is known."""
         if not (arithmetic := self.shown.arithmetic):
             return None
         return arithmetic.step(self.domain.length) if label == BIAS_STEP else arithmetic.steps[label % self._kinds]
 
-    def _node_note(self, label: int) -> str:
-        step = self.step(label)
-        return node_words(step) if step else ""
+    def _words(self, label: int) -> str:
+        return node_words(step) if (step := self.step(label)) else ""
 
-    def note(self, step: int) -> str:
-        """What sets an addition apart from the usual ones. One that scales is never usual."""
-        return "" if self._node_note(step) == self._usual_note else self._node_note(step)
+    def _constants(self, label: int) -> list[Scale]:
+        return [each for each in step.scales if each.by is Multiplier.CONSTANT] if (step := self.step(label)) else []
 
-    def noted(self, text: str, step: int) -> str:
-        return f"{text} [{self.note(step)}]" if self.note(step) else text
+    def _noted(self, text: str, label: int) -> str:
+        """Adds what sets an addition apart from the usual ones."""
+        return text if self._words(label) == self._usual else f"{text} [{self._words(label)}]"
 
-    def leaf(self, label: int, index: str) -> str:
-        """With its sign and its constant factors. A product in brackets is rounded before it is added."""
-        step, is_negative = self.step(label), label >= self._kinds
+    def leaf(self, label: int, index: str, plus: str = "", minus: str = "-") -> str:
+        """Returns a term with its sign and constant factors. A product in brackets is rounded before it is added."""
         text = "c" if label == BIAS_STEP else self._term.format(index)
-        if label != BIAS_STEP and self.domain.has_products and step and step.roundings:
+        if label != BIAS_STEP and self.domain.has_products and (step := self.step(label)) and step.roundings:
             text = f"({text})"
-        for scale in _constants(step):
+        is_negative = label >= self._kinds
+        for scale in self._constants(label):
             is_negative ^= scale.constant < 0
-            if (size := abs(scale.constant)) != 1:
-                text = f"{text}/{_short(size)}" if scale.divides else f"{_short(size)}*{text}"
-        return f"-{text}" if is_negative else text
+            if (size := abs(scale.constant)) != 1:  # the lines on arithmetic have all its digits
+                text = f"{text}/{size:.7g}" if scale.divides else f"{size:.7g}*{text}"
+        return (minus if is_negative else plus) + text
 
-    def term(self, placed: Placed, base: Sequence[str]) -> str:
-        index = "+".join(base if base and not placed.offset else [*base, str(placed.offset)]).replace("+-", "-")
+    def _placed(self, placed: Placed, base: Sequence[str], plus: str = "", minus: str = "-") -> str:
+        """Returns a term, or a part with its argument. Their index is the sum of ``base`` and their offset."""
+        index = "+".join(base) + (f"{placed.offset:+}" if placed.offset else "") if base else str(placed.offset)
         part = self.parts[placed.part]
-        return f"{self.names[placed.part]}({index})" if part.items else self.leaf(part.step, index)
+        return f"{plus}{self.names[placed.part]}({index})" if part.items else self.leaf(part.step, index, plus, minus)
 
-    def terms(self, terms: Sequence[Placed], base: Sequence[str]) -> str:
+    def _braces(self, terms: Sequence[Placed], base: Sequence[str]) -> str:
         shown: list[str] = []
-        for _, group in groupby(enumerate(terms), lambda each: (each[1].part, each[1].offset - each[0])):
-            run = [self.term(term, base) for _, term in group]
+        for _, neighbours in groupby(enumerate(terms), lambda each: (each[1].part, each[1].offset - each[0])):
+            run = [self._placed(term, base) for _, term in neighbours]
             shown += run if len(run) < 4 else [run[0], "...", run[-1]]
-        return shown[0] if len(shown) == 1 else "{" + ", ".join(shown) + "}"
+        return "{" + ", ".join(shown) + "}"
 
-    def rows(self, index: int) -> tuple[str, list[str]]:
-        """A part's name with its argument, and its first value followed by what is added to it."""
-        part, is_root = self.parts[index], index == len(self.parts) - 1
-        name, base = ("sum", []) if is_root else (f"{self.names[index]}(i)", ["i"])
-        if not part.items:
-            return name, [self.leaf(part.step, "0")]
-        start, items = self.term(part.start, base), part.items
-        if len(items[0].terms) > 1 and not self.parts[part.start.part].items:
-            start, items = self.noted(self.terms([part.start, *items[0].terms], base), items[0].step), items[1:]
-        return name, [start, *_item_texts(self, items, base)]
-
-
-def _term_template(spec: Spec) -> str:
-    """For one term, given its index."""
-    domain = spec.domain
-    if spec.inner:
-        return "t[{0}]"
-    if domain.term_map:
-        element = "d[{0}]" if domain.wired and domain.wired.roles.y is not None else "x[{0}]"
-        return f"{element}^2" if domain.term_map is TermMap.SQUARE else f"|{element}|"
-    return "x[{0}]*y[{0}]" if domain.has_products else "x[{0}]"
-
-
-def _negated(spec: Spec, length: int) -> Bools:
-    """For each term of the output, whether the wiring turns its sign."""
-    domain, (row, _) = spec.domain, spec.domain.cell(spec.at)
-    negated = domain.strands.negated_of(np.array([row])) if domain.wired else None
-    return np.zeros(length, bool) if negated is None else negated[0, domain.strands.present(row)]
-
-
-def _constants(step: Step | None) -> list[Scale]:
-    return [each for each in step.scales if each.by is Multiplier.CONSTANT] if step else []
-
-
-def _short(constant: float) -> str:
-    """The lines on arithmetic have all its digits."""
-    return f"{constant:.7g}"
-
-
-def outline(notation: Notation, full: bool = False) -> list[str]:
-    """The whole sum first, and then each part that it uses. Additions run left to right; braces meet in one step."""
-    lines: list[str] = []
-    for index in reversed(notation.names):
-        if not full and len(lines) > _MOST_LINES:
-            break
-        lines += _part_lines(*notation.rows(index))
-    if not full and len(lines) > _MOST_LINES:
-        lines[_MOST_LINES:] = [f"... ({len(notation.names):,} parts in all; `fprev show --full` prints them)"]
-    return lines
-
-
-def _part_lines(name: str, rows: list[str]) -> list[str]:
-    head, pieces = f"{name} = {rows[0]}", rows[1:]
-    if len(head) + sum(len(piece) + 1 for piece in pieces) <= 100 and not any(" for " in each for each in pieces[:-1]):
-        return [" ".join([head, *pieces])]
-    return [head, *(" " * (len(name) + 1) + piece for piece in pieces)]
-
-
-def _item_texts(notation: Notation, items: Sequence[Item], base: Sequence[str]) -> Iterator[str]:
-    for item in items:
+    def _item(self, item: Item, base: Sequence[str]) -> str:
+        if len(item.terms) == 1:
+            return self._noted(self._placed(item.terms[0], base, "+ ", "- "), item.step)
         if not item.rounds:
-            added = notation.terms(item.terms, base)
-            yield notation.noted(f"- {added[1:]}" if added.startswith("-") else f"+ {added}", item.step)
-            continue
+            return self._noted(f"+ {self._braces(item.terms, base)}", item.step)
         counter = _COUNTERS[min(sum(each != "i" for each in base), len(_COUNTERS) - 1)]
-        first = _first_offset(item)
-        body = " ".join(_item_texts(notation, shifted(item.body, -first), [*base, counter]))
+        first = next(additions([item]))[0].terms[0].offset
+        body = " ".join(self._item(each, [*base, counter]) for each in shifted(item.body, -first))
         values = [str(first + turn * item.stride) for turn in sorted({0, 1, item.rounds - 1})]
         if item.rounds > 3:
             values.insert(2, "...")
-        body = f"( {body} )" if len(item.body) > 1 or item.body[0].rounds else body
-        yield f"{body} for {counter} = {', '.join(values)}"
+        if len(item.body) > 1 or item.body[0].rounds:
+            body = f"( {body} )"
+        return f"{body} for {counter} = {', '.join(values)}"
+
+    def lines(self, index: int) -> list[str]:
+        """Returns the definition of one part: its first value, and then what is added to it."""
+        name, base = ("sum", []) if index == len(self.parts) - 1 else (f"{self.names[index]}(i)", ["i"])
+        step, start, items = self.parts[index]
+        if not items:
+            return [f"{name} = {self.leaf(step, '0')}"]
+        head = self._placed(start, base)
+        if len(items[0].terms) > 1 and not self.parts[start.part].items:
+            head = self._noted(self._braces([start, *items[0].terms], base), items[0].step)
+            items = items[1:]
+        added = [self._item(item, base) for item in items]
+        line = " ".join([f"{name} = {head}", *added])
+        if len(line) <= _WIDEST_LINE and not any(item.rounds for item in items[:-1]):
+            return [line]
+        return [f"{name} = {head}", *(" " * (len(name) + 1) + each for each in added)]
 
 
-def _first_offset(item: Item) -> int:
-    return _first_offset(item.body[0]) if item.rounds else item.terms[0].offset
+def _term_template(spec: Spec) -> str:
+    """Returns the notation of a term, with ``{0}`` for its index. A value on the way to it goes by its initial."""
+    graph = spec.domain.graph
+
+    def notation(node: Mapped, *arguments: str) -> str:
+        return node.map.notation.format(*arguments) if node.map is graph.term else node.map.noun[0] + "[{0}]"
+
+    if spec.inner:
+        return "t[{0}]"
+    if graph.term:
+        return graph.terms.evaluate("x[{0}]", "y[{0}]", notation)
+    return "x[{0}]*y[{0}]" if spec.domain.has_products else "x[{0}]"
+
+
+def outline(notation: Notation, full: bool = False) -> list[str]:
+    """Returns the lines of the whole sum, and then those of each part that it uses."""
+    lines: list[str] = []
+    for index in reversed(notation.names):
+        lines += notation.lines(index)
+        if not full and len(lines) > _MOST_LINES:
+            lines[_MOST_LINES:] = [f"... ({len(notation.names):,} parts in all; `fprev show --full` prints them)"]
+            break
+    return lines

@@ -1,6 +1,7 @@
 """The report that `fprev reveal` and `fprev show` print, as text and as JSON."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from fprev.analysis.describe.inner import describe_inner
 from fprev.analysis.describe.known_units import matching_instructions
 from fprev.analysis.describe.order import describe_order
 from fprev.analysis.describe.phrases import counted
-from fprev.analysis.describe.places import class_text
+from fprev.analysis.describe.places import block_texts, class_text
 from fprev.analysis.describe.wiring import describe_borders, describe_loops, describe_terms
 from fprev.model.problem.domain import Domain
 from fprev.model.problem.layout import Layout
@@ -22,11 +23,10 @@ from fprev.model.spec.spec import Spec, alone, fullest_cell
 from fprev.model.summation.evidence import Status
 from fprev.model.summation.outputs import NO_CLASS
 from fprev.model.summation.record import OutputClass
-from fprev.render.members import member_lines
 from fprev.render.outline import Notation, outline
 from fprev.render.text import printable
 
-_MOST_CLASSES = 12
+_MOST_CLASSES = 12  # so that a report fits a screen
 
 
 def headline(spec: Spec | Rule) -> str:
@@ -42,10 +42,6 @@ def headline(spec: Spec | Rule) -> str:
     return printable("  ".join(words))
 
 
-def simulation_lines(spec: Spec) -> list[str]:
-    return [f"SIMULATED: {spec.environment['simulated']}"] if "simulated" in spec.environment else []
-
-
 def verdict(spec: Spec) -> str:
     evidence = spec.evidence
     if evidence.method == BY_RULE:
@@ -56,18 +52,30 @@ def verdict(spec: Spec) -> str:
     )
 
 
+def example_of(spec: Spec, number: int) -> Spec | None:
+    """Returns the spec at the fullest output of a class, unless that has no terms."""
+    row, column = fullest_cell(spec.domain, spec.outputs, number)
+    return replace(spec, at=spec.domain.output(row, column)) if len(spec.domain.wiring.present(row)) else None
+
+
+def _typical(spec: Spec, number: int) -> tuple[Domain, OutputClass]:
+    """Returns a class with only the terms that its fullest output has, and a domain that fits it."""
+    example = example_of(spec, number)
+    return alone(spec, spec.domain.cell(example.at)) if example else (spec.domain.plain, spec.classes[number])
+
+
 def class_lines(spec: Spec, full: bool = False) -> list[str]:
+    """Returns each class's outputs and order."""
     if spec.outputs.table.size == 1:
         outputs = math.prod(spec.domain.grid)
         return [f"all {outputs:,} outputs are computed alike"] if outputs > 1 else []
     lines = ["1 class of outputs:" if len(spec.classes) == 1 else f"{len(spec.classes)} classes of outputs:"]
     for number, each in enumerate(spec.classes if full else spec.classes[:_MOST_CLASSES]):
         twin = next(i for i, other in enumerate(spec.classes) if other.tree == each.tree)
-        order = (
-            describe_order(typical(spec, number)[1].tree, bool(spec.domain.bias))
-            if twin == number
-            else f"the order of class {twin + 1}, with other arithmetic"
-        )
+        if twin == number:
+            order = describe_order(_typical(spec, number)[1].tree, bool(spec.domain.bias))
+        else:
+            order = f"the order of class {twin + 1}, with other arithmetic"
         if spec.evidence.status is Status.PARTIAL and not each.arithmetic:
             order += " (arithmetic unknown)"
         lines += [*_members(spec, number, f"{number + 1}.", full), f"     {order}"]
@@ -78,79 +86,81 @@ def class_lines(spec: Spec, full: bool = False) -> list[str]:
     return lines
 
 
-def typical(spec: Spec, number: int) -> tuple[Domain, OutputClass]:
-    """A class, with only the terms that its fullest output has."""
-    cell = fullest_cell(spec.domain, spec.outputs, number)
-    if spec.domain.wired and len(spec.domain.strands.present(cell[0])):
-        return alone(spec, cell)
-    return spec.domain.plain, spec.classes[number]
-
-
-def wiring_lines(spec: Spec) -> list[str]:
-    """Which terms the output `at` has."""
-    domain, cell = spec.domain, spec.domain.cell(spec.at)
-    lines = describe_inner(spec.inner) if spec.inner else []
-    lines += describe_terms(domain, cell, "has a sum over" if spec.inner else "adds")
-    lines += describe_borders(domain, spec.evidence.status is not Status.ORDER_ONLY)
-    return lines + list(filter(None, [describe_loops(domain, cell, spec.tree)]))
-
-
 def _members(spec: Spec, number: int, lead: str, full: bool) -> list[str]:
-    head = f"  {lead} {counted(spec.outputs.count(number), 'output')}:"
-    blocks = (
-        member_lines(spec.domain, spec.outputs, number) if full else [class_text(spec.domain, spec.outputs, number)]
-    )
+    count = spec.outputs.count(number)
+    head = f"  {lead} {counted(count, 'output')}:"
+    if not full:
+        return [f"{head} {class_text(spec.domain, spec.outputs, number)}"]
+    blocks = list(block_texts(spec.domain, spec.outputs, number, most=count))
     return [f"{head} {blocks[0]}"] if len(blocks) == 1 else [head, *(f"       {each}" for each in blocks)]
+
+
+def _warnings(spec: Spec) -> list[str]:
+    lines = [f"SIMULATED: {spec.environment['simulated']}"] if "simulated" in spec.environment else []
+    if spec.evidence.status is Status.PARTIAL:
+        lines += [f"PARTIAL: {spec.evidence.reason}", *(f"  {line}" for line in describe_gaps(spec))]
+    return lines
+
+
+def _wiring_lines(spec: Spec) -> list[str]:
+    """Returns which terms the output ``at`` has."""
+    cell = spec.domain.cell(spec.at)
+    lines = describe_inner(spec.inner) if spec.inner else []
+    lines += describe_terms(spec.domain, cell, "has a sum over" if spec.inner else "adds")
+    lines += describe_borders(spec.domain, spec.evidence.status is not Status.ORDER_ONLY)
+    loops = describe_loops(spec.domain, cell, spec.tree)
+    return [*lines, loops] if loops else lines
 
 
 def unit_lines(spec: Spec) -> list[str]:
     if not (spec.arithmetic and spec.arithmetic.unit_step):
         return []
+    hidden = ", ".join(name.replace("_", " ") for name in spec.evidence.not_observable)
+    lines = [f"not observable with these dtypes: {hidden}"] if hidden else []
     names = [str(row) if row.confirmed else f"{row} (unconfirmed by hardware)" for row in matching_instructions(spec)]
-    lines = [f"known units that match: {', '.join(names) or 'none'}"]
-    if hidden := ", ".join(name.replace("_", " ") for name in spec.evidence.not_observable):
-        lines.insert(0, f"not observable with these dtypes: {hidden}")
-    return lines
+    return [*lines, f"known units that match: {', '.join(names) or 'none'}"]
 
 
-def arithmetic_lines(spec: Spec, domain: Domain, shown: OutputClass) -> list[str]:
+def _arithmetic_lines(spec: Spec, domain: Domain, shown: OutputClass) -> list[str]:
     if shown.arithmetic is None:
         return [f"arithmetic unknown: {spec.evidence.reason}"]
-    # The domain of a lone output does not say that its terms are squares or magnitudes.
-    unsaid = unsaid_kinds(spec.domain, spec.evidence.excepted)
-    return describe_arithmetic(domain, shown.tree, shown.arithmetic, unsaid)
+    # The domain of a lone output has no maps, so the spec's own is asked.
+    return describe_arithmetic(domain, shown.tree, shown.arithmetic, unsaid_kinds(spec.domain, spec.evidence.excepted))
 
 
-def partial_lines(spec: Spec) -> list[str]:
-    if spec.evidence.status is not Status.PARTIAL:
-        return []
-    return [f"PARTIAL: {spec.evidence.reason}", *(f"  {line}" for line in describe_gaps(spec))]
+def caption(spec: Spec) -> list[str]:
+    """Returns what stands above the tree in a picture."""
+    domain, shown = alone(spec, spec.domain.cell(spec.at))
+    lines = [*_warnings(spec), *_wiring_lines(spec), describe_order(shown.tree, bool(domain.bias))]
+    lines += _arithmetic_lines(spec, domain, shown)
+    return [*lines, "each term is one rank's element"] if spec.domain.form.across_ranks else lines
 
 
 def report(spec: Spec, full: bool = False) -> str:
     notation = Notation(spec)
-    lines = [headline(spec), *simulation_lines(spec), *partial_lines(spec), *class_lines(spec, full)]
+    lines = [headline(spec), *_warnings(spec), *class_lines(spec, full)]
     if spec.outputs.table.size > 1:
         lines.append(f"output {spec.at} is in class {spec.outputs.class_at(*spec.domain.cell(spec.at)) + 1}:")
-    lines += [*wiring_lines(spec), describe_order(notation.shown.tree, bool(spec.domain.bias)), ""]
-    lines += [f"  {line}" for line in outline(notation, full)] + [""]
-    lines += arithmetic_lines(spec, notation.domain, notation.shown) + unit_lines(spec)
-    return "\n".join(map(printable, [*lines, verdict(spec)]))
+    lines += [*_wiring_lines(spec), describe_order(notation.shown.tree, bool(spec.domain.bias))]
+    lines += ["", *(f"  {line}" for line in outline(notation, full)), ""]
+    lines += [*_arithmetic_lines(spec, notation.domain, notation.shown), *unit_lines(spec), verdict(spec)]
+    return "\n".join(map(printable, lines))
+
+
+def _class_json(spec: Spec, number: int) -> dict[str, Any]:
+    domain, shown = _typical(spec, number)
+    return {
+        "outputs": spec.outputs.count(number),
+        "where": class_text(spec.domain, spec.outputs, number),
+        "order": describe_order(shown.tree, bool(domain.bias)),
+        "arithmetic": shown.arithmetic and _arithmetic_lines(spec, domain, shown),
+        "height": shown.tree.topology.height(),
+        "widest_node": int(shown.tree.arities.max(initial=0)),
+    }
 
 
 def summary(spec: Spec) -> dict[str, Any]:
-    """What `--json` prints."""
-    classes = [
-        {
-            "outputs": spec.outputs.count(number),
-            "where": class_text(spec.domain, spec.outputs, number),
-            "order": describe_order(each.tree, bool(spec.domain.bias)),
-            "arithmetic": each.arithmetic and arithmetic_lines(spec, domain, each),
-            "height": each.tree.topology.height(),
-            "widest_node": int(each.tree.arities.max(initial=0)),
-        }
-        for number, (domain, each) in enumerate(typical(spec, number) for number in range(len(spec.classes)))
-    ]
+    """Returns what `--json` prints."""
     return {
         "target": spec.target,
         "status": spec.evidence.status,
@@ -160,9 +170,9 @@ def summary(spec: Spec) -> dict[str, Any]:
         "environment": dict(spec.environment),
         "at": list(spec.at),
         "class_at": spec.outputs.class_at(*spec.domain.cell(spec.at)),
-        "classes": classes,
+        "classes": [_class_json(spec, number) for number in range(len(spec.classes))],
         "covered_outputs": int(np.count_nonzero(spec.covered)),
-        "wiring": wiring_lines(spec),
+        "wiring": _wiring_lines(spec),
         "inner": spec.inner and {name: value for name, value in vars(spec.inner).items() if name != "samples"},
         "known_units": [str(row) for row in matching_instructions(spec)],
     }

@@ -5,7 +5,7 @@ from itertools import zip_longest
 
 
 def printable(text: str) -> str:
-    """Text from a user or a file, with anything that could steer a terminal or break a line spelled out."""
+    """Returns a user's or a file's text, with anything that could steer a terminal or break a line spelled out."""
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 

@@ -233,7 +233,7 @@ def in_three_axes():
 
 def in_windows():
     spec = fprev.reveal("x[:, 1:, :-1] - x[:, :-1, 1:]", inputs=[(2, 4, 5)])
-    assert spec.domain.wired
+    assert not spec.domain.wiring.line_nouns
     return replace(spec, classes=spec.classes * 3)
 
 

@@ -21,8 +21,8 @@ from fprev.model.problem.reductions import Op
 from fprev.model.summation.arithmetic import Arithmetic, Finish, Scaling, Step
 from fprev.model.summation.tree import Tree
 from fprev.render.picture.diff_scene import diff_scene
-from fprev.render.picture.layout import lay_out, size_of
-from fprev.render.picture.scene import Form
+from fprev.render.picture.layout import Arrangement, size_of
+from fprev.render.picture.scene import Symbol
 from fprev.render.picture.spec_scene import spec_scene
 from tests.support import ROOT, specs, trees
 
@@ -37,7 +37,7 @@ def text_of(subject, **options):
 
 def last_addition(spec):
     root = spec_scene(spec).panels[0].root
-    return root.inputs[0] if root.form is Form.ENDING else root
+    return root.inputs[0] if root.symbol is Symbol.ENDING else root
 
 
 def assert_fits_a_screen(subject, tmp_path):
@@ -82,7 +82,7 @@ def test_diffs_of_arithmetic_of_equals_and_of_other_sizes():
 
 def marks(found):
     return [
-        [(each.form, " ".join(each.lines)) for each in panel.root.walk() if each.is_marked]
+        [(each.symbol, " ".join(each.lines)) for each in panel.root.walk() if each.is_marked]
         for panel in diff_scene(found).panels
     ]
 
@@ -91,8 +91,8 @@ def marks(found):
 def test_a_difference_after_the_last_addition_is_marked_there(n):
     total, mean = (fprev.reveal(name, n=n) for name in ("numpy.sum", "numpy.mean"))
     ours, theirs = marks(fprev.diff(total, mean))
-    assert ours == [(Form.ENDING, "the total is the result")]
-    assert theirs == [(Form.ENDING, f"divided by {n} and rounded to float32")]
+    assert ours == [(Symbol.ENDING, "the total is the result")]
+    assert theirs == [(Symbol.ENDING, f"divided by {n} and rounded to float32")]
     assert marks(fprev.diff(mean, total)) == [theirs, ours]
 
 
@@ -100,7 +100,7 @@ def test_a_narrowing_is_marked_as_the_ending_wherever_the_spec_writes_it():
     plain = plain_spec(trees.chain(9))
     narrowed = plain.arithmetic.changed(plain.tree.root, lambda step: step.then_rounded(Rounding(FLOAT16)))
     found = fprev.diff(plain, specs.make_spec(plain.domain, plain.tree, narrowed))
-    assert marks(found) == [[(Form.ENDING, "the total is the result")], [(Form.ENDING, "rounded to float16")]]
+    assert marks(found) == [[(Symbol.ENDING, "the total is the result")], [(Symbol.ENDING, "rounded to float16")]]
 
 
 def test_marked_additions_with_one_name_say_how_they_differ():
@@ -123,8 +123,8 @@ def test_the_final_rounding_or_scaling_is_drawn_below_the_root(finish, words):
     spec = plain_spec(trees.chain(9))
     spec = replace(spec, classes=(replace(spec.classes[0], arithmetic=replace(spec.arithmetic, finish=finish)),))
     root = spec_scene(spec).panels[0].root
-    assert (" ".join(root.lines) if root.form is Form.ENDING else None) == words
-    assert spec_scene(spec, spec.tree.root - 1).panels[0].root.form is Form.ADDITION
+    assert (" ".join(root.lines) if root.symbol is Symbol.ENDING else None) == words
+    assert spec_scene(spec, spec.tree.root - 1).panels[0].root.symbol is Symbol.ADDITION
 
 
 def plain_spec(parents):
@@ -136,14 +136,14 @@ def plain_spec(parents):
 
 def terms_in(glyph):
     """Read from the picture's own words."""
-    if glyph.form is Form.TERM and len(glyph.lines) == 1:
+    if glyph.symbol is Symbol.TERM and len(glyph.lines) == 1:
         return 1
     stated = re.search(r"([\d,]+) terms(?! added)", "\n".join(glyph.lines))
     return int(stated[1].replace(",", ""))
 
 
 def copies_of(glyph):
-    return int(re.match(rf"{TIMES}([\d,]+),", glyph.edge)[1].replace(",", "")) if glyph.is_repeated else 1
+    return int(re.match(rf"{TIMES}([\d,]+),", glyph.edge)[1].replace(",", "")) if glyph.copies > 1 else 1
 
 
 @pytest.mark.parametrize("seed", range(30))
@@ -157,7 +157,7 @@ def test_every_glyph_accounts_for_its_terms_and_none_overlap(seed):
         for glyph in panel.root.walk():
             if glyph.inputs and not any("others" in each.lines[0] for each in glyph.inputs):
                 assert terms_in(glyph) == sum(terms_in(each) * copies_of(each) for each in glyph.inputs)
-        layout = lay_out(panel)
+        layout = Arrangement(panel)
         assert layout.width < 1200 and layout.height < 650
         boxes = np.array([[*centre, *size_of(glyph)] for glyph, centre in layout.centres.items()])
         apart = np.abs(boxes[:, None, :2] - boxes[:, :2]) >= (boxes[:, None, 2:] + boxes[:, 2:]) / 2
@@ -176,10 +176,10 @@ def test_ranges_follow_the_order_of_addition():
 def test_a_small_tree_is_drawn_whole_and_kinds_of_addition_differ_in_form():
     spec = fprev.load(TREES / "intel-xeon-6-106" / "numpy.dot-float32-shape-1000.json")
     glyphs = list(spec_scene(spec).panels[0].root.walk())
-    assert {each.form for each in glyphs} >= {Form.FMA, Form.ADDITION} and any(each.is_odd for each in glyphs)
+    assert {each.symbol for each in glyphs} >= {Symbol.FMA, Symbol.ADDITION} and any(each.is_odd for each in glyphs)
     assert "other precision or rounding" in text_of(spec) and "fused multiply-add" in text_of(spec)
     whole = spec_scene(spec, spec.tree.lca(992, 999)).panels[0].root
-    assert [each.lines for each in whole.walk() if each.form is Form.TERM] == [[str(i)] for i in range(992, 1000)]
+    assert [each.lines for each in whole.walk() if each.symbol is Symbol.TERM] == [[str(i)] for i in range(992, 1000)]
     assert sum(each.is_odd for each in whole.walk()) == 7
 
 
@@ -188,9 +188,9 @@ def test_a_bias_stands_where_it_is_added_and_does_not_hide_fused_products():
     (holder,) = [each for each in first.walk() if ["c"] in [it.lines for it in each.inputs]]
     assert holder.lines[0] == "9 inputs in one step" and holder.edge == "to start"
     last = spec_scene(fprev.load(next(TREES.glob("*/torch.linear*.json")))).panels[0].root
-    assert [(each.form, each.lines[0]) for each in last.inputs] == [
-        (Form.FMA, "55 additions in turn"),
-        (Form.TERM, "c"),
+    assert [(each.symbol, each.lines[0]) for each in last.inputs] == [
+        (Symbol.FMA, "55 additions in turn"),
+        (Symbol.TERM, "c"),
     ]
 
 

@@ -69,6 +69,6 @@ def test_show_full_lists_every_output_of_each_class(cli):
 def test_the_full_list_where_the_wiring_was_found_from_outside():
     spec = fprev.reveal("x[1:] - x[:-1]", inputs=[(9, 30)])
     classes = np.random.default_rng(0).integers(2, size=spec.domain.result_shape)
-    outputs = OutputMap.from_grid(spec.domain.result_port.matrix(classes))
+    outputs = OutputMap.from_grid(spec.domain.wiring.result.matrix(classes))
     lines = class_lines(replace(spec, classes=spec.classes * 2, outputs=outputs), full=True)
-    assert spec.domain.wired and np.array_equal(listed_classes(lines, classes.shape, ", "), classes)
+    assert not spec.domain.wiring.line_nouns and np.array_equal(listed_classes(lines, classes.shape, ", "), classes)

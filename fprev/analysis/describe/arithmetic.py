@@ -1,35 +1,42 @@
-"""Steps, units and finishes in words."""
+"""Steps, units and the way from the root to the result, in words. Reports, pictures, pages and diffs all use these."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
 from itertools import groupby
 
 import numpy as np
 
 from fprev.model.causes import Cause
+from fprev.model.numerics.formats import Ints
 from fprev.model.numerics.rounding import Flush, Mode, Rounding
 from fprev.model.problem.domain import Domain
 from fprev.model.replay.program import Program
-from fprev.model.summation.arithmetic import Arithmetic, Carry, Finish, Multiplier, Scale, Scaling, Step, Unit
+from fprev.model.summation.arithmetic import Arithmetic, Carry, Multiplier, Scale, Scaling, Step, Unit
+from fprev.model.summation.record import OutputClass
 from fprev.model.summation.tree import Tree
 
-_MODES = {
+MODE_WORDS = {
     Mode.NEAREST_EVEN: "to nearest",
     Mode.NEAREST_AWAY: "to nearest, ties away",
     Mode.TOWARD_ZERO: "toward zero",
     Mode.UP: "upward",
     Mode.DOWN: "downward",
 }
+NO_ENDING = "the total is the result"
 
 
-def _rounding(rounding: Rounding) -> str:
-    return str(rounding.format) if rounding.mode is Mode.NEAREST_EVEN else f"{rounding.format} {_MODES[rounding.mode]}"
+def _rounding(given: Rounding) -> str:
+    return str(given.format) if given.mode is Mode.NEAREST_EVEN else f"{given.format} {MODE_WORDS[given.mode]}"
 
 
 def _roundings(roundings: tuple[Rounding, ...]) -> str:
-    """One that repeats the last changes only a zero or a flush, which have words of their own."""
+    """Names roundings in turn. One that repeats the last changes only a zero or a flush, which have their own words."""
     return ", then rounded to ".join(words for words, _ in groupby(map(_rounding, roundings)))
+
+
+def _flushes(roundings: Sequence[Rounding]) -> bool:
+    return any(each.flush is not Flush.NEVER for each in roundings)
 
 
 def _shortest(constant: float) -> str:
@@ -37,42 +44,51 @@ def _shortest(constant: float) -> str:
     return f"{single!s} (in float32)" if float(single) == constant != float(str(single)) else f"{constant:.17g}"
 
 
-def _as_written(constant: float, divides: bool) -> tuple[str, float]:
-    """Dividing by 0.5 is multiplying by 2, which is what the user wrote."""
-    if divides and constant < 1 and math.frexp(constant)[0] == 0.5:
-        return "multiplied", 1 / constant
-    return "divided" if divides else "multiplied", constant
-
-
 def _scale_words(scale: Scale) -> str:
-    verb, constant = _as_written(scale.constant, scale.divides)
-    by = {Multiplier.CONSTANT: _shortest(constant), Multiplier.BOTH: "the product of the scales"}.get(
-        scale.by, scale.by
-    )
     ending = f"and rounded to {_roundings(scale.roundings)}" if scale.roundings else "within the next addition"
-    return f"{verb} by {by} {ending}"
+    if scale.by is not Multiplier.CONSTANT:
+        return f"multiplied by {'the product of the scales' if scale.by is Multiplier.BOTH else scale.by} {ending}"
+    # Dividing by 0.5 is multiplying by 2, which is what the user wrote.
+    if scale.divides and scale.constant < 1 and math.frexp(scale.constant)[0] == 0.5:
+        return f"multiplied by {_shortest(1 / scale.constant)} {ending}"
+    return f"{'divided' if scale.divides else 'multiplied'} by {_shortest(scale.constant)} {ending}"
 
 
 def leaf_words(step: Step, domain: Domain, is_bias: bool = False) -> str:
+    """Returns what is done to a term before it is added, which may be nothing."""
     own = domain.dtypes[-1:] if is_bias else domain.factor_dtypes
-    narrowed = [_rounding(each) for each, format in zip(step.factors, own, strict=False) if each.format != format]
-    words = [f"inputs rounded to {' and '.join(dict.fromkeys(narrowed))}"] if narrowed else []
-    for which, name in enumerate(["first factor ", "second factor "] if len(own) == 2 else [""]):
-        words[:0] = [name + _scale_words(each) for each in step.scales_of(which)]
+    names = ["first factor ", "second factor "] if len(own) == 2 else [""]
+    words = [name + _scale_words(each) for which, name in enumerate(names) for each in step.scales_of(which)]
+    if narrowed := [_rounding(it) for it, format in zip(step.factors, own, strict=False) if it.format != format]:
+        words.append(f"inputs rounded to {' and '.join(dict.fromkeys(narrowed))}")
     if step.unit:
         words.append(f"alone through the fused unit, {_roundings(step.roundings)}")
-    elif len(own) == 2:
-        words.append(f"rounded to {_roundings(step.roundings)}" if step.roundings else "fused")
     elif step.roundings:
         words.append(f"rounded to {_roundings(step.roundings)}")
+    elif len(own) == 2:
+        words.append("fused")
     if any(each.padded for each in step.factors):
         words.append("padded, so that an infinite input gives NaN")
     return ", ".join([*words, *map(_scale_words, step.scales_of(None))])
 
 
 def node_words(step: Step) -> str:
-    kind = "fused unit, " if step.unit else "compensated, " if step.carry is not Carry.NONE else ""
-    return ", then ".join([kind + _roundings(step.roundings), *map(_scale_words, step.scales_of(None))])
+    """Returns the short name of an addition, such as "float32"."""
+    words = ", then ".join([_roundings(step.roundings), *map(_scale_words, step.scales_of(None))])
+    if step.unit:
+        return f"fused unit, {words}"
+    return words if step.carry is Carry.NONE else f"compensated, {words}"
+
+
+def step_details(step: Step) -> list[str]:
+    """Returns what a step's short name leaves out."""
+    details = unit_details(step.unit, step.roundings[0]) if step.unit else []
+    if _flushes(step.factors):
+        details.append("flushes subnormal inputs")
+    for each in step.roundings:
+        flush = "keeps subnormals" if each.flush is Flush.NEVER else f"flushes subnormals ({each.flush})"
+        details.append(f"rounds to {each.format}, {each.mode}; {flush}")
+    return [*details, "an exact zero becomes +0"] if step.plus_zero else details
 
 
 def unit_words(unit: Unit, rounding: Rounding) -> str:
@@ -80,100 +96,115 @@ def unit_words(unit: Unit, rounding: Rounding) -> str:
 
 
 def unit_details(unit: Unit, rounding: Rounding) -> list[str]:
+    products = f"products are {'' if unit.normalises_products else 'not '}normalised"
     words = [
-        f"terms are cut {_MODES[unit.mode]}, {unit.alignment} bits below the largest exponent",
-        f"products are {'' if unit.normalises_products else 'not '}normalised",
-        f"the sum is rounded to {rounding.format} {_MODES[rounding.mode]}",
+        f"terms are cut {MODE_WORDS[unit.mode]}, {unit.alignment} bits below the largest exponent",
+        f"each {unit.run} products are first added exactly" if unit.run > 1 else products,
+        f"the sum is rounded to {rounding.format} {MODE_WORDS[rounding.mode]}",
     ]
-    if unit.run > 1:
-        words[1] = f"each {unit.run} products are first added exactly"
     if unit.floor is not None:
         words.append(f"the exponent is at least {unit.floor}")
     if unit.odd_even:
-        words.append(f"even and odd products are summed apart, and merged {_MODES[unit.odd_even]}")
+        words.append(f"even and odd products are summed apart, and merged {MODE_WORDS[unit.odd_even]}")
     if late := unit.late:
         words.append(
-            f"the accumulator joins afterwards, {_MODES[late.mode]} at {late.accumulator_bits} bits, "
+            f"the accumulator joins afterwards, {MODE_WORDS[late.mode]} at {late.accumulator_bits} bits, "
             f"and the products' sum at {late.sum_bits}"
         )
     return words
 
 
-def _finish_words(finish: Finish, root: Step, noun: str = "result") -> list[str]:
-    if finish.root:
-        before = _finish_words(replace(finish, root=()), root, "total")
-        return [*before, f"its square root is the nearest {_roundings(finish.root)}"]
-    words = []
+def _total_words(domain: Domain, tree: Tree, arithmetic: Arithmetic) -> list[str]:
+    """Returns the scaling or the narrowing of the total, if it has one."""
+    finish = arithmetic.finish
     if finish.scaling is not Scaling.NONE:
-        verb, constant = _as_written(finish.constant, finish.scaling is Scaling.DIVIDE)
-        words.append(f"the total is {verb} by {constant:.17g} and rounded to {_roundings(finish.roundings)}")
-    elif root.roundings and not finish.roundings[-1].format.holds(root.roundings[-1].format):
-        words.append(f"the {noun} is rounded to {_roundings(finish.roundings)}")
-    return words
+        divides = finish.scaling is Scaling.DIVIDE
+        return [_scale_words(Scale(finish.roundings, constant=finish.constant, divides=divides))]
+    root = arithmetic.step(tree.root)
+    scales = root.scales_of(None)
+    before = scales[-1].roundings if scales else root.roundings
+    is_exact_product = not before and (scales or domain.has_products)
+    held = before[-1].format if before else domain.dtypes[0]
+    narrows = is_exact_product or not all(each.format.holds(held) for each in finish.roundings)
+    return [f"rounded to {_roundings(finish.roundings)}"] if narrows else []
 
 
-def _tally(noun: str, words: list[str], counts: np.ndarray) -> list[str]:
-    totals: dict[str, int] = {}
-    for text, count in zip(words, counts.tolist(), strict=False):
-        if count:
-            totals[text] = totals.get(text, 0) + count
+def ending_words(domain: Domain, shown: OutputClass) -> list[str]:
+    """Returns each scaling, narrowing or map that the total goes through."""
+    if shown.arithmetic is None:
+        return []
+    maps = [f"{node.map.noun}, rounded to {_roundings(node.roundings)}" for node in shown.arithmetic.finish.maps]
+    return _total_words(domain, shown.tree, shown.arithmetic) + maps
+
+
+def ending_details(shown: OutputClass) -> list[str]:
+    if shown.arithmetic is None:
+        return []
+    finish = shown.arithmetic.finish
+    of_maps = [each for node in finish.maps for each in node.roundings]
+    return step_details(Step((*finish.roundings, *of_maps), plus_zero=finish.plus_zero))
+
+
+def tally(words: Sequence[str], step_of_node: Ints) -> Counter[str]:
+    """Counts some nodes by their words, of which each step has some."""
+    totals = Counter[str]()
+    for text, count in zip(words, np.bincount(step_of_node).tolist(), strict=False):
+        totals[text] += count
+    return +totals
+
+
+def _tally_lines(noun: str, totals: Counter[str]) -> list[str]:
     if not any(totals):
         return []
-    if len(totals) == 1:
-        return [f"{noun}: {text}" for text in totals]
-    return [
-        f"{noun}: "
-        + " | ".join(
-            f"{count:,} {text or 'as given'}" for text, count in sorted(totals.items(), key=lambda each: -each[1])
-        )
-    ]
+    counts = " | ".join(f"{count:,} {text or 'as given'}" for text, count in totals.most_common())
+    return [f"{noun}: {counts if len(totals) > 1 else min(totals)}"]
 
 
 def unsaid_kinds(domain: Domain, excepted: Sequence[Cause]) -> Sequence[Cause]:
-    """No square or magnitude is -0."""
-    return [*excepted, Cause.SIGNED_ZEROS] if domain.term_map else excepted
+    """Returns the kinds of input on which a report is silent. A map chooses the sign of its own zeros."""
+    return [*excepted, Cause.SIGNED_ZEROS] if domain.graph.term else excepted
 
 
 def describe_arithmetic(domain: Domain, tree: Tree, arithmetic: Arithmetic, excepted: Sequence[Cause]) -> list[str]:
-    """It says nothing of the kinds of input that are ``excepted``, on which the arithmetic does not hold."""
+    """Returns a report's lines on one class. They say nothing of the kinds of input that are ``excepted``."""
     unsaid = unsaid_kinds(domain, excepted)
-    domain, steps, step_of_node = domain.plain, arithmetic.steps, arithmetic.step_of_node
-    noun = "products" if domain.has_products else "terms"
-    lines = _tally(noun, [leaf_words(step, domain) for step in steps], np.bincount(step_of_node[: domain.length]))
+    domain = domain.plain
+    steps = arithmetic.steps
+    terms = tally([leaf_words(step, domain) for step in steps], arithmetic.step_of_node[: domain.length])
+    lines = _tally_lines("products" if domain.has_products else "terms", terms)
     if domain.bias:
-        words = leaf_words(arithmetic.step(domain.length), domain, True)
-        lines.append(", ".join(filter(None, [f"bias: leaf {domain.length}", words])))
-    lines += _tally("additions", list(map(node_words, steps)), np.bincount(step_of_node[tree.n :]))
+        words = leaf_words(arithmetic.step(domain.length), domain, is_bias=True)
+        lines.append(f"bias: leaf {domain.length}" + (f", {words}" if words else ""))
+    lines += _tally_lines("additions", tally(list(map(node_words, steps)), arithmetic.step_of_node[tree.n :]))
     lines += dict.fromkeys(f"fused unit: {unit_words(step.unit, step.roundings[0])}" for step in steps if step.unit)
-    lines += _finish_words(arithmetic.finish, arithmetic.step(tree.root))
-
-    starts_from_zero = arithmetic.finish.plus_zero or any(step.plus_zero for step in steps)
-    if arithmetic.scales or any(each.plus_zero for each in arithmetic.roundings()):  # these may add +0, or turn a sign
-        zeros = np.full(domain.leaves, -0.0), np.ones(domain.leaves)
-        starts_from_zero = not np.signbit(Program(domain.without_scales(), tree, arithmetic).dots(*zeros)[0])
+    finish = arithmetic.finish
+    noun = "total" if finish.maps or finish.scaling is not Scaling.NONE else "result"
+    lines += [f"the {noun} is {words}" for words in _total_words(domain, tree, arithmetic)]
+    lines += [f"its {node.map.noun} is the nearest {_roundings(node.roundings)}" for node in finish.maps]
     edges = {
         Cause.SUBNORMALS: _flush_words(tree, arithmetic),
-        Cause.SIGNED_ZEROS: f"terms of -0 give {'+0' if starts_from_zero else '-0'}",
+        Cause.SIGNED_ZEROS: f"terms of -0 give {'-0' if _keeps_minus_zero(domain, tree, arithmetic) else '+0'}",
     }
     known = [words for kind, words in edges.items() if kind not in unsaid]
     return [*lines, "; ".join(known)] if known else lines
 
 
-def _flushes(roundings: Sequence[Rounding]) -> bool:
-    return any(each.flush is not Flush.NEVER for each in roundings)
+def _keeps_minus_zero(domain: Domain, tree: Tree, arithmetic: Arithmetic) -> bool:
+    if arithmetic.scales or any(each.plus_zero for each in arithmetic.roundings()):  # these may add +0, or turn a sign
+        zeros = np.full(domain.leaves, -0.0), np.ones(domain.leaves)
+        return bool(np.signbit(Program(domain.without_scales(), tree, arithmetic).dots(*zeros)[0]))
+    return not (arithmetic.finish.plus_zero or any(step.plus_zero for step in arithmetic.steps))
 
 
 def _flush_words(tree: Tree, arithmetic: Arithmetic) -> str:
     terms = arithmetic.nodes_where(lambda step: _flushes(step.factors))[: tree.n]
     additions = arithmetic.nodes_where(lambda step: _flushes(step.roundings))[tree.n :]
-    flushed = []
-    if terms.any():
-        flushed.append("inputs")
+    flushed = {"inputs": terms} if terms.any() else {}
     if _flushes(arithmetic.roundings()):
-        flushed.append("results")
+        flushed["results"] = additions
     if not flushed:
         return "subnormals are kept"
-    if ("inputs" not in flushed or terms.all()) and ("results" not in flushed or additions.all()):
+    if all(nodes.all() for nodes in flushed.values()):
         return f"subnormal {' and '.join(flushed)} are flushed"
     places = [f"the inputs of {terms.sum():,} of {len(terms):,} terms"] if terms.any() else []
     places.append(f"{additions.sum():,} of {len(additions):,} additions")

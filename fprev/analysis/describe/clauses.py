@@ -1,22 +1,27 @@
-"""A plan at one length, as a flat list of clauses."""
+"""A plan at one length, as a flat list of clauses, such as "8 lanes" and "lanes combined pairwise"."""
 
 from collections import Counter
+from collections.abc import Sequence
 from enum import Enum, auto
 from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
 
-from fprev.analysis.describe.combining import combination
+from fprev.analysis.describe.combining import combination, combined
 from fprev.analysis.describe.phrases import counted, listed
 from fprev.analysis.plans.example import Example
 from fprev.model.plans.building import tree_of
 from fprev.model.plans.plan import Blocks, Cases, Fused, Half, Halves, Join, Loop, Plan, Reordered, Shared, Take
 from fprev.model.summation.tree import Tree
 
-_MOST_LISTED, _MOST_RUNS = 16, 4
-_LEAST_PART = 1024
-_WITHIN, _TOO_DEEP, _TOTALS = {"part": "block", "block": "piece"}, "bit", "over their totals"
+# Longer lists of sizes, or of runs of one size, are not read.
+_MOST_LISTED = 16
+_MOST_RUNS = 4
+_LEAST_PART = 1024  # terms; no library starts a thread for fewer
+#: What the pieces of each kind of piece are called. Any deeper cut is ``_TOO_DEEP``.
+_WITHIN = {"part": "block", "block": "piece"}
+_TOO_DEEP = "bit"
 
 
 class Topic(Enum):
@@ -40,14 +45,13 @@ class Clause(NamedTuple):
     verb: str = "adds"  #: a target "adds left to right", but "uses 8 lanes"
     predicate: str = ""  #: of a clause on combining: its text without the subject
     has_aside: bool = False  #: as in "8 lanes, each summed pairwise"
-    is_irregular: bool = False
 
 
-IRREGULAR = Clause(Topic.WHOLE, "irregular", is_full=False, verb="uses", is_irregular=True)
+IRREGULAR = Clause(Topic.WHOLE, "irregular", is_full=False, verb="uses")
 
 
 def _method(text: str, is_full: bool = True) -> Clause:
-    """A clause that names a way to add all the terms."""
+    """Returns a clause that names a way to add all the terms."""
     return Clause(Topic.WHOLE, text, is_full, verb="uses")
 
 
@@ -56,31 +60,30 @@ def _combining(subject: str, predicate: str, is_full: bool = True) -> Clause:
 
 
 def clauses_of(plan: Plan, n: int, noun: str = "block") -> list[Clause]:
+    """Returns the clauses for n terms, or else ``IRREGULAR`` alone. ``noun`` names the pieces of any cut."""
     if n <= 2:
         return [Clause(Topic.WHOLE, "a single term" if n == 1 else "left to right")]
     match plan:
         case Loop():
             return _of_a_loop(plan, n)
-        case Blocks() | Halves():
-            found = _of_blocks(plan, n, noun) if isinstance(plan, Blocks) else _of_halves(plan, n, noun)
-            # Cuts within cuts within cuts can fit anything, and tell nothing.
-            is_too_deep = noun == _TOO_DEEP and any(each.topic is Topic.CUT for each in found)
-            has_no_sense = any(each.is_irregular and each.where != _TOTALS for each in found)
-            return [IRREGULAR] if is_too_deep or has_no_sense else found
+        case Blocks():
+            return _of_blocks(plan, n, noun)
+        case Halves():
+            return _of_halves(plan, n, noun)
         case Cases():
             return clauses_of(plan.at(n), n, noun)
         case Fused():
-            return [_of_groups(plan)]
+            return [_of_groups(plan.groups)]
         case Reordered():
             return [_of_an_order(plan.order, n)]
 
 
-def _of_groups(plan: Fused) -> Clause:
-    if len(plan.groups) == 1:
-        return _method(f"{plan.groups[0]:,} terms in one fused step")
-    runs = [f"{counted(len(list(run)), 'group')} of {size:,}" for size, run in groupby(plan.groups)]
-    groups = listed(runs) if len(runs) <= _MOST_RUNS else f"{len(plan.groups):,} groups of up to {max(plan.groups):,}"
-    return _method(f"{groups}, each fused with the running sum, left to right", len(runs) <= _MOST_RUNS)
+def _of_groups(groups: tuple[int, ...]) -> Clause:
+    if len(groups) == 1:
+        return _method(f"{groups[0]:,} terms in one fused step")
+    runs = [f"{counted(len(list(run)), 'group')} of {size:,}" for size, run in groupby(groups)]
+    sizes = listed(runs) if len(runs) <= _MOST_RUNS else f"{len(groups):,} groups of up to {max(groups):,}"
+    return _method(f"{sizes}, each fused with the running sum, left to right", len(runs) <= _MOST_RUNS)
 
 
 def _of_an_order(order: tuple[int, ...], n: int) -> Clause:
@@ -88,116 +91,121 @@ def _of_an_order(order: tuple[int, ...], n: int) -> Clause:
         return Clause(Topic.WHOLE, "right to left")
     if len(order) > _MOST_LISTED:
         return _method("one running sum that takes the terms out of index order", is_full=False)
-    each = f"each {len(order)} terms " * (len(order) < n)
+    each = f"each {len(order)} terms " if len(order) < n else ""
     return _method(f"one running sum, {each}in the order {', '.join(map(str, order))}")
 
 
 def _of_halves(plan: Halves, n: int, noun: str) -> list[Clause]:
     if n <= plan.above:
         return clauses_of(plan.inner, n, noun)
-    sizes, last = Counter([n]), n
+    sizes = Counter([n])
     while (size := max(sizes)) > plan.above:
         for half in (plan.cut(size), size - plan.cut(size)):
             sizes[half] += sizes[size]
         del sizes[size]
+    last = n
     while last > plan.above:
         last -= plan.cut(last)
     is_pairwise = plan.half is Half.POWER or (len(sizes) == 1 and sizes.total().bit_count() == 1)
     if is_pairwise:
-        how = "combined pairwise" + ", the last one short" * (len(sizes) > 1)
+        how = "combined pairwise, the last one short" if len(sizes) > 1 else "combined pairwise"
     else:
-        how = f"from halving, rounded {plan.half}" + f" to multiples of {plan.granule}" * (plan.granule > 1)
+        how = f"from halving, rounded {plan.half}" + (f" to multiples of {plan.granule}" if plan.granule > 1 else "")
     if max(sizes) == 1:
         return [Clause(Topic.WHOLE, "pairwise" if is_pairwise else f"pairwise, {how}")]
     span = f"{min(sizes):,} to {max(sizes):,}" if len(sizes) > 1 else f"{last:,}"
     cut = Clause(Topic.CUT, f"{counted(sizes.total(), noun)} of {span}, {how}")
-    return [cut, *_in_blocks(plan.inner, sizes - Counter([last]), {"last": last}, noun)]
+    return _with_their_insides([cut], plan.inner, sizes - Counter([last]), {"last": last}, noun)
 
 
 def _of_blocks(plan: Blocks, n: int, noun: str) -> list[Clause]:
     starts = plan.cut.starts(n)
     sizes = np.diff(starts, append=n).tolist()
-    if len(sizes) == 1:
+    count = len(sizes)
+    if count == 1:
         return clauses_of(plan.inner, n, noun)
-    usual = Counter(sizes[1:-1] or sizes[:1]).most_common(1)[0][0]
+    middle = Counter(sizes[1:-1] or sizes[:1])
+    usual = middle.most_common(1)[0][0]
     ends = {name: size for name, size in (("first", sizes[0]), ("last", sizes[-1])) if size != usual}
-    is_full, others = True, Counter(sizes[1:-1]) + Counter([usual])
-    if usual >= _LEAST_PART and np.array_equal(starts, Shared(len(sizes)).starts(n)):
-        noun, text = "part", f"{len(sizes):,} equal parts"
-    elif len(others) == 1 and len(sizes) > _MOST_RUNS:
-        unlike = [f"the {name} of {size:,}" for name, size in ends.items()]
-        text = f"{counted(len(sizes), noun)} of {usual:,}" + (f", {listed(unlike)}" if unlike else "")
-    elif is_full := len(sizes) <= _MOST_LISTED:
+    if usual >= _LEAST_PART and np.array_equal(starts, Shared(count).starts(n)):
+        noun = "part"
+        cut = Clause(Topic.CUT, f"{count:,} equal parts")
+    elif len(middle) == 1 and count > _MOST_RUNS:
+        unlike = listed([f"the {name} of {size:,}" for name, size in ends.items()])
+        cut = Clause(Topic.CUT, f"{counted(count, noun)} of {usual:,}" + (f", {unlike}" if ends else ""))
+    elif count <= _MOST_LISTED:
         shown = [f"{each:,}" for each in (sizes if len(set(sizes)) > 1 else sizes[:1])]
-        text = f"{counted(len(sizes), noun)} of {listed(shown)}"
+        cut = Clause(Topic.CUT, f"{counted(count, noun)} of {listed(shown)}")
     else:
-        text = f"{counted(len(sizes), noun)} of {min(sizes):,} to {max(sizes):,}"
-    if how := _combined(combination(tree_of(plan.outer, len(sizes))), len(sizes)):
+        cut = Clause(Topic.CUT, f"{counted(count, noun)} of {min(sizes):,} to {max(sizes):,}", is_full=False)
+    if how := combined(plan.outer, count):
         outer = [_combining(f"{noun}s", how)]
     else:
-        totals = clauses_of(plan.outer, len(sizes), "group")
-        outer = [each._replace(topic=Topic.COMBINING, where=each.where or _TOTALS) for each in totals]
-    return [Clause(Topic.CUT, text, is_full), *outer, *_in_blocks(plan.inner, others, ends, noun)]
+        totals = clauses_of(plan.outer, count, "group")
+        outer = [each._replace(topic=Topic.COMBINING, where=each.where or "over their totals") for each in totals]
+    return _with_their_insides([cut, *outer], plan.inner, middle, ends, noun)
 
 
-def _combined(how: str | None, count: int) -> str | None:
-    return "added" if count == 2 else how and f"combined {how}"
-
-
-def _in_blocks(plan: Plan, sizes: Counter[int], ends: dict[str, int], noun: str) -> list[Clause]:
-    """What the usual block does, and what the first and the last do beyond that or in its place."""
-
-    def within(size: int) -> list[Clause]:
-        return clauses_of(plan, size, _WITHIN.get(noun, _TOO_DEEP))
-
-    usual, *others = (within(size) for size, _ in sizes.most_common())
-    found = [each._replace(where=each.where or f"in each {noun}") for each in usual]
-    if any(each != usual for each in others):
-        found = [each for each in found if each.topic is not Topic.TAIL]
+def _with_their_insides(
+    cut: list[Clause], plan: Plan, sizes: Counter[int], ends: dict[str, int], noun: str
+) -> list[Clause]:
+    """Adds to a cut what its usual block does, and what the first and the last do beyond that or in its place."""
+    if noun == _TOO_DEEP:  # cuts within cuts within cuts can fit anything, and tell nothing
+        return [IRREGULAR]
+    insides = {size: clauses_of(plan, size, _WITHIN.get(noun, _TOO_DEEP)) for size in (*sizes, *ends.values())}
+    usual = insides[sizes.most_common(1)[0][0]]
+    if [IRREGULAR] in (usual, *(insides[size] for size in ends.values())):
+        return [IRREGULAR]
+    body = [each for each in usual if each.topic is not Topic.TAIL]
+    are_alike = all(insides[size] == usual for size in sizes)
+    found = [each._replace(where=each.where or f"in each {noun}") for each in (usual if are_alike else body)]
+    if not are_alike:
         found.append(Clause(Topic.TAIL, f"the {noun}s differ in detail", is_full=False))
     for name, size in ends.items():
-        own = within(size)
-        only_adds = all(each in own for each in usual)
-        is_alike = all(each in own for each in usual if each.topic is not Topic.TAIL)
-        unlike = [
-            each for each in own if not (is_alike and each in usual and (only_adds or each.topic is not Topic.TAIL))
-        ]
-        for each in unlike or [Clause(Topic.TAIL, "no tail")] * (not only_adds):
-            where = f"{f'{each.where} of' if each.where else 'in'} the {name} {noun}" + " instead" * (not only_adds)
+        own = insides[size]
+        block = f"the {name} {noun}"
+        if set(usual) <= set(own):
+            own = [each for each in own if each not in usual]
+        else:
+            block += " instead"
+            if set(body) <= set(own):
+                own = [each for each in own if each not in body] or [Clause(Topic.TAIL, "no tail")]
+        for each in own:
+            where = f"{each.where} of {block}" if each.where else f"in {block}"
             found.append(each._replace(topic=Topic.TAIL, where=where))
-    return found
+    return cut + found
 
 
 def _of_a_loop(loop: Loop, n: int) -> list[Clause]:
     if loop.is_chain:
         return [Clause(Topic.WHOLE, "left to right")]
-    counts, left = [], n
+    counts: list[int] = []
     for take in loop.takes:
-        counts.append(take.count(left))
-        left -= counts[-1]
-    main, count = max(zip(loop.takes, counts, strict=True), key=lambda each: each[1])
-    lanes = list(dict.fromkeys(main.slots))
+        counts.append(take.count(n - sum(counts)))
+    count = max(counts)
+    head = counts[: counts.index(count)]  # the takes before the largest
+    main = loop.takes[len(head)]
+    lanes = tuple(dict.fromkeys(main.slots))
     if len(lanes) == 1 or count < 2 * len(main.slots):
         if how := combination(tree_of(loop, n)):
             return [Clause(Topic.WHOLE, how)]
         if count <= len(main.slots) or 2 * count < n:
             return _before_a_tail(tree_of(loop, n))
-    if 2 * count < n and main is not loop.takes[0]:
-        return [IRREGULAR]
     heading = _lanes(main, len(lanes), count)
-    if main is not loop.takes[0]:
-        head = sum(counts[: [each is main for each in loop.takes].index(True)])
-        return [heading, Clause(Topic.TAIL, f"a head of {counted(head, 'term')} comes before them", is_full=False)]
-    joins = [each for each in loop.steps if isinstance(each, Join)]
-    how = _combined(combination(tree_of(Loop((Take(tuple(lanes)), *joins)), len(lanes))), len(lanes))
-    combining = [_combining("lanes", how or "combined irregularly", bool(how))] if len(lanes) > 1 else []
-    before, after = _Tails(loop, len(lanes)).clauses(counts)
-    return [heading, *before, *combining, *after]
+    if head:
+        text = f"a head of {counted(sum(head), 'term')} comes before them"
+        return [IRREGULAR] if 2 * count < n else [heading, Clause(Topic.TAIL, text, is_full=False)]
+    before, after = _tails(loop, counts, len(lanes))
+    if len(lanes) > 1:
+        how = combined(Loop((Take(lanes), *(each for each in loop.steps if isinstance(each, Join)))), len(lanes))
+        before.append(_combining("lanes", how or "combined irregularly", is_full=bool(how)))
+    return [heading, *before, *after]
 
 
 def _before_a_tail(tree: Tree) -> list[Clause]:
-    """For a single round of lanes, which no second one shows to be lanes."""
-    head, readings = Example(tree), []
+    """Returns the shortest words for a single round of lanes, which no second one shows to be lanes."""
+    head = Example(tree)
+    readings = []
     while head.n > 3 and head.parents[head.n - 1] == head.tree.root and tree.n - head.n < _MOST_LISTED:
         head = head.without_its_last_term()
         if how := combination(head.tree):
@@ -206,7 +214,8 @@ def _before_a_tail(tree: Tree) -> list[Clause]:
 
 
 def _one_by_one(count: int) -> Clause:
-    return Clause(Topic.TAIL, f"{counted(count, 'more term')} added to the total" + ", one by one" * (count > 1))
+    text = f"{counted(count, 'more term')} added to the total"
+    return Clause(Topic.TAIL, f"{text}, one by one" if count > 1 else text)
 
 
 def _lanes(take: Take, lanes: int, count: int) -> Clause:
@@ -214,72 +223,77 @@ def _lanes(take: Take, lanes: int, count: int) -> Clause:
         return Clause(Topic.WHOLE, f"left to right for {counted(count, 'term')}")
     run = len(take.slots) // lanes
     is_full = take.slots == tuple(np.repeat(np.arange(lanes), run).tolist())
-    text = f"{lanes:,} lanes" + f" that take {run} terms at a time" * (run > 1 and is_full)
-    if take.cascade == tuple(2 << level for level in range((count // lanes - 1).bit_length() - 1)) != ():
-        text += ", each summed pairwise"
-    elif take.cascade:
-        text += f", each summed in runs of {listed([f'{each:,}' for each in take.cascade])}"
+    text = f"{lanes:,} lanes that take {run} terms at a time" if run > 1 and is_full else f"{lanes:,} lanes"
+    if take.cascade:
+        doublings = tuple(2**level for level in range(1, (count // lanes - 1).bit_length()))
+        runs = listed([f"{each:,}" for each in take.cascade])
+        text += ", each summed pairwise" if take.cascade == doublings else f", each summed in runs of {runs}"
     return Clause(Topic.LANES, text, is_full, lanes=lanes, verb="uses", has_aside=bool(take.cascade))
 
 
-class _Tails:
-    """Follows a loop, to say where each of its later takes ends up."""
-
-    def __init__(self, loop: Loop, lanes: int) -> None:
-        self._loop, self._lanes = loop, lanes
-        self._merged = dict.fromkeys(range(lanes), 1)  # how many of the lanes each slot holds
-
-    def clauses(self, counts: list[int]) -> tuple[list[Clause], list[Clause]]:
-        """Those that come before the lanes are combined, and the others."""
-        before, after, left = list[Clause](), list[Clause](), iter(counts[1:])
-        for at, step in enumerate(self._loop.steps[1:], 1):
-            if isinstance(step, Join):
-                _join(self._merged, step)
-            elif count := next(left):
-                slots, more = list(step.slots[:count]), f"{counted(count, 'more term')}"
-                sizes = {self._merged.get(each, 0) for each in slots}
-                is_a_range = slots == list(range(slots[0], slots[0] + len(slots)))
-                if sizes == {self._lanes}:
-                    after.append(_one_by_one(count))
-                elif sizes == {1} and is_a_range:
-                    lanes = f"lanes {slots[0]} to {slots[-1]}" if len(slots) > 1 else f"lane {slots[0]}"
-                    before.append(Clause(Topic.TAIL, f"{more} in {lanes}"))
-                elif sizes == {0}:
-                    after.append(self._apart(at, slots, count))
-                elif len(sizes) == 1 and slots == [it for it in sorted(self._merged) if it >= slots[0]][: len(slots)]:
-                    sums = self._partial(slots[0], self._merged, len(slots))
-                    after.append(Clause(Topic.TAIL, f"{more} in {sums}"))
-                else:
-                    after.append(Clause(Topic.TAIL, f"{more} in a tail", is_full=False))
-        return before, after
-
-    def _partial(self, slot: int, merged: dict[int, int], count: int = 1) -> str:
-        if merged[slot] == 1:
-            return f"lane {slot}"
-        return f"{'the sum' if count == 1 else f'{count} sums'} of {merged[slot]} lanes, from lane {slot}"
-
-    def _apart(self, at: int, slots: list[int], count: int) -> Clause:
-        own, merged, inner, is_full = set(slots), dict(self._merged), list[Join](), True
-        for step in self._loop.steps[at + 1 :]:
-            if isinstance(step, Take):
-                is_full = False  # which of the two tails comes first is not said
-            elif step.source in own and step.into in own:
-                own.remove(step.source)
-                inner.append(Join(step.into - slots[0], step.source - slots[0]))
-            elif own & {step.into, step.source}:
-                break
+def _tails(loop: Loop, counts: list[int], lanes: int) -> tuple[list[Clause], list[Clause]]:
+    """Says where each later take of a loop ends up: first those that go into single lanes, and then the others."""
+    held = Counter(range(lanes))  # how many of the lanes each slot holds
+    before: list[Clause] = []
+    after: list[Clause] = []
+    later_counts = iter(counts[1:])
+    for at, step in enumerate(loop.steps[1:], 1):
+        if isinstance(step, Join):
+            _join(held, step)
+        elif count := next(later_counts):
+            slots = list(step.slots[:count])
+            more = counted(count, "more term")
+            sizes = {held[each] for each in slots}
+            if sizes == {lanes}:
+                after.append(_one_by_one(count))
+            elif sizes == {1} and slots == list(range(slots[0], slots[0] + len(slots))):
+                where = f"lanes {slots[0]} to {slots[-1]}" if len(slots) > 1 else f"lane {slots[0]}"
+                before.append(Clause(Topic.TAIL, f"{more} in {where}"))
+            elif sizes == {0}:
+                after.append(_summed_apart(loop.steps[at + 1 :], slots, count, held.copy()))
+            elif len(sizes) == 1 and slots == [it for it in sorted(held) if it >= slots[0]][: len(slots)]:
+                after.append(Clause(Topic.TAIL, f"{more} in {_partial_sums(held, slots[0], len(slots))}"))
             else:
-                _join(merged, step)
-        assert isinstance(step, Join)
-        more, width = counted(count, "more term"), len(set(slots))
-        if len(own) > 1 or step.into not in merged or slots != list(range(slots[0], slots[0] + width)):
-            return Clause(Topic.TAIL, f"{more} summed apart", is_full=False)
-        how = _combined(combination(tree_of(Loop((Take(tuple(range(width))), *inner)), width)), width) if inner else ""
-        where = "to the total" if merged[step.into] == self._lanes else f"to {self._partial(step.into, merged)}"
-        apart = f" in {width} lanes, {how or 'combined irregularly'}," if inner else " summed apart," * (count > 1)
-        return Clause(Topic.TAIL, f"{more}{apart}{' and' * bool(apart)} added {where}", is_full and how is not None)
+                after.append(Clause(Topic.TAIL, f"{more} in a tail", is_full=False))
+    return before, after
 
 
-def _join(merged: dict[int, int], join: Join) -> None:
-    if join.source in merged:
-        merged[join.into] = merged.get(join.into, 0) + merged.pop(join.source)
+def _partial_sums(held: Counter[int], slot: int, count: int = 1) -> str:
+    if held[slot] == 1:
+        return f"lane {slot}"
+    return f"{'the sum' if count == 1 else f'{count} sums'} of {held[slot]} lanes, from lane {slot}"
+
+
+def _summed_apart(later: Sequence[Take | Join], slots: list[int], count: int, held: Counter[int]) -> Clause:
+    """Follows a tail that starts in empty slots through the ``later`` steps, until it meets the lanes."""
+    own = set(slots)
+    width = len(own)
+    joins = []
+    is_full = True
+    for step in later:
+        if isinstance(step, Take):
+            is_full = False  # which of the two tails comes first is not said
+        elif {step.into, step.source} <= own:
+            own.remove(step.source)
+            joins.append(Join(step.into - slots[0], step.source - slots[0]))
+        elif {step.into, step.source} & own:
+            break
+        else:
+            _join(held, step)
+    assert isinstance(step, Join)
+    text = counted(count, "more term")
+    if len(own) > 1 or step.into not in held or slots != list(range(slots[0], slots[0] + width)):
+        return Clause(Topic.TAIL, f"{text} summed apart", is_full=False)
+    if joins:
+        how = combined(Loop((Take(tuple(range(width))), *joins)), width)
+        is_full &= how is not None
+        text += f" in {width} lanes, {how or 'combined irregularly'}, and"
+    elif count > 1:
+        text += " summed apart, and"
+    where = "the total" if held[step.into] == held.total() else _partial_sums(held, step.into)
+    return Clause(Topic.TAIL, f"{text} added to {where}", is_full)
+
+
+def _join(held: Counter[int], join: Join) -> None:
+    if join.source in held:
+        held[join.into] += held.pop(join.source)

@@ -2,54 +2,69 @@
 
 from itertools import groupby
 
-from fprev.analysis.describe.phrases import listed
+from fprev.analysis.describe.phrases import listed, plural
 from fprev.model.plans.building import tree_of
-from fprev.model.plans.plan import Join, Loop, Take
+from fprev.model.plans.plan import Join, Loop, Plan, Take
 from fprev.model.summation.tree import Tree
 
-_MOST_SPELLED, _MOST_SUMS = 8, 2**13
+_MOST_SPELLED = 8  # sums that can be read in brackets
+_MOST_SUMS = 2**13  # more are slow to rebuild, one join at a time
+
+
+def combined(plan: Plan, sums: int) -> str | None:
+    """Returns what a plan does to so many sums, as "added" or "combined pairwise", if words can say it."""
+    if sums == 2:
+        return "added"
+    how = combination(tree_of(plan, sums))
+    return how and f"combined {how}"
 
 
 def combination(tree: Tree) -> str | None:
-    if len(tree.parents) == 2 * tree.n - 1 and tree.n <= _MOST_SUMS and (rounds := _rounds(tree)):
-        distances = [distance for distance, _ in rounds]
-        if len(rounds) == 1:
-            return "left to right"
-        if all(count == 2 for _, count in rounds) and [2**at for at in range(len(rounds))] in (
-            distances,
-            distances[::-1],
-        ):
-            return "pairwise" if distances[0] == 1 else "pairwise, the farthest first"
-        words = []
-        for count, group in groupby(rounds, lambda each: each[1]):
-            own = [f"{distance:,}" for distance, _ in group]
-            words.append(
-                f"in {'pairs' if count == 2 else f'{count:,}s'} at distance{'s' * (len(own) > 1)} {listed(own)}"
-            )
-        return ", then ".join(words)
-    return f"as {_spelled(tree, tree.root)[1:-1]}" if tree.n <= _MOST_SPELLED else None
+    """Returns words such as "pairwise" or "in 4s at distance 8", if there are any for this tree."""
+    is_binary = len(tree.parents) == 2 * tree.n - 1
+    rounds = _rounds(tree) if is_binary and tree.n <= _MOST_SUMS else None
+    if not rounds:
+        return f"as {_spelled(tree, tree.root)}" if tree.n <= _MOST_SPELLED else None
+    if len(rounds) == 1:
+        return "left to right"
+    pairwise = [(2**level, 2) for level in range(len(rounds))]
+    if rounds == pairwise:
+        return "pairwise"
+    if rounds == pairwise[::-1]:
+        return "pairwise, the farthest first"
+    words = []
+    for count, group in groupby(rounds, lambda each: each[1]):
+        distances = [f"{distance:,}" for distance, _ in group]
+        groups = "pairs" if count == 2 else f"{count:,}s"
+        words.append(f"in {groups} at {plural('distance', len(distances))} {listed(distances)}")
+    return ", then ".join(words)
 
 
 def _rounds(tree: Tree) -> list[tuple[int, int]] | None:
-    """In each, so many sums that lie so far apart are added left to right. The first sum's path shows them."""
+    """Returns a distance and a count for each round, in which so many sums so far apart are added left to right.
+
+    They are read from the first sum's path, and believed if they rebuild the tree.
+    """
     rounds: list[tuple[int, int]] = []
     for node in tree.topology.path(0)[:-1].tolist():
-        distance = tree.leaf_beside(node)
-        is_next = rounds and distance == rounds[-1][0] * rounds[-1][1]
-        if is_next and tree.sizes[tree.sibling(node)] <= tree.sizes[node] // rounds[-1][1]:
-            rounds[-1] = rounds[-1][0], rounds[-1][1] + 1
+        distance, count = rounds[-1] if rounds else (0, 1)
+        beside = tree.leaf_beside(node)
+        if beside == distance * count and tree.sizes[tree.sibling(node)] <= tree.sizes[node] // count:
+            rounds[-1] = distance, count + 1
         else:
-            rounds.append((distance, 2))
-    live, joins = set(range(tree.n)), []
+            rounds.append((beside, 2))
+    live = set(range(tree.n))
+    joins = []
     for distance, count in rounds:
         for source in sorted(live):
-            if (into := source - source // distance % count * distance) != source:
-                if into not in live:
-                    return None
+            into = source - source // distance % count * distance
+            if into not in live:
+                return None
+            if into != source:
                 joins.append(Join(into, source))
                 live.remove(source)
     return rounds if live == {0} and tree_of(Loop((Take(tuple(range(tree.n))), *joins)), tree.n) == tree else None
 
 
 def _spelled(tree: Tree, node: int) -> str:
-    return str(node) if node < tree.n else f"({'+'.join(_spelled(tree, each) for each in tree.children(node))})"
+    return "+".join(str(each) if each < tree.n else f"({_spelled(tree, each)})" for each in tree.children(node))

@@ -11,20 +11,15 @@ from fprev.model.summation.arithmetic import Step, Unit
 
 
 def matching_instructions(spec: Spec) -> list[Instruction]:
-    """Those with the same width, and the same value of every parameter that the spec's domain can expose."""
+    """Returns those with the unit's width, and its value of every parameter that the spec's domain can expose."""
     domain, shown = alone(spec, spec.domain.cell(spec.at))
-    arithmetic, tree = shown.arithmetic, shown.tree
-    step = arithmetic.unit_step if arithmetic else None
-    if arithmetic is None or step is None:
+    if not (shown.arithmetic and (step := shown.arithmetic.unit_step)):
         return []
-    is_alone = arithmetic.nodes_where(lambda each: each.unit)[: domain.length]
-    products = np.bincount(tree.parents[: domain.length][~is_alone], minlength=1)
+    is_alone = shown.arithmetic.nodes_where(lambda each: each.unit)[: domain.length]
+    width = np.bincount(shown.tree.parents[: domain.length][~is_alone], minlength=1).max()
     inputs = {domain.block.name} if domain.block else set(map(input_name, domain.factor_dtypes))
-    return [
-        row
-        for row in INSTRUCTIONS
-        if inputs <= set(row.inputs) and min(row.width, domain.length) == products.max() and _agrees(spec, row, step)
-    ]
+    rows = [row for row in INSTRUCTIONS if inputs <= set(row.inputs) and min(row.width, domain.length) == width]
+    return [row for row in rows if _agrees(spec, row, step)]
 
 
 def _agrees(spec: Spec, row: Instruction, step: Step) -> bool:

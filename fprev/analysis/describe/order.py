@@ -3,7 +3,7 @@
 import hashlib
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import groupby, pairwise, zip_longest
+from itertools import pairwise, zip_longest
 
 from fprev.analysis.describe.clauses import IRREGULAR, Clause, Topic, clauses_of
 from fprev.analysis.describe.phrases import counted
@@ -11,6 +11,15 @@ from fprev.analysis.plans.example import Example
 from fprev.analysis.plans.reading import plan_of
 from fprev.model.plans.plan import Plan
 from fprev.model.summation.tree import Tree
+
+#: What two orders are told apart by, the weightiest first, with the sentence for each.
+_CONTRASTS = {
+    (Topic.CUT,): "they cut the sum differently: A has {a}, B has {b}",
+    (Topic.LANES, Topic.WHOLE): "A {a_does}, B {b_does}",
+    (Topic.COMBINING,): "A has {a}, B has {b}",
+    (Topic.BIAS,): "in A {a}, and in B {b}",
+    (Topic.TAIL,): "A has {a}, where B has {b}",
+}
 
 
 @dataclass(frozen=True)
@@ -21,40 +30,38 @@ class Order:
     #: If the clauses leave something unsaid: a hash, so that other trees still read differently.
     mark: str | None
 
-    def about(self, topic: Topic) -> list[Clause]:
-        return [each for each in self.clauses if each.topic is topic]
+    def about(self, *topics: Topic) -> list[Clause]:
+        return [each for topic in topics for each in self.clauses if each.topic is topic]
+
+    @property
+    def lanes(self) -> int:
+        return next((each.lanes for each in self.about(Topic.LANES)), 1)
 
     def __str__(self) -> str:
-        return sentence(self.clauses) + (f" [tree {self.mark}]" if self.mark else "")
+        text = self.clauses[0].text
+        for before, clause in pairwise(self.clauses):
+            if clause.where != before.where:
+                text += f"; {clause.where}: {clause.text}" if clause.where else f"; {clause.text}"
+            elif before.topic in (Topic.LANES, Topic.CUT) and clause.topic is Topic.COMBINING:
+                text += f", {clause.text if before.has_aside else clause.predicate}"  # as in "8 lanes, added"
+            else:
+                text += f"; {clause.text}"
+        return f"{text} [tree {self.mark}]" if self.mark else text
 
 
-def sentence(clauses: tuple[Clause, ...] | list[Clause]) -> str:
-    parts = []
-    for where, group in groupby(clauses, lambda each: each.where):
-        own = list(group)
-        text = own[0].text + "".join(_after(before, clause) for before, clause in pairwise(own))
-        parts.append(f"{where}: {text}" if where else text)
-    return "; ".join(parts)
-
-
-def _after(before: Clause, clause: Clause) -> str:
-    """The words that add a clause to a sentence. "8 lanes; lanes added" is said as "8 lanes, added"."""
-    if before.topic in (Topic.LANES, Topic.CUT) and clause.topic is Topic.COMBINING:
-        return f", {clause.text if before.has_aside else clause.predicate}"
-    return f"; {clause.text}"
-
-
-@lru_cache(maxsize=4)
+@lru_cache(maxsize=4)  # one report asks about a tree several times
 def order_of(tree: Tree, has_bias: bool = False) -> Order:
     has_bias = has_bias and tree.n > 1
     example = Example(tree).without_its_last_term() if has_bias else Example(tree)
     plan = plan_of(example)
     clauses = clauses_of(plan, example.n) if plan else [IRREGULAR]
     if clauses == [IRREGULAR]:
-        widest = int(tree.arities.max(initial=2))
         text = f"an irregular tree of height {tree.topology.height():,}"
-        clauses = [IRREGULAR._replace(text=text + f", with nodes of up to {widest:,} inputs" * (widest > 2))]
-    clauses += [_of_the_bias(tree)] if has_bias else []
+        if (widest := int(tree.arities.max(initial=2))) > 2:
+            text += f", with nodes of up to {widest:,} inputs"
+        clauses = [IRREGULAR._replace(text=text)]
+    if has_bias:
+        clauses.append(Clause(Topic.BIAS, f"the bias {_place_of_the_bias(tree)}"))
     mark = None if all(each.is_full for each in clauses) else hashlib.sha256(tree.parents.tobytes()).hexdigest()[:6]
     return Order(plan, tuple(clauses), mark)
 
@@ -63,36 +70,28 @@ def describe_order(tree: Tree, has_bias: bool = False) -> str:
     return str(order_of(tree, has_bias))
 
 
-def _of_the_bias(tree: Tree) -> Clause:
+def _place_of_the_bias(tree: Tree) -> str:
     parent = int(tree.parents[tree.n - 1])
-    first, size, is_fused = tree.first_leaf(parent), int(tree.sizes[parent]) - 1, len(tree.children(parent)) > 2
+    first = tree.first_leaf(parent)
+    is_fused = len(tree.children(parent)) > 2
     if parent == tree.root and not is_fused:
-        text = "the bias is added last"
-    elif first == 0 and max(tree.children(parent)) < tree.n:
-        text = "the bias is fused into the first step" if is_fused else "the bias starts the sum"
-    else:
-        terms = f"term {first:,}" if size == 1 else f"the sum of {counted(size, 'term')} from term {first:,}"
-        text = f"the bias {'is fused into' if is_fused else 'joins'} {terms}"
-    return Clause(Topic.BIAS, text)
-
-
-def _lanes(order: Order) -> int:
-    return next((each.lanes for each in order.about(Topic.LANES)), 1)
+        return "is added last"
+    if first == 0 and max(tree.children(parent)) < tree.n:
+        return "is fused into the first step" if is_fused else "starts the sum"
+    size = int(tree.sizes[parent]) - 1
+    terms = f"term {first:,}" if size == 1 else f"the sum of {counted(size, 'term')} from term {first:,}"
+    return f"{'is fused into' if is_fused else 'joins'} {terms}"
 
 
 def contrast(a: Order, b: Order) -> str:
-    """The foremost difference between two orders."""
-    if _lanes(a) > 1 and _lanes(b) > 1 and _lanes(a) != _lanes(b):
-        return f"A uses {_lanes(a):,} lanes, B uses {_lanes(b):,}"
-    for topics, words in _CONTRASTS:
-        ours, theirs = ([it for topic in topics for it in each.about(topic)] for each in (a, b))
-        pairs = zip_longest(ours, theirs)
-        # Words that leave something unsaid may lack a clause that holds.
-        known = ((x, y) for x, y in pairs if (x or not a.mark) and (y or not b.mark))
-        if pair := next((each for each in known if _said(each[0]) != _said(each[1])), None):
-            if topics[0] is Topic.LANES:
-                return f"A {_does(pair[0])}, B {_does(pair[1])}"
-            return words.format(*map(_said, pair))
+    """Returns the foremost difference between two orders."""
+    if a.lanes > 1 and b.lanes > 1 and a.lanes != b.lanes:
+        return f"A uses {a.lanes:,} lanes, B uses {b.lanes:,}"
+    for topics, sentence in _CONTRASTS.items():
+        for ours, theirs in zip_longest(a.about(*topics), b.about(*topics)):
+            # Words that leave something unsaid may lack a clause that holds.
+            if (ours or not a.mark) and (theirs or not b.mark) and _said(ours) != _said(theirs):
+                return sentence.format(a=_said(ours), b=_said(theirs), a_does=_does(ours), b_does=_does(theirs))
     return "they add the terms in different orders"
 
 
@@ -102,12 +101,3 @@ def _said(clause: Clause | None) -> str:
 
 def _does(clause: Clause | None) -> str:
     return f"{clause.verb} {_said(clause)}" if clause else "does not"
-
-
-_CONTRASTS = (
-    ((Topic.CUT,), "they cut the sum differently: A has {}, B has {}"),
-    ((Topic.LANES, Topic.WHOLE), ""),
-    ((Topic.COMBINING,), "A has {}, B has {}"),
-    ((Topic.BIAS,), "in A {}, and in B {}"),
-    ((Topic.TAIL,), "A has {}, where B has {}"),
-)

@@ -2,7 +2,9 @@
 
 
 def plural(noun: str, number: int) -> str:
-    return noun if number == 1 else f"{noun}es" if noun.endswith("x") else f"{noun}s"
+    if number == 1:
+        return noun
+    return f"{noun}es" if noun.endswith("x") else f"{noun}s"
 
 
 def counted(number: int, noun: str) -> str:
@@ -14,4 +16,4 @@ def at_most(items: list[str], most: int) -> list[str]:
 
 
 def listed(items: list[str]) -> str:
-    return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))
+    return " and ".join(items) if len(items) <= 2 else f"{', '.join(items[:-1])} and {items[-1]}"

@@ -1,4 +1,4 @@
-"""Sets of outputs in words."""
+"""Sets of outputs in words: by rows and columns where users know those, and otherwise by indices into the result."""
 
 from collections.abc import Iterator, Sequence
 from itertools import islice
@@ -10,33 +10,34 @@ from fprev.model.numerics.formats import Array
 from fprev.model.problem.domain import Domain
 from fprev.model.summation.outputs import OutputMap, as_ranges
 
-_MOST_BOXES = 4
+# So that a class takes about a line.
+_MOST_BLOCKS = 4
+_MOST_RANGES = 6
 
 
-def indices_text(indices: Array, size: int, noun: str, most: int = 6) -> str:
+def _ranges(indices: Array, most: int) -> list[str]:
+    texts = []
+    for span in as_ranges(indices):
+        ends = f"{span[0]}-{span[-1]}" if len(span) > 1 else f"{span[0]}"
+        texts.append(f"{ends} step {span.step}" if span.step > 1 else ends)
+    return at_most(texts, most)
+
+
+def indices_text(indices: Array, size: int, noun: str, most: int = _MOST_RANGES) -> str:
+    """Returns words such as "rows 0-7, 16-30 step 2"."""
     if len(indices) == size:
         return f"all {noun}s"
-    spans = [span_text(each) for each in as_ranges(indices)]
-    return f"{plural(noun, len(indices))} {', '.join(at_most(spans, most))}"
+    return f"{plural(noun, len(indices))} {', '.join(_ranges(indices, most))}"
 
 
-def span_text(span: range) -> str:
-    if len(span) == 1:
-        return f"{span[0]}"
-    return f"{span[0]}-{span[-1]}" if span.step == 1 else f"{span[0]}-{span[-1]} step {span.step}"
-
-
-def outputs_text(spans: Sequence[Array], shape: tuple[int, ...]) -> str:
-    """All the outputs that have these indices along each axis."""
-    axes = [
-        ":" if len(span) == size else " ".join(at_most([span_text(each) for each in as_ranges(span)], 4))
-        for span, size in zip(spans, shape, strict=True)
-    ]
+def box_text(box: Sequence[Array], shape: tuple[int, ...], most: int = _MOST_RANGES) -> str:
+    """Returns words such as "[:, 0-3 7]", for the outputs that have these indices along each axis."""
+    axes = [":" if len(own) == size else " ".join(_ranges(own, most)) for own, size in zip(box, shape, strict=True)]
     return f"[{', '.join(axes)}]"
 
 
-def boxes_of(marked: Array) -> Iterator[list[Array]]:
-    """Along the first axis, the indices that have the same marks go together; and so on along the others."""
+def _boxes(marked: Array) -> Iterator[list[Array]]:
+    """Yields boxes that cover the marks. Along each axis in turn, indices that have the same marks go together."""
     if marked.ndim == 0:
         yield []
         return
@@ -44,22 +45,23 @@ def boxes_of(marked: Array) -> Iterator[list[Array]]:
     for kind in range(kinds.max() + 1):
         span = np.flatnonzero(kinds == kind)
         if marked[span[0]].any():
-            yield from ([span, *others] for others in boxes_of(marked[span[0]]))
+            yield from ([span, *others] for others in _boxes(marked[span[0]]))
 
 
-def _boxes_text(marked: Array) -> str:
-    if marked.all():
-        return "all of them"
-    texts = [outputs_text(box, marked.shape) for box in islice(boxes_of(marked), _MOST_BOXES + 1)]
-    return "; ".join(texts if len(texts) <= _MOST_BOXES else [*texts[:_MOST_BOXES], "..."])
+def block_texts(domain: Domain, outputs: OutputMap, number: int, most: int = _MOST_RANGES) -> Iterator[str]:
+    """Yields the words for each block of a class's outputs, with at most so many ranges along one axis."""
+    wiring = domain.wiring
+    if wiring.line_nouns:
+        sizes = len(outputs.row_kinds), len(outputs.column_kinds)
+        for block in outputs.blocks(number):
+            rows, columns = (indices_text(*it, most) for it in zip(block, sizes, wiring.line_nouns, strict=True))
+            yield f"{rows} x {columns}" if wiring.has_columns else rows
+    elif (marked := wiring.result.array(outputs.among([number]))).all():
+        yield "all of them"
+    else:
+        yield from (box_text(box, marked.shape, most) for box in _boxes(marked))
 
 
 def class_text(domain: Domain, outputs: OutputMap, number: int) -> str:
-    """Which outputs are in a class."""
-    if domain.wired:
-        return _boxes_text(domain.result_port.array(outputs.among([number])))
-    sizes, blocks = (len(outputs.row_kinds), len(outputs.column_kinds)), []
-    for lines in outputs.blocks(number):
-        rows, columns = map(indices_text, lines, sizes, domain.wiring.line_nouns)
-        blocks.append(f"{rows} x {columns}" if domain.wiring.has_columns else rows)
-    return "; ".join(at_most(blocks, 3))
+    """Returns one line that says which outputs are in a class."""
+    return "; ".join(at_most(list(islice(block_texts(domain, outputs, number), _MOST_BLOCKS + 1)), _MOST_BLOCKS))

@@ -1,21 +1,41 @@
 """The middle of a page: for each side a picker of classes, with each class's picture, tree and outline."""
 
+import base64
 import json
-from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from fprev.analysis.describe.arithmetic import (
+    NO_ENDING,
+    ending_details,
+    ending_words,
+    leaf_words,
+    node_words,
+    step_details,
+)
 from fprev.analysis.describe.places import class_text
-from fprev.model.spec.spec import Spec, fullest_cell
-from fprev.model.summation.tree import Tree
-from fprev.render.page.figures import class_table, figure
+from fprev.analysis.describe.wiring import terms_vary
+from fprev.model.numerics.formats import Ints
+from fprev.model.problem.reductions import Op
+from fprev.model.spec.encoding import encode_part
+from fprev.model.spec.spec import Spec
+from fprev.model.summation.folding import BIAS_STEP
+from fprev.model.summation.outputs import OutputMap, as_ranges
+from fprev.render.outline import Notation, outline
 from fprev.render.page.markup import paragraphs, text
-from fprev.render.page.script_data import outputs_data, tree_data
-from fprev.render.picture.spec_scene import HALF_WIDTH, WHOLE_WIDTH, Room, spec_scene, spec_text
-from fprev.render.report import unit_lines
+from fprev.render.picture.painter import paint_sample, paint_tree
+from fprev.render.picture.scene import ClassMap, Pane, legend
+from fprev.render.picture.spec_scene import HALF_WIDTH, WHOLE_WIDTH, Room, spec_scene
+from fprev.render.report import caption, example_of, unit_lines
+
+_UNKNOWN = "arithmetic unknown"
+_PIXELS_PER_POINT = 4 / 3
+#: Painting is slow, and a survey's page has the same few samples hundreds of times.
+_painted_samples: dict[str, str] = {}
 
 
-@dataclass(frozen=True)
-class Column:
+class Column(NamedTuple):
     """A spec, or one side of a diff. The page opens on the class of ``spec.at``."""
 
     spec: Spec
@@ -28,35 +48,26 @@ class Column:
     at_ending: bool = False
 
 
-def meeting_at(tree: Tree, node: int) -> tuple[int, ...]:
-    """Two terms that meet in an addition, or the term itself."""
-    return tuple(map(tree.first_leaf, tree.children(node)[:2] or [node]))
-
-
-def class_view(spec: Spec, subtree: int | None = None, room: Room = WHOLE_WIDTH) -> str:
-    scene = spec_scene(spec, subtree, room)
-    (panel,) = scene.panels
-    heading = "".join(f"<h3>{text(each)}</h3>" for each in panel.heading)
-    classes = class_table(scene.class_map) if scene.class_map else ""
-    return paragraphs([*scene.text, *unit_lines(spec)]) + heading + figure(panel) + classes
-
-
 def explorer(columns: list[Column], most_pictures: int) -> str:
-    """Pictures are slow to paint, so beside the class that it opens on, only a side's first few have one."""
+    """Returns the HTML of the sides, with the data from which the scripts make the rest."""
     room = WHOLE_WIDTH if len(columns) == 1 else HALF_WIDTH
-    sides, data = zip(*(_side(each, room, most_pictures) for each in columns), strict=True)
-    script = json.dumps(data, separators=(",", ":")).replace("<", "\\u003c")
-    return (
-        f'<div class="explorer"><script type="application/json">{script}</script>'
-        f'<div class="sides">{"".join(sides)}</div></div>'
-    )
+    sides = "".join(_side(each, room, most_pictures) for each in columns)
+    data = json.dumps(list(map(_side_data, columns)), separators=(",", ":")).replace("<", "\\u003c")
+    script = f'<script type="application/json">{data}</script>'
+    return f'<div class="explorer">{script}<div class="sides">{sides}</div></div>'
 
 
-def _side(column: Column, room: Room, most_pictures: int) -> tuple[str, dict[str, Any]]:
-    spec, views, classes = column.spec, [], []
+def _examples(spec: Spec) -> tuple[int, list[Spec | None]]:
+    """Returns the class that the page opens on, and the spec at the output that stands for each class."""
     shown = spec.outputs.class_at(*spec.domain.cell(spec.at))
-    for number in range(len(spec.classes)):
-        example = spec if number == shown else _example(spec, number)
+    return shown, [spec if number == shown else example_of(spec, number) for number in range(len(spec.classes))]
+
+
+def _side(column: Column, room: Room, most_pictures: int) -> str:
+    """Returns a view of each class. Pictures are slow to paint, so only the first few and the open one have one."""
+    shown, examples = _examples(column.spec)
+    html = f"<h3>{text(column.title)}</h3>" if column.title else ""
+    for number, example in enumerate(examples):
         if example is None:
             view = paragraphs(["these outputs have no terms"])
         elif number == shown and column.view:
@@ -65,30 +76,100 @@ def _side(column: Column, room: Room, most_pictures: int) -> tuple[str, dict[str
             view = class_view(example, room=room)
         else:
             advice = f"fprev show SPEC --at {','.join(map(str, example.at))} -o FILE.svg"
-            view = paragraphs([*spec_text(example), f"this class has no picture here; `{advice}` draws it"])
-        views.append(f'<div class="view"{"" if number == shown else " hidden"}>{view}</div>')
-        classes.append(
-            {
-                "where": class_text(spec.domain, spec.outputs, number),
-                "at": example.at if example and spec.domain.wired else None,
-                "tree": example and tree_data(example),
-            }
-        )
-    data = {
-        "name": column.name,
-        "shown": shown,
-        "terms": column.terms,
-        "atEnding": column.at_ending,
-        "outputs": outputs_data(spec),
-        "classes": classes,
+            view = paragraphs([*caption(example), f"this class has no picture here; `{advice}` draws it"])
+        html += f'<div class="view"{"" if number == shown else " hidden"}>{view}</div>'
+    return f'<div class="side">{html}</div>'
+
+
+def class_view(spec: Spec, subtree: int | None = None, room: Room = WHOLE_WIDTH) -> str:
+    """Returns a spec's picture as HTML. Only the tree is an image, so that the text wraps to any screen."""
+    scene = spec_scene(spec, subtree, room)
+    (pane,) = scene.panels
+    heading = "".join(f"<h3>{text(each)}</h3>" for each in pane.heading)
+    classes = _class_table(scene.class_map) if scene.class_map else ""
+    return paragraphs([*scene.text, *unit_lines(spec)]) + heading + figure(pane) + classes
+
+
+def figure(pane: Pane) -> str:
+    """Returns the image of a tree, and its legend."""
+    svg, width = paint_tree(pane)
+    image = f'<img alt="The summation tree" width="{width * _PIXELS_PER_POINT:.0f}" src="{_data_url(svg)}">'
+    keys = ""
+    for sample, words in legend([pane]):
+        if repr(sample) not in _painted_samples:
+            _painted_samples[repr(sample)] = _data_url(paint_sample(sample))
+        keys += f'<li><img alt="" src="{_painted_samples[repr(sample)]}">{text(words)}</li>'
+    return f'<div class="picture" tabindex="0">{image}</div><ul class="legend">{keys}</ul>'
+
+
+def _data_url(svg: bytes) -> str:
+    return f"data:image/svg+xml;base64,{base64.b64encode(svg).decode()}"
+
+
+def _class_table(classes: ClassMap) -> str:
+    head = "".join(f'<th scope="col">{text(each)}</th>' for each in classes.columns)
+    rows = f"<tr><td></td>{head}</tr>" if any(classes.columns) else ""
+    for name, numbers in zip(classes.rows, classes.classes, strict=True):
+        cells = (f'<td class="drawn">{each}</td>' if each == classes.drawn else f"<td>{each}</td>" for each in numbers)
+        rows += f'<tr><th scope="row">{text(name)}</th>{"".join(cells)}</tr>'
+    return f'<p class="line">{text(classes.note)}</p><div class="map"><table>{rows}</table></div>'
+
+
+def _side_data(column: Column) -> dict[str, Any]:
+    """Returns what `Side` in explorer.js reads."""
+    spec = column.spec
+    shown, examples = _examples(spec)
+    classes = [
+        {
+            "where": class_text(spec.domain, spec.outputs, number),
+            "at": example.at if example and terms_vary(spec.domain) else None,
+            "tree": example and _tree_data(Notation(example)),
+        }
+        for number, example in enumerate(examples)
+    ]
+    opening = {"shown": shown, "terms": column.terms, "atEnding": column.at_ending}
+    return {"name": column.name, **opening, "outputs": _outputs_data(spec), "classes": classes}
+
+
+def _tree_data(notation: Notation) -> dict[str, Any]:
+    """Returns what tree.js reads. Its parts unfold on demand, so a million terms take no more room than their spec."""
+    ending = ", then ".join(ending_words(notation.domain, notation.shown)) or NO_ENDING
+    return {
+        "parts": list(map(encode_part, notation.parts)),
+        "terms": {part.step: _term_data(notation, part.step) for part in notation.parts if not part.items},
+        "additions": {label: _addition_data(notation, label) for label in set(notation.labels)},
+        "ending": notation.shown.arithmetic and {"words": ending, "details": ending_details(notation.shown)},
+        "bias": notation.domain.length if notation.domain.bias else None,
+        "outline": outline(notation),
     }
-    title = f"<h3>{text(column.title)}</h3>" if column.title else ""
-    return f'<div class="side">{title}{"".join(views)}</div>', data
 
 
-def _example(spec: Spec, number: int) -> Spec | None:
-    """At the class's fullest output, unless that has no terms."""
-    domain, cell = spec.domain, fullest_cell(spec.domain, spec.outputs, number)
-    if domain.wired and not len(domain.strands.present(cell[0])):
-        return None
-    return replace(spec, at=domain.output(*cell))
+def _term_data(notation: Notation, label: int) -> dict[str, Any]:
+    name = notation.leaf(label, "#")  # the script puts the index there
+    if not (step := notation.step(label)):
+        return {"name": name, "words": _UNKNOWN, "fused": False}
+    is_fused = notation.domain.has_products and label != BIAS_STEP and not step.roundings
+    words = leaf_words(step, notation.domain, is_bias=label == BIAS_STEP)
+    return {"name": name, "words": words or "as given", "fused": is_fused}
+
+
+def _addition_data(notation: Notation, label: int) -> dict[str, Any]:
+    if not (step := notation.step(label)):
+        return {"words": _UNKNOWN, "details": [], "unit": False}
+    return {"words": node_words(step), "details": step_details(step), "unit": step.unit is not None}
+
+
+def _outputs_data(spec: Spec) -> dict[str, Any]:
+    """Returns the map of classes that queries.js reads. Its rows, one after another, are the result in C order."""
+    shape = spec.domain.result_shape
+    outputs = spec.outputs
+    if not isinstance(spec.domain.op, Op):  # the grid of a named op is its result already, and may be huge
+        classes = spec.domain.wiring.result.array(outputs.grid())
+        outputs = OutputMap.from_grid(classes.reshape(-1, shape[-1] if shape else 1))
+    kinds = [_ranges_of_each(outputs.row_kinds), _ranges_of_each(outputs.column_kinds)]
+    return {"shape": shape, "columns": len(outputs.column_kinds), "kinds": kinds, "table": outputs.table.tolist()}
+
+
+def _ranges_of_each(kinds: Ints) -> list[list[tuple[int, int, int]]]:
+    members = np.split(np.argsort(kinds, kind="stable"), np.cumsum(np.bincount(kinds))[:-1])
+    return [[(span.start, span.stop, span.step) for span in as_ranges(each)] for each in members]

@@ -6,16 +6,10 @@ from fprev.analysis.compare.diff import Diff
 from fprev.analysis.compare.differences import Difference
 from fprev.analysis.compare.surveys import SurveyDiff
 from fprev.model.spec.spec import Spec
+from fprev.model.summation.tree import Tree
 from fprev.render import run_report
-from fprev.render.diff_report import (
-    diff_text,
-    shown_cell,
-    shown_classes,
-    side_title,
-    verdict_line,
-)
-from fprev.render.page.explorer import Column, class_view, explorer, meeting_at
-from fprev.render.page.figures import figure
+from fprev.render.diff_report import diff_text, shown_cell, shown_classes, side_title, verdict_line
+from fprev.render.page.explorer import Column, class_view, explorer, figure
 from fprev.render.page.markup import listing, page, paragraphs, table, text
 from fprev.render.picture.diff_scene import can_draw, diff_scene, drawn_sides
 from fprev.render.report import class_lines, headline, verdict
@@ -23,25 +17,34 @@ from fprev.render.survey_report import case_size, case_verdict, survey_summary
 from fprev.studies.runs.report import Report
 
 #: Of one side's classes: on a page of its own, and among the many cases of a survey or a model.
-_MOST_PICTURES, _MOST_PICTURES_IN_A_CASE = 24, 4
+_MOST_PICTURES = 24
+_MOST_PICTURES_IN_A_CASE = 4
 
 
-def spec_page(spec: Spec, subtree: int | None = None) -> str:
+def page_of(subject: Spec | Diff | Report, subtree: int | None) -> str:
+    if isinstance(subject, Spec):
+        return _spec_page(subject, subtree)
+    if isinstance(subject, Report):
+        return _run_page(subject)
+    title = f"{subject.a.label} against {subject.b.label}: {verdict_line(subject)}"
+    return page(title, [_diff_body(subject, _MOST_PICTURES)])
+
+
+def _spec_page(spec: Spec, subtree: int | None) -> str:
     column = Column(spec)
     if subtree is not None:
-        column = Column(spec, view=class_view(spec, subtree), terms=meeting_at(spec.tree, subtree))
-    facts = listing(f"{name}: {value}" for name, value in spec.environment.items())
-    body = [
-        paragraphs([verdict(spec)]),
-        explorer([column], _MOST_PICTURES),
-        f"<h2>Outputs</h2>{listing(classes)}" if (classes := class_lines(spec)) else "",
-        f"<h2>Environment</h2>{facts}" if spec.environment else "",
-    ]
+        column = Column(spec, view=class_view(spec, subtree), terms=_meeting_at(spec.tree, subtree))
+    body = [paragraphs([verdict(spec)]), explorer([column], _MOST_PICTURES)]
+    if classes := class_lines(spec):
+        body.append(f"<h2>Outputs</h2>{listing(classes)}")
+    if facts := [f"{name}: {value}" for name, value in spec.environment.items()]:
+        body.append(f"<h2>Environment</h2>{listing(facts)}")
     return page(headline(spec), body)
 
 
-def diff_page(found: Diff) -> str:
-    return page(f"{found.a.label} against {found.b.label}: {verdict_line(found)}", [_diff_body(found, _MOST_PICTURES)])
+def _meeting_at(tree: Tree, node: int) -> tuple[int, ...]:
+    """Returns two terms that meet in an addition, or the term itself."""
+    return tuple(map(tree.first_leaf, tree.children(node)[:2] or [node]))
 
 
 def survey_page(found: SurveyDiff, title: str) -> str:
@@ -57,9 +60,8 @@ def survey_page(found: SurveyDiff, title: str) -> str:
     return page(title, [f'<section id="cases">{listing(survey_summary(found))}{cases}</section>', *sections])
 
 
-def run_page(report: Report) -> str:
-    """Sources that share their kernels share a diff."""
-    numbers: dict[int, int] = {}
+def _run_page(report: Report) -> str:
+    numbers: dict[int, int] = {}  # sources that share their kernels share a diff
     rows, sections = [], []
     for source in report.sources:
         causes = text(", ".join(source.causes))
@@ -100,12 +102,12 @@ def _diff_columns(found: Diff) -> list[Column]:
         spec, name = replace(side.spec, at=side.domain.output(*side.own(shown_cell(found)))), "AB"[index]
         column = Column(spec, name, f"{name}  {side_title((found.a, found.b)[index])}")
         if panels:
-            column = replace(column, view=paragraphs(panels[index].heading[1:]) + figure(panels[index]))
+            column = column._replace(view=paragraphs(panels[index].heading[1:]) + figure(panels[index]))
         if site and site.is_ending:
-            column = replace(column, at_ending=True)
+            column = column._replace(at_ending=True)
         elif site:
             is_order = site.causes == (Difference.ORDER,)
-            terms = sorted(site.leaves) if is_order else meeting_at(shown.tree, site.nodes[index])
-            column = replace(column, terms=tuple(map(int, terms)))
+            terms = sorted(site.leaves) if is_order else _meeting_at(shown.tree, site.nodes[index])
+            column = column._replace(terms=tuple(map(int, terms)))
         columns.append(column)
     return columns

@@ -20,13 +20,14 @@ def paragraphs(lines: Iterable[str]) -> str:
 
 
 def listing(lines: Iterable[str]) -> str:
-    """As a command prints them. Each line is an element, so that one that wraps can be told from the next."""
+    """Returns lines as a command prints them. Each is an element, so that one that wraps can be told from the next."""
     return f"<pre>{''.join(f'<span>{text(line)}</span>' for line in lines)}</pre>"
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    """The cells are HTML. Each has its heading with it, since a narrow screen shows them one below another."""
-    head, body = "".join(f'<th scope="col">{text(each)}</th>' for each in headings), ""
+    """Returns a table of cells of HTML. Each has its heading, since a narrow screen shows them one below another."""
+    head = "".join(f'<th scope="col">{text(each)}</th>' for each in headings)
+    body = ""
     for row in rows:
         cells = (f'<td data-heading="{text(name)}">{cell}</td>' for name, cell in zip(headings, row, strict=True))
         body += f"<tr>{''.join(cells)}</tr>"

@@ -34,10 +34,10 @@ function parseOutput(text, axes) {
   return isGrouped ? grouped.map(wholeNumber) : null;
 }
 
-// From script_data.py: the number of an output's class, which is negative if it has no tree.
-function classOf({ strides, kinds, table }, index) {
-  const [row, column] = strides.map((own, direction) => {
-    const line = index.reduce((sum, each, axis) => sum + each * own[axis], 0);
+// The number of an output's class, which is negative if it has no tree. The map is from explorer.py.
+function classOf({ shape, columns, kinds, table }, index) {
+  const flat = index.reduce((sum, each, axis) => sum * shape[axis] + each, 0);
+  const [row, column] = [Math.floor(flat / columns), flat % columns].map((line, direction) => {
     const holds = ([start, stop, step]) => start <= line && line < stop && (line - start) % step === 0;
     return kinds[direction].findIndex((ranges) => ranges.some(holds));
   });

@@ -19,7 +19,7 @@ function joined(spans) {
 const shifted = (span, by) => ({ size: span.size, low: span.low + by, high: span.high + by });
 
 class Tree {
-  // `data` is from script_data.py, and `choose` is called with a button that is clicked.
+  // `data` is from explorer.py, and `choose` is called with a button that is clicked.
   constructor(data, choose) {
     Object.assign(this, data, { choose });
     for (const part of this.parts)

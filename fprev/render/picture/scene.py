@@ -1,28 +1,44 @@
 """What a picture holds, apart from where it lies."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from enum import Enum, auto
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import NamedTuple
 
 
-class Form(Enum):
-    TERM = auto()
-    ADDITION = auto()
-    FMA = auto()
-    UNIT = auto()
-    CLOSED = auto()  #: a subtree that is not drawn
-    ENDING = auto()  #: from the root to the result
+class _Look(NamedTuple):
+    sample: str  #: its text in a legend
+    meaning: str
+    fill: str  #: colour only repeats what the outline says
+    dot_shape: str
+    padding: int  #: in points, on the two sides of its text together
+
+
+class Symbol(_Look, Enum):
+    """What a glyph stands for. Each has an outline of its own."""
+
+    TERM = "i", "term, by its index", "#ffffff", "box", 5
+    ADDITION = "+", "addition", "#e3ecfa", "ellipse", 16
+    FMA = "+", "fused multiply-add (FMA)", "#e2f4e4", "hexagon", 28
+    UNIT = "+", "fused unit: all inputs in one step", "#fdf0d5", "invtrapezium", 32
+    CLOSED = "#", "closed subtree: --subtree opens it", "#eeeeee", "note", 16
+    ENDING = "=", "from the total to the result", "#efe6f7", "invhouse", 16
 
 
 @dataclass(eq=False)
 class Glyph:
-    form: Form
+    """One box of a picture, with the boxes that feed it."""
+
+    symbol: Symbol
     lines: list[str]
     inputs: "list[Glyph]" = field(default_factory=list)
     edge: str = ""  #: the label of the edge that leaves it
+    subtree: int | None = None  #: the node that it stands for, if that can be opened
+    copies: int = 1  #: it stands for so many shifted copies
+    faint_lines: int = 0  #: so many of the last lines give nodes' numbers
+    is_bias: bool = False
     is_fused: bool = False  #: a product that is not rounded
     is_odd: bool = False  #: rounds otherwise than most additions
-    is_repeated: bool = False  #: stands for several shifted copies
     is_loop: bool = False
     is_marked: bool = False
 
@@ -32,18 +48,24 @@ class Glyph:
             yield from each.walk()
 
 
-@dataclass(frozen=True)
-class Panel:
+#: An entry of a legend: a sample and its meaning.
+Key = tuple[Glyph, str]
+
+
+class Pane(NamedTuple):
+    """One tree under its heading."""
+
     heading: list[str]
     root: Glyph
     #: All terms lie in the top row, as in a small tree. Otherwise each glyph lies just above the one that it feeds.
     is_whole: bool
-    #: A sample and its meaning, beyond those that the glyphs themselves call for.
-    keys: list[tuple[Glyph, str]]
+    keys: list[Key]  #: beyond those that the glyphs themselves call for
 
 
-@dataclass(frozen=True)
-class ClassMap:
+Panel = Pane
+
+
+class ClassMap(NamedTuple):
     """A cell for each kind of row and kind of column, with the number of its class."""
 
     rows: list[str]
@@ -53,45 +75,30 @@ class ClassMap:
     note: str
 
 
-@dataclass(frozen=True)
-class Scene:
+class Scene(NamedTuple):
     title: str
     text: list[str]
-    panels: list[Panel]
+    panels: list[Pane]
     class_map: ClassMap | None = None
 
 
-def legend(panels: Sequence[Panel]) -> list[tuple[Glyph, str]]:
-    glyphs = [glyph for panel in panels for glyph in panel.root.walk()]
-    forms = {
-        Form.TERM: ("i", "term, by its index"),
-        Form.ADDITION: ("+", "addition"),
-        Form.FMA: ("+", "fused multiply-add (FMA)"),
-        Form.UNIT: ("+", "fused unit: all inputs in one step"),
-        Form.CLOSED: ("#", "closed subtree: --subtree opens it"),
-        Form.ENDING: ("=", "from the total to the result"),
-    }
-    entries = [
-        (Glyph(form, [text]), words) for form, (text, words) in forms.items() if any(it.form is form for it in glyphs)
-    ]
-    marks = [
-        (Glyph(Form.TERM, ["c"]), "bias", any(each.lines == ["c"] and each.form is Form.TERM for each in glyphs)),
-        (Glyph(Form.TERM, ["i"], is_fused=True), "product that is not rounded", any(each.is_fused for each in glyphs)),
-        (Glyph(Form.ADDITION, ["+"], is_loop=True), "running sum", any(each.is_loop for each in glyphs)),
-        (
-            Glyph(Form.ADDITION, ["+"], is_repeated=True),
-            "copies: the first is drawn",
-            any(each.is_repeated for each in glyphs),
-        ),
-        (
-            Glyph(Form.ADDITION, ["+"], is_odd=True),
-            "other precision or rounding",
-            any(each.is_odd and each.lines[0][1:] for each in glyphs),
-        ),
-    ]
-    entries += [(sample, words) for sample, words, is_used in marks if is_used]
-    entries += [key for panel in panels for key in panel.keys]
-    if marked := [each.form for each in glyphs if each.is_marked]:
-        sample = Glyph(Form.ENDING, ["="]) if Form.ENDING in marked else Glyph(Form.ADDITION, ["+"])
-        entries.append((replace(sample, is_marked=True), "where they part"))
-    return entries
+def legend(panes: Sequence[Pane]) -> list[Key]:
+    """Returns a key for each symbol and mark that these panes use."""
+    glyphs = [glyph for pane in panes for glyph in pane.root.walk()]
+    used = {glyph.symbol for glyph in glyphs}
+    keys = [(Glyph(symbol, [symbol.sample]), symbol.meaning) for symbol in Symbol if symbol in used]
+    if any(each.is_bias for each in glyphs):
+        keys.append((Glyph(Symbol.TERM, ["c"]), "bias"))
+    if any(each.is_fused for each in glyphs):
+        keys.append((Glyph(Symbol.TERM, ["i"], is_fused=True), "product that is not rounded"))
+    if any(each.is_loop for each in glyphs):
+        keys.append((Glyph(Symbol.ADDITION, ["+"], is_loop=True), "running sum"))
+    if any(each.copies > 1 for each in glyphs):
+        keys.append((Glyph(Symbol.ADDITION, ["+"], copies=2), "copies: the first is drawn"))
+    if any(each.is_odd for pane in panes if not pane.is_whole for each in pane.root.walk()):
+        keys.append((Glyph(Symbol.ADDITION, ["+"], is_odd=True), "other precision or rounding"))
+    keys += [key for pane in panes for key in pane.keys]
+    if marked := [each.symbol for each in glyphs if each.is_marked]:
+        symbol = Symbol.ENDING if Symbol.ENDING in marked else Symbol.ADDITION
+        keys.append((Glyph(symbol, [symbol.sample], is_marked=True), "where they part"))
+    return keys
