@@ -16,7 +16,7 @@ from fprev.model.errors import FprevError
 from fprev.model.numerics.formats import Array, Bools
 from fprev.model.problem.operands import Operands
 from fprev.model.problem.strands import ABSENT, Gaps, Strand, Wired
-from fprev.model.problem.wiring import Wiring
+from fprev.model.problem.wiring import Coordinate, Direction, IndexTerm, Wiring
 
 
 class _Input(NamedTuple):
@@ -174,6 +174,22 @@ class StrandWiring(Wiring):
             terms[roles.bias][-1] = self.bias_table[row, column]
         return terms
 
+    def index_terms(self, part: str) -> list[IndexTerm]:
+        entry_counts = [strand.x.shape[1] for strand in self.strands]
+        terms = []
+        for number, (strand, is_column) in enumerate(self._marked()):
+            table = strand.tables.get(part)
+            if table is None or not table.any():
+                continue
+            line_counts = [len(each.x) if own == is_column else 1 for each, own in self._marked()]
+            line = _digit(Direction.COLUMN if is_column else Direction.ROW, line_counts, number)
+            width = table.size // len(table)
+            strides = [(line, width)] if len(table) > 1 else []
+            if width > 1:
+                strides.append((_digit(Direction.LEAF, entry_counts, number), 1))
+            terms.append(IndexTerm(strides, table.ravel()))
+        return terms
+
     def gather(self, arrays: Sequence[Array]) -> Operands:
         self.require_gatherable()
 
@@ -191,6 +207,12 @@ class StrandWiring(Wiring):
         batch_of_row, first_rows = self.batch_of_row
         y = elements(self.roles.y, self.y_table)
         return Operands(x, y, bias, batches=len(first_rows), batch_of_row=batch_of_row)
+
+
+def _digit(direction: Direction, sizes: list[int], place: int) -> Coordinate:
+    """One digit of a position, in the mixed radix of these sizes."""
+    is_leading = math.prod(sizes[:place]) == 1
+    return Coordinate(direction, math.prod(sizes[place + 1 :]), None if is_leading else sizes[place])
 
 
 def _second_factors(strand: Strand, with_padding: bool) -> Array:

@@ -50,6 +50,13 @@ class Coordinate(NamedTuple):
     modulus: int | None
 
 
+class IndexTerm(NamedTuple):
+    """One addend of a flat index: a sum of coordinates times strides, or else the entry of a table at that place."""
+
+    strides: Sequence[tuple[Coordinate, int]]
+    table: Array | None = None
+
+
 class Port:
     """An operand or the result. It can be seen as a matrix, whose lines run ``along`` some of its axes."""
 
@@ -159,6 +166,13 @@ class Wiring(ABC):
     def gather(self, arrays: Sequence[Array]) -> Operands:
         """The operands as rows and columns of terms. Each array has its operand's shape, and all have one dtype."""
 
+    @abstractmethod
+    def index_terms(self, part: str) -> list[IndexTerm]:
+        """The addends of the flat index of "x", "y", "bias", "scale_a", "scale_b" or "outputs", for use in code.
+
+        An entry of ``ABSENT`` means no element. Those of "negated" add up to the times that a term's sign is turned.
+        """
+
     def negated_of(self, rows: Array) -> Bools | None:
         """For each of these rows, the leaves whose sign is turned; or None if no row has any."""
         return None
@@ -259,6 +273,14 @@ class EinsumWiring(Wiring):
         x_scales = matrices[-2][np.arange(self.grid[0]) // row_span]
         y_scales = matrices[-1][np.arange(self.grid[1]) // column_span]
         return replace(gathered, x_scales=x_scales, y_scales=y_scales, scale_span=leaf_span)
+
+    def index_terms(self, part: str) -> list[IndexTerm]:
+        ports = {"x": self.factors[0], "y": self.factors[-1], "bias": self.bias, "outputs": self.result}
+        ports |= {port.name: port for port in self.scales}
+        if not (port := ports.get(part)):
+            return []
+        moving = [axis for axis, size in enumerate(port.shape) if size > 1]
+        return [IndexTerm([(port.coordinates[axis], math.prod(port.shape[axis + 1 :])) for axis in moving])]
 
     @property
     def rows_share_the_bias(self) -> bool:
