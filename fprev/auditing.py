@@ -26,8 +26,8 @@ def audit(
     :param sample: audit only this many random outputs, or this share of them if it is a float up to 1.0.
     """
     require_arithmetic(spec, "audit with")
-    domain = spec.domain
-    factors, scales = ([on_host("an operand", each) for each in group] for group in (operands, scales or ()))
-    arrays = checked_operands(domain, factors, None if c is None else on_host("c", c), scales)
-    claimed = checked_result(domain, "the output", on_host("the output", output))
+    factors = [on_host("an operand", each) for each in operands]
+    bias = None if c is None else on_host("c", c)
+    arrays = checked_operands(spec.domain, factors, bias, [on_host("a scale", each) for each in scales or ()])
+    claimed = checked_result(spec.domain, "the output", on_host("the output", output))
     return audit_arrays(spec, arrays, claimed, sample, seed)

@@ -28,10 +28,12 @@ def record(path: Path, target: Function, options: dict[str, Any]) -> None:
     path.parent.mkdir(exist_ok=True)
     if why is None:
         spec.save(path)
+        path.with_suffix(_BITS).unlink(missing_ok=True)
     else:
-        fixed_inputs.save_digests(path.with_suffix(_BITS), request := _request(target, options), why)
+        request = _request(target, options)
+        fixed_inputs.save_digests(path.with_suffix(_BITS), request, why)
         warnings.warn(f"{request.label} {_BY_BITS} ({why})", stacklevel=3)
-    (path if why else path.with_suffix(_BITS)).unlink(missing_ok=True)
+        path.unlink(missing_ok=True)
 
 
 def complaint(path: Path, target: Function, options: dict[str, Any]) -> str | None:

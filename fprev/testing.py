@@ -5,13 +5,13 @@ from collections.abc import Callable, Mapping, Sequence
 from fractions import Fraction
 from typing import Any
 
-from fprev.analysis.accuracy.judging import Standard, judge, judge_arrays
+from fprev.analysis.accuracy.judging import judge, judge_arrays
 from fprev.analysis.accuracy.tolerance import Declared
 from fprev.analysis.compare.diff import diff_sides
 from fprev.analysis.compare.sides import Side
 from fprev.model.causes import Cause
 from fprev.model.errors import FprevError, UnexplainedError
-from fprev.model.numerics.formats import DTYPES, FLOAT64, dtype_format, widen
+from fprev.model.numerics.formats import DTYPES, FLOAT64, Array, dtype_format, widen
 from fprev.model.problem.operands import checked_operands, checked_result
 from fprev.model.spec.spec import Spec, load
 from fprev.model.system.files import PathLike
@@ -37,6 +37,13 @@ def _loaded(spec: Spec | PathLike) -> Spec:
     if not isinstance(spec, Spec | str | os.PathLike):
         raise FprevError(f"spec must be a spec or its file, not {type(spec).__name__}")
     return spec if isinstance(spec, Spec) else load(spec)
+
+
+def _floats(name: str, value: Any) -> Array:
+    array = on_host(name, value)
+    if array.dtype.name not in DTYPES:
+        raise FprevError(f"{name} must be an array of floating-point numbers, not of {array.dtype.name}")
+    return array
 
 
 def assert_accurate(
@@ -66,21 +73,16 @@ def assert_accurate(
     :raises InconclusiveError: if the bound is as large as the result, or a partial spec leaves some outputs out.
     """
     __tracebackhide__ = True
-    given = on_host("the result", result)
-    arrays = [on_host("an operand", each) for each in operands]
-    bias = None if c is None else on_host("c", c)
-    for name, array in (("the result", given), *(("an operand", each) for each in arrays), ("c", bias)):
-        if array is not None and array.dtype.name not in DTYPES:
-            raise FprevError(f"{name} must be an array of floating-point numbers, not of {array.dtype.name}")
-    standard: Standard
+    given = _floats("the result", result)
+    arrays = [_floats("an operand", each) for each in operands]
+    bias = None if c is None else _floats("c", c)
     if spec is not None:
         if accumulator is not None or inputs is not None or truncates or flushes or scale != 1:
             raise FprevError("a spec states its own arithmetic; give either a spec or a declared one")
-        standard = _loaded(spec)
-        domain = standard.domain
-        arrays = checked_operands(domain, arrays, bias, [on_host("a scale", each) for each in scales or ()])
-        results = widen(checked_result(domain, "the result", given))
-        accuracy = judge(results, domain, arrays, standard)
+        spec = _loaded(spec)
+        arrays = checked_operands(spec.domain, arrays, bias, [on_host("a scale", each) for each in scales or ()])
+        accuracy = judge(widen(checked_result(spec.domain, "the result", given)), spec.domain, arrays, spec)
+        under = "the spec's tree"
     else:
         if len(arrays) == 3 and bias is None:
             bias = arrays.pop()
@@ -89,20 +91,18 @@ def assert_accurate(
         formats = [dtype_format(each.dtype) for each in arrays]
         if type(result) is float and FLOAT64 not in formats:
             raise FprevError("a Python float does not tell what the result was rounded to; give the array itself")
-        standard = Declared.given(formats, accumulator, truncates, flushes, inputs, scale)
-        accuracy = judge_arrays(given, arrays, bias, standard)
-    under = standard if isinstance(standard, Declared) else "the spec's tree"
+        declared = Declared.given(formats, accumulator, truncates, flushes, inputs, scale)
+        accuracy = judge_arrays(given, arrays, bias, declared)
+        under = str(declared)
     if accuracy.passed is False:
         raise AssertionError(f"{accuracy.complaint()} ({under})")
     if accuracy.unjudged:
         problem = f"the spec is partial, and says nothing of {accuracy.unjudged:,} output(s); no other is wrong"
         raise InconclusiveError(f"inconclusive: {problem}", cause=Cause.INCONCLUSIVE)
     if accuracy.passed is None:
-        raise InconclusiveError(
-            f"inconclusive: under {under}, the bound is as large as the result. "
-            "Use terms that cancel less, or fewer of them, or a spec",
-            cause=Cause.INCONCLUSIVE,
-        )
+        problem = f"under {under}, the bound is as large as the result"
+        advice = "Use terms that cancel less, or fewer of them, or a spec"
+        raise InconclusiveError(f"inconclusive: {problem}. {advice}", cause=Cause.INCONCLUSIVE)
 
 
 def assert_reproduces(

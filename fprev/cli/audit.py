@@ -47,7 +47,8 @@ def audit(
     from fprev.render.audit_report import audit_json, audit_text
     from fprev.targets.data_files import ClaimedResult, read_operands
 
-    require_arithmetic(spec := load(path), "audit with")
+    spec = load(path)
+    require_arithmetic(spec, "audit with")
     result = ClaimedResult(claimed, spec.domain, note)
     factors, keywords = as_keywords(spec.domain, read_operands(operands, spec.domain, note, result.source))
     found = auditing.audit(spec, *factors, output=result.array, sample=sample, seed=seed, **keywords)

@@ -4,7 +4,6 @@ from typing import Any
 
 import click
 
-from fprev.cli.failing_input import check_failing_input_path, failing_input_option, save_failing_input
 from fprev.cli.shared import (
     VERDICT_EXITS,
     Exit,
@@ -13,6 +12,7 @@ from fprev.cli.shared import (
     echo_json,
     file_option,
     json_option,
+    output_option,
     probing,
     seed_option,
     target_argument,
@@ -36,7 +36,7 @@ from fprev.model.errors import FprevError
 @file_option("--spec", "path", metavar="SPEC", help="Hold it to this spec's tree, at that spec's shape and dtypes.")
 @click.option("--seeds", default=3, show_default=True, help="How many inputs of each kind.")
 @seed_option(0, "Of the inputs.")
-@failing_input_option
+@output_option("Where to save an input that fails.  [default: a new mismatch file here]")
 @json_option
 @verbose_option
 def check(
@@ -53,6 +53,7 @@ def check(
     """
     from fprev.analysis.accuracy.judging import Standard
     from fprev.analysis.accuracy.tolerance import Declared
+    from fprev.cli.failing_input import check_failing_input_path, save_failing_input
     from fprev.cli.outputs import check_outputs
     from fprev.model.spec.spec import load, require_arithmetic
     from fprev.render.accuracy_report import check_json, check_text
@@ -73,7 +74,7 @@ def check(
         else:
             request = resolve(target, Options(**options))
             standard = Declared.given(list(request.domain.factor_dtypes), **declared)
-        if request.domain.wired:
+        if request.domain.inputs:
             raise FprevError("check takes sums and products that einsum can state; for others, use verify or error")
         check_failing_input_path(request.domain, output)
         found = checking.check(request, standard, seeds, seed, progress)

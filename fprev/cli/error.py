@@ -1,6 +1,7 @@
 """`fprev error`."""
 
 from contextlib import ExitStack
+from pathlib import Path
 from typing import Any
 
 import click
@@ -53,10 +54,9 @@ def error(
       fprev error gpu.json cpu.json --data a.npy b.npy
       fprev error numpy.sum torch.sum -o error.svg
     """
-    from fprev.model.system.files import check_suffix
-    from fprev.render.accuracy_report import error_json, error_text
+    from fprev.model.system.files import check_suffix, write_atomically
+    from fprev.render.accuracy_report import error_json, error_plot, error_text
     from fprev.render.drawing import IMAGE_SUFFIXES
-    from fprev.render.error_plot import write_error_plot
     from fprev.studies.true_error import Gauge
     from fprev.targets.data_files import names_data, read_operands
     from fprev.targets.data_options import options_from_data
@@ -80,12 +80,8 @@ def error(
             with ExitStack() as workers:
                 resolved = resolve_sides(texts, each, workers)
                 gauge = Gauge(resolved, seed, progress)
-                sides = gauge.sides
-                if files:
-                    found = [gauge.on_data(read_operands(files, sides[0].domain, note))]
-                else:
-                    found = gauge.on_distributions()
-            runs.append((sides, found))
+                data = read_operands(files, gauge.sides[0].domain, note) if files else None
+                runs.append((gauge.sides, [gauge.on_data(data)] if data else gauge.on_distributions()))
     if is_follower(resolved):
         return Exit.DONE
     if as_json:
@@ -93,12 +89,13 @@ def error(
     else:
         echo("\n\n".join(error_text(*run) for run in runs))
     for path in paths:
-        write_error_plot([side.label for side in sides], {run[0][0].domain.length: run[1] for run in runs}, path)
+        by_length = {sides[0].domain.length: found for sides, found in runs}
+        write_atomically(path, error_plot([side.label for side in gauge.sides], by_length, Path(path).suffix[1:]))
     return Exit.DONE
 
 
 def _sizes(target: str, vary: str, options: dict[str, Any]) -> list[dict[str, Any]]:
-    """Only the summed dimension varies. The others are as given, or small."""
+    """Returns the options for each number of terms. The other dimensions are as given, or small."""
     from fprev.studies.sweep import Knob
     from fprev.targets.options import Options
     from fprev.targets.remote import Worker
@@ -113,6 +110,6 @@ def _sizes(target: str, vary: str, options: dict[str, Any]) -> list[dict[str, An
     asked = Options(n=None if options["shape"] else 8, backend=options["a_backend"] or options["backend"], **given)
     with Worker(options["variables"] | options["a_variables"], options["a_python"] or options["python"]) as worker:
         domain = resolve(target, asked, worker).domain
-    if domain.wired:
+    if domain.inputs:
         return [options | {"n": n} for n in sorted(map(int, knob.values))]
     return [options | {"shape": domain.resized(domain.summed_dimension, n)} for n in sorted(map(int, knob.values))]

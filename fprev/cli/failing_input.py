@@ -3,38 +3,26 @@
 from collections.abc import Sequence
 from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
-from fprev.cli.shared import Exit, fail, output_option
+from fprev.cli.shared import note
 from fprev.model.errors import FprevError
-
-if TYPE_CHECKING:
-    from fprev.model.numerics.formats import Format
-    from fprev.model.problem.domain import Domain
-
-failing_input_option = output_option("Where to save an input that fails.  [default: a new mismatch file here]")
+from fprev.model.numerics.formats import Array
+from fprev.model.problem.domain import Domain
+from fprev.targets.data_files import check_array_path, suffix_for, write_arrays
 
 
-def _formats(domain: "Domain") -> list["Format"]:
-    return [format for _, _, format in domain.operands]
-
-
-def check_failing_input_path(domain: "Domain", path: str | None) -> None:
-    from fprev.targets.data_files import check_array_path
-
+def check_failing_input_path(domain: Domain, path: str | None) -> None:
     if path:
-        check_array_path(path, _formats(domain))
+        check_array_path(path, [format for _, _, format in domain.operands])
 
 
-def save_failing_input(domain: "Domain", operands: Sequence[Any], path: str | None) -> str | None:
-    """Returns the file's name. If it cannot be written, the finding must still be reported."""
-    from fprev.targets.data_files import suffix_for, write_arrays
-
-    suffix = suffix_for(_formats(domain))
+def save_failing_input(domain: Domain, operands: Sequence[Array], path: str | None) -> str | None:
+    """Returns the file's name; or None if it cannot be written, since the finding must still be reported."""
+    suffix = suffix_for([format for _, _, format in domain.operands])
     path = path or next(name for number in count(1) if not Path(name := f"mismatch-{number}{suffix}").exists())
     try:
         write_arrays(path, dict(zip(domain.operand_names, operands, strict=True)))
     except FprevError as error:
-        fail(f"the failing input was not saved: {error}", Exit.MISMATCH)
+        note(f"the failing input was not saved: {error}")
         return None
     return path

@@ -56,10 +56,9 @@ def replay(
         raise click.UsageError("-n picks one length of a rule, and this is a spec")
     spec = stored.spec(n or terms_in(operands, stored.domain)) if isinstance(stored, Rule) else stored
     require_arithmetic(spec, "replay")
-    domain = spec.domain
     if output:
-        check_array_path(output, [domain.result])
-    factors, keywords = as_keywords(domain, read_operands(operands, domain, note))
+        check_array_path(output, [spec.domain.result])
+    factors, keywords = as_keywords(spec.domain, read_operands(operands, spec.domain, note))
     try:
         result = np.asarray(spec.replay(*factors, at=at, **keywords))
     except UnexplainedError as error:
@@ -70,11 +69,9 @@ def replay(
         write_arrays(output, {"result": result})
     if as_json:
         values = None if output else np.vectorize(float.hex, otypes=[object])(widen(result)).tolist()
-        echo_json({"shape": list(result.shape), "dtype": domain.result.name, "file": output, "values": values})
+        echo_json({"shape": list(result.shape), "dtype": spec.domain.result.name, "file": output, "values": values})
+    elif not output and result.ndim:
+        echo(np.array2string(widen(result), floatmode="unique"))
     elif not output:
-        echo(
-            np.array2string(widen(result), floatmode="unique")
-            if result.ndim
-            else f"{float(result)!r}  ({float(result).hex()})"
-        )
+        echo(f"{float(result)!r}  ({float(result).hex()})")
     return Exit.DONE

@@ -54,21 +54,25 @@ def show(
 
     if subtree and not paths:
         raise click.UsageError("--subtree chooses what a picture shows; add -o FILE")
-    suffixes = (*SPEC_SUFFIXES, *[".json"] * (n is not None))
+    if subtree:
+        suffixes = tuple(each for each in SPEC_SUFFIXES if each not in (".txt", ".graphml"))
+    else:
+        suffixes = SPEC_SUFFIXES if n is None else (*SPEC_SUFFIXES, ".json")
     for each in paths:
-        check_suffix(each, tuple(it for it in suffixes if not (subtree and it in (".txt", ".graphml", ".json"))))
+        check_suffix(each, suffixes)
     check_outputs(paths, [path])
-    stored = load_spec_or_rule(path)
-    if isinstance(stored, Rule) and n is None:
-        if paths or at:
-            raise click.UsageError("a rule has a tree for each length; choose one with -n")
-        from fprev.render.rule_report import rule_json, rule_text
+    spec = load_spec_or_rule(path)
+    if isinstance(spec, Rule):
+        if n is None:
+            from fprev.render.rule_report import rule_json, rule_text
 
-        echo_json(rule_json(stored)) if as_json else echo(rule_text(stored, full))
-        return Exit.DONE
-    if n is not None and not isinstance(stored, Rule):
+            if paths or at:
+                raise click.UsageError("a rule has a tree for each length; choose one with -n")
+            echo_json(rule_json(spec)) if as_json else echo(rule_text(spec, full))
+            return Exit.DONE
+        spec = spec.spec(n)
+    elif n is not None:
         raise click.UsageError("-n picks one length of a rule, and this is a spec")
-    spec = stored.spec(n or 0) if isinstance(stored, Rule) else stored
     spec = spec if at is None else showing(spec, at)
     for each in paths:
         (spec if each.lower().endswith(".json") else draw(spec, subtree=subtree)).save(each)

@@ -4,12 +4,12 @@ from typing import Any
 
 import click
 
-from fprev.cli.failing_input import check_failing_input_path, failing_input_option, save_failing_input
 from fprev.cli.shared import (
     Exit,
     echo,
     echo_json,
     json_option,
+    output_option,
     probing,
     seed_option,
     spec_argument,
@@ -27,7 +27,7 @@ from fprev.cli.shared import (
     "--repeat", default=1, metavar="N", help="Run N rounds of new inputs, to find a fault that comes and goes."
 )
 @seed_option(1, "Of the checks.")
-@failing_input_option
+@output_option("Where to save an input that fails.  [default: a new mismatch file here]")
 @json_option
 @verbose_option
 def verify(path: str, target: str, repeat: int, seed: int, output: str | None, as_json: bool, **options: Any) -> Exit:
@@ -40,6 +40,7 @@ def verify(path: str, target: str, repeat: int, seed: int, output: str | None, a
     Example:
       fprev verify gpu.json torch.matmul --repeat 100
     """
+    from fprev.cli.failing_input import check_failing_input_path, save_failing_input
     from fprev.cli.outputs import check_outputs
     from fprev.model.loading import load_spec_or_rule
     from fprev.model.rules.rule import Rule
@@ -58,7 +59,8 @@ def verify(path: str, target: str, repeat: int, seed: int, output: str | None, a
             outcome = verifying.verify(stored, target, seed=seed, repeat=repeat, progress=progress, **options)
             spec = stored.spec(outcome.lengths[-1] if outcome.mismatch else outcome.lengths[0])
         else:
-            spec, request = stored, request_like(stored.domain, target, Options(**options))
+            spec = stored
+            request = request_like(spec.domain, target, Options(**options))
             outcome = verifying.verify_request(spec, request, seed, repeat, progress)
             if request.rank:
                 return Exit.DONE

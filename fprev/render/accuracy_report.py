@@ -1,21 +1,22 @@
-"""The findings of `fprev error` and `fprev check`, as text and as JSON."""
+"""The findings of `fprev error` and `fprev check`, as text, as JSON and as a plot."""
 
+import io
 import math
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import asdict
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, astuple
 from typing import Any
 
-from fprev.analysis.accuracy.tolerance import Declared
 from fprev.analysis.compare.sides import Side
 from fprev.analysis.describe.phrases import counted
 from fprev.model.spec.encoding import encode_domain
+from fprev.model.spec.spec import Spec
 from fprev.render.diff_report import side_title
 from fprev.render.text import printable, table
 from fprev.studies.check import Check
 from fprev.studies.true_error import Measurement
 
-CHECK_VERDICTS = {True: "passed", False: "failed", None: "inconclusive"}
+_VERDICTS = {True: "passed", False: "failed", None: "inconclusive"}
 
 
 def _json_number(value: float | None) -> float | str | None:
@@ -23,15 +24,26 @@ def _json_number(value: float | None) -> float | str | None:
 
 
 def _figure(value: float | None) -> str:
-    return "unknown" if value is None else f"{value:,.0f}" if 100 <= value < 1e6 else f"{value:.3g}"
+    if value is None:
+        return "unknown"
+    return f"{value:,.0f}" if 100 <= value < 1e6 else f"{value:.3g}"
 
 
-def _comparison(found: Measurement) -> str:
-    assert found.wins
+def _measurement_lines(found: Measurement) -> list[str]:
+    headings = ["", "median ulps", "most ulps", "most absolute", "relative error", "relative bound"]
+    rows = [[name, *map(_figure, astuple(each))] for name, each in zip("AB", found.sides, strict=False)]
+    if found.values:  # a single result is shown in place of its median
+        headings[1:4] = "result", "ulps", "absolute error"
+        for row, value in zip(rows, found.values[1:], strict=True):
+            row[1] = repr(value)
+        rows.insert(0, ["exact", repr(found.values[0])])
+    lines = table([headings, *rows])
+    if not found.wins:
+        return lines
     if found.better is None:
-        return "equally accurate" if not any(found.wins) else "no clear difference"
+        return [*lines, "no clear difference" if any(found.wins) else "equally accurate"]
     counts = f" (closer on {found.wins[found.better]:,}, further on {found.wins[1 - found.better]:,})"
-    return f"{'AB'[found.better]} is more accurate{counts if found.results > 1 else ''}"
+    return [*lines, f"{'AB'[found.better]} is more accurate{counts if found.results > 1 else ''}"]
 
 
 def error_text(sides: Sequence[Side], measurements: Sequence[Measurement]) -> str:
@@ -43,16 +55,7 @@ def error_text(sides: Sequence[Side], measurements: Sequence[Measurement]) -> st
     for found in measurements:
         results = counted(found.results, "sampled result" if found.sampled else "result")
         lines += ["", f"{found.data}: {results}, condition number {_figure(found.condition)}"]
-        rows = [["", "median ulps", "most ulps", "most absolute", "relative error", "relative bound"]]
-        rows += [[name, *map(_figure, vars(each).values())] for name, each in zip("AB", found.sides, strict=False)]
-        if found.values:
-            rows = [
-                [*row[:1], first, *row[2:]]
-                for row, first in zip(rows, ["result", *map(repr, found.values[1:])], strict=True)
-            ]
-            rows[0][2:4] = "ulps", "absolute error"
-            rows.insert(1, ["exact", repr(found.values[0])])
-        lines += [f"  {line}" for line in table(rows) + ([_comparison(found)] if found.wins else [])]
+        lines += [f"  {line}" for line in _measurement_lines(found)]
     return "\n".join(map(printable, lines))
 
 
@@ -77,35 +80,63 @@ def error_json(sides: Sequence[Side], measurements: Sequence[Measurement]) -> di
     }
 
 
+def error_plot(labels: Sequence[str], by_length: Mapping[int, Sequence[Measurement]], format: str) -> bytes:
+    """Returns a picture of the error against the number of terms, with a panel for each distribution."""
+    from matplotlib.figure import Figure
+
+    panels = list(zip(*by_length.values(), strict=True))
+    figure = Figure(figsize=(3.2 * len(panels), 3.8), layout="constrained")
+    for axes, panel in zip(figure.subplots(1, len(panels), sharey=True, squeeze=False)[0], panels, strict=True):
+        for index, label in enumerate(labels):
+            for name, words, line in (("relative", "error", "-"), ("relative_bound", "bound", ":")):
+                values = [getattr(found.sides[index], name) or math.nan for found in panel]
+                text = f"{'AB'[index]} {printable(label)[:40]}: {words}"
+                axes.plot(list(by_length), values, f"C{index}{'os'[index]}{line}", markersize=4, label=text)
+        axes.set(xscale="log", xlabel="terms", title=panel[0].data)
+        axes.grid(alpha=0.3)
+    first = figure.axes[0]
+    first.set(ylabel="relative error")
+    if any(side.relative or side.relative_bound for panel in panels for found in panel for side in found.sides):
+        first.set(yscale="log")
+    legend = figure.legend(*first.get_legend_handles_labels(), loc="outside lower center", ncols=2 * len(labels))
+    for entry in legend.get_texts():
+        entry.set_parse_math(False)
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format=format)
+    return buffer.getvalue()
+
+
 def _standard(found: Check) -> str:
-    return str(found.standard) if isinstance(found.standard, Declared) else f"the tree of {found.standard.fingerprint}"
+    return f"the tree of {found.standard.fingerprint}" if isinstance(found.standard, Spec) else str(found.standard)
+
+
+def _conclusion(found: Check) -> str:
+    if found.passed:
+        return "passed"
+    if found.passed is False:
+        advice = "If it is meant to round so much, declare --accumulator, --inputs, --truncates, --flushes"
+        return "FAILED" if isinstance(found.standard, Spec) else f"FAILED. {advice}"
+    if isinstance(found.standard, Spec) and not found.standard.exact:
+        return "inconclusive: nothing is wrong, but the spec is partial"
+    return "inconclusive: on ordinary inputs the bound is as large as the result. Try fewer terms, or --spec"
 
 
 def check_text(label: str, found: Check) -> str:
-    rows = [["input", "runs", "verdict", "error/bound"]] + [
-        [each.name, f"{each.inputs:,}", CHECK_VERDICTS[each.passed], "" if each.share is None else f"{each.share:.2g}"]
-        for each in found.trials
-    ]
-    lines = [f"{label}  {found.domain.dtype_text}  {found.domain.shape_text}", f"held to {_standard(found)}", ""]
+    rows = [["input", "runs", "verdict", "error/bound"]]
     trials_of = defaultdict(list)
     for each in found.trials:
+        share = "" if each.share is None else f"{each.share:.2g}"
+        rows.append([each.name, f"{each.inputs:,}", _VERDICTS[each.passed], share])
         trials_of[each.note].append(each.name)
     notes = [f"{', '.join(names)}: {note}" for note, names in trials_of.items() if note]
-    closing = {
-        True: "passed",
-        False: "FAILED. If it is meant to round so much, declare --accumulator, --inputs, --truncates, --flushes",
-        None: "inconclusive: on ordinary inputs the bound is as large as the result. Try fewer terms, or --spec",
-    }
-    if not isinstance(found.standard, Declared) and not found.standard.exact:
-        closing[None] = "inconclusive: nothing is wrong, but the spec is partial"
-    verdict = "FAILED" if found.passed is False and not isinstance(found.standard, Declared) else closing[found.passed]
-    return "\n".join(map(printable, [*lines, *table(rows), "", *notes, verdict]))
+    heading = [f"{label}  {found.domain.dtype_text}  {found.domain.shape_text}", f"held to {_standard(found)}"]
+    return "\n".join(map(printable, [*heading, "", *table(rows), "", *notes, _conclusion(found)]))
 
 
 def check_json(label: str, found: Check) -> dict[str, Any]:
     return {
         "target": label,
-        "verdict": CHECK_VERDICTS[found.passed],
+        "verdict": _VERDICTS[found.passed],
         "passed": found.passed,
         "domain": encode_domain(found.domain),
         "held_to": _standard(found),
@@ -113,7 +144,7 @@ def check_json(label: str, found: Check) -> dict[str, Any]:
         "trials": [
             {
                 "name": each.name,
-                "verdict": CHECK_VERDICTS[each.passed],
+                "verdict": _VERDICTS[each.passed],
                 "inputs": each.inputs,
                 "share_of_bound": _json_number(each.share),
                 "note": each.note,

@@ -10,7 +10,8 @@ from fprev.analysis.describe.phrases import counted
 from fprev.model.numerics.formats import Format
 from fprev.render.text import table
 
-MOST_LISTED = 20
+_MOST_IN_TEXT = 20  # mismatches, so that a report fits a screen
+_MOST_IN_JSON = 10_000
 _CONFIDENCE = 0.99
 
 
@@ -19,71 +20,69 @@ def _bits(mask: int) -> list[int]:
 
 
 def _bits_text(mask: int, format: Format) -> str:
-    bits, width = _bits(mask), 8 * format.dtype.itemsize
-    part = "sign" if bits[-1] == width - 1 else "exponent" if bits[-1] >= format.precision - 1 else "fraction"
-    return f"bit {bits[0]} ({part})" if len(bits) == 1 else f"{len(bits)} bits: {mask:#0{2 + width // 4}x}"
+    bits = _bits(mask)
+    width = 8 * format.dtype.itemsize
+    if len(bits) > 1:
+        return f"{len(bits)} bits: {mask:#0{2 + width // 4}x}"
+    part = "exponent" if bits[0] >= format.precision - 1 else "fraction"
+    return f"bit {bits[0]} ({'sign' if bits[0] == width - 1 else part})"
 
 
 def _patterns(found: Audit) -> list[str]:
-    masks = np.unique(found.flipped)
-    one_bit = len(found.got) > 2 and len(masks) == 1 and masks[0] > 1 and len(_bits(int(masks[0]))) == 1
-    if one_bit:
-        return [*found.patterns, f"all differ in {_bits_text(int(masks[0]), found.domain.result)} alone"]
+    """Returns those of the places, and any one bit, other than the lowest, in which all differ."""
+    masks = np.unique(found.flipped).tolist()
+    if len(found.got) > 2 and len(masks) == 1 and masks[0] > 1 and masks[0].bit_count() == 1:
+        return [*found.patterns, f"all differ in {_bits_text(masks[0], found.domain.result)} alone"]
     return list(found.patterns)
 
 
 def _surely_caught(found: Audit) -> int:
-    """The least number of wrong outputs of which the sample very likely holds one."""
-    missed = found.chance_of_missing()
-    return (
-        min(math.ceil(math.log(1 - _CONFIDENCE) / math.log(missed)), found.outputs - found.audited + 1) if missed else 1
-    )
+    """Returns the least number of wrong outputs of which the sample very likely holds one."""
+    if not (missed := found.chance_of_missing()):
+        return 1
+    return min(math.ceil(math.log(1 - _CONFIDENCE) / math.log(missed)), found.outputs - found.audited + 1)
 
 
 def _weak_inputs_text(found: Audit) -> str:
     tried = found.alike_in_other_orders
-    if tried == found.audited:
-        finding, where = "could not", ""
-    else:
-        finding, where = "may not", f" in all {tried:,} outputs where they were tried"
+    finding = "could not" if tried == found.audited else "may not"
+    where = "" if tried == found.audited else f" in all {tried:,} outputs where they were tried"
     return (
         f"But these inputs {finding} tell two devices apart: other orders, and the exact result rounded once, "
         f"give the same bits{where}. To learn which arithmetic was used, audit more outputs, of random values."
     )
 
 
+def _mismatch_lines(found: Audit, full: bool) -> list[str]:
+    count = len(found.got)
+    rows = [["output", "claimed", "replayed", "flipped", "size"]]
+    for i, mask in enumerate(found.flipped[: None if full else _MOST_IN_TEXT].tolist()):
+        values = repr(float(found.got[i])), repr(float(found.expected[i]))
+        size = "could be another order" if found.could_be_rounding[i] else "cannot be rounding"
+        rows.append([str(found.index(i)), *values, _bits_text(mask, found.domain.result), size])
+    lines = table(rows)
+    if count > _MOST_IN_TEXT and not full:
+        lines.append(f"... {count - _MOST_IN_TEXT:,} more; --full lists them")
+    patterns = _patterns(found)
+    if count > 1 and not (found.left_out or patterns):
+        patterns = ["none stands out"]
+    small = np.count_nonzero(found.could_be_rounding)
+    size = f"size: {count - small:,} too large for any order in the spec's precision"
+    lines += ["", *(f"pattern: {text}" for text in patterns)]
+    return ["", *lines, f"{size}, {small:,} within the reach of another order"]
+
+
 def audit_text(found: Audit, full: bool = False) -> str:
-    count, unsampled = len(found.got), found.outputs - found.audited - found.left_out
+    unsampled = found.outputs - found.audited - found.left_out
     scope = counted(found.audited, "sampled output" if unsampled else "output")
     if found.left_out:
         scope += f" that the spec claims; it is partial, and leaves out {found.left_out:,}"
-    every = "all " if found.audited > 1 else ""
-    lines = [f"MISMATCH in {count:,} of {scope}" if count else f"the bits are right in {every}{scope}"]
+    if found:
+        lines = [f"the bits are right in {'all ' if found.audited > 1 else ''}{scope}"]
+    else:
+        lines = [f"MISMATCH in {len(found.got):,} of {scope}", *_mismatch_lines(found, full)]
     if not found.tells_devices_apart:
         lines.append(_weak_inputs_text(found))
-    if count:
-        shown = count if full else min(count, MOST_LISTED)
-        rows = [["output", "claimed", "replayed", "flipped", "size"]] + [
-            [
-                str(found.index(i)),
-                repr(float(found.got[i])),
-                repr(float(found.expected[i])),
-                _bits_text(int(mask), found.domain.result),
-                "could be another order" if found.could_be_rounding[i] else "cannot be rounding",
-            ]
-            for i, mask in enumerate(found.flipped[:shown])
-        ]
-        lines += ["", *table(rows)]
-        if shown < count:
-            lines.append(f"... {count - shown:,} more; --full lists them")
-        lines += ["", *(f"pattern: {text}" for text in _patterns(found))]
-        if count > 1 and not (found.left_out or _patterns(found)):
-            lines.append("pattern: none stands out")
-        large = count - np.count_nonzero(found.could_be_rounding)
-        lines.append(
-            f"size: {large:,} too large for any order in the spec's precision, "
-            f"{count - large:,} within the reach of another order"
-        )
     if unsampled:
         lines.append(
             f"The other {unsampled:,} outputs were not audited. "
@@ -112,6 +111,6 @@ def audit_json(found: Audit, full: bool = False) -> dict[str, Any]:
                 "flipped_bits": _bits(int(mask)),
                 "could_be_rounding": bool(found.could_be_rounding[i]),
             }
-            for i, mask in enumerate(found.flipped[: None if full else 500 * MOST_LISTED])
+            for i, mask in enumerate(found.flipped[: None if full else _MOST_IN_JSON])
         ],
     }

@@ -10,19 +10,20 @@ from fprev.probe.verifying import RETRIES, Verification
 def verification_text(spec: Spec, outcome: Verification, saved: str | None) -> str:
     mismatch = outcome.mismatch
     if mismatch is None:
-        rounds = f", over {outcome.rounds:,} rounds" if outcome.rounds > 1 else ""
-        rounds += f", at {len(outcome.lengths):,} lengths" * bool(outcome.lengths)
-        line = f"matches: {sum(outcome.checks.values()):,} checks passed in {outcome.calls:,} calls{rounds}"
+        line = f"matches: {sum(outcome.checks.values()):,} checks passed in {outcome.calls:,} calls"
+        if outcome.rounds > 1:
+            line += f", over {outcome.rounds:,} rounds"
+        if outcome.lengths:
+            line += f", at {len(outcome.lengths):,} lengths"
         return "\n".join([line, *(f"the spec is partial, and {gap}" for gap in describe_gaps(spec))])
+    check = f"the {mismatch.check} check" + (f" of round {outcome.rounds:,}" if outcome.rounds > 1 else "")
     where = f"{mismatch.outputs:,} output(s) differ; at {mismatch.output}, " if mismatch.output else ""
     where += f"at n = {outcome.lengths[-1]:,}, " if outcome.lengths else ""
-    lines = [
-        f"MISMATCH in the {mismatch.check} check{f' of round {outcome.rounds:,}' if outcome.rounds > 1 else ''}: "
-        f"{where}the target gives {mismatch.got!r} and the spec {mismatch.expected!r}",
-        f"intermittent: given that input {RETRIES} more times, it was wrong {outcome.recurrences} times"
-        if outcome.intermittent
-        else f"persistent: given that input {RETRIES} more times, it gave the same",
-    ]
+    lines = [f"MISMATCH in {check}: {where}the target gives {mismatch.got!r} and the spec {mismatch.expected!r}"]
+    if outcome.intermittent:
+        lines.append(f"intermittent: given that input {RETRIES} more times, it was wrong {outcome.recurrences} times")
+    else:
+        lines.append(f"persistent: given that input {RETRIES} more times, it gave the same")
     return "\n".join([*lines, f"the input is saved in {saved}"] if saved else lines)
 
 

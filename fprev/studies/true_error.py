@@ -1,7 +1,7 @@
 """`fprev error`: how far one or two computations lie from the exact result."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
@@ -15,6 +15,7 @@ from fprev.model.numerics.formats import Array, Floats, convert, same_bits, wide
 from fprev.model.numerics.rounding import storable
 from fprev.model.problem.domain import Domain
 from fprev.model.problem.operands import Cells, Operands
+from fprev.model.replay.claim import Claim
 from fprev.model.replay.exact import Exact, intended_scale, norm
 from fprev.model.replay.weights import Weights
 from fprev.model.spec.spec import Spec, refusal_by
@@ -28,10 +29,13 @@ from fprev.targets.request import Request
 
 #: Terms that are summed exactly for one distribution or file. Past this, a product's outputs are sampled.
 _MOST_TERMS = 2**25
-_RESULTS_WANTED, _LEAST_INPUTS, _MOST_OUTPUTS = 32, 8, 2**16
+_MOST_OUTPUTS = 2**16
+_RESULTS_WANTED = 32  # enough for a sign test
+_LEAST_SUMS = 8  # inputs with a single output each, however long
 _SIGNIFICANT = 3  # standard deviations of a sign test
 
-DISTRIBUTIONS: dict[str, Callable[[np.random.Generator, tuple[int, ...]], Floats]] = {
+_Draw = Callable[[np.random.Generator, tuple[int, ...]], Floats]
+DISTRIBUTIONS: dict[str, _Draw] = {
     "normal": lambda random, shape: random.standard_normal(shape),
     "uniform 0 to 1": lambda random, shape: random.random(shape),
     "log-normal": lambda random, shape: random.lognormal(-1, 1, shape),
@@ -41,7 +45,7 @@ DISTRIBUTIONS: dict[str, Callable[[np.random.Generator, tuple[int, ...]], Floats
 
 @dataclass(frozen=True)
 class Errors:
-    """Of one side. A relative figure is a 2-norm over the results, divided by that of the exact results."""
+    """The errors of one side. A relative figure is a 2-norm over the results, divided by that of the exact results."""
 
     median_ulps: float
     most_ulps: float
@@ -65,25 +69,28 @@ class Measurement:
 
 
 class Gauge:
+    """Measures one side, or two that would give the same with no rounding."""
+
     def __init__(self, given: Sequence[Spec | Request], seed: int = 0, progress: Progress | None = None) -> None:
-        self._random, self.sides = seeded(seed), [side_of(each, progress) for each in given]
-        self.domains, scales = zip(*map(_domain_and_scale, self.sides, given), strict=True)
-        self._weights, first = scales[0], self.domains[0]
-        for domain in self.domains:
-            if _operands_of(domain) != _operands_of(first):
-                raise FprevError(
-                    f"the two take different operands: "
-                    f"a {first.op} of {first.shape_text} and a {domain.op} of {domain.shape_text}"
-                )
-        if any(each.wired for each in self.domains) and len(self.sides) > 1:
-            _require_same_terms(*self.sides)
-        elif len({each.form.plainly_lettered for each in self.domains}) > 1:
-            raise FprevError("the two take different operands: a {} and a {}".format(*(it.op for it in self.domains)))
-        elif len(set(scales)) > 1:
-            raise FprevError(f"the two compute different things: the sum {scales[0]}, and {scales[1]}")
+        self._random = seeded(seed)
+        self.sides = [side_of(each, progress) for each in given]
+        self.domains, weights = zip(*map(_domain_and_weights, self.sides, given), strict=True)
+        self._weights = weights[0]
+        if len(given) == 1:
+            return
+        a, b = self.domains
+        has_claims = all(side.claim for side in self.sides)
+        has_one_wiring = a.form.signature == b.form.signature
+        if _operands_of(a) != _operands_of(b) or not (has_one_wiring or has_claims):
+            shapes = f"a {a.op} of {a.shape_text} and a {b.op} of {b.shape_text}"
+            raise FprevError(f"the two take different operands: {shapes}")
+        if has_one_wiring and weights[0] != weights[1]:
+            raise FprevError(f"the two compute different things: the sum {weights[0]}, and {weights[1]}")
+        if has_claims:
+            _require_same_exact_results([side.claim for side in self.sides if side.claim], has_one_wiring)
 
     def on_data(self, arrays: Sequence[Array]) -> Measurement:
-        """A side of another dtype gets the same values, if it can hold them."""
+        """Measures on a user's operands. A side of another dtype gets the same values, if it can hold them."""
         for domain in self.domains:
             for name, array, (shape, _, format) in zip(domain.operand_names, arrays, domain.operands, strict=True):
                 if array.shape != shape:
@@ -93,58 +100,56 @@ class Gauge:
         return self._measure("the data", [list(arrays)], by_chance=False)
 
     def on_distributions(self) -> list[Measurement]:
-        return [self._measure(name, list(self._draws(draw)), by_chance=True) for name, draw in DISTRIBUTIONS.items()]
-
-    def _draws(self, draw: Callable[[np.random.Generator, tuple[int, ...]], Floats]) -> Iterator[list[Array]]:
         domain = self.domains[0]
-        terms = math.prod(domain.grid) * domain.length
+        outputs = math.prod(domain.grid)
+        count = max(min(_RESULTS_WANTED, _MOST_TERMS // (outputs * domain.length)), _LEAST_SUMS if outputs == 1 else 2)
+        return [
+            self._measure(name, [self._drawn(draw) for _ in range(count)], by_chance=True)
+            for name, draw in DISTRIBUTIONS.items()
+        ]
+
+    def _drawn(self, draw: _Draw) -> list[Array]:
+        """Returns operands that every side can hold."""
+        domain = self.domains[0]
         top = min(each.result.max_exponent for each in self.domains)
         shift = min(0, top - 1 - domain.length.bit_length()) // domain.factors  # so that no sum overflows
-        for _ in range(max(2, min(_RESULTS_WANTED, _MOST_TERMS // terms), _LEAST_INPUTS * (terms == domain.length))):
-            arrays = []
-            for index, (shape, _, format) in enumerate(domain.operands):
-                if index < len(domain.dtypes):
-                    values = np.ldexp(draw(self._random, shape), shift)
-                else:
-                    values = self._random.uniform(0.5, 1, shape) if domain.scales else np.ones(shape)
-                for each in self.domains:
-                    values = storable(values, each.operands[index][2])
-                arrays.append(convert(values, format))
-            yield arrays
+        arrays = []
+        for index, (shape, _, format) in enumerate(domain.operands):
+            if index < len(domain.dtypes):
+                values = np.ldexp(draw(self._random, shape), shift)
+            else:
+                values = self._random.uniform(0.5, 1, shape) if domain.scales else np.ones(shape)
+            for each in self.domains:
+                values = storable(values, each.operands[index][2])
+            arrays.append(convert(values, format))
+        return arrays
+
+    def _exact(self, operands: Operands, cells: Cells) -> Exact:
+        claim = self.sides[0].claim
+        return claim.exact_at(operands, cells) if claim else Exact.weighted(operands, *cells, self._weights)
 
     def _measure(self, name: str, inputs: list[list[Array]], by_chance: bool) -> Measurement:
-        domain: Domain = self.domains[0]
-        outputs = math.prod(domain.grid)
-        size = min(outputs, _MOST_OUTPUTS, max(_RESULTS_WANTED, _MOST_TERMS // domain.length // len(inputs)))
-        exacts, results, bounds, known = [], [], [], []
+        outputs = math.prod(self.domains[0].grid)
+        size = min(outputs, _MOST_OUTPUTS, max(_RESULTS_WANTED, _MOST_TERMS // self.domains[0].length // len(inputs)))
+        exacts = []
+        observed = []  # for each input and side: its results, whether they are known, and their bounds
         for arrays in inputs:
             chosen = np.sort(self._random.choice(outputs, size, replace=False))
-            cells, claim = [each.cells(chosen) for each in self.domains], self.sides[0].claim
-            operands = [Operands.of(each, arrays) for each in self.domains]
-            exacts.append(
-                claim.exact_at(operands[0], cells[0])
-                if claim
-                else Exact.weighted(operands[0], cells[0][0], cells[0][1], self._weights)
-            )
-            found = [
-                side.results_at(arrays, own, "the data whose error is measured")
-                for side, own in zip(self.sides, cells, strict=True)
-            ]
-            results.append([values for values, _ in found])
-            known.append(np.all([each for _, each in found], axis=0))
-            bounds.append(list(map(_bounds, self.sides, operands, cells)))
+            places = [(Operands.of(each, arrays), each.cells(chosen)) for each in self.domains]
+            exacts.append(self._exact(*places[0]))
+            observed.append([_observed(side, arrays, *own) for side, own in zip(self.sides, places, strict=True)])
+        got, known, bounds = np.concatenate(observed, axis=-1).swapaxes(0, 1)
         exact = Exact.joined(exacts)
-        got, most = np.concatenate(results, axis=1), np.concatenate(bounds, axis=1)
         if not np.isfinite(exact.value).any():
             raise FprevError("no exact result of these operands is finite, so there is no error to measure")
-        if not (finite := np.isfinite(exact.value) & np.concatenate(known)).any():
+        if not (usable := np.isfinite(exact.value) & known.all(axis=0)).any():
             partial = next(side.spec for side in self.sides if side.spec and not (side.exact or side.run))
             raise refusal_by(partial, f"cannot measure the error on {name}")
-        exact, got, most = Exact(*(each[finite] for each in vars(exact).values())), got[:, finite], most[:, finite]
-        errors = [exact.error(each) for each in got]
+        exact = Exact(*(each[usable] for each in vars(exact).values()))
+        errors = [exact.error(each) for each in got[:, usable]]
         with np.errstate(all="ignore"):
             condition = np.median(np.where(exact.magnitude == 0, 1, exact.magnitude / np.abs(exact.value)))
-            sides = tuple(map(_summary, errors, most, [exact] * len(errors), self.domains))
+            sides = tuple(_summary(exact, *own) for own in zip(errors, bounds[:, usable], self.domains, strict=True))
         wins = (int(np.sum(errors[0] < errors[1])), int(np.sum(errors[1] < errors[0]))) if len(sides) == 2 else None
         values = (float(exact.value[0]), *got[:, 0].tolist()) if outputs * len(inputs) == 1 else None
         # Equal rows and columns give one result many times over, which must not count as many trials.
@@ -157,36 +162,35 @@ def _operands_of(domain: Domain) -> tuple[object, ...]:
     return domain.operand_shapes, domain.block, domain.scales, math.prod(domain.result_shape)
 
 
-def _require_same_terms(a: Side, b: Side) -> None:
-    arrays, values = sample_operands(a.domain, 0), []
-    for side in (a, b):
-        if not side.claim:
-            raise UnexplainedError(
-                f"{side.label} has no exact result that fprev knows: {side.reason}", cause=side.cause or Cause.UNKNOWN
-            )
-        exact = side.claim.exact_at(Operands.of(side.domain, arrays), side.domain.cells())
-        values.append(exact.value)
-    if not np.allclose(values[0], values[1], rtol=0, atol=2.0**-20 * exact.magnitude.max()):
+def _require_same_exact_results(claims: Sequence[Claim], have_one_wiring: bool) -> None:
+    """Compares two claims on one input. With one wiring, only a class's own constants and maps can part them."""
+    arrays = sample_operands(claims[0].domain, 0)
+    firsts = np.concatenate([each.outputs.first_cells() for each in claims], axis=1)
+    ours, theirs = (
+        it.exact_at(Operands.of(it.domain, arrays), (firsts[0], firsts[1]) if have_one_wiring else it.domain.cells())
+        for it in claims
+    )
+    if not np.allclose(ours.value, theirs.value, rtol=0, atol=2.0**-20 * theirs.magnitude.max()):
         raise FprevError("the two compute different things: they would differ even with no rounding")
 
 
-def _bounds(side: Side, operands: Operands, cells: Cells) -> Floats:
-    """NaN where there is none."""
-    if side.claim is None:
-        return np.full(len(cells[0]), np.nan)
-    return np.where(side.claim.holds_at(operands, cells), side.claim.bounds_at(operands, cells), np.nan)
+def _observed(side: Side, arrays: Sequence[Array], operands: Operands, cells: Cells) -> list[Array]:
+    """Returns a side's results, whether each is known, and its bound or else NaN."""
+    bounds = np.full(len(cells[0]), np.nan)
+    if side.claim:
+        bounds = np.where(side.claim.holds_at(operands, cells), side.claim.bounds_at(operands, cells), np.nan)
+    return [*side.results_at(arrays, cells, "the data whose error is measured"), bounds]
 
 
-def _domain_and_scale(side: Side, given: Spec | Request) -> tuple[Domain, Weights]:
-    """A target with no replay must still be a sum, or there is no exact result to hold it against."""
+def _domain_and_weights(side: Side, given: Spec | Request) -> tuple[Domain, Weights]:
+    """Returns what a side is meant to compute. With no replay it must still be a sum, or that is not known."""
     if side.claim:
         return side.domain, side.claim.weights
     if isinstance(given, Spec):
         raise refusal_by(given, "cannot measure the error of an order-only spec")
-    if side.domain.wired:
-        raise UnexplainedError(
-            f"{side.label} has no exact result that fprev knows: {side.reason}", cause=side.cause or Cause.UNKNOWN
-        )
+    unknown = f"{side.label} has no exact result that fprev knows"
+    if side.domain.inputs:  # nobody has said what its terms are
+        raise UnexplainedError(f"{unknown}: {side.reason}", cause=side.cause or Cause.UNKNOWN)
     with given.open() as target, np.errstate(all="ignore"):
         caller = Caller(given, target, None)
         if caller.domain.scale_shapes:
@@ -195,33 +199,25 @@ def _domain_and_scale(side: Side, given: Spec | Request) -> tuple[Domain, Weight
             diagnosis.require_zero(caller)
             scale = diagnosis.require_linear(Slots(caller, np.zeros(1, int), np.zeros(1, int)), seeded(0))
         except Refusal as error:
-            raise UnexplainedError(
-                f"{side.label} has no exact result that fprev knows: {error}", cause=error.cause
-            ) from None
+            raise UnexplainedError(f"{unknown}: {error}", cause=error.cause) from None
     intended = intended_scale(caller.domain, Fraction(scale))
     if intended not in (1, Fraction(1, caller.domain.length)):
-        raise UnexplainedError(
-            f"{side.label} scales its sum by about {scale:g}, and the exact constant is not known", cause=Cause.SCALING
-        )
+        problem = f"{side.label} scales its sum by about {scale:g}, and the exact constant is not known"
+        raise UnexplainedError(problem, cause=Cause.SCALING)
     return caller.domain, Weights(intended, intended)
 
 
-def _summary(error: Floats, bound: Floats, exact: Exact, domain: Domain) -> Errors:
+def _summary(exact: Exact, error: Floats, bound: Floats, domain: Domain) -> Errors:
     def relative(values: Floats) -> float:
         return float(np.float64(norm(values)) / norm(exact.value)) if values.any() else 0.0
 
     ulps = error / exact.ulp(domain.result)
-    return Errors(
-        float(np.median(ulps)),
-        float(ulps.max()),
-        float(error.max()),
-        relative(error),
-        None if np.isnan(bound).any() else relative(bound),
-    )
+    relative_bound = None if np.isnan(bound).any() else relative(bound)
+    return Errors(float(np.median(ulps)), float(ulps.max()), float(error.max()), relative(error), relative_bound)
 
 
 def _better(sides: tuple[Errors, ...], wins: tuple[int, int], repeats: float | None) -> int | None:
-    """On all of one data set the smaller error wins. On draws or a sample, it must also win a sign test."""
+    """Returns the side with the smaller error. On draws or a sample, it must also win a sign test."""
     a, b = ((side.relative, side.most_absolute) for side in sides)
     if a == b:
         return None if repeats or wins[0] == wins[1] else int(wins[1] > wins[0])

@@ -159,6 +159,15 @@ def test_batches_biases_and_other_libraries():
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_each_batch_is_held_to_its_own_factors_and_bias(dtype):
+    a, b, c = (RANDOM.random(shape).astype(dtype) for shape in ((2, 1, 4, 9), (3, 9, 5), (2, 3, 1, 5)))
+    assert_accurate(a @ b + c, a, b, c)
+    for wrong in (a @ b[::-1] + c, a @ b + c[::-1]):
+        with pytest.raises(AssertionError):
+            assert_accurate(wrong, a, b, c)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_values_that_are_not_finite(dtype):
     a = np.array([[1, 2], [np.inf, 1], [np.nan, 1], [np.finfo(dtype).max] * 2], dtype)
     with np.errstate(all="ignore"):
@@ -217,6 +226,12 @@ def test_error_of_products_and_its_plot(cli):
     assert "15 results" in cli("error numpy.matmul --data ab.npz:a ab.npz:b").out
     assert cli("error numpy.sum np.cumsum(x)[-1] --vary n=10,100 -o error.svg").status == 0
     assert "<svg" in Path("error.svg").read_text()
+
+
+@pytest.mark.parametrize("other", ["(x*x).sum(1)", "np.sqrt((x*x).sum(0))"])
+def test_error_refuses_another_ending_or_other_terms(cli, other):
+    done = cli("error --input 6,6", "np.sqrt((x*x).sum(1))", other)
+    assert done.status == 2 and "different things" in done.err
 
 
 @pytest.mark.parametrize(

@@ -83,6 +83,23 @@ def test_another_order_is_told_from_corruption(product):
     assert [found.mismatches[i] for i in np.flatnonzero(~found.could_be_rounding)] == [(7, 9)]
 
 
+def test_a_norms_last_bit_could_be_rounding_and_a_higher_one_cannot():
+    spec = fprev.reveal("np.sqrt((x*x).sum(1))", inputs=[(3, 20)])
+    x = np.random.default_rng(0).standard_normal((3, 20), np.float32)
+    claimed = spec.replay(x).copy()
+    flip(claimed, 0, 0)
+    flip(claimed, 2, 12)
+    assert fprev.audit(spec, x, output=claimed).could_be_rounding.tolist() == [True, False]
+
+
+def test_faults_in_windows_are_placed_by_their_indices():
+    spec = fprev.reveal("x[1:] + x[:-1]", inputs=[(41, 30)])
+    x = np.random.default_rng(0).standard_normal((41, 30), np.float32)
+    claimed = x[1:] + x[:-1]
+    flip(claimed, np.s_[::2, 7], 3)
+    assert fprev.audit(spec, x, output=claimed).patterns == ("all lie within [:, 7]",)
+
+
 def test_a_sample_misses_as_often_as_it_says(product):
     spec, a, b, right = product
     claimed = right.copy()

@@ -9,10 +9,11 @@ import pytest
 import fprev
 from fprev.model.numerics.formats import FLOAT32
 from fprev.model.numerics.rounding import Rounding
+from fprev.model.problem.maps import MAPS
 from fprev.model.summation.arithmetic import Scale
 from fprev.model.summation.outputs import OutputMap
 from fprev.render.outline import Notation, outline
-from fprev.render.report import class_lines
+from fprev.render.report import class_lines, report
 from tests.support import ROOT, specs
 
 TREES = ROOT / "trees" / "intel-xeon-6-106"
@@ -28,6 +29,16 @@ TREES = ROOT / "trees" / "intel-xeon-6-106"
 )
 def test_the_outline_has_each_terms_sign(target, options, expected):
     assert outline(Notation(fprev.reveal(target, **options))) == [expected]
+
+
+def test_maps_are_described_from_their_rows(monkeypatch):
+    spec = fprev.reveal("np.sqrt(((x - y) ** 2).sum())", inputs=[(2,), (2,)])
+    for name, notation, noun in (("square", "sq({})", "second power"), ("root", "{}^0.5", "half power")):
+        monkeypatch.setitem(vars(MAPS[name]), "notation", notation)
+        monkeypatch.setitem(vars(MAPS[name]), "noun", noun)
+    text = report(spec)
+    assert "the second powers of x[:] - y[:]" in text and "(sq(d[0])) + (sq(d[1]))" in text
+    assert "its half power is the nearest float32" in text and "square" not in text
 
 
 def test_a_scaling_is_noted_even_if_no_addition_is_without_it():

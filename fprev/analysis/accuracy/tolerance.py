@@ -1,7 +1,7 @@
 """How far a sum can lie from the exact one, whatever its order, under a declared arithmetic."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
@@ -28,7 +28,6 @@ from fprev.model.replay.exact import Exact
 _NEAREST = (Mode.NEAREST_EVEN, Mode.NEAREST_AWAY)
 _SPARSE_SHARE = 1 / 32  # of the outputs, below which a whole product costs more than their dot products
 _SCALINGS = 2  #: roundings that two scale operands may add to a term
-_TINIEST = 2.0**FLOAT64.least_exponent
 
 
 @dataclass(frozen=True)
@@ -45,13 +44,13 @@ class Declared:
     def given(
         formats: list[Format], accumulator: object, truncates: bool, flushes: bool, inputs: object, scale: object
     ) -> "Declared":
-        """The accumulator is float32 by default, or float64 if one of the operands' ``formats`` is."""
+        """Reads a user's options. The accumulator is float32 by default, or float64 if one of ``formats`` is."""
         usual = FLOAT64 if FLOAT64 in formats else FLOAT32
         return Declared(_format(accumulator) or usual, bool(truncates), bool(flushes), _format(inputs), _scale(scale))
 
     @staticmethod
     def of(claim: Claim) -> "Declared":
-        """The narrowest of everything that a spec's arithmetic does."""
+        """Returns the narrowest of everything that a spec's arithmetic does."""
         steps = [step for each in claim.arithmetics for step in each.steps]
         roundings = [each for step in steps for each in step.roundings] or list(claim.arithmetics[0].finish.roundings)
         factors = [each for step in steps for each in step.factors]
@@ -66,6 +65,27 @@ class Declared:
             min(narrowed, key=lambda format: format.precision, default=None),
             abs(claim.weights.terms),
         )
+
+    def unit_roundoff(self, format: Format) -> float:
+        return 2.0 ** (self.truncates - format.precision)
+
+    def underflow(self, format: Format) -> float:
+        """Returns the most that one rounding to ``format`` can lose below the least normal number."""
+        exponent = format.min_exponent if self.flushes else format.least_exponent - 1 + self.truncates
+        return max(2.0**FLOAT64.least_exponent, 2.0**exponent)
+
+    def rounding_error(self, most: Floats, format: Format) -> Floats:
+        """Returns the most that rounding to ``format`` can move values of up to these magnitudes."""
+        return np.asarray(np.maximum(most * self.unit_roundoff(format), self.underflow(format)) * (most > 0))
+
+    def input_error(self, size: Floats, own: Format) -> Floats:
+        """Returns the most that a factor can lose. Tensor Cores truncate what a library may have rounded."""
+        format = self.inputs if self.inputs and not self.inputs.holds(own) else own
+        error = np.zeros_like(size)
+        if format != own:
+            error = np.maximum(size * 2.0 ** (1 - format.precision), 2.0**format.least_exponent) * (size > 0)
+            error[size > _largest(format)] = np.inf
+        return np.where(self.flushes & (size < 2.0**format.min_exponent), np.maximum(size, error), error)
 
     def __str__(self) -> str:
         words = {
@@ -102,7 +122,7 @@ def _scale(given: object) -> Fraction:
 
 
 class Bounds(NamedTuple):
-    """For each output."""
+    """What is known of each output without its result."""
 
     exact: Exact
     bound: Floats  #: holds if nothing overflows
@@ -111,37 +131,36 @@ class Bounds(NamedTuple):
 
 
 def any_order_bound(
-    operands: Operands, formats: list[Format], result: Format, declared: Declared, cells: Cells | None = None
+    operands: Operands, formats: Sequence[Format], result: Format, declared: Declared, cells: Cells | None = None
 ) -> Bounds:
-    """For these rows and columns or else for all outputs in turn.
-
-    ``formats`` are those of the factors, and then of any bias.
-    """
+    """Returns the bounds of these outputs, or of all. ``formats`` are those of the factors, and then of any bias."""
+    accumulator = declared.accumulator
     with np.errstate(all="ignore"):
         terms = _Terms(operands, cells)
-        exact, doubt = terms.total(narrow=all(map(FLOAT32.holds, [*formats, declared.accumulator])))
+        exact, doubt = terms.total(narrow=all(map(FLOAT32.holds, [*formats, accumulator])))
+        total = np.abs(exact.value) + doubt
         bound = _sum_bound(terms, formats, exact, declared)
-        total, accumulator = np.abs(exact.value) + doubt, declared.accumulator
-        narrower = result if accumulator.holds(result) else accumulator
         overflows = ~((exact.magnitude + total) / 2 + bound <= _largest(accumulator))
-        if accumulator.max_exponent == FLOAT64.max_exponent:
+        if accumulator.max_exponent == FLOAT64.max_exponent and not declared.inputs:
             # Sums past float64's range have no bound above, but a finite result had no such partial sum.
-            most = 2 * terms.count * _unit(accumulator, declared.truncates) * _largest(accumulator)
-            bound = np.where(np.isfinite(bound) | bool(declared.inputs), bound, most)
+            most = 2 * terms.count * declared.unit_roundoff(accumulator) * _largest(accumulator)
+            bound = np.where(np.isfinite(bound), bound, most)
         if terms.bias is not None and not result.holds(accumulator):
             # As in a @ b + c, the product may be stored before the bias is added.
             stored = np.abs(exact.value - terms.bias) + doubt + bound
-            bound, overflows = bound + _rounding(stored, result, declared), overflows | (stored > _largest(result))
+            bound += declared.rounding_error(stored, result)
+            overflows |= stored > _largest(result)
         if declared.scale != 1:
             # The sum and the constant may each be stored in the result's type before they meet.
+            narrower = result if accumulator.holds(result) else accumulator
             for _ in range(3):
-                bound = bound + _rounding(total + bound, narrower, declared)
-            factor = float(declared.scale)
-            exact = Exact.of(operands, *terms.cells(), declared.scale)
-            bound, total, doubt = bound * factor + total * 2.0**narrower.least_exponent, total * factor, 0.0
+                bound += declared.rounding_error(total + bound, narrower)
+            bound = bound * float(declared.scale) + total * 2.0**narrower.least_exponent
+            total *= float(declared.scale)
+            exact, doubt = Exact.of(operands, *terms.cells(), declared.scale), 0.0
         if not result.holds(accumulator) or declared.scale != 1 or declared.flushes:
-            bound = bound + _rounding(total + bound, result, declared)
-        bound = (bound + doubt) * (1 + 2.0**-20)
+            bound += declared.rounding_error(total + bound, result)
+        bound = (bound + doubt) * (1 + 2.0**-20)  # for the roundings in this reckoning
         too_large = ~(total + bound <= _largest(result))
         # Rounding toward zero may stop at the largest finite number, and go on from there.
         unbounded = np.isnan(bound) | ((overflows | too_large) & declared.truncates)
@@ -152,72 +171,50 @@ def _largest(format: Format) -> float:
     return math.ldexp(2 - 2.0 ** (1 - min(format.precision, 53)), min(format.max_exponent, FLOAT64.max_exponent))
 
 
-def _unit(format: Format, truncates: bool) -> float:
-    return 2.0 ** (truncates - format.precision)
-
-
-def _underflow(format: Format, declared: Declared) -> float:
-    return max(
-        _TINIEST, 2.0 ** (format.min_exponent if declared.flushes else format.least_exponent - 1 + declared.truncates)
-    )
-
-
-def _rounding(most: Floats, format: Format, declared: Declared) -> Floats:
-    return np.asarray(np.maximum(most * _unit(format, declared.truncates), _underflow(format, declared)) * (most > 0))
-
-
-def _sum_bound(terms: "_Terms", formats: list[Format], exact: Exact, declared: Declared) -> Floats:
-    accumulator, is_product = declared.accumulator, terms.y is not None
-    unit, count, magnitude = _unit(accumulator, declared.truncates), terms.count, exact.magnitude
+def _sum_bound(terms: "_Terms", formats: Sequence[Format], exact: Exact, declared: Declared) -> Floats:
+    """Returns the most that the terms and their additions can err, before anything is done to the total."""
+    unit = declared.unit_roundoff(declared.accumulator)
     # Each term's own error, before any addition.
-    own = np.zeros_like(magnitude)
+    own = np.zeros_like(exact.magnitude)
     if declared.inputs or declared.flushes:
         # A factor may be scaled before it is cut.
         given = [FLOAT64, FLOAT64, *formats[2:]] if terms.are_scaled and declared.inputs else formats
-        own = terms.sum_of_changes(lambda size, which: _input_error(size, given[which], declared))
+        own = terms.sum_of_changes(lambda size, which: declared.input_error(size, given[which]))
     if terms.are_scaled:
-        own = own + math.expm1(_SCALINGS * math.log1p(unit)) * (magnitude + own)
-    if is_product or not all(map(accumulator.holds, formats)):
-        own = own + unit * (magnitude + own)
+        own = own + math.expm1(_SCALINGS * math.log1p(unit)) * (exact.magnitude + own)
+    if terms.y is not None or not all(map(declared.accumulator.holds, formats)):
+        own = own + unit * (exact.magnitude + own)
     # No partial sum exceeds the sum of the terms of one sign.
-    most = (magnitude + np.abs(exact.value)) / 2 + own
-    if declared.truncates and is_product:
+    most = (exact.magnitude + np.abs(exact.value)) / 2 + own
+    if declared.truncates and terms.y is not None:
         # A fused unit aligns to a subnormal factor as if it were the least normal number.
-        most = most + terms.sum_of_changes(
-            lambda size, which: np.maximum(2.0 ** formats[which].min_exponent - size, 0) * (size > 0)
-        )
-    bound = own + np.expm1(np.maximum(count - 1, 0) * math.log1p(unit)) * most
-    return np.asarray(bound + 2 * count * _underflow(accumulator, declared) * (1 + unit) ** count)
-
-
-def _input_error(size: Floats, own: Format, declared: Declared) -> Floats:
-    """Whichever way a factor is cut, since Tensor Cores truncate what a library may have rounded."""
-    format = declared.inputs if declared.inputs and not declared.inputs.holds(own) else own
-    error = np.zeros_like(size)
-    if format != own:
-        error = np.maximum(size * _unit(format, truncates=True), 2.0**format.least_exponent) * (size > 0)
-        error[size > _largest(format)] = np.inf
-    return np.where(declared.flushes & (size < 2.0**format.min_exponent), np.maximum(size, error), error)
+        least = [2.0**each.min_exponent for each in formats]
+        most += terms.sum_of_changes(lambda size, which: np.maximum(least[which] - size, 0) * (size > 0))
+    bound = own + np.expm1(np.maximum(terms.count - 1, 0) * math.log1p(unit)) * most
+    return np.asarray(bound + 2 * terms.count * declared.underflow(declared.accumulator) * (1 + unit) ** terms.count)
 
 
 class _Terms:
     """Sums over the terms of each output, by the host's float64 matrix product where that is accurate enough."""
 
     def __init__(self, operands: Operands, cells: Cells | None) -> None:
-        self._operands, self._cells = operands.as_plain_float64(), cells
-        self.x, self.y, bias = self._operands.x, self._operands.y, self._operands.bias
+        self._operands = operands.as_plain_float64()
+        self._cells = cells
+        self.x, self.y = self._operands.x, self._operands.y
+        self.bias = None if self._operands.bias is None else self._picked(self._operands.bias)
         self.are_scaled = operands.x_scales is not None
-        self.bias = None if bias is None else bias[cells] if cells else bias.ravel()
+
+    def _picked(self, grid: Floats) -> Floats:
+        return grid[self._cells] if self._cells else grid.ravel()
 
     def cells(self) -> Cells:
         return self._cells or self._operands.all_cells()
 
     def _sum(self, x: Floats, y: Floats | None) -> Floats:
-        operands, cells = self._operands, self._cells
-        if cells and y is not None and len(cells[0]) < _SPARSE_SHARE * math.prod(operands.grid):
-            return np.array([x[row] @ y[line] for row, line in zip(cells[0], operands.y_lines(*cells), strict=True)])
-        sums = operands.summed(x, y)
-        return sums[cells] if cells else sums.ravel()
+        if self._cells and y is not None and len(self._cells[0]) < _SPARSE_SHARE * math.prod(self._operands.grid):
+            pairs = zip(self._cells[0], self._operands.y_lines(*self._cells), strict=True)
+            return np.array([x[row] @ y[line] for row, line in pairs])
+        return self._picked(self._operands.summed(x, y))
 
     def _each(self, function: Callable[[Floats], Floats]) -> Floats:
         total = self._sum(function(self.x), None if self.y is None else function(self.y))
@@ -228,17 +225,18 @@ class _Terms:
         return self._each(lambda values: (values != 0).astype(np.float64))
 
     def total(self, narrow: bool) -> tuple[Exact, Floats | float]:
-        """And the most by which it can be off."""
+        """Returns the exact sums, and the most by which they can be off."""
         if not narrow:
             return Exact.of(self._operands, *self.cells()), 0.0
-        value, magnitude = self._each(lambda values: values), self._each(np.abs)
+        value = self._each(lambda values: values)
+        magnitude = self._each(np.abs)
         return Exact(value, value - value, magnitude), magnitude * (self.x.shape[1] + 1) * 2.0**-53
 
     def sum_of_changes(self, change: Callable[[Floats, int], Floats]) -> Floats:
-        """By how much the terms' magnitudes grow if each operand's grow by ``change(magnitudes, which operand)``."""
-        x, y = np.abs(self.x), None if self.y is None else np.abs(self.y)
-        if y is None:
-            return self._sum(change(x, 0), None)
+        """Returns how much the terms' magnitudes grow if each operand's grow by ``change(magnitudes, operand)``."""
+        if self.y is None:
+            return self._sum(change(np.abs(self.x), 0), None)
+        x, y = np.abs(self.x), np.abs(self.y)
         more_x, more_y = change(x, 0), change(y, 1)
         total = self._sum(more_x, y + more_y) + self._sum(x, more_y)
         total = np.where(np.isnan(total), np.inf, total)

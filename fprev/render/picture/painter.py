@@ -24,10 +24,10 @@ _FAINT = "#5b6472"
 _MARK = "#c2410c"
 _RULE = "#cccccc"
 _DASHES = (0, (3, 2))
-_TEXT = {"fontsize": FONT_SIZE, "color": _INK, "family": "monospace", "va": "center_baseline", "zorder": 4}
+_TEXT: Any = {"fontsize": FONT_SIZE, "color": _INK, "family": "monospace", "va": "center_baseline", "zorder": 4}
 _ARROW = {"arrowstyle": "-|>", "mutation_scale": 8, "shrinkA": 0, "shrinkB": 0, "color": _INK, "lw": 0.9, "zorder": 3}
 #: Text stays text in an SVG, and equal pictures are equal files.
-_SAVING = {"svg.fonttype": "none", "svg.hashsalt": "fprev", "savefig.bbox": None}
+_SAVING: Any = {"svg.fonttype": "none", "svg.hashsalt": "fprev", "savefig.bbox": None}
 _UNDATED: dict[str, Any] = {"svg": {"Date": None, "Creator": None}, "pdf": {"CreationDate": None}}
 
 _MARGIN = 14
@@ -106,7 +106,7 @@ class _Canvas:
     def outline(self, symbol: Symbol, x: float, y: float, width: float, height: float, **style: Any) -> None:
         w, h = width / 2, height / 2
         cut = min(h, 12)
-        style = {"ec": _INK, "lw": 0.9, "zorder": 2, "fc": symbol.fill} | style
+        style = {"ec": _INK, "lw": 0.9, "zorder": 2, "fc": symbol.fill, **style}
         if symbol is Symbol.ADDITION:
             rounded = f"round,pad=0,rounding_size={cut}"
             self._axes.add_artist(FancyBboxPatch((x - w, y - h), width, height, rounded, **style))
