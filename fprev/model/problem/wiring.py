@@ -142,6 +142,8 @@ class Wiring(ABC):
     complex_result = False
     #: A target that was given only its inputs has no terms, until calls have shown them.
     is_known = True
+    #: Whether any row or column can take the values of any other, so that a check can draw all of them from a few.
+    can_pool = False
 
     def __new__(cls, *arguments: Any) -> Any:  # TRANSITIONAL
         return super().__new__(EinsumWiring if cls is Wiring else cls)
@@ -242,6 +244,8 @@ class EinsumWiring(Wiring):
             self.scale_spans = spans[0], spans[1], spans[2]
             self.scales = [Port(f"scale_{name}", axes, leaves, lines, sizes, at) for name, axes, lines in factors]
         self.operands = [*self.factors, *filter(None, [self.bias]), *self.scales]
+        # Batches would have to share their columns, and scales may be shared among lines.
+        self.can_pool = self.batches == 1 and not self.scales
         self.roles = Roles(0, 1 if y else None, len(factors) if bias else None)
 
     def x_of(self, rows: Array) -> Array:
