@@ -1,9 +1,8 @@
 """A sweep as text and as JSON."""
 
-from itertools import groupby
+from collections.abc import Iterator
+from itertools import groupby, pairwise
 from typing import Any
-
-import numpy as np
 
 from fprev.analysis.compare.diff import diff
 from fprev.analysis.compare.differences import Difference
@@ -20,52 +19,73 @@ Fixes = list[SweepFix] | None
 
 def _span(values: list[str]) -> str:
     if len(values) > 2 and all(each.isdecimal() for each in values):
-        gaps = set(np.diff([int(each) for each in values]).tolist())
+        gaps = {after - before for before, after in pairwise(map(int, values))}
         if len(gaps) == 1:
             return f"{values[0]}-{values[-1]}" if gaps == {1} else f"{values[0]}-{values[-1]} step {min(gaps)}"
     return ", ".join(each or "(as it is)" for each in values)
 
 
 def sweep_text(found: Sweep, fixes: Fixes) -> str:
+    lines = [_boundaries(found), *_group_lines(found)]
+    if found.by_bits:
+        lines.append(f"compared by their bits on {INPUTS} fixed inputs, since no spec replays: {found.by_bits}")
+    lines.append(_verdict(found))
+    if fixes is not None:
+        lines += _fix_lines(fixes, len(found.groups))
+    return "\n".join(map(printable, lines))
+
+
+def _boundaries(found: Sweep) -> str:
+    """Returns a line such as "m 1 | 2-15 | 16-64". If a behaviour comes back, each span has its number."""
     number_of = {value: number for number, group in enumerate(found.groups, 1) for value in group.values}
     runs = [(number, _span(list(values))) for number, values in groupby(found.knob.values, number_of.__getitem__)]
     repeats = len(runs) > len(found.groups)
-    lines = [f"{found.knob.name} " + " | ".join(f"{text} ({number})" if repeats else text for number, text in runs)]
-    # A short sum may not show its loops yet.
-    shown = [(it.values[-1], it.last) if found.by_plan else (it.values[0], it.spec) for it in found.groups]
-    orders = [describe_order(spec.tree, bool(spec.domain.bias)) if spec else "no spec" for _, spec in shown]
-    for number, group in enumerate(found.groups, 1):
-        spec = group.spec
-        line = f"  {number}. {found.knob.name}={shown[number - 1][0]}: {orders[number - 1]}"
+    return f"{found.knob.name} " + " | ".join(f"{text} ({number})" if repeats else text for number, text in runs)
+
+
+def _group_lines(found: Sweep) -> Iterator[str]:
+    shown = -1 if found.by_plan else 0  # a short sum may not show its loops yet
+    orders = []
+    for number, group in enumerate(found.groups):
+        spec = group.specs[shown]
+        orders.append(describe_order(spec.tree, bool(spec.domain.bias)) if spec else "no spec")
+        line = f"  {number + 1}. {found.knob.name}={group.values[shown]}: {orders[-1]}"
         if spec and len(spec.classes) > 1:
             line += f" (and {len(spec.classes) - 1} more class(es) of outputs)"
-        if group.causes and orders.index(orders[number - 1]) == number - 1:
-            line += f"; differs from 1 in {', '.join(group.causes)}"
-        line += _from_its_like(found, orders, number - 1)
-        lines.append(line if group.status is Status.EXACT else f"{line} [{group.status}]")
-    closing = {
-        True: "invariant: no output changes with the value",
-        False: f"not invariant: {len(found.groups)} behaviours",
-        None: "unknown: what was found agrees, but some spec is not exact",
-    }
-    if found.by_bits:
-        lines.append(f"compared by their bits on {INPUTS} fixed inputs, since no spec replays: {found.by_bits}")
-        closing[None] = "unknown: no difference on these inputs, which says nothing of others"
-    by = "where the target's rule changes" if found.by_rule else "the plan of each tree"
-    lines.append(f"grouped by {by}, since the number of terms varies" if found.by_plan else closing[found.same])
-    return "\n".join(map(printable, lines + ([] if fixes is None else _fix_lines(fixes, len(found.groups)))))
+        # The reader needs most to tell it from an earlier group that reads the same.
+        like = orders.index(orders[-1])
+        if like < number:
+            line += _contrast(found, number, like)
+        elif number and not (found.by_plan or found.by_bits):
+            line += _contrast(found, number, 0)
+        yield line if group.status is Status.EXACT else f"{line} [{group.status}]"
 
 
-def _from_its_like(found: Sweep, orders: list[str], at: int) -> str:
-    """What tells a behaviour from an earlier one whose order reads the same."""
-    like = orders.index(orders[at])
-    ours, theirs = found.groups[at].spec, found.groups[like].spec
-    if like == at or not (ours and theirs):
+def _contrast(found: Sweep, later: int, earlier: int) -> str:
+    ours = found.groups[later].spec
+    theirs = found.groups[earlier].spec
+    if not (ours and theirs):
         return ""
     difference = diff(theirs, ours)
-    causes = [each for each in difference.causes if each is not Difference.SHAPE]
-    where = f", as in output {difference.output}" if difference.output and causes else ""
-    return f"; differs from {like + 1} in {', '.join(causes) or 'its length' * found.by_plan or 'its spec'}{where}"
+    causes = ", ".join(each for each in difference.causes if each is not Difference.SHAPE)
+    if not causes:
+        causes = "its length" if found.by_plan else "its spec"
+    elif difference.output:
+        causes += f", as in output {difference.output}"
+    return f"; differs from {earlier + 1} in {causes}"
+
+
+def _verdict(found: Sweep) -> str:
+    if found.by_plan:
+        by = "where the target's rule changes" if found.by_rule else "the plan of each tree"
+        return f"grouped by {by}, since the number of terms varies"
+    if found.same:
+        return "invariant: no output changes with the value"
+    if found.same is False:
+        return f"not invariant: {len(found.groups)} behaviours"
+    if found.by_bits:
+        return "unknown: no difference on these inputs, which says nothing of others"
+    return "unknown: what was found agrees, but some spec is not exact"
 
 
 def _fix_lines(fixes: list[SweepFix], behaviours: int) -> list[str]:
@@ -85,11 +105,12 @@ def _what_is_left(fix: SweepFix, behaviours: int) -> str:
 
 
 def sweep_json(found: Sweep, fixes: Fixes) -> dict[str, Any]:
+    basis = "plan" if found.by_plan else "spec"
     return {
         "verdict": VERDICTS[found.same],
         "same": found.same,
         "vary": found.knob.name,
-        "compared_by": "bits" if found.by_bits else "plan" if found.by_plan else "spec",
+        "compared_by": "bits" if found.by_bits else basis,
         "groups": [
             {
                 "values": each.values,

@@ -5,8 +5,7 @@ import math
 import re
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
-from functools import partial
+from dataclasses import dataclass, replace
 from operator import eq
 from typing import TypeVar
 
@@ -17,9 +16,9 @@ from fprev.analysis.compare.differences import Difference
 from fprev.analysis.describe.order import order_of
 from fprev.analysis.plans.outline import outline
 from fprev.model.errors import FprevError, UnexplainedError, unknown
-from fprev.model.numerics.formats import Floats, same_bits
+from fprev.model.numerics.formats import Array, Floats, same_bits
 from fprev.model.plans.building import tree_of
-from fprev.model.problem.wiring import Direction
+from fprev.model.problem.wiring import EinsumWiring
 from fprev.model.rules.rule import Rule
 from fprev.model.spec.spec import Spec
 from fprev.model.summation.evidence import Status
@@ -35,10 +34,14 @@ from fprev.targets.request import Request, resolve
 
 T = TypeVar("T")
 
-MOST_VALUES = 4096
+#: Each is a whole reveal, so more would take hours.
+_MOST_VALUES = 4096
 #: Far past any size or setting. Python refuses to read a number of thousands of digits.
 _MOST_DIGITS = 100
+#: A rule is found up to this length at least, so that loops repeat often enough to show.
 _LEAST_RULE = 300
+#: Rounding moves a result by less than this share of the largest, even in bfloat16. More terms move it by more.
+_MOST_ROUNDING = 1 / 32
 _OPTIONS = ("dtype", "layout", "device")
 
 _log = logging.getLogger(__name__)
@@ -46,7 +49,7 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Knob:
-    """A dimension (m, k, n; or x0, y1), dtype, layout, device, alignment, a backend's setting, or a VARIABLE."""
+    """What varies: a dimension (m, k, n; or x0, y1), dtype, layout, device, alignment, a setting, or a VARIABLE."""
 
     name: str
     values: tuple[str, ...]
@@ -62,8 +65,8 @@ class Knob:
                 raise FprevError(f"cannot vary {name}: a number has more than {_MOST_DIGITS} digits")
             span = re.fullmatch(r"(\d{1,9})\.\.(\d{1,9})(?::([1-9]\d{0,8}))?", word.strip())
             numbers = range(int(span[1]), int(span[2]) + 1, int(span[3] or 1)) if span else [word.strip()]
-            if not numbers or len(values) + len(numbers) > MOST_VALUES:
-                raise FprevError(f"cannot vary {text!r}: a sweep takes from 1 to {MOST_VALUES:,} values, rising")
+            if not numbers or len(values) + len(numbers) > _MOST_VALUES:
+                raise FprevError(f"cannot vary {text!r}: a sweep takes from 1 to {_MOST_VALUES:,} values, rising")
             values += map(str, numbers)
         return Knob(name.lower() if name in ("M", "K", "N") else name, tuple(dict.fromkeys(values)))
 
@@ -74,11 +77,19 @@ class Knob:
 
 @dataclass
 class Group:
-    spec: Spec | None  #: of the first value
-    values: list[str] = field(default_factory=list)
-    last: Spec | None = None  #: of the last value
-    status: Status = Status.EXACT  #: that of the last value whose spec is not exact, if any
-    causes: tuple[Difference, ...] = ()  #: where wirings were found from outside: how it differs from the first group
+    """Values that behave alike, each with its spec if it has one."""
+
+    values: list[str]
+    specs: list[Spec | None]
+
+    @property
+    def spec(self) -> Spec | None:
+        return self.specs[0]
+
+    @property
+    def status(self) -> Status:
+        """That of the last spec that is not exact, if there is one."""
+        return next((spec.evidence.status for spec in self.specs[::-1] if spec and not spec.exact), Status.EXACT)
 
 
 @dataclass(frozen=True)
@@ -86,7 +97,7 @@ class Sweep:
     knob: Knob
     groups: list[Group]
     #: When the number of terms varies, specs always differ, so values are grouped by the plan of their trees.
-    by_plan: bool
+    by_plan: bool = False
     #: Why some value has no spec that replays, if the values were therefore grouped by their bits on fixed inputs.
     by_bits: str | None = None
     is_of_a_size: bool = False
@@ -101,15 +112,17 @@ class Sweep:
 
 @dataclass
 class _Trial:
+    """One value, and what came of it."""
+
     value: str
     request: Request
-    variables: dict[str, str] | None
+    variables: dict[str, str] | None = None
     spec: Spec | None = None
     refusal: UnexplainedError | None = None
 
     @contextmanager
     def apart(self) -> Iterator[Request]:
-        """Libraries read variables as they load, so other variables need a new process, and not a copy."""
+        """Gives the request a process of its own. Libraries read variables as they load, so those need a new one."""
         if self.variables:
             with Worker(self.variables) as worker:
                 yield self.request.run_by(worker)
@@ -117,151 +130,121 @@ class _Trial:
             with self.request.afresh():
                 yield self.request
 
-    @property
-    def why_no_replay(self) -> str | None:
-        """A plain sum's tree is enough to group it by, but not that of a sum inside some other function."""
-        if self.spec and self.spec.domain.wired and self.spec.evidence.status is Status.ORDER_ONLY:
-            return self.spec.evidence.reason
-        return str(self.refusal) if self.refusal else None
-
 
 def sweep(
     target: str, options: Options, knob: Knob, variables: dict[str, str] | None = None, progress: Progress | None = None
 ) -> Sweep:
-    """Each value is revealed in a process in which no other value has run."""
+    """Reveals each value in a process in which no other value has run, and groups the values."""
     with Worker(variables) as worker:
         base = resolve(target, options, worker)
-        # A bad value is refused at once.
-        requests = [resolve(target, _varied(base, knob, value), worker) for value in knob.values]
-        trials = []
-        for value, request in zip(knob.values, requests, strict=True):
-            _log.info("sweep: %s=%s", knob.name, value)
-            trial = _Trial(
-                value, request, worker.variables | {knob.name: value} if knob.is_variable and value else None
-            )
+
+        def request_at(value: object) -> Request:
+            return resolve(target, _varied(base, knob, str(value)), worker)
+
+        # All are resolved first, so that a bad value is refused at once.
+        trials = [_Trial(value, request_at(value)) for value in knob.values]
+        for trial in trials:
+            _log.info("sweep: %s=%s", knob.name, trial.value)
+            if knob.is_variable and trial.value:
+                trial.variables = worker.variables | {knob.name: trial.value}
             try:
-                with trial.apart() as own:
-                    trial.spec = reveal_request(own, progress=within(progress, f"{knob.name}={value}"))
+                with trial.apart() as request:
+                    trial.spec = reveal_request(request, progress=within(progress, f"{knob.name}={trial.value}"))
             except UnexplainedError as error:
                 trial.refusal = error
-            trials.append(trial)
-        axis = _dimensions(base).get(knob.name)
-        find_rule = partial(
-            _rule_over, trials, lambda n: resolve(target, _varied(base, knob, str(n)), worker), progress
-        )
-        return replace(_grouped(knob, trials, axis, find_rule), is_of_a_size=axis is not None)
+        found = _by_plan(knob, trials, request_at, progress) if _terms_vary(trials) else _by_behaviour(knob, trials)
+        return replace(found, is_of_a_size=knob.name in _dimensions(base))
 
 
 def _dimensions(base: Request) -> dict[str, int]:
+    """Returns the place in the shape of each dimension's name."""
     axes = {name.lower(): axis for axis, name in enumerate(base.domain.op.dimensions)}
-    return axes if base.domain.wired else {"k": base.domain.summed_dimension} | axes
+    return axes if base.domain.inputs else {"k": base.domain.summed_dimension} | axes
 
 
 def _varied(base: Request, knob: Knob, value: str) -> Options:
-    options, domain, axes, names = base.options, base.domain, _dimensions(base), knob.name.replace(" ", "").split(",")
-    takes_n = domain.wired and not options.inputs
-    if all(name in axes for name in names) or (takes_n and knob.name == "n"):
+    options = base.options
+    axes = _dimensions(base)
+    # A built-in target makes the shapes of its inputs from n.
+    sizes = ["n", *axes] if base.domain.inputs and not options.inputs else list(axes)
+    names = knob.name.replace(" ", "").split(",")
+    if knob.name in sizes or all(name in axes for name in names):
         if not value.isdecimal():
             raise FprevError(f"{knob.name} takes whole numbers, not {value!r}")
-        if takes_n and knob.name == "n":
+        if names[0] not in axes:
             return replace(options, n=int(value))
-        shape = tuple(int(value) if axis in map(axes.get, names) else size for axis, size in enumerate(domain.shape))
-        if not domain.wired:
-            return replace(options, n=None, shape=shape)
-        shapes = domain.wired.input_shapes(shape)
-        inputs = [each[:-1] if number in domain.wired.complex_inputs else each for number, each in enumerate(shapes)]
-        return replace(options, n=None, inputs=inputs)
+        shape = list(base.domain.shape)
+        for name in names:
+            shape[axes[name]] = int(value)
+        inputs = replace(base.domain, shape=tuple(shape)).inputs
+        return replace(options, n=None, shape=None if inputs else shape, inputs=inputs)
     if knob.name == "alignment":
-        return replace(options, layout=[f"{layout}:offset={value}" for layout in domain.layouts])
+        return replace(options, layout=[f"{layout}:offset={value}" for layout in base.domain.layouts])
     if knob.name in _OPTIONS:
         return replace(options, **{knob.name: value})  # type: ignore[arg-type]
     if knob.name in base.backend.settings:
         return replace(options, settings={**(options.settings or {}), knob.name: value})
     if not knob.is_variable:
-        known = [*["n"] * bool(takes_n), *axes, *_OPTIONS, "alignment", *base.backend.settings]
-        raise unknown("thing to vary", knob.name, known)
+        raise unknown("thing to vary", knob.name, [*sizes, *_OPTIONS, "alignment", *base.backend.settings])
     return options
 
 
-def _grouped(knob: Knob, trials: list[_Trial], axis: int | None, find_rule: Callable[[], Rule | None]) -> Sweep:
-    specs = [each.spec for each in trials if each.spec]
-    domains = [each.request.domain for each in trials]
-    by_plan = len({each.domain.length for each in specs}) > 1
-    if axis is not None and not domains[0].wired:
-        by_plan = domains[0].wiring.counted[axis] is Direction.LEAF
-    refusal = next((each.refusal for each in trials if each.refusal), None)
-    if by_plan and refusal:
-        raise refusal
-    if by_plan:
-        rule = find_rule()
-        plans = [_stage(rule, each.domain.length) if rule else _plan(each) for each in specs]
-        return Sweep(knob, _groups(trials, plans, eq), by_plan=True, by_rule=bool(rule))
-    if why := next(filter(None, (each.why_no_replay for each in trials)), None):
-        return Sweep(knob, _groups(trials, _results(trials, refusal), _same_results), by_plan=False, by_bits=why)
-    if any(each.wired for each in (*domains, *(spec.domain for spec in specs))):
-        groups = _groups(trials, specs, _same_where_shared)
-        for group in groups[1:]:
-            assert group.spec
-            group.causes = tuple(each for each in diff(specs[0], group.spec).causes if each != Difference.SHAPE)
-        return Sweep(knob, groups, by_plan=False)
-    classes: list[OutputClass] = []
-    behaviours = [_behaviour(spec, axis, classes) for spec in specs]
-    return Sweep(knob, _groups(trials, behaviours, lambda a, b: all(map(eq, a, b))), by_plan=False)
-
-
 def _groups(trials: list[_Trial], behaviours: Sequence[T], agree: Callable[[T, T], bool]) -> list[Group]:
-    """A value joins a group if it agrees with its largest member, on all the outputs that the two have."""
+    """Puts each value in the latest group with whose largest member it agrees, or else in a new one."""
     groups: list[Group] = []
     largest: list[tuple[int, T]] = []
     for trial, behaviour in zip(trials, behaviours, strict=True):
+        size = math.prod(trial.request.domain.shape)
         fitting = (number for number in reversed(range(len(groups))) if agree(largest[number][1], behaviour))
-        number, size = next(fitting, len(groups)), math.prod(trial.request.domain.shape)
+        number = next(fitting, len(groups))
         if number == len(groups):
-            groups.append(Group(trial.spec))
+            groups.append(Group([], []))
             largest.append((size, behaviour))
+        elif size > largest[number][0]:
+            largest[number] = size, behaviour
         groups[number].values.append(trial.value)
-        groups[number].last = trial.spec
-        if trial.spec and not trial.spec.exact:
-            groups[number].status = trial.spec.evidence.status
-        largest[number] = max(largest[number], (size, behaviour), key=lambda each: each[0])
+        groups[number].specs.append(trial.spec)
     return groups
 
 
-def _same_where_shared(a: Spec, b: Spec) -> bool:
-    found = diff(a, b)
-    return set(found.causes) <= {Difference.SHAPE} and found.example is None and a.domain.result == b.domain.result
+def _terms_vary(trials: list[_Trial]) -> bool:
+    asked = {trial.request.domain.length for trial in trials}
+    found = {trial.spec.domain.length for trial in trials if trial.spec}
+    return len(asked) > 1 or len(found) > 1
 
 
-def _results(trials: list[_Trial], refusal: UnexplainedError | None) -> list[Floats]:
-    shapes = zip(*([shape for shape, _, _ in each.request.domain.operands] for each in trials), strict=True)
-    largest, results = [tuple(map(max, zip(*own, strict=True))) for own in shapes], []
+def _by_plan(
+    knob: Knob, trials: list[_Trial], request_at: Callable[[int], Request], progress: Progress | None
+) -> Sweep:
     for trial in trials:
-        with trial.apart() as request:
-            results.append(results_of(request, largest))
-    is_resized = len({each.request.domain.shape for each in trials}) > 1
-    if refusal and is_resized and not _keeps_its_terms(results):
-        raise refusal
-    return results
+        if trial.refusal:
+            raise trial.refusal
+    specs = [trial.spec for trial in trials if trial.spec]
+    rule = _rule_over(specs, request_at, progress) if can_have_a_rule(trials[0].request) else None
+    plans = [_stage(rule, spec.domain.length) if rule else _outlines(spec) for spec in specs]
+    return Sweep(knob, _groups(trials, plans, eq), by_plan=True, by_rule=bool(rule))
 
 
-def _keeps_its_terms(results: list[Floats]) -> bool:
-    """With more terms an output is another number, and its bits say nothing of the order."""
-    first = results[0]
-    shared = [_shared(first, each) for each in results]
-    return all(np.nanmax(np.abs(a - b), initial=0) <= np.nanmax(np.abs(a), initial=0) / 32 for a, b in shared)
+def _rule_over(specs: list[Spec], request_at: Callable[[int], Request], progress: Progress | None) -> Rule | None:
+    """Returns a rule that gives the tree of each spec, if one is found."""
+    if not all(spec.exact for spec in specs):
+        return None
+    trees = [(spec.domain.length, spec.tree) for spec in specs]
+    with suppress(UnexplainedError):
+        rule = rule_of(request_at, max(_LEAST_RULE, *(n for n, _ in trees)), 0, progress)
+        if all(n in rule.lengths and tree_of(rule.program(n).plan, n) == tree for n, tree in trees):
+            return rule
+    return None
 
 
-def _shared(a: Floats, b: Floats) -> tuple[Floats, Floats]:
-    leading = tuple(slice(min(sizes)) for sizes in zip(a.shape, b.shape, strict=True))
-    return a[leading], b[leading]
+def _stage(rule: Rule, n: int) -> Hashable:
+    """Returns the regime, and the parts of its plan that act. A tail that grows changes neither."""
+    program = rule.program(n)
+    return program, outline(program.plan, n)
 
 
-def _same_results(a: Floats, b: Floats) -> bool:
-    return bool(same_bits(*_shared(a, b)).all())
-
-
-def _plan(spec: Spec) -> Hashable:
-    """The outline of each class's plan. A tree that has no plan is like no other."""
+def _outlines(spec: Spec) -> Hashable:
+    """Returns the outline of each class's plan. A tree that has no plan is like no other."""
     outlines = set()
     for each in spec.classes:
         plan = order_of(each.tree, bool(spec.domain.bias)).plan
@@ -270,36 +253,68 @@ def _plan(spec: Spec) -> Hashable:
     return frozenset(outlines)
 
 
-def _stage(rule: Rule, n: int) -> Hashable:
-    """The regime, and the parts of its plan that act. A tail that grows changes neither."""
-    program = rule.program(n)
-    return program, outline(program.plan, n)
+def _by_behaviour(knob: Knob, trials: list[_Trial]) -> Sweep:
+    """Groups by the specs, on the outputs that two values share; or by bits, where a spec is too weak for that."""
+    specs = [trial.spec for trial in trials if trial.spec]
+    domains = [trial.request.domain for trial in trials] + [spec.domain for spec in specs]
+    # Stated subscripts give an output the same terms at every size. Terms that were found may change.
+    terms_are_stated = all(isinstance(domain.wiring, EinsumWiring) for domain in domains)
+    for trial in trials:
+        if trial.spec is None:
+            return _by_bits(knob, trials, str(trial.refusal))
+        # A plain sum's tree is enough to group it by, but not that of a sum inside some other function.
+        if trial.spec.evidence.status is Status.ORDER_ONLY and not terms_are_stated:
+            return _by_bits(knob, trials, str(trial.spec.evidence.reason))
+    if terms_are_stated:
+        return Sweep(knob, _groups(trials, _classes_of_outputs(specs), _have_the_same_classes))
+    return Sweep(knob, _groups(trials, specs, _differ_only_in_shape))
 
 
-def _rule_over(trials: list[_Trial], request_at: Callable[[int], Request], progress: Progress | None) -> Rule | None:
-    request, lengths = trials[0].request, [each.request.domain.length for each in trials]
-    if not can_have_a_rule(request) or not all(each.spec and each.spec.exact for each in trials):
-        return None
-    with suppress(UnexplainedError):
-        # Past the longest value, loops repeat often enough to show.
-        up_to = max(*lengths, _LEAST_RULE)
-        rule = rule_of(request_at, up_to, 0, progress)
-        if all(
-            it.spec and n in rule.lengths and tree_of(rule.program(n).plan, n) == it.spec.tree
-            for n, it in zip(lengths, trials, strict=True)
-        ):
-            return rule
-    return None
+def _classes_of_outputs(specs: list[Spec]) -> list[tuple[object, Array]]:
+    """Returns each spec's types, and each of its outputs' class, by a number that holds for all the specs.
 
-
-def _behaviour(spec: Spec, axis: int | None, known: list[OutputClass]) -> list[Hashable]:
-    """Along a dimension that varies: how the outputs at each of its indices are computed.
-
-    What a partial spec excepts is no part of it, since the checks may find more or less of that.
+    What a partial spec excepts is left out, since the checks may find more or less of that.
     """
-    known += [each for each in spec.classes if each not in known]
-    numbers = np.array([*map(known.index, spec.classes), NO_CLASS], np.int32)  # which is the index of the last
-    domain, reduction = spec.domain, spec.domain.reduction
-    classes = domain.wiring.result.array(numbers[spec.outputs.grid()])
-    slices = [classes] if axis is None else np.moveaxis(classes, reduction.result_axes.index(reduction.axes[axis]), 0)
-    return [(domain.dtypes, domain.block, domain.scales, domain.result, each.tobytes()) for each in slices]
+    known: list[OutputClass] = []
+    found: list[tuple[object, Array]] = []
+    for spec in specs:
+        known += [each for each in spec.classes if each not in known]
+        numbers = np.array([*map(known.index, spec.classes), NO_CLASS], np.int32)  # which is the index of the last
+        domain = spec.domain
+        types = domain.dtypes, domain.block, domain.scales, domain.result
+        found.append((types, domain.wiring.result.array(numbers[spec.outputs.grid()])))
+    return found
+
+
+def _have_the_same_classes(a: tuple[object, Array], b: tuple[object, Array]) -> bool:
+    return a[0] == b[0] and np.array_equal(*_shared(a[1], b[1]))
+
+
+def _differ_only_in_shape(a: Spec, b: Spec) -> bool:
+    found = diff(a, b)
+    return set(found.causes) <= {Difference.SHAPE} and found.example is None and a.domain.result == b.domain.result
+
+
+def _by_bits(knob: Knob, trials: list[_Trial], why: str) -> Sweep:
+    shapes = [[shape for shape, _, _ in trial.request.domain.operands] for trial in trials]
+    largest = [tuple(map(max, zip(*of_one_operand, strict=True))) for of_one_operand in zip(*shapes, strict=True)]
+    results = []
+    for trial in trials:
+        with trial.apart() as request:
+            results.append(results_of(request, largest))
+    # With more terms an output is another number, and its bits say nothing of the order.
+    refusal = next((trial.refusal for trial in trials if trial.refusal), None)
+    is_resized = len({trial.request.domain.shape for trial in trials}) > 1
+    if refusal and is_resized and not all(_are_close(*_shared(results[0], each)) for each in results):
+        raise refusal
+    return Sweep(knob, _groups(trials, results, lambda a, b: bool(same_bits(*_shared(a, b)).all())), by_bits=why)
+
+
+def _are_close(a: Floats, b: Floats) -> bool:
+    return bool(np.nanmax(np.abs(a - b), initial=0) <= _MOST_ROUNDING * np.nanmax(np.abs(a), initial=0))
+
+
+def _shared(a: Array, b: Array) -> tuple[Array, Array]:
+    """Returns the leading outputs that both have."""
+    leading = tuple(slice(min(sizes)) for sizes in zip(a.shape, b.shape, strict=True))
+    return a[leading], b[leading]

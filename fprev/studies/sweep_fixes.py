@@ -15,6 +15,8 @@ from fprev.targets.request import resolve
 
 
 class SweepFix(NamedTuple):
+    """What one switch, or padding, did to a sweep."""
+
     fix: str
     works: bool
     #: How many are left. None if it could not be run.
@@ -43,7 +45,8 @@ def try_fixes(
     target: str, options: Options, found: Sweep, variables: dict[str, str], progress: Progress | None = None
 ) -> Iterator[SweepFix]:
     with Worker(variables) as worker:
-        knob, request = found.knob, resolve(target, options, worker)
+        request = resolve(target, options, worker)
+    knob = found.knob
     # One value of each group first, since most switches change nothing there.
     trials = dict.fromkeys([tuple(group.values[0] for group in found.groups), knob.values])
     for fix in request.backend.fixes(request.domain):
@@ -63,7 +66,7 @@ def try_fixes(
 
 
 def _padding(found: Sweep) -> SweepFix:
-    """A padded value is the larger one, which the sweep has run."""
+    """Returns the least size to pad to. It needs no run, since the sweep has made that of each larger value."""
     sizes = sorted(found.knob.values, key=int, reverse=True)
     last = next(group for group in found.groups if sizes[0] in group.values)
     least = list(takewhile(last.values.__contains__, sizes))[-1]

@@ -55,6 +55,7 @@ def by_alignment(x):
     [
         ("k.py:by_batch --shape 1,9 --vary m=1..7", 1, "m 1 (1) | 2-4 (2) | 5-7 (1)"),
         ("k.py:by_batch --shape 1,9 --vary m=5..9", 0, "m 5-9"),
+        ("(x[:,:,None]*y).cumsum(1)[:,-1] --shape 1,5,1 --vary m,n=2,3", 0, "m,n 2, 3"),
         ("k.py:last_row_differs --shape 1,9 --vary m=2,3", 1, "m 2 | 3"),
         ("k.py:by_variable -n 9 --vary STEP=,1,-1", 1, "STEP (as it is), 1 | -1"),
         ("k.py:by_alignment -n 9 --vary alignment=0..16:8", 1, "alignment 0 (1) | 8 (2) | 16 (1)"),
