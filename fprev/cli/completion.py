@@ -15,7 +15,7 @@ def _starting(typed: str, names: Iterable[str]) -> list[CompletionItem]:
 
 
 def targets(context: click.Context, parameter: click.Parameter, typed: str) -> list[CompletionItem]:
-    """Built-in names, or else files, which may be specs or hold a function."""
+    """Completes built-in names, or else files, which may be specs or hold a function."""
     from fprev.targets.registry import target_names
 
     return _starting(typed, target_names()) or files(context, parameter, typed)

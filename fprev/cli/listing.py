@@ -1,12 +1,15 @@
 """`fprev list`."""
 
 import textwrap
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from fprev.cli.shared import Exit, echo, echo_json, json_option
 from fprev.cli.streams import prints_to_stderr
+
+if TYPE_CHECKING:
+    from fprev.targets.registry import Availability
 
 
 @click.command("list", short_help="Show the targets that can run here.")
@@ -21,21 +24,7 @@ def list_backends(as_json: bool) -> Exit:
     from fprev.targets.registry import availability, backend_names
 
     with prints_to_stderr():
-        found = [availability(name) for name in backend_names()]
-    records: list[dict[str, Any]] = [
-        {
-            "backend": each.name,
-            "available": each.problem is None,
-            "problem": each.problem,
-            "install": each.backend and each.backend.install,
-            "devices": each.devices,
-            "targets": [f"{each.name}.{name}" for name in each.backend.operations] if each.backend else [],
-            "settings": {name: {"values": it.values, "help": it.help} for name, it in each.backend.settings.items()}
-            if each.backend
-            else {},
-        }
-        for each in sorted(found, key=lambda each: each.problem is not None)
-    ]
+        records = sorted(map(_record, map(availability, backend_names())), key=lambda record: not record["available"])
     if as_json:
         echo_json(records)
         return Exit.DONE
@@ -44,6 +33,21 @@ def list_backends(as_json: bool) -> Exit:
         echo(f"{record['backend']}: {state}")
         if record["targets"]:
             echo(textwrap.fill("  ".join(record["targets"]), 110, initial_indent="  ", subsequent_indent="  "))
-        for name, setting in record["settings"].items() if record["available"] else ():
-            echo(f"  --set {name}: {setting['help']} ({setting['values']})")
+        if record["available"]:
+            for name, setting in record["settings"].items():
+                echo(f"  --set {name}: {setting['help']} ({setting['values']})")
     return Exit.DONE
+
+
+def _record(found: "Availability") -> dict[str, Any]:
+    backend = found.backend
+    settings = backend.settings if backend else {}
+    return {
+        "backend": found.name,
+        "available": found.problem is None,
+        "problem": found.problem,
+        "install": backend and backend.install,
+        "devices": found.devices,
+        "targets": [f"{found.name}.{name}" for name in backend.operations] if backend else [],
+        "settings": {name: {"values": setting.values, "help": setting.help} for name, setting in settings.items()},
+    }

@@ -32,7 +32,7 @@ from fprev.model.errors import FprevError, UnexplainedError, one_line
 
 @contextmanager
 def _as_refusals() -> Iterator[None]:
-    """Left to click, Ctrl-C gets a blank line too, and a closed pipe gets the status that means "different"."""
+    """Handles what click would: it gives Ctrl-C a blank line, and a closed pipe the status that means "different"."""
     try:
         yield
     except KeyboardInterrupt:
@@ -111,7 +111,7 @@ def main(arguments: list[str] | None = None) -> NoReturn:
 
 
 def _whole_process() -> int:
-    """Looking for cycles among modules that stay for good takes a tenth of a short run."""
+    # Looking for cycles among modules that stay for good takes a tenth of a short run.
     gc.set_threshold(100_000)
     try:
         return _status_of(None)
@@ -124,6 +124,6 @@ def _whole_process() -> int:
 
 
 def run() -> NoReturn:
-    """As a process of its own."""
+    """Runs the command as a process of its own."""
     open_closed_streams()
     supervised(_whole_process)

@@ -5,26 +5,22 @@ reveal: order, 126 calls, 5 s
 reveal: checks, 377 calls, 15 s
 """
 
+import math
+import sys
 import time
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 
-
-class Usual(NamedTuple):
-    work: str
-    fewest_calls: int
-    most_calls: int
-
-
-_A_REVEAL = Usual("A reveal", 300, 5000)
-_EACH_REVEAL = _A_REVEAL._replace(work="Each reveal")
-#: By command, from docs/performance.md.
+#: By command: a piece of its work, and the fewest and the most calls that this usually takes, from docs/performance.md.
 _USUAL = {
-    "reveal": _A_REVEAL,
-    "verify": Usual("A round of checks", 200, 600),
-    **dict.fromkeys(("diff", "sweep", "survey"), _EACH_REVEAL),
+    "reveal": ("A reveal", 300, 5000),
+    "verify": ("A round of checks", 200, 600),
+    **dict.fromkeys(("diff", "sweep", "survey"), ("Each reveal", 300, 5000)),
 }
-_QUIET_SECONDS = 5
+#: Shorter work says nothing. A terminal speaks sooner than a pipe, since its line leaves no trace.
+_QUIET_SECONDS = 5.0
+_QUIET_SECONDS_ON_A_TERMINAL = 0.7
+_SECONDS_BETWEEN_REDRAWS = 0.1
 #: Between lines. The gap grows with the run, so that the log of an hour stays short.
 _LEAST_GAP_SECONDS, _MOST_GAP_SECONDS, _GAP_SHARE = 10, 60, 0.25
 
@@ -43,22 +39,26 @@ class ProgressLines:
     def __init__(
         self, label: str, say: Callable[[str], None], only_cost: bool, clock: Callable[[], float] = time.monotonic
     ) -> None:
-        self._label, self._say, self._only_cost, self._clock = label, say, only_cost, clock
+        self._label = label
+        self._say = say
+        self._only_cost = only_cost
+        self._clock = clock
         self._start: float | None = None
-        self._next_line, self._has_said_cost = float(_QUIET_SECONDS), False
-        #: The time and the count of the present target's first report, and the count of the last.
-        self._first, self._last_calls = (0.0, 0), 0
+        self._next_line = _QUIET_SECONDS
+        self._has_said_cost = False
+        self._last_calls = math.inf
 
     def __call__(self, phase: str, calls: int) -> None:
         now = self._clock()
-        if self._start is None or calls < self._last_calls:
-            self._first = now, calls
         if self._start is None:
             self._start = now
-        self._last_calls, elapsed = calls, now - self._start
+        if calls < self._last_calls:  # a new target
+            self._first_report = now, calls
+        self._last_calls = calls
+        elapsed = now - self._start
         if elapsed < self._next_line:
             return
-        since, calls_then = self._first
+        since, calls_then = self._first_report
         if not self._has_said_cost and calls > calls_then:
             self._has_said_cost = True
             self._say(f"{self._label}: {self._cost((now - since) / (calls - calls_then), calls)}")
@@ -67,11 +67,53 @@ class ProgressLines:
         self._next_line = elapsed + min(max(_LEAST_GAP_SECONDS, elapsed * _GAP_SHARE), _MOST_GAP_SECONDS)
 
     def _cost(self, seconds_a_call: float, calls: int) -> str:
-        pace, usual = f"{duration(seconds_a_call)} a call so far.", _USUAL.get(self._label)
-        if usual is None:
+        pace = f"{duration(seconds_a_call)} a call so far."
+        if self._label not in _USUAL:
             return pace
-        habit = f"{pace} {usual.work} usually takes {usual.fewest_calls:,} to {usual.most_calls:,} calls"
-        if calls >= usual.most_calls:
+        work, fewest, most = _USUAL[self._label]
+        habit = f"{pace} {work} usually takes {fewest:,} to {most:,} calls"
+        if calls >= most:
             return f"{habit}; this one needs more, and there is no telling how many."
-        least, most = (duration(seconds_a_call * max(calls, each)) for each in (usual.fewest_calls, usual.most_calls))
-        return f"{habit}, which at that rate is {least} to {most}."
+        soonest = duration(seconds_a_call * max(calls, fewest))
+        return f"{habit}, which at that rate is {soonest} to {duration(seconds_a_call * most)}."
+
+
+@contextmanager
+def status_line(label: str) -> Iterator[Callable[[str, int], None]]:
+    """Gives a progress callback for a terminal: one line that is redrawn, and gone at the end."""
+    status = None
+    next_update = time.monotonic() + _QUIET_SECONDS_ON_A_TERMINAL
+    # The status line takes sys.stderr over, so as to keep what is printed there above itself.
+    cost = ProgressLines(label, lambda line: print(line, file=sys.stderr), only_cost=True)
+
+    def progress(phase: str, calls: int) -> None:
+        nonlocal status, next_update
+        cost(phase, calls)
+        if time.monotonic() < next_update:
+            return
+        from rich.console import Console
+        from rich.text import Text
+
+        status = status or stack.enter_context(Console(stderr=True).status(""))
+        status.update(Text(f"{label}: {phase}, {calls:,} calls"))
+        next_update = time.monotonic() + _SECONDS_BETWEEN_REDRAWS
+
+    with ExitStack() as stack:
+        yield progress
+
+
+@contextmanager
+def logging_to_stderr(verbosity: int) -> Iterator[None]:
+    import logging
+
+    handler = logging.StreamHandler(sys.stderr)
+    handler.setFormatter(logging.Formatter("%(name)s: %(message)s"))
+    logger = logging.getLogger("fprev")
+    level = logger.level
+    logger.setLevel(logging.INFO if verbosity == 1 else logging.DEBUG)
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)

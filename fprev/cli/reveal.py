@@ -5,39 +5,24 @@ from typing import Any
 
 import click
 
-from fprev.cli.shared import (
-    Exit,
-    at_option,
-    domain_options,
-    echo,
-    echo_json,
-    fail,
-    input_options,
-    json_option,
-    output_option,
-    probing,
-    refusal_json,
-    seed_option,
-    target_argument,
-    target_options,
-    verbose_option,
-)
+from fprev.cli import shared
+from fprev.cli.shared import Exit, echo, echo_json, fail, probing, refusal_json
 from fprev.model.errors import UnexplainedError
 
 
 @click.command(short_help="Find how a target adds its terms.")
-@target_argument()
-@domain_options
-@input_options
-@at_option
-@target_options
+@shared.target_argument()
+@shared.domain_options
+@shared.input_options
+@shared.at_option
+@shared.target_options
 @click.option("--method", default="auto", show_default=True, help="auto, on-demand (no guesses) or all-pairs.")
-@seed_option(0, "Of the pivots and the checks.")
-@output_option(
+@shared.seed_option(0, "Of the pivots and the checks.")
+@shared.output_option(
     "Save the spec, or a picture if the name ends as in `fprev show`. May be repeated.", "paths", multiple=True
 )
-@json_option
-@verbose_option
+@shared.json_option
+@shared.verbose_option
 def reveal(
     target: str,
     at: tuple[int, ...] | None,
@@ -69,12 +54,13 @@ def reveal(
     from fprev.targets.request import resolve
 
     pictures = [path for path in paths if Path(path).suffix.lower() in SPEC_SUFFIXES]
+    specs = [path for path in paths if path not in pictures]
     check_outputs(paths, targets=[target])
     for path in paths:
         check_writable(path)
-        if path not in pictures:
-            unfit = (*PICTURE_SUFFIXES, *DATA_SUFFIXES, *CODE_SUFFIXES)
-            check_name_fits(path, "a spec", unfit, f".json, or for a picture in {', '.join(SPEC_SUFFIXES)}")
+    for path in specs:
+        unfit = (*PICTURE_SUFFIXES, *DATA_SUFFIXES, *CODE_SUFFIXES)
+        check_name_fits(path, "a spec", unfit, f".json, or for a picture in {', '.join(SPEC_SUFFIXES)}")
     try:
         with probing("reveal") as progress:
             request = resolve(target, Options(**options))
@@ -99,9 +85,8 @@ def reveal(
         echo_json(summary(spec) | {"hints": hints})
     else:
         echo("\n".join([report(spec), *hints]))
-    for path in sorted(paths, key=pictures.__contains__):
-        if path in pictures:
-            draw(spec).save(path)
-        else:
-            spec.save(path)
+    for path in specs:  # first, since a picture may fail
+        spec.save(path)
+    for path in pictures:
+        draw(spec).save(path)
     return Exit.DONE if spec.exact else Exit.UNKNOWN

@@ -3,9 +3,8 @@
 import json
 import re
 import sys
-import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from decimal import Decimal
 from enum import IntEnum
 from typing import Any, NoReturn, TypeVar
@@ -13,13 +12,12 @@ from typing import Any, NoReturn, TypeVar
 import click
 
 from fprev.cli import completion
-from fprev.cli.progress import ProgressLines
+from fprev.cli.progress import ProgressLines, logging_to_stderr, status_line
 from fprev.cli.streams import prints_to_stderr
 from fprev.model.errors import FprevError, UnexplainedError
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
-_QUIET_SECONDS = 0.7
 _VERBOSITY = "fprev.verbosity"
 
 
@@ -35,13 +33,13 @@ VERDICT_EXITS = {True: Exit.DONE, False: Exit.MISMATCH, None: Exit.UNKNOWN}
 
 
 def _print(text: str, err: bool, newline: bool = True) -> None:
-    """Never fails on a terminal whose encoding lacks a character of a user's text."""
+    """Prints, and never fails on a terminal whose encoding lacks a character of a user's text."""
     encoding = getattr(sys.stderr if err else sys.stdout, "encoding", None) or "utf-8"
     click.echo(text.encode(encoding, "backslashreplace").decode(encoding), err=err, nl=newline)
 
 
 def echo(text: str, newline: bool = True) -> None:
-    """If stdout is full or closed, the command fails only at its end, so that it still saves its files."""
+    """Prints findings. If stdout is full or closed, the command fails only at its end, once it has saved its files."""
     try:
         _print(text, err=False, newline=newline)
     except OSError as error:
@@ -119,8 +117,6 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print the fi
 at_option = click.option(
     "--at", type=Integers(), metavar="I[,J]", help="The output whose tree is shown.  [default: the first]"
 )
-
-
 spec_argument = click.argument("path", metavar="SPEC", shell_complete=completion.files)
 operands_argument = click.argument(
     "operands", nargs=-1, required=True, metavar="A [B [C]]", shell_complete=completion.files
@@ -146,7 +142,7 @@ def _one_file_name(context: click.Context, parameter: click.Parameter, names: tu
 def file_option(
     *names: str, help: str, metavar: str = "FILE", multiple: bool = False, required: bool = False
 ) -> Callable[[Command], Command]:
-    """Unless it takes ``multiple`` files, a second is refused; click would silently keep the last."""
+    """Returns an option for a file. Unless it takes ``multiple``, a second is refused; click would keep the last."""
     return click.option(
         *names,
         metavar=metavar,
@@ -166,159 +162,93 @@ def seed_option(default: int, help: str) -> Callable[[Command], Command]:
     return click.option("--seed", default=default, show_default=True, help=help)
 
 
-def target_options(command: Command) -> Command:
-    """Where and how a live target runs."""
-    options = [
-        click.option("--device", help="Such as cpu, cuda or cuda:1, or a GPU for sim."),
-        click.option(
-            "--backend",
-            shell_complete=completion.backends,
-            help="Whose arrays a function or expression takes.  [default: numpy]",
-        ),
-        click.option(
-            "--layout",
-            help="C or F with :step=ELEMENTS, or strides=128x1; with :offset=BYTES. Commas give one for each operand.",
-        ),
-        click.option(
-            "--set",
-            "settings",
-            multiple=True,
-            metavar="NAME=VALUE",
-            callback=name_value_pairs,
-            help="A backend setting, restored afterwards. See `fprev list`.",
-        ),
-    ]
-    return _with(options, command)
+def pairs_option(*names: str, help: str) -> Callable[[Command], Command]:
+    return click.option(*names, multiple=True, metavar="NAME=VALUE", callback=name_value_pairs, help=help)
 
 
-def _with(options: Sequence[Callable[..., Any]], command: Command) -> Command:
-    for option in reversed(options):
-        command = option(command)
-    return command
+def _together(*options: Callable[..., Any]) -> Callable[[Command], Command]:
+    def decorate(command: Command) -> Command:
+        for option in reversed(options):
+            command = option(command)
+        return command
 
-
-def domain_options(command: Command) -> Command:
-    """What a live target is asked to compute."""
-    options = [
-        click.option(
-            "-n",
-            type=COUNT,
-            help="Number of terms, such as 1e6; n x n for a matvec, n x n x n for a matmul.  [default: 256]",
-        ),
-        click.option("--shape", type=Integers(), metavar="M,K[,N]", help="Of a matvec, a matmul, or the axes of --op."),
-        click.option(
-            "--dtype",
-            shell_complete=completion.dtypes,
-            help="Of all operands, or with commas of each.  [default: float32]",
-        ),
-        click.option("--out-dtype", shell_complete=completion.dtypes, help="A result type to ask the library for."),
-        click.option(
-            "--op",
-            help="sum, dot, matvec, matmul, all_reduce, or subscripts such as ij->j, where a signature does not tell.",
-        ),
-        click.option("--bias", help="full or row: the shape of a function's last argument, if that is a bias."),
-        click.option(
-            "--scales", help="Scale operands after the others: tensor, row, or block shapes such as 1x128,128x128."
-        ),
-    ]
-    return _with(options, command)
+    return decorate
 
 
 def shapes_or_none(context: click.Context, parameter: click.Parameter, shapes: tuple[Any, ...]) -> list[Any] | None:
     return list(shapes) or None
 
 
-def input_options(command: Command) -> Command:
-    """For a function whose wiring fprev is to find."""
-    options = [
-        click.option(
-            "--input",
-            "inputs",
-            type=Integers(),
-            multiple=True,
-            metavar="SHAPE",
-            callback=shapes_or_none,
-            help="The shape of one argument, in place of -n, --shape and --op. Repeat it for each.",
-        ),
-        click.option("--stage", help="Of attention: scores, weights or values.  [default: weights]"),
-    ]
-    return _with(options, command)
-
-
-env_option = click.option(
-    "--env",
-    "variables",
-    multiple=True,
-    metavar="NAME=VALUE",
-    callback=name_value_pairs,
-    help="Run in another process, with this environment variable.",
+#: Where and how a live target runs.
+target_options = _together(
+    click.option("--device", help="Such as cpu, cuda or cuda:1, or a GPU for sim."),
+    click.option(
+        "--backend",
+        shell_complete=completion.backends,
+        help="Whose arrays a function or expression takes.  [default: numpy]",
+    ),
+    click.option(
+        "--layout",
+        help="C or F with :step=ELEMENTS, or strides=128x1; with :offset=BYTES. Commas give one for each operand.",
+    ),
+    pairs_option("--set", "settings", help="A backend setting, restored afterwards. See `fprev list`."),
 )
-
-
-def process_options(command: Command) -> Command:
-    python = click.option("--python", metavar="PATH", help="Run under this interpreter, which needs fprev installed.")
-    return _with([env_option, python], command)
-
-
-def _keep_verbosity(context: click.Context, parameter: click.Parameter, count: int) -> None:
-    context.meta[_VERBOSITY] = count
-
-
+#: What a live target is asked to compute.
+domain_options = _together(
+    click.option(
+        "-n",
+        type=COUNT,
+        help="Number of terms, such as 1e6; n x n for a matvec, n x n x n for a matmul.  [default: 256]",
+    ),
+    click.option("--shape", type=Integers(), metavar="M,K[,N]", help="Of a matvec, a matmul, or the axes of --op."),
+    click.option(
+        "--dtype", shell_complete=completion.dtypes, help="Of all operands, or with commas of each.  [default: float32]"
+    ),
+    click.option("--out-dtype", shell_complete=completion.dtypes, help="A result type to ask the library for."),
+    click.option(
+        "--op",
+        help="sum, dot, matvec, matmul, all_reduce, or subscripts such as ij->j, where a signature does not tell.",
+    ),
+    click.option("--bias", help="full or row: the shape of a function's last argument, if that is a bias."),
+    click.option(
+        "--scales", help="Scale operands after the others: tensor, row, or block shapes such as 1x128,128x128."
+    ),
+)
+#: For a function whose wiring fprev is to find.
+input_options = _together(
+    click.option(
+        "--input",
+        "inputs",
+        type=Integers(),
+        multiple=True,
+        metavar="SHAPE",
+        callback=shapes_or_none,
+        help="The shape of one argument, in place of -n, --shape and --op. Repeat it for each.",
+    ),
+    click.option("--stage", help="Of attention: scores, weights or values.  [default: weights]"),
+)
+env_option = pairs_option("--env", "variables", help="Run in another process, with this environment variable.")
+process_options = _together(
+    env_option,
+    click.option("--python", metavar="PATH", help="Run under this interpreter, which needs fprev installed."),
+)
 verbose_option = click.option(
     "-v",
     "--verbose",
     count=True,
     expose_value=False,
-    callback=_keep_verbosity,
+    callback=lambda context, parameter, count: context.meta.update({_VERBOSITY: count}),
     help="Log what is tried, and why it is given up, to stderr; -vv logs more.",
 )
 
 
 @contextmanager
-def _logging_to_stderr(verbosity: int) -> Iterator[None]:
-    import logging
-
-    logger, handler = logging.getLogger("fprev"), logging.StreamHandler(sys.stderr)
-    handler.setFormatter(logging.Formatter("%(name)s: %(message)s"))
-    level = logger.level
-    logger.setLevel(logging.INFO if verbosity == 1 else logging.DEBUG)
-    logger.addHandler(handler)
-    try:
-        yield
-    finally:
-        logger.removeHandler(handler)
-        logger.setLevel(level)
-
-
-@contextmanager
-def probing(label: str) -> Iterator[Callable[[str, int], None] | None]:
+def probing(label: str) -> Iterator[Callable[[str, int], None]]:
     """Gives a progress callback, which speaks once work gets long. What a target prints goes to stderr."""
-    with ExitStack() as stack:
-        stack.enter_context(prints_to_stderr())
-        if verbosity := click.get_current_context().meta[_VERBOSITY]:
-            stack.enter_context(_logging_to_stderr(verbosity))
+    verbosity = click.get_current_context().meta[_VERBOSITY]
+    with prints_to_stderr(), logging_to_stderr(verbosity) if verbosity else nullcontext():
         if sys.stderr.isatty() and not verbosity:
-            yield _status_line(label, stack)
+            with status_line(label) as progress:
+                yield progress
         else:
             yield ProgressLines(label, _remark, only_cost=False)
-
-
-def _status_line(label: str, stack: ExitStack) -> Callable[[str, int], None]:
-    """For a terminal: one line that is redrawn, and gone at the end."""
-    status, next_update = None, time.monotonic() + _QUIET_SECONDS
-    # The status line takes sys.stderr over, so as to keep what is printed there above itself.
-    cost = ProgressLines(label, lambda line: print(line, file=sys.stderr), only_cost=True)
-
-    def progress(phase: str, calls: int) -> None:
-        nonlocal status, next_update
-        cost(phase, calls)
-        if time.monotonic() < next_update:
-            return
-        from rich.console import Console
-        from rich.text import Text
-
-        status = status or stack.enter_context(Console(stderr=True).status(""))
-        status.update(Text(f"{label}: {phase}, {calls:,} calls"))
-        next_update = time.monotonic() + 0.1
-
-    return progress

@@ -9,7 +9,7 @@ from fprev.model.system.processes import STDERR, STDOUT, discard, flush_prints
 
 
 def open_closed_streams() -> None:
-    """After `2>&-`, the next file to be opened would take that number, and be printed into."""
+    """Opens each on the null device. After `2>&-`, the next file would take that number, and be printed into."""
     for name in ("stdin", "stdout", "stderr"):
         if getattr(sys, name) is None:
             lowest_free = os.open(os.devnull, os.O_RDWR)
@@ -19,7 +19,7 @@ def open_closed_streams() -> None:
 
 @contextmanager
 def prints_to_stderr() -> Iterator[None]:
-    """Only for a while, since `-o /dev/stdout` must find the real one."""
+    """Sends stdout to stderr. That is only for a while, since `-o /dev/stdout` must find the real one."""
     flush_prints()
     findings = os.dup(STDOUT)
     os.dup2(STDERR, STDOUT)
@@ -34,7 +34,7 @@ def prints_to_stderr() -> Iterator[None]:
 
 
 def close_findings() -> None:
-    """What exit handlers print goes to stderr. What stdout refused is dropped, or Python would complain of it again."""
+    """Sends exit handlers' prints to stderr. What stdout refused is dropped, or Python would complain of it again."""
     discard(STDOUT)
     sys.stdout.flush()
     os.dup2(STDERR, STDOUT)

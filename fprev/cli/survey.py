@@ -10,50 +10,33 @@ from typing import Any, NoReturn
 
 import click
 
-from fprev.cli.shared import (
-    COUNT,
-    VERDICT_EXITS,
-    Exit,
-    Integers,
-    echo,
-    echo_json,
-    env_option,
-    json_option,
-    name_value_pairs,
-    output_option,
-    probing,
-    verbose_option,
-)
+from fprev.cli import shared
+from fprev.cli.shared import VERDICT_EXITS, Exit, echo, echo_json, probing
 from fprev.model.errors import FprevError
 
 
 @click.command(short_help="Record a standard set of specs, to compare machines or ranks.")
-@output_option("The folder. An interrupted survey in it resumes.", required=True, metavar="DIR")
+@shared.output_option("The folder. An interrupted survey in it resumes.", required=True, metavar="DIR")
 @click.option("--device", default="cpu", show_default=True, help="Such as cpu or cuda, or a GPU for sim.")
 @click.option("--backend", "backends", multiple=True, help="Only this backend. May be repeated.")
 @click.option(
     "--case", "patterns", multiple=True, metavar="GLOB", help="Only cases such as '*.matmul-*'. May be repeated."
 )
 @click.option("--more", is_flag=True, help="Also convolutions, norms, softmax and the like, in float32.")
-@click.option("-n", "lengths", type=COUNT, multiple=True, help="Terms of the sums and dot products. May be repeated.")
+@click.option(
+    "-n", "lengths", type=shared.COUNT, multiple=True, help="Terms of the sums and dot products. May be repeated."
+)
 @click.option(
     "--shape",
     "shapes",
-    type=Integers(),
+    type=shared.Integers(),
     multiple=True,
     metavar="M,K[,N]",
     help="Of a matvec or matmul. May be repeated.",
 )
-@click.option(
-    "--set",
-    "settings",
-    multiple=True,
-    metavar="NAME=VALUE",
-    callback=name_value_pairs,
-    help="A setting, for each backend that has it. See `fprev list`.",
-)
+@shared.pairs_option("--set", "settings", help="A setting, for each backend that has it. See `fprev list`.")
 @click.option("--vary", multiple=True, metavar="NAME=VALUES", help="A case for each value of a setting: threads=1,2,8.")
-@env_option
+@shared.env_option
 @click.option(
     "--timeout",
     type=click.FloatRange(1, 1e6),
@@ -61,8 +44,8 @@ from fprev.model.errors import FprevError
     show_default=True,
     help="Seconds for which a rank may be silent.",
 )
-@json_option
-@verbose_option
+@shared.json_option
+@shared.verbose_option
 def survey(
     output: str,
     device: str,
@@ -90,9 +73,9 @@ def survey(
     from fprev.studies.survey_cases import Variants
     from fprev.studies.sweep import Knob
 
-    device, knobs = device.lower(), list(map(Knob.parse, vary))
-    varied = {knob.name: knob.values for knob in knobs}
-    if len(varied) < len(knobs):
+    device = device.lower()
+    varied = {knob.name: knob.values for knob in map(Knob.parse, vary)}
+    if len(varied) < len(vary):
         raise FprevError("give all the values of one setting in one --vary, as in threads=1,2,8")
     choices["variants"] = Variants([*((n,) for n in lengths), *shapes], settings, varied)
     if os.environ.get("WORLD_SIZE", "1") != "1" and "RANK" in os.environ:
@@ -108,18 +91,15 @@ def survey(
     if as_json:
         echo_json({"folder": output, "cases": cases, "reused": found.reused})
     else:
-        echo(
-            "\n".join(
-                map(printable, table([[name, str(it["status"]), it["error"] or ""] for name, it in cases.items()]))
-            )
-        )
+        rows = [[name, str(case["status"]), case["error"] or ""] for name, case in cases.items()]
+        echo("\n".join(map(printable, table(rows))))
         if found.reused:
             echo(f"{len(found.reused)} case(s) were in {output} already, and were not measured again")
     return Exit.DONE
 
 
 class _Stopped(BaseException):
-    """Not an ``Exception``, which would be taken for one case's failure."""
+    """The job was told to end. It is no ``Exception``, which would be taken for one case's failure."""
 
 
 def _stop(*_: object) -> NoReturn:

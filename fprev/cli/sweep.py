@@ -5,34 +5,21 @@ from typing import Any
 
 import click
 
-from fprev.cli.shared import (
-    VERDICT_EXITS,
-    Exit,
-    domain_options,
-    echo,
-    echo_json,
-    env_option,
-    input_options,
-    json_option,
-    output_option,
-    probing,
-    target_argument,
-    target_options,
-    verbose_option,
-)
+from fprev.cli import shared
+from fprev.cli.shared import VERDICT_EXITS, Exit, echo, echo_json, probing
 
 
 @click.command(short_help="Find where a target's behaviour changes.")
-@target_argument()
+@shared.target_argument()
 @click.option("--vary", required=True, metavar="NAME=VALUES", help="Such as m=1..64, threads=1,2 or MKL_CBWR=,AVX2.")
-@domain_options
-@input_options
-@target_options
-@env_option
+@shared.domain_options
+@shared.input_options
+@shared.target_options
+@shared.env_option
 @click.option("--try-fixes", is_flag=True, help="Try the library's known switches, and padding.")
-@output_option("Save one spec for each group in this folder.", metavar="DIR")
-@json_option
-@verbose_option
+@shared.output_option("Save one spec for each group in this folder.", metavar="DIR")
+@shared.json_option
+@shared.verbose_option
 def sweep(
     target: str, vary: str, variables: dict[str, str], try_fixes: bool, output: str | None, as_json: bool, **given: Any
 ) -> Exit:
@@ -54,7 +41,8 @@ def sweep(
     from fprev.studies import sweep_fixes
     from fprev.targets.options import Options
 
-    knob, options = sweeping.Knob.parse(vary), Options(**given)
+    knob = sweeping.Knob.parse(vary)
+    options = Options(**given)
     if output:
         check_outputs(Path(output).glob("group-*.json"), targets=[target])
         make_folder(output)
@@ -66,7 +54,7 @@ def sweep(
         echo_json(sweep_json(found, fixes))
     else:
         echo(sweep_text(found, fixes))
-    for number, group in enumerate(found.groups, 1) if output else ():
-        if group.spec:
-            group.spec.save(Path(str(output), f"group-{number}.json"))
+    for number, group in enumerate(found.groups, 1):
+        if output and group.spec:
+            group.spec.save(Path(output, f"group-{number}.json"))
     return VERDICT_EXITS[found.same]

@@ -2,9 +2,10 @@
 
 import json
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from fprev.analysis.compare.surveys import Survey, SurveyDiff, diff_surveys
 from fprev.model.errors import FprevError
@@ -14,12 +15,13 @@ from fprev.probe.calling.caller import Progress
 from fprev.targets.protocol import Board
 
 _POLL_SECONDS = 0.05
-_FAILED = "failed"
 _STOPPED = "the survey was stopped before it answered"
 
 
 @dataclass(frozen=True)
 class RankGroup:
+    """Ranks whose surveys have the same fingerprints."""
+
     ranks: list[int]
     #: For each case: its status and fingerprint, or that it failed.
     cases: dict[str, list[str]] = field(repr=False)
@@ -40,12 +42,12 @@ class ClusterSurvey:
 
     @property
     def odd_ranks(self) -> list[int] | None:
-        """None if no group has more than half of the ranks."""
+        """The ranks outside the majority, or None if no group has more than half of the ranks."""
         return sorted(rank for group in self.groups[1:] for rank in group.ranks) if self.has_majority else None
 
     @property
     def unproven(self) -> list[str]:
-        """Cases whose equal fingerprints do not show equal bits."""
+        """The cases whose equal fingerprints do not show equal bits."""
         return sorted({name for group in self.groups for name, mark in group.cases.items() if mark[0] != Status.EXACT})
 
     @property
@@ -55,7 +57,7 @@ class ClusterSurvey:
         return True if len(self.groups) == 1 and not (self.missing or self.unproven) else None
 
 
-def rank_folder(folder: Path, rank: int) -> Path:
+def _rank_folder(folder: Path, rank: int) -> Path:
     return folder / f"rank-{rank}"
 
 
@@ -63,131 +65,129 @@ class Member:
     """One rank's part. Each posts a pulse while it works, so the time-out is for silence, not for the whole survey."""
 
     def __init__(self, board: Board, folder: Path, seconds: float) -> None:
-        self._board, self._folder, self._seconds = board, folder, seconds
-        self._next_pulse, self._pulses = 0.0, 0
+        self._board = board
+        self._folder = folder
+        self._seconds = seconds
+        self._next_pulse = 0.0
+        #: Each rank's last pulse, and when that was first seen.
         self._heard: dict[int, tuple[str | None, float]] = {}
 
     def pulse(self) -> None:
         if time.monotonic() >= self._next_pulse:
-            self._pulses += 1
-            self._board.post(f"pulse/{self._board.rank}", str(self._pulses))
             self._next_pulse = time.monotonic() + min(1.0, self._seconds / 8)
+            self._post("pulse", self._next_pulse)
+
+    def _post(self, topic: str, message: object) -> None:
+        self._board.post(f"{topic}/{self._board.rank}", json.dumps(message))
 
     def _is_silent(self, rank: int) -> bool:
-        pulse, now = self._board.read(f"pulse/{rank}"), time.monotonic()
+        pulse = self._board.read(f"pulse/{rank}")
+        now = time.monotonic()
         if rank not in self._heard or self._heard[rank][0] != pulse:
             self._heard[rank] = pulse, now
         return now - self._heard[rank][1] > self._seconds
 
-    def _gather(self, key: str, ranks: Sequence[int], arrived: Callable[[int, str], None]) -> list[int]:
-        """Returns the ranks that fell silent first."""
-        waiting, silent = list(ranks), []
+    def _gather(self, topic: str, ranks: Iterable[int]) -> Iterator[tuple[int, Any]]:
+        """Yields each rank's message as it arrives, or None once that rank has fallen silent."""
+        waiting = list(ranks)
         while waiting:
             self.pulse()
             for rank in list(waiting):
-                if (text := self._board.read(f"{key}/{rank}")) is not None:
-                    arrived(rank, text)
-                elif self._is_silent(rank):
-                    silent.append(rank)
-                else:
-                    continue
-                waiting.remove(rank)
-            time.sleep(_POLL_SECONDS * bool(waiting))
-        return silent
+                text = self._board.read(f"{topic}/{rank}")
+                if text is not None or self._is_silent(rank):
+                    waiting.remove(rank)
+                    yield rank, text and json.loads(text)
+            if waiting:
+                time.sleep(_POLL_SECONDS)
 
-    def _hear_leader(self, key: str) -> str:
-        texts: list[str] = []
-        if self._gather(key, [0], lambda _, text: texts.append(text)):
+    def _hear_leader(self, topic: str) -> Any:
+        _, message = next(self._gather(topic, [0]))
+        if message is None:
             raise FprevError(f"rank 0 was silent for {self._seconds:g} s; each rank's survey is in {self._folder}")
-        return texts[0]
+        return message
 
     def run(
         self, record: Callable[[Path, Progress], Survey], keep: Callable[[ClusterSurvey], None]
     ) -> ClusterSurvey | None:
-        """Rank 0 gets the findings, and hands each stage of them to ``keep``. The others wait until it is done."""
-        board, own = self._board, rank_folder(self._folder, self._board.rank)
+        """Returns the findings to rank 0, which also hands each stage of them to ``keep``. The others wait for it."""
+        rank = self._board.rank
         self.pulse()
-        if board.rank == 0:
-            keep(ClusterSurvey(board.ranks, [], dict.fromkeys(range(board.ranks), _STOPPED)))  # over any earlier run's
+        if rank == 0:
+            keep(self._findings({}, {}))  # over any earlier run's
         try:
-            survey = record(own, lambda phase, calls: self.pulse())
-            cases = {name: [_FAILED] if error else _mark(survey, name) for name, error in survey.cases.items()}
-            board.post(f"cases/{board.rank}", json.dumps(cases))
+            survey = record(_rank_folder(self._folder, rank), lambda phase, calls: self.pulse())
+            self._post("cases", {name: _mark(survey, name) for name in survey.cases})
         except FprevError as error:
-            board.post(f"cases/{board.rank}", json.dumps(str(error)))
-        if board.rank == 0:
+            self._post("cases", str(error))
+        if rank == 0:
             try:
                 return self._lead(keep)
             finally:
-                board.post("done/0", "")
-        if names := json.loads(self._hear_leader("wanted")).get(str(board.rank)):
-            board.post(f"files/{board.rank}", json.dumps(survey.files(names)))
+                self._post("done", True)
+        if names := self._hear_leader("wanted").get(str(rank)):
+            self._post("files", survey.files(names))
         self._hear_leader("done")
         return None
 
+    def _findings(self, answers: dict[int, dict[str, list[str]]], failures: dict[int, str]) -> ClusterSurvey:
+        groups: dict[str, RankGroup] = {}
+        for rank, cases in sorted(answers.items()):
+            groups.setdefault(json.dumps(cases, sort_keys=True), RankGroup([], cases)).ranks.append(rank)
+        missing = {rank: _STOPPED for rank in range(self._board.ranks) if rank not in answers} | failures
+        return ClusterSurvey(self._board.ranks, sorted(groups.values(), key=lambda group: -len(group.ranks)), missing)
+
     def _lead(self, keep: Callable[[ClusterSurvey], None]) -> ClusterSurvey:
-        ranks = self._board.ranks
-        missing = dict.fromkeys(range(ranks), _STOPPED)
-        answers: dict[int, dict[str, list[str]]] = {}
-
-        def findings() -> ClusterSurvey:
-            groups: dict[str, RankGroup] = {}
-            for rank, cases in sorted(answers.items()):
-                groups.setdefault(json.dumps(cases, sort_keys=True), RankGroup([], cases)).ranks.append(rank)
-            return ClusterSurvey(ranks, sorted(groups.values(), key=lambda group: -len(group.ranks)), missing)
-
-        def answered(rank: int, text: str) -> None:
-            if isinstance(answer := json.loads(text), str):
-                missing[rank] = answer
-            else:
-                answers[rank] = answer
-                del missing[rank]
-            keep(findings())
-
         silence = f"it died, or was silent for {self._seconds:g} s"
-        missing |= dict.fromkeys(self._gather("cases", range(ranks), answered), silence)
-        found = findings()
-        unlike = found.groups if len(found.groups) > 1 else []
-        wanted = {group.ranks[0]: _differing(group, found.groups) for group in unlike}
-        self._board.post("wanted/0", json.dumps(wanted))
-        missing |= dict.fromkeys(self._gather("files", [rank for rank in wanted if rank], self._store), silence)
+        answers = {}
+        failures = {}
+        for rank, answer in self._gather("cases", range(self._board.ranks)):
+            if isinstance(answer, dict):
+                answers[rank] = answer
+            else:
+                failures[rank] = answer or silence
+            found = self._findings(answers, failures)
+            keep(found)
+        wanted = {group.ranks[0]: names for group in found.groups if (names := _differing(group, found.groups))}
+        self._post("wanted", wanted)
+        for rank, files in self._gather("files", wanted.keys() - {0}):
+            if files is None:
+                found.missing[rank] = silence
+            else:
+                self._store(rank, files)
         found = replace(found, groups=[self._with_diff(group, found) for group in found.groups])
         keep(found)
         return found
 
-    def _store(self, rank: int, text: str) -> None:
-        """On a shared file system these files are there already."""
-        folder = rank_folder(self._folder, rank)
+    def _store(self, rank: int, files: dict[str, str]) -> None:
+        """Writes another rank's files. On a shared file system they are there already."""
+        folder = _rank_folder(self._folder, rank)
         make_folder(folder)
-        for name, content in json.loads(text).items():
+        for name, content in files.items():
             write_atomically(folder / Path(name).name, content.encode())
 
     def _with_diff(self, group: RankGroup, found: ClusterSurvey) -> RankGroup:
-        pair = found.groups[0], group
-        if group is pair[0] or any(each.ranks[0] in found.missing for each in pair):
+        ranks = found.groups[0].ranks[0], group.ranks[0]
+        if group is found.groups[0] or found.missing.keys() & ranks:
             return group
         self.pulse()
-        names = _differing(group, found.groups)
-        surveys = [Survey.open(rank_folder(self._folder, each.ranks[0])) for each in pair]
-        a, b = (
-            replace(each, cases={name: each.cases[name] for name in names if name in each.cases}) for each in surveys
-        )
-        return replace(group, diff=diff_surveys(a, b))
+        surveys = []
+        for rank in ranks:
+            whole = Survey.open(_rank_folder(self._folder, rank))
+            cases = {name: whole.cases[name] for name in _differing(group, found.groups) if name in whole.cases}
+            surveys.append(replace(whole, cases=cases))
+        return replace(group, diff=diff_surveys(*surveys))
 
 
 def _mark(survey: Survey, name: str) -> list[str]:
+    if survey.cases[name]:
+        return ["failed"]
     spec = survey.spec(name)
     return [spec.evidence.status, spec.fingerprint]
 
 
 def _differing(group: RankGroup, groups: list[RankGroup]) -> list[str]:
-    """From the largest group; or for that one, from any other."""
-    others = groups[1:] if group is groups[0] else groups[:1]
-    return sorted(
-        {
-            name
-            for other in others
-            for name in group.cases | other.cases
-            if group.cases.get(name) != other.cases.get(name)
-        }
-    )
+    """Names the cases in which a group differs from the largest; or for that one, from any other."""
+    names = set()
+    for other in groups[1:] if group is groups[0] else groups[:1]:
+        names |= {name for name in group.cases | other.cases if group.cases.get(name) != other.cases.get(name)}
+    return sorted(names)

@@ -31,13 +31,15 @@ def record(
     more: bool = False,
     variants: Variants | None = None,
 ) -> Survey:
-    """Each case runs in a process of its own, so one that crashes, or changes a setting, touches no other.
+    """Records a survey. Each case has a process of its own, so one that crashes or moves a setting touches no other.
 
     With ``resume``, a case in the folder is kept if its library and variables are still the same.
     """
     variants = variants or Variants()
     words = ["fprev survey --device", device, *(f"--backend {name}" for name in backends)]
-    words += ["--more"] * more + [f"--case {pattern}" for pattern in patterns] + variants.words()
+    if more:
+        words.append("--more")
+    words += [f"--case {pattern}" for pattern in patterns] + variants.words()
     command = " ".join(words + [f"--env {name}={value}" for name, value in (variables or {}).items()])
     cases = chosen_cases(list(all_cases(device, backends, variants)), patterns, more)
     survey = _resumed(Survey(Path(folder), command, machine(), {}))

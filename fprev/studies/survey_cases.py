@@ -37,7 +37,7 @@ class Variants:
             raise FprevError(f"{min(both)} is both set and varied")
 
     def words(self) -> list[str]:
-        """As on the command line."""
+        """Returns these choices as the command line has them."""
         words = [f"--shape {_joined(shape, ',')}" for shape in self.shapes]
         words += [f"--set {name}={value}" for name, value in self.settings.items()]
         return words + [f"--vary {name}={_joined(values, ',')}" for name, values in self.varied.items()]
@@ -47,7 +47,7 @@ class Variants:
         return [shape for shape in dict.fromkeys(self.shapes or [standard]) if len(shape) == len(standard)]
 
     def settings_of(self, backend: Backend) -> dict[str, dict[str, object]]:
-        """By how the names of their cases end."""
+        """Returns each combination of settings, under the ending that it gives the names of its cases."""
 
         def parsed(name: str, value: str) -> object:
             return backend.settings[name].parse(name, value)
@@ -86,9 +86,8 @@ def all_cases(device: str, backend_names: Sequence[str], variants: Variants) -> 
 def _backends_with(device: str, chosen: Sequence[str]) -> dict[str, Backend]:
     backends = {}
     for name in chosen or registry.backend_names():
-        backend = registry.load_backend(name) if chosen else None
         found = registry.availability(name)
-        if backend and found.problem:
+        if chosen and found.problem:
             raise FprevError(found.problem)
         if found.backend and device.partition(":")[0] in found.devices:
             backends[name] = found.backend
@@ -98,12 +97,13 @@ def _backends_with(device: str, chosen: Sequence[str]) -> dict[str, Backend]:
 
 
 def chosen_cases(cases: Sequence[SurveyCase], patterns: Sequence[str], more: bool) -> list[SurveyCase]:
-    """``more`` adds the built-in targets whose wiring is found; so does a pattern that matches none of the others."""
+    """Returns those that match. Targets whose wiring is found need ``more``, or a pattern that matches no others."""
     names = [name for name, _, _ in cases]
-    usual, chosen = [name for name, _, options in cases if more or options.shape or options.n], set[str]()
+    usual = [name for name, _, options in cases if more or options.shape or options.n]
+    chosen = set()
     if not names:
         raise FprevError("these backends have no operation that a survey reveals at these shapes")
-    for pattern in patterns or "*":
+    for pattern in patterns or ["*"]:
         if not (matches := _matching(usual, pattern) or _matching(names, pattern)):
             raise FprevError(f"no case matches {pattern!r}; their names are like {(usual or names)[-1]}")
         chosen.update(matches)
@@ -111,5 +111,5 @@ def chosen_cases(cases: Sequence[SurveyCase], patterns: Sequence[str], more: boo
 
 
 def _matching(names: Sequence[str], pattern: str) -> list[str]:
-    """A pattern need not mention the shape and settings that follow the dtype."""
+    """Returns the names that match. A pattern need not mention the shape and settings that follow the dtype."""
     return [name for name in names if fnmatch(name, pattern) or fnmatch(name, f"{pattern}-*")]
