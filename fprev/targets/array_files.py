@@ -48,7 +48,7 @@ Contents = Mapping[str, Callable[[], Array]]
 
 
 def open_arrays(path: Path) -> Contents | None:
-    """A file is known by its content, whatever it is called. None if it may be text."""
+    """Returns a file's arrays, or None if it may be text. It is known by its content, whatever it is called."""
     with path.open("rb") as file:
         start = file.read(_SAFETENSORS_HEADER_AT + 1)
     suffix = path.suffix.lower()
@@ -102,7 +102,7 @@ def _open_zip(path: Path) -> Contents:
 
 
 def _open_safetensors(path: Path) -> Contents:
-    """The library checks the header, but cannot give FP8 to NumPy. So each tensor is read from its offset."""
+    """Reads each tensor from its offset. The library checks the header, but cannot give FP8 to NumPy."""
     from safetensors import safe_open
 
     names = cast(Any, safe_open)(path, "numpy").keys()
@@ -115,7 +115,8 @@ def _open_safetensors(path: Path) -> Contents:
             raise FprevError(f"{path} holds FP4, packed two to a byte; {FP4_WAY_OUT}")
         if entry["dtype"] not in _SAFETENSORS_DTYPES:
             raise FprevError(f"{path} holds {entry['dtype']}, which is not a floating-point type that fprev reads")
-        dtype, offset = dtype_named(_SAFETENSORS_DTYPES[entry["dtype"]]), data_start + entry["data_offsets"][0]
+        dtype = dtype_named(_SAFETENSORS_DTYPES[entry["dtype"]])
+        offset = data_start + entry["data_offsets"][0]
         content = np.fromfile(path, np.uint8, math.prod(entry["shape"]) * dtype.itemsize, offset=offset)
         return content.view(dtype).reshape(entry["shape"])
 
@@ -142,7 +143,7 @@ def pytorch_files() -> ArrayFiles:
 
 
 def encoded(suffix: str, arrays: Mapping[str, Array]) -> bytes:
-    """The content of a file whose name ends in one of ``SUFFIXES``."""
+    """Returns the content of a file whose name ends in one of ``SUFFIXES``."""
     buffer = io.BytesIO()
     if suffix == ".npy":
         np.save(buffer, next(iter(arrays.values())))

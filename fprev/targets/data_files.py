@@ -6,20 +6,16 @@ from pathlib import Path
 import numpy as np
 
 from fprev.model.errors import FprevError
-from fprev.model.numerics.formats import E2M1, FLOAT64, Array, Format
+from fprev.model.numerics.formats import E2M1, Array, Format
 from fprev.model.problem.domain import Domain
 from fprev.model.problem.operands import checked_operands
 from fprev.model.problem.reductions import Op, reduction_of
 from fprev.model.problem.wiring import Bias
 from fprev.model.system.files import check_writable, write_atomically
 from fprev.targets import array_files, text_tables
-from fprev.targets.data_sources import DataFile, Source, require_all_used, sources_of
+from fprev.targets.data_sources import DataFile, StoredArray, require_all_used, sources_of, unsaid
 from fprev.targets.decimals import lost_in_print
 from fprev.targets.text_tables import Note, Shape, without_ones
-
-
-def unsaid(message: str) -> None:
-    """The note that tells nobody."""
 
 
 def names_data(text: str) -> bool:
@@ -28,18 +24,19 @@ def names_data(text: str) -> bool:
 
 
 def read_array(text: str) -> Array:
-    """``text`` is FILE or FILE:NAME."""
-    return DataFile(text).one("").read([], FLOAT64, unsaid)
+    """Returns the array of a FILE or a FILE:NAME."""
+    return DataFile(text).one("").read()
 
 
 def read_operands(
-    given: Sequence[str], domain: Domain, note: Note = unsaid, claimed: Source | None = None
+    given: Sequence[str], domain: Domain, note: Note = unsaid, claimed: StoredArray | None = None
 ) -> list[Array]:
-    """``claimed`` is a result, which may lie in the same file as the operands."""
+    """Returns an array for each operand. ``claimed`` is a result, which may lie in the same file."""
     if domain.form.across_ranks and len(given) == domain.length > 1:
         buffers = [_read(DataFile(text).one(""), [domain.result_shape], domain.dtypes[0], note) for text in given]
         return checked_operands(domain, buffers, None, None)
-    arrays, roles = [], domain.operand_names
+    arrays = []
+    roles = domain.operand_names
     sources = sources_of(given, roles, domain.op)
     require_all_used(sources, claimed)
     for source, role, (shape, _, format) in zip(sources, roles, domain.operands, strict=True):
@@ -49,30 +46,31 @@ def read_operands(
             # Only their shapes tell the scales of rows from those of columns.
             arrays.append(_read(source, [shape], format, note, keeps_axes=role.startswith("scale")))
         if source.is_a_weight and _is_a_matmul(domain) and not _is_a_linear_layer(domain) and _is_square(shape):
-            note(f"{source} is square, and is taken as it stands; for its transpose, give {_turned(source)}")
+            turned = source.spelled("" if source.file.transposed else "T")
+            note(f"{source} is square, and is taken as it stands; for its transpose, give {turned}")
     return arrays
 
 
-def _read(source: Source, shapes: Sequence[Shape], format: Format, note: Note, keeps_axes: bool = False) -> Array:
-    """In the first shape, if it has that apart from axes of size 1."""
-    array, shape = source.read(shapes, format, note), shapes[0]
+def _read(source: StoredArray, shapes: Sequence[Shape], format: Format, note: Note, keeps_axes: bool = False) -> Array:
+    """Returns the array in the first shape, if it has that apart from axes of size 1."""
+    array = source.read(shapes, format, note)
     if array.dtype == np.uint8 and format.dtype.itemsize == 1:
         way_out = array_files.FP4_WAY_OUT if format == E2M1 else array_files.FP8_WAY_OUT
         raise FprevError(f"{source} is uint8, but the spec is for {format}; {way_out}")
     if keeps_axes and array.ndim > 1:
         return array
-    if array.dtype.kind == "c":  # a domain has its two parts as one more axis
-        shape = shape[:-1]
+    # A domain has the two parts of a complex number as one more axis.
+    shape = shapes[0][:-1] if array.dtype.kind == "c" else shapes[0]
     return array.reshape(shape) if without_ones(array.shape) == without_ones(shape) else array
 
 
 def _is_a_matmul(domain: Domain) -> bool:
-    return not domain.wired and domain.reduction.plainly_lettered == reduction_of(Op.MATMUL).plainly_lettered
+    return domain.form.signature == reduction_of(Op.MATMUL).signature
 
 
 def _is_a_linear_layer(domain: Domain) -> bool:
-    """One with no bias is known by the layout of its weight. With scales, those would need transposing too."""
-    if not _is_a_matmul(domain) or domain.scale_shapes:
+    """Whether it has a row bias, or none and a weight's layout."""
+    if not _is_a_matmul(domain) or domain.scale_shapes:  # which would need transposing too
         return False
     return domain.bias is Bias.ROW or (domain.bias is None and domain.layouts[1].order == "F")
 
@@ -81,12 +79,8 @@ def _is_square(shape: Shape) -> bool:
     return len(shape) == 2 and shape[0] == shape[1] > 1
 
 
-def _turned(source: Source) -> str:
-    return source.spelled("" if source.file.transposed else "T")
-
-
-def _read_weight(source: Source, shape: Shape, format: Format, note: Note) -> Array:
-    """A spec has it as (in, out), and PyTorch as (out, in). The user tells which, or the shape, or the name."""
+def _read_weight(source: StoredArray, shape: Shape, format: Format, note: Note) -> Array:
+    """Returns it as (in, out), though PyTorch stores (out, in). The user tells which it is, or its shape or name."""
     if source.file.way_round in ("in,out", "out,in"):
         return _read(source, [shape], format, note)
     array = _read(source, [shape, shape[::-1]], format, note)
@@ -113,11 +107,13 @@ class ClaimedResult:
     """What a device is said to have computed."""
 
     def __init__(self, text: str, domain: Domain, note: Note) -> None:
-        self.source, self._domain, self._note = DataFile(text).one("result"), domain, note
+        self._domain = domain
+        self._note = note
+        self.source = DataFile(text).one("result")
         self.array = self.source.read([domain.result_shape], domain.result, note)
 
     def require_enough_digits(self, got: Array, expected: Array) -> None:
-        """Of the outputs that seem wrong. A right one must not be blamed for the digits that printing took."""
+        """Refuses to blame the outputs that seem wrong, if they only lack the digits that printing took."""
         format = self._domain.result
         lost = len(got) and lost_in_print(self.source.texts(self._domain.result_shape), got, expected, format)
         if not lost:
@@ -135,7 +131,7 @@ def suffix_for(formats: Sequence[Format]) -> str:
 
 def check_array_path(path: str, formats: Sequence[Format]) -> None:
     suffix = Path(path).suffix.lower()
-    allowed = array_files.SUFFIXES[len(formats) > 1 :]  # a .npy file holds one array
+    allowed = [each for each in array_files.SUFFIXES if each != ".npy" or len(formats) == 1]
     if suffix not in allowed:
         raise FprevError(f"cannot write {len(formats)} array(s) to {path}: end its name in {', '.join(allowed)}")
     if suffix in (".npy", ".npz") and suffix_for(formats) != ".npz":

@@ -7,21 +7,21 @@ from fprev.model.errors import FprevError
 from fprev.model.numerics.formats import FLOAT64, Array
 from fprev.model.problem.domain import Domain
 from fprev.model.problem.reductions import AnyOp, Op, Reduction, parse_op
-from fprev.targets.data_files import unsaid
 from fprev.targets.data_sources import any_sources, sources_of
 from fprev.targets.lookup import built_in
 from fprev.targets.text_tables import Shape, without_ones
 
 
 def options_from_data(files: Sequence[str], target: str, options: Mapping[str, Any]) -> dict[str, Any]:
-    """Only those that the user left out. Text has the dtype of the first binary file, or else float64."""
-    sources, found = any_sources(files), dict[str, Any]()
-    arrays = {source: source.read([], FLOAT64, unsaid) for source in sources if not source.is_text}
+    """Returns those that the user left out. Text has the dtype of the first binary file, or else float64."""
+    sources = any_sources(files)
+    found: dict[str, Any] = {}
+    arrays = {source: source.read() for source in sources if not source.is_text}
     if not options["dtype"]:
         of_text = next((array.dtype.name for array in arrays.values()), FLOAT64.name)
         found["dtype"] = [of_text if source.is_text else arrays[source].dtype.name for source in sources]
     if not (options["inputs"] or options["shape"] or options["n"] is not None):
-        factors = [each.read([], FLOAT64, unsaid) if each.is_text else arrays[each] for each in sources[:2]]
+        factors = [each.read() if each.is_text else arrays[each] for each in sources[:2]]
         known = built_in(target)
         op = parse_op(options["op"]) if options["op"] else known and known.operation.op
         found["shape"] = _shape_of(factors, op)
@@ -29,9 +29,9 @@ def options_from_data(files: Sequence[str], target: str, options: Mapping[str, A
 
 
 def terms_in(files: Sequence[str], domain: Domain) -> int:
-    """For a sum or a dot product of any length."""
+    """Counts the terms in the data of a sum or a dot product of any length."""
     source = sources_of(files, domain.operand_names, domain.op)[0]
-    array = source.read([], FLOAT64, unsaid)
+    array = source.read()
     if len(without_ones(array.shape)) > 1:
         raise FprevError(f"{source} has the shape {array.shape}, but a rule takes a vector")
     return array.size
@@ -41,7 +41,8 @@ def _shape_of(factors: Sequence[Array], op: AnyOp | None) -> Shape:
     if isinstance(op, Reduction):
         axes = zip(op.factor_axes, factors, strict=False)
         return tuple({axis: size for own, it in axes for axis, size in zip(own, it.shape, strict=False)}.values())
-    a, b = factors[0], factors[-1]
+    a = factors[0]
+    b = factors[-1]
     is_vector = [len(without_ones(each.shape)) <= 1 for each in factors]
     if a.ndim == 0 or a.size == 0 or (not is_vector[0] and (len(factors) == 1 or a.ndim > 2)):
         raise FprevError(
@@ -51,10 +52,9 @@ def _shape_of(factors: Sequence[Array], op: AnyOp | None) -> Shape:
         return (a.size,)
     are_alike = all(is_vector) and a.size == b.size and (a.shape == b.shape or 1 in (a.ndim, b.ndim))
     k = a.size if are_alike else a.shape[-1]
-    # N comes from the size, since a weight may lie either way round.
-    m, n = a.size // k, max(1, b.size // k)
-    if op is None:
-        op = Op.DOT if are_alike else Op.MATVEC if b.ndim == 1 else Op.MATMUL
-    if op is Op.DOT and m == n == 1:
+    m = a.size // k
+    n = max(1, b.size // k)  # from the size, since a weight may lie either way round
+    if (op is Op.DOT and m == n == 1) or (op is None and are_alike):
         return (k,)
-    return (m, k) if op is Op.MATVEC and n == 1 else (m, k, n)
+    is_a_matvec = op is Op.MATVEC or (op is None and b.ndim == 1)
+    return (m, k) if is_a_matvec and n == 1 else (m, k, n)

@@ -17,7 +17,7 @@ _MAY_BE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 
 
 class BadNumber(Exception):
-    """The message goes on from the number's text."""
+    """The cell at some place is no number. The message goes on from its text."""
 
     def __init__(self, place: int, problem: str) -> None:
         super().__init__(problem)
@@ -25,7 +25,7 @@ class BadNumber(Exception):
 
 
 def with_decimal_points(cells: Sequence[str], point_may_group: bool) -> list[str]:
-    """Each as Python reads it. One mark holds for all, and some number must show that it does not group thousands."""
+    """Returns each as Python reads it. One mark holds for all, and some number must show that it groups nothing."""
     texts = [cell.replace("\N{MINUS SIGN}", "-") for cell in cells]
     commas = [place for place, text in enumerate(texts) if "," in text]
     points = [place for place, text in enumerate(texts) if "." in text]
@@ -61,7 +61,7 @@ def _as_float(text: str) -> float:
 
 
 def rounded_once(texts: Sequence[str], format: Format) -> tuple[Array, bool]:
-    """The nearest value of each, ties to even; and whether a float64 would have kept more of any."""
+    """Returns the nearest value of each, ties to even; and whether a float64 would have kept more of any."""
     wide = np.array([_as_float(text) for text in texts], np.float64)
     values = wide if format == FLOAT64 else nearest(_off_false_ties(texts, wide, format), format)
     lost = differ(values, storable(values, format))
@@ -73,8 +73,9 @@ def rounded_once(texts: Sequence[str], format: Format) -> tuple[Array, bool]:
 
 
 def _off_false_ties(texts: Sequence[str], wide: Floats, format: Format) -> Floats:
-    """A float64 may lie halfway between two values where its text does not, as with 7.038531e-26 in float32."""
-    below, above = np.nextafter(wide, -np.inf), np.nextafter(wide, np.inf)
+    """Moves each float64 that lies halfway between two values though its text does not, as 7.038531e-26 does."""
+    below = np.nextafter(wide, -np.inf)
+    above = np.nextafter(wide, np.inf)
     is_even = wide.view(np.int64) % 2 == 0  # as a tie is, and its neighbours are not
     moved = wide.copy()
     is_tie = is_even & np.isfinite(wide) & (nearest(below, format) != nearest(above, format))
@@ -85,7 +86,7 @@ def _off_false_ties(texts: Sequence[str], wide: Floats, format: Format) -> Float
 
 
 def lost_in_print(texts: Sequence[str], got: Array, expected: Array, format: Format) -> int:
-    """How many of ``got`` are just what ``expected`` becomes when it is printed with no more digits than ``texts``."""
+    """Counts those of ``got`` that are just ``expected``, printed with no more digits than the ``texts`` have."""
     if any(map(_is_hexadecimal, texts)):
         return 0
     numbers = [number.as_tuple() for number in map(Decimal, texts) if number.is_finite()]

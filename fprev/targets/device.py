@@ -38,7 +38,7 @@ def bits_of(values: Array) -> Array:
 
 
 def padded(values: Array) -> Array:
-    """Repeated up to a power of four, since a library may compile anew for each length."""
+    """Returns the values repeated up to a power of four, since a library may compile anew for each length."""
     return np.resize(values, 4 ** (((values.size - 1).bit_length() + 1) // 2)) if values.size else values
 
 
@@ -46,7 +46,8 @@ class DeviceOperands:
     """The operand half of a target on a device. ``bits`` are its operands there, seen as integers of their width."""
 
     def __init__(self, device: Device, bits: Sequence[Any]) -> None:
-        self.device, self.bits = device, bits
+        self.device = device
+        self.bits = bits
 
     def write(self, operand: int, values: Array) -> None:
         self.bits[operand][...] = self.device.upload(bits_of(values))
@@ -58,7 +59,7 @@ class DeviceOperands:
         self.bits[operand][...] = _take(self.device, self.device.upload(bits_of(table)), index)
 
     def result(self, bits: Any, dtype: np.dtype[Any]) -> "Array | DeviceResult":
-        """What ``call`` returns, given the library's result seen as integers, and its real dtype."""
+        """Returns what ``call`` is to, given the library's result seen as integers, and its real dtype."""
         held = DeviceResult(self.device, bits, dtype)
         return held if np.prod(held.shape) > _FEW_OUTPUTS else np.asarray(held)
 
@@ -72,7 +73,7 @@ class Expectation:
 
     @staticmethod
     def of(table: Array, ignored: Bools | None) -> "Expectation":
-        """All NaNs are alike, and an entry that is ``ignored`` stands for any value."""
+        """Encodes a table. All NaNs are alike, and an entry that is ``ignored`` stands for any value."""
         codes = bits_of(table).copy()
         codes[_are_nan(codes, table.dtype)] = _ANY_NAN
         if ignored is not None:
@@ -80,7 +81,7 @@ class Expectation:
         return Expectation(codes, table.dtype)
 
     def is_met(self, bits: Any, picked: Any) -> Any:
-        """``picked`` has one of the codes for each of the ``bits``, on the same device. The answer stays there."""
+        """Whether each of the ``bits`` meets its ``picked`` code. Both are on a device, where the answer stays."""
         agrees = bits == picked
         if np.any(self.codes == _ANY_NAN):
             agrees = agrees | ((picked == _ANY_NAN) & _are_nan(bits, self.dtype))
@@ -98,7 +99,9 @@ class DeviceResult:
     """A result that has not been downloaded. ``numpy.asarray`` does that, so it serves wherever a result does."""
 
     def __init__(self, device: Device, bits: Any, dtype: np.dtype[Any]) -> None:
-        self._device, self._bits, self.dtype = device, bits, dtype
+        self._device = device
+        self._bits = bits
+        self.dtype = dtype
         self.shape = tuple(bits.shape)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:

@@ -13,7 +13,7 @@ from fprev.targets.protocol import Target
 
 
 def variables(*names: str) -> dict[str, str]:
-    """Those of these environment variables that are set, with any paths in them left out. A name may hold a ``*``."""
+    """Returns those of these environment variables that are set, without any paths. A name may hold a ``*``."""
     present = [each for name in names for each in sorted(os.environ) if fnmatchcase(each, name)]
     return {name: re.sub(r"(?<![^\s=,:])[/~][^\s,]*", "<path>", os.environ[name]) for name in present}
 
@@ -42,9 +42,10 @@ def _processor() -> str:
 
 
 def machine() -> dict[str, str]:
+    processor = _processor()
     return {
-        "hardware": _processor(),
-        "cpu": _processor(),
+        "hardware": processor,
+        "cpu": processor,
         "system": f"{platform.system()} {platform.machine()}",
         "python": platform.python_version(),
         "numpy": np.__version__,

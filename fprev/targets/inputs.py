@@ -14,7 +14,7 @@ from fprev.targets.options import Options
 
 
 def with_plain_inputs(options: Options) -> Options:
-    """With shapes in place of any example arrays. What the user has set wins over what those show."""
+    """Returns the options with shapes in place of any example arrays. What the user set wins over those."""
     given = options.inputs
     if given is None:
         return options
@@ -25,22 +25,24 @@ def with_plain_inputs(options: Options) -> Options:
             raise FprevError(f"give inputs or {name}, not both: with inputs, fprev finds the rest by itself")
     if len(given) > 1 and not any(isinstance(each, Sequence) or getattr(each, "shape", ()) for each in given):
         raise FprevError(f"inputs has a shape for each input; for one input of that shape, write [{tuple(given)}]")
-    examples = [each for each in given if hasattr(each, "dtype") and hasattr(each, "shape")]
-    shapes = [tuple(each.shape) if any(each is it for it in examples) else each for each in given]
+    examples = list(filter(_is_an_array, given))
+    shapes = [tuple(each.shape) if _is_an_array(each) else each for each in given]
     options = replace(options, inputs=[whole_numbers("inputs", shape) for shape in shapes])
     if not examples:
         return options
     if len(examples) < len(given):
         raise FprevError("give inputs as shapes or as arrays, and not some of each")
-    homes = {kind.__module__.partition(".")[0] for each in examples for kind in type(each).__mro__}
-    library = next(iter(sorted(homes.intersection(registry.backend_names()) - {"numpy"})), None)
     return replace(
         options,
         dtype=options.dtype or [str(each.dtype).rpartition(".")[2] for each in examples],
         layout=options.layout or [str(_layout_of(each)) for each in examples],
-        backend=options.backend or library,
+        backend=options.backend or next(iter(registry.backends_of(*examples)), None),
         device=options.device or (str(examples[0].device) if hasattr(examples[0], "stride") else None),
     )
+
+
+def _is_an_array(value: Any) -> bool:
+    return hasattr(value, "dtype") and hasattr(value, "shape")
 
 
 def _layout_of(example: Any) -> Layout:
@@ -63,13 +65,13 @@ def _layout_of(example: Any) -> Layout:
 
 
 def part_dtype(dtype: Any) -> str | None:
-    """Of the parts of a complex dtype. None for any other."""
+    """Returns the dtype of the parts of a complex dtype, and None for any other."""
     name = "complex128" if dtype is complex else getattr(dtype, "__name__", str(dtype))
     return PARTS.get(name.strip().lower().rpartition(".")[2])
 
 
 def layout_of_parts(shape: tuple[int, ...], layout: Layout) -> Layout:
-    """For a complex array of this shape, seen as a real one."""
+    """Returns the layout of a complex array of this shape, seen as a real one."""
     if layout == Layout(offset=layout.offset):
         return layout
     return Layout(offset=layout.offset, strides=(*(2 * each for each in element_strides(shape, layout)), 1))

@@ -16,12 +16,15 @@ _WATCHED_CALL = 2
 
 
 class Watched:
-    """One of its calls runs under Python's profiling hook."""
+    """A target, one of whose calls runs under Python's profiling hook."""
 
     def __init__(self, target: Target, own_package: str) -> None:
-        self._target, self._own_package, self._calls = target, own_package, 0
+        self._target = target
+        self._own_package = own_package
+        self._calls = 0
         self._called: dict[str, None] = {}
-        self.write, self.scatter = target.write, target.scatter
+        self.write = target.write
+        self.scatter = target.scatter
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._target, name)
@@ -48,9 +51,11 @@ class Watched:
     def _note(self, frame: FrameType, event: str, function: Any) -> None:
         if event == "c_call":
             owner = getattr(function, "__self__", None)
-            module, caller = getattr(function, "__module__", None) or type(owner).__module__, frame
+            module = getattr(function, "__module__", None) or type(owner).__module__
+            caller = frame
         elif event == "call" and frame.f_back:
-            module, caller = frame.f_globals.get("__name__"), frame.f_back
+            module = frame.f_globals.get("__name__")
+            caller = frame.f_back
         else:
             return
         if (package := _library(module)) and package not in self._called and not _is_inside_a_library(caller):
@@ -59,14 +64,15 @@ class Watched:
     def environment(self) -> Mapping[str, str]:
         found = dict(self._target.environment())
         others = [each for each in self._called if each not in _HELPERS and each != self._own_package]
-        if others and "library" in found:
-            found["arrays"] = found["library"]
-        names = [f"{_NAMES.get(each, each)} {sys.modules[each].__version__}" for each in others]
-        return found | ({"library": ", ".join(names)} if names else {})
+        if others:
+            if "library" in found:
+                found["arrays"] = found["library"]
+            found["library"] = ", ".join(f"{_NAMES.get(each, each)} {sys.modules[each].__version__}" for each in others)
+        return found
 
 
 def _library(module: object) -> str | None:
-    """Users' own modules seldom have a version."""
+    """Returns a module's package, if that is a library. Users' own modules seldom have a version."""
     package = str(module).partition(".")[0]
     has_version = package in sys.modules and isinstance(vars(sys.modules[package]).get("__version__"), str)
     return package if has_version and package not in sys.stdlib_module_names else None

@@ -20,6 +20,8 @@ Loader = Callable[[str], UserCode]
 
 
 class Named(NamedTuple):
+    """What a target's text or callable stands for."""
+
     label: str
     backend_name: str
     function: Function
@@ -35,9 +37,7 @@ def look_up(target: Function, options: Options, shape: tuple[int, ...] | None, l
         raise FprevError(f"a target is a name or a callable, not {type(target).__name__}")
     text = target.strip()
     if found := named(text, options):
-        found = found._replace(operation=_as_asked(found.operation, options))
-        _require_fit(found, options)
-        return found
+        return _as_asked(found, options)
     if re.fullmatch(r"[\w.]*", text):
         raise _no_such_name(text)
     # A spec travels, so it keeps a file's name but not its folder.
@@ -45,7 +45,7 @@ def look_up(target: Function, options: Options, shape: tuple[int, ...] | None, l
 
 
 def named(text: str, options: Options) -> Named | None:
-    """Unless it is a user's code."""
+    """Returns what the text names, unless that is a user's code."""
     return built_in(text) or _resolved_by_a_backend(text, options)
 
 
@@ -63,8 +63,7 @@ def _resolved_by_a_backend(text: str, options: Options) -> Named | None:
     for name, backend in registry.working_backends():
         try:
             if options.backend in (None, name) and (resolved := backend.resolve(text)):
-                function, operation = resolved
-                found.append(Named(Path(text).name, name, function, operation))
+                found.append(Named(Path(text).name, name, *resolved))
         except Exception as error:  # one backend's fault must not stop the targets of all the others
             if options.backend == name or isinstance(error, FprevError):
                 raise FprevError(f"the backend {name} cannot resolve {text}: {one_line(error)}") from error
@@ -75,22 +74,20 @@ def _resolved_by_a_backend(text: str, options: Options) -> Named | None:
     return found[0] if found else None
 
 
-def _as_asked(operation: Operation, options: Options) -> Operation:
-    def fits(each: Operation) -> bool:
-        return (options.op is None or parse_op(options.op) == each.op) and options.bias in (None, each.bias)
-
-    return next(filter(fits, (operation, *operation.alternatives)), operation)
-
-
-def _require_fit(found: Named, options: Options) -> None:
+def _as_asked(found: Named, options: Options) -> Named:
+    """Picks the alternative that has the op and the bias which the user gave."""
     if options.backend not in (None, found.backend_name):
         raise FprevError(f"{found.label} belongs to the backend {found.backend_name}, not {options.backend}")
-    if options.op is not None and parse_op(options.op) != found.operation.op:
+    operations = [found.operation, *found.operation.alternatives]
+    operations = [each for each in operations if options.op is None or parse_op(options.op) == each.op]
+    if not operations:
         raise FprevError(
             f"{found.label} is a {found.operation.op}, not a {options.op}; for that, give an expression or a function"
         )
-    if options.bias not in (None, found.operation.bias):
-        raise FprevError(f"{found.label} takes no {options.bias} bias")
+    for operation in operations:
+        if options.bias in (None, operation.bias):
+            return found._replace(operation=operation)
+    raise FprevError(f"{found.label} takes no {options.bias} bias")
 
 
 def _no_such_name(text: str) -> FprevError:
@@ -102,7 +99,8 @@ def _no_such_name(text: str) -> FprevError:
 
 
 def _users(code: UserCode, label: str, options: Options, shape: tuple[int, ...] | None) -> Named:
-    name, advice = options.backend or "numpy", None
+    name = options.backend or "numpy"
+    advice = None
     if others := sorted(code.packages.intersection(registry.backend_names()) - {name, "numpy"}):
         advice = f"it was given {name} arrays; for {others[0]} arrays, set the backend to {others[0]}"
     operation = _operation_of(code, label, registry.load_backend(name), shape, options)
@@ -112,6 +110,7 @@ def _users(code: UserCode, label: str, options: Options, shape: tuple[int, ...] 
 def _operation_of(
     code: UserCode, label: str, backend: Backend, shape: tuple[int, ...] | None, options: Options
 ) -> Operation:
+    """Returns what a user's function computes, from the options, or else from the number of its parameters."""
     parameters = code.parameters
     if options.inputs:
         if parameters and parameters > len(options.inputs):
@@ -138,9 +137,9 @@ def _operation_of(
         )
     if op is Op.ALL_REDUCE:
         # The function takes this rank's buffer, and the backend knows the job.
-        known = (each for each in backend.operations.values() if each.op is op)
-        if operation := next(known, None):
-            return operation
+        for operation in backend.operations.values():
+            if operation.op is op:
+                return operation
         raise FprevError("an all_reduce of your own needs a backend that has one, such as torch")
     if options.bias is not None:
         return Operation(op, choice(Bias, "bias", options.bias))

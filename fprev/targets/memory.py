@@ -11,11 +11,12 @@ from fprev.model.problem.domain import Domain
 from fprev.model.problem.layout import Layout, element_strides, extent
 from fprev.targets.protocol import ArrayTarget, Target
 
+#: In bytes. It is what CUDA's allocator gives, and more than any processor's vectors need.
 ALIGNMENT = 256
 
 
 def storage_size(shape: tuple[int, ...], layout: Layout, format: Format) -> int:
-    """Elements to allocate, with room to move the start to its offset past an aligned address."""
+    """Returns how many elements to allocate, with room to move the start to its offset past an aligned address."""
     return extent(shape, layout) + (ALIGNMENT + layout.offset) // format.dtype.itemsize
 
 

@@ -9,7 +9,7 @@ from fprev.model.problem.domain import BLOCK_FORMATS, BlockFormat
 
 @dataclass(frozen=True)
 class Options:
-    """As users give them. :func:`fprev.reveal` describes each."""
+    """The options as users give them. :func:`fprev.reveal` describes each."""
 
     n: int | None = None
     shape: Sequence[int] | int | None = None

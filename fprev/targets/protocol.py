@@ -29,7 +29,7 @@ class ArrayTarget(Protocol):
 
 
 class Target(Protocol):
-    """Or it keeps its operands, so that only changes travel. They start as zeros, and last from call to call.
+    """A target that keeps its operands, so that only changes travel. They start as zeros, and last between calls.
 
     Values arrive as NumPy arrays of the operand's dtype.
     """
@@ -47,11 +47,11 @@ class Target(Protocol):
         """
 
     def environment(self) -> Mapping[str, str]:
-        """As an ``ArrayTarget``'s."""
+        """Returns the same as an ``ArrayTarget``'s."""
 
 
 class SeriesTarget(Target, Protocol):
-    """Optional, for a device: many calls for one upload, one wait and one small download."""
+    """A target on a device that makes many calls for one upload, one wait and one small download."""
 
     def call_series(self, index: tuple[Array, ...], values: Array, ends: Array, outputs: tuple[Array, ...]) -> Array:
         """Before call i, scatters entries ``ends[i - 1]:ends[i]`` into the first operand.
@@ -61,7 +61,7 @@ class SeriesTarget(Target, Protocol):
 
 
 class PickingTarget(Target, Protocol):
-    """Optional, for a device: a large operand from a small upload. ``DeviceOperands`` has it."""
+    """A target on a device that fills a large operand from a small upload, as ``DeviceOperands`` does."""
 
     def write_picked(self, operand: int, table: Array, index: tuple[Array, ...]) -> None:
         """As ``write`` of ``table[index]``. The two arrays of indices broadcast against each other."""
@@ -69,6 +69,8 @@ class PickingTarget(Target, Protocol):
 
 @dataclass(frozen=True)
 class Operation:
+    """What one of a backend's targets computes."""
+
     op: AnyOp  #: which may be given as subscripts, such as "ij->j"
     bias: Bias | None = None
     layouts: tuple[str, ...] = ("C",)  #: used unless the user asks for others
@@ -141,12 +143,12 @@ class Board(Protocol):
     def post(self, key: str, text: str) -> None: ...
 
     def read(self, key: str) -> str | None:
-        """Without waiting."""
+        """Returns what was posted, if anything, without waiting."""
 
 
 @dataclass(frozen=True)
 class Backend:
-    """Register one under the entry-point group "fprev.backends". Importing it must not import its library."""
+    """An adapter, registered in the entry-point group "fprev.backends". Importing it must not import its library."""
 
     module: str  #: the library's import name
     install: str  #: how to get it

@@ -2,12 +2,11 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
 from importlib.metadata import EntryPoint, entry_points
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, NamedTuple
 
 from fprev.model.errors import FprevError, one_line, unknown
 from fprev.model.numerics.formats import Array
@@ -47,10 +46,15 @@ def require_library(name: str, backend: Backend) -> None:
         raise FprevError(f"{backend.module} is installed, but failed to import: {one_line(error)}") from error
 
 
+def backends_of(*arrays: Any) -> list[str]:
+    """Names the backends, other than NumPy's, from whose libraries these arrays come."""
+    packages = {kind.__module__.partition(".")[0] for array in arrays for kind in type(array).__mro__}
+    return sorted(packages.intersection(backend_names()) - {"numpy"})
+
+
 def on_host(name: str, value: Any) -> Array:
-    """Any library's array as NumPy's."""
-    homes = {kind.__module__.partition(".")[0] for kind in type(value).__mro__}
-    for home in sorted(homes.intersection(backend_names())):
+    """Returns any library's array as NumPy's."""
+    for home in backends_of(value):
         if copy := load_backend(home).to_numpy:
             try:
                 return copy(value)
@@ -76,8 +80,9 @@ def target_names() -> list[str]:
     return [f"{name}.{operation}" for name, backend in working_backends() for operation in backend.operations]
 
 
-@dataclass(frozen=True)
-class Availability:
+class Availability(NamedTuple):
+    """Where a backend can run here, or why it cannot."""
+
     name: str
     backend: Backend | None
     devices: list[str]

@@ -29,14 +29,16 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Request:
+    """A function, the backend that runs it, and the domain on which it is to run."""
+
     label: str
     backend_name: str
     backend: Backend = field(repr=False)
     function: Function
     domain: Domain
     advice: str | None = None  #: a likely cause, should the function raise
-    #: What was asked for, if it can be told to another process.
-    text: str | None = None
+    #: What was asked for, from which another process makes the same request. A callable has no text.
+    text: str = ""
     options: Options = field(default_factory=Options)
     #: Of this process, if every rank of a job makes this same request. Only rank 0 then reports.
     rank: int = 0
@@ -44,7 +46,7 @@ class Request:
     worker: "Worker | None" = None
 
     def run_by(self, worker: "Worker") -> "Request":
-        if self.text is None:
+        if not self.text:
             raise FprevError("only a target given as text can run in another process")
         if not self.is_collective:
             return replace(self, worker=worker)
@@ -54,16 +56,14 @@ class Request:
 
     def afresh(self) -> AbstractContextManager[None]:
         """Within this, a target that has a worker starts as in a new process, and leaves nothing for the next."""
-        if self.worker and self.text:
-            return self.worker.afresh(self.text, self._plain_options())
-        return nullcontext()
+        return self.worker.afresh(self.text, self._plain_options()) if self.worker else nullcontext()
 
     def _plain_options(self) -> dict[str, Any]:
-        """The options in built-in types, which a worker can be sent."""
+        """Returns the options in built-in types, which a worker can be sent."""
         return dict(json.loads(json.dumps(vars(self.options), default=str)))
 
     def _open(self) -> AbstractContextManager[Target | ArrayTarget]:
-        if self.worker and self.text:
+        if self.worker:
             return self.worker.open(self.text, self._plain_options())
         registry.require_library(self.backend_name, self.backend)
         return self.backend.open(self.function, self.domain)
@@ -78,34 +78,33 @@ class Request:
             except Exception as error:
                 raise TargetError(f"cannot set up {self.label}: {one_line(error)}") from error
             kept = with_operands(target, self.domain)
-            is_here = callable(self.function) and not (self.worker and self.text)
-            yield Watched(kept, self.backend.module) if is_here else kept
+            yield Watched(kept, self.backend.module) if callable(self.function) and not self.worker else kept
 
 
 def resolve(
     target: Function, options: Options, worker: "Worker | None" = None, load: Loader = load_user_code
 ) -> Request:
-    """Given a ``worker``, the target is loaded and run only there. An all_reduce must stay in this process."""
+    """Returns the request for a target. Given a ``worker``, that is loaded and run only there, unless an all_reduce."""
     if options.n is not None and options.shape is not None:
         raise FprevError("give n or shape, not both")
     options = with_plain_inputs(options)
     shape = None if options.shape is None else whole_numbers("shape", options.shape)
-    found = look_up(target, options, shape, worker.describe if worker and options.op != Op.ALL_REDUCE else load)
-    backend, operation, rank = registry.load_backend(found.backend_name), found.operation, 0
-    n = whole_numbers("n", [operation.default_n if options.n is None else options.n])
+    if worker and options.op != Op.ALL_REDUCE:
+        load = worker.describe
+    found = look_up(target, options, shape, load)
+    backend = registry.load_backend(found.backend_name)
+    operation = found.operation
+    (n,) = whole_numbers("n", [operation.default_n if options.n is None else options.n])
+    asked = options
+    rank = 0
     if options.inputs or operation.inputs:
-        operation, shape, asked = _with_inputs(found, backend, options, n[0])
-    else:
-        asked = options
-    if shape is None:
-        dimensions = 1 if operation.place else len(operation.op.dimensions)
-        shape = n * dimensions
-    if operation.place:
+        operation, shape, asked = _with_inputs(found, backend, options, n)
+    elif operation.place:
         registry.require_library(found.backend_name, backend)
         rank, ranks = operation.place()
-        shape = (*shape, ranks) if len(shape) == 1 else shape
-        if shape[1:2] != (ranks,):
-            raise FprevError(f"this all_reduce is for {'x'.join(map(str, shape[1:]))} ranks, but the job has {ranks}")
+        shape = _with_ranks((n,) if shape is None else shape, ranks)
+    elif shape is None:
+        shape = (n,) * len(operation.op.dimensions)
     request = Request(
         found.label,
         found.backend_name,
@@ -113,7 +112,7 @@ def resolve(
         found.function,
         _domain(found.backend_name, backend, operation, shape, asked),
         found.advice,
-        text=target if isinstance(target, str) else None,
+        text=target if isinstance(target, str) else "",
         options=options,
         rank=rank,
         is_collective=operation.place is not None,
@@ -121,19 +120,27 @@ def resolve(
     return request.run_by(worker) if worker else request
 
 
+def _with_ranks(shape: tuple[int, ...], ranks: int) -> tuple[int, ...]:
+    if len(shape) != 1 and shape[1:2] != (ranks,):
+        raise FprevError(f"this all_reduce is for {'x'.join(map(str, shape[1:]))} ranks, but the job has {ranks}")
+    return (*shape, ranks) if len(shape) == 1 else shape
+
+
 def _with_inputs(
     found: Named, backend: Backend, options: Options, n: int
 ) -> tuple[Operation, tuple[int, ...], Options]:
-    """An operation with no wiring yet, its shape, and options with a real dtype and a layout for each input."""
-    if not backend.takes_inputs or found.operation.place:
+    """Returns an operation with no wiring yet, its shape, and options with each input's real dtype and layout."""
+    operation = found.operation
+    if not backend.takes_inputs or operation.place:
         raise FprevError(
             f"{found.label} has a fixed signature, so give n or a shape, with its op, and not inputs (--input)"
         )
     if options.shape is not None:
         raise FprevError(f"{found.label} takes n, or the shape of each input (--input), and not a shape")
-    shapes = [tuple(each) for each in options.inputs or (found.operation.inputs(n) if found.operation.inputs else ())]
-    usual = found.operation.input_dtypes() if found.operation.input_dtypes else [found.operation.dtype]
-    dtypes = _for_each(options.dtype or (usual if len(set(usual)) > 1 else usual[0]), len(shapes))
+    own_shapes = operation.inputs(n) if operation.inputs and not options.inputs else ()
+    shapes = [tuple(each) for each in options.inputs or own_shapes]
+    usual = operation.input_dtypes() if operation.input_dtypes else [operation.dtype]
+    dtypes = _for_each(options.dtype or _one_if_alike(usual), len(shapes))
     layouts = _for_each(options.layout or "C", len(shapes))
     for what, given in (("dtype", dtypes), ("layout", layouts)):
         if len(given) != len(shapes):
@@ -141,23 +148,24 @@ def _with_inputs(
     complex_inputs = tuple(number for number, dtype in enumerate(dtypes) if part_dtype(dtype))
     for number in complex_inputs:
         layouts[number] = layout_of_parts(shapes[number], Layout.parse(str(layouts[number])))
-        shapes[number], dtypes[number] = (*shapes[number], 2), part_dtype(dtypes[number])
+        shapes[number] += (2,)
+        dtypes[number] = part_dtype(dtypes[number])
     operation = Operation(Wired(tuple(map(len, shapes)), complex_inputs=complex_inputs))
     return operation, sum(shapes, ()), replace(options, dtype=dtypes, layout=layouts)
 
 
 def _like_inputs(domain: Domain, given: Options) -> Options:
-    """Options that give a function the operands of this domain, apart from what is ``given``."""
-    shapes, dtypes = list(domain.operand_shapes), [format.name for format in domain.dtypes]
+    """Returns the options that give a function the operands of this domain, apart from what is ``given``."""
+    dtypes = [format.name for format in domain.dtypes]
     layouts = list(domain.layouts)
-    for number in domain.wired.complex_inputs if domain.wired else ():
-        shapes[number], dtypes[number] = shapes[number][:-1], f"complex{16 * domain.dtypes[number].dtype.itemsize}"
+    for number in domain.wiring.complex_inputs:
+        dtypes[number] = f"complex{16 * domain.dtypes[number].dtype.itemsize}"
         layouts[number] = replace(layouts[number], strides=tuple(each // 2 for each in layouts[number].strides[:-1]))
     is_resized = given.n is not None or given.shape is not None
     return replace(
         given,
-        inputs=None if is_resized else given.inputs or shapes,
-        dtype=given.dtype or (dtypes[0] if len(set(dtypes)) == 1 else dtypes),
+        inputs=None if is_resized else given.inputs or domain.inputs or domain.operand_shapes,
+        dtype=given.dtype or _one_if_alike(dtypes),
         device=given.device or domain.device,
         layout=given.layout or (None if is_resized or given.inputs else list(map(str, layouts))),
     )
@@ -166,7 +174,7 @@ def _like_inputs(domain: Domain, given: Options) -> Options:
 def request_like(
     domain: Domain, target: Function, given: Options | None = None, worker: "Worker | None" = None
 ) -> Request:
-    """A request for ``target`` on a spec's domain, apart from what is ``given``.
+    """Returns a request for ``target`` on a spec's domain, apart from what is ``given``.
 
     A setting of the spec's that is given with no value is dropped.
     """
@@ -176,12 +184,12 @@ def request_like(
     own = {name: value for name, value in own.items() if value not in ("", None) or name not in domain.settings}
     given = replace(given, settings=own)
     known = named(target.strip(), given) if isinstance(target, str) else None
-    if domain.wired or given.inputs or (known and _needs_inputs(known.operation, domain)):
+    if domain.inputs or given.inputs or (known and _needs_inputs(known.operation, domain)):
         options = _like_inputs(domain, given)
     else:
         options = _like_subscripts(domain, given)
     request = resolve(target, options, worker)
-    if not request.domain.wired and request.domain.bias != options.bias:
+    if request.domain.bias != options.bias:
         raise FprevError(f"{request.label} takes one more operand than the spec's {domain.op} has")
     inherited = {name: value for name, value in kept.items() if name in request.backend.settings}
     asked = domain.out_dtype if domain.out_dtype_asked and isinstance(request.function, str) else None
@@ -190,7 +198,7 @@ def request_like(
 
 
 def _needs_inputs(operation: Operation, domain: Domain) -> bool:
-    """As numpy.matmul does, to be a batched product."""
+    """Whether a built-in target must be given inputs to be this domain, as numpy.matmul must to be batched."""
     return bool(operation.inputs) or (isinstance(domain.op, Reduction) and operation.op != domain.op)
 
 
@@ -207,20 +215,21 @@ def _like_subscripts(domain: Domain, given: Options) -> Options:
     )
 
 
+def _one_if_alike(dtypes: Sequence[str]) -> Sequence[str]:
+    """Returns dtypes that hold for any number of inputs, if they can."""
+    return dtypes[0] if len(set(dtypes)) == 1 else dtypes
+
+
 def _for_each(given: Any, count: int) -> list[Any]:
-    values = given.split(",") if isinstance(given, str) else list(given) if isinstance(given, Sequence) else [given]
+    """Returns a value for each operand, from one for all, a sequence, or text with commas."""
+    if isinstance(given, str):
+        given = given.split(",")
+    values = list(given) if isinstance(given, Sequence) else [given]
     return values * count if len(values) == 1 else values
 
 
-def _for_each_operand(given: Any, operation: Operation) -> list[Any]:
-    return _for_each(given, operation.op.factors + (operation.bias is not None))
-
-
 def _dtypes(given: Any, out_dtype: Format | None, operation: Operation) -> tuple[Format, ...]:
-    dtypes = [
-        dtype_format(each)
-        for each in _for_each_operand(operation.dtype if given is None else given, replace(operation, bias=None))
-    ]
+    dtypes = list(map(dtype_format, _for_each(operation.dtype if given is None else given, operation.op.factors)))
     if operation.bias and len(dtypes) == operation.op.factors:
         # Unless it is given its own, a bias has the result's type.
         dtypes.append(out_dtype or (dtypes[0] if dtypes[0].name in RESULT_DTYPES else FLOAT32))
@@ -239,7 +248,7 @@ def _domain(name: str, backend: Backend, operation: Operation, shape: tuple[int,
     if (block or options.scales) and not backend.takes_block_scales:
         raise FprevError(f"the {name} backend has no {'block-scaled formats' if block else 'scale operands'}")
     out_dtype = None if options.out_dtype is None else dtype_format(options.out_dtype)
-    layouts = _for_each_operand(options.layout or operation.layouts, operation)
+    layouts = _for_each(options.layout or operation.layouts, operation.op.factors + bool(operation.bias))
     return Domain(
         op=operation.op,
         shape=shape,

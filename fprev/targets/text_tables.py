@@ -4,8 +4,8 @@ import csv
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from fprev.model.errors import FprevError, unknown
 from fprev.model.numerics.formats import Array, Format
@@ -33,8 +33,7 @@ def without_ones(shape: Shape) -> Shape:
     return tuple(size for size in shape if size != 1)
 
 
-@dataclass(frozen=True)
-class _Reading:
+class _Reading(NamedTuple):
     """One way to take a file."""
 
     lines: Sequence[int]
@@ -43,7 +42,7 @@ class _Reading:
 
     @property
     def shape(self) -> Shape:
-        """A lone row or column is a vector."""
+        """Its rows and columns, of which a lone row or column is a vector."""
         return without_ones((len(self.rows), len(self.rows[0]))) or (1,)
 
     @property
@@ -61,7 +60,7 @@ class _Reading:
         return _Reading(self.lines, [row[1:] for row in self.rows], (*self.choices, "the first column is an index"))
 
     def without_words(self) -> "_Reading":
-        """Without the later columns that have text, but no number."""
+        """Returns it without the later columns that have text, but no number."""
         columns = list(zip(*self.rows, strict=True))
         words = [place for place, cells in enumerate(columns) if place and any(cells) and not _has_a_value(cells)]
         if not words:
@@ -70,17 +69,20 @@ class _Reading:
         return _Reading(self.lines, rows, (*self.choices, *(f"column {place + 1} is text" for place in words)))
 
     def __str__(self) -> str:
-        return f"{self.shape}" + (f" if {' and '.join(self.choices)}" if self.choices else " as it stands")
+        return f"{self.shape} if {' and '.join(self.choices)}" if self.choices else f"{self.shape} as it stands"
 
 
 class Table:
+    """A text file, split into any lines above its data, and a body of cells."""
+
     def __init__(self, path: Path) -> None:
         self._path = path
         self._all_lines = _read_lines(path)
         lines = _filled_lines(path, self._all_lines)
         last = lines[max(lines)]
         self._separator = next((each for each in ";\t," if each in re.sub(r'"[^"]*"', "", last)), " ")
-        numbers, rows = list(lines), [self._cells(line) for line in lines.values()]
+        numbers = list(lines)
+        rows = list(map(self._cells, lines.values()))
         start = self._header_rows(rows)
         if start == len(rows):
             raise FprevError(f"{path} holds no numbers: its last line is {last[:40]!r}")
@@ -88,7 +90,6 @@ class Table:
         self._header = rows[start - 1] if start else []
         self._body = _Reading(numbers[start:], rows[start:])
         self._texts = list(lines.values())[start:]
-        self._has_header = start > 0
         # A title, or a name with a space in it, is not a name for each column.
         self.names = self._header if len(self._header) == max(map(len, self._body.rows)) else []
 
@@ -100,12 +101,12 @@ class Table:
         return cells
 
     def _header_rows(self, rows: Sequence[Sequence[str]]) -> int:
-        """An empty row may follow a title. After the header, it is missing data."""
+        """Counts the rows above the data. An empty row may follow a title; after the header, it is missing data."""
         count = 0
         for number, row in enumerate(rows, 1):
-            if any(row) and not self._is_header(row, rows[-1]):
-                break
             if any(row):
+                if not self._is_header(row, rows[-1]):
+                    break
                 count = number
         return count
 
@@ -123,13 +124,13 @@ class Table:
         return _counts(row[1:])
 
     def numbers(self, column: str, shapes: Sequence[Shape], format: Format, note: Note) -> Array:
-        """Of one named ``column``, or of all. With no ``shapes``, any will do."""
+        """Returns those of one named ``column``, or of all, in one of the ``shapes``. With none, any will do."""
         reading = self._reading(column, shapes)
         with self._naming_the_cell(reading):
             values, is_rounded = rounded_once(self._plain(reading), format)
         if not shapes and (doubt := self._doubt(reading)):
             raise FprevError(f"{self._path}, {doubt}; mend it, or else say how many there are with -n or --shape")
-        remarks = [f"line {self._body.lines[0]} is the first with data"] if self._has_header else []
+        remarks = [f"line {self._body.lines[0]} is the first with data"] if self._above else []
         remarks += reading.choices
         if is_rounded:
             remarks.append(f"each number is rounded to the nearest {format}")
@@ -138,7 +139,7 @@ class Table:
         return values.reshape(reading.shape)
 
     def texts(self, column: str, shapes: Sequence[Shape]) -> list[str]:
-        """The same numbers, as they are written."""
+        """Returns the same numbers, as they are written."""
         return self._plain(self._reading(column, shapes))
 
     def _plain(self, reading: _Reading) -> list[str]:
@@ -150,8 +151,8 @@ class Table:
         try:
             yield
         except BadNumber as error:
-            line, cell = reading.lines[error.place // len(reading.rows[0])], reading.cells[error.place]
-            raise FprevError(f"{self._path}, line {line}: {cell[:40]!r} {error}") from None
+            line = reading.lines[error.place // len(reading.rows[0])]
+            raise FprevError(f"{self._path}, line {line}: {reading.cells[error.place][:40]!r} {error}") from None
 
     def _reading(self, column: str, shapes: Sequence[Shape]) -> _Reading:
         readings = [self._column(column)] if column else list(self._readings())
@@ -172,10 +173,10 @@ class Table:
         """Names a line of which something is left out that may be data. Only a wanted shape can settle that."""
         first = self._body.lines[0]
         lines = self._empty_lines()
-        if self._has_header and self._header_may_be_data():
+        if self._above and self._header_may_be_data():
             lines.append(max(self._above))
         # No other row shows a cell to be in a column of labels.
-        if len(self._body.rows) == 1 and not self._has_header and len(reading.cells) < len(self._body.cells):
+        if len(self._body.rows) == 1 and not self._above and len(reading.cells) < len(self._body.cells):
             lines.append(first)
         if not lines:
             return None
@@ -183,13 +184,15 @@ class Table:
 
     def _empty_lines(self) -> list[int]:
         """Returns those just above the data or within it that would be a row of empty cells."""
-        first, last = self._body.lines[0], self._body.lines[-1]
+        first = self._body.lines[0]
+        last = self._body.lines[-1]
         is_one_column = len(self._body.rows[0]) == 1 and first < last
         lines = {number: self._all_lines[number].strip() for number in range(max(1, first - 1), last)}
         return [number for number, text in lines.items() if _EMPTY_ROW.fullmatch(text) and (text or is_one_column)]
 
     def _header_may_be_data(self) -> bool:
-        header, width = self._header, len(self._body.rows[0])
+        header = self._header
+        width = len(self._body.rows[0])
         labels = [row[0] for row in self._body.rows]
         line_above = self._above.get(max(self._above) - 1, [])
         names_the_separator = any(cell.startswith("sep=") for cell in line_above)  # for Excel
@@ -213,7 +216,7 @@ class Table:
         if self._separator == " ":  # nothing shows which cell of a short row is missing
             self._require_even_rows()
         place = self.names.index(name)
-        return replace(self._body, rows=[row[place : place + 1] or [""] for row in self._body.rows])
+        return self._body._replace(rows=[row[place : place + 1] or [""] for row in self._body.rows])
 
     def _readings(self) -> Iterator[_Reading]:
         grids = []
@@ -227,7 +230,7 @@ class Table:
         for grid in grids:
             yield from self._with_or_without_index(grid)
             # pandas writes 0,1,2 above columns that have no names.
-            if not self._has_header and len(grid.rows) > 1 and grid.rows[0][0] == "0" and _counts(grid.rows[0]):
+            if not self._above and len(grid.rows) > 1 and grid.rows[0][0] == "0" and _counts(grid.rows[0]):
                 yield grid.without_first_row()
 
     def _with_or_without_index(self, grid: _Reading) -> Iterator[_Reading]:
@@ -241,7 +244,8 @@ class Table:
             yield grid.without_first_column()
 
     def _require_even_rows(self) -> None:
-        lines, rows, uneven = self._body.lines, self._body.rows, self._body.uneven_row
+        lines, rows, _ = self._body
+        uneven = self._body.uneven_row
         if uneven is not None:
             raise FprevError(
                 f"{self._path}, line {lines[uneven]}: {self._texts[uneven][:40]!r} has {len(rows[uneven])} value(s), "
@@ -279,5 +283,5 @@ def _has_a_value(cells: Sequence[str]) -> bool:
 
 
 def _counts(cells: Sequence[str]) -> bool:
-    """As an index does, from 0 or from 1."""
+    """Whether the cells count as an index does, from 0 or from 1."""
     return any(all(cell == str(number) for number, cell in enumerate(cells, start)) for start in (0, 1))

@@ -48,7 +48,7 @@ def _required_parameters(function: Callable[..., Any]) -> int | None:
 
 
 def callable_label(function: Callable[..., Any]) -> str:
-    """A lambda is named by where it was written. A spec travels, so that is a file's name, without its folder."""
+    """Returns a function's name, or where a lambda was written. A spec travels, so that has no folder."""
     name = str(getattr(function, "__name__", type(function).__name__))
     code = getattr(inspect.unwrap(function), "__code__", None) if name == "<lambda>" else None
     if code is None:
@@ -64,14 +64,14 @@ def is_reference(text: str) -> bool:
 
 
 def load_user_code(text: str, files: FileCache | None = None) -> UserCode:
-    """A file that is among ``files`` does not run again."""
+    """Loads a reference or an expression. A file that is among ``files`` does not run again."""
     if reference := _REFERENCE.fullmatch(text):
         return _load_reference(reference["home"], reference["name"], {} if files is None else files)
     return _compile_expression(text)
 
 
 def source_files(text: str) -> list[str]:
-    """The files that a target's text names, itself or as modules. None of them is run to find out."""
+    """Returns the files that a target's text names, itself or as modules. None of them is run to find out."""
     text = text.strip()
     if os.path.isfile(library := text.rpartition(":")[0]):  # noqa: PTH113  (Path raises on a long expression)
         return [library]
@@ -92,8 +92,9 @@ def source_files(text: str) -> list[str]:
 
 
 def _module_files(name: str) -> list[str]:
-    """Of a module, and of the packages that hold it."""
-    files, folders = [], [*sys.path, str(Path.cwd())]
+    """Returns the files of a module, and of the packages that hold it."""
+    files = []
+    folders = [*sys.path, str(Path.cwd())]
     for part in name.split("."):
         found = PathFinder.find_spec(part, folders)
         if found is None:
