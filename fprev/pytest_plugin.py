@@ -14,7 +14,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def _paths(request: pytest.FixtureRequest, suffix: str) -> Iterator[Path]:
-    """One for each use of a guard in a test."""
+    """Yields a file's path for each use of a guard in a test."""
     name = re.sub(r"[^\w.-]+", "-", request.node.nodeid.rpartition("/")[2].replace(".py::", "."))
     for use in count(1):
         yield request.path.parent / "fprev_specs" / (f"{name}.{use}{suffix}" if use > 1 else f"{name}{suffix}")

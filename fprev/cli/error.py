@@ -76,7 +76,8 @@ def error(
         options |= options_from_data(files, texts[0], options)
     runs = []
     with probing("error") as progress:
-        for each in _sizes(texts[0], vary or _PLOTTED_BY_DEFAULT, options) if vary or paths else [options]:
+        sizes = _sizes(texts[0], vary or _PLOTTED_BY_DEFAULT, options) if vary or paths else [options]
+        for each in sizes:
             with ExitStack() as workers:
                 resolved = resolve_sides(texts, each, workers)
                 gauge = Gauge(resolved, seed, progress)

@@ -1,7 +1,9 @@
 """A tree as a short listing of its folded parts. Additions run left to right, and braces meet in one step.
 
-sum = S2(0) + S2(1)
-S2(i) = x[i] + x[i+j] for j = 2, 4, ..., 14
+Two lanes of eight terms each are:
+
+    sum = S1(0) + S1(1)
+    S1(i) = x[i] + x[i+j] for j = 2, 4, ..., 14
 """
 
 from collections.abc import Sequence
@@ -74,7 +76,8 @@ class Notation:
 
     def _placed(self, placed: Placed, base: Sequence[str], plus: str = "", minus: str = "-") -> str:
         """Returns a term, or a part with its argument. Their index is the sum of ``base`` and their offset."""
-        index = "+".join(base) + (f"{placed.offset:+}" if placed.offset else "") if base else str(placed.offset)
+        shift = f"{placed.offset:+}" if placed.offset else ""
+        index = "+".join(base) + shift if base else str(placed.offset)
         part = self.parts[placed.part]
         return f"{plus}{self.names[placed.part]}({index})" if part.items else self.leaf(part.step, index, plus, minus)
 

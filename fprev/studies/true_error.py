@@ -34,6 +34,7 @@ _RESULTS_WANTED = 32  # enough for a sign test
 _LEAST_SUMS = 8  # inputs with a single output each, however long
 _SIGNIFICANT = 3  # standard deviations of a sign test
 
+_Wins = tuple[int, int]
 _Draw = Callable[[np.random.Generator, tuple[int, ...]], Floats]
 DISTRIBUTIONS: dict[str, _Draw] = {
     "normal": lambda random, shape: random.standard_normal(shape),
@@ -62,7 +63,7 @@ class Measurement:
     condition: float  #: the median of the sum of the terms' magnitudes over the magnitude of their sum
     sides: tuple[Errors, ...]
     #: For two sides: on how many results each is closer, and which is the more accurate if either is.
-    wins: tuple[int, int] | None
+    wins: _Wins | None
     better: int | None
     #: If there is a single result: the exact one, and each side's.
     values: tuple[float, ...] | None
@@ -150,11 +151,10 @@ class Gauge:
         with np.errstate(all="ignore"):
             condition = np.median(np.where(exact.magnitude == 0, 1, exact.magnitude / np.abs(exact.value)))
             sides = tuple(_summary(exact, *own) for own in zip(errors, bounds[:, usable], self.domains, strict=True))
-        wins = (int(np.sum(errors[0] < errors[1])), int(np.sum(errors[1] < errors[0]))) if len(sides) == 2 else None
         values = (float(exact.value[0]), *got[:, 0].tolist()) if outputs * len(inputs) == 1 else None
         # Equal rows and columns give one result many times over, which must not count as many trials.
-        repeats = len(exact.value) / len(np.unique(exact.value))
-        better = _better(sides, wins, repeats if by_chance or size < outputs else None) if wins else None
+        repeats = len(exact.value) / len(np.unique(exact.value)) if by_chance or size < outputs else None
+        wins, better = _contest(sides, errors, repeats) if len(sides) == 2 else (None, None)
         return Measurement(name, len(exact.value), size < outputs, float(condition), sides, wins, better, values)
 
 
@@ -216,11 +216,12 @@ def _summary(exact: Exact, error: Floats, bound: Floats, domain: Domain) -> Erro
     return Errors(float(np.median(ulps)), float(ulps.max()), float(error.max()), relative(error), relative_bound)
 
 
-def _better(sides: tuple[Errors, ...], wins: tuple[int, int], repeats: float | None) -> int | None:
-    """Returns the side with the smaller error. On draws or a sample, it must also win a sign test."""
-    a, b = ((side.relative, side.most_absolute) for side in sides)
-    if a == b:
-        return None if repeats or wins[0] == wins[1] else int(wins[1] > wins[0])
+def _contest(sides: Sequence[Errors], errors: list[Floats], repeats: float | None) -> tuple[_Wins, int | None]:
+    """Returns each side's wins, and the side with the smaller error. With ``repeats``, that must win a sign test."""
+    wins = int(np.sum(errors[0] < errors[1])), int(np.sum(errors[1] < errors[0]))
+    a, b = ((side.relative, side.most_absolute, -won) for side, won in zip(sides, wins, strict=True))
+    if a == b or (repeats and a[:2] == b[:2]):
+        return wins, None
     better = int(b < a)
-    lead = wins[better] - wins[1 - better]
-    return better if repeats is None or lead >= _SIGNIFICANT * math.sqrt(sum(wins) * repeats) else None
+    is_clear = repeats is None or wins[better] - wins[1 - better] >= _SIGNIFICANT * math.sqrt(sum(wins) * repeats)
+    return wins, better if is_clear else None

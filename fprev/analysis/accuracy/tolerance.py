@@ -157,7 +157,8 @@ def any_order_bound(
                 bound += declared.rounding_error(total + bound, narrower)
             bound = bound * float(declared.scale) + total * 2.0**narrower.least_exponent
             total *= float(declared.scale)
-            exact, doubt = Exact.of(operands, *terms.cells(), declared.scale), 0.0
+            exact = Exact.of(operands, *terms.cells(), declared.scale)
+            doubt = 0.0
         if not result.holds(accumulator) or declared.scale != 1 or declared.flushes:
             bound += declared.rounding_error(total + bound, result)
         bound = (bound + doubt) * (1 + 2.0**-20)  # for the roundings in this reckoning

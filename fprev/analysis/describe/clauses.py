@@ -130,12 +130,11 @@ def _of_blocks(plan: Blocks, n: int, noun: str) -> list[Clause]:
     if usual >= _LEAST_PART and np.array_equal(starts, Shared(count).starts(n)):
         noun = "part"
         cut = Clause(Topic.CUT, f"{count:,} equal parts")
-    elif len(middle) == 1 and count > _MOST_RUNS:
+    elif len(middle) == 1 and (count > _MOST_RUNS or not ends):
         unlike = listed([f"the {name} of {size:,}" for name, size in ends.items()])
         cut = Clause(Topic.CUT, f"{counted(count, noun)} of {usual:,}" + (f", {unlike}" if ends else ""))
     elif count <= _MOST_LISTED:
-        shown = [f"{each:,}" for each in (sizes if len(set(sizes)) > 1 else sizes[:1])]
-        cut = Clause(Topic.CUT, f"{counted(count, noun)} of {listed(shown)}")
+        cut = Clause(Topic.CUT, f"{counted(count, noun)} of {listed([f'{each:,}' for each in sizes])}")
     else:
         cut = Clause(Topic.CUT, f"{counted(count, noun)} of {min(sizes):,} to {max(sizes):,}", is_full=False)
     if how := combined(plan.outer, count):
@@ -158,7 +157,8 @@ def _with_their_insides(
         return [IRREGULAR]
     body = [each for each in usual if each.topic is not Topic.TAIL]
     are_alike = all(insides[size] == usual for size in sizes)
-    found = [each._replace(where=each.where or f"in each {noun}") for each in (usual if are_alike else body)]
+    common = usual if are_alike else body
+    found = [each._replace(where=each.where or f"in each {noun}") for each in common]
     if not are_alike:
         found.append(Clause(Topic.TAIL, f"the {noun}s differ in detail", is_full=False))
     for name, size in ends.items():

@@ -48,7 +48,8 @@ def _meeting_at(tree: Tree, node: int) -> tuple[int, ...]:
 
 
 def survey_page(found: SurveyDiff, title: str) -> str:
-    rows, sections = [], []
+    rows = []
+    sections = []
     for number, (name, case) in enumerate(found.cases.items()):
         outcome, why = case_verdict(case)
         cell = text(name)
@@ -62,18 +63,18 @@ def survey_page(found: SurveyDiff, title: str) -> str:
 
 def _run_page(report: Report) -> str:
     numbers: dict[int, int] = {}  # sources that share their kernels share a diff
-    rows, sections = [], []
+    rows = []
+    sections = []
     for source in report.sources:
+        shapes = run_report.shapes_text(source)
         causes = text(", ".join(source.causes))
         if source.diff:
-            if id(source.diff) not in numbers:
-                numbers[id(source.diff)] = len(numbers)
-                call = f"{source.op} on {run_report.shapes_text(source)}"
-                sections.append(_case(numbers[id(source.diff)], call, source.diff))
-            causes = f'<a href="#case-{numbers[id(source.diff)]}">{causes}</a>'
+            number = numbers.setdefault(id(source.diff), len(numbers))
+            if number == len(sections):
+                sections.append(_case(number, f"{source.op} on {shapes}", source.diff))
+            causes = f'<a href="#case-{number}">{causes}</a>'
         size = run_report.size_text(source.gap) if source.gap else ""
-        cells = [source.module, source.op, run_report.shapes_text(source), size, source.note or ""]
-        rows.append([*map(text, cells[:2]), causes, *map(text, cells[2:])])
+        rows.append([text(source.module), text(source.op), causes, text(shapes), text(size), text(source.note or "")])
     headings = ["Module", "Operator", "Causes", "Inputs", "Differs by", "Note"]
     sources = f"<h2>Sources</h2>{table(headings, rows)}" if rows else ""
     title = run_report.verdict_line(report)

@@ -157,7 +157,8 @@ class _Canvas:
 
     def class_map(self, classes: ClassMap, top: float) -> float:
         self.text(_MARGIN, top + LINE / 2, classes.note, weight="bold")
-        width, height = max(40, max(map(len, classes.columns)) * CHARACTER + 10), LINE + 4
+        width = max(40, max(map(len, classes.columns)) * CHARACTER + 10)
+        height = LINE + 4
         left = _MARGIN + max(map(len, classes.rows)) * CHARACTER + 8
         xs = [left + (column + 0.5) * width for column in range(len(classes.columns))]
         y = top + LINE + 10
