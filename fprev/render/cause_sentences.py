@@ -4,7 +4,8 @@ import numpy as np
 
 from fprev.analysis.compare.contrasts import contrasts
 from fprev.analysis.compare.differences import Difference
-from fprev.analysis.compare.outcome import Diff, other_shapes, shape_text
+from fprev.analysis.compare.outcome import Diff, other_shapes, shapes_text
+from fprev.analysis.describe.order import contrast, order_of
 from fprev.model.causes import Cause
 
 #: For where the specs say no more, as when a side has none.
@@ -29,26 +30,33 @@ _MEANINGS = {
 
 
 def cause_clauses(found: Diff, cause: Difference) -> list[str]:
-    """Each is true and whole by itself, and the weightiest is first."""
-    clauses = list(found.reasons.get(cause, ()))
-    if exhibit := found.exhibits.get(cause):
-        classes = [each for each in exhibit.classes if each and each.arithmetic]
-        if len(classes) == 2:
-            clauses += contrasts(cause, [side.domain for side in exhibit.sides], classes)
-    return clauses or [_from_the_sides(found, cause) or _MEANINGS[cause]]
+    """Returns clauses of which each is true and whole by itself, the weightiest first."""
+    clauses = found.reasons(cause)
+    sums = found.showing(cause) or ()
+    classes = [each.output_class for each in sums if each.output_class]
+    if len(classes) == 2 and cause is Difference.ORDER:
+        clauses = [contrast(*(order_of(each.tree, bool(sums[0].domain.bias)) for each in classes))]
+    elif len(classes) == 2 and all(each.arithmetic for each in classes):
+        clauses += contrasts(cause, [each.domain for each in sums], classes)
+    clauses = clauses or [_from_the_sides(found, cause) or _MEANINGS[cause]]
+    if len(classes) == 2 and any(side.spec and len(side.spec.classes) > 1 for side in (found.a, found.b)):
+        clauses[0] = f"in output {sums[0].output}, {clauses[0]}"
+    return clauses
 
 
 def _from_the_sides(found: Diff, cause: Difference) -> str | None:
     a, b = found.a, found.b
     if cause is Difference.SHAPE:
-        shapes = other_shapes(a.domain, b.domain) or f"{shape_text(a.domain)} against {shape_text(b.domain)}"
-        return f"the shapes differ: {shapes}"
+        return f"the shapes differ: {other_shapes(a.domain, b.domain) or shapes_text(a.domain, b.domain)}"
     if cause is Difference.DTYPE:
         return f"the dtypes differ: {a.domain.dtype_text} against {b.domain.dtype_text}"
     if cause is Difference.SIGNED_ZEROS and found.results and not any(found.results):
         return "A gives {:+g} where B gives {:+g}".format(*found.results)
     if cause is Difference.SPECIAL_VALUES and found.results and not np.isfinite(found.results).all():
         return "on an input with special values, A gives {!r} and B gives {!r}".format(*found.results)
+    if cause is Difference.FUNCTION:
+        nouns = dict.fromkeys(f"{node.map.noun}s" for each in found.shown for node in each.total_maps or ())
+        return f"their {' and '.join(nouns)} differ, on totals that no order can change" if nouns else None
     if cause is Difference.UNKNOWN and (a.spec is None) != (b.spec is None):
         name, reason = ("B", b.reason) if a.spec else ("A", a.reason)
         return reason and f"{name} cannot be explained: {reason.rpartition('has no summation tree: ')[2]}"

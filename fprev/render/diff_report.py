@@ -9,16 +9,20 @@ import numpy as np
 
 from fprev.analysis.compare.diff import Diff
 from fprev.analysis.compare.differences import Difference
+from fprev.analysis.compare.output_sums import OutputSum
+from fprev.analysis.compare.parting import Site
 from fprev.analysis.compare.sides import Side
 from fprev.analysis.compare.size import Size
+from fprev.analysis.compare.witness import Counterexample
 from fprev.analysis.describe.arithmetic import leaf_words, node_words, unit_words
-from fprev.analysis.describe.order import contrast, describe_order, order_of
+from fprev.analysis.describe.order import describe_order
 from fprev.analysis.describe.phrases import counted
 from fprev.analysis.describe.places import class_text
 from fprev.analysis.describe.wiring import describe_loops
 from fprev.model.numerics.formats import Array, widen
+from fprev.model.problem.reductions import Op
 from fprev.model.problem.strands import INPUT_LETTERS
-from fprev.model.summation.outputs import NO_CLASS, OutputMap
+from fprev.model.summation.outputs import OutputMap
 from fprev.model.summation.record import OutputClass
 from fprev.model.summation.tree import Tree
 from fprev.render.cause_sentences import cause_clauses
@@ -48,125 +52,91 @@ def _first_meeting(tree: Tree, leaves: tuple[int, ...]) -> str:
 
 
 def place(found: Diff) -> list[str]:
-    """For each side, what it does at the smallest place where they part."""
-    site, lines = found.site, []
-    if site is None:
+    """Returns for each side what it does at the smallest place where they part."""
+    if not (site := found.site):
         return []
-    for side, node in zip(found.shown, site.nodes, strict=True):
-        shown = side.class_at(shown_cell(found))
-        assert shown
-        tree = shown.tree
-        if site.is_ending:
-            lines.append(f"after the last addition, {', then '.join(ending_words(side.domain, shown)) or NO_ENDING}")
-        elif site.causes == (Difference.ORDER,):
-            lines.append(_first_meeting(tree, site.leaves))
-        elif shown.arithmetic and node < tree.n:
-            words = leaf_words(shown.arithmetic.step(node), side.domain, node == side.domain.length)
-            lines.append(f"term {node}: {words or 'as given'}")
-        elif shown.arithmetic:
-            words = node_words(shown.arithmetic.step(node))
-            lines.append(f"the sum of {tree.sizes[node]:,} terms from {tree.first_leaf(node)}: {words}")
-    return lines if len(set(lines)) > 1 else []
+    lines = [_at_the_site(output, site, node) for output, node in zip(found.shown, site.nodes, strict=True)]
+    return lines if lines[0] != lines[1] else []
 
 
-def _terms(found: Diff) -> list[dict[str, Any]]:
-    assert found.example
+def _at_the_site(output: OutputSum, site: Site, node: int) -> str:
+    shown, domain = output.output_class, output.domain
+    assert shown
+    if site.is_ending:
+        return f"after the last addition, {', then '.join(ending_words(domain, shown)) or NO_ENDING}"
+    if site.cause is Difference.ORDER:
+        return _first_meeting(shown.tree, site.leaves)
+    assert shown.arithmetic
+    step = shown.arithmetic.step(node)
+    if node < shown.tree.n:
+        return f"term {node}: {leaf_words(step, domain, node == domain.length) or 'as given'}"
+    return f"the sum of {shown.tree.sizes[node]:,} terms from {shown.tree.first_leaf(node)}: {node_words(step)}"
+
+
+def _terms(found: Diff) -> list[tuple[int, dict[str, float]]]:
+    """Returns each term of the witness that is not zero: its leaf, and its factors by name."""
+    if not (found.example and found.example.dot):
+        return []
     x, y = found.example.dot
-    is_product = found.shown[0].domain.has_products
-    return [
-        {"index": int(i), "x": float(x[i]), **({"y": float(y[i])} if is_product else {})} for i in np.flatnonzero(x)
-    ]
+    factors = {"x": x, "y": y} if found.shown[0].input_domain.has_products else {"x": x}
+    return [(leaf, {name: float(it[leaf]) for name, it in factors.items()}) for leaf in np.flatnonzero(x).tolist()]
 
 
 def _number(value: float) -> str:
     significand, exponent = math.frexp(value)
-    return (
-        f"{'-' if value < 0 else ''}2^{exponent - 1}" if abs(significand) == 0.5 and abs(exponent) > 10 else repr(value)
-    )
+    if abs(significand) != 0.5 or abs(exponent) <= 10:
+        return repr(value)
+    return f"{'-' if value < 0 else ''}2^{exponent - 1}"
 
 
-def _witness_text(found: Diff) -> str:
-    if found.example and found.example.scales:
+def _witness_text(found: Diff, example: Counterexample) -> str:
+    """Names terms by their leaves where an op has a name, and otherwise the elements of the inputs."""
+    domain = found.a.domain
+    if example.scales:
         return "terms with scales other than 1 (--witness saves them)"
-    if found.example and found.example.inputs:
-        return _inputs_text(found.example.inputs, len(found.example.dot[0]) > 0)
-    terms, domain = _terms(found), found.a.domain
+    if not (example.dot and isinstance(domain.op, Op) and found.shown[0].is_whole):
+        return _inputs_text(found.witness or (), example.dot is not None)
+    terms = _terms(found)
     if not terms:
         return "zeros with signs (--witness saves them)"
     if len(terms) > _MOST_TERMS:
         return f"{len(terms):,} non-zero terms (--witness saves them)"
     shown = []
-    for each in terms:
-        index = each["index"]
-        shown.append(f"{'c' if index == domain.length else f'x[{index}]'} = {_number(each['x'])}")
-        if index < domain.length and each.get("y", 1) != 1:
-            shown.append(f"y[{index}] = {each['y']!r}")
+    for leaf, factors in terms:
+        name = "c" if leaf == domain.length else f"x[{leaf}]"
+        shown.append(f"{name} = {_number(factors['x'])}")
+        if leaf < domain.length and factors.get("y", 1) != 1:
+            shown.append(f"y[{leaf}] = {factors['y']!r}")
     return f"{', '.join(shown)}; other terms are 0{', and y is otherwise 1' if domain.has_products else ''}"
 
 
 def _inputs_text(inputs: Sequence[Array], is_one_output: bool) -> str:
     """Of one output's witness, the second factor is worth listing only where it is not 1."""
     shown: list[str] = []
-    for letter, array in zip(INPUT_LETTERS, map(widen, inputs), strict=False):
-        is_usual = (array == 0) | (array == 1) if is_one_output and letter != "x" and np.any(array == 1) else array == 0
-        for index in np.argwhere(~is_usual)[: _MOST_TERMS + 1].tolist():
-            shown.append(f"{letter}{index or ''} = {_number(float(array[tuple(index)]))}")
+    for letter, array in zip(INPUT_LETTERS, inputs, strict=False):
+        is_listed = array != 0
+        if is_one_output and letter != "x":
+            is_listed &= array != 1
+        for index in np.argwhere(is_listed)[: _MOST_TERMS + 1].tolist():
+            shown.append(f"{letter}{index or ''} = {_number(float(widen(array[tuple(index)])))}")
     if not 0 < len(shown) <= _MOST_TERMS:
         return "whole inputs (--witness saves them)"
     return f"{', '.join(shown)}; other elements are 0{', or 1 in a second factor' if len(inputs) > 1 else ''}"
 
 
-def _affected_text(found: Diff) -> str | None:
-    if found.affected is None or found.affected.size == 1:
-        return None
-    outputs = OutputMap.from_grid(found.affected.astype(np.int32))
-    where = class_text(found.a.domain, outputs, 1)
-    return f"{np.count_nonzero(found.affected):,} of {found.shared or found.affected.size:,} outputs: {where}"
-
-
-def shown_cell(found: Diff) -> tuple[int, int]:
-    """The output whose trees stand for the two sides."""
-    if found.example:
-        return found.example.cell
-    if found.a.lines is None:
-        return 0, 0
-    has_trees = (found.a.grid() != NO_CLASS) & (found.b.grid() != NO_CLASS)
-    return divmod(int(has_trees.argmax()), int(has_trees.shape[1]))
-
-
 def shown_classes(found: Diff) -> list[OutputClass | None]:
-    """Sides with wirings of their own have trees to compare only once they are seen as lone sums."""
-    if not found.lone and any(side.domain.wired for side in found.shown):
-        return [None, None]
-    return [side.class_at(shown_cell(found)) for side in found.shown]
-
-
-def _clauses(found: Diff, cause: Difference) -> list[str]:
-    """They say which output they are about, unless all are computed alike."""
-    exhibit = found.exhibits.get(cause)
-    ours, theirs = exhibit.classes if exhibit else (None, None)
-    if not (exhibit and ours and theirs):
-        return cause_clauses(found, cause)
-    if cause is Difference.ORDER:
-        clauses = [
-            contrast(order_of(ours.tree, bool(found.a.domain.bias)), order_of(theirs.tree, bool(found.b.domain.bias)))
-        ]
-    else:
-        clauses = cause_clauses(found, cause)
-    if any(side.spec and len(side.spec.classes) > 1 for side in (found.a, found.b)):
-        clauses[0] = f"in output {exhibit.output}, {clauses[0]}"
-    return clauses
+    return [each.output_class for each in found.shown]
 
 
 def details(found: Diff) -> dict[Difference, list[str]]:
-    """For each cause, clauses that say what the sides do. The cause that says most is first."""
+    """Returns for each cause the clauses that say what the sides do. The cause that says most is first."""
 
     def rank(cause: Difference) -> int:
-        if cause in _GRAVEST or (cause is Difference.SHAPE and cause in found.reasons):  # they add other terms
+        if cause in _GRAVEST or (cause is Difference.SHAPE and found.reasons(cause)):  # they add other terms
             return -1
         return 1 + _SLIGHTEST.index(cause) if cause in _SLIGHTEST else 0
 
-    return {cause: _clauses(found, cause) for cause in sorted(found.causes, key=rank)}
+    return {cause: cause_clauses(found, cause) for cause in sorted(found.causes, key=rank)}
 
 
 def _only_shapes_sentence(found: Diff) -> str:
@@ -174,13 +144,13 @@ def _only_shapes_sentence(found: Diff) -> str:
     what = "the batch differs" if ours != theirs and ours[1:] == theirs[1:] else "the shapes differ"
     if not found.shared_agree:
         return f"{what}, and it is not known whether the outputs that both have agree"
-    shared = found.shared or found.a.grid().size
+    shared = len(found.pairing)
     which = "the one output that both have" if shared == 1 else f"the {shared:,} outputs that both have"
     return f"only {what}: they give the same bits in {which}"
 
 
 def _lead(found: Diff, detailed: dict[Difference, list[str]]) -> str | None:
-    """The difference in one sentence."""
+    """Returns the difference in one sentence."""
     if not detailed:
         return None
     words = _only_shapes_sentence(found) if found.only_shapes_differ else next(iter(detailed.values()))[0]
@@ -191,7 +161,7 @@ def _lead(found: Diff, detailed: dict[Difference, list[str]]) -> str | None:
 
 
 def _percent(share: float) -> str:
-    """Never 0% or 100%, unless it is."""
+    """Returns a percentage that is never 0% or 100%, unless the share is."""
     if share < 0.095:
         return f"{np.format_float_positional(100 * share, 2, fractional=False, trim='-')}%"
     return "over 99%" if 0.99 < share < 1 else f"{share:.0%}"
@@ -219,7 +189,7 @@ def _size_lines(found: Diff) -> list[str]:
     if not found.values_differ:
         return []
     if not (size := found.size):
-        silent = [name for name, side in zip("AB", (found.a, found.b), strict=True) if not (side.run or side.claim)]
+        silent = [name for name, side in zip("AB", (found.a, found.b), strict=True) if not side.can_run]
         return [f"size: not measured, since {silent[0]}'s spec does not replay" if silent else "size: not measured"]
     return [f"size: on normal random values, {size_text(size)}"]
 
@@ -230,16 +200,17 @@ def verdict_line(found: Diff) -> str:
     return f"{VERDICTS[found.same]}: {', '.join(found.causes)}" if found.causes else VERDICTS[found.same]
 
 
-def _scope_lines(found: Diff, said: Sequence[str] = ()) -> list[str]:
-    """Without the parts of the note that have been ``said``."""
-    affected = _affected_text(found)
-    remarks = [each for each in (found.note or "").split("; ") if not any(each.lower() in it.lower() for it in said)]
-    lines = list(filter(None, ["; ".join(remarks), affected and f"affects {affected}"]))
-    for name, shown in zip("AB", shown_classes(found), strict=True) if Difference.FUSED_UNIT in found.causes else ():
-        steps = shown.arithmetic.steps if shown and shown.arithmetic else ()
-        lines += dict.fromkeys(
-            f"{name}'s unit: {unit_words(step.unit, step.roundings[0])}" for step in steps if step.unit
-        )
+def _scope_lines(found: Diff, explained: Sequence[Difference] = ()) -> list[str]:
+    """Returns the note, apart from causes already ``explained``; the outputs that differ; and any fused units."""
+    remarks = [each.text for each in found.notes if each.explains not in explained]
+    lines = ["; ".join(remarks)] if remarks else []
+    if found.differing is not None and len(found.pairing) > 1:
+        where = class_text(found.a.domain, OutputMap.from_grid(found.differing.astype(np.int32)), 1)
+        lines.append(f"affects {np.count_nonzero(found.differing):,} of {len(found.pairing):,} outputs: {where}")
+    for name, shown in zip("AB", shown_classes(found), strict=True):
+        if Difference.FUSED_UNIT in found.causes and shown and shown.arithmetic:
+            units = (unit_words(step.unit, step.roundings[0]) for step in shown.arithmetic.steps if step.unit)
+            lines += [f"{name}'s unit: {words}" for words in dict.fromkeys(units)]
     return lines
 
 
@@ -248,7 +219,7 @@ def _witness_lines(found: Diff) -> list[str]:
         return []
     sides = zip("AB", example.results, example.sources, strict=True)
     return [
-        f"witness{f' for output {found.output}' if found.output else ''}: {_witness_text(found)}",
+        f"witness{f' for output {found.output}' if found.output else ''}: {_witness_text(found, example)}",
         *(f"  {name} gives {value!r} ({_SOURCES[source]})" for name, value, source in sides),
     ]
 
@@ -269,27 +240,30 @@ def _opening_lines(found: Diff) -> list[str]:
 
 
 def diff_text(found: Diff) -> str:
-    opening = _opening_lines(found)
-    lines = list(opening)
+    lines = _opening_lines(found)
     for name, side, shown in zip("AB", (found.a, found.b), shown_classes(found), strict=True):
-        lines += [
-            f"{name}  {side_title(side)}",
-            *([f"   {describe_order(shown.tree, bool(side.domain.bias))}"] if shown else []),
-        ]
-        if (spec := side.spec) and len(spec.classes) == 1:
-            loops = describe_loops(spec.domain, spec.domain.cell(spec.at), spec.tree)
-            lines += [f"   {loops}"] if loops else []
+        lines.append(f"{name}  {side_title(side)}")
+        if shown:
+            lines.append(f"   {describe_order(shown.tree, bool(side.domain.bias))}")
+        spec = side.spec
+        if (
+            spec
+            and len(spec.classes) == 1
+            and (loops := describe_loops(spec.domain, spec.domain.cell(spec.at), spec.tree))
+        ):
+            lines.append(f"   {loops}")
         if not side.exact and found.same is not None:
             lines.append(f"   not exact: {side.reason}")
-    lines += _scope_lines(found, opening)
+    lines += _scope_lines(found, () if found.only_shapes_differ else found.causes)
     if parted := place(found):
         lines += ["where they part:", *(f"  {name}  {text}" for name, text in zip("AB", parted, strict=True))]
     return "\n".join(map(printable, lines + _witness_lines(found)))
 
 
 def diff_json(found: Diff) -> dict[str, Any]:
-    """Without the size, which takes time to measure."""
-    example, detailed = found.example, details(found)
+    """Returns the report without the size, which takes time to measure."""
+    example = found.example
+    detailed = details(found)
     return {
         "verdict": VERDICTS[found.same],
         "same": found.same,
@@ -299,15 +273,12 @@ def diff_json(found: Diff) -> dict[str, Any]:
         "details": [{"cause": cause, "text": "; ".join(clauses)} for cause, clauses in detailed.items()],
         "note": found.note,
         "fingerprints": [side.spec and side.spec.fingerprint for side in (found.a, found.b)],
-        "affected_outputs": 0 if found.affected is None else int(np.count_nonzero(found.affected)),
+        "affected_outputs": 0 if found.differing is None else int(np.count_nonzero(found.differing)),
         "place": place(found),
         "witness": example
         and {
             "output": list(found.output or ()),
-            "terms": [
-                {name: value if name == "index" else value.hex() for name, value in each.items()}
-                for each in _terms(found)
-            ],
+            "terms": [{"index": leaf} | {name: it.hex() for name, it in own.items()} for leaf, own in _terms(found)],
             "results": [value.hex() for value in example.results],
             "sources": list(example.sources),
         },

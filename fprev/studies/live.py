@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from fprev.analysis.compare.diff import Diff, diff_sides
 from fprev.analysis.compare.differences import Difference
-from fprev.analysis.compare.outcome import in_order
+from fprev.analysis.compare.outcome import Note, in_order
 from fprev.analysis.compare.sides import Side
 from fprev.model.errors import UnexplainedError
 from fprev.model.numerics.formats import Array, Floats
@@ -69,7 +69,7 @@ def diff_of(given: Sequence[Spec | Request], progress: Progress | None = None) -
     best = max(telling.values(), key=lambda found: found.example is not None)
     causes = {cause for found in telling.values() for cause in found.causes} - {Difference.UNKNOWN}
     where = [f"in the {stage}: {', '.join(in_order(set(found.causes) - _VAGUE))}" for stage, found in telling.items()]
-    return replace(best, causes=in_order(causes), note="; ".join(filter(None, [*where, best.note])))
+    return replace(best, causes=in_order(causes), notes=[*map(Note, where), *best.notes])
 
 
 def _at_stage(given: Spec | Request, stage: Stage | None) -> Spec | Request:

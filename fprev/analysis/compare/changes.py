@@ -61,11 +61,11 @@ def changes(domain: Domain, own: OutputClass, other: OutputClass, twins: Array) 
             if len(moved) <= _MOST_KINDS_OF_SITE:
                 for node in _spread(group.nodes):
                     twin = examples[model] if model else int(twins[node])
-                    sites.append(Site((cause,), (node, twin), tuple(around(own.tree, node))))
+                    sites.append(Site(cause, (node, twin), tuple(around(own.tree, node))))
         finish = _finish_with(cause, aspects, ours.finish, theirs.finish)
         if finish != ours.finish:
             roots = own.tree.root, other.tree.root
-            sites.append(Site((cause,), roots, tuple(around(own.tree, own.tree.root)), is_ending=True))
+            sites.append(Site(cause, roots, tuple(around(own.tree, own.tree.root)), is_ending=True))
         if sites:
             step_of_node = ours.step_of_node.copy()
             for number, (_, nodes) in enumerate(moved, len(ours.steps)):

@@ -1,59 +1,83 @@
 """What a diff finds."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import NamedTuple
 
-from fprev.analysis.compare.comparison import Example
+import numpy as np
+
 from fprev.analysis.compare.differences import Difference
-from fprev.analysis.compare.pairing import squeezed
+from fprev.analysis.compare.output_sums import OutputSum
+from fprev.analysis.compare.pairing import Pairing, squeezed
 from fprev.analysis.compare.parting import Site
-from fprev.analysis.compare.sides import Cell, Side
+from fprev.analysis.compare.sides import Side
 from fprev.analysis.compare.size import Size, measure
+from fprev.analysis.compare.witness import Counterexample
 from fprev.model.numerics.formats import Array, Bools
 from fprev.model.problem.domain import Domain
 from fprev.model.problem.reductions import Op
 from fprev.model.spec.spec import ShownInNotebooks
-from fprev.model.summation.record import OutputClass
+
+
+class Note(NamedTuple):
+    text: str
+    explains: Difference | None = None
 
 
 @dataclass(frozen=True)
-class Exhibit:
-    """One output in which a cause was shown."""
+class OutputDiff:
+    """What was found in one kind of output, or in whole inputs."""
 
-    sides: tuple[Side, Side]
-    cell: Cell
-    output: tuple[int, ...]  #: in the result of the diff's first side
+    causes: set[Difference] = field(default_factory=set)
+    example: Counterexample | None = None
+    site: Site | None = None
+    #: Sentences for those causes that the classes cannot explain.
+    reasons: Sequence[Note] = ()
+    #: The outputs that were compared. The site and any dot are about these.
+    sums: tuple[OutputSum, OutputSum] | None = None
 
-    @property
-    def classes(self) -> list[OutputClass | None]:
-        return [side.class_at(self.cell) for side in self.sides]
+    @staticmethod
+    def because(cause: Difference, reason: str) -> "OutputDiff":
+        return OutputDiff({cause}, reasons=[Note(reason, cause)])
+
+    def swapped(self) -> "OutputDiff":
+        example = self.example
+        if example:
+            example = replace(example, results=example.results[::-1], sources=example.sources[::-1])
+        return replace(self, example=example, site=self.site and self.site.swapped())
 
 
 @dataclass(frozen=True)
 class Diff(ShownInNotebooks):
-    a: Side = field(repr=False)
-    b: Side = field(repr=False)
+    """Made by :func:`fprev.diff`."""
+
+    pairing: Pairing = field(repr=False)
     #: True only if both are exact and give equal values; None if that cannot be known.
     same: bool | None
     causes: tuple[Difference, ...] = ()
-    #: Why ``same`` is None, or what in the shapes or types differs.
-    note: str | None = None
-    #: Of the outputs that both have, those known to differ.
-    affected: Bools | None = field(default=None, repr=False)
-    site: Site | None = field(default=None, repr=False)
-    example: Example | None = field(default=None, repr=False)
-    #: Where a wiring was found from outside: ``affected`` has all of the first side's outputs, and so many are shared.
-    shared: int | None = field(default=None, repr=False)
-    #: And one output of each, with the terms that both have. ``site`` and the example's terms are about these.
-    lone: tuple[Side, Side] | None = field(default=None, repr=False)
-    exhibits: Mapping[Difference, Exhibit] = field(default_factory=dict, repr=False)
-    #: The parts of the note that explain each cause.
-    reasons: Mapping[Difference, Sequence[str]] = field(default_factory=dict, repr=False)
+    notes: Sequence[Note] = ()
+    #: The one that shows most is first.
+    findings: Sequence[OutputDiff] = field(default=(), repr=False)
+    #: For each of A's outputs, as rows and columns, whether it is known to differ. None if none is.
+    differing: Bools | None = field(default=None, repr=False)
     #: The same terms go into the outputs that both have, and nothing but the shapes is known to differ.
     only_shapes_differ: bool = field(default=False, repr=False)
-    #: And those outputs are proven to agree.
+    #: Only the shapes differ, and the outputs that both have are proven to agree.
     shared_agree: bool = field(default=False, repr=False)
+
+    @property
+    def a(self) -> Side:
+        return self.pairing.a
+
+    @property
+    def b(self) -> Side:
+        return self.pairing.b
+
+    @property
+    def note(self) -> str | None:
+        """Why ``same`` is None, or what in the shapes or types differs."""
+        return "; ".join(each.text for each in self.notes) or None
 
     @property
     def same_where_shared(self) -> bool | None:
@@ -62,56 +86,82 @@ class Diff(ShownInNotebooks):
 
     @property
     def values_differ(self) -> bool:
-        """Rather than only shapes or dtypes."""
+        """Whether more than shapes or dtypes differ."""
         return self.example is not None or bool(set(self.causes) - {Difference.SHAPE, Difference.DTYPE})
 
     @cached_property
     def size(self) -> Size | None:
-        """Measured when it is first asked for, which may call a live side."""
-        return measure(self.a, self.b) if self.values_differ else None
+        """The size of the difference. It is measured when it is first asked for, which may call a live side."""
+        return measure(self.pairing) if self.values_differ else None
 
     @property
-    def shown(self) -> tuple[Side, Side]:
-        return self.lone or (self.a, self.b)
+    def affected(self) -> Bools | None:
+        """Of the outputs that both have, as rows and columns, those known to differ."""
+        if self.differing is None:
+            return None
+        is_shared = self.pairing.in_grid(np.ones(len(self.pairing), bool))
+        return np.asarray(self.differing[is_shared.any(axis=1)][:, is_shared.any(axis=0)])
 
     @property
+    def example(self) -> Counterexample | None:
+        return self.findings[0].example if self.findings else None
+
+    @property
+    def site(self) -> Site | None:
+        return next((each.site for each in self.findings if each.sums), None)
+
+    @cached_property
+    def shown(self) -> tuple[OutputSum, OutputSum]:
+        """The outputs whose trees stand for the two sides. Where none were compared, each side shows its own."""
+        a, b = (OutputSum(side, side.domain.cell(side.spec.at) if side.spec else (0, 0)) for side in (self.a, self.b))
+        return next((each.sums for each in self.findings if each.sums), (a, b))
+
+    @cached_property
     def witness(self) -> tuple[Array, ...] | None:
         """Operands on which the two give different bits, in the first side's shapes: factors, any bias, any scales."""
-        if self.example and self.example.inputs:
-            return self.example.inputs
-        return self.a.operands(self.example.dot, self.example.cell, self.example.scales) if self.example else None
+        if self.example and self.example.dot:
+            return self.shown[0].inputs(self.example.dot, self.example.scales)
+        return self.example and self.example.inputs
 
     @property
     def results(self) -> tuple[float, float] | None:
         """What each gives for the witness, at ``output``."""
-        return self.example.results if self.example else None
+        return self.example and self.example.results
 
     @property
     def output(self) -> tuple[int, ...] | None:
-        if self.example and self.example.inputs:
-            return self.example.output
-        return self.a.domain.output(*self.a.own(self.example.cell)) if self.example else None
+        if self.example and self.example.dot:
+            return self.shown[0].output
+        return self.example and self.example.output
+
+    def reasons(self, cause: Difference) -> list[str]:
+        """Returns the parts of the note that explain one cause."""
+        return list(dict.fromkeys(text for each in self.findings for text, own in each.reasons if own is cause))
+
+    def showing(self, cause: Difference) -> tuple[OutputSum, OutputSum] | None:
+        """Returns a pair of outputs in which a cause was shown."""
+        return next((each.sums for each in self.findings if each.sums and cause in each.causes), None)
 
 
 def in_order(causes: Iterable[Difference]) -> tuple[Difference, ...]:
     return tuple(sorted(causes, key=lambda cause: (cause != Difference.ORDER, cause)))
 
 
-def doubts_about(a: Side, b: Side) -> list[str]:
-    return [f"{name} is not exact: {side.reason}" for name, side in zip("AB", (a, b), strict=True) if not side.exact]
-
-
 def other_shapes(a: Domain, b: Domain) -> str | None:
-    """How the inputs' shapes differ, or else the results'. None if neither do."""
+    """Returns how the inputs' shapes differ, or else the results'; None if neither do."""
     if a.operand_shapes != b.operand_shapes:
-        return f"{shape_text(a)} against {shape_text(b)}"
+        return shapes_text(a, b)
     if squeezed(a.result_shape) != squeezed(b.result_shape):
         return f"results of shape {a.result_shape} against {b.result_shape}"
     return None
 
 
-def shape_text(domain: Domain) -> str:
-    if domain.wired:
+def shapes_text(a: Domain, b: Domain) -> str:
+    return f"{_shape_text(a)} against {_shape_text(b)}"
+
+
+def _shape_text(domain: Domain) -> str:
+    if domain.inputs:
         return f"inputs of {domain.shape_text}"
     text = f"a {'' if isinstance(domain.op, Op) else 'reduction '}{domain.op} of {domain.shape_text}"
     if domain.bias:

@@ -1,54 +1,277 @@
-"""What corresponds to what, where one side's arrays are a batch, a padding or a transpose of the other's."""
+"""Which outputs, terms and elements of two sides correspond.
+
+Two sides that state one reduction, or two that have names, are paired **by index**: they share their leading outputs,
+and leaf k of one is leaf k of the other. Any others are paired **by element**: one side's arrays are taken to be a
+batch, a padding or a transpose of the other's, and a term's partner is the one that reads the same element.
+"""
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import islice, permutations
+from typing import NamedTuple
 
 import numpy as np
 
-from fprev.model.numerics.formats import Array, Floats
+from fprev.analysis.compare.output_sums import OutputSum
+from fprev.analysis.compare.sides import Side
+from fprev.model.errors import TargetError
+from fprev.model.numerics.formats import Array, Bools, Floats, Format
+from fprev.model.numerics.rounding import storable
 from fprev.model.problem.domain import Domain
+from fprev.model.problem.operands import Cells, Operands
+from fprev.model.problem.reductions import Op
 from fprev.model.problem.strands import ABSENT
+from fprev.model.summation.outputs import NO_CLASS
 
 Shape = tuple[int, ...]
+#: The flat elements that two arrays share, in each.
+Shared = tuple[Array, Array]
 
+#: All that an array of four axes has.
 _MOST_TRANSPOSES = 24
+#: Results that differ by rounding alone are mostly nearer than this, even in bfloat16.
+_NEAR = 1 / 32
+#: Two other sets of elements have the same total once in 16 times at most, so all of these miss once in 2^24.
+_INPUTS_FOR_TOTALS = 6
+
+
+class Kinds(NamedTuple):
+    """The shared outputs, sorted into kinds. Those of one kind have one class and one pattern on each side."""
+
+    of_output: Array
+    firsts: Array  #: for each kind, the place of its first output among the shared ones
+    sizes: Array
+
+
+class Pairing:
+    def __init__(self, a: Side, b: Side) -> None:
+        self.a = a
+        self.b = b
+        ours, theirs = a.domain, b.domain
+        self._is_one_reduction = ours.form.signature == theirs.form.signature
+        self.has_equal_lengths = _make_up(ours) == _make_up(theirs)
+        has_names = isinstance(ours.op, Op) and isinstance(theirs.op, Op)
+        has_scales = bool(ours.scale_shapes or theirs.scale_shapes)
+        self.is_by_index = has_names or has_scales or (self._is_one_reduction and self.has_equal_lengths)
+
+    @cached_property
+    def outputs(self) -> Shared:
+        """The outputs that both sides have. A *place* is an index into these."""
+        ours, theirs = self.a.domain, self.b.domain
+        if not self.is_by_index:
+            return self._nearest_outputs()
+        if self._is_one_reduction:
+            return self._shared(ours.result_shape, theirs.result_shape)
+        return _leading(*(each.wiring.result.matrix(_numbered(each.result_shape)) for each in (ours, theirs)))
+
+    def _shared(self, ours: Shape, theirs: Shape) -> Shared:
+        return _leading(_numbered(ours), _numbered(theirs)) if self.is_by_index else _by_shapes(ours, theirs)
+
+    def __len__(self) -> int:
+        return len(self.outputs[0])
+
+    def cells(self, places: Array) -> tuple[Cells, Cells]:
+        return self.a.domain.cells(self.outputs[0][places]), self.b.domain.cells(self.outputs[1][places])
+
+    def in_grid(self, marks: Bools) -> Bools:
+        """Returns marks on the shared outputs as A's rows and columns."""
+        whole = np.zeros(self.a.domain.result_shape, bool)
+        whole.reshape(-1)[self.outputs[0]] = marks
+        return self.a.domain.wiring.result.matrix(whole)
+
+    def _nearest_outputs(self) -> Shared:
+        """Shapes cannot tell a reshape from a transpose or a padding, so the pairing with the nearest values wins."""
+        shapes = self.a.domain.result_shape, self.b.domain.result_shape
+        by_shapes = _by_shapes(*shapes)
+        rivals = _rearrangements(*shapes)
+        if not (rivals and self.shares_inputs and (self.can_run or (self.a.spec and self.b.spec))):
+            return by_shapes
+        own, other = self.for_both(self.normal(np.random.default_rng(0)))
+        values_of = _whole_result if self.can_run else _totals
+        try:
+            ours, theirs = values_of(self.a, own), values_of(self.b, other)
+        except TargetError:
+            return by_shapes
+
+        def mismatches(shared: Shared) -> float:
+            is_near = np.isclose(ours[shared[0]], theirs[shared[1]], rtol=_NEAR, equal_nan=True)
+            return float(np.mean(~is_near))
+
+        best = min([by_shapes, *rivals], key=mismatches)
+        return best if mismatches(best) < 1 / 2 else by_shapes  # a few values are near by chance
+
+    @property
+    def is_reshaped(self) -> bool:
+        """Whether results of other shapes are paired element by element."""
+        ours, theirs = self.a.domain.result_shape, self.b.domain.result_shape
+        is_whole = len(self) == math.prod(ours) == math.prod(theirs)
+        return is_whole and squeezed(ours) != squeezed(theirs) and np.array_equal(*self.outputs)
+
+    @cached_property
+    def kinds(self) -> Kinds:
+        ours, theirs = _own_kinds(self.a)[self.outputs[0]], _own_kinds(self.b)[self.outputs[1]]
+        # Equal outputs come in runs, and a large product has millions of them.
+        starts = np.flatnonzero(np.append(True, (ours[1:] != ours[:-1]) | (theirs[1:] != theirs[:-1])))
+        lengths = np.diff(starts, append=len(self))
+        keys = np.ravel_multi_index((ours[starts], theirs[starts]), (ours.max() + 1, theirs.max() + 1))
+        _, first_runs, kind_of_run = np.unique(keys, return_index=True, return_inverse=True)
+        sizes = np.bincount(kind_of_run, lengths).astype(int)
+        return Kinds(kind_of_run.astype(np.int32).repeat(lengths), starts[first_runs], sizes)
+
+    def sums_at(self, place: int) -> tuple[OutputSum, OutputSum]:
+        """Returns one shared output on each side, with all its terms."""
+        ours, theirs = ((int(rows[0]), int(columns[0])) for rows, columns in self.cells(np.array([place])))
+        return OutputSum(self.a, ours), OutputSum(self.b, theirs)
+
+    def with_shared_terms(self, a: OutputSum, b: OutputSum) -> tuple[OutputSum, OutputSum] | None:
+        """Returns two outputs with only the terms that both have, in one order; None unless one has all the other's."""
+        if self.is_by_index:
+            return a, b
+        (own_shape, ours), (other_shape, theirs) = _first_factors(a), _first_factors(b)
+        own, other = _by_shapes(own_shape, other_shape)
+        partner = np.full(math.prod(own_shape), ABSENT)
+        partner[own] = other
+        _, leaves, twins = np.intersect1d(partner[ours], theirs, return_indices=True)
+        if len(leaves) == min(len(ours), len(theirs)) > 0:
+            order = np.argsort(leaves)
+            return OutputSum(self.a, a.cell, leaves[order]), OutputSum(self.b, b.cell, twins[order])
+        return (a, b) if len(ours) == len(theirs) else None
+
+    @cached_property
+    def shares_inputs(self) -> bool:
+        """Whether the elements of one side's operands have partners in the other's."""
+        ours, theirs = self.a.domain, self.b.domain
+        if len(ours.operands) != len(theirs.operands):
+            return False
+        if not self.is_by_index or (self._is_one_reduction and ours.operand_shapes == theirs.operand_shapes):
+            return True
+        own, other = self.sums_at(len(self) - 1)
+        return all(map(np.array_equal, _indices_read(own), _indices_read(other)))
+
+    @property
+    def can_run(self) -> bool:
+        """Whether both sides can be given one whole input."""
+        return self.a.can_run and self.b.can_run and self.shares_inputs
+
+    def normal(self, random: np.random.Generator) -> list[Floats]:
+        """Returns standard normal operands in A's shapes. Any scales lie from a half to 1."""
+        arrays = [random.standard_normal(shape) for shape in self.a.domain.operand_shapes]
+        return arrays + [random.uniform(0.5, 1, shape) for shape in self.a.domain.scale_shapes]
+
+    def for_both(self, arrays: Sequence[Array]) -> tuple[list[Floats], list[Floats]]:
+        """Returns each side's operands for arrays in A's shapes. Both dtypes hold them; what only one has is zero."""
+        ours, theirs = [], []
+        for number, array in enumerate(arrays):
+            shape, _, format = self.a.domain.operands[number]
+            other_shape, _, other_format = self.b.domain.operands[number]
+            own = other = values = held_by_both(array, format, other_format)
+            if shape != other_shape:
+                own_elements, other_elements = self._shared(shape, other_shape)
+                own, other = np.zeros(shape), np.zeros(other_shape)
+                own.flat[own_elements] = other.flat[other_elements] = values.take(own_elements)
+            ours.append(own)
+            theirs.append(other)
+        return ours, theirs
+
+    def results(self, arrays: Sequence[Array], places: Array, description: str) -> tuple[Floats, Floats, Bools]:
+        """Returns some shared outputs of each side, for arrays in A's shapes, and which of them are known on both."""
+        (own, other), cells = self.for_both(arrays), self.cells(places)
+        ours, a_knows = self.a.results_at(own, cells[0], description)
+        theirs, b_knows = self.b.results_at(other, cells[1], description)
+        return ours, theirs, a_knows & b_knows
+
+    def with_other_totals(self) -> Bools:
+        """Returns which shared outputs have trees on both sides, but add other elements.
+
+        It adds random whole numbers, which are exact in float64 whatever the dtypes.
+        """
+        random = np.random.default_rng(0)
+        differs = np.zeros(len(self), bool)
+        for _ in range(_INPUTS_FOR_TOTALS):
+            own, other = self.for_both([random.integers(1, 17, shape) for shape in self.a.domain.operand_shapes])
+            differs |= _totals(self.a, own)[self.outputs[0]] != _totals(self.b, other)[self.outputs[1]]
+        return differs & (_own_kinds(self.a)[self.outputs[0]] > 1) & (_own_kinds(self.b)[self.outputs[1]] > 1)
+
+
+def held_by_both(values: Array, ours: Format, theirs: Format) -> Floats:
+    """Returns near values that both formats hold. The second rounding may leave the first format's range."""
+    rounded = storable(values, ours)
+    return rounded if ours == theirs else storable(storable(rounded, theirs), ours)
 
 
 def squeezed(shape: Shape) -> Shape:
     return tuple(size for size in shape if size != 1)
 
 
-def paired(ours: Shape, theirs: Shape) -> tuple[Array, Array]:
-    """The flat elements that two arrays share, in each.
+def _make_up(domain: Domain) -> tuple[object, ...]:
+    """Returns what must be equal for leaves to be paired by their numbers."""
+    return domain.length, domain.leaves, domain.factors, domain.block, domain.scales
 
-    Arrays with the same sizes in another order are transposes. Otherwise they share their leading elements along each
-    axis, and an axis that only one has is a batch.
-    """
-    own, other = (np.arange(math.prod(shape)).reshape(shape) for shape in (ours, theirs))
-    if sorted(squeezed(ours)) == sorted(squeezed(theirs)):
-        own, other = own.squeeze(), other.squeeze()
-        return own.ravel(), other.transpose(np.argsort(other.shape, kind="stable")[_ranks(own.shape)]).ravel()
-    if own.ndim != other.ndim and own.size == other.size:
-        return own.ravel(), other.ravel()
-    own, other = _without_batch(own, theirs), _without_batch(other, ours)
+
+def _own_kinds(side: Side) -> Array:
+    """Returns a number for each output, in C order: 0 with no tree, 1 if miswired, and else its class and pattern."""
+    domain = side.domain
+    kinds = np.zeros(domain.grid, np.int32)
+    if side.spec:
+        patterns = domain.wiring.pattern_of_row[0]
+        classes = side.spec.outputs.grid()
+        kinds = classes + (2 + len(side.spec.classes) * patterns[:, None]).astype(np.int32)
+        kinds[classes == NO_CLASS] = 0
+    if side.miswired:
+        kinds[side.miswired] = 1
+    return np.ravel(domain.wiring.result.array(kinds))
+
+
+def _whole_result(side: Side, arrays: Sequence[Array]) -> Floats:
+    return side.results_at(arrays, side.domain.cells(), "a whole input")[0]
+
+
+def _totals(side: Side, arrays: Sequence[Array]) -> Floats:
+    """Returns the sum of each output's terms in float64, in C order."""
+    operands = Operands.of(side.domain, arrays).as_plain_float64()
+    totals = operands.summed(operands.x, operands.y) + (0 if operands.bias is None else operands.bias)
+    return np.ravel(side.domain.wiring.result.array(totals))
+
+
+def _first_factors(output: OutputSum) -> tuple[Shape, Array]:
+    """Returns the shape of the first factor, and its flat element in each of the output's terms."""
+    domain = output.side.domain
+    operand = domain.wiring.roles.x
+    elements = domain.terms(*output.cell)[operand]
+    return domain.operand_shapes[operand], elements[elements != ABSENT]
+
+
+def _indices_read(output: OutputSum) -> list[Array]:
+    """Returns for each operand the indices of the elements that an output reads."""
+    domain = output.side.domain
+    pairs = zip(domain.terms(*output.cell), domain.operands, strict=True)
+    return [np.array(np.unravel_index(flat[flat != ABSENT], shape or (1,))) for flat, (shape, _, _) in pairs]
+
+
+def _numbered(shape: Shape) -> Array:
+    return np.arange(math.prod(shape), dtype=np.int32).reshape(shape)
+
+
+def _leading(own: Array, other: Array) -> Shared:
     shared = tuple(slice(min(sizes)) for sizes in zip(own.shape, other.shape, strict=True))
     return np.ravel(own[shared]), np.ravel(other[shared])
 
 
-def rearrangements(ours: Shape, theirs: Shape) -> list[Array]:
-    """Their flat elements in our order: should they be a reshape of ours, and for each transpose that fits."""
-    ours, theirs = squeezed(ours), squeezed(theirs)
-    if ours == theirs or math.prod(ours) != math.prod(theirs):
-        return []
-    elements = np.arange(math.prod(theirs)).reshape(theirs)
-    orders = permutations(range(len(theirs))) if sorted(ours) == sorted(theirs) else iter(())
-    fitting = (each for each in map(elements.transpose, orders) if each.shape == ours)
-    return [elements.ravel(), *(each.ravel() for each in islice(fitting, _MOST_TRANSPOSES))]
+def _by_shapes(ours: Shape, theirs: Shape) -> Shared:
+    """Returns the elements that two arrays share, judged by their shapes alone.
 
-
-def _ranks(sizes: Shape) -> Array:
-    return np.argsort(np.argsort(sizes, kind="stable"))
+    Arrays with the same sizes in another order are transposes. Otherwise they share their leading elements along each
+    axis, and an axis that only one has is a batch.
+    """
+    own, other = _numbered(ours), _numbered(theirs)
+    if sorted(squeezed(ours)) == sorted(squeezed(theirs)):
+        ranks = np.argsort(np.argsort(squeezed(ours), kind="stable"))
+        axes = np.argsort(squeezed(theirs), kind="stable")[ranks]
+        return own.ravel(), other.squeeze().transpose(axes).ravel()
+    if own.ndim != other.ndim and own.size == other.size:
+        return own.ravel(), other.ravel()
+    return _leading(_without_batch(own, theirs), _without_batch(other, ours))
 
 
 def _without_batch(elements: Array, other: Shape) -> Array:
@@ -59,30 +282,14 @@ def _without_batch(elements: Array, other: Shape) -> Array:
     return np.asarray(elements.reshape(*other, -1)[..., 0] if comes_last else elements[(0,) * extra])
 
 
-def carried(arrays: Sequence[Array], source: Domain, goal: Domain) -> list[Floats]:
-    """The same inputs in another domain's shapes, with zeros in what only that has."""
-    found = []
-    for array, ours, theirs in zip(arrays, source.operand_shapes, goal.operand_shapes, strict=True):
-        own, other = paired(ours, theirs)
-        found.append(np.zeros(theirs))
-        found[-1].reshape(-1)[other] = np.broadcast_to(array, ours).reshape(-1)[own]
-    return found
-
-
-def first_factor(domain: Domain) -> int:
-    return domain.wired.roles.x if domain.wired else 0
-
-
-def paired_leaves(domains: Sequence[Domain], cells: Sequence[tuple[int, int]]) -> tuple[Array, Array] | None:
-    """Of two outputs: the leaves that are the same term, in each. None unless one has all the other's terms."""
-    ours, theirs = (domain.terms(*cell)[first_factor(domain)] for domain, cell in zip(domains, cells, strict=True))
-    ours, theirs = ours[ours != ABSENT], theirs[theirs != ABSENT]
-    shapes = [domain.operand_shapes[first_factor(domain)] for domain in domains]
-    own, other = paired(*shapes)
-    counterpart = np.full(math.prod(shapes[0]), ABSENT)
-    counterpart[own] = other
-    _, leaves, twins = np.intersect1d(counterpart[ours], theirs, return_indices=True)
-    if len(leaves) == min(len(ours), len(theirs)) > 0:
-        order = np.argsort(leaves)
-        return leaves[order], twins[order]
-    return (np.arange(len(ours)),) * 2 if len(ours) == len(theirs) > 0 else None
+def _rearrangements(ours: Shape, theirs: Shape) -> list[Shared]:
+    """Returns the pairing as a reshape, and that as each transpose that fits."""
+    ours, theirs = squeezed(ours), squeezed(theirs)
+    if ours == theirs or math.prod(ours) != math.prod(theirs):
+        return []
+    elements = _numbered(theirs)
+    transposes = []
+    if sorted(ours) == sorted(theirs):
+        every = map(elements.transpose, permutations(range(len(theirs))))
+        transposes = list(islice((each for each in every if each.shape == ours), _MOST_TRANSPOSES))
+    return [(elements.ravel(), each.ravel()) for each in (elements, *transposes)]

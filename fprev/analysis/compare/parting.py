@@ -13,7 +13,7 @@ from fprev.model.summation.tree import Tree
 class Site:
     """A place where two classes differ."""
 
-    causes: tuple[Difference, ...]
+    cause: Difference
     nodes: tuple[int, int]  #: in each tree
     leaves: tuple[int, ...]  #: a few around it, on which a witness can be built
     is_ending: bool = False  #: it lies between the roots and the results, as the division of a mean does
@@ -61,7 +61,7 @@ def order_site(a: Tree, b: Tree, matches: Array) -> Site | None:
     paths = set(climbed[climbed <= top].tolist())
     beside = (other.first_leaf(child) for each in sorted(paths) for child in other.children(each) if child not in paths)
     k = next((leaf for leaf in beside if own.lca(i, leaf) > node), own.leaf_beside(node))
-    return Site((Difference.ORDER,), (top, node) if swapped else (node, top), (i, j, k))
+    return Site(Difference.ORDER, (top, node) if swapped else (node, top), (i, j, k))
 
 
 def twin_nodes(a: Tree, b: Tree, matches: Array, length: int) -> tuple[Array, Array]:

@@ -1,16 +1,23 @@
 """Searching for an input on which two computations differ, and making it as simple as it gets.
 
-Simpler means fewer non-zero terms.
+Simpler means fewer non-zero terms. So a witness is sought among the dots of one output, and only then in whole inputs.
 """
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
+from fprev.analysis.compare.output_sums import OutputSum, Replayer
+from fprev.analysis.compare.pairing import Pairing
+from fprev.analysis.compare.sides import Side
 from fprev.inputs.families import AMPLE_EXPONENT, LARGE_POSITIVE, Dot, Family, representable, small_positives
+from fprev.inputs.scaled import scaled_inputs
 from fprev.inputs.sparse import placed
 from fprev.inputs.steering import main_plan, steered_dots, underflow_plan
-from fprev.model.numerics.formats import Bools, Floats, same_bits
+from fprev.model.errors import TargetError
+from fprev.model.numerics.formats import Array, Floats, convert, differ, same_bits
 from fprev.model.numerics.rounding import storable
 from fprev.model.problem.domain import Domain
 from fprev.model.replay.program import Program
@@ -18,11 +25,31 @@ from fprev.model.summation.record import OutputClass
 
 Differs = Callable[[Dot], bool]
 
-_BATCH = 250
-#: Up to here, a batch is faster as dense rows in one call than with a call for each.
-_MOST_LEAVES_IN_ONE_CALL = 2048
+#: Of sparse inputs at one site. A search that finds nothing then takes a few milliseconds.
+_BATCHES, _BATCH = 12, 250
+#: Each may be a call of both targets.
 _MOST_SHRINKS = 400
+#: The precisions of bfloat16, float16, an FP8 unit, float32, float64 and x87.
 _TIES = (8, 11, 14, 24, 53, 64)
+#: Whole inputs of normal values, and the terms in them all, which take a few seconds to replay.
+_MOST_DENSE_INPUTS, _MOST_DENSE_TERMS = 32, 2**32
+
+
+@dataclass(frozen=True)
+class Counterexample:
+    """An input on which one output of the sides differs. It is either a dot or whole inputs."""
+
+    results: tuple[float, float]
+    #: For each side: "target" if it really gave that, "replay", or "tree" if only its order says so.
+    sources: tuple[str, ...]
+    dot: Dot | None = None
+    scales: tuple[Floats, ...] = ()  #: with a dot: of each factor, for each block; or none, if they are all 1
+    inputs: tuple[Array, ...] = ()  #: in A's shapes
+    output: tuple[int, ...] = ()  #: with whole inputs: in A's result
+
+
+def sources_of(*sides: Side) -> tuple[str, ...]:
+    return tuple("target" if side.run else "replay" for side in sides)
 
 
 def order_inputs(domain: Domain, leaves: Sequence[int], positive: bool = False) -> Iterator[Dot]:
@@ -38,55 +65,46 @@ def order_inputs(domain: Domain, leaves: Sequence[int], positive: bool = False) 
 
 
 def _sparse_batch(domain: Domain, leaves: Sequence[int], random: np.random.Generator) -> tuple[Floats, Floats]:
-    """Terms that cancel, ties and hairs below them, and full significands, anywhere in the range."""
-    shape, format, products = (_BATCH, len(leaves)), domain.dtypes[0], domain.has_products
+    """Returns terms that cancel, ties and hairs below them, and full significands, anywhere in the range."""
+    format = domain.dtypes[0]
+    shape, for_each_row = (_BATCH, len(leaves)), (_BATCH, 1)
     top = min(format.max_exponent, domain.result.max_exponent) - 2
-    centre = random.choice([0, 0, 0, min(top, 13), top + 2, format.min_exponent], (_BATCH, 1))
-    tie, hair = random.choice([*_TIES, format.precision], (2, _BATCH, 1)) + random.integers(-1, 3, (2, _BATCH, 1)) * (
-        random.random((2, _BATCH, 1)) < 0.4
-    )
+    centre = random.choice([0, 0, 0, min(top, 13), top + 2, format.min_exponent], for_each_row)
+    precisions = random.choice([*_TIES, format.precision], (2, *for_each_row))
+    nudges = random.integers(-1, 3, precisions.shape) * (random.random(precisions.shape) < 0.4)
+    tie, hair = precisions + nudges
     depth = np.choose(random.choice(4, shape, p=[0.5, 0.25, 0.15, 0.1]), [0, tie, hair, random.integers(4, size=shape)])
-    full = random.random((_BATCH, 1)) < 0.4
+    is_full = random.random(for_each_row) < 0.4
     significands = np.where(
-        full & (random.random(shape) < 0.5),
+        is_full & (random.random(shape) < 0.5),
         1 + random.random(shape),
         random.choice([1, 1, 1, 1.5, 1 + 2.0 ** (1 - format.precision)], shape),
     )
-    x = np.ldexp(significands * random.choice([-1, 1], shape), centre - depth) * (
-        random.random(shape) < random.uniform(0.4, 1, (_BATCH, 1))
-    )
+    x = np.ldexp(significands * random.choice([-1, 1], shape), centre - depth)
+    x *= random.random(shape) < random.uniform(0.4, 1, for_each_row)
     y = np.ones(shape)
-    if products:
-        y = np.where(full, 1 + random.random((_BATCH, 1)), y) * np.ldexp(
-            1.0, random.choice([0, 0, 0, 0, 1, 20, -20], shape) * (centre != 0)
-        )
+    if domain.has_products:
+        y = np.where(is_full, 1 + random.random(for_each_row), y)
+        y = np.ldexp(y, random.choice([0, 0, 0, 0, 1, 20, -20], shape) * (centre != 0))
     is_bias = np.array(leaves) == domain.length
     x = np.where(is_bias, storable(x, domain.dtypes[-1]), storable(x, format))
     return x, np.where(is_bias, 1, storable(y, domain.factor_dtypes[-1]))
 
 
-def _sparse_dots(program: Program, leaves: Sequence[int], x: Floats, y: Floats) -> Floats:
-    if program.domain.leaves > _MOST_LEAVES_IN_ONE_CALL:
-        return program.sparse_dots(list(leaves), x, y)
-    dense_x, dense_y = np.zeros((2, len(x), program.domain.leaves))
-    dense_x[:, leaves], dense_y[:, leaves] = x, y
-    return program.dots(dense_x, dense_y)
-
-
 def sparse_witness(
-    domain: Domain, a: Program, b: Program, leaves: Sequence[int], random: np.random.Generator, batches: int = 12
-) -> Dot | None:
-    """The programs are restricted to ``leaves``, so each input costs little whatever n is."""
-    for _ in range(batches):
+    domain: Domain, a: Replayer, b: Replayer, leaves: Sequence[int], random: np.random.Generator
+) -> Iterator[Dot]:
+    """Yields one dot on which two sparse replayers of these leaves differ, if it finds any."""
+    for _ in range(_BATCHES):
         x, y = _sparse_batch(domain, leaves, random)
-        ours, theirs = _sparse_dots(a, leaves, x, y), _sparse_dots(b, leaves, x, y)
-        found: Bools = ~same_bits(ours + 0.0, theirs + 0.0)  # restricted programs do not keep a zero's sign
+        ours, theirs = a(x, y), b(x, y)
+        found = differ(ours, theirs)  # restricted programs do not keep a zero's sign
         if found.any():
             cost = np.count_nonzero(x, axis=1) + 10 * ~(np.isfinite(ours) & np.isfinite(theirs))
             cost = cost + np.abs(np.frexp(np.abs(x).max(axis=1))[1]) / 2000  # of equals, the most ordinary
             best = np.flatnonzero(found)[cost[found].argmin()]
-            return placed(domain, leaves, x[best], y[best])
-    return None
+            yield placed(domain, leaves, x[best], y[best])
+            return
 
 
 def general_inputs(
@@ -106,7 +124,8 @@ def steered_inputs(domain: Domain, classes: Iterable[OutputClass], random: np.ra
 
 def shrink(dot: Dot, differs: Differs) -> Dot:
     """Zeroes ever smaller shares of the terms, for as long as the difference stays."""
-    (x, y), budget = dot, _MOST_SHRINKS
+    x, y = dot
+    budget = _MOST_SHRINKS
     pieces = 2
     while budget and len(live := np.flatnonzero(x)) > 1:
         for share in np.array_split(live, min(pieces, len(live)))[:budget]:
@@ -122,3 +141,68 @@ def shrink(dot: Dot, differs: Differs) -> Dot:
             pieces *= 2
     plain = np.where(x == 0, 1.0, y)
     return next((each for each in ((x, np.ones_like(y)), (x, plain)) if differs(each)), (x, y))
+
+
+def with_real_scales(a: OutputSum, b: OutputSum) -> Counterexample | None:
+    """Returns a difference that only real scales show, since every other search holds the scale operands at 1."""
+    domain = a.domain
+    if not (a.program and b.program and domain.dtypes == b.domain.dtypes):
+        return None
+    if not (domain.scale_shapes or (domain.bias and a.program.arithmetic.scales + b.program.arithmetic.scales)):
+        return None
+    for picked in scaled_inputs(domain, [a.program.tree], a.program.weights, np.random.default_rng(0)):
+        lines = picked.lines
+        rows, columns = lines.all_cells()
+        ours, theirs = a.program.outputs(lines, rows, columns), b.program.outputs(lines, rows, columns)
+        for first in np.flatnonzero(differ(ours, theirs)):
+            row, column = rows[first], columns[first]
+            x = lines.x[row]
+            y = np.ones(domain.length) if lines.y is None else lines.y[column]
+            dot = (x, y) if lines.bias is None else (np.append(x, lines.bias[row, column]), np.append(y, 1))
+            scales: tuple[Floats, ...] = ()
+            if lines.x_scales is not None and lines.y_scales is not None:
+                scales = lines.x_scales[row], lines.y_scales[column]
+            return Counterexample((float(ours[first]), float(theirs[first])), ("replay", "replay"), dot, scales)
+    return None
+
+
+def dense_inputs(pairing: Pairing) -> Iterator[list[Floats]]:
+    random = np.random.default_rng(0)
+    terms = len(pairing) * pairing.a.domain.length
+    for _ in range(min(_MOST_DENSE_INPUTS, math.ceil(_MOST_DENSE_TERMS / terms))):
+        yield pairing.normal(random)
+
+
+def whole_witnesses(
+    pairing: Pairing, inputs: Iterable[Sequence[Array]], places: Array
+) -> Iterator[tuple[Counterexample, Array]]:
+    """Yields each whole input on which one of these shared outputs differs, with the places of all that do."""
+    if not pairing.can_run:
+        return
+    is_first = True
+    for arrays in inputs:
+        try:
+            ours, theirs, is_known = pairing.results(arrays, places, "a possible witness")
+        except TargetError:  # as when a function refuses infinities
+            continue
+        differs = ~same_bits(ours, theirs) & is_known
+        if not differs.any():
+            continue
+        own, other = pairing.for_both(arrays)
+        if is_first:
+            own_cells, other_cells = pairing.cells(places)
+            pairing.a.look_for_a_race(own, own_cells, ours)
+            pairing.b.look_for_a_race(other, other_cells, theirs)
+            is_first = False
+        first = int(differs.argmax())
+        example = Counterexample(
+            (float(ours[first]), float(theirs[first])),
+            sources_of(pairing.a, pairing.b),
+            inputs=tuple(map(convert, own, (format for _, _, format in pairing.a.domain.operands))),
+            output=pairing.sums_at(places[first])[0].output,
+        )
+        yield example, places[differs]
+
+
+def whole_witness(pairing: Pairing, inputs: Iterable[Sequence[Array]], places: Array) -> Counterexample | None:
+    return next((example for example, _ in whole_witnesses(pairing, inputs, places)), None)

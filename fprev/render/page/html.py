@@ -1,6 +1,5 @@
 """The pages of a spec, a diff, a survey diff and a model."""
 
-from dataclasses import replace
 
 from fprev.analysis.compare.diff import Diff
 from fprev.analysis.compare.differences import Difference
@@ -8,10 +7,10 @@ from fprev.analysis.compare.surveys import SurveyDiff
 from fprev.model.spec.spec import Spec
 from fprev.model.summation.tree import Tree
 from fprev.render import run_report
-from fprev.render.diff_report import diff_text, shown_cell, shown_classes, side_title, verdict_line
+from fprev.render.diff_report import diff_text, side_title, verdict_line
 from fprev.render.page.explorer import Column, class_view, explorer, figure
 from fprev.render.page.markup import listing, page, paragraphs, table, text
-from fprev.render.picture.diff_scene import can_draw, diff_scene, drawn_sides
+from fprev.render.picture.diff_scene import can_draw, diff_scene, drawn_specs
 from fprev.render.report import class_lines, headline, verdict
 from fprev.render.survey_report import case_size, case_verdict, survey_summary
 from fprev.studies.runs.report import Report
@@ -97,18 +96,18 @@ def _diff_columns(found: Diff) -> list[Column]:
     """One for each side that has a tree, opened at the place where they part."""
     columns, site = [], found.site
     panels = diff_scene(found).panels if can_draw(found) else None
-    for index, (side, shown) in enumerate(zip(drawn_sides(found), shown_classes(found), strict=True)):
-        if not (side.spec and shown):
+    for index, spec in enumerate(drawn_specs(found)):
+        if not spec:
             continue
-        spec, name = replace(side.spec, at=side.domain.output(*side.own(shown_cell(found)))), "AB"[index]
+        name = "AB"[index]
         column = Column(spec, name, f"{name}  {side_title((found.a, found.b)[index])}")
         if panels:
             column = column._replace(view=paragraphs(panels[index].heading[1:]) + figure(panels[index]))
         if site and site.is_ending:
             column = column._replace(at_ending=True)
         elif site:
-            is_order = site.causes == (Difference.ORDER,)
-            terms = sorted(site.leaves) if is_order else _meeting_at(shown.tree, site.nodes[index])
+            is_order = site.cause is Difference.ORDER
+            terms = sorted(site.leaves) if is_order else _meeting_at(spec.tree, site.nodes[index])
             column = column._replace(terms=tuple(map(int, terms)))
         columns.append(column)
     return columns

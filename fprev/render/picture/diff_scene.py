@@ -9,12 +9,12 @@ from fprev.analysis.compare.diff import Diff
 from fprev.analysis.compare.differences import Difference
 from fprev.analysis.compare.endings import with_plain_ending
 from fprev.analysis.compare.parting import Site
-from fprev.analysis.compare.sides import Side
 from fprev.analysis.describe.order import describe_order
 from fprev.analysis.describe.phrases import counted
 from fprev.model.errors import FprevError
+from fprev.model.spec.spec import Spec
 from fprev.model.summation.record import OutputClass
-from fprev.render.diff_report import outcome_lines, place, shown_cell, shown_classes, side_title, verdict_line
+from fprev.render.diff_report import outcome_lines, place, shown_classes, side_title, verdict_line
 from fprev.render.picture.glyphs import Glyphs
 from fprev.render.picture.scene import Glyph, Panel, Scene
 from fprev.render.picture.spec_scene import HALF_WIDTH, tree_glyph
@@ -27,28 +27,29 @@ def can_draw(found: Diff) -> bool:
     return all(shown_classes(found))
 
 
-def drawn_sides(found: Diff) -> list[Side]:
-    """Where the endings differ, they are written as the comparison saw them: with the root's narrowings."""
-    sides = []
-    for side in found.shown:
-        if side.spec and found.site and found.site.is_ending:
-            classes = tuple(with_plain_ending(side.domain, each) for each in side.spec.classes)
-            sides.append(replace(side, spec=replace(side.spec, classes=classes)))
-        else:
-            sides.append(side)
-    return sides
+def drawn_specs(found: Diff) -> list[Spec | None]:
+    """Returns for each side that has a tree there a spec that shows the output that was compared.
+
+    Where the endings differ, they are written as the comparison saw them: with the root's narrowings.
+    """
+    specs = [each.spec for each in found.shown]
+    for index, spec in enumerate(specs):
+        if spec and found.site and found.site.is_ending:
+            specs[index] = replace(spec, classes=tuple(with_plain_ending(spec.domain, each) for each in spec.classes))
+    return specs
 
 
 def diff_scene(found: Diff) -> Scene:
     if not can_draw(found):
         raise FprevError("a diff can be drawn only if both sides have a tree")
-    sides, panels = drawn_sides(found), []
-    classes = [shown for side in sides if (shown := side.class_at(shown_cell(found)))]
+    classes = [spec.class_at(*spec.at) for spec in drawn_specs(found) if spec]
+    panels = []
     for index, words in enumerate(_at_the_site(found, classes)):
-        name, glyphs = "AB"[index], Glyphs(sides[index].domain, classes[index])
-        side = (found.a, found.b)[index]
-        heading = [f"{name}  {side_title(side)}", describe_order(glyphs.tree, bool(side.domain.bias))]
-        heading += [f"here: {words}"] if words else []
+        name, output = "AB"[index], found.shown[index]
+        glyphs = Glyphs(output.domain, classes[index])
+        heading = [f"{name}  {side_title(output.side)}", describe_order(glyphs.tree, bool(output.domain.bias))]
+        if words:
+            heading.append(f"here: {words}")
         root, is_whole = _marked(glyphs, found.site, index) if found.site else tree_glyph(glyphs, HALF_WIDTH)
         panels.append(Panel(heading, root, is_whole, glyphs.keys(f"in {name}: ")))
     return Scene(verdict_line(found), outcome_lines(found), panels)
@@ -74,7 +75,7 @@ def _at_the_site(found: Diff, classes: list[OutputClass]) -> list[str]:
 def _marked(glyphs: Glyphs, site: Site, index: int) -> tuple[Glyph, bool]:
     """One side's tree, and whether it is drawn whole."""
     tree, marked = glyphs.tree, set() if site.is_ending else {site.nodes[index]}
-    if site.causes == (Difference.ORDER,):
+    if site.cause is Difference.ORDER:
         marked = {*site.leaves, min(tree.lca(*pair) for pair in combinations(site.leaves, 2))}
     is_whole = tree.n <= HALF_WIDTH.most_leaves_whole
     root = glyphs.whole(tree.root, frozenset(marked)) if is_whole else _around(glyphs, marked)

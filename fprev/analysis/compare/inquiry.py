@@ -1,0 +1,189 @@
+"""The search for what differs between two paired sides: in their function, in each kind of output, in whole inputs."""
+
+from dataclasses import replace
+from itertools import cycle, islice
+
+import numpy as np
+
+from fprev.analysis.compare.comparison import Comparison
+from fprev.analysis.compare.differences import Difference
+from fprev.analysis.compare.inner_sums import compare_inner
+from fprev.analysis.compare.outcome import Note, OutputDiff
+from fprev.analysis.compare.output_sums import OutputSum
+from fprev.analysis.compare.pairing import Pairing
+from fprev.analysis.compare.sides import Side
+from fprev.analysis.compare.witness import dense_inputs, whole_witness, whole_witnesses
+from fprev.model.causes import Cause
+from fprev.model.numerics.formats import Array
+
+#: Once a difference is known, these bound the time. After the first many searches, a kind is left out if it only has
+#: another pattern than one that was searched; after the second, also if it could add no cause.
+_MOST_PATTERNS, _MOST_CLASSES = 16, 64
+#: Whole inputs that show which outputs differ, where no class says which are computed alike.
+_INPUTS_FOR_AFFECTED = 8
+#: What a side does that has no tree, where the other has one.
+_METHODS = {Cause.WELFORD: "uses Welford's method", Cause.TRANSFORM: "uses a transform, as Winograd's or an FFT"}
+#: Of every input in turn: values on which the terms that a window lacks can show.
+_SHOWING_GAPS = {
+    Difference.PADDING: [(1.0, np.inf, 1.0), (np.inf, 1.0, 1.0)],
+    Difference.SIGNED_ZEROS: [(-0.0, 1.0, -0.0), (1.0, -0.0, -0.0), (0.0, -1.0, -0.0), (-1.0, 0.0, -0.0)],
+}
+
+
+class Inquiry:
+    def __init__(self, pairing: Pairing) -> None:
+        self.pairing = pairing
+        self.findings: list[OutputDiff] = []
+        self.differs = np.zeros(len(pairing), bool)  #: for each shared output, whether it is known to
+        self.is_settled = True  #: every shared output is proven to agree
+        self.replays_agree = True  #: wherever both sides have one
+        self.has_same_terms = True  #: no output is a padding of its partner
+        self.unsearched = 0  #: outputs
+        self._searched: list[tuple[int, int]] = []  # the classes of each kind that was
+        self._open_kinds: list[int] = []  # those in which whole inputs may show more
+
+    @property
+    def causes(self) -> set[Difference]:
+        return {cause for each in self.findings for cause in each.causes}
+
+    def run(self) -> None:
+        if mismatch := self._other_function() or self._other_elements():
+            self.findings.append(mismatch)
+            self.is_settled = self.replays_agree = False
+            self._compare_whole_inputs(np.arange(len(self.pairing)))
+            return
+        kinds = self.pairing.kinds
+        rows, _ = self.pairing.cells(kinds.firsts)[0]
+        lengths = self.pairing.a.domain.wiring.term_counts[rows]
+        # The longest sums show most, and then the commonest matter most.
+        for kind in np.lexsort((kinds.firsts, -kinds.sizes, -lengths)).tolist():
+            self._compare_kind(kind)
+        if self._open_kinds:
+            self._compare_whole_inputs(self._places(*self._open_kinds))
+
+    def _other_function(self) -> OutputDiff | None:
+        a, b = self.pairing.a, self.pairing.b
+        # Format 1 could not say whether the terms were squares or magnitudes.
+        is_unsaid = any(own.cause is Cause.MAGNITUDES and other.term_maps for own, other in ((a, b), (b, a)))
+        if is_unsaid or not (a.spec and b.spec) or _function(a) == _function(b):
+            return None
+        cause = Difference.FUNCTION if a.domain.operand_shapes == b.domain.operand_shapes else Difference.SHAPE
+        return OutputDiff.because(cause, f"A is {_function(a)}, and B {_function(b)}")
+
+    def _other_elements(self) -> OutputDiff | None:
+        pairing = self.pairing
+        a, b = pairing.a, pairing.b
+        if pairing.is_by_index or not (a.spec and b.spec and a.term_maps == b.term_maps and pairing.shares_inputs):
+            return None
+        self.differs = pairing.with_other_totals()
+        if not self.differs.any():
+            return None
+        return OutputDiff.because(Difference.WIRING, "they add other elements of the same inputs")
+
+    def _places(self, *kinds: int) -> Array:
+        return np.flatnonzero(np.isin(self.pairing.kinds.of_output, kinds))
+
+    def _compare_kind(self, kind: int) -> None:
+        a, b = self.pairing.sums_at(self.pairing.kinds.firsts[kind])
+        has_trees = bool(a.whole_class and b.whole_class)
+        counts = len(a.present), len(b.present)
+        # Without a tree, only a wiring that both sides state says which terms an output has.
+        is_stated = self.pairing.is_by_index and any(counts) and not (a.side.inner or b.side.inner)
+        if not (has_trees or is_stated):
+            self._leave_open(kind, a, b)
+        elif not any(counts):
+            self._compare_gaps(kind, a, b)
+        elif len(self._searched) >= _MOST_PATTERNS and self.causes and _classes(a, b) in self._searched:
+            self.unsearched += self.pairing.kinds.sizes[kind]
+        elif (a.side.inner and counts[0] != counts[1]) or not (sums := self.pairing.with_shared_terms(a, b)):
+            reason = f"they do not add the same terms: {counts[0]:,} against {counts[1]:,}"
+            self.findings.append(OutputDiff.because(Difference.SHAPE, reason))
+            self._leave_open(kind, a, b)
+        else:
+            self.has_same_terms &= counts[0] == counts[1]
+            self._compare_sums(kind, *sums)
+
+    def _compare_sums(self, kind: int, a: OutputSum, b: OutputSum) -> None:
+        comparison = Comparison(a, b)
+        if comparison.is_settled:
+            self.findings.append(OutputDiff(sums=(a, b)))
+            self._compare_gaps(kind, a, b)
+            return
+        self.is_settled = False
+        if len(self._searched) >= _MOST_CLASSES and self.causes and comparison.suspects <= self.causes:
+            self.unsearched += self.pairing.kinds.sizes[kind]
+            return
+        self._searched.append(_classes(a, b))
+        found = compare_inner(self.pairing, a, b, self._places(kind)) if a.side.inner else comparison.run()
+        self.findings.append(replace(found, sums=(a, b)))
+        if a.whole_class and b.whole_class and (found.causes or found.example):
+            self.differs |= self.pairing.kinds.of_output == kind
+            return
+        self.differs[self.pairing.kinds.firsts[kind]] = found.example is not None
+        self.replays_agree &= comparison.replays_alike or not (a.replays and b.replays)
+        # A dot can give a lone sum any input, and an output that replays any that matters.
+        has_all_inputs = len(self.pairing) == 1 or comparison.replays_alike or (a.is_exact and b.is_exact)
+        if not (a.side.inner or (a.is_whole and b.is_whole and has_all_inputs)):
+            self._leave_open(kind, a, b)
+
+    def _leave_open(self, kind: int, a: OutputSum, b: OutputSum) -> None:
+        self.is_settled = False
+        if a.can_run and b.can_run:
+            self._open_kinds.append(kind)
+
+    def _compare_gaps(self, kind: int, a: OutputSum, b: OutputSum) -> None:
+        """Compares sums that agree in the terms that they have, since they may still differ by those that they lack."""
+        if _gaps(a) == _gaps(b):
+            return
+        self.is_settled = False
+        for cause, choices in _SHOWING_GAPS.items():
+            inputs = (list(map(np.full, a.side.domain.operand_shapes, cycle(values))) for values in choices)
+            if example := whole_witness(self.pairing, inputs, self._places(kind)):
+                self.findings.append(OutputDiff({cause}, example, sums=(a, b) if len(a.present) else None))
+                self.differs |= self.pairing.kinds.of_output == kind
+                return
+        self.replays_agree = False
+        self._leave_open(kind, a, b)
+
+    def _compare_whole_inputs(self, places: Array) -> None:
+        pairing = self.pairing
+        for example, differing in islice(whole_witnesses(pairing, dense_inputs(pairing), places), _INPUTS_FOR_AFFECTED):
+            if not any(each.example for each in self.findings):
+                self.findings.append(replace(_other_methods(pairing.a, pairing.b), example=example))
+            self.differs[differing] = True
+            if self.differs[places].all():
+                break
+
+
+def _classes(a: OutputSum, b: OutputSum) -> tuple[int, int]:
+    return a.side.class_number(a.cell), b.side.class_number(b.cell)
+
+
+def _gaps(output: OutputSum) -> object:
+    """Returns what decides the effect of the terms that an output lacks, or None if it lacks none."""
+    domain = output.side.domain
+    return (domain.wiring.gaps, output.whole_class) if len(output.present) < domain.length else None
+
+
+def _function(side: Side) -> str:
+    """Returns what a side computes, in words."""
+    domain = side.domain
+    if inner := side.inner:
+        return f"the {inner.stage} of attention" if inner.stage else f"a {inner.function}"
+    terms = " of ".join(f"{each.noun}s" for each in reversed(side.term_maps))
+    terms = terms or ("products" if domain.has_products else "elements")
+    return f"a sum of {terms} with a bias" if domain.bias else f"a sum of {terms}"
+
+
+def _other_methods(a: Side, b: Side) -> OutputDiff:
+    """Returns the causes that the reveals themselves give for a witness."""
+    reasons = []
+    for name, side, other in (("A", a, b), ("B", b, a)):
+        # A function whose order is hidden has passed the test that shows Welford's method.
+        if side.cause in _METHODS and (other.spec or other.cause is Cause.FUNCTION):
+            reason = f"{name} {_METHODS[side.cause]}, and the other's results show no sign of that"
+            reasons.append(Note(reason, Difference.METHOD))
+    causes = {Difference.METHOD} if reasons else set()
+    if a.races or b.races:
+        causes.add(Difference.NONDETERMINISTIC)
+    return OutputDiff(causes, reasons=reasons)
