@@ -32,7 +32,7 @@ _MEANINGS = {
 def cause_clauses(found: Diff, cause: Difference) -> list[str]:
     """Returns clauses of which each is true and whole by itself, the weightiest first."""
     clauses = found.reasons(cause)
-    sums = found.showing(cause) or ()
+    sums = list(found.showing(cause) or ())
     classes = [each.output_class for each in sums if each.output_class]
     if len(classes) == 2 and cause is Difference.ORDER:
         clauses = [contrast(*(order_of(each.tree, bool(sums[0].domain.bias)) for each in classes))]

@@ -14,7 +14,7 @@ from fprev.analysis.compare.parting import Site
 from fprev.analysis.compare.sides import Side
 from fprev.analysis.compare.size import Size
 from fprev.analysis.compare.witness import Counterexample
-from fprev.analysis.describe.arithmetic import leaf_words, node_words, unit_words
+from fprev.analysis.describe.arithmetic import NO_ENDING, ending_words, leaf_words, node_words, unit_words
 from fprev.analysis.describe.order import describe_order
 from fprev.analysis.describe.phrases import counted
 from fprev.analysis.describe.places import class_text
@@ -27,7 +27,6 @@ from fprev.model.summation.record import OutputClass
 from fprev.model.summation.tree import Tree
 from fprev.render.cause_sentences import cause_clauses
 from fprev.render.report import headline
-from fprev.render.steps import NO_ENDING, ending_words
 from fprev.render.text import printable
 
 VERDICTS = {True: "same", False: "different", None: "unknown"}

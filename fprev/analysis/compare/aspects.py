@@ -5,24 +5,24 @@ An aspect can be copied from one step to another while all else stays, which is 
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
-from enum import Enum, auto
+from enum import IntEnum
 from functools import partial
 from itertools import groupby
 
 from fprev.analysis.compare.differences import Difference
 from fprev.model.numerics.formats import Format
 from fprev.model.numerics.rounding import Rounding
-from fprev.model.summation.arithmetic import Carry, Step
+from fprev.model.summation.arithmetic import Step
 
 Roundings = tuple[Rounding, ...]
 
 
-class Place(Enum):
-    NODE = auto()
-    TERM = auto()  #: a leaf with one factor, such as a bias
-    PRODUCT = auto()
-    PRODUCT_FOR_UNIT = auto()  #: whose parent is a fused unit
-    FINISH = auto()
+class Place(IntEnum):
+    NODE = 0
+    TERM = 1  #: a leaf with one factor, such as a bias
+    PRODUCT = 2
+    PRODUCT_FOR_UNIT = 3  #: whose parent is a fused unit
+    FINISH = 4
 
 
 @dataclass(frozen=True)
@@ -38,8 +38,11 @@ class Use:
 
     @property
     def adds(self) -> bool:
-        """A lone product that passes through a unit is rounded as the unit's sums are."""
+        """Whether it is rounded as a sum, which a lone product is that passes through a unit."""
         return self.place is Place.NODE or self.step.unit is not None
+
+
+_Peers = Callable[[Use, Sequence[Use]], list[Use]]
 
 
 @dataclass(frozen=True)
@@ -48,7 +51,7 @@ class Aspect:
     #: What a step does in this respect.
     traits: Callable[[Use], set[Hashable]]
     #: Of the other side's uses, those that can be compared with this one although the orders differ.
-    peers: Callable[[Use, Sequence[Use]], list[Use]]
+    peers: _Peers
     #: The first's step, with this aspect of the second.
     copy: Callable[[Use, Step], Step]
 
@@ -58,7 +61,7 @@ def _with_roundings(use: Use, others: Sequence[Use]) -> list[Use]:
 
 
 def _rounded_alike(use: Use, others: Sequence[Use]) -> list[Use]:
-    """How a unit rounds is part of the unit, so it is not held against a plain addition."""
+    """Returns units for a unit only. How it rounds is part of it, and so is not held against a plain addition."""
     return [each for each in _with_roundings(use, others) if (each.step.unit is None) == (use.step.unit is None)]
 
 
@@ -78,12 +81,8 @@ def _units_or_nodes(use: Use, others: Sequence[Use]) -> list[Use]:
     return [each for each in others if each.step.unit] or [each for each in others if each.adds]
 
 
-def _anywhere(use: Use, others: Sequence[Use]) -> list[Use]:
-    return list(others)
-
-
 def _counterpart(index: int, own: Roundings, others: Roundings) -> Rounding | None:
-    """Of ``own[index]``. A narrowing that only one step has is a matter of precision, whatever its mode."""
+    """Returns the other step's ``own[index]``. A narrowing that only one has is a matter of precision alone."""
     if len(own) == len(others):
         return others[index]
     return next((each for each in others if each.format == own[index].format), None)
@@ -97,9 +96,7 @@ def _copy_formats(use: Use, model: Step) -> Step:
     own, wanted = use.step.roundings, model.roundings
     if not (own and wanted) or _formats(own) == _formats(wanted):
         return use.step
-    roundings = []
-    for index, each in enumerate(wanted):
-        roundings.append(replace(_counterpart(index, wanted, own) or each, format=each.format))
+    roundings = (replace(_counterpart(index, wanted, own) or it, format=it.format) for index, it in enumerate(wanted))
     return replace(use.step, roundings=tuple(roundings))
 
 
@@ -108,14 +105,13 @@ def _values(part: str, name: str, use: Use) -> set[Hashable]:
 
 
 def _copy_values(part: str, name: str, use: Use, model: Step) -> Step:
-    """One field of each of a step's "roundings", or of its "factors"."""
-    own, copied = getattr(use.step, part), []
+    """Copies one field of each of a step's "roundings", or of its "factors"."""
+    own = getattr(use.step, part)
+    copied = []
     for index, each in enumerate(own):
         source = _counterpart(index, own, getattr(model, part)) or each
         copied.append(replace(each, **{name: getattr(source, name)}))
-    if part == "factors":
-        return replace(use.step, factors=tuple(copied))
-    return replace(use.step, roundings=tuple(copied))
+    return replace(use.step, factors=tuple(copied)) if part == "factors" else replace(use.step, roundings=tuple(copied))
 
 
 def _copy_modes(use: Use, model: Step) -> Step:
@@ -125,7 +121,7 @@ def _copy_modes(use: Use, model: Step) -> Step:
 
 
 def _fusion(use: Use) -> set[Hashable]:
-    """Only fusing counts: a chain of FMAs also rounds a product, and its order decides which."""
+    """Returns a trait for fusing only, since a chain of FMAs also rounds a product, and its order decides which."""
     return {"fused"} if use.is_product and not use.step.roundings else set()
 
 
@@ -145,49 +141,32 @@ def _copy_unit(use: Use, model: Step) -> Step:
     return replace(step, unit=model.unit, roundings=(first, *step.roundings[1:]))
 
 
-def _of_factors(cause: Difference, name: str) -> Aspect:
+def _of_roundings(cause: Difference, name: str, peers: _Peers, part: str = "roundings") -> Aspect:
+    return Aspect(cause, partial(_values, part, name), peers, partial(_copy_values, part, name))
+
+
+def _of_steps(cause: Difference, name: str, peers: _Peers) -> Aspect:
+    """Returns the aspect of a step's own field, which is a trait unless it has its default."""
     return Aspect(
-        cause, partial(_values, "factors", name), _with_as_many_factors, partial(_copy_values, "factors", name)
+        cause,
+        lambda use: {getattr(use.step, name)} - {getattr(Step(), name)},
+        peers,
+        lambda use, model: replace(use.step, **{name: getattr(model, name)}),
     )
 
 
 ASPECTS = (
-    Aspect(Difference.PRECISION, partial(_values, "roundings", "format"), _with_roundings, _copy_formats),
-    Aspect(Difference.ROUNDING, partial(_values, "roundings", "mode"), _rounded_alike, _copy_modes),
-    Aspect(
-        Difference.SUBNORMALS,
-        partial(_values, "roundings", "flush"),
-        _rounded_most_alike,
-        partial(_copy_values, "roundings", "flush"),
-    ),
-    _of_factors(Difference.PRECISION, "format"),
-    _of_factors(Difference.ROUNDING, "mode"),
-    _of_factors(Difference.SUBNORMALS, "flush"),
-    _of_factors(Difference.PADDING, "padded"),
+    replace(_of_roundings(Difference.PRECISION, "format", _with_roundings), copy=_copy_formats),
+    replace(_of_roundings(Difference.ROUNDING, "mode", _rounded_alike), copy=_copy_modes),
+    _of_roundings(Difference.SUBNORMALS, "flush", _rounded_most_alike),
+    _of_roundings(Difference.PRECISION, "format", _with_as_many_factors, "factors"),
+    _of_roundings(Difference.ROUNDING, "mode", _with_as_many_factors, "factors"),
+    _of_roundings(Difference.SUBNORMALS, "flush", _with_as_many_factors, "factors"),
+    _of_roundings(Difference.PADDING, "padded", _with_as_many_factors, "factors"),
     Aspect(Difference.FMA, _fusion, _in_such_a_place, _copy_fusion),
-    Aspect(Difference.FUSED_UNIT, lambda use: {use.step.unit} if use.step.unit else set(), _units_or_nodes, _copy_unit),
-    Aspect(
-        Difference.COMPENSATION,
-        lambda use: set() if use.step.carry is Carry.NONE else {use.step.carry},
-        _in_such_a_place,
-        lambda use, model: replace(use.step, carry=model.carry),
-    ),
-    Aspect(
-        Difference.SCALING,
-        lambda use: set(use.step.scales),
-        _in_such_a_place,
-        lambda use, model: replace(use.step, scales=model.scales),
-    ),
-    Aspect(
-        Difference.SIGNED_ZEROS,
-        lambda use: {"+0"} if use.step.plus_zero else set(),
-        _anywhere,
-        lambda use, model: replace(use.step, plus_zero=model.plus_zero),
-    ),
-    Aspect(
-        Difference.SIGNED_ZEROS,
-        partial(_values, "roundings", "plus_zero"),
-        _rounded_most_alike,
-        partial(_copy_values, "roundings", "plus_zero"),
-    ),
+    replace(_of_steps(Difference.FUSED_UNIT, "unit", _units_or_nodes), copy=_copy_unit),
+    _of_steps(Difference.COMPENSATION, "carry", _in_such_a_place),
+    replace(_of_steps(Difference.SCALING, "scales", _in_such_a_place), traits=lambda use: set(use.step.scales)),
+    _of_steps(Difference.SIGNED_ZEROS, "plus_zero", lambda _, others: list(others)),
+    _of_roundings(Difference.SIGNED_ZEROS, "plus_zero", _rounded_most_alike),
 )

@@ -19,9 +19,8 @@ from fprev.model.replay.exact import applied_scale
 from fprev.model.summation.arithmetic import Arithmetic, Finish, Step
 from fprev.model.summation.record import OutputClass
 
-_SITES_OF_A_KIND = 3
-_MOST_KINDS_OF_SITE = 8
-_PLACES = list(Place)
+#: Each site costs a search. Three are the first, the middle and the last of a group of nodes.
+_SITES_OF_A_GROUP, _MOST_GROUPS_WITH_SITES = 3, 8
 _CAUSES = tuple(dict.fromkeys(aspect.cause for aspect in ASPECTS))
 
 
@@ -42,7 +41,7 @@ class _Group:
 
 
 def changes(domain: Domain, own: OutputClass, other: OutputClass, twins: Array) -> Iterator[Change]:
-    """``domain`` is that of ``own``, and ``twins`` has for each of its nodes the other's, or -1."""
+    """Yields ``own`` with each cause taken over. ``twins`` has for each of its nodes the other's, or -1."""
     ours, theirs = own.arithmetic, other.arithmetic
     assert ours and theirs
     groups = _groups(domain, own, twins, theirs)
@@ -58,7 +57,7 @@ def changes(domain: Domain, own: OutputClass, other: OutputClass, twins: Array) 
             if step == group.use.step:
                 continue
             moved.append((step, group.nodes))
-            if len(moved) <= _MOST_KINDS_OF_SITE:
+            if len(moved) <= _MOST_GROUPS_WITH_SITES:
                 for node in _spread(group.nodes):
                     twin = examples[model] if model else int(twins[node])
                     sites.append(Site(cause, (node, twin), tuple(around(own.tree, node))))
@@ -75,35 +74,32 @@ def changes(domain: Domain, own: OutputClass, other: OutputClass, twins: Array) 
 
 
 def _spread(nodes: Array) -> list[int]:
-    return [int(nodes[i]) for i in np.unique(np.linspace(0, len(nodes) - 1, _SITES_OF_A_KIND, dtype=int))]
+    return [int(nodes[i]) for i in np.unique(np.linspace(0, len(nodes) - 1, _SITES_OF_A_GROUP, dtype=int))]
 
 
 def _groups(domain: Domain, own: OutputClass, twins: Array, theirs: Arithmetic) -> list[_Group]:
-    ours, tree = own.arithmetic, own.tree
+    ours = own.arithmetic
+    tree = own.tree
     assert ours
-    places = np.full(tree.root + 1, _PLACES.index(Place.NODE))
-    places[: tree.n] = _PLACES.index(Place.TERM)
+    places = np.full(tree.root + 1, Place.NODE)
+    places[: tree.n] = Place.TERM
     if domain.has_products:
-        is_unit = np.array([step.unit is not None for step in ours.steps])
-        places[: domain.length] = np.where(
-            is_unit[ours.step_of_node[tree.parents[: domain.length]]],
-            _PLACES.index(Place.PRODUCT_FOR_UNIT),
-            _PLACES.index(Place.PRODUCT),
-        )
+        goes_into_unit = ours.nodes_where(lambda step: step.unit)[tree.parents[: domain.length]]
+        places[: domain.length] = np.where(goes_into_unit, Place.PRODUCT_FOR_UNIT, Place.PRODUCT)
     twin_steps = np.where(twins < 0, 0, theirs.step_of_node[twins] + 1)
-    keys = (twin_steps.astype(np.int64) * len(ours.steps) + ours.step_of_node) * len(_PLACES) + places
+    keys = (twin_steps.astype(np.int64) * len(ours.steps) + ours.step_of_node) * len(Place) + places
     groups = []
     for key in np.unique(keys[np.diff(keys, prepend=-1) != 0]):  # one of each run, which is far fewer
         nodes = np.flatnonzero(keys == key)
         node = int(nodes[0])
-        place = _PLACES[places[node]]
+        place = Place(places[node])
         twin_step = _spelt_out(domain, theirs.step(twins[node]), place) if twins[node] >= 0 else None
         groups.append(_Group(Use(_spelt_out(domain, ours.step(node), place), place), nodes, twin_step))
     return groups
 
 
 def _spelt_out(domain: Domain, step: Step, place: Place) -> Step:
-    """With a rounding that changes nothing where a leaf takes its operands as they are, to compare others with."""
+    """Returns the step with a rounding that changes nothing, where a leaf takes its operands as they are."""
     if place is Place.NODE:
         return step
     if place is Place.TERM:
@@ -113,8 +109,9 @@ def _spelt_out(domain: Domain, step: Step, place: Place) -> Step:
 
 
 def _taken_over(group: _Group, aspects: list[Aspect], others: list[Use]) -> tuple[Step, Use | None]:
-    """The group's step with these aspects of the other side, and the use that they came from, unless from its twin."""
-    use, model = group.use, None
+    """Returns the group's step with these aspects of the other side, and the use that gave them, unless its twin."""
+    use = group.use
+    model = None
     for aspect in aspects:
         if group.twin_step:
             use = replace(use, step=aspect.copy(use, group.twin_step))

@@ -10,11 +10,13 @@ from fprev.model.summation.record import OutputClass
 
 
 def with_plain_ending(domain: Domain, given: OutputClass) -> OutputClass:
-    """The same values, with the root's narrowings in the finish, and no rounding there that changes nothing."""
-    arithmetic, root = given.arithmetic, given.tree.root
+    """Returns the class with the root's narrowings in the finish, and no rounding there that changes nothing."""
+    arithmetic = given.arithmetic
+    root = given.tree.root
     if arithmetic is None or arithmetic.step(root).scales:
         return given
-    step, finish = arithmetic.step(root), arithmetic.finish
+    step = arithmetic.step(root)
+    finish = arithmetic.finish
     roundings = finish.roundings
     held: Format | None = None
     if finish.scaling is Scaling.NONE and step.roundings:
@@ -25,7 +27,8 @@ def with_plain_ending(domain: Domain, given: OutputClass) -> OutputClass:
         )
         if len(step.roundings) > 1 and not stays and step.carry is Carry.NONE:
             arithmetic = arithmetic.changed(root, lambda each: replace(each, roundings=each.roundings[:1]))
-            held, roundings = step.roundings[0].format, step.roundings[1:] + roundings
+            held = step.roundings[0].format
+            roundings = step.roundings[1:] + roundings
     elif finish.scaling is Scaling.NONE and not domain.has_products and not step.factors:
         held = domain.dtypes[0]
     kept = []
@@ -39,6 +42,6 @@ def with_plain_ending(domain: Domain, given: OutputClass) -> OutputClass:
 
 
 def _may_underflow(domain: Domain, rounding: Rounding) -> bool:
-    """Every sum is a multiple of the least term that there can be."""
+    """Whether a sum can round to zero. Every sum is a multiple of the least term that there can be."""
     least = min(sum(format.least_exponent for format in domain.factor_dtypes), domain.dtypes[-1].least_exponent)
     return bool(domain.scale_shapes) or rounding.flush is not Flush.NEVER or least < rounding.format.least_exponent

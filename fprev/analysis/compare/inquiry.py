@@ -68,7 +68,7 @@ class Inquiry:
         if is_unsaid or not (a.spec and b.spec) or _function(a) == _function(b):
             return None
         cause = Difference.FUNCTION if a.domain.operand_shapes == b.domain.operand_shapes else Difference.SHAPE
-        return OutputDiff.because(cause, f"A is {_function(a)}, and B {_function(b)}")
+        return OutputDiff.because(cause, f"A is {_function_text(a)}, and B {_function_text(b)}")
 
     def _other_elements(self) -> OutputDiff | None:
         pairing = self.pairing
@@ -165,8 +165,13 @@ def _gaps(output: OutputSum) -> object:
     return (domain.wiring.gaps, output.whole_class) if len(output.present) < domain.length else None
 
 
-def _function(side: Side) -> str:
-    """Returns what a side computes, in words."""
+def _function(side: Side) -> object:
+    """Returns what a side computes, up to the end of its sum."""
+    inner = side.inner
+    return (inner.function, inner.stage) if inner else (side.domain.graph, bool(side.domain.bias))
+
+
+def _function_text(side: Side) -> str:
     domain = side.domain
     if inner := side.inner:
         return f"the {inner.stage} of attention" if inner.stage else f"a {inner.function}"

@@ -1,36 +1,73 @@
 """Causes that can be seen from results alone, for a side whose arithmetic is not known."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import chain, permutations
 
 import numpy as np
 
-from fprev.analysis.compare.witness import Differs
+from fprev.analysis.compare.differences import Difference
+from fprev.analysis.compare.output_sums import OutputSum
+from fprev.analysis.compare.witness import DotTrials
 from fprev.inputs.families import ORDINARY, Dot, representable
 from fprev.inputs.sparse import placed
-from fprev.model.numerics.formats import Floats, Format, same_bits, widen
+from fprev.model.causes import Cause
+from fprev.model.errors import TargetError
+from fprev.model.numerics.formats import Format, same_bits, widen
 from fprev.model.numerics.rounding import storable
-from fprev.model.problem.domain import Domain
-
-Evaluator = Callable[[Dot], float]
+from fprev.model.summation.arithmetic import Carry
 
 #: Each lies further below the last than the widest format reaches.
 _LARGE, _MIDDLE, _SMALL = 2.0**120, 1.0, 2.0**-116
-_LEVELS_EXPONENT = 120
-_TERMS_OF_THREE_LEVELS = 5
-_INPUTS_OF_A_FAMILY = 24
-#: Inputs that must tell the sides apart, for their agreement on the mirrored ones to mean something.
-_ENOUGH_DIFFERENCES = 12
+_THREE_LEVELS = (_LARGE, _MIDDLE, _SMALL, -_MIDDLE, -_LARGE)
+#: Of about a hundred ordinary inputs, so many must tell the sides apart for agreement on the mirrored ones to count.
+_INPUTS_OF_A_FAMILY, _ENOUGH_DIFFERENCES = 24, 12
+#: Nearly every result of a wider type shows that it is one.
 _GAUSSIAN_INPUTS = 8
 
 
-def recovers_errors(domain: Domain, evaluate: Evaluator) -> bool:
+def observed_causes(trials: DotTrials, witness: Dot) -> set[Difference]:
+    a, b = trials.a, trials.b
+    if a.side.miswired or b.side.miswired:
+        return {Difference.WIRING} if any(each.cell == each.side.miswired for each in (a, b)) else set()
+    causes = set()
+    with suppress(TargetError):  # a target that refuses these inputs shows nothing by them
+        if a.output_class and b.output_class:
+            if _has_carries(a) != _has_carries(b):
+                causes.add(Difference.COMPENSATION)
+            if _exceeds(trials, a, b.domain.result) or _exceeds(trials, b, a.domain.result):
+                causes.add(Difference.PRECISION)
+        # Of a side with no tree, it is never known that it is not compensated.
+        elif (a.output_class or b.output_class) and _recovers_errors(trials, b if a.output_class else a):
+            causes.add(Difference.COMPENSATION)
+        elif a.domain.dtypes == b.domain.dtypes and (_are_reverses(trials, witness) or _differ_by_direction(trials)):
+            causes.add(Difference.ORDER)
+    return causes
+
+
+def _has_carries(output: OutputSum) -> bool:
+    if output.program:
+        return any(step.carry is not Carry.NONE for step in output.program.arithmetic.steps)
+    return output.side.cause is Cause.COMPENSATED
+
+
+def _exceeds(trials: DotTrials, output: OutputSum, format: Format) -> bool:
+    """Whether it gives results that ``format`` cannot hold."""
+    if format.holds(output.domain.result):
+        return False
+    rows = trials.random.normal(size=(_GAUSSIAN_INPUTS, 2, trials.domain.leaves))
+    results = widen([output.evaluate(representable(trials.domain, x, y)) for x, y in rows])
+    return not same_bits(results, storable(results, format)).all()
+
+
+def _recovers_errors(trials: DotTrials, output: OutputSum) -> bool:
     """Whether it keeps what additions lose, as Neumaier's sum does. Wide formats, sorting and exact sums all fail."""
-    if domain.length < _TERMS_OF_THREE_LEVELS or domain.dtypes[0].max_exponent < _LEVELS_EXPONENT:
+    domain = trials.domain
+    if domain.length < len(_THREE_LEVELS) or 2.0 ** domain.dtypes[0].max_exponent < _LARGE:
         return False
 
     def total(terms: Sequence[float]) -> float:
-        return evaluate(placed(domain, slice(len(terms)), terms))
+        return output.evaluate(trials.for_both(placed(domain, slice(len(terms)), terms)))
 
     alone = total([_SMALL])
     if alone == 0 or any(total(terms) != alone for terms in permutations([_LARGE, -_LARGE, _SMALL])):
@@ -39,47 +76,36 @@ def recovers_errors(domain: Domain, evaluate: Evaluator) -> bool:
     if total([1, quarter_ulp, quarter_ulp, quarter_ulp]) == total([1]):
         return False  # it may add the largest terms first
     # What is recovered is itself added up, with losses of its own.
-    return any(total(terms) != alone for terms in permutations([_LARGE, _MIDDLE, _SMALL, -_MIDDLE, -_LARGE]))
+    return any(total(terms) != alone for terms in permutations(_THREE_LEVELS))
 
 
-def are_reverses(domain: Domain, ours: Evaluator, theirs: Evaluator, witness: Dot, random: np.random.Generator) -> bool:
+def _are_reverses(trials: DotTrials, witness: Dot) -> bool:
     """Whether each gives what the other gives for the same terms backwards, even where they are known to differ."""
-    for x, y in chain([witness], _ordinary_inputs(domain, random)):
-        backwards = _reversed(domain, x), _reversed(domain, y)
-        if not same_bits(widen([ours((x, y)), ours(backwards)]), widen([theirs(backwards), theirs((x, y))])).all():
+    order = np.arange(trials.domain.leaves)
+    order[: trials.domain.length] = np.arange(trials.domain.length)[::-1]
+    for x, y in chain([witness], _ordinary_inputs(trials)):
+        dots = (x, y), (x[order], y[order])
+        ours = widen([trials.a.evaluate(dot) for dot in dots])
+        theirs = widen([trials.b.evaluate(dot) for dot in reversed(dots)])
+        if not same_bits(ours, theirs).all():
             return False
     return True
 
 
-def differ_by_direction(domain: Domain, differs: Differs, random: np.random.Generator) -> bool:
+def _differ_by_direction(trials: DotTrials) -> bool:
     """Whether they agree on terms that read the same from either end, and often differ once those are shuffled."""
+    terms = np.arange(trials.domain.length)
+    bias = np.arange(trials.domain.length, trials.domain.leaves)
+    mirrored = np.append(np.minimum(terms, terms[::-1]), bias)
     differences = 0
-    for given in _ordinary_inputs(domain, random):
-        x, y = (_mirrored(domain, each) for each in given)
-        if differs((x, y)):
+    for x, y in _ordinary_inputs(trials):
+        if trials.differs((x[mirrored], y[mirrored])):
             return False
-        order = np.append(random.permutation(domain.length), np.arange(domain.length, domain.leaves))
-        differences += differs((x[order], y[order]))
+        shuffled = mirrored[np.append(trials.random.permutation(terms), bias)]
+        differences += trials.differs((x[shuffled], y[shuffled]))
     return differences >= _ENOUGH_DIFFERENCES
 
 
-def _ordinary_inputs(domain: Domain, random: np.random.Generator) -> Iterator[Dot]:
+def _ordinary_inputs(trials: DotTrials) -> Iterator[Dot]:
     for kind in range(_INPUTS_OF_A_FAMILY):
-        yield from (family(domain, random, kind) for family, _ in ORDINARY.values())
-
-
-def _reversed(domain: Domain, factors: Floats) -> Floats:
-    return np.append(factors[: domain.length][::-1], factors[domain.length :])
-
-
-def _mirrored(domain: Domain, factors: Floats) -> Floats:
-    half, mirrored = domain.length // 2, factors.copy()
-    mirrored[domain.length - half : domain.length] = factors[:half][::-1]
-    return mirrored
-
-
-def exceeds(domain: Domain, evaluate: Evaluator, format: Format, random: np.random.Generator) -> bool:
-    """Whether it gives results that ``format`` cannot hold."""
-    inputs = (representable(domain, *random.normal(size=(2, domain.leaves))) for _ in range(_GAUSSIAN_INPUTS))
-    results = widen([evaluate(dot) for dot in inputs])
-    return not same_bits(results, storable(results, format)).all()
+        yield from (family(trials.domain, trials.random, kind) for family, _ in ORDINARY.values())

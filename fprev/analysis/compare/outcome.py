@@ -113,26 +113,28 @@ class Diff(ShownInNotebooks):
     @cached_property
     def shown(self) -> tuple[OutputSum, OutputSum]:
         """The outputs whose trees stand for the two sides. Where none were compared, each side shows its own."""
+        if compared := [each.sums for each in self.findings if each.sums]:
+            return compared[0]
         a, b = (OutputSum(side, side.domain.cell(side.spec.at) if side.spec else (0, 0)) for side in (self.a, self.b))
-        return next((each.sums for each in self.findings if each.sums), (a, b))
+        return a, b
 
     @cached_property
     def witness(self) -> tuple[Array, ...] | None:
         """Operands on which the two give different bits, in the first side's shapes: factors, any bias, any scales."""
         if self.example and self.example.dot:
             return self.shown[0].inputs(self.example.dot, self.example.scales)
-        return self.example and self.example.inputs
+        return self.example.inputs if self.example else None
 
     @property
     def results(self) -> tuple[float, float] | None:
         """What each gives for the witness, at ``output``."""
-        return self.example and self.example.results
+        return self.example.results if self.example else None
 
     @property
     def output(self) -> tuple[int, ...] | None:
         if self.example and self.example.dot:
             return self.shown[0].output
-        return self.example and self.example.output
+        return self.example.output if self.example else None
 
     def reasons(self, cause: Difference) -> list[str]:
         """Returns the parts of the note that explain one cause."""

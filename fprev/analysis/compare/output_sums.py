@@ -75,8 +75,8 @@ class OutputSum:
     @property
     def total_maps(self) -> tuple[Mapped, ...] | None:
         """What is applied to the total, or None if that is not known."""
-        arithmetic = self.whole_class and self.whole_class.arithmetic
-        return arithmetic and arithmetic.finish.maps
+        own = self.whole_class
+        return own.arithmetic.finish.maps if own and own.arithmetic else None
 
     @cached_property
     def input_domain(self) -> Domain:
@@ -206,15 +206,13 @@ class OutputSum:
         except (FprevError, ValueError):
             return False
 
-    def replayer(self, output_class: OutputClass) -> Replayer:
-        program = self._program(output_class)
-        return lambda x, y: program.dots(*self._mapped(x, y))
-
-    def sparse_replayer(self, output_class: OutputClass, leaves: Sequence[int]) -> Replayer:
-        """Returns one that takes a column for each of a few leaves, and costs little however long the sum is."""
+    def replayer(self, output_class: OutputClass, leaves: Sequence[int] | None = None) -> Replayer:
+        """Returns a class's replay. Given a few ``leaves``, it takes only their columns, and costs little."""
         program = self._program(output_class, leaves)
 
         def replay(x: Floats, y: Floats) -> Floats:
+            if leaves is None:
+                return program.dots(*self._mapped(x, y))
             if self.domain.leaves > _MOST_LEAVES_IN_ONE_CALL:
                 return program.sparse_dots(list(leaves), *self._mapped(x, y))
             dense = np.zeros((2, len(x), self.domain.leaves))

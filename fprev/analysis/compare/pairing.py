@@ -81,7 +81,7 @@ class Pairing:
         return self.a.domain.wiring.result.matrix(whole)
 
     def _nearest_outputs(self) -> Shared:
-        """Shapes cannot tell a reshape from a transpose or a padding, so the pairing with the nearest values wins."""
+        """Returns the pairing with the nearest values. Shapes cannot tell a reshape from a transpose or a padding."""
         shapes = self.a.domain.result_shape, self.b.domain.result_shape
         by_shapes = _by_shapes(*shapes)
         rivals = _rearrangements(*shapes)
@@ -275,7 +275,7 @@ def _by_shapes(ours: Shape, theirs: Shape) -> Shared:
 
 
 def _without_batch(elements: Array, other: Shape) -> Array:
-    """A batch comes first, unless the leading axes are just the other array's, as a matrix's are its column's."""
+    """Returns the first of a batch. That comes first, unless the leading axes are just the other array's."""
     if (extra := elements.ndim - len(other)) <= 0:
         return elements
     comes_last = elements.shape[: len(other)] == other != elements.shape[extra:]

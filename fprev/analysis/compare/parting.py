@@ -23,7 +23,7 @@ class Site:
 
 
 def matching_nodes(a: Tree, b: Tree) -> Array:
-    """For each node of ``a``, the node of ``b`` with the same leaves, or -1. The two have the same terms."""
+    """Returns for each node of ``a`` the node of ``b`` with the same leaves, or -1. The two have the same terms."""
     ours, theirs = (tree.topology.leaf_set_hashes()[tree.n :] for tree in (a, b))
     _, own, twins = np.intersect1d(ours, theirs, assume_unique=True, return_indices=True)
     matches = np.append(np.arange(a.n), np.full(len(ours), -1))
@@ -32,7 +32,7 @@ def matching_nodes(a: Tree, b: Tree) -> Array:
 
 
 def around(tree: Tree, node: int) -> list[int]:
-    """Leaves under a node's children and grandchildren, and under its sibling."""
+    """Returns leaves under a node's children and grandchildren, and under its sibling."""
     children = tree.children(node)[:4]
     near = [node, *children, *(each for child in children[:2] for each in tree.children(child)[:2])]
     if node != tree.root:
@@ -41,12 +41,9 @@ def around(tree: Tree, node: int) -> list[int]:
 
 
 def order_site(a: Tree, b: Tree, matches: Array) -> Site | None:
-    """The smallest set of terms that one tree adds up on its own and the other does not, as three of its leaves."""
-    back = np.full(b.root + 1, -1)
-    back[matches[matches >= 0]] = np.flatnonzero(matches >= 0)
-    options = [(a, b, matches, False), (b, a, back, True)]
+    """Returns the smallest set of terms that one tree adds up on its own and the other does not, as three leaves."""
     found = []
-    for own, other, twins, swapped in options:
+    for swapped, (own, other, twins) in enumerate([(a, b, matches), (b, a, _inverse(matches, b))]):
         if len(lone := np.flatnonzero(twins < 0)):
             node = int(lone[own.sizes[lone].argmin()])
             found.append((int(own.sizes[node]), swapped, node, own, other))
@@ -65,10 +62,11 @@ def order_site(a: Tree, b: Tree, matches: Array) -> Site | None:
 
 
 def twin_nodes(a: Tree, b: Tree, matches: Array, length: int) -> tuple[Array, Array]:
-    """For each node of either tree, the other's that has the same operands and goes into the same addition, or -1."""
+    """Returns for each node of either tree the other's with the same operands and the same parent, or -1."""
     if a == b:
         return matches, matches
-    parents, twins = a.parents[:-1], matches[:-1]
+    parents = a.parents[:-1]
+    twins = matches[:-1]
     stays = (twins >= 0) & (matches[parents] == b.parents[twins])
     adds_alike = matches >= 0
     adds_alike[parents[~stays]] = False
@@ -76,6 +74,11 @@ def twin_nodes(a: Tree, b: Tree, matches: Array, length: int) -> tuple[Array, Ar
     # Which product of a pair is rounded, and which fused, is a matter of order.
     in_place[:length] &= a.sizes[parents[:length]] > 2
     in_place[length : a.n] = True  # a bias is like no other leaf
-    back = np.full(b.root + 1, -1)
-    back[matches[in_place]] = np.flatnonzero(in_place)
-    return np.where(in_place, matches, -1), back
+    forth = np.where(in_place, matches, -1)
+    return forth, _inverse(forth, b)
+
+
+def _inverse(matches: Array, other: Tree) -> Array:
+    back = np.full(other.root + 1, -1)
+    back[matches[matches >= 0]] = np.flatnonzero(matches >= 0)
+    return back

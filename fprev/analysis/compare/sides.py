@@ -56,7 +56,7 @@ class Side:
 
     @property
     def inner(self) -> InnerSum | None:
-        return self.spec and self.spec.inner
+        return self.spec.inner if self.spec else None
 
     @property
     def term_maps(self) -> list[Map]:

@@ -38,8 +38,9 @@ class Size:
 def measure(pairing: Pairing) -> Size | None:
     """Returns None if the sides cannot both be given the same data at a small cost."""
     random = np.random.default_rng(0)
-    sums = [each for place in pairing.kinds.firsts for each in pairing.sums_at(place)] if pairing.is_by_index else []
-    if sums and all(each.is_exact and each.is_whole and not each.side.term_maps for each in sums):
+    sides = pairing.a, pairing.b
+    is_exact = all(side.claim and side.claim.covers_all and not side.excepted for side in sides)
+    if pairing.is_by_index and is_exact and not (pairing.a.term_maps or pairing.a.domain.wiring.has_gaps):
         return _by_kinds(pairing, random)
     try:
         return _by_whole_inputs(pairing, random)
@@ -69,14 +70,17 @@ def _size(pairing: Pairing, ours: Floats, theirs: Floats, sampled_share: float =
 
 
 def ulps_apart(ours: Floats, theirs: Floats, format: Format) -> Floats:
-    """A result that cancels keeps the errors of its larger partial sums, so none counts as smaller than is typical."""
+    """Returns the distances, in ulps of a result that is no smaller than is typical.
+
+    One that cancels keeps the errors of its larger partial sums.
+    """
     typical = norm(np.append(ours, theirs)) / math.sqrt(2 * len(ours))
     magnitudes = np.maximum(np.maximum(np.abs(ours), np.abs(theirs)), max(typical, 2.0**format.min_exponent))
     return np.asarray(np.abs(ours - theirs) / np.ldexp(1.0, np.frexp(magnitudes)[1] - format.precision))
 
 
 def _by_kinds(pairing: Pairing, random: np.random.Generator) -> Size | None:
-    """On independent terms, all outputs of one kind change alike, so no whole input is needed."""
+    """Measures with no whole input, since on independent terms all outputs of one kind change alike."""
     ours, theirs = pairing.a.domain.plain, pairing.b.domain.plain
     pairs = [pairing.sums_at(place) for place in pairing.kinds.firsts]
     counts = pairing.kinds.sizes

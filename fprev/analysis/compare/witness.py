@@ -5,6 +5,7 @@ Simpler means fewer non-zero terms. So a witness is sought among the dots of one
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,18 +13,25 @@ import numpy as np
 from fprev.analysis.compare.output_sums import OutputSum, Replayer
 from fprev.analysis.compare.pairing import Pairing
 from fprev.analysis.compare.sides import Side
-from fprev.inputs.families import AMPLE_EXPONENT, LARGE_POSITIVE, Dot, Family, representable, small_positives
+from fprev.inputs.families import (
+    AMPLE_EXPONENT,
+    LARGE_POSITIVE,
+    ORDINARY,
+    SPECIAL,
+    Dot,
+    Family,
+    representable,
+    small_positives,
+)
 from fprev.inputs.scaled import scaled_inputs
 from fprev.inputs.sparse import placed
 from fprev.inputs.steering import main_plan, steered_dots, underflow_plan
 from fprev.model.errors import TargetError
-from fprev.model.numerics.formats import Array, Floats, convert, differ, same_bits
+from fprev.model.numerics.formats import Array, Floats, convert, differ, same_bits, widen
 from fprev.model.numerics.rounding import storable
 from fprev.model.problem.domain import Domain
 from fprev.model.replay.program import Program
 from fprev.model.summation.record import OutputClass
-
-Differs = Callable[[Dot], bool]
 
 #: Of sparse inputs at one site. A search that finds nothing then takes a few milliseconds.
 _BATCHES, _BATCH = 12, 250
@@ -48,12 +56,12 @@ class Counterexample:
     output: tuple[int, ...] = ()  #: with whole inputs: in A's result
 
 
-def sources_of(*sides: Side) -> tuple[str, ...]:
+def _sources(*sides: Side) -> tuple[str, ...]:
     return tuple("target" if side.run else "replay" for side in sides)
 
 
 def order_inputs(domain: Domain, leaves: Sequence[int], positive: bool = False) -> Iterator[Dot]:
-    """Two of three leaves cancel, and absorb the third unless they meet first. Or, without cancelling, they add up."""
+    """Yields dots in which two of three leaves cancel, and absorb the third unless they meet first; or else add up."""
     format = domain.dtypes[0]
     big = 2.0 ** min(format.max_exponent, AMPLE_EXPONENT)
     values = [(big, -big, 1.0 if format.max_exponent > AMPLE_EXPONENT else 2.0**format.least_exponent)]
@@ -91,38 +99,70 @@ def _sparse_batch(domain: Domain, leaves: Sequence[int], random: np.random.Gener
     return x, np.where(is_bias, 1, storable(y, domain.factor_dtypes[-1]))
 
 
-def sparse_witness(
-    domain: Domain, a: Replayer, b: Replayer, leaves: Sequence[int], random: np.random.Generator
-) -> Iterator[Dot]:
-    """Yields one dot on which two sparse replayers of these leaves differ, if it finds any."""
-    for _ in range(_BATCHES):
-        x, y = _sparse_batch(domain, leaves, random)
-        ours, theirs = a(x, y), b(x, y)
-        found = differ(ours, theirs)  # restricted programs do not keep a zero's sign
-        if found.any():
-            cost = np.count_nonzero(x, axis=1) + 10 * ~(np.isfinite(ours) & np.isfinite(theirs))
-            cost = cost + np.abs(np.frexp(np.abs(x).max(axis=1))[1]) / 2000  # of equals, the most ordinary
-            best = np.flatnonzero(found)[cost[found].argmin()]
-            yield placed(domain, leaves, x[best], y[best])
-            return
+class DotTrials:
+    """Makes dots that two outputs can both take, and tries them."""
+
+    def __init__(self, a: OutputSum, b: OutputSum) -> None:
+        self.a = a
+        self.b = b
+        self.domain = min(a.input_domain, b.input_domain, key=lambda it: sum(each.precision for each in it.dtypes))
+        self.random = np.random.default_rng(0)
+        self.latest = 0.0, 0.0  #: the results of the last dot that `differs` tried
+
+    def for_both(self, dot: Dot) -> Dot:
+        ours, theirs = self.a.input_domain, self.b.input_domain
+        dot = representable(ours, *dot)
+        if ours.dtypes == theirs.dtypes:
+            return dot
+        return representable(ours, *representable(theirs, *dot))  # the second rounding may leave the first's range
+
+    def is_claimed(self, dot: Dot) -> bool:
+        return not (self.a.excepts(dot) or self.b.excepts(dot))
+
+    def differs(self, dot: Dot) -> bool:
+        with suppress(TargetError):  # as when a function refuses infinities
+            if self.is_claimed(dot):
+                self.latest = self.a.evaluate(dot), self.b.evaluate(dot)
+                return not same_bits(*map(widen, self.latest))
+        return False
+
+    def confirmed(self, dot: Dot) -> Counterexample | None:
+        """Returns None if they agree, or a file does not say. The targets are the judges, where they are live."""
+        ours, theirs = self.a.result(dot), self.b.result(dot)
+        if ours is None or theirs is None or same_bits(widen(ours), widen(theirs)):
+            return None
+        return Counterexample((ours, theirs), _sources(self.a.side, self.b.side), dot)
+
+    def general(self, families: Mapping[str, tuple[Family, int]]) -> Iterator[Dot]:
+        for family, count in families.values():
+            yield from (self.for_both(family(self.domain, self.random, kind)) for kind in range(count))
+
+    def dense(self, classes: Iterable[OutputClass]) -> Iterator[Dot]:
+        """Yields dots of every family, and then those steered to the roundings of these classes."""
+        yield from self.general(ORDINARY | SPECIAL)
+        if self.a.side.term_maps:
+            return  # steering chooses terms, and not the elements that a map makes them from
+        for each in classes:
+            if each.arithmetic:
+                plan = main_plan(self.domain, each.arithmetic) + underflow_plan(self.domain, each.arithmetic)
+                program = Program(self.domain, each.tree, each.arithmetic)
+                yield from (self.for_both((x, y)) for x, y, _ in steered_dots(program, plan, self.random))
+
+    def sparse(self, ours: Replayer, theirs: Replayer, leaves: Sequence[int]) -> Iterator[Dot]:
+        """Yields one dot on which two replayers of only these leaves differ, if it finds any."""
+        for _ in range(_BATCHES):
+            x, y = _sparse_batch(self.domain, leaves, self.random)
+            own, other = ours(x, y), theirs(x, y)
+            found = differ(own, other)  # restricted programs do not keep a zero's sign
+            if found.any():
+                cost = np.count_nonzero(x, axis=1) + 10 * ~(np.isfinite(own) & np.isfinite(other))
+                cost = cost + np.abs(np.frexp(np.abs(x).max(axis=1))[1]) / 2000  # of equals, the most ordinary
+                best = np.flatnonzero(found)[cost[found].argmin()]
+                yield self.for_both(placed(self.domain, leaves, x[best], y[best]))
+                return
 
 
-def general_inputs(
-    domain: Domain, random: np.random.Generator, families: Mapping[str, tuple[Family, int]]
-) -> Iterator[Dot]:
-    for family, count in families.values():
-        yield from (family(domain, random, kind) for kind in range(count))
-
-
-def steered_inputs(domain: Domain, classes: Iterable[OutputClass], random: np.random.Generator) -> Iterator[Dot]:
-    for each in classes:
-        if each.arithmetic:
-            program = Program(domain, each.tree, each.arithmetic)
-            plan = main_plan(domain, each.arithmetic) + underflow_plan(domain, each.arithmetic)
-            yield from ((x, y) for x, y, _ in steered_dots(program, plan, random))
-
-
-def shrink(dot: Dot, differs: Differs) -> Dot:
+def shrink(dot: Dot, differs: Callable[[Dot], bool]) -> Dot:
     """Zeroes ever smaller shares of the terms, for as long as the difference stays."""
     x, y = dot
     budget = _MOST_SHRINKS
@@ -197,7 +237,7 @@ def whole_witnesses(
         first = int(differs.argmax())
         example = Counterexample(
             (float(ours[first]), float(theirs[first])),
-            sources_of(pairing.a, pairing.b),
+            _sources(pairing.a, pairing.b),
             inputs=tuple(map(convert, own, (format for _, _, format in pairing.a.domain.operands))),
             output=pairing.sums_at(places[first])[0].output,
         )

@@ -9,6 +9,7 @@ from fprev.analysis.compare.diff import Diff
 from fprev.analysis.compare.differences import Difference
 from fprev.analysis.compare.endings import with_plain_ending
 from fprev.analysis.compare.parting import Site
+from fprev.analysis.describe.arithmetic import ending_details, step_details
 from fprev.analysis.describe.order import describe_order
 from fprev.analysis.describe.phrases import counted
 from fprev.model.errors import FprevError
@@ -16,9 +17,8 @@ from fprev.model.spec.spec import Spec
 from fprev.model.summation.record import OutputClass
 from fprev.render.diff_report import outcome_lines, place, shown_classes, side_title, verdict_line
 from fprev.render.picture.glyphs import Glyphs
-from fprev.render.picture.scene import Glyph, Panel, Scene
+from fprev.render.picture.scene import Glyph, Pane, Scene
 from fprev.render.picture.spec_scene import HALF_WIDTH, tree_glyph
-from fprev.render.steps import ending_details, step_details
 
 _MOST_BESIDE = 2
 
@@ -51,7 +51,7 @@ def diff_scene(found: Diff) -> Scene:
         if words:
             heading.append(f"here: {words}")
         root, is_whole = _marked(glyphs, found.site, index) if found.site else tree_glyph(glyphs, HALF_WIDTH)
-        panels.append(Panel(heading, root, is_whole, glyphs.keys(f"in {name}: ")))
+        panels.append(Pane(heading, root, is_whole, glyphs.keys(f"in {name}: ")))
     return Scene(verdict_line(found), outcome_lines(found), panels)
 
 
