@@ -6,19 +6,8 @@ from typing import Any
 
 import click
 
-from fprev.cli import completion
-from fprev.cli.shared import (
-    Exit,
-    echo,
-    echo_json,
-    file_option,
-    json_option,
-    note,
-    output_option,
-    probing,
-    seed_option,
-    verbose_option,
-)
+from fprev.cli import completion, shared
+from fprev.cli.shared import Exit, echo, echo_json, note, probing
 from fprev.cli.sides import check_outputs_of_sides, is_follower, names_a_spec, resolve_sides, side_options
 from fprev.model.errors import FprevError
 
@@ -27,13 +16,15 @@ _PLOTTED_BY_DEFAULT = "n=10,100,1000,10000,100000"
 
 @click.command(short_help="Measure the true error, and say which of two is more accurate.")
 @click.argument("words", nargs=-1, required=True, metavar="A [B]", shell_complete=completion.targets)
-@file_option("--data", "files", multiple=True, metavar="FILE...", help="The operands, or one file with all of them.")
+@shared.file_option(
+    "--data", "files", multiple=True, metavar="FILE...", help="The operands, or one file with all of them."
+)
 @side_options
 @click.option("--vary", metavar="n=VALUES", help="Numbers of terms to measure at, such as n=100,1000,10000.")
-@seed_option(0, "Of the distributions.")
-@output_option("Plot error against n, as .svg, .png or .pdf. May be repeated.", "paths", multiple=True)
-@json_option
-@verbose_option
+@shared.seed_option(0, "Of the distributions.")
+@shared.output_option("Plot error against n, as .svg, .png or .pdf. May be repeated.", "paths", multiple=True)
+@shared.json_option
+@shared.verbose_option
 def error(
     words: tuple[str, ...],
     files: tuple[str, ...],

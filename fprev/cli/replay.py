@@ -2,31 +2,18 @@
 
 import click
 
-from fprev.cli.shared import (
-    COUNT,
-    Exit,
-    Integers,
-    echo,
-    echo_json,
-    file_option,
-    json_option,
-    note,
-    operands_argument,
-    output_option,
-    refusal_json,
-    seed_option,
-    spec_argument,
-)
+from fprev.cli import shared
+from fprev.cli.shared import COUNT, Exit, Integers, echo, echo_json, note, refusal_json
 from fprev.model.errors import UnexplainedError
 
 
 @click.command(short_help="Compute a target's result from its spec.")
-@spec_argument
-@operands_argument
-@output_option("Write the result as .npy, .npz, .safetensors or .pt.")
+@shared.spec_argument
+@shared.operands_argument
+@shared.output_option("Write the result as .npy, .npz, .safetensors or .pt.")
 @click.option("--at", type=Integers(), metavar="I[,J]", help="Only this output.")
 @click.option("-n", type=COUNT, help="For a rule: the number of terms, where a text file leaves that open.")
-@json_option
+@shared.json_option
 def replay(
     path: str, operands: tuple[str, ...], output: str | None, n: int | None, at: tuple[int, ...] | None, as_json: bool
 ) -> Exit:
@@ -84,15 +71,15 @@ def count_or_share(text: str) -> float:
 
 
 @click.command(short_help="Find the outputs whose bits are wrong in a claimed result.")
-@spec_argument
-@operands_argument
-@file_option("--output", "claimed", required=True, help="The claimed result. It is only read.")
+@shared.spec_argument
+@shared.operands_argument
+@shared.file_option("--output", "claimed", required=True, help="The claimed result. It is only read.")
 @click.option(
     "--sample", type=count_or_share, metavar="N", help="Audit only N outputs, or a share of them such as 0.01."
 )
-@seed_option(0, "Of the sample.")
+@shared.seed_option(0, "Of the sample.")
 @click.option("--full", is_flag=True, help="List every wrong output, however many.")
-@json_option
+@shared.json_option
 def audit(
     path: str, operands: tuple[str, ...], claimed: str, sample: float | None, seed: int, full: bool, as_json: bool
 ) -> Exit:

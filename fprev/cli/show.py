@@ -2,22 +2,13 @@
 
 import click
 
-from fprev.cli.shared import (
-    COUNT,
-    Exit,
-    Integers,
-    at_option,
-    echo,
-    echo_json,
-    json_option,
-    output_option,
-    spec_argument,
-)
+from fprev.cli import shared
+from fprev.cli.shared import COUNT, Exit, Integers, echo, echo_json
 
 
 @click.command(short_help="Print or draw a saved spec or rule.")
-@spec_argument
-@at_option
+@shared.spec_argument
+@shared.at_option
 @click.option("-n", type=COUNT, help="Of a rule: show its spec for so many terms, which -o FILE.json saves.")
 @click.option(
     "--subtree",
@@ -26,8 +17,8 @@ from fprev.cli.shared import (
     help="Draw only this node (its number follows #), or where two terms meet.",
 )
 @click.option("--full", is_flag=True, help="Print every part, class and output, however many.")
-@output_option("Write .html, .svg, .png, .pdf, .dot, .graphml or .txt. May be repeated.", "paths", multiple=True)
-@json_option
+@shared.output_option("Write .html, .svg, .png, .pdf, .dot, .graphml or .txt. May be repeated.", "paths", multiple=True)
+@shared.json_option
 def show(
     path: str,
     at: tuple[int, ...] | None,

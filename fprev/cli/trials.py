@@ -7,35 +7,20 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from fprev.cli.shared import (
-    VERDICT_EXITS,
-    Exit,
-    domain_options,
-    echo,
-    echo_json,
-    file_option,
-    json_option,
-    note,
-    output_option,
-    probing,
-    seed_option,
-    spec_argument,
-    target_argument,
-    target_options,
-    verbose_option,
-)
+from fprev.cli import shared
+from fprev.cli.shared import VERDICT_EXITS, Exit, echo, echo_json, note, probing
 from fprev.model.errors import FprevError
 
 if TYPE_CHECKING:
     from fprev.model.problem.domain import Domain
 
-_failing_input_option = output_option("Where to save an input that fails.  [default: a new mismatch file here]")
+_failing_input_option = shared.output_option("Where to save an input that fails.  [default: a new mismatch file here]")
 
 
 @click.command(short_help="Test a kernel, with tolerances that follow from the data.")
-@target_argument()
-@domain_options
-@target_options
+@shared.target_argument()
+@shared.domain_options
+@shared.target_options
 @click.option(
     "--accumulator", metavar="FORMAT", help="The narrowest format of its sums.  [default: float32, or float64]"
 )
@@ -43,12 +28,14 @@ _failing_input_option = output_option("Where to save an input that fails.  [defa
 @click.option("--truncates", is_flag=True, help="It rounds toward zero, as Tensor Cores do.")
 @click.option("--flushes", is_flag=True, help="It flushes subnormal values to zero.")
 @click.option("--scale", default="1", metavar="NUMBER", help="It multiplies its total by this, such as 1/1000.")
-@file_option("--spec", "path", metavar="SPEC", help="Hold it to this spec's tree, at that spec's shape and dtypes.")
+@shared.file_option(
+    "--spec", "path", metavar="SPEC", help="Hold it to this spec's tree, at that spec's shape and dtypes."
+)
 @click.option("--seeds", default=3, show_default=True, help="How many inputs of each kind.")
-@seed_option(0, "Of the inputs.")
+@shared.seed_option(0, "Of the inputs.")
 @_failing_input_option
-@json_option
-@verbose_option
+@shared.json_option
+@shared.verbose_option
 def check(
     target: str, path: str | None, seeds: int, seed: int, output: str | None, as_json: bool, **options: Any
 ) -> Exit:
@@ -71,18 +58,20 @@ def check(
     from fprev.targets.request import request_like, resolve
 
     check_outputs([output], [path], [target])
-    declared = {name: options.pop(name) for name in ("accumulator", "truncates", "flushes", "inputs", "scale")}
+    declared = {name: options.pop(name) for name in ("accumulator", "truncates", "flushes", "inputs")}
+    scale = options.pop("scale")
     standard: Standard
     with probing("check") as progress:
         if path:
-            fixed = [options[name] for name in ("n", "shape", "dtype", "op", "bias")]
-            if any(fixed) or any((declared | {"scale": declared["scale"] != "1"}).values()):
+            has_domain = any(options[name] for name in ("n", "shape", "dtype", "op", "bias"))
+            if has_domain or scale != "1" or any(declared.values()):
                 raise FprevError("a spec states its own shape, dtypes and arithmetic; leave those options out")
-            require_arithmetic(standard := load(path), "check with")
+            standard = load(path)
+            require_arithmetic(standard, "check with")
             request = request_like(standard.domain, target, Options(**options))
         else:
             request = resolve(target, Options(**options))
-            standard = Declared.given(list(request.domain.factor_dtypes), **declared)
+            standard = Declared.given(list(request.domain.factor_dtypes), scale=scale, **declared)
         if request.domain.inputs:
             raise FprevError("check takes sums and products that einsum can state; for others, use verify or error")
         _check_failing_input_path(request.domain, output)
@@ -101,16 +90,16 @@ def check(
 
 
 @click.command(short_help="Check that a target still gives a spec's bits.")
-@spec_argument
-@target_argument()
-@target_options
+@shared.spec_argument
+@shared.target_argument()
+@shared.target_options
 @click.option(
     "--repeat", default=1, metavar="N", help="Run N rounds of new inputs, to find a fault that comes and goes."
 )
-@seed_option(1, "Of the checks.")
+@shared.seed_option(1, "Of the checks.")
 @_failing_input_option
-@json_option
-@verbose_option
+@shared.json_option
+@shared.verbose_option
 def verify(path: str, target: str, repeat: int, seed: int, output: str | None, as_json: bool, **options: Any) -> Exit:
     """Run the checks that make a spec exact against TARGET, at the spec's shape and dtypes.
 

@@ -42,7 +42,7 @@ class Column(NamedTuple):
     name: str = ""
     title: str = ""
     #: That class's text and picture, as HTML, in place of the usual ones.
-    view: str | None = None
+    view: str = ""
     #: Its tree opens where these terms meet, or at the ending.
     terms: tuple[int, ...] = ()
     at_ending: bool = False

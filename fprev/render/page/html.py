@@ -1,6 +1,5 @@
 """The pages of a spec, a diff, a survey diff and a model."""
 
-
 from fprev.analysis.compare.diff import Diff
 from fprev.analysis.compare.differences import Difference
 from fprev.analysis.compare.surveys import SurveyDiff
@@ -87,27 +86,19 @@ def _case(number: int, title: str, found: Diff) -> str:
 
 
 def _diff_body(found: Diff, most_pictures: int) -> str:
-    columns = _diff_columns(found)
+    """Returns a diff's report, and below it the tree of each side that has one."""
+    panes = diff_scene(found).panels if can_draw(found) else []
+    views = [paragraphs(pane.heading[1:]) + figure(pane) for pane in panes] or ["", ""]
+    columns = [_column(found, index, spec, views[index]) for index, spec in enumerate(drawn_specs(found)) if spec]
     trees = f"<h2>Trees</h2>{explorer(columns, most_pictures)}" if columns else ""
     return listing(diff_text(found).splitlines()) + trees
 
 
-def _diff_columns(found: Diff) -> list[Column]:
-    """One for each side that has a tree, opened at the place where they part."""
-    columns, site = [], found.site
-    panels = diff_scene(found).panels if can_draw(found) else None
-    for index, spec in enumerate(drawn_specs(found)):
-        if not spec:
-            continue
-        name = "AB"[index]
-        column = Column(spec, name, f"{name}  {side_title((found.a, found.b)[index])}")
-        if panels:
-            column = column._replace(view=paragraphs(panels[index].heading[1:]) + figure(panels[index]))
-        if site and site.is_ending:
-            column = column._replace(at_ending=True)
-        elif site:
-            is_order = site.cause is Difference.ORDER
-            terms = sorted(site.leaves) if is_order else _meeting_at(spec.tree, site.nodes[index])
-            column = column._replace(terms=tuple(map(int, terms)))
-        columns.append(column)
-    return columns
+def _column(found: Diff, index: int, spec: Spec, view: str) -> Column:
+    """Returns one side, opened at the place where the two part."""
+    name = "AB"[index]
+    column = Column(spec, name, f"{name}  {side_title((found.a, found.b)[index])}", view)
+    if not (site := found.site) or site.is_ending:
+        return column._replace(at_ending=site is not None)
+    terms = sorted(site.leaves) if site.cause is Difference.ORDER else _meeting_at(spec.tree, site.nodes[index])
+    return column._replace(terms=tuple(map(int, terms)))

@@ -62,9 +62,6 @@ class Pane(NamedTuple):
     keys: list[Key]  #: beyond those that the glyphs themselves call for
 
 
-Panel = Pane
-
-
 class ClassMap(NamedTuple):
     """A cell for each kind of row and kind of column, with the number of its class."""
 
