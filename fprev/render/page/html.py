@@ -62,7 +62,7 @@ def survey_page(found: SurveyDiff, title: str) -> str:
 def _run_page(report: Report) -> str:
     numbers: dict[int, int] = {}  # sources that share their kernels share a diff
     rows = []
-    sections = []
+    sections: list[str] = []
     for source in report.sources:
         shapes = run_report.shapes_text(source)
         causes = text(", ".join(source.causes))

@@ -15,7 +15,7 @@ function parseTerms(text, count, bias) {
   const words = text
     .toLowerCase()
     .replace(/x\[([\d,]+)\]\s*\*\s*y\[\1\]/g, "x[$1]")
-    .replace(/\b[xydt]\[(\d+|[1-9]\d{0,2}(?:,\d{3})+)\](\^2)?/g, (_, digits) => ` ${wholeNumber(digits)} `)
+    .replace(/\b[xydt]\[(\d+|[1-9]\d{0,2}(?:,\d{3})+)\](\^\d+)?/g, (_, digits) => ` ${wholeNumber(digits)} `)
     .replace(/\bc\b/g, (letter) => (bias === null ? letter : ` ${bias} `))
     .split(/\b(?:and|terms?)\b|[\s&+;()|]|,(?!\d)|(?<!\d),/)
     .filter(Boolean);
