@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from fprev.targets import FprevError
-from fprev.targets.private import Array, Format, dtype_named
+from fprev.targets.private import Array, Format, dtype_named, packed_fp4
 from fprev_backends.libraries import torch
 
 #: A file's containers may hold themselves.
@@ -67,11 +67,16 @@ class TorchDevice:
 
 class TorchFiles:
     def read(self, path: Path) -> Mapping[str, Callable[[], Array]]:
+        def array(tensor: Any) -> Array:
+            if tensor.dtype is torch.float4_e2m1fn_x2:
+                raise packed_fp4(path)
+            return to_numpy(tensor)
+
         found = {}
         pending = [("", torch.load(path, map_location="cpu", weights_only=True))]
         for name, value in pending:
             if isinstance(value, torch.Tensor):
-                found[name] = partial(to_numpy, value)
+                found[name] = partial(array, value)
             elif isinstance(value, Mapping | list | tuple) and name.count(".") < _DEEPEST_KEY:
                 entries = value.items() if isinstance(value, Mapping) else enumerate(value)
                 pending += [(f"{name}.{key}".lstrip("."), each) for key, each in entries]

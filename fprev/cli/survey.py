@@ -51,7 +51,6 @@ def survey(
     device: str,
     lengths: tuple[int, ...],
     shapes: tuple[tuple[int, ...], ...],
-    settings: dict[str, str],
     vary: tuple[str, ...],
     timeout: float,
     as_json: bool,
@@ -70,20 +69,22 @@ def survey(
     """
     from fprev.render.text import printable, table
     from fprev.studies.survey import record
-    from fprev.studies.survey_cases import Variants
+    from fprev.studies.survey_cases import SurveyScope
     from fprev.studies.sweep import Knob
 
     device = device.lower()
     varied = {knob.name: knob.values for knob in map(Knob.parse, vary)}
     if len(varied) < len(vary):
         raise FprevError("give all the values of one setting in one --vary, as in threads=1,2,8")
-    choices["variants"] = Variants([*((n,) for n in lengths), *shapes], settings, varied)
-    if os.environ.get("WORLD_SIZE", "1") != "1" and "RANK" in os.environ:
+    is_a_rank = os.environ.get("WORLD_SIZE", "1") != "1" and "RANK" in os.environ
+    if is_a_rank and device == "cuda" and "LOCAL_RANK" in os.environ:
+        device = f"cuda:{os.environ['LOCAL_RANK']}"
+    scope = SurveyScope(device, shapes=[*((n,) for n in lengths), *shapes], varied=varied, **choices)
+    if is_a_rank:
         # A rank may be another device than last time, with the same description, so nothing is reused.
-        own = f"cuda:{os.environ['LOCAL_RANK']}" if device == "cuda" and "LOCAL_RANK" in os.environ else device
-        return _across_ranks(Path(output), partial(record, device=own, resume=False, **choices), timeout, as_json)
+        return _across_ranks(Path(output), partial(record, scope, resume=False), timeout, as_json)
     with probing("survey") as progress:
-        found = record(output, progress, device, **choices)
+        found = record(scope, output, progress)
     cases = {
         name: {"status": "failed" if error else found.spec(name).evidence.status, "error": error}
         for name, error in found.cases.items()
@@ -111,7 +112,7 @@ def _across_ranks(folder: Path, record: Callable[..., Any], seconds: float, as_j
     from fprev.model.system.files import make_folder, write_atomically
     from fprev.render.cluster_report import cluster_json, cluster_text
     from fprev.studies.cluster import ClusterSurvey, Member
-    from fprev.targets.registry import join_job
+    from fprev.targets.registry import pytorch
 
     unheard: list[int] = []
 
@@ -124,6 +125,8 @@ def _across_ranks(folder: Path, record: Callable[..., Any], seconds: float, as_j
     signal.signal(signal.SIGTERM, _stop)
     try:
         with probing("survey"):
+            join_job = pytorch("a survey across ranks").join_job
+            assert join_job
             found = Member(join_job(seconds), folder, seconds).run(record, keep)
     except _Stopped:
         waiting = f", with no answer yet from rank(s) {str(unheard)[1:-1]}" if unheard else ""

@@ -1,7 +1,6 @@
 """A standard set of specs for all that is installed, in a folder that can travel to another machine."""
 
 import logging
-from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import groupby
@@ -12,7 +11,7 @@ from fprev.model.errors import FprevError
 from fprev.model.system.files import PathLike, make_folder
 from fprev.probe.calling.caller import Progress, within
 from fprev.probe.revealing import reveal_request
-from fprev.studies.survey_cases import SurveyCase, Variants, all_cases, chosen_cases
+from fprev.studies.survey_cases import SurveyCase, SurveyScope
 from fprev.targets.environment import environment_of, machine
 from fprev.targets.remote import Worker
 from fprev.targets.request import Request, resolve
@@ -20,31 +19,15 @@ from fprev.targets.request import Request, resolve
 _log = logging.getLogger(__name__)
 
 
-def record(
-    folder: PathLike,
-    progress: Progress | None = None,
-    device: str = "cpu",
-    backends: Sequence[str] = (),
-    patterns: Sequence[str] = (),
-    variables: Mapping[str, str] | None = None,
-    resume: bool = True,
-    more: bool = False,
-    variants: Variants | None = None,
-) -> Survey:
+def record(scope: SurveyScope, folder: PathLike, progress: Progress | None = None, resume: bool = True) -> Survey:
     """Records a survey. Each case has a process of its own, so one that crashes or moves a setting touches no other.
 
     With ``resume``, a case in the folder is kept if its library and variables are still the same.
     """
-    variants = variants or Variants()
-    words = ["fprev survey --device", device, *(f"--backend {name}" for name in backends)]
-    if more:
-        words.append("--more")
-    words += [f"--case {pattern}" for pattern in patterns] + variants.words()
-    command = " ".join(words + [f"--env {name}={value}" for name, value in (variables or {}).items()])
-    cases = chosen_cases(list(all_cases(device, backends, variants)), patterns, more)
-    survey = _resumed(Survey(Path(folder), command, machine(), {}))
+    cases = scope.cases()
+    survey = _resumed(Survey(Path(folder), scope.command, machine(), {}))
     for _, of_one_backend in groupby(cases, key=lambda case: case[1].partition(".")[0]):
-        with Worker(variables) as worker:
+        with Worker(scope.variables) as worker:
             for case in of_one_backend:
                 _record_case(survey, case, worker, resume, progress)
     return survey

@@ -57,7 +57,7 @@ def open_arrays(path: Path) -> Contents | None:
     if start[_SAFETENSORS_HEADER_AT - 1 :] == b"\0{":
         return _open_safetensors(path)
     if suffix in PYTORCH_SUFFIXES or start == _OLD_PYTORCH_START:
-        return _open_pytorch(path)
+        return pytorch_files().read(path)
     if start.startswith(_ZIP_STARTS):
         return _open_zip(path)
     if not start:
@@ -92,7 +92,7 @@ def _open_zip(path: Path) -> Contents:
     with zipfile.ZipFile(path) as archive:
         members = archive.namelist()
     if any(member.endswith("/data.pkl") for member in members):
-        return _open_pytorch(path)
+        return pytorch_files().read(path)
     # NumPy gives any other member as bytes.
     names = [member.removesuffix(".npy") for member in members if member.endswith(".npy")]
     if not names:
@@ -112,7 +112,7 @@ def _open_safetensors(path: Path) -> Contents:
 
     def array(entry: dict[str, Any]) -> Array:
         if entry["dtype"] == "F4":
-            raise FprevError(f"{path} holds FP4, packed two to a byte; {FP4_WAY_OUT}")
+            raise packed_fp4(path)
         if entry["dtype"] not in _SAFETENSORS_DTYPES:
             raise FprevError(f"{path} holds {entry['dtype']}, which is not a floating-point type that fprev reads")
         dtype = dtype_named(_SAFETENSORS_DTYPES[entry["dtype"]])
@@ -123,23 +123,14 @@ def _open_safetensors(path: Path) -> Contents:
     return {name: partial(array, header[name]) for name in names}
 
 
-def _open_pytorch(path: Path) -> Contents:
-    def array(read: Callable[[], Array]) -> Array:
-        try:
-            return read()
-        except TypeError as error:
-            if "float4" in str(error):
-                raise FprevError(f"{path} holds FP4, packed two to a byte; {FP4_WAY_OUT}") from None
-            raise
-
-    return {name: partial(array, read) for name, read in pytorch_files().read(path).items()}
-
-
 def pytorch_files() -> ArrayFiles:
-    backend = registry.load_backend("torch")
-    registry.require_library("a PyTorch file", backend)
-    assert backend.files
-    return backend.files
+    files = registry.pytorch("a PyTorch file").files
+    assert files
+    return files
+
+
+def packed_fp4(path: Path) -> FprevError:
+    return FprevError(f"{path} holds FP4, packed two to a byte; {FP4_WAY_OUT}")
 
 
 def encoded(suffix: str, arrays: Mapping[str, Array]) -> bytes:

@@ -7,6 +7,7 @@ from fprev.model.numerics.formats import Array, Format, dtype_named
 from fprev.model.problem.domain import SettingValue
 from fprev.model.problem.layout import Layout
 from fprev.model.runs.trace import Call, Given, Kind, Tensor, digest_of
+from fprev.targets.array_files import packed_fp4
 from fprev.targets.device import padded
 from fprev.targets.environment import blas_libraries, variables
 from fprev.targets.memory import ALIGNMENT

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from fprev.model.errors import FprevError, one_line, unknown
 from fprev.model.numerics.formats import Array
 from fprev.model.problem.operands import as_array
-from fprev.targets.protocol import Backend, Board
+from fprev.targets.protocol import Backend
 
 GROUP = "fprev.backends"
 
@@ -63,11 +63,11 @@ def on_host(name: str, value: Any) -> Array:
     return as_array(name, value)
 
 
-def join_job(seconds: float) -> Board:
+def pytorch(purpose: str) -> Backend:
+    """Returns the backend whose library also reads its own files, and starts jobs."""
     backend = load_backend("torch")
-    require_library("a survey across ranks", backend)
-    assert backend.join_job
-    return backend.join_job(seconds)
+    require_library(purpose, backend)
+    return backend
 
 
 def working_backends() -> Iterator[tuple[str, Backend]]:

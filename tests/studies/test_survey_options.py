@@ -5,7 +5,7 @@ import json
 import pytest
 
 import fprev
-from fprev.studies.survey_cases import Variants, all_cases
+from fprev.studies.survey_cases import SurveyScope
 
 
 def test_sizes_shapes_and_thread_counts(cli):
@@ -29,12 +29,19 @@ def test_two_thread_counts_can_be_compared(cli):
 
 
 def test_the_standard_shape_keeps_the_name_that_stored_surveys_have():
-    names = {name for name, _, _ in all_cases("cpu", ["numpy"], Variants([(1000,), (19, 301)]))}
+    names = {name for name, _, _ in SurveyScope(backends=["numpy"], shapes=[(1000,), (19, 301)]).cases()}
     assert {"numpy.sum-float32", "numpy.matvec-float32-19x301"} <= names and "numpy.matmul-float32" not in names
 
 
+def test_the_command_is_spelled_as_stored_surveys_have_it():
+    scope = SurveyScope("cpu", ["numpy"], True, ["*.sum"], [(2, 3)], {"a": "1"}, {"b": ["1", "2"]}, {"C": "3"})
+    assert scope.command == (
+        "fprev survey --device cpu --backend numpy --more --case *.sum --shape 2,3 --set a=1 --vary b=1,2 --env C=3"
+    )
+
+
 def test_a_backend_that_lacks_the_setting_is_recorded_once():
-    cases = all_cases("cpu", ["numpy", "jax"], Variants(varied={"threads": ["1", "2"]}))
+    cases = SurveyScope(backends=["numpy", "jax"], varied={"threads": ["1", "2"]}).cases()
     assert [name for name, _, _ in cases if ".sum-float32" in name] == [
         "numpy.sum-float32-threads-1",
         "numpy.sum-float32-threads-2",

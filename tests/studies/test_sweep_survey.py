@@ -9,6 +9,7 @@ import pytest
 import fprev
 from fprev.analysis.compare.surveys import Survey, diff_surveys
 from fprev.studies import survey
+from fprev.studies.survey_cases import SurveyScope
 from fprev.targets.options import Options
 from tests.support import ROOT, specs
 from tests.support.hidden import bits
@@ -134,14 +135,14 @@ def test_a_survey_outlives_a_crash_and_resumes(cli, monkeypatch):
         (f"case{i}", text, Options(n=20))
         for i, text in enumerate(["x.sum()", "os._exit(9) or x", "x.max()", "x.cumsum()[-1]"])
     ]
-    monkeypatch.setattr(survey, "all_cases", lambda *_: cases)
+    monkeypatch.setattr(SurveyScope, "cases", lambda _: cases)
 
     def interrupt(phase, calls):
         if phase.startswith("case3"):
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        survey.record("one", progress=interrupt)
+        survey.record(SurveyScope(), "one", progress=interrupt)
     written = Path("one/case0.json").stat().st_mtime_ns
     found = json.loads(cli("survey -o one --json").out)["cases"]
     assert [each["status"] for each in found.values()] == ["exact", "failed", "failed", "exact"]

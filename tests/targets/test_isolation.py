@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from fprev.studies import survey
+from fprev.studies.survey_cases import SurveyScope
 from fprev.targets.options import Options
 from fprev.targets.remote import Worker
 from fprev.targets.request import resolve
@@ -112,8 +113,8 @@ def test_a_case_that_loads_a_library_changes_no_later_case(cli, flushing, monkey
     targets = [PLAIN, "x.dtype and ctypes.CDLL('./flush.so') and x.cumsum()[-1]", PLAIN]
     targets = [f"np.asarray({each})" for each in targets]
     cases = [(f"case{number}", target, Options(n=9)) for number, target in enumerate(targets)]
-    monkeypatch.setattr(survey, "all_cases", lambda *_: cases)
-    found = survey.record("here")
+    monkeypatch.setattr(SurveyScope, "cases", lambda _: cases)
+    found = survey.record(SurveyScope(), "here")
     before, flushed, after = (found.spec(name).fingerprint for name in found.cases)
     assert before == after != flushed
 
