@@ -9,15 +9,13 @@ from typing import Any, NoReturn
 import click
 
 import fprev
-from fprev.cli.audit import audit
-from fprev.cli.check import check
 from fprev.cli.completion import completion
 from fprev.cli.diff import diff
 from fprev.cli.error import error as error_command
 from fprev.cli.explain import explain, record
 from fprev.cli.export import export
 from fprev.cli.listing import list_backends
-from fprev.cli.replay import replay
+from fprev.cli.replay import audit, replay
 from fprev.cli.reveal import reveal
 from fprev.cli.rule import rule
 from fprev.cli.shared import Exit, fail
@@ -26,7 +24,7 @@ from fprev.cli.streams import close_findings, open_closed_streams
 from fprev.cli.supervisor import supervised
 from fprev.cli.survey import survey
 from fprev.cli.sweep import sweep
-from fprev.cli.verify import verify
+from fprev.cli.trials import check, verify
 from fprev.model.errors import FprevError, UnexplainedError, one_line
 
 

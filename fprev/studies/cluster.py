@@ -187,7 +187,8 @@ def _mark(survey: Survey, name: str) -> list[str]:
 
 def _differing(group: RankGroup, groups: list[RankGroup]) -> list[str]:
     """Names the cases in which a group differs from the largest; or for that one, from any other."""
+    others = groups[1:] if group is groups[0] else groups[:1]
     names = set()
-    for other in groups[1:] if group is groups[0] else groups[:1]:
+    for other in others:
         names |= {name for name in group.cases | other.cases if group.cases.get(name) != other.cases.get(name)}
     return sorted(names)

@@ -88,7 +88,7 @@ class Group:
 
     @property
     def status(self) -> Status:
-        """That of the last spec that is not exact, if there is one."""
+        """The status of the last spec that is not exact, if there is one."""
         return next((spec.evidence.status for spec in self.specs[::-1] if spec and not spec.exact), Status.EXACT)
 
 

@@ -19,7 +19,7 @@ _WAYS_ROUND = {"T": True, "out,in": True, "in,out": False}
 
 
 def unsaid(message: str) -> None:
-    """The note that tells nobody."""
+    """Drops a note."""
 
 
 @contextmanager

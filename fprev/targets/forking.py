@@ -10,7 +10,7 @@ from fprev.model.system.processes import end_with, flush_prints
 
 
 def can_fork() -> bool:
-    """A copy has only the thread that made it, and so would hang on a started OpenMP pool, or fail on a GPU's driver.
+    """Whether a copy would work. It has one thread, and so hangs on a started OpenMP pool, or fails on a GPU's driver.
 
     Libraries that can be copied, such as OpenBLAS, stop their threads at a fork. So the count follows a trial one.
     Only Linux lists threads, and elsewhere the system's own libraries do not survive a fork.

@@ -22,10 +22,10 @@ class ArrayTarget(Protocol):
     """All that a target needs to offer."""
 
     def run(self, *arrays: Array) -> Any:
-        """The result for these read-only operands, which lie in memory as the domain's layouts say."""
+        """Returns the result for these read-only operands, which lie in memory as the domain's layouts say."""
 
     def environment(self) -> Mapping[str, str]:
-        """Versions, hardware and variables. "library" and "hardware" head the report."""
+        """Returns versions, hardware and variables. "library" and "hardware" head the report."""
 
 
 class Target(Protocol):
@@ -38,10 +38,10 @@ class Target(Protocol):
         """Sets the whole operand. ``values`` broadcasts to its shape."""
 
     def scatter(self, operand: int, index: tuple[Array, ...], values: Array) -> None:
-        """``operand[index] = values``, with one index array for each axis."""
+        """Does ``operand[index] = values``, with one index array for each axis."""
 
     def call(self) -> Any:
-        """The result, as anything that ``numpy.asarray`` reads without changing its type.
+        """Returns the result, as anything that ``numpy.asarray`` reads without changing its type.
 
         A ``DeviceResult`` is such a thing, and is downloaded only as far as it has to be.
         """
@@ -54,7 +54,7 @@ class SeriesTarget(Target, Protocol):
     """A target on a device that makes many calls for one upload, one wait and one small download."""
 
     def call_series(self, index: tuple[Array, ...], values: Array, ends: Array, outputs: tuple[Array, ...]) -> Array:
-        """Before call i, scatters entries ``ends[i - 1]:ends[i]`` into the first operand.
+        """Makes the calls, and before call i scatters entries ``ends[i - 1]:ends[i]`` into the first operand.
 
         Returns a row for each call: its result, seen as its first axis by all the others, at ``outputs``.
         """
@@ -64,7 +64,7 @@ class PickingTarget(Target, Protocol):
     """A target on a device that fills a large operand from a small upload, as ``DeviceOperands`` does."""
 
     def write_picked(self, operand: int, table: Array, index: tuple[Array, ...]) -> None:
-        """As ``write`` of ``table[index]``. The two arrays of indices broadcast against each other."""
+        """Writes ``table[index]``. The two arrays of indices broadcast against each other."""
 
 
 @dataclass(frozen=True)
@@ -129,7 +129,7 @@ class ArrayFiles(Protocol):
     """A library's own kind of data file."""
 
     def read(self, path: Path) -> Mapping[str, Callable[[], Array]]:
-        """Each array's name, and how to get it. Must never run code from the file."""
+        """Returns each array's name, and how to get it. Must never run code from the file."""
 
     def write(self, file: BinaryIO, arrays: Mapping[str, Array]) -> None: ...
 

@@ -38,7 +38,7 @@ def unpack(packed: Packed) -> Array:
 
 
 def _raised_elsewhere(line: str) -> Exception:
-    """An exception that reads as the original did, whose class may not exist in this process."""
+    """Returns an exception that reads as the original did, whose class may not exist in this process."""
     name, _, message = line.partition(": ")
     error: Exception = type(name, (Exception,), {})(message)
     return error
@@ -60,7 +60,9 @@ class Worker:
     ) -> None:
         """The process gets the ``inherited`` file descriptors under the same numbers."""
         self._inherited = inherited
-        self.variables, self.python, self._server = dict(variables or {}), python, server
+        self.variables = dict(variables or {})
+        self.python = python
+        self._server = server
         self._process: subprocess.Popen[bytes] | None = None
         self._pipes = ExitStack()
         self._subject = "the target"
@@ -116,7 +118,7 @@ class Worker:
         return self._exchange(*message)
 
     def _require_same_version(self) -> None:
-        """The messages may change with any release."""
+        """Refuses another release of fprev, since the messages may change."""
         try:
             version = self._exchange("version")
         except FprevError as ending:

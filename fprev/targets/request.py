@@ -55,7 +55,7 @@ class Request:
         return self
 
     def afresh(self) -> AbstractContextManager[None]:
-        """Within this, a target that has a worker starts as in a new process, and leaves nothing for the next."""
+        """Returns a context in which a target that has a worker starts as in a new process, and leaves no trace."""
         return self.worker.afresh(self.text, self._plain_options()) if self.worker else nullcontext()
 
     def _plain_options(self) -> dict[str, Any]:

@@ -2,14 +2,16 @@
 
 import ctypes
 
+#: In bytes. A trim walks the whole heap, so it is kept rare.
 _BETWEEN_TRIMS = 2**27
 
 
 class Heap:
-    """A trace's small records pin the gaps that aligned tensors leave, and glibc would keep every one of those."""
+    """Gives freed memory back. A trace's small records pin the gaps that tensors leave, and glibc would keep those."""
 
     def __init__(self) -> None:
-        self._trim, self._allocated = getattr(ctypes.CDLL(None), "malloc_trim", None), 0
+        self._trim = getattr(ctypes.CDLL(None), "malloc_trim", None)
+        self._allocated = 0
 
     def note_allocation(self, size: int) -> None:
         self._allocated += size

@@ -67,7 +67,7 @@ def _unnamed(things: Iterable[Any]) -> list[Link]:
 
 
 def _read_lazy_module(module: Any) -> Found:
-    """A lazy module makes its weights once, in its first call, and is left alone until then."""
+    """Leaves a lazy module alone until its first call, in which it makes its weights once."""
     if "_initialize_hook" in vars(module):
         return list(vars(module).get("_modules", {}).items())
     return _own_attributes(type(module))(module)
@@ -123,7 +123,7 @@ def _namespaces(owners: Owners, function: FunctionType, names: list[str], enclos
 
 
 def _read_scripted_module(module: Any) -> Found:
-    """TorchScript keeps a module's attributes natively."""
+    """Finds the attributes that TorchScript keeps natively."""
     if "_c" in vars(module):
         yield from _SCRIPTED_MODE(module)
         yield from module.named_parameters(recurse=False)
@@ -132,7 +132,7 @@ def _read_scripted_module(module: Any) -> Found:
 
 
 def _read_graph_node(node: Any) -> Found:
-    """A node of autograd leads to the leaves, to which a backward pass gives gradients."""
+    """Follows autograd's graph to the leaves, to which a backward pass gives gradients."""
     return _unnamed([getattr(node, "variable", None), *(each for each, _ in node.next_functions)])
 
 

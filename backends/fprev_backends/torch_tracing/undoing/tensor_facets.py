@@ -52,7 +52,7 @@ def _gradient(tensor: Any) -> dict[str, Any]:
 
 
 def _set_version(tensor: Any, version: int) -> None:
-    """If the count of writes stayed raised, a graph that was built before the run could not run backward."""
+    """Sets the count of writes. If that stayed raised, a graph from before the run could not run backward."""
     torch._C._autograd._unsafe_set_version_counter((tensor,), (version,))
 
 

@@ -1,1 +1,0 @@
-from fprev.cli.replay import audit as audit

@@ -1,1 +1,0 @@
-from fprev.cli.trials import check as check
