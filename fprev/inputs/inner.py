@@ -24,7 +24,7 @@ _AMPLE = 32.0
 _SAMPLES = 96
 
 
-class Masks(NamedTuple):
+class TripleValues(NamedTuple):
     """The elements of the two terms that may meet first, and of the third."""
 
     first: float
@@ -41,8 +41,10 @@ class Placing:
     def __init__(
         self, domain: Domain, rows: Array, function: Function, stage: Stage | None, keys: Array | None
     ) -> None:
-        self.domain, self.function, self.stage = domain, function, stage
-        table = domain.strands.x_of(rows)
+        self.domain = domain
+        self.function = function
+        self.stage = stage
+        table = domain.wiring.x_of(rows)
         self.leaves = np.flatnonzero(table[0] != ABSENT)
         #: Rows of one window have the same sum, and so are read together.
         firsts, self.window_of_row = np.unique(table[:, self.leaves[0]], return_index=True, return_inverse=True)[1:]
@@ -51,7 +53,7 @@ class Placing:
         self._keys = keys
 
     def arrays(self, elements: Mapping[int, float], weighed: Mapping[int, float] | None = None) -> list[Floats]:
-        """By the place of each leaf among those that the rows have. ``weighed`` are values for attention's weights."""
+        """The operands with these elements, by their place among the rows' leaves. ``weighed`` are attention's V."""
         shapes = self.domain.operand_shapes
         if self.function is Function.ATTENTION:
             arrays = self._attention(elements, weighed or {max(elements, key=elements.__getitem__): 1.0})
@@ -71,17 +73,19 @@ class Placing:
         if self.stage is Stage.VALUES:
             return [queries, keys, self._filled(values.shape, elements)]
         if self.stage is Stage.WEIGHTS:
-            queries[..., 0], keys[..., 0] = 1, FAR_BELOW * _AMPLE
+            queries[..., 0] = 1
+            keys[..., 0] = FAR_BELOW * _AMPLE
             keys.reshape(-1, keys.shape[-1])[self._elements[:, list(elements)] // width, 0] = list(elements.values())
             return [queries, keys, self._filled(values.shape, weighed)]
         # One key takes all the terms, and another only the largest. The first's weight shows any more that it got.
         assert self._keys is not None
-        by_key, largest = keys.reshape(-1, keys.shape[-1]), max(elements, key=lambda leaf: abs(elements[leaf]))
-        by_key[self._keys[:, 0]], values.reshape(-1, width)[self._keys[:, 0]] = 1, 1
+        by_key = keys.reshape(-1, keys.shape[-1])
+        largest = max(elements, key=lambda leaf: abs(elements[leaf]))
+        by_key[self._keys[:, 0]] = values.reshape(-1, width)[self._keys[:, 0]] = 1
         by_key[self._keys[:, 1], largest] = min(elements.values()) >= 0
         return [self._filled(queries.shape, elements), keys, values]
 
-    def masked(self, masks: Masks, triple: Triple) -> list[Floats]:
+    def masked(self, masks: TripleValues, triple: Triple) -> list[Floats]:
         """In a centred sum, two more elements keep the mean at zero. Their squares are too small to absorb a mask."""
         elements = dict(zip(triple, masks, strict=True))
         if self.function in CENTRED:
@@ -94,28 +98,29 @@ def beside(shapes: tuple[tuple[int, ...], ...]) -> list[Floats]:
     return [np.full(shape, float(number == 0)) for number, shape in enumerate(shapes[1:])]
 
 
-def candidate_masks(domain: Domain, function: Function, stage: Stage | None, scale: float = 1.0) -> Iterator[Masks]:
-    """``scale`` is what attention multiplies its scores by."""
+def candidate_masks(
+    domain: Domain, function: Function, stage: Stage | None, scale: float = 1.0
+) -> Iterator[TripleValues]:
+    """The values to try for a triple, in turn. ``scale`` is what attention multiplies its scores by."""
     format, precision = domain.factor_dtypes[0], domain.result.precision
     if stage in (Stage.SCORES, Stage.VALUES):
         mask = 2.0 ** min(format.max_exponent - 1, 2 * format.precision + 40)
-        yield Masks(
-            mask, -mask, 1.0 if format.max_exponent > _AMPLE or stage is Stage.SCORES else 2.0**format.min_exponent
-        )
+        unit = 1.0 if format.max_exponent > _AMPLE or stage is Stage.SCORES else 2.0**format.min_exponent
+        yield TripleValues(mask, -mask, unit)
     if function in EXPONENTIAL and stage in (None, Stage.WEIGHTS):
         small = math.log(small_term(1.0, precision)) / scale
-        yield Masks(small, small, 0.0)
+        yield TripleValues(small, small, 0.0)
         return
     if function is Function.ATTENTION:
         for large in (each * _AMPLE**2 for each in LARGE_VALUES):
             small = small_term(large, precision)
-            yield Masks(small, small, large)
+            yield TripleValues(small, small, large)
         return
     # With the two that balance it, its square stays in one binade. Few bits keep a centred sum's mean exactly zero.
     for large in (_AMPLE * (start + step / 256) for step in range(36) for start in (1, 1.4375)):
         significand, exponent = math.frexp((small_term(large * large, precision) * 1.15) ** 0.5)
         small = math.ldexp(round(significand * 32) / 32, exponent)
-        yield Masks(small, -small if function in CENTRED else small, large)
+        yield TripleValues(small, -small if function in CENTRED else small, large)
 
 
 def plain_rows(function: Function, length: int, scale: float = 1.0) -> list[dict[int, float]]:
@@ -142,6 +147,6 @@ def plain_arrays(placing: Placing, row: Mapping[int, float]) -> list[Floats]:
 
 
 def sampled(function: Function, outputs: Floats) -> float:
-    """Of one window's outputs for a plain row: that which shows the function alone."""
+    """The one of a window's outputs for a plain row that shows the function alone."""
     positive = outputs[outputs > 0]
     return float(positive.min() if len(positive) and function is not Function.LOG_SOFTMAX else outputs.max())

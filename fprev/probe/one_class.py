@@ -2,61 +2,30 @@
 
 import logging
 import math
-from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fprev.model.numerics.formats import Bools
-from fprev.model.summation.arithmetic import Arithmetic, Carry
-from fprev.model.summation.outputs import NO_CLASS, OutputMap
+from fprev.model.summation.arithmetic import Carry
 from fprev.model.summation.record import OutputClass
 from fprev.probe.arithmetic.compensation import is_compensated
 from fprev.probe.calling.members import Members
 from fprev.probe.calling.slots import Slots
 from fprev.probe.checks.order import check_order
 from fprev.probe.checks.steered import Examiner, TrustingExaminer
+from fprev.probe.draft import ClassDraft
 from fprev.probe.fit import ArithmeticFit
 from fprev.probe.order import diagnosis
 from fprev.probe.order.calibration import calibrate
 from fprev.probe.order.masks import Masks
 from fprev.probe.order.search import MIXED_CLASS, Found, Method, Setback, search
-from fprev.probe.symptoms import Refusal, Symptom, Why
+from fprev.probe.symptoms import Refusal, Symptom
 
 log = logging.getLogger(__name__)
 
-_MOST_GUESSES = 6
-_AMPLE_RANGE = 64
+_MOST_GUESSES = 6  # wrong trees, after which a search with no guesses is the cheaper way
+_AMPLE_RANGE = 64  # binades from a unit to a mask, which is more than any format keeps
 _CAUTIOUS_CAPACITY = 127  # what any format can count
-
-
-@dataclass(frozen=True)
-class Finding:
-    outputs: OutputMap  #: its own are those that have a class here, of whatever number
-    found: OutputClass | None  #: None if they have no tree
-    why: Why | None  #: they have no arithmetic
-    checks: Counter[str] = field(default_factory=Counter)
-    oddities: Sequence[Why] = ()
-    not_observable: Sequence[str] = ()
-
-    @property
-    def arithmetic(self) -> Arithmetic | None:
-        return self.found.arithmetic if self.found else None
-
-    @property
-    def members(self) -> Bools:
-        return np.asarray(self.outputs.grid() != NO_CLASS)
-
-    @property
-    def size(self) -> int:
-        outputs = self.outputs
-        return int(np.bincount(outputs.row_kinds) @ (outputs.table != NO_CLASS) @ np.bincount(outputs.column_kinds))
-
-    @property
-    def first_cell(self) -> tuple[int, int]:
-        rows, columns = self.outputs.first_cells()
-        return min(zip(rows.tolist(), columns.tolist(), strict=True))
 
 
 @dataclass(frozen=True)
@@ -75,7 +44,7 @@ def reveal_class(
     random: np.random.Generator,
     found: Found | None = None,
     unchecked: bool = False,
-) -> Finding:
+) -> ClassDraft:
     """Each setback makes the next attempt more careful, until there is nothing left to give up.
 
     The first attempt takes any tree that has been ``found``. If it goes ``unchecked``, it gives no more than a guess.
@@ -84,9 +53,10 @@ def reveal_class(
     while True:
         slots = _slots_for(attempt, members)
         tree = found or search(slots, attempt.masks, attempt.method, int(random.integers(2**63)), attempt.suspects)
-        examiner, found = (TrustingExaminer if unchecked else Examiner)(members, random), None
+        found = None
+        examiner = (TrustingExaminer if unchecked else Examiner)(members, random)
         outcome = tree if isinstance(tree, Setback) else _try(attempt.masks, tree, slots, examiner, random)
-        if isinstance(outcome, Finding):
+        if isinstance(outcome, ClassDraft):
             return outcome
         log.info("giving up on this search: %s", outcome)
         attempt = _more_careful(attempt, outcome, slots, members, random)
@@ -100,9 +70,10 @@ def _slots_for(attempt: _Attempt, members: Members) -> Slots:
 
 def _try(
     masks: Masks, found: Found, slots: Slots, examiner: Examiner, random: np.random.Generator
-) -> Finding | Setback:
-    """The arithmetic of a tree; and if there is none, other checks of the order."""
-    tree, members, size = found.tree, examiner.members, len(examiner.members)
+) -> ClassDraft | Setback:
+    """Fits the arithmetic of a tree, and if none fits, checks the order in other ways."""
+    tree, members = found.tree, examiner.members
+    size = len(members)
     log.info("found %s %s guesses, in %d output(s) at once", tree, "with" if found.guessed else "without", slots.width)
 
     fit = ArithmeticFit(slots, masks, tree, examiner, random).run()
@@ -112,7 +83,7 @@ def _try(
         return MIXED_CLASS  # a step, or what seems odd, may have been another class's answer
     if fit.arithmetic:
         whole = OutputClass(tree, fit.arithmetic)
-        return Finding(members.outputs, whole, None, examiner.passed, fit.oddities, fit.not_observable)
+        return ClassDraft(members.outputs, whole, None, examiner.passed, fit.oddities, fit.not_observable)
 
     with slots.caller.phase("checks"):
         if tree.n > 2 and tree.root == tree.n and not fit.order_is_checked:
@@ -125,13 +96,13 @@ def _try(
         has_carries = fit.order_is_checked and any(step.carry is not Carry.NONE for step in fit.measured)
         if has_carries or is_compensated(slots, masks, tree, fit.failing_leaves or [0, tree.n - 1]):
             fit.why = Symptom.CARRIES.given()
-    return Finding(members.outputs, OutputClass(tree, None), fit.why, passed + examiner.passed)
+    return ClassDraft(members.outputs, OutputClass(tree, None), fit.why, passed + examiner.passed)
 
 
 def _more_careful(
     last: _Attempt, setback: Setback, slots: Slots, members: Members, random: np.random.Generator
 ) -> _Attempt:
-    """In turn: wider masks, other guesses, one output at a time, no guesses, and fewer units in a probe."""
+    """The next attempt. In turn: wider masks, other guesses, one output at a time, no guesses, and fewer units."""
     masks = last.masks
     if setback.unvouched:
         return replace(last, method=Method.ON_DEMAND)

@@ -1,39 +1,37 @@
-"""`fprev.reveal`: from a target to its spec."""
+"""`fprev.reveal`: from a target to its spec.
+
+routes        finds the wiring, if it is not given, and shows windows a few at a time
+drafting      takes off scales, a bias and a sign, and brings them back afterwards
+all_classes   sorts the outputs into classes
+one_class     finds a class's tree (`order`), and its arithmetic (`fit`)
+checks.final  holds the whole draft to the target
+concluding    makes the spec, with its status and its evidence
+"""
 
 import logging
 import time
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from fprev.inputs.families import SPECIAL
 from fprev.inputs.seeds import seeded
 from fprev.model import limits
 from fprev.model.arguments import choice, whole_numbers
 from fprev.model.causes import Cause
 from fprev.model.errors import FprevError, UnexplainedError
-from fprev.model.problem.domain import Domain
 from fprev.model.problem.reductions import Reduction
-from fprev.model.spec.spec import Spec, fullest_cell, showing
-from fprev.model.summation.evidence import Evidence, Status
+from fprev.model.spec.spec import Spec, showing
 from fprev.model.summation.inner import Stage
-from fprev.model.summation.outputs import OutputMap
-from fprev.model.summation.record import OutputClass
 from fprev.probe.calling.caller import Caller, Progress
 from fprev.probe.calling.opening import opened
-from fprev.probe.explanation import Explanation
+from fprev.probe.concluding import spec_of
 from fprev.probe.order.search import Method
-from fprev.probe.recording import best_known, record
 from fprev.probe.routes import Route
 from fprev.probe.symptoms import Refusal
-from fprev.targets.environment import environment_of
 from fprev.targets.options import Options
 from fprev.targets.protocol import Function
 from fprev.targets.request import Request, resolve
 
 log = logging.getLogger(__name__)
-
-_KIND_NAMES = {Cause.NAN: "NaN"}
 
 
 def reveal(
@@ -94,13 +92,15 @@ def reveal_request(
     progress: Progress | None = None,
     must_show: bool = True,
 ) -> Spec:
-    """Unless it ``must_show`` the output ``at``, that only has the first claim on the calls."""
-    domain, random, chosen = request.domain, seeded(seed), choice(Method, "method", method)
+    """As ``reveal``. Unless it ``must_show`` the output ``at``, that only has the first claim on the calls."""
+    domain = request.domain
+    random = seeded(seed)
+    chosen = choice(Method, "method", method)
     output = None if at is None else whole_numbers("at", at)
-    if output is not None and not domain.wired:
+    if output is not None and domain.wiring.is_known:
         domain.cell(output)  # which refuses a bad one before any work
     stage = None if request.options.stage is None else choice(Stage, "stage", request.options.stage)
-    if stage and not domain.wired:
+    if stage and domain.wiring.is_known:
         raise FprevError("only attention has stages; give its three inputs")
     if chosen is Method.ALL_PAIRS and domain.length > limits.MOST_ALL_PAIRS_TERMS:
         raise FprevError(f"the all-pairs method is limited to {limits.MOST_ALL_PAIRS_TERMS:,} terms")
@@ -109,71 +109,18 @@ def reveal_request(
         started = time.perf_counter()
         log.info("revealing %s: %s, %s", request.label, domain.dtype_text, domain.shape_text)
         try:
-            route = Route(Caller(request, target, progress), chosen, random, stage, output)
-            found, caller = route.explained(), route.caller
+            draft = Route(chosen, random, stage, output).follow(Caller(request, target, progress))
         except (Refusal, UnexplainedError) as error:
             log.info("giving up: %s", error)
             raise _refusal(request, error) from None
-        classes, outputs = found.merged()
-        with caller.phase("checks"):
-            recordings = record(caller, classes, outputs)
-        environment = environment_of(target)
-
-    status, cause, reason = _standing(found)
-    has_replay = status is not Status.ORDER_ONLY
-    evidence = Evidence(
-        status=status,
-        cause=cause,
-        reason=reason,
-        excepted=found.excepted,
-        method=chosen.value,
-        seed=int(seed),
-        calls=caller.calls.total(),
-        calls_by_phase=dict(caller.calls),
-        seconds=round(time.perf_counter() - started, 3),
-        checks=dict(found.checks),
-        special_values=tuple(name for name in SPECIAL if has_replay and name.lower() not in found.excepted),
-        recordings=recordings,
-        not_observable=tuple(sorted(found.not_observable)) if has_replay else (),
-    )
-    first = caller.domain.output(*fullest_cell(caller.domain, outputs, _shown_first(caller.domain, classes, outputs)))
-    spec = Spec(request.label, caller.domain, classes, outputs, first, evidence, environment, found.inner)
-    return spec if output is None or not must_show else showing(spec, output)
-
-
-def _shown_first(domain: Domain, classes: Sequence[OutputClass], outputs: OutputMap) -> int:
-    """A border's class says less than that of whole windows."""
-    numbers = best_known(classes)
-    if not domain.wired:
-        return numbers[0]
-    return max(numbers, key=lambda number: len(domain.strands.present(fullest_cell(domain, outputs, number)[0])))
+        spec = spec_of(draft, request.label, target, chosen.value, int(seed), started)
+    return showing(spec, output) if output is not None and must_show else spec
 
 
 def _refusal(request: Request, error: Refusal | UnexplainedError) -> UnexplainedError:
-    message, op = f"{request.label} has no summation tree: {error}", request.domain.op
-    if error.cause in (Cause.MISCOUNTED, Cause.WIRING) and isinstance(op, Reduction):
-        message += f"; does it compute {op}?"
-    cell = error.why.facts.get("cell") if isinstance(error, Refusal) and not request.domain.wired else None
-    return UnexplainedError(message, cause=error.cause, output=cell and request.domain.output(*cell))
-
-
-def _standing(found: Explanation) -> tuple[Status, Cause | None, str | None]:
-    """The status, the cause, and the one place where symptoms become the sentence that a spec keeps."""
-    gaps = [(each.size, each.why) for each in found.findings if each.why]
-    if not (gaps or found.excepted):
-        return Status.EXACT, None, None
-    causes = {why.cause for _, why in gaps} or set(found.excepted[:1])
-    cause = causes.pop() if len(causes) == 1 else Cause.SEVERAL
-    counts = Counter[str]()
-    for size, why in gaps:
-        counts[str(why)] += size
-    total = sum(each.size for each in found.findings)
-    sentences = [
-        text if count == total else f"in {count:,} of {total:,} outputs, {text}" for text, count in counts.items()
-    ]
-    oddities = {why.cause: str(why) for why in found.oddities if why.cause in found.excepted}
-    if others := [_KIND_NAMES.get(kind, kind) for kind in found.excepted if kind not in oddities]:
-        listed = " and ".join(filter(None, [", ".join(others[:-1]), others[-1]]))
-        sentences.append(f"it treats {listed} in a way that no spec can state")
-    sentences += oddities.values()
-    return Status.PARTIAL if found.has_arithmetic else Status.ORDER_ONLY, cause, "; ".join(sentences)
+    domain = request.domain
+    message = f"{request.label} has no summation tree: {error}"
+    if error.cause in (Cause.MISCOUNTED, Cause.WIRING) and isinstance(domain.op, Reduction):
+        message += f"; does it compute {domain.op}?"
+    cell = error.why.facts.get("cell") if isinstance(error, Refusal) and domain.wiring.is_known else None
+    return UnexplainedError(message, cause=error.cause, output=cell and domain.output(*cell))

@@ -3,9 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import Enum
-from typing import Any
+from typing import Any, Self
 
 from fprev.model.causes import Cause
+
+#: Sound ways to add, which leave some outputs with no tree. Any other refusal is a fault that may touch all outputs.
+TREELESS_BUT_SOUND = (Cause.POSITION_FREE, Cause.COMPENSATED)
 
 _BY_VALUES = "so the order may depend on the values, as when zeros are skipped"
 _UNSTEADY = "equal inputs give different results, as when the order is random or threads race"
@@ -18,7 +21,7 @@ _NO_TREE = "; the order may depend on the values, or the sum may be compensated"
 
 
 class Symptom(Enum):
-    """Each has a cause, and words for people."""
+    """What the prober saw, with its cause and its words for people."""
 
     ZEROS_GIVE_MORE = Cause.NOT_A_SUM, "operands of zeros give {value:g}, where a sum gives 0"
     ZEROS_GIVE_NAN = Cause.NOT_A_SUM, "operands of zeros give NaN, where a sum gives 0"
@@ -119,7 +122,7 @@ class Symptom(Enum):
 
     ODD_ROOT = (
         Cause.FUNCTION,
-        "its square root is not the nearest number in {count:,} of {tried:,} totals, and fprev has no model of it",
+        "its {root} is not the nearest number in {count:,} of {tried:,} totals, and fprev has no model of it",
     )
     INSIDE = Cause.FUNCTION, "the sum lies inside another function ({function}), which fprev does not replay"
     ORDER_HIDDEN = (
@@ -189,6 +192,8 @@ class Symptom(Enum):
 
 @dataclass(frozen=True)
 class Why:
+    """A symptom, and the facts that its words take."""
+
     symptom: Symptom
     facts: Mapping[str, Any]
 
@@ -207,6 +212,10 @@ class _Stop(Exception):
 
     def __str__(self) -> str:
         return str(self.why)
+
+    @classmethod
+    def of(cls, why: Why) -> Self:
+        return cls(why.symptom, **why.facts)
 
 
 class Refusal(_Stop):

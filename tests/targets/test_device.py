@@ -91,6 +91,17 @@ def test_a_reveal_on_the_device_finds_what_one_on_the_host_does(request, backend
     assert on_the_device.evidence.recordings == on_the_host.evidence.recordings
 
 
+@pytest.mark.parametrize(
+    "function", [lambda x: (x[:, :-3] + x[:, 1:-2]) + (x[:, 2:-1] + x[:, 3:]), lambda x: x[0, 1] + x[1, 2] + x[1, 3]]
+)
+def test_so_does_a_reveal_of_windows(request, function):
+    on_the_host = fprev.reveal(function, inputs=[(2, 9)], backend="torch")
+    request.getfixturevalue("as_on_a_gpu")
+    on_the_device = fprev.reveal(function, inputs=[(2, 9)], backend="torch")
+    assert on_the_device.exact and on_the_device.fingerprint == on_the_host.fingerprint
+    assert fprev.verify(on_the_host, function, backend="torch")
+
+
 @pytest.mark.parametrize("backend, dtype", [("torch", "mxfp8"), ("jax", "mxfp8"), ("jax", "nvfp4")])
 def test_scales_reach_a_function_on_the_device(as_on_a_gpu, backend, dtype):
     def function(*operands):

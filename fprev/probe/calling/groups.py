@@ -11,7 +11,7 @@ from fprev.probe.calling.caller import Caller
 
 Cell = tuple[int, int]
 
-_MOST_TERMS_KEPT = 2**22
+_MOST_TERMS_KEPT = 2**22  # in all observations, to bound their memory
 
 
 class Observation(NamedTuple):
@@ -30,7 +30,8 @@ class Groups:
         self._set(OutputMap.from_grid(np.where(caller.steady, np.int8(0), np.int8(NO_CLASS))))
 
     def _set(self, groups: OutputMap) -> None:
-        self.map, self._firsts = groups, groups.first_cells()
+        self.map = groups
+        self._firsts = groups.first_cells()
 
     def __len__(self) -> int:
         return len(self._firsts[0])
@@ -43,14 +44,15 @@ class Groups:
     def observe(self, x: Floats, y: Floats, description: str, keep: bool = True) -> Floats:
         """Gives every output this dot product, and splits the groups that disagree. Returns the result of each."""
         caller, groups = self.caller, self.map
-        caller.write(caller.dot_arrays(x, y))
+        arrays = caller.dot_arrays(x, y)
+        caller.write(arrays)
         result = self.last_result = caller.launch(lambda: description)
         results = result.at(*self._firsts)
         if caller.domain.grid == (1, 1):
             return results
         if not result.equals(results[groups.table], groups.row_kinds, groups.column_kinds, groups.table == NO_CLASS):
             whole = widen(result.whole())
-            caller.journal.add_parting(x, y, whole, caller.steady)
+            caller.note_parting(arrays, whole)
             self._set(groups.split_by(np.where(np.isnan(whole), np.nan, whole).view(np.int64)))
             results = whole[self._firsts]
         if keep and self._observations is not None:
@@ -66,6 +68,11 @@ class Groups:
         xs, ys, groups, results = zip(*self._observations[:first], strict=True)
         given = [own[each.class_at(*cell)] for each, own in zip(groups, results, strict=True)]
         return bool(same_bits(replay(np.array(xs), np.array(ys)), np.array(given)).all())
+
+    def note_failure(self, x: Floats, y: Floats, cell: Cell, result: float) -> None:
+        """Keeps in the journal what one output gave for a dot product that it failed."""
+        row, column = np.array(cell)[:, None]
+        self.caller.note_failure(self.caller.dot_arrays(x, y), (row, column), np.array([result]))
 
     def remove(self, numbers: list[int]) -> None:
         self._set(self.map.only(set(range(len(self))) - set(numbers)).renumbered())

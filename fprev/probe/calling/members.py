@@ -5,6 +5,7 @@ from fprev.model.summation.outputs import OutputMap
 from fprev.probe.calling.groups import Cell, Groups
 from fprev.probe.calling.slots import Slots
 
+#: With fewer slots than this, more of them are worth having to share columns.
 _FEW_COLUMNS = 16
 
 
@@ -12,7 +13,9 @@ class Members:
     """The group of one output, which stands for the class."""
 
     def __init__(self, groups: Groups, cell: Cell) -> None:
-        self.groups, self.caller, self.cell = groups, groups.caller, cell
+        self.groups = groups
+        self.caller = groups.caller
+        self.cell = cell
 
     @property
     def number(self) -> int:
@@ -26,7 +29,7 @@ class Members:
         return self.groups.map.count(self.number)
 
     def slots(self, own_columns: bool | None = None) -> Slots:
-        """By default they have their own columns, unless those are few and the rows many."""
+        """Slots among these outputs. By default each has its own column, unless those are few and the rows many."""
         slots = Slots.among(self.caller, self.groups.map, [self.number], own_columns is not False)[self.number]
         if own_columns is None and slots.width < _FEW_COLUMNS:
             shared = self.slots(own_columns=False)

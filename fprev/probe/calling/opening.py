@@ -4,10 +4,10 @@ A library may make the whole thread flush subnormals, or round another way. Unde
 make a subnormal input nor tell one from zero.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -20,23 +20,27 @@ from fprev.targets.request import Request
 
 @contextmanager
 def opened(request: Request) -> Iterator[Target]:
-    """Afterwards the thread is left as the target left it."""
+    """Opens the target. Afterwards the thread is left as the target left it."""
     with request.open() as target, np.errstate(all="ignore"):
         put_aside = core.EnvironmentPutAside()
         put_aside.swap()
         try:
-            yield _InItsOwnEnvironment(target, put_aside)
+            yield cast(Target, _InItsOwnEnvironment(target, put_aside))
         finally:
             put_aside.swap()
 
 
 class _InItsOwnEnvironment:
+    """A target whose calls run under its own settings. All its other methods are passed on as they are."""
+
     def __init__(self, target: Target, put_aside: core.EnvironmentPutAside) -> None:
         self._target, self._put_aside = target, put_aside
         if call_series := getattr(target, "call_series", None):
             self.call_series = partial(self._run, call_series)
-        if write_picked := getattr(target, "write_picked", None):
-            self.write_picked = write_picked
+
+    def __getattr__(self, name: str) -> Any:
+        method = vars(self)[name] = getattr(self._target, name)
+        return method
 
     def _run(self, function: Callable[..., Any], *arguments: Any) -> Any:
         self._put_aside.swap()
@@ -45,12 +49,6 @@ class _InItsOwnEnvironment:
         finally:
             self._put_aside.swap()
 
-    def write(self, operand: int, values: Array) -> None:
-        self._target.write(operand, values)
-
-    def scatter(self, operand: int, index: tuple[Array, ...], values: Array) -> None:
-        self._target.scatter(operand, index, values)
-
     def call(self) -> Any:
         return self._run(self._finished_call)
 
@@ -58,6 +56,3 @@ class _InItsOwnEnvironment:
         """A lazy result is computed when it is read. One on a device is already under way."""
         result = self._target.call()
         return result if isinstance(result, DeviceResult) else np.asarray(result)
-
-    def environment(self) -> Mapping[str, str]:
-        return self._target.environment()

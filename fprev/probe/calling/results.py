@@ -6,7 +6,7 @@ from typing import Any, NoReturn, TypeVar
 import numpy as np
 
 from fprev.model.numerics.formats import RESULT_DTYPES, Array, Bools, Floats, convert, same_bits, widen
-from fprev.model.problem.wiring import Port
+from fprev.model.problem.wiring import ResultPort
 from fprev.targets.device import DeviceResult, Expectation, bits_of
 
 T = TypeVar("T")
@@ -15,19 +15,19 @@ T = TypeVar("T")
 _IN_CACHE = 2**17
 
 
-class Result:
-    """It can be read until the target's next call."""
+class CallResult:
+    """A result on the host. It can be read until the target's next call."""
 
     def __init__(self, matrix: Array) -> None:
         self._matrix = matrix if matrix.dtype.isnative else matrix.astype(matrix.dtype.newbyteorder("="))
         self.dtype, self.grid = self._matrix.dtype, matrix.shape
 
     def whole(self) -> Array:
-        """In its own dtype."""
+        """All outputs, in the result's own dtype."""
         return self._matrix
 
     def at(self, rows: Array, columns: Array) -> Floats:
-        """The rows and the columns broadcast against each other."""
+        """These outputs. The rows and the columns broadcast against each other."""
         return widen(self.stored_at(rows, columns))
 
     def stored_at(self, rows: Array, columns: Array) -> Array:
@@ -46,13 +46,13 @@ class Result:
         if impossible.any() and impossible[np.ix_(np.unique(row_pick), np.unique(column_pick))].any():
             return False
         # Where there is nothing to choose from, one pick stands for all.
-        rows, columns = (
-            pick if size > 1 else pick[:1] for pick, size in zip((row_pick, column_pick), table.shape, strict=True)
-        )
+        rows = row_pick if table.shape[0] > 1 else row_pick[:1]
+        columns = column_pick if table.shape[1] > 1 else column_pick[:1]
         return self._meets(Expectation.of(stored, ignored), rows, columns)
 
     def _meets(self, expectation: Expectation, row_pick: Array, column_pick: Array) -> bool:
-        bits, step = bits_of(self._matrix), max(1, _IN_CACHE // self.grid[1])
+        bits = bits_of(self._matrix)
+        step = max(1, _IN_CACHE // self.grid[1])
         lines = expectation.codes.take(column_pick, axis=1)
         for start in range(0, self.grid[0], step):
             some = slice(start, start + step)
@@ -71,11 +71,13 @@ class Result:
         return widen(self.whole()) if table is None else table
 
 
-class ResultOnDevice(Result):
-    """A device may report a fault only when its result is read. ``explain`` is then given the error."""
+class ResultOnDevice(CallResult):
+    """A result that is still on its device, which may report a fault only when it is read: to ``on_error``."""
 
-    def __init__(self, held: DeviceResult, port: Port, explain: Callable[[Exception], NoReturn]) -> None:
-        self._held, self._port, self._explain = held.reshape(port.shape), port, explain
+    def __init__(self, held: DeviceResult, port: ResultPort, on_error: Callable[[Exception], NoReturn]) -> None:
+        self._held = held.reshape(port.shape)
+        self._port = port
+        self._on_error = on_error
         self._downloaded: Array | None = None
         self.dtype, self.grid = held.dtype, port.matrix_shape
 
@@ -83,7 +85,7 @@ class ResultOnDevice(Result):
         try:
             return read(*arguments)
         except Exception as error:
-            self._explain(error)
+            self._on_error(error)
 
     def whole(self) -> Array:
         if self._downloaded is None:

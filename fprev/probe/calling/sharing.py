@@ -14,6 +14,7 @@ from fprev.inputs.sparse import Case
 from fprev.model.numerics.formats import Array, Bools, Floats
 from fprev.model.summation.outputs import OutputMap
 from fprev.probe.calling.caller import Caller
+from fprev.probe.calling.journal import Changes
 
 T = TypeVar("T")
 
@@ -75,12 +76,15 @@ class _Lines:
 
 class SharedCalls:
     def __init__(self, caller: Caller, outputs: OutputMap, description: str, are_masked: bool = False) -> None:
-        self._caller, self._outputs, self._description, self._are_masked = caller, outputs, description, are_masked
+        self._caller = caller
+        self._outputs = outputs
+        self._description = description
+        self._are_masked = are_masked
         self._rows, self._columns = _by_kind(outputs.row_kinds), _by_kind(outputs.column_kinds)
         self._places: dict[int, list[list[int]]] = {}
 
     def run(self, inquiries: Mapping[int, Inquiry[T]]) -> dict[int, T]:
-        """By the number of their class. Each goes on as soon as it has its answers."""
+        """Runs an inquiry for each class, by its number. Each goes on as soon as it has its answers."""
         conclusions: dict[int, T] = {}
         queues: dict[int, deque[_Waiting]] = {}
         answers: dict[int, Any] = dict.fromkeys(inquiries)
@@ -88,7 +92,8 @@ class SharedCalls:
             for number in [number for number in answers if not queues.get(number)]:
                 try:
                     probes = inquiries[number].send(answers[number] and answers[number].results)
-                    queues[number], answers[number] = deque(self._waiting(probes)), Answers.room_for(len(probes))
+                    queues[number] = deque(self._waiting(probes))
+                    answers[number] = Answers.room_for(len(probes))
                 except StopIteration as stop:
                     conclusions[number] = stop.value
                     del answers[number]
@@ -97,24 +102,24 @@ class SharedCalls:
             self._call({number: queues[number] for number in answers}, answers)
 
     def ask(self, probes: Mapping[int, Sequence[Probe]]) -> dict[int, Answers]:
-        """All classes take those that several want in one order, so that they reach them together."""
+        """Asks each class its probes. All take those that several want in one order, and so reach them together."""
         waiting = {number: self._waiting(own) for number, own in probes.items()}
         wanted = Counter(each.row_needs for own in waiting.values() for each in own)
         ranks = {needs: rank for rank, (needs, _) in enumerate(wanted.most_common())}
         queues = {number: deque(sorted(own, key=lambda each: ranks[each.row_needs])) for number, own in waiting.items()}
         answers = {number: Answers.room_for(len(own)) for number, own in probes.items()}
-        while behind := sorted(
-            (number for number in queues if queues[number]), key=lambda n: ranks[queues[n][0].row_needs]
-        ):
+        while behind := [number for number in queues if queues[number]]:
+            behind.sort(key=lambda number: ranks[queues[number][0].row_needs])
             self._call({number: queues[number] for number in behind}, answers)
         return answers
 
     def _waiting(self, probes: Sequence[Probe]) -> list[_Waiting]:
-        domain, found = self._caller.domain, []
+        domain = self._caller.domain
+        found = []
         for place, probe in enumerate(probes):
             leaves, x, y = probe
             sets_y = y != 1
-            bias = x[leaves == domain.length].tobytes() if domain.wiring.rows_share_the_bias else b""
+            bias = x[leaves == domain.length].tobytes() if domain.einsum.rows_share_the_bias else b""
             column_needs = leaves[sets_y].tobytes(), y[sets_y].tobytes(), bias
             found.append(_Waiting(probe, (leaves.tobytes(), x.tobytes()), column_needs, place))
         return found
@@ -134,11 +139,13 @@ class SharedCalls:
                     if queues[number]:
                         active.append(number)
                     break
-        if placed:
-            _, heads, at_rows, at_columns = zip(*placed, strict=True)
-            results = self._launch([each.probe for each in heads], np.array(at_rows), np.array(at_columns))
-            for (number, head, *where), result in zip(placed, results, strict=True):
-                answers[number].results[head.place], answers[number].cells[head.place] = result, where
+        if not placed:
+            return
+        _, heads, at_rows, at_columns = zip(*placed, strict=True)
+        results = self._launch([each.probe for each in heads], np.array(at_rows), np.array(at_columns))
+        for (number, head, *where), result in zip(placed, results, strict=True):
+            answers[number].results[head.place] = result
+            answers[number].cells[head.place] = where
 
     def _places_of(self, number: int) -> list[list[int]]:
         if number not in self._places:
@@ -149,15 +156,14 @@ class SharedCalls:
 
     def _launch(self, probes: Sequence[Probe], rows: Array, columns: Array) -> Floats:
         caller = self._caller
-        if caller.owner is not self:
-            wiring = caller.domain.wiring
-            caller.write([1.0 if port in wiring.factors[1:] else 0.0 for port in wiring.operands], self)
+        if not caller.is_owned_by(self):
+            caller.clear(self)
         slots = np.repeat(np.arange(len(probes), dtype=np.int32), [len(each.leaves) for each in probes])
         leaves, x, y = map(np.concatenate, zip(*probes, strict=True))
         is_bias = leaves == caller.domain.length
         cells = rows * caller.domain.grid[1] + columns
         in_x = np.where(is_bias, _are_first(cells)[slots], _are_first(rows)[slots])
-        batches = rows * caller.domain.wiring.batches // caller.domain.grid[0]  # each has a y of its own
+        batches = rows * caller.domain.einsum.batches // caller.domain.grid[0]  # each has a y of its own
         in_y = _are_first(batches * caller.domain.grid[1] + columns)[slots] & (y != 1)
         x_places, y_places = ((rows[slots[each]], columns[slots[each]], leaves[each]) for each in (in_x, in_y))
         caller.scatter_x(*x_places, x[in_x])
@@ -169,7 +175,7 @@ class SharedCalls:
             caller.scatter_y(*y_places, np.ones(len(y_places[0])))
         if self._are_masked:
             caller.journal.start_series(rows, columns, 1.0)
-            caller.journal.add_series(slots, leaves, x, y, np.array([len(x)], np.int32), results)
+            caller.journal.add_series(Changes(slots, leaves, x, y, np.array([len(x)], np.int32)), results)
         return results
 
 

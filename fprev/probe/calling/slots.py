@@ -12,8 +12,10 @@ from fprev.inputs.sparse import Experiment, Sparse
 from fprev.model.numerics.formats import Array, Floats, Ints, widen
 from fprev.model.summation.outputs import OutputMap
 from fprev.probe.calling.caller import Caller, spans
+from fprev.probe.calling.journal import Changes
 
 T = TypeVar("T")
+#: An input is offered to only the last few calls that have room, so that packing takes linear time.
 _BATCHES_TRIED = 16
 #: More would save hardly a call.
 _MOST_SLOTS = 2**13
@@ -23,46 +25,48 @@ class Slots:
     """Outputs in different rows. Each has its own x; those in one column share y."""
 
     def __init__(self, caller: Caller, rows: Array, columns: Array) -> None:
-        self.caller, self.rows, self.columns = caller, rows, columns
+        self.caller = caller
+        self.rows, self.columns = rows, columns
         self.width = len(rows)
 
     @staticmethod
     def of_first_output(caller: Caller) -> "Slots":
-        """Only the first output that does not race."""
+        """One slot: the first output that does not race."""
         row, column = np.unravel_index(caller.steady.argmax(), caller.domain.grid)
         return Slots(caller, np.array([row]), np.array([column]))
 
     @staticmethod
     def among(caller: Caller, outputs: OutputMap, numbers: Sequence[int], own_columns: bool) -> "dict[int, Slots]":
         """Deals out the rows to these classes in turn, first those that fewest can use. Some may get none."""
-        own_columns = own_columns or caller.domain.wiring.rows_share_the_bias
-        taken: tuple[set[int], set[int]] = set(), set()
+        own_columns = own_columns or caller.domain.einsum.rows_share_the_bias
+        taken_rows: set[int] = set()
+        taken_columns: set[int] = set()
         cells: defaultdict[int, list[tuple[int, int]]] = defaultdict(list)
         rivals = np.isin(outputs.table, numbers)
         contested = np.array([len(set(row[own].tolist())) for row, own in zip(outputs.table, rivals, strict=True)])
         order = np.argsort(contested[outputs.row_kinds], kind="stable")
-        turns = deque((number, _free_cells(outputs, number, order, *taken)) for number in numbers)
+        turns = deque((number, _free_cells(outputs, number, order, taken_rows, taken_columns)) for number in numbers)
         while turns:
             number, offers = turns.popleft()
             if cell := next(offers, None):
                 cells[number].append(cell)
-                taken[0].add(cell[0])
-                taken[1].update(cell[1:] if own_columns else ())
+                taken_rows.add(cell[0])
+                if own_columns:
+                    taken_columns.add(cell[1])
                 if len(cells[number]) < _MOST_SLOTS:
                     turns.append((number, offers))
         return {number: Slots(caller, *map(np.array, zip(*own, strict=True))) for number, own in cells.items()}
 
     def claim(self, owner: object, y: float = 1.0) -> None:
         """Clears the operands, unless ``owner`` was the last to use them."""
-        if self.caller.owner is not owner:
-            wiring = self.caller.domain.wiring
-            self.caller.write([y if port in wiring.factors[1:] else 0.0 for port in wiring.operands], owner)
+        if not self.caller.is_owned_by(owner):
+            self.caller.clear(owner, y)
             self.caller.journal.start_series(self.rows, self.columns, y)
 
-    def set_x(self, slots: Array, leaves: Array, values: Array) -> None:
+    def _set_x(self, slots: Array, leaves: Array, values: Array) -> None:
         self.caller.scatter_x(self.rows[slots], self.columns[slots], leaves, values)
 
-    def set_y(self, slots: Array, leaves: Array, values: Array) -> None:
+    def _set_y(self, slots: Array, leaves: Array, values: Array) -> None:
         self.caller.scatter_y(self.rows[slots], self.columns[slots], leaves, values)
 
     def _call(self, describe: Callable[[], str], used: int) -> Floats:
@@ -78,35 +82,25 @@ class Slots:
         probes: int,
         describe: Callable[[slice], str],
     ) -> Floats:
-        """One call after each span of changes. Gives the results of ``probes`` slots, call after call."""
-        results = self._call_series(slots, leaves, x, y, ends, min(self.width, probes), describe)[:probes]
-        self.caller.journal.add_series(slots, leaves, x, y, ends, results)
-        return results
-
-    def _call_series(
-        self,
-        slots: Ints,
-        leaves: Ints,
-        x: Floats,
-        y: Floats | None,
-        ends: Ints,
-        used: int,
-        describe: Callable[[slice], str],
-    ) -> Floats:
+        """Makes one call after each span of changes, and returns the results of ``probes`` slots, call after call."""
+        used = min(self.width, probes)
         if y is None and not self.caller.domain.bias:
             rows = self.rows[slots] if self.caller.domain.result_shape else slots  # where they go unused
             cells = self.rows[:used], self.columns[:used]
-            return widen(self.caller.series(rows, leaves, x, ends, cells, describe).ravel())
-        results = []
-        for span in spans(ends):
-            if y is not None:
-                self.set_y(slots[span], leaves[span], y[span])
-            self.set_x(slots[span], leaves[span], x[span])
-            results.append(self._call(partial(describe, span), used))
-        return np.concatenate(results)
+            results = widen(self.caller.series(rows, leaves, x, ends, cells, describe).ravel())
+        else:
+            of_each_call = []
+            for span in spans(ends):
+                if y is not None:
+                    self._set_y(slots[span], leaves[span], y[span])
+                self._set_x(slots[span], leaves[span], x[span])
+                of_each_call.append(self._call(partial(describe, span), used))
+            results = np.concatenate(of_each_call)
+        self.caller.journal.add_series(Changes(slots, leaves, x, y, ends), results[:probes])
+        return results[:probes]
 
     def dense(self, inputs: Sequence[tuple[Floats, Floats]], description: str) -> Floats:
-        """For up to ``width`` inputs. One call, unless some that share a column differ in y."""
+        """The results of up to ``width`` dot products. They take one call, unless two in a column differ in y."""
         if not self.caller.domain.result_shape:
             return widen(self.caller.on_dot(*inputs[0], description)).ravel()
         ys: dict[int, Floats] = {}
@@ -116,16 +110,15 @@ class Slots:
         self.claim(object())
         leaves = self.caller.domain.leaves
         places = np.repeat(np.arange(len(inputs)), leaves), np.tile(np.arange(leaves), len(inputs))
-        self.set_x(*places, np.concatenate([x for x, _ in inputs]))
-        self.set_y(*places, np.concatenate([y for _, y in inputs]))
+        self._set_x(*places, np.concatenate([x for x, _ in inputs]))
+        self._set_y(*places, np.concatenate([y for _, y in inputs]))
         return self._call(lambda: description, len(inputs))
 
     def sparse(self, inputs: Sequence[Sparse]) -> list[float]:
-        results = [0.0] * len(inputs)
+        results = np.zeros(len(inputs))
         for batch in self._batches(inputs):
-            for index, value in zip(batch, self._call_sparse([inputs[i] for i in batch]), strict=True):
-                results[index] = value
-        return results
+            results[batch] = self._call_sparse([inputs[i] for i in batch])
+        return list(results.tolist())
 
     @cached_property
     def _share_columns(self) -> bool:
@@ -162,20 +155,20 @@ class Slots:
                 filling = [each for each in filling if each[0] is not batch]
         return full + [batch for batch, _ in filling]
 
-    def _call_sparse(self, inputs: Sequence[Sparse]) -> list[float]:
+    def _call_sparse(self, inputs: Sequence[Sparse]) -> Floats:
         self.claim(self)
         slots = np.array([slot for slot, terms in enumerate(inputs) for _ in terms], np.int64)
         leaves, x, y = map(np.array, zip(*(term for terms in inputs for term in terms), strict=True))
         sets_y = bool(np.any(y != 1))
-        self.set_x(slots, leaves, x.astype(np.float64))
+        self._set_x(slots, leaves, x.astype(np.float64))
         if sets_y:
-            self.set_y(slots, leaves, y)
+            self._set_y(slots, leaves, y)
         results = self._call(lambda: _describe(inputs[0]), len(inputs))
         self.caller.journal.add_sparse(self.rows, self.columns, inputs, results)
-        self.set_x(slots, leaves, np.zeros(len(slots)))
+        self._set_x(slots, leaves, np.zeros(len(slots)))
         if sets_y:
-            self.set_y(slots, leaves, np.ones(len(slots)))
-        return [float(value) for value in results]
+            self._set_y(slots, leaves, np.ones(len(slots)))
+        return results
 
     def run(self, experiments: Iterable[Experiment[T]]) -> list[T]:
         """Runs experiments side by side, so that their inputs share calls."""

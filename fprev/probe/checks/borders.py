@@ -9,38 +9,40 @@ from functools import partial
 import numpy as np
 
 from fprev.inputs.families import Dot, representable
+from fprev.inputs.positive import mapped_factors
 from fprev.inputs.sparse import placed
 from fprev.model.problem.domain import Domain
-from fprev.probe.checks.checker import Checker
-from fprev.probe.checks.mismatch import Mismatch
+from fprev.model.replay.claim import Claim
+from fprev.probe.checks.checker import Checked
+from fprev.probe.checks.wiring_inputs import WiringInputs
 
-CHECK = "the borders of what is excepted"
 _NEAR_A_BORDER = (0, 1, 2, 4, 8, 16)  # binades
-_BETWEEN = 5
+_BETWEEN = 5  # sizes, spread evenly from one border to the other
 #: Which factor is scaled, and whether the other is scaled the opposite way, so that only the elements reach a border.
 _WAYS = ((0, False), (1, False), (0, True), (1, True))
 
 
-def check_borders(checker: Checker) -> Mismatch | None:
-    if not checker.claim.excepted:
-        return None
-    domain = checker.domain
-    for dot in _inputs(domain, checker.random):
-        for which, balances in _WAYS if domain.has_products else _WAYS[:1]:
-            format, scaled = domain.dtypes[which], partial(_scaled, domain, dot, which, balances)
-            low, high = (_last_claimed(checker, scaled, end) for end in (format.least_exponent, format.max_exponent))
+def border_inputs(given: WiringInputs) -> Checked:
+    if not given.claim.excepted:
+        return
+    lone = given.domain.plain
+    ways = _WAYS if lone.has_products and not given.domain.graph.term else _WAYS[:1]
+    for dot in _unscaled_dots(lone, given.random):
+        for which, balances in ways:
+            scaled = partial(_scaled, lone, dot, which, balances)
+            low = _last_claimed(given.claim, scaled, lone.dtypes[which].least_exponent)
+            high = _last_claimed(given.claim, scaled, lone.dtypes[which].max_exponent)
             exponents = {*(low + k for k in _NEAR_A_BORDER), *(high - k for k in _NEAR_A_BORDER)}
             exponents |= set(np.linspace(low, high, _BETWEEN + 2, dtype=int).tolist())
             for exponent in sorted(each for each in exponents if low <= each <= high):
                 x, y = scaled(exponent)
-                if mismatch := checker.compare_dots(CHECK, x[None], y[None]):
-                    return mismatch
-    return None
+                yield from given.dots("the borders of what is excepted", x[None], y[None])
 
 
-def _inputs(domain: Domain, random: np.random.Generator) -> Iterator[Dot]:
-    """With magnitudes from 1 to 2: one alone; two that nearly cancel; any bias; all terms, of one sign and of both."""
-    last_bit, leaves = 2.0 ** (1 - domain.dtypes[0].precision), random.permutation(domain.leaves)
+def _unscaled_dots(domain: Domain, random: np.random.Generator) -> Iterator[Dot]:
+    """Terms of sizes from 1 to 2: one alone; two that nearly cancel; any bias; all, of one sign and of both."""
+    last_bit = 2.0 ** (1 - domain.dtypes[0].precision)
+    leaves = random.permutation(domain.leaves)
     for values in ([1.0], [last_bit - 2], [1 + last_bit, -1.0]):
         yield placed(domain, leaves[: len(values)], values[: domain.leaves])
     if domain.bias:
@@ -58,15 +60,16 @@ def _scaled(domain: Domain, dot: Dot, which: int, balances: bool, exponent: int)
     return representable(domain, *factors)
 
 
-def _last_claimed(checker: Checker, scaled: Callable[[int], Dot], end: int) -> int:
-    """On the way from 2^0 to 2^end, by bisection."""
-
-    def is_claimed(exponent: int) -> bool:
-        dot, program = scaled(exponent), next(iter(checker.claim.programs.values()))
-        return not checker.claim.excepts_dot(*dot, program.dots(*dot)[0])
-
+def _last_claimed(claim: Claim, scaled: Callable[[int], Dot], end: int) -> int:
+    """The last exponent on the way from 0 to ``end`` at which the input meets no exception, by bisection."""
+    program = next(iter(claim.programs.values()))
     good, bad = 0, end + (1 if end > 0 else -1)
     while abs(bad - good) > 1:
         middle = (good + bad) // 2
-        good, bad = (middle, bad) if is_claimed(middle) else (good, middle)
+        dot = scaled(middle)
+        factors = mapped_factors(claim.domain, dot[0]) if claim.domain.graph.term else dot
+        if claim.excepts_dot(*factors, program.dots(*factors)[0]):
+            bad = middle
+        else:
+            good = middle
     return good

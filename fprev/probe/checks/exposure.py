@@ -15,9 +15,8 @@ class Exposure:
         tree, arithmetic = program.tree, program.arithmetic
         # In post-order, the leaves under each node are side by side.
         self._order = np.argsort(tree.parents[: tree.n], kind="stable").astype(np.int32)
-        self._ends = np.cumsum(
-            np.bincount(tree.parents[: tree.n] - tree.n, minlength=len(tree.arities)), dtype=np.int32
-        )
+        own_leaves = np.bincount(tree.parents[: tree.n] - tree.n, minlength=len(tree.arities))
+        self._ends = np.cumsum(own_leaves, dtype=np.int32)
         self._starts = self._ends - tree.sizes[tree.n :]
         formats = [step.roundings[-1].format if step.roundings else FLOAT64 for step in arithmetic.steps]
         steps = arithmetic.step_of_node[tree.n :]

@@ -30,13 +30,12 @@ from fprev.probe.special.sign_checks import sign_checks
 from fprev.probe.symptoms import Unmodelled
 
 SINGLE_NODES = "single nodes"
-_MOST_JOINS = 3
+_MOST_JOINS = 3  # a class is mostly cut from another at one or two places
 
 
-class Suspect(NamedTuple):
+class Miss(NamedTuple):
     """An input on which an output did not give what the replay of its class does."""
 
-    number: int
     x: Floats
     y: Floats
     cell: Cell
@@ -45,16 +44,18 @@ class Suspect(NamedTuple):
 
 class NodeChecks:
     def __init__(self, caller: Caller, random: np.random.Generator) -> None:
-        self._caller, self._domain, self._random = caller, caller.domain, random
+        self._caller = caller
+        self._domain = caller.domain
+        self._random = random
         self._telling: dict[Hashable, Case] = {}
         self._seed = int(random.integers(2**63))
         self._probes: dict[int, list[Probe]] = {}
-        #: With whether the sign of a zero counts.
+        #: Each result, and whether the sign of a zero counts.
         self._expected: dict[int, list[tuple[float, bool]]] = {}
         self.passed = Counter[str]()
 
     def add_extremes(self, number: int, program: Program) -> None:
-        """Every class draws the same numbers, so that more of their inputs can share a row."""
+        """Adds ties and overflows. Every class draws the same numbers, so that more inputs can share a row."""
         for make in EXTREME_INPUTS.values():
             random = np.random.default_rng(self._seed)
             self._add(number, program, make(self._domain, program.tree, program.arithmetic, random))
@@ -69,7 +70,7 @@ class NodeChecks:
             self._expected[number].append((program.dots(x, y)[0], True))
 
     def add_measurements(self, number: int, program: Program, masks: Masks) -> None:
-        """What a node would be asked if it were measured. Nothing else shows that it rounds twice."""
+        """Adds what a node would be asked if it were measured. Nothing else shows that it rounds twice."""
         meter = NodeMeter(Meter(masks, program.tree))
         for node in _nodes_that_narrow(program):
             with suppress(StopIteration, Unmodelled):
@@ -103,7 +104,7 @@ class NodeChecks:
                     self._telling[key] = contest.telling_case(self._random)
                 yield from (contest.moved_to(self._telling[key], each) for each in samples_of(contest.nodes))
 
-    def suspects(self, outputs: OutputMap) -> Iterator[Suspect]:
+    def misses(self, outputs: OutputMap) -> Iterator[Miss]:
         """Makes the calls. ``outputs`` has the classes by the numbers that they were added with."""
         asked = SharedCalls(self._caller, outputs, f"a check on {SINGLE_NODES}").ask(self._probes)
         for number, (results, cells) in asked.items():
@@ -112,7 +113,7 @@ class NodeChecks:
             self.passed[SINGLE_NODES] += int(np.count_nonzero(~wrong))
             for place in np.flatnonzero(wrong):
                 x, y = placed(self._domain, *self._probes[number][place])
-                yield Suspect(number, x, y, (int(cells[place, 0]), int(cells[place, 1])), float(results[place]))
+                yield Miss(x, y, (int(cells[place, 0]), int(cells[place, 1])), float(results[place]))
 
 
 def _case_of(terms: Sparse) -> Case:

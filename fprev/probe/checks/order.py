@@ -14,19 +14,19 @@ from fprev.model.summation.arithmetic import Arithmetic, Finish, Scaling, Step
 from fprev.model.summation.tree import Tree
 from fprev.probe.calling.members import Members
 from fprev.probe.calling.slots import Slots
-from fprev.probe.checks.steered import STEERED_TERMS
+from fprev.probe.checks.steered import STEERED, STEERED_TERMS
 from fprev.probe.order.masks import Masks
 from fprev.probe.order.search import MIXED_CLASS, Found, Setback, agrees_on, random_triples
 
 _TRIPLES = 32
-_INPUTS = 128
-_PLANTS = 6
+_INPUTS = 128  # about as many as an exact spec gets
+_PLANTS = 6  # wrong trees, whose inputs the target must fail
 
 
 def check_order(
     slots: Slots, masks: Masks, found: Found, measured: Sequence[Step], members: Members, random: np.random.Generator
 ) -> Counter[str] | Setback:
-    """Gives the checks that it passed."""
+    """Holds a tree to masked triples and, if it rests on guesses, to steered inputs. Returns those that passed."""
     tree, guessed = found
     domain = masks.domain
     formats = {step.roundings[-1].format for step in measured if step.roundings}
@@ -58,9 +58,8 @@ def check_order(
         """In these inputs the claimed order never rounds, however it would."""
         for x, y, total in steered_dots(claim, in_batches({exact: _INPUTS}), random):
             expected = Rounding(domain.result).apply(total * masks.scale)
-            if not math.isclose(
-                members.observe(x, y, STEERED_TERMS, keep=False), expected, rel_tol=0 if masks.scale == 1 else 2.0**-6
-            ):
+            got = members.observe(x, y, STEERED_TERMS, keep=False)
+            if not math.isclose(got, expected, rel_tol=0 if masks.scale == 1 else 2.0**-6):
                 return False
         return True
 
@@ -69,11 +68,11 @@ def check_order(
         return Setback(unvouched=True)
     if any(adds_exactly(Program(domain, _with_swap(tree, random), nominal)) for _ in range(_PLANTS)):
         return Setback(unvouched=True)
-    return checks + Counter({"steered": _INPUTS})
+    return checks + Counter({STEERED: _INPUTS})
 
 
 def _with_swap(tree: Tree, random: np.random.Generator) -> Tree:
-    """With a leaf under a random node swapped for one under that node's sibling."""
+    """The tree with a leaf under a random node swapped for one under that node's sibling."""
     node = int(random.integers(tree.n, tree.root))
     pair = [tree.first_leaf(tree.children(node)[-1]), tree.leaf_beside(node)]
     parents = tree.parents.copy()

@@ -20,9 +20,11 @@ from fprev.probe.calling.members import Members
 
 #: The grouping starts with this many, whose results depend on nothing but the order and the roundings.
 ORDINARY_GROUPING_INPUTS = 4
+#: A failure is shrunk until so few leaves are left that all their nodes can be measured.
 _FEW_LEAVES = 6
+#: A fault shows in about one steered input of ten.
 _TRIES_FOR_EACH_SUBSET = 40
-TIES, OVERFLOW = "ties", "overflow"
+STEERED, TIES, OVERFLOW = "steered", "ties", "overflow"
 EXTREME_INPUTS = {OVERFLOW: overflow_inputs, TIES: tie_inputs}
 STEERED_TERMS = "terms steered to test each node"
 
@@ -41,7 +43,9 @@ class Examiner:
     """Gives each input to every member."""
 
     def __init__(self, members: Members, random: np.random.Generator) -> None:
-        self.members, self._caller, self._random = members, members.caller, random
+        self.members = members
+        self._caller = members.caller
+        self._random = random
         #: Inputs that passed since the last failure.
         self.passed: Counter[str] = Counter()
 
@@ -49,12 +53,12 @@ class Examiner:
         for steering, count in plan:
             xs, ys, _ = program.steer(steering, int(self._random.integers(2**63)), count)
             for x, y, expected in zip(xs, ys, program.dots(xs, ys), strict=True):
-                if failure := self._try(x, y, expected, "steered"):
+                if failure := self._try(x, y, expected, STEERED):
                     return replace(failure, steering=steering)
         return None
 
     def find_extreme_failure(self, check: str, tree: Tree, arithmetic: Arithmetic) -> Failure | None:
-        """On the few sparse inputs that reach what steering does not: ``OVERFLOW`` or ``TIES``."""
+        """Tries the few sparse inputs that reach what steering does not: ``OVERFLOW`` or ``TIES``."""
         domain = self._caller.domain
         for case in EXTREME_INPUTS[check](domain, tree, arithmetic, self._random):
             expected = Program(domain, tree, arithmetic, case.leaves).sparse_dots(*case)
@@ -72,11 +76,9 @@ class Examiner:
             self.passed[check] += 1
             return None
         self.passed.clear()
-        failure = Failure(
-            check, widen(x).copy(), widen(y).copy(), expected, widen(self.members.groups.last_result.whole())
-        )
-        self._caller.journal.add_failure(failure.x, failure.y, self.members.cell, observed)
-        return failure
+        groups = self.members.groups
+        groups.note_failure(x, y, self.members.cell, observed)
+        return Failure(check, widen(x).copy(), widen(y).copy(), expected, widen(groups.last_result.whole()))
 
     def require_steady(self, failure: Failure) -> None:
         self._caller.require_steady(self._caller.dot_arrays(failure.x, failure.y), 3, failure.results)
@@ -101,19 +103,21 @@ class Examiner:
 
     def _trials(self, tree: Tree, arithmetic: Arithmetic, live: Array) -> Iterator[tuple[Array, Program]]:
         """Ranges keep a fault low in the tree together; a random share keeps a leaf under each side of a high one."""
-        size, domain = len(live), self._caller.domain
+        size = len(live)
         half = (size + 1) // 2 + 1
         for _ in range(4):
             subsets = [live[start : start + half] for start in (0, size - half, (size - half) // 2)]
             subsets += [live[np.sort(self._random.choice(size, kept, replace=False))] for kept in (half, size * 7 // 8)]
-            programs = [(subset, Program(domain, tree, arithmetic, subset)) for subset in subsets]
+            programs = [(subset, Program(self._caller.domain, tree, arithmetic, subset)) for subset in subsets]
             for _ in range(_TRIES_FOR_EACH_SUBSET // 4):
                 yield from programs
 
 
 class TrustingExaminer(Examiner):
-    """For a class that will be checked later, in the same calls as others. It makes none of its own, unless the
-    inputs that sorted the outputs into groups already show a mistake."""
+    """Examines a class that will be checked later, in the same calls as others.
+
+    It makes no call, unless the inputs that sorted the outputs into groups already show a mistake.
+    """
 
     def find_failure(self, program: Program, plan: Plan) -> Failure | None:
         if self.members.groups.has_given(self.members.cell, program.dots, first=ORDINARY_GROUPING_INPUTS):

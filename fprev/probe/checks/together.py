@@ -9,7 +9,7 @@ import statistics
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from itertools import product
 from typing import NamedTuple
 
@@ -28,15 +28,15 @@ from fprev.model.summation.outputs import NO_CLASS, OutputMap
 from fprev.model.system.core import core
 from fprev.probe.calling.caller import Caller
 from fprev.probe.checks.exposure import Exposure
-from fprev.probe.checks.steered import EXTREME_INPUTS, STEERED_TERMS
+from fprev.probe.checks.steered import EXTREME_INPUTS, STEERED, STEERED_TERMS
 
-STEERED = "steered"
 #: The counts of inputs are set by the fault that shows least often: one wider node among rounded products. Down to this
 #: share of a class's own exposure, it shows no less often, and other faults still more often than it. That has not
 #: been measured for narrow terms, so they get no such allowance.
 _AMPLE_EXPOSURE = 0.6
+#: If one input for all rows is worth less than this to most classes, each kind of row gets its own.
 _POOR_WORTH = 0.4
-_INPUTS_MEASURED = 8
+_INPUTS_MEASURED = 8  # of a batch, whose exposures vary little
 
 
 class _Place(NamedTuple):
@@ -46,7 +46,7 @@ class _Place(NamedTuple):
     number: int
 
 
-class _Trial(NamedTuple):
+class _JointCall(NamedTuple):
     """One call. x has a line for each kind of row, or one for all."""
 
     check: str
@@ -67,12 +67,19 @@ class Fault(NamedTuple):
 
 class JointChecks:
     def __init__(
-        self, caller: Caller, outputs: OutputMap, programs: Mapping[int, Program], random: np.random.Generator
+        self,
+        caller: Caller,
+        outputs: OutputMap,
+        programs: Mapping[int, Program],
+        random: np.random.Generator,
+        passed: Counter[str],
     ) -> None:
-        self._caller, self._domain, self._random = caller, caller.domain, random
-        self._programs, self._outputs = dict(programs), outputs.only(programs)
-        self.passed = Counter[str]()
-        self._left = self._outputs
+        self._caller = caller
+        self._domain = caller.domain
+        self._random = random
+        self._programs = dict(programs)
+        self._outputs = self._left = outputs.only(programs)
+        self._passed = passed
         self._exposure = cache(lambda number: Exposure(programs[number]))
         self._own_exposures: dict[tuple[Steering, frozenset[Step]], float] = {}
         #: The kinds of row in which each class has outputs.
@@ -81,40 +88,41 @@ class JointChecks:
         self._heights = {number: program.tree.topology.height() for number, program in programs.items()}
 
     def go_on_with(self, outputs: OutputMap) -> None:
-        """After a fault: the outputs that are still to be checked, with the numbers that they had."""
+        """After a fault, goes on with only these outputs, which have the numbers that they had."""
         left = set(outputs.table.ravel().tolist())
         self._programs = {number: program for number, program in self._programs.items() if number in left}
         self._left = outputs
 
     def faults(self) -> Iterator[Fault]:
-        caller, row_kinds, column_kinds = self._caller, self._outputs.row_kinds, self._outputs.column_kinds
-        for trial in self._trials():
+        row_kinds, column_kinds = self._outputs.row_kinds, self._outputs.column_kinds
+        for call in self._all_calls():
             if not self._programs:
                 return
-            lines = Operands.of_dots(self._domain.without_bias(), trial.x, trial.y)
-            lines = replace(lines, bias=trial.x[:, -1:]) if self._domain.bias else lines
-            picked = Picked(lines, row_kinds * (len(trial.x) > 1), np.zeros_like(column_kinds))
-            caller.write_picked(picked.lines, picked.rows, picked.columns)
-            result, left = caller.launch(lambda: STEERED_TERMS), self._left
+            lines = Operands.of_dots(self._domain.without_bias(), call.x, call.y)
+            lines = replace(lines, bias=call.x[:, -1:]) if self._domain.bias else lines
+            row_pick = row_kinds if len(call.x) > 1 else np.zeros_like(row_kinds)
+            picked = Picked(lines, row_pick, np.zeros_like(column_kinds))
+            result = self._caller.run_picked(picked, STEERED_TERMS)
+            left = self._left
             rows, columns = left.first_lines
-            expected = trial.expected[np.ix_(row_kinds[rows], column_kinds[columns])]
+            expected = call.expected[np.ix_(row_kinds[rows], column_kinds[columns])]
             if result.equals(expected, left.row_kinds, left.column_kinds, left.table == NO_CLASS):
-                self.passed[trial.check] += 1
-            elif fault := self._fault(trial, picked, widen(result.whole())):
+                self._passed[call.check] += 1
+            elif fault := self._fault(call, picked, widen(result.whole())):
                 yield fault
 
-    def _fault(self, trial: _Trial, picked: Picked, got: Floats) -> Fault | None:
-        """By a full replay, since that of a few terms does not keep the sign of a zero."""
-        xs, ys = widen(trial.x).copy(), widen(np.broadcast_to(trial.y, trial.x.shape)).copy()
+    def _fault(self, call: _JointCall, picked: Picked, got: Floats) -> Fault | None:
+        """The outputs that a full replay shows to be wrong. That of a few terms does not keep the sign of a zero."""
+        xs, ys = widen(call.x).copy(), widen(np.broadcast_to(call.y, call.x.shape)).copy()
         replayed = np.zeros((len(xs), self._outputs.table.max() + 1))
         for number, program in self._programs.items():
             replayed[:, number] = program.dots(xs, ys)
         classes = self._left.grid()
         expected = np.where(classes == NO_CLASS, got, replayed[picked.rows[:, None], classes])
         wrong = ~same_bits(got, expected)
-        return Fault(trial.check, picked, got, expected, wrong, list(zip(xs, ys, strict=True))) if wrong.any() else None
+        return Fault(call.check, picked, got, expected, wrong, list(zip(xs, ys, strict=True))) if wrong.any() else None
 
-    def _trials(self) -> Iterator[_Trial]:
+    def _all_calls(self) -> Iterator[_JointCall]:
         owed: defaultdict[Steering, defaultdict[_Place, float]] = defaultdict(lambda: defaultdict(float))
         for number, program in self._programs.items():
             plan = main_plan(self._domain, program.arithmetic) + underflow_plan(self._domain, program.arithmetic)
@@ -130,14 +138,12 @@ class JointChecks:
                 turns.popleft()
         yield from self._extremes()
 
-    def _batches(self, steering: Steering, debts: dict[_Place, float]) -> Iterator[Iterator[_Trial]]:
+    def _batches(self, steering: Steering, debts: dict[_Place, float]) -> Iterator[Iterator[_JointCall]]:
         """``debts`` are the inputs that each class is still owed in each kind of row."""
         by_rows = False
         while debts := {place: debt for place, debt in debts.items() if debt > 0 and place.number in self._programs}:
             neediest: dict[int, int] = {}
-            for kind, number in sorted(
-                debts, key=lambda place: (-math.ceil(debts[place]), self._heights[place.number])
-            ):
+            for kind, number in sorted(debts, key=lambda it: (-math.ceil(debts[it]), self._heights[it.number])):
                 neediest.setdefault(kind, number)
             first = next(iter(neediest.values()))
             exemplars = [neediest.get(kind, first) if by_rows else first for kind in range(len(self._outputs.table))]
@@ -160,16 +166,18 @@ class JointChecks:
                 by_rows = True
                 continue
             debts = {place: debt - count * worths[place] for place, debt in debts.items()}
-            yield _calls([xs[each] for each in exemplars] if len(xs) > 1 else [xs[first]], y, expected)
+            lines = [xs[each] for each in exemplars] if len(xs) > 1 else [xs[first]]
+            yield map(partial(_JointCall, STEERED), map(np.array, zip(*lines, strict=True)), y, expected)
 
     def _inputs(self, steering: Steering, exemplars: list[int], count: int) -> tuple[dict[int, Array], Array, set[int]]:
         """Rows of x for each exemplar; the rows of y that they share; and those whose terms that leaves intact."""
-        domain, first = self._domain, exemplars[0]
+        domain = self._domain
+        first = exemplars[0]
         if len(exemplars) == 1:
             x, y = self._steered(self._programs[first], steering, count)
             return {first: x}, y, {first}
         # Rows cannot each have their own value of a bias that they share.
-        live = np.arange(domain.length) if domain.wiring.rows_share_the_bias else None
+        live = np.arange(domain.length) if domain.einsum.rows_share_the_bias else None
         drawn = {number: self._steered(self._programs[number], steering, count, live) for number in exemplars}
         y = drawn[first][1] if steering.full_products else np.max([own for _, own in drawn.values()], axis=0)
         intact = {first}
@@ -181,7 +189,7 @@ class JointChecks:
         return {number: x for number, (x, _) in drawn.items()}, y, intact
 
     def _worth(self, steering: Steering, number: int, x: Array, y: Array, results: Floats) -> float:
-        """Of each of these inputs to a class, if one of its own is worth 1."""
+        """What each of these inputs is worth to a class, if one of its own is worth 1."""
         program, exposure = self._programs[number], self._exposure(number)
         key = steering, frozenset(program.arithmetic.steps)
         if key not in self._own_exposures:
@@ -199,8 +207,8 @@ class JointChecks:
         steerer = program if len(self._kinds) == 1 else program.restricted_to(live)
         return steerer.steer(steering, int(self._random.integers(2**63)), count)[:2]
 
-    def _extremes(self) -> Iterator[_Trial]:
-        """Those of one class for each set of steps. They are about single products, and the end of the sum."""
+    def _extremes(self) -> Iterator[_JointCall]:
+        """Ties and overflows, for one class of each set of steps. They test single products, and the finish."""
         kinds = {(frozenset(each.arithmetic.steps), each.arithmetic.finish): each for each in self._programs.values()}
         for exemplar, (check, make) in product(kinds.values(), EXTREME_INPUTS.items()):
             for case in make(self._domain, exemplar.tree, exemplar.arithmetic, self._random):
@@ -209,9 +217,4 @@ class JointChecks:
                     results[:, number] = program.restricted_to(case.leaves).sparse_dots(*case)
                 for x, y, by_class in zip(case.x, case.y, results, strict=True):
                     dense_x, dense_y = placed(self._domain, case.leaves, x, y)
-                    yield _Trial(check, dense_x[None], dense_y, by_class[self._outputs.table])
-
-
-def _calls(xs: list[Array], ys: Array, expected: Floats) -> Iterator[_Trial]:
-    for turn, y in enumerate(ys):
-        yield _Trial(STEERED, np.array([x[turn] for x in xs]), y, expected[turn])
+                    yield _JointCall(check, dense_x[None], dense_y, by_class[self._outputs.table])

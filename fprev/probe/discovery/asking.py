@@ -1,11 +1,12 @@
 """Calling a target whose wiring is not yet known."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from fprev.model.numerics.formats import Floats, convert, widen
+from fprev.model.numerics.formats import Floats, widen
 from fprev.model.numerics.rounding import storable
 from fprev.probe.calling.caller import Caller
 
@@ -15,20 +16,24 @@ Given = Mapping[int, Any]
 
 class Asker:
     def __init__(self, caller: Caller, random: np.random.Generator) -> None:
-        self.caller, self.domain, self.random = caller, caller.domain, random
-        self.shapes, self.result_shape = self.domain.operand_shapes, self.domain.result_shape
-        self._written: dict[int, Any] = {}
+        self.caller = caller
+        self.random = random
+        self.domain = caller.domain
+        self.shapes = caller.domain.operand_shapes
+        self.result_shape = caller.domain.result_shape
+        self._written: list[Any] = []
 
     def __call__(self, given: Given, description: str) -> Floats:
         """The result, in its own shape, with zeros in all other inputs. An array is not sent twice running."""
-        if self.caller.owner is not self:
-            self.caller.owner, self._written = self, {}
-        for number, format in enumerate(self.domain.dtypes):
-            values = given.get(number, 0.0)
-            if self._written.get(number) is not values:
-                self.caller.target.write(number, convert(values, format))
-                self._written[number] = values
-        return self.domain.result_port.array(widen(self.caller.call(lambda: description)))
+        arrays = changes = [given.get(number, 0.0) for number in range(len(self.shapes))]
+        if self.caller.is_owned_by(self):
+            changes = [None if new is old else new for new, old in zip(arrays, self._written, strict=True)]
+        self._written = arrays
+        with self.caller.phase("wiring"):
+            return self.domain.wiring.result.array(self.caller.run(changes, description, owner=self))
+
+    def size(self, number: int) -> int:
+        return math.prod(self.shapes[number])
 
     def stored(self, number: int, values: Any) -> Floats:
         return storable(widen(values), self.domain.dtypes[number])

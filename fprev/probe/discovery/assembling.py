@@ -11,7 +11,7 @@ from fprev.model.problem.layout import Layout, element_strides
 from fprev.model.problem.strand_wiring import combined
 from fprev.model.problem.strands import ABSENT, Strand
 from fprev.probe.discovery.axes import AxisWiring, packed, require_few_enough
-from fprev.probe.discovery.pairing import Pair, lines_at
+from fprev.probe.discovery.pairing import AxisPair, lines_at
 
 #: An array's name, and one of its axes.
 _Axis = tuple[str, int]
@@ -19,7 +19,7 @@ _Axis = tuple[str, int]
 
 @dataclass(frozen=True)
 class Axes:
-    """Of x, and of any y and bias, by those names."""
+    """What each axis does, of x and of any y and bias, by those names."""
 
     wirings: dict[str, list[AxisWiring]]
     shapes: dict[str, tuple[int, ...]]
@@ -29,8 +29,8 @@ class Axes:
         return [axis for axis, each in enumerate(self.wirings.get(name, [])) if each.is_summed]
 
 
-def assembled(axes: Axes, pairs: list[Pair] | None) -> tuple[Strand, ...] | None:
-    """With no ``pairs``, the terms are in C order in both factors. None if the axes do not fit each other."""
+def assembled(axes: Axes, pairs: list[AxisPair] | None) -> tuple[Strand, ...] | None:
+    """The strands, or None if the axes do not fit each other. With no ``pairs``, both factors are in C order."""
     if axes.summed("bias"):
         return None
     groups = _linked(axes, pairs)
@@ -45,7 +45,8 @@ def assembled(axes: Axes, pairs: list[Pair] | None) -> tuple[Strand, ...] | None
     return tuple(kept or strands[:1])
 
 
-def _linked(axes: Axes, pairs: list[Pair] | None) -> list[set[_Axis]]:
+def _linked(axes: Axes, pairs: list[AxisPair] | None) -> list[set[_Axis]]:
+    """The sets of axes that move together, each of which makes a strand."""
     links: list[set[_Axis]] = [{("result", axis)} for axis in range(len(axes.result_shape))]
     for name, wirings in axes.wirings.items():
         links += [{(name, axis), *(("result", it) for it in each.result_axes)} for axis, each in enumerate(wirings)]
@@ -61,7 +62,7 @@ def _linked(axes: Axes, pairs: list[Pair] | None) -> list[set[_Axis]]:
     return groups
 
 
-def _strand(axes: Axes, group: set[_Axis], pairs: list[Pair] | None) -> Strand | None:
+def _strand(axes: Axes, group: set[_Axis], pairs: list[AxisPair] | None) -> Strand | None:
     shape = axes.result_shape
     own = [size if ("result", axis) in group else 1 for axis, size in enumerate(shape)]
     index = np.indices(own).reshape(len(own), math.prod(own))

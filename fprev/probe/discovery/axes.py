@@ -16,9 +16,9 @@ from fprev.model.errors import FprevError
 from fprev.model.numerics.formats import Array, Bools
 from fprev.model.problem.strands import ABSENT
 
-_SHORT = 8
+_SHORT = 8  # an axis this short is listed in hardly more calls than a band would take
 _USUAL_STRIDES = range(1, 9)
-_MOST_REFINEMENTS = 64
+_MOST_REFINEMENTS = 64  # enough to bisect both edges of any band
 
 
 @dataclass(frozen=True)
@@ -66,19 +66,20 @@ class _Band:
         return np.asarray((own.start <= offsets) & (offsets < own.stop) & ((offsets - own.start) % own.step == 0))
 
     def indices(self, offsets: Array, lines: Array, size: int) -> Array:
-        """``ABSENT`` where there is none."""
+        """The index that feeds each line at each offset, or ``ABSENT``."""
         indices, remainders = np.divmod(offsets + lines // self.run * self.stride, self.spread)
         return np.where((remainders == 0) & (indices >= 0) & (indices < size), indices, ABSENT)
 
 
 class AxisSearch:
-    """``fed`` gives the outputs that an index feeds, and ``live`` marks those that any does."""
+    """The search along one axis. ``fed`` gives the outputs that an index feeds, and ``live`` those that any does."""
 
     def __init__(self, size: int, fed: Callable[[int], Bools], live: Bools) -> None:
-        self._size, self._fed, self._live = size, fed, live
+        self._size = size
+        self._fed = fed
+        self._live = live
         self._outputs: dict[int, Array] = {}
         self._result_axes: set[int] = set()
-        self._kept = 0
 
     def _try(self, index: int) -> None:
         if index not in self._outputs:
@@ -97,7 +98,8 @@ class AxisSearch:
         return math.prod(self._live.shape[axis] for axis in self._axes)
 
     def _lines_fed(self) -> dict[int, Array]:
-        found, shape = {}, self._live.shape
+        shape = self._live.shape
+        found = {}
         for index, outputs in self._outputs.items():
             lines = np.zeros_like(outputs)
             for axis in self._axes:
@@ -108,10 +110,11 @@ class AxisSearch:
     def listed(self) -> AxisWiring:
         if self._size == 1:
             return AxisWiring((), np.zeros((1, 1), np.intp))
+        kept = 0
         for index in range(self._size):
             self._try(index)
-            self._kept += len(self._outputs[index])
-            require_few_enough(self._kept)
+            kept += len(self._outputs[index])
+            require_few_enough(kept)
         fed = dict(sorted(self._lines_fed().items()))
         indices = np.repeat(list(fed), [len(lines) for lines in fed.values()])
         return AxisWiring(self._axes, packed(np.concatenate(list(fed.values())), indices, self._line_count))
@@ -131,7 +134,7 @@ class AxisSearch:
         assert band
         require_few_enough(self._line_count * len(band.offsets))
         lines = np.arange(self._line_count)
-        indices = band.indices(np.arange(*_bounds(band.offsets)), lines[:, None], self._size)
+        indices = band.indices(np.array(band.offsets), lines[:, None], self._size)
         own, _ = np.nonzero(indices != ABSENT)
         return AxisWiring(self._axes, packed(own, indices[indices != ABSENT], len(lines)))
 
@@ -140,7 +143,9 @@ class AxisSearch:
         count = self._line_count
         edges = [np.setxor1d(lines, lines + 1, assume_unique=True) for lines in fed.values()]
         yield 1, 0, 1
-        for run in {1, math.gcd(count, int(np.gcd.reduce(np.concatenate(edges))))} if count > 1 else ():
+        if count == 1:
+            return
+        for run in {1, math.gcd(count, int(np.gcd.reduce(np.concatenate(edges))))}:
             ratio, inverse = self._size * run // count, count // run // self._size
             strides = {*_USUAL_STRIDES, *range(max(1, ratio - 1), ratio + 3)}
             spreads = {*_USUAL_STRIDES, *range(max(1, inverse - 1), inverse + 3)}
@@ -149,7 +154,8 @@ class AxisSearch:
                 yield from product(sorted(spreads - {1}), [sign], [run])
 
     def _narrowest_band(self) -> _Band | None:
-        fed, bands = self._lines_fed(), []
+        fed = self._lines_fed()
+        bands = []
         if not any(map(len, fed.values())):
             return None
         for slope in self._slopes(fed):
@@ -163,8 +169,9 @@ class AxisSearch:
         return None
 
     def _doubtful_index(self, band: _Band) -> int | None:
-        """One halfway between an edge of the band and the nearest offset that is known to lie outside it."""
-        lines, own = np.arange(self._line_count), band.offsets
+        """An index halfway between an edge of the band and the nearest offset that is known to lie outside it."""
+        lines = np.arange(self._line_count)
+        own = band.offsets
         seen = np.concatenate([band.offset(index, lines) for index in self._outputs])
         seen = seen[(seen - own.start) % own.step == 0]
         gaps = (
@@ -176,7 +183,3 @@ class AxisSearch:
             if (indices != ABSENT).any():
                 return int(indices.max())
         return None
-
-
-def _bounds(given: range) -> tuple[int, int, int]:
-    return given.start, given.stop, given.step

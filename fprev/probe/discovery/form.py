@@ -1,31 +1,38 @@
 """What kind of sum a function is, and which part each input plays in it. It takes a dozen calls."""
 
 import math
-from itertools import combinations
+from itertools import combinations, product
 from typing import NamedTuple
 
 import numpy as np
 
 from fprev.model.numerics.formats import Bools, Floats, same_bits
-from fprev.model.problem.strands import Roles, TermMap
+from fprev.model.problem.maps import MAPS, Map
+from fprev.model.problem.strands import Roles
 from fprev.probe.discovery.asking import Asker, Given
 from fprev.probe.symptoms import Refusal, Symptom
 
 _ORDINARY = "ordinary values in some inputs, and zeros in the others"
-_IMPULSES = 4
-_WIDEST_REACH = 30  # binades
-_ROUGHLY = 2.0**-5
+_IMPULSES = 4  # an element may feed no output, so a few are tried
+_WIDEST_REACH = 30  # binades, which is more than float32 keeps of a smaller term
+_ROUGHLY = 2.0**-5  # a few roundings in bfloat16
 
 
 class Form(NamedTuple):
     roles: Roles
-    term_map: TermMap | None = None
-    has_root: bool = False
+    term: Map | None = None  #: the map whose values are added
+    root: Map | None = None  #: the map of their total
 
     def beside(self, number: int) -> Given:
         """What the other inputs must hold for this one to reach the result."""
-        factors = () if self.term_map or self.roles.y is None else (self.roles.x, self.roles.y)
-        return {other: 1.0 for other in factors if other != number} if number in factors else {}
+        x, y, _ = self.roles
+        if self.term or y is None or number not in (x, y):
+            return {}
+        return {y if number == x else x: 1.0}
+
+    def totals(self, results: Floats) -> Floats:
+        """About the totals that give these results."""
+        return results ** (1 / self.root.degree) if self.root else results
 
 
 def form_of(ask: Asker) -> Form:
@@ -46,14 +53,15 @@ def form_of(ask: Asker) -> Form:
         raise Refusal(Symptom.SEVERAL_SUMS)
     if pairs:
         form = Form(Roles(*pairs[0], *added))
-    elif np.array_equal(ask({added[0]: -values[added[0]]}, "negative values"), alone[added[0]]):
-        form = _even_form(ask, added, values[added[0]], alone[added[0]])
+    elif mapped := _mapped_form(ask, added, values[added[0]], alone[added[0]]):
+        form = mapped
     else:
         # Of two that are added, the bias is the one with fewer terms in an output.
         x, *bias = sorted(added, key=lambda number: -np.abs(ask({number: 1.0}, _ORDINARY)).max())
         form = Form(Roles(x, None, *bias))
-    for number in (each for each in form.roles if each is not None and not form.term_map):
-        _require_linear(ask, form, number, values[number])
+    for number in form.roles:
+        if number is not None and not form.term:
+            _require_linear(ask, form, number, values[number])
     _require_others_idle(ask, form, values)
     for pair in pairs:
         _require_single_products(ask, *pair)
@@ -62,11 +70,11 @@ def form_of(ask: Asker) -> Form:
 
 
 def _small(ask: Asker, number: int) -> Floats:
-    """So that even the squares of a long input add up within the result's range."""
-    room = ask.domain.result.max_exponent - 6 - math.prod(ask.shapes[number]).bit_length()
-    return ask.stored(
-        number, np.ldexp(ask.positive(number), max(min(0, room // 2), ask.domain.dtypes[number].min_exponent))
-    )
+    """Positive values so small that any map of them adds up within the result's range."""
+    room = ask.domain.result.max_exponent - 6 - ask.size(number).bit_length()
+    steepest = math.ceil(max(each.degree for each in MAPS.values()))
+    exponent = max(min(0, room // steepest), ask.domain.dtypes[number].min_exponent)
+    return ask.stored(number, np.ldexp(ask.positive(number), exponent))
 
 
 def _are_near(ask: Asker, got: Floats, expected: Floats) -> bool:
@@ -75,40 +83,56 @@ def _are_near(ask: Asker, got: Floats, expected: Floats) -> bool:
 
 
 def _require_linear(ask: Asker, form: Form, number: int, values: Floats) -> None:
-    """Only roughly. The exact test comes once the wiring is known."""
+    """This is a rough test. The exact one comes once the wiring is known."""
     given = dict(form.beside(number))
     once, negated = (ask(given | {number: sign * values}, "positive values, and their negatives") for sign in (1, -2))
     if not _are_near(ask, negated, -2 * once):
         raise Refusal(Symptom.NOT_PROPORTIONAL, input=number)
 
 
-def _even_form(ask: Asker, added: list[int], values: Floats, once: Floats) -> Form:
-    """Two equal terms give twice what one does, unless a root is taken."""
-    x, *subtracted = added
+def _mapped_form(ask: Asker, added: list[int], values: Floats, once: Floats) -> Form | None:
+    """Tries the rows of ``MAPS``, by what negating, doubling and adding do. None if it may be a plain sum.
+
+    ``once`` is the result with these positive values in the first of the inputs that are ``added``.
+    """
+    x = added[0]
+    negated = ask({x: -values}, "negative values")
+    terms = [it for it in MAPS.values() if it.is_for_terms and np.array_equal(negated, once * it(-1.0) / it(1.0))]
+    if not terms:
+        return None
     twice = ask({x: 2 * values}, "doubled values")
+    roots = [None, *(each for each in MAPS.values() if each.is_for_totals)]
+    forms = [
+        Form(Roles(*added), term, root)
+        for root, term in product(roots, terms)
+        if _are_near(ask, twice, once * 2.0 ** (term.degree * (root.degree if root else 1)))
+    ]
+    if np.array_equal(negated, -once) and _are_near(ask, twice, 2 * once):
+        return None
     # A variance of equal elements is zero, but for the rounding of their mean.
-    ones, sizes = np.abs(ask({x: 1.0}, "ones")), np.abs(once)
-    if ones.max() <= sizes.max() * 2.0 ** -(ask.domain.result.precision // 2):
+    ones = np.abs(ask({x: 1.0}, "ones"))
+    if not forms or ones.max() <= np.abs(once).max() * 2.0 ** -(ask.domain.result.precision // 2):
         raise Refusal(Symptom.NOT_PROPORTIONAL, input=x)
-    if _are_near(ask, twice, 4 * once):
-        return Form(Roles(x, *subtracted), TermMap.SQUARE)
-    if not _are_near(ask, twice, 2 * once):
-        raise Refusal(Symptom.NOT_PROPORTIONAL, input=x)
-    # A few elements at a time, since a long sum of ones may stall.
-    size = math.prod(ask.shapes[x])
+    if len(forms) == 1:
+        return forms[0]
+    first, second, both = _apart_and_together(ask, x)
+    for form in forms:
+        total = form.totals(first) + form.totals(second)
+        if not len(both) or _are_near(ask, both, form.root(total) if form.root else total):
+            return form
+    raise Refusal(Symptom.NOT_ADDITIVE)
+
+
+def _apart_and_together(ask: Asker, x: int) -> tuple[Floats, Floats, Floats]:
+    """What two sets of ones give, alone and together, in the outputs that both feed. A long sum of ones may stall."""
     count = 2
     while True:
-        elements = ask.random.choice(size, min(count, size), replace=False)
+        elements = ask.random.choice(ask.size(x), min(count, ask.size(x)), replace=False)
         first, second = (ask({x: ask.impulse(x, each)}, "ones among zeros") for each in np.array_split(elements, 2))
-        if (shared := (first > 0) & (second > 0)).any() or count >= size:
-            break
+        shared = (first > 0) & (second > 0)
+        if shared.any() or count >= ask.size(x):
+            return first[shared], second[shared], ask({x: ask.impulse(x, elements)}, "ones among zeros")[shared]
         count *= 4
-    both = ask({x: ask.impulse(x, elements)}, "ones among zeros")[shared]
-    if _are_near(ask, np.append(both, 0), np.append((first + second)[shared], 0)):
-        return Form(Roles(x, *subtracted), TermMap.MAGNITUDE)
-    if _are_near(ask, both, np.hypot(first, second)[shared]):
-        return Form(Roles(x, *subtracted), TermMap.SQUARE, has_root=True)
-    raise Refusal(Symptom.NOT_ADDITIVE)
 
 
 def _require_others_idle(ask: Asker, form: Form, values: Given) -> None:
@@ -119,7 +143,7 @@ def _require_others_idle(ask: Asker, form: Form, values: Given) -> None:
 
 def _require_single_products(ask: Asker, lone: int, other: int) -> None:
     """One element of a factor gives each output at most one element of the other, however large the rest are."""
-    for element in ask.random.integers(math.prod(ask.shapes[lone]), size=_IMPULSES):
+    for element in ask.random.integers(ask.size(lone), size=_IMPULSES):
         impulse = ask.impulse(lone, element)
         if (unit := ask({lone: impulse, other: 1.0}, "a single one, times ones")).any():
             break

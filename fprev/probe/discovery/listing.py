@@ -19,16 +19,19 @@ _FEW_OUTPUTS = 8
 
 
 def listed(ask: Asker, form: Form, bias: Array | None, wanted: int) -> tuple[Strand, Bools]:
-    """And the outputs that it lists. Past the limit those are only a few, from the ``wanted`` one on."""
-    (x, y, _), count = form.roles, math.prod(ask.result_shape)
-    chosen, elements = np.ones(count, bool), iter(range(math.prod(ask.shapes[x])))
-    if math.prod(ask.shapes[x]) > limits.MOST_LISTED_ELEMENTS:
+    """One strand that lists every term, and the outputs that it has: past the limit, a few from ``wanted`` on."""
+    x, y, _ = form.roles
+    count = math.prod(ask.result_shape)
+    chosen = np.ones(count, bool)
+    elements = iter(range(ask.size(x)))
+    if ask.size(x) > limits.MOST_LISTED_ELEMENTS:
         chosen = np.isin(np.arange(count), range(wanted, wanted + _FEW_OUTPUTS))
         elements = _feeding(ask, form, chosen)
     reader = None
-    if y is not None and not form.term_map:
-        reader = PartnerReader(ask, form.roles, np.arange(math.prod(ask.shapes[y])).reshape(ask.shapes[y]))
-    terms, total = [np.zeros((4, 0), np.intp)], 0
+    if y is not None and not form.term:
+        reader = PartnerReader(ask, form.roles, np.arange(ask.size(y)).reshape(ask.shapes[y]))
+    terms = [np.zeros((4, 0), np.intp)]
+    total = 0
     for element in elements:
         impulse = ask.impulse(x, element)
         unit = ask({**form.beside(x), x: impulse}, "a single one")
@@ -39,7 +42,7 @@ def listed(ask: Asker, form: Form, bias: Array | None, wanted: int) -> tuple[Str
             require_few_enough(total := total + len(outputs))
     outputs, firsts, seconds, signs = np.concatenate(terms, axis=1)
     if y is not None:
-        chosen[outputs[(seconds < 0) | (seconds >= math.prod(ask.shapes[y]))]] = False
+        chosen[outputs[(seconds < 0) | (seconds >= ask.size(y))]] = False
     outputs, firsts, seconds, signs = (each[chosen[outputs]] for each in (outputs, firsts, seconds, signs))
     negated = packed(outputs, signs, count, absent=0) > 0 if 0 < signs.sum() < len(signs) else None
     second = None if y is None else packed(outputs, seconds, count)
@@ -47,8 +50,10 @@ def listed(ask: Asker, form: Form, bias: Array | None, wanted: int) -> tuple[Str
 
 
 def _feeding(ask: Asker, form: Form, chosen: Bools) -> Iterator[int]:
+    """The elements of x that feed these outputs, found by halving."""
     x = form.roles.x
-    values, spans = ask.positive(x), [range(math.prod(ask.shapes[x]))]
+    values = ask.positive(x)
+    spans = [range(ask.size(x))]
     for _ in range(4 * limits.MOST_LISTED_ELEMENTS):
         span = spans.pop()
         given = {**form.beside(x), x: values * ask.impulse(x, slice(span.start, span.stop))}
@@ -67,10 +72,11 @@ def _feeding(ask: Asker, form: Form, chosen: Bools) -> Iterator[int]:
 
 def bias_elements(ask: Asker, number: int) -> Array:
     """For each output, flat, its element of the bias; ``ABSENT`` unless it has just one. A call for each bit."""
-    numbers = np.arange(math.prod(ask.shapes[number])).reshape(ask.shapes[number])
+    numbers = np.arange(ask.size(number)).reshape(ask.shapes[number])
     found = np.zeros(ask.result_shape, np.intp)
     is_single = ask({number: 1.0}, "a bias of ones") != 0
     for bit in range(int(numbers.max()).bit_length()):
         clear, set_ = (ask({number: numbers >> bit & 1 == each}, "ones in half of the bias") != 0 for each in (0, 1))
-        found, is_single = found | set_ << bit, is_single & (clear != set_)
+        found = found | set_ << bit
+        is_single = is_single & (clear != set_)
     return np.where(is_single & (found < numbers.size), found, ABSENT).ravel()

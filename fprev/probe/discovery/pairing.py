@@ -11,10 +11,10 @@ from fprev.model.problem.strands import ABSENT, Roles
 from fprev.probe.discovery.asking import Asker
 from fprev.probe.discovery.axes import AxisWiring
 
-_MOST_BITS_IN_A_CALL = 6
+_MOST_BITS_IN_A_CALL = 6  # so that exponents stay below 64, well within float32
 
 
-class Pair(NamedTuple):
+class AxisPair(NamedTuple):
     """Two summed axes that move together."""
 
     x_axis: int
@@ -27,7 +27,8 @@ class PartnerReader:
 
     def __init__(self, ask: Asker, roles: Roles, numbers: Array) -> None:
         assert roles.y is not None
-        self._ask, self._x, self._y = ask, roles.x, roles.y
+        self._ask = ask
+        self._x, self._y = roles.x, roles.y
         reach = min(min(it.max_exponent, -it.min_exponent) for it in (ask.domain.dtypes[roles.y], ask.domain.result))
         self._base = 2 ** min(_MOST_BITS_IN_A_CALL, max(1, reach.bit_length() - 1))
         digits = math.ceil(int(numbers.max()).bit_length() / math.log2(self._base))
@@ -43,7 +44,7 @@ class PartnerReader:
 
 
 def lines_at(wiring: AxisWiring, result_shape: Sequence[int], index: Sequence[Array]) -> Array:
-    """Of the outputs with this index."""
+    """The lines that the outputs with this index take along one axis."""
     lines = np.zeros_like(index[0]) if len(index) else np.array(0)
     for axis in wiring.result_axes:
         lines = lines * result_shape[axis] + index[axis]
@@ -51,21 +52,24 @@ def lines_at(wiring: AxisWiring, result_shape: Sequence[int], index: Sequence[Ar
 
 
 def _fullest_output(axes: Sequence[AxisWiring], result_shape: tuple[int, ...]) -> int:
-    index, counts = np.indices(result_shape, sparse=True), np.ones(result_shape)
+    index = np.indices(result_shape, sparse=True)
+    counts = np.ones(result_shape)
     for each in axes:
         counts = counts * (each.indices != ABSENT).sum(axis=1)[lines_at(each, result_shape, index)]
     return int(np.argmax(counts))
 
 
-def pairs_of(ask: Asker, roles: Roles, x_axes: list[AxisWiring], y_axes: list[AxisWiring]) -> list[Pair] | None:
-    """Read in one output. None if the axes do not move in pairs; the terms may still be in the same order in both."""
+def pairs_of(ask: Asker, roles: Roles, x_axes: list[AxisWiring], y_axes: list[AxisWiring]) -> list[AxisPair] | None:
+    """The pairs, as read in one output. None if there are none; the terms may still be in the same order in both."""
     assert roles.y is not None
     output = _fullest_output(x_axes, ask.result_shape)
     index = [np.asarray(each) for each in np.unravel_index(output, ask.result_shape)] if ask.result_shape else []
-    ours, theirs = (
-        [(line := each.indices[lines_at(each, ask.result_shape, index)])[line != ABSENT] for each in axes]
-        for axes in (x_axes, y_axes)
-    )
+
+    def indices_along(axis: AxisWiring) -> Array:
+        line = axis.indices[lines_at(axis, ask.result_shape, index)]
+        return np.asarray(line[line != ABSENT])
+
+    ours, theirs = list(map(indices_along, x_axes)), list(map(indices_along, y_axes))
     summed = [axis for axis, line in enumerate(ours) if len(line) > 1]
     sizes = [len(line) for line in theirs]
     if not summed or sorted(len(ours[axis]) for axis in summed) != sorted(size for size in sizes if size != 1):
@@ -87,6 +91,6 @@ def pairs_of(ask: Asker, roles: Roles, x_axes: list[AxisWiring], y_axes: list[Ax
     if any(np.abs(other - first).sum() != 1 for other in others):
         return None
     return [
-        Pair(axis, int(np.abs(other - first).argmax()), bool((other < first).any()))
+        AxisPair(axis, int(np.abs(other - first).argmax()), bool((other < first).any()))
         for axis, other in zip(summed, others, strict=True)
     ]

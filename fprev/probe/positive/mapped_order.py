@@ -1,4 +1,4 @@
-"""The tree of a sum of squares or magnitudes, and the format of each addition.
+"""The tree of a sum of mapped terms, such as squares, and the format of each addition.
 
 Additions that are wider than the result lose nothing that it shows. A fourth term then puts the total on a tie of the
 result's format, which terms far smaller can break.
@@ -6,54 +6,60 @@ result's format, which terms far smaller can break.
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice, product
 from typing import NamedTuple
 
 import numpy as np
 
 from fprev.inputs.positive import LARGE_VALUES, Triple, element_for, small_term, term_of
-from fprev.model.numerics.formats import ARITHMETIC_FORMATS, TF32, Array, Bools, Floats, Format, convert, widen
+from fprev.model.numerics.formats import ARITHMETIC_FORMATS, TF32, Array, Bools, Floats, Format
 from fprev.model.numerics.rounding import storable
-from fprev.model.problem.strands import TermMap
+from fprev.model.problem.maps import Map
 from fprev.model.summation.tree import Tree
 from fprev.probe.calling.caller import Caller
-from fprev.probe.positive.triples import tree_by_triples, working_probe
+from fprev.probe.positive.triples import chain_of, tree_by_triples, working_probe
 from fprev.probe.symptoms import Refusal, Symptom
 
-_FEW_WIDE_TERMS = 3
+_FEW_WIDE_TERMS = 3  # a probe on a tie takes four
 _TIES_TRIED = 4
-_PAIRS_FOR_A_LEAF = 24
+_PAIRS_FOR_A_LEAF = 24  # of which each shows a narrow leaf with odds of a half or more
 
 
-class Rows:
+class SparseRows:
     """Gives every output of a view the same few elements."""
 
-    def __init__(self, caller: Caller, term_map: TermMap) -> None:
-        self.caller, self.term_map, self.domain = caller, term_map, caller.domain
+    def __init__(self, caller: Caller, term: Map) -> None:
+        self.caller = caller
+        self.domain = caller.domain
+        self.term = term
 
     def __call__(self, elements: Mapping[int, float]) -> Floats:
         row = np.zeros(self.domain.length)
         row[list(elements)] = list(elements.values())
-        self.caller.owner = None
-        self.caller.target.write(0, convert(row, self.domain.dtypes[0]))
-        return widen(self.caller.call(lambda: "a few positive terms"))[:, 0]
+        return self.caller.run([row], "a few positive terms")[:, 0]
 
     def element(self, term: float) -> float:
-        return element_for(term, self.term_map, self.domain.dtypes[0])
+        return element_for(term, self.term, self.domain.dtypes[0])
 
 
 @dataclass(frozen=True)
-class _Masks:
-    rows: Rows
+class _SizedProbe:
+    """A large term, and two that additions in one format lose beside it unless they meet first."""
+
+    rows: SparseRows
     leaves: Sequence[int]  #: of the view, for those that the search sees
     format: Format
     large: float
     unmoved: Floats
     tie: float = 0.0
 
+    @cached_property
+    def _small(self) -> float:
+        return self.rows.element(small_term(term_of(self.large, self.rows.term), self.format.precision))
+
     def __call__(self, triple: Triple) -> Bools:
-        small = self.rows.element(small_term(term_of(self.large, self.rows.term_map), self.format.precision))
-        elements = dict(zip(triple, (small, small, self.large), strict=True))
+        elements = dict(zip(triple, (self._small, self._small, self.large), strict=True))
         if self.tie:
             elements[min({0, 1, 2, 3} - set(triple))] = self.tie
         return np.asarray(self.rows({self.leaves[leaf]: value for leaf, value in elements.items()}) != self.unmoved)
@@ -67,7 +73,7 @@ class _Tie(NamedTuple):
     result: Floats
 
 
-class Order(NamedTuple):
+class MappedOrder(NamedTuple):
     tree: Tree
     formats: Sequence[Format]  #: that additions round to
     format_of_node: Array  #: for inner nodes
@@ -75,67 +81,75 @@ class Order(NamedTuple):
     is_assumed: bool = False  #: for so few wide terms that no tie can show their order
 
 
-def mapped_order(rows: Rows, random: np.random.Generator) -> Order:
+def mapped_order(rows: SparseRows, random: np.random.Generator) -> MappedOrder:
     everything = range(rows.domain.length)
-    if found := _order_of(rows, everything, _plain_masks(rows, everything), random):
+    if found := _order_of(rows, everything, _plain_probes(rows, everything), random):
         return found
     ties = list(islice(_telling_ties(rows, random), _TIES_TRIED))
-    if found := _order_of(rows, everything, _tie_masks(rows, everything, ties), random):
+    if found := _order_of(rows, everything, _tie_probes(rows, everything, ties), random):
         return found
     wide = _wide_leaves(rows, ties[0], random) if ties else []
     narrow = sorted(set(everything) - set(wide))
     items = sorted([*narrow[:1], *wide])
-    top = _order_of(rows, items, _tie_masks(rows, items, ties), random) if wide and narrow else None
-    if top and (body := _order_of(rows, narrow, _plain_masks(rows, narrow), random)):
+    top = _order_of(rows, items, _tie_probes(rows, items, ties), random) if wide and narrow else None
+    if top and (body := _order_of(rows, narrow, _plain_probes(rows, narrow), random)):
         return _joined(body, narrow, top, items)
     raise Refusal(Symptom.MAGNITUDES_HIDE_ORDER)
 
 
-def _order_of(rows: Rows, leaves: Sequence[int], masks: Iterator[_Masks], random: np.random.Generator) -> Order | None:
-    first = next(masks, None)
-    if first and first.tie and len(leaves) <= _FEW_WIDE_TERMS:
-        chain = Tree([3, 3, 4, 4, -1] if len(leaves) == 3 else [2, 2, -1])
-        return Order(chain, [first.format], np.zeros(len(leaves) - 1, int), np.ones(1, bool), len(leaves) == 3)
-    probe = first and (working_probe([first], len(leaves), random) or working_probe(masks, len(leaves), random))
-    if probe and (found := tree_by_triples(rows.caller, probe, len(leaves), random)):
-        return Order(found[0], [probe.format], np.zeros(len(leaves) - 1, int), found[1])
+def _order_of(
+    rows: SparseRows, leaves: Sequence[int], probes: Iterator[_SizedProbe], random: np.random.Generator
+) -> MappedOrder | None:
+    count = len(leaves)
+    one_format = np.zeros(count - 1, int)
+    if (first := next(probes, None)) is None:
+        return None
+    if first.tie and count <= _FEW_WIDE_TERMS:
+        return MappedOrder(chain_of(count), [first.format], one_format, np.ones(1, bool), is_assumed=count == 3)
+    probe = working_probe([first], count, random) or working_probe(probes, count, random)
+    if probe and (found := tree_by_triples(rows.caller, probe, count, random)):
+        tree, members = found
+        return MappedOrder(tree, [probe.format], one_format, members)
     return None
 
 
-def _formats(rows: Rows) -> list[Format]:
+def _formats(rows: SparseRows) -> list[Format]:
     return [each for each in ARITHMETIC_FORMATS if each != TF32 and each.holds(rows.domain.dtypes[0])]
 
 
-def _stored(rows: Rows, values: Floats) -> list[float]:
+def _stored(rows: SparseRows, values: Floats) -> list[float]:
     return list(dict.fromkeys(storable(values, rows.domain.dtypes[0]).tolist()))
 
 
-def _plain_masks(rows: Rows, leaves: Sequence[int]) -> Iterator[_Masks]:
+def _plain_probes(rows: SparseRows, leaves: Sequence[int]) -> Iterator[_SizedProbe]:
     narrow = [each for each in _formats(rows) if each.precision <= rows.domain.result.precision]
     for large in _stored(rows, np.array(LARGE_VALUES)):
         unmoved = rows({leaves[0]: large})
-        yield from (_Masks(rows, leaves, format, large, unmoved) for format in narrow[::-1])
+        yield from (_SizedProbe(rows, leaves, format, large, unmoved) for format in narrow[::-1])
 
 
-def _telling_ties(rows: Rows, random: np.random.Generator) -> Iterator[_Tie]:
-    """Those that a small term breaks, at either end. A root hides the next number from some totals."""
+def _telling_ties(rows: SparseRows, random: np.random.Generator) -> Iterator[_Tie]:
+    """The ties that a small term breaks, at either end. A root hides the next number from some totals."""
     precision, length = rows.domain.result.precision, rows.domain.length
-    for odd, large in product((1, 3, 5), _stored(rows, np.arange(64, 128) / 64)) if length > 2 else ():
-        term = odd * odd * np.ldexp(0.5, np.frexp(term_of(large, rows.term_map))[1] - precision)
-        if term < 1 and term_of(element := rows.element(term), rows.term_map) == term:
+    if length < 3:
+        return
+    for odd, large in product((1, 3, 5), _stored(rows, np.arange(64, 128) / 64)):
+        term = odd * odd * np.ldexp(0.5, np.frexp(term_of(large, rows.term))[1] - precision)
+        if term < 1 and term_of(element := rows.element(term), rows.term) == term:
             tie = _Tie(large, element, rows({0: large, 1: element}))
             if any(_is_wide(rows, leaf, tie, random) for leaf in (0, length - 1)):
                 yield tie
 
 
-def _tie_masks(rows: Rows, leaves: Sequence[int], ties: Sequence[_Tie]) -> Iterator[_Masks]:
+def _tie_probes(rows: SparseRows, leaves: Sequence[int], ties: Sequence[_Tie]) -> Iterator[_SizedProbe]:
     wide = [each for each in _formats(rows) if each.precision > rows.domain.result.precision]
-    return (_Masks(rows, leaves, format, tie.large, tie.result, tie.element) for tie in ties for format in wide)
+    return (_SizedProbe(rows, leaves, format, tie.large, tie.result, tie.element) for tie in ties for format in wide)
 
 
-def _is_wide(rows: Rows, leaf: int, tie: _Tie, random: np.random.Generator) -> bool:
+def _is_wide(rows: SparseRows, leaf: int, tie: _Tie, random: np.random.Generator) -> bool:
     """Whether a large term there absorbs no other. Two others also move a narrow sum, if they meet each other first."""
-    length, small = rows.domain.length, rows.element(2.0 ** -(rows.domain.result.precision + 4))
+    length = rows.domain.length
+    small = rows.element(2.0 ** -(rows.domain.result.precision + 4))
     for _ in range(_PAIRS_FOR_A_LEAF):
         first, second = (leaf + 1 + random.choice(length - 1, 2, replace=False)) % length
         if rows({leaf: tie.large, first: tie.element, second: small})[0] == tie.result[0]:
@@ -143,16 +157,16 @@ def _is_wide(rows: Rows, leaf: int, tie: _Tie, random: np.random.Generator) -> b
     return True
 
 
-def _wide_leaves(rows: Rows, tie: _Tie, random: np.random.Generator) -> list[int]:
-    """Of a sum that has narrow ones too."""
+def _wide_leaves(rows: SparseRows, tie: _Tie, random: np.random.Generator) -> list[int]:
+    """The leaves that are added widely, in a sum that has narrow ones too."""
     length = rows.domain.length
     if all(_is_wide(rows, leaf, tie, random) for leaf in {0, length // 3, length // 2, length - 1}):
         return []
     return [leaf for leaf in range(length) if _is_wide(rows, leaf, tie, random)]
 
 
-def _joined(body: Order, narrow: Sequence[int], top: Order, items: Sequence[int]) -> Order:
-    """The narrow leaves are one item of the wide sum."""
+def _joined(body: MappedOrder, narrow: Sequence[int], top: MappedOrder, items: Sequence[int]) -> MappedOrder:
+    """The whole order, in which the narrow leaves are one item of the wide sum."""
     length = len(narrow) + len(items) - 1
     body_nodes = np.append(narrow, length + np.arange(len(narrow) - 1)).astype(int)
     top_nodes = np.append(items, length + len(narrow) - 1 + np.arange(len(items) - 1)).astype(int)
@@ -161,4 +175,5 @@ def _joined(body: Order, narrow: Sequence[int], top: Order, items: Sequence[int]
     for nodes, tree in ((body_nodes, body.tree), (top_nodes, top.tree)):
         parents[nodes[:-1]] = nodes[tree.parents[:-1]]
     tree, is_wide = Tree.with_labels(parents, (np.arange(len(parents)) >= length + len(narrow) - 1).astype(np.int32))
-    return Order(tree, [*body.formats, *top.formats], is_wide[length:], body.members & top.members, top.is_assumed)
+    members = body.members & top.members
+    return MappedOrder(tree, [*body.formats, *top.formats], is_wide[length:], members, top.is_assumed)

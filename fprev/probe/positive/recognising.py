@@ -18,17 +18,18 @@ from fprev.model.problem.domain import Domain
 from fprev.model.problem.strands import ABSENT, Roles, Strand
 from fprev.model.summation.inner import Function, Stage
 from fprev.probe.discovery.asking import Asker
-from fprev.probe.discovery.assembling import Axes, assembled
+from fprev.probe.discovery.assembling import assembled
 from fprev.probe.discovery.axes import AxisSearch
-from fprev.probe.discovery.finding import discover, wired
+from fprev.probe.discovery.finding import axes_in_turn, discover, domain_of
 from fprev.probe.discovery.form import Form
 from fprev.probe.symptoms import Refusal
 
 _INPUTS, _OUTPUTS_HELD = 8, 16
-_NUDGE = 16.0
-_FEWEST_TERMS = 3
-_MOST_LISTED = 1024
+_NUDGE = 16.0  # so far that every output that an element feeds changes, even in 16 bits
+_FEWEST_TERMS = 3  # any formula fits fewer, given a constant factor and an offset
+_MOST_LISTED = 1024  # calls that a function of another kind may waste on one axis
 _ORDINARY = "ordinary values"
+_ONE_INPUT = Form(Roles())
 
 
 @dataclass(frozen=True)
@@ -36,9 +37,8 @@ class Recognised:
     domain: Domain  #: whose wiring is that of the sum inside
     function: Function
     stage: Stage | None = None
-    #: Of attention: the factor on its scores, its wiring for the values, and as ``Placing`` takes them, two keys.
+    #: Of attention: the factor on its scores, and as ``Placing`` takes them, two keys.
     scale: float = 1.0
-    of_values: Domain | None = None
     keys: Array | None = None
 
 
@@ -99,16 +99,16 @@ def _of_one_input(ask: Asker) -> Recognised | None:
     def fed(axis: int, index: int) -> Bools:
         return differ(run(np.where(ask.slab(0, axis, index) > 0, nudged, inputs[0])), results[0])
 
-    searches = [
-        AxisSearch(size, partial(fed, axis), np.ones(ask.result_shape, bool)) for axis, size in enumerate(ask.shapes[0])
-    ]
-    for is_listed in (False, True) if max(ask.shapes[0], default=1) <= _MOST_LISTED else (False,):
-        axes = [it for each in searches if (it := each.listed() if is_listed else each.fitted())]
-        strands = len(axes) == len(searches) and assembled(
-            Axes({"x": axes}, {"x": ask.shapes[0]}, ask.result_shape), []
-        )
-        if strands and (domain := wired(ask, Roles(), strands)).strands.term_counts.max() >= _FEWEST_TERMS:
-            rows = [int(domain.strands.term_counts.argmax()), *_some_rows(ask, domain).tolist()]
+    def searches(number: int) -> list[AxisSearch]:
+        live = np.ones(ask.result_shape, bool)
+        return [AxisSearch(size, partial(fed, axis), live) for axis, size in enumerate(ask.shapes[number])]
+
+    for axes in axes_in_turn(ask, _ONE_INPUT.roles, searches, _MOST_LISTED):
+        if not (strands := assembled(axes, [])):
+            continue
+        domain = domain_of(ask, _ONE_INPUT, strands)
+        if domain.wiring.term_counts.max() >= _FEWEST_TERMS:
+            rows = [int(domain.wiring.term_counts.argmax()), *_some_rows(ask, domain).tolist()]
             for function in _FORMULAS:
                 if all(_fits(ask, domain, row, function, inputs, results) for row in rows):
                     return Recognised(domain, function)
@@ -119,16 +119,14 @@ def _fits(
     ask: Asker, domain: Domain, row: int, function: Function, inputs: list[Floats], results: list[Floats]
 ) -> bool:
     """An output must be a constant times one of the formula's, plus a constant, as with a norm's weight and bias."""
-    elements, output = domain.terms(row, 0)[0], domain.output(row, 0)
-    got = np.array([each[output] for each in results])[:, None]
+    elements = domain.terms(row, 0)[0]
+    got = np.array([each[domain.output(row, 0)] for each in results])[:, None]
     if len(elements) < _FEWEST_TERMS:
         return bool(len(elements))  # as at the start of a causal mask; too few to tell anything
     expected = _FORMULAS[function](np.array([each.reshape(-1)[elements] for each in inputs]))
     if function is Function.SOFTMAX:
-        got, expected = (
-            np.log(got + 2.0**ask.domain.result.min_exponent),
-            np.log(expected + 2.0**ask.domain.result.min_exponent),
-        )
+        least = 2.0**ask.domain.result.min_exponent
+        got, expected = np.log(got + least), np.log(expected + least)
     got, expected = got - got.mean(), expected - expected.mean(axis=0)
     slopes = (got * expected).sum(axis=0) / (expected * expected).sum(axis=0)
     return bool(np.abs(got - slopes * expected).max(axis=0).min() < _slack(ask) * np.abs(got).max())
@@ -147,9 +145,9 @@ def _attention(ask: Asker, stage: Stage) -> Recognised | None:
     domain = discovery.domain
     if discovery.left_out is not None or domain.length < 2:
         return None
-    patterns, present = domain.strands.pattern_of_row
+    patterns, present = domain.wiring.pattern_of_row
     fullest = np.flatnonzero(patterns == present.sum(axis=1).argmax())
-    seen = domain.strands.x_of(fullest) // values[-1]
+    seen = domain.wiring.x_of(fullest) // values[-1]
     two_keys = np.unique(seen[:, seen[0] != ABSENT][:, :2], axis=0)
     scale = _scale(ask, domain, int(fullest[0]), int(seen[0][seen[0] != ABSENT][0]))
     if not (scale > 0 and _attends(ask, domain, scale)):
@@ -158,14 +156,16 @@ def _attention(ask: Asker, stage: Stage) -> Recognised | None:
     usual = queries[-1] ** -0.5
     scale = usual if math.isclose(scale, usual, rel_tol=_slack(ask)) else float(f"{scale:.3g}")
     own = _of_queries(ask) if stage is Stage.SCORES else domain
-    return Recognised(own, Function.ATTENTION, stage, scale, domain, two_keys)
+    return Recognised(own, Function.ATTENTION, stage, scale, two_keys)
 
 
 def _scale(ask: Asker, domain: Domain, row: int, key: int) -> float:
+    """The factor on the scores, from the weight of one key whose score is 4 while the others' are 0."""
     keys, values = (np.zeros(shape) for shape in ask.shapes[1:])
-    keys.reshape(-1, keys.shape[-1])[key, 0], values.reshape(-1, values.shape[-1])[key] = 4, 1
+    keys.reshape(-1, keys.shape[-1])[key, 0] = 4
+    values.reshape(-1, values.shape[-1])[key] = 1
     weight = ask({0: 1.0, 1: keys, 2: values}, "one key that is not zero")[domain.output(row, 0)]
-    return float(np.log(weight * (len(domain.strands.present(row)) - 1) / (1 - weight)) / 4)
+    return float(np.log(weight * (len(domain.wiring.present(row)) - 1) / (1 - weight)) / 4)
 
 
 def _attends(ask: Asker, domain: Domain, scale: float) -> bool:
@@ -174,9 +174,11 @@ def _attends(ask: Asker, domain: Domain, scale: float) -> bool:
         number: ask.stored(number, ask.random.normal(0, spread if number < 2 else 1, shape))
         for number, shape in enumerate(ask.shapes)
     }
-    got, (queries, keys, values) = ask(given, _ORDINARY), given.values()
+    got = ask(given, _ORDINARY)
+    queries, keys, values = given.values()
     for row in _some_rows(ask, domain).tolist():
-        elements, output = domain.terms(row, 0)[2], domain.output(row, 0)
+        elements = domain.terms(row, 0)[2]
+        output = domain.output(row, 0)
         scores = keys.reshape(-1, keys.shape[-1])[elements // values.shape[-1]] @ queries[output[:-1]] * scale
         if abs(_FORMULAS[Function.SOFTMAX](scores) @ values.reshape(-1)[elements] - got[output]) > 2 * _slack(ask):
             return False
@@ -184,6 +186,7 @@ def _attends(ask: Asker, domain: Domain, scale: float) -> bool:
 
 
 def _of_queries(ask: Asker) -> Domain:
+    """The wiring of the scores: each output takes the features of its query."""
     features, width = ask.shapes[0][-1], ask.result_shape[-1]
     queries = np.arange(math.prod(ask.result_shape[:-1]))
     strands = (
@@ -191,4 +194,4 @@ def _of_queries(ask: Asker) -> Domain:
         Strand(np.arange(width), np.zeros((width, 1), np.intp)),
         Strand(np.zeros(1, np.intp), np.arange(features)[None]),
     )
-    return wired(ask, Roles(), strands)
+    return domain_of(ask, _ONE_INPUT, strands)

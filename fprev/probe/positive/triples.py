@@ -9,73 +9,79 @@ from fprev.inputs.positive import Triple, defining_triples
 from fprev.model.numerics.formats import Bools, Ints
 from fprev.model.summation.tree import Tree
 from fprev.model.system.core import core
-from fprev.probe.calling.caller import Caller
+from fprev.probe.calling.caller import Caller, spans
 from fprev.probe.order.masks import SHARP
 from fprev.probe.order.search import random_triples
 
 #: Asks that of several outputs in one call, and gives the answer of each.
-Probe = Callable[[Triple], Bools]
-P = TypeVar("P", bound=Probe)
+TripleProbe = Callable[[Triple], Bools]
+P = TypeVar("P", bound=TripleProbe)
 
-_TRIALS = 6
+_TRIALS = 6  # triples, which a probe must answer sensibly before it is used
 _RANDOM_TRIPLES = 32
 
 
-def rotations(triple: Sequence[int]) -> list[Triple]:
+def chain_of(leaves: int) -> Tree:
+    """The tree that adds up to three leaves from left to right."""
+    return Tree([[-1], [2, 2, -1], [3, 3, 4, 4, -1]][leaves - 1])
+
+
+def _rotations(triple: Sequence[int]) -> list[Triple]:
     return [(triple[turn - 2], triple[turn - 1], triple[turn]) for turn in range(3)]
 
 
 def working_probe(candidates: Iterable[P], leaves: int, random: np.random.Generator) -> P | None:
-    """The first by which, of three terms, just one pair meets first in the first output."""
+    """The first probe by which, of three terms, just one pair meets first in the first output."""
     trials = [random.choice(leaves, 3, replace=False).tolist() for _ in range(_TRIALS) if leaves > 2]
     for probe in candidates:
-        if all(sum(probe(each)[0] for each in rotations(trial)) == 1 for trial in trials):
+        if all(sum(probe(each)[0] for each in _rotations(trial)) == 1 for trial in trials):
             return probe
     return None
 
 
 def tree_by_triples(
-    caller: Caller, probe: Probe, leaves: int, random: np.random.Generator
+    caller: Caller, probe: TripleProbe, leaves: int, random: np.random.Generator
 ) -> tuple[Tree, Bools] | None:
-    """That of the first output, and the outputs that have it. Every node is tested, so guesses are safe."""
+    """The tree of the first output, and the outputs that have it. Every node is tested, so guesses are safe."""
     for may_guess in (True, False):
         with caller.phase("order"):
-            tree = searched(probe, leaves, may_guess, random)
+            tree = _searched(probe, leaves, may_guess, random)
         with caller.phase("checks"):
-            if tree and tree.arities.max(initial=2) == 2 and (members := agreeing(probe, tree, random))[0]:
+            if tree and tree.arities.max(initial=2) == 2 and (members := _agreeing(probe, tree, random))[0]:
                 return tree, members
     return None
 
 
-def searched(probe: Probe, leaves: int, may_guess: bool, random: np.random.Generator) -> Tree | None:
+def _searched(probe: TripleProbe, leaves: int, may_guess: bool, random: np.random.Generator) -> Tree | None:
     if leaves < 3:
-        return Tree([-1] if leaves == 1 else [2, 2, -1])
+        return chain_of(leaves)
     codes: dict[int, int] = {}
 
     def oracle(slots: Ints, changed: Ints, new_codes: Ints, ends: Ints, probes: int) -> Ints:
         answers = []
-        for start, end in zip([0, *ends[:-1].tolist()], ends.tolist(), strict=True):
-            for leaf, code in zip(changed[start:end].tolist(), new_codes[start:end].tolist(), strict=True):
+        for span in spans(ends):
+            for leaf, code in zip(changed[span].tolist(), new_codes[span].tolist(), strict=True):
                 codes.pop(leaf, None)
-                codes.update({leaf: code} if code else {})
+                if code:
+                    codes[leaf] = code
             first, second, *unit = sorted(codes, key=codes.__getitem__)
             answers.append(bool(unit) and probe((first, second, unit[0]))[0])
         return np.array(answers, np.int32)[:probes]
 
+    seed = int(random.integers(2**63))
     try:
-        seed, suspects = int(random.integers(2**63)), np.zeros(0, np.int32)
-        return Tree(core.search_on_demand(oracle, 1, 1, SHARP, leaves, seed, may_guess, suspects)[0])
+        return Tree(core.search_on_demand(oracle, 1, 1, SHARP, leaves, seed, may_guess, np.zeros(0, np.int32))[0])
     except core.Contradiction:
         return None
 
 
-def agreeing(probe: Probe, tree: Tree, random: np.random.Generator) -> Bools:
-    """It stops once the first output disagrees. One wider addition says yes to all three ways of asking."""
+def _agreeing(probe: TripleProbe, tree: Tree, random: np.random.Generator) -> Bools:
+    """The outputs that have this tree, unless the first has not. One wider addition says yes however it is asked."""
     members = np.ones(1, bool)
     questions: list[tuple[Triple, bool]] = []
     for leaves in random_triples(tree, random, _RANDOM_TRIPLES):
-        joins = [tree.lca(i, j) for i, j, _ in rotations(leaves)]
-        questions += [(each, join < max(joins)) for each, join in zip(rotations(leaves), joins, strict=True)]
+        joins = [tree.lca(i, j) for i, j, _ in _rotations(leaves)]
+        questions += [(each, join < max(joins)) for each, join in zip(_rotations(leaves), joins, strict=True)]
     for i, j, k in defining_triples(tree):
         questions += [((i, j, k), True), ((i, k, j), False)]
     for triple, expected in questions:

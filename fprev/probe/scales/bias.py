@@ -26,9 +26,10 @@ from fprev.probe.arithmetic.scaling import singles_between
 from fprev.probe.arithmetic.variants import with_finish_in_a_step
 from fprev.probe.calling.caller import Caller
 from fprev.probe.calling.slots import Slots
+from fprev.probe.calling.views import View
 from fprev.probe.order.weights import ample_size
 
-_MOST_PLACES = 6
+_MOST_PLACES = 6  # kernels add a bias at the start, at the end, or after a first block
 
 
 def rough_weights(caller: Caller) -> Weights | None:
@@ -36,36 +37,37 @@ def rough_weights(caller: Caller) -> Weights | None:
     domain = caller.domain
     if not domain.bias:
         return None
-    size, slots = ample_size(domain), Slots.of_first_output(caller)
-    term, bias = (each / size for each in slots.sparse([[Term(0, size)], [Term(domain.length, size)]]))
+    size = ample_size(domain)
+    results = Slots.of_first_output(caller).sparse([[Term(0, size)], [Term(domain.length, size)]])
+    term, bias = (each / size for each in results)
     return Weights(Fraction(term), Fraction(bias)) if 0 < abs(term) < math.inf and 0 < abs(bias) < math.inf else None
 
 
 def without_bias(caller: Caller, weights: Weights) -> Caller:
-    """The bias is held at the zero that changes no sum, which is the one that comes out as -0."""
-    domain = caller.domain
-    caller.write([*[0.0] * domain.factors, -math.copysign(0.0, weights.bias)])
-    return caller.through(caller.target, domain.without_bias())
+    """The view with the bias held at the zero that changes no sum, which is the one that comes out as -0."""
+    return View(caller, caller.domain.without_bias(), held={caller.domain.factors: -math.copysign(0.0, weights.bias)})
 
 
 def constants_of_the_bias(caller: Caller, tree: Tree, weights: Weights) -> list[float]:
-    """Given the terms' exact constant and the bias's rough one. Terms that cancel the bias leave its further bits."""
-    domain, alpha, beta = caller.domain, float(weights.terms), float(weights.bias)
+    """The candidates, given the terms' exact constant and the bias's rough one. Cancelling it shows more bits."""
+    domain = caller.domain
+    alpha, beta = map(float, weights)
     if domain.result.precision >= FLOAT32.precision:
         return [beta]
-    size, rough, slots = ample_size(domain) / 4 / max(1, abs(beta / alpha)), beta, Slots.of_first_output(caller)
-    size = 2.0 ** math.floor(math.log2(size))
+    size = 2.0 ** math.floor(math.log2(ample_size(domain) / 4 / max(1, abs(beta / alpha))))
+    slots = Slots.of_first_output(caller)
     for _ in range(3):
         x, live = spread(domain, tree, np.array([-beta * size / alpha]), np.zeros(1))
         (left,) = slots.sparse([[*map(Term, live, x[0].tolist()), Term(domain.length, size)]])
         beta = (left - alpha * x.sum()) / size if math.isfinite(left) else beta
+    rough = float(weights.bias)
     ulp = abs(rough) * 2.0**-domain.result.precision
     found = [*singles_between(abs(beta), abs(beta)), *singles_between(abs(rough) - ulp, abs(rough) + ulp)[:3]]
     return [math.copysign(each, rough) for each in dict.fromkeys(found)]
 
 
 def ways_to_add(domain: Domain, betas: Sequence[float], given: OutputClass) -> Iterator[list[OutputClass]]:
-    """``domain`` has the bias, and ``given`` does not."""
+    """The ways to add a bias to a class that has none."""
     assert given.arithmetic
     wide = Rounding(accumulator_of(domain))
     flushes = any(each.flush is not Flush.NEVER for each in given.arithmetic.roundings())
@@ -73,9 +75,8 @@ def ways_to_add(domain: Domain, betas: Sequence[float], given: OutputClass) -> I
     for beta, arithmetic in product(betas, with_finish_in_a_step(domain, given.tree, given.arithmetic)):
         bias_steps = _bias_steps(domain, beta, wide)
         for beside, bias, roundings in product(_places(given.tree, arithmetic), bias_steps, additions):
-            tree, joined = _joined(
-                given.tree, arithmetic, beside, bias, Step(flushing(roundings) if flushes else roundings)
-            )
+            addition = Step(flushing(roundings) if flushes else roundings)
+            tree, joined = _joined(given.tree, arithmetic, beside, bias, addition)
             joined = one_fused_in_each_addition(domain, tree, joined, wide)
             for each in [_flushed(domain, joined), joined] if flushes else [joined]:
                 yield [OutputClass(tree, each.finished(plus_zero=zero)) for zero in (False, True)]
@@ -98,8 +99,10 @@ def _bias_steps(domain: Domain, beta: float, wide: Rounding) -> list[Step]:
 
 
 def _places(tree: Tree, arithmetic: Arithmetic) -> list[int]:
-    """The nodes that a bias may join: the whole sum; or on the way down to the first term, wherever the steps or the
-    size of what is added change. None lies under a scaling."""
+    """The nodes that a bias may join, none of them under a scaling.
+
+    They are the whole sum, and each place on the way down to the first term where the steps or the size added change.
+    """
     path = tree.topology.path(0)
     scaled = np.flatnonzero(arithmetic.nodes_where(lambda step: step.scales_of(None))[path])
     path = path[scaled.max(initial=0) :]
@@ -109,19 +112,18 @@ def _places(tree: Tree, arithmetic: Arithmetic) -> list[int]:
 
 
 def _joined(tree: Tree, arithmetic: Arithmetic, beside: int, bias: Step, addition: Step) -> tuple[Tree, Arithmetic]:
-    """With one more leaf, which is added to ``beside``. If that is a unit's product, it is the unit's accumulator."""
-    n, parent, count = tree.n, int(tree.parents[beside]), len(arithmetic.steps)
-    is_accumulator = beside < n and parent >= 0 and arithmetic.step(parent).unit is not None
-    # The new leaf is number n, and the new node comes straight after `beside`, or first of all nodes.
-    new = max(beside + 1, n) + 1
-    moved = np.arange(len(tree.parents)) + (np.arange(len(tree.parents)) >= n)
-    moved += (moved >= new) & (not is_accumulator)
-    parents = np.full(len(moved) + 2 - is_accumulator, -1)
-    steps = np.full(len(parents), count + 1, np.int32)
-    parents[moved[:-1]], steps[moved], steps[n] = moved[tree.parents[:-1]], arithmetic.step_of_node, count
-    if is_accumulator:
-        parents[n] = moved[parent]
-    else:
-        parents[new], parents[[n, moved[beside]]] = parents[moved[beside]], new
+    """The sum with one more leaf, which is added to ``beside``. If that is a unit's product, it is the accumulator."""
+    n, parent = tree.n, int(tree.parents[beside])
+    # The new leaf is number n, and the inner nodes move up to make room.
+    parents = np.insert(np.where(tree.parents < 0, -1, tree.parents + 1), n, parent + 1)
+    steps = np.insert(arithmetic.step_of_node, n, len(arithmetic.steps))
+    if not (beside < n and parent >= 0 and arithmetic.step(parent).unit):
+        # The new node comes straight after `beside`, or first of all inner nodes.
+        moved = beside if beside < n else beside + 1
+        new = max(moved, n) + 1
+        parents += parents >= new
+        parents = np.insert(parents, new, parents[moved])
+        parents[[n, moved]] = new
+        steps = np.insert(steps, new, len(arithmetic.steps) + 1)
     joined, labels = Tree.with_labels(parents, steps)
     return joined, Arithmetic.canonical([*arithmetic.steps, bias, addition], labels, arithmetic.finish)

@@ -14,8 +14,7 @@ from fprev.model.replay.program import Program
 from fprev.model.summation.record import OutputClass
 from fprev.probe.arithmetic.rivals import Rival
 from fprev.probe.calling.caller import Caller
-from fprev.probe.checks.checker import Checker
-from fprev.probe.checks.mismatch import Mismatch
+from fprev.probe.checks.checker import Checker, CheckInput, Mismatch
 
 #: A lower floor changes no result, and a higher one fails the ordinary checks near underflow.
 _FLOORS = (None, *range(FLOAT32.least_exponent, FLOAT32.min_exponent + 2))
@@ -34,21 +33,16 @@ def with_floor(given: OutputClass, floor: int | None) -> OutputClass:
 
 
 def measure_floor(real: Caller, known: OutputClass, cell: tuple[int, int]) -> int | None:
-    """Of the class ``known``, which has the output ``cell``. None if no floor shows."""
+    """The floor of the class ``known``, which has the output ``cell``, or None if none shows."""
     inputs, predicted = _telling_inputs(real.domain, known)
     results = np.array([real.run(each.arrays(real.domain), f"an input aimed at {_CHECK}")[cell] for each in inputs])
     return _FLOORS[int(np.argmin([np.count_nonzero(differ(each, results)) for each in predicted]))]
 
 
 def check_floor(checker: Checker) -> Mismatch | None:
-    domain, programs = checker.domain, checker.claim.programs.values()
-    known = next(OutputClass(each.tree, each.arithmetic) for each in programs)
-    for operands in _telling_inputs(domain, known)[0]:
-        arrays = operands.arrays(domain)
-        expected = checker.claim.results(Operands.of(domain, arrays))
-        if mismatch := checker.compare(_CHECK, arrays, checker.run(_CHECK, arrays), expected):
-            return mismatch
-    return None
+    known = next(each for each in checker.claim.classes if each.arithmetic)
+    inputs, _ = _telling_inputs(checker.domain, known)
+    return checker.first_mismatch(CheckInput(_CHECK, each.arrays(checker.domain)) for each in inputs)
 
 
 def _telling_inputs(domain: Domain, known: OutputClass) -> tuple[list[Operands], Floats]:
@@ -57,7 +51,8 @@ def _telling_inputs(domain: Domain, known: OutputClass) -> tuple[list[Operands],
     if not (domain.block and step and step.unit):
         return [], np.empty((len(_FLOORS), 0))
     drawn = _at_the_bottom(domain, step.unit.alignment)
-    live, rows = np.arange(min(domain.length, 2 * domain.block.size)), []
+    live = np.arange(min(domain.length, 2 * domain.block.size))
+    rows = []
     for floor in _FLOORS:
         arithmetic = with_floor(known, floor).arithmetic
         assert arithmetic
@@ -70,21 +65,23 @@ def _telling_inputs(domain: Domain, known: OutputClass) -> tuple[list[Operands],
 def _at_the_bottom(domain: Domain, alignment: int) -> Operands:
     """A line for each input: a sum at a border in the first block, and a far smaller term there or in the second."""
     assert domain.block
-    element, size, blocks = domain.block.element, domain.block.size, domain.length // domain.block.size
+    element, scale, size = domain.block.element, domain.block.scale, domain.block.size
+    blocks = domain.length // size
+    top = element.max_exponent
     smalls = range(FLOAT32.least_exponent - alignment - 1, FLOAT32.min_exponent - alignment + 2)
     inputs = list(product(_BORDERS, _SHARES, smalls, (1, -1), range(min(2, blocks))))
     x, y = np.zeros((2, len(inputs), domain.length))
-    exponents, top = np.zeros((len(inputs), blocks), int), element.max_exponent
+    exponents = np.zeros((len(inputs), blocks), int)
     for line, (border, share, small, sign, block) in enumerate(inputs):
         half, exponent = math.frexp(border * 2.0**domain.result.least_exponent / share)
         x[line, :share], y[line, :size] = half * 2.0 ** (top + 1), 2.0**top
         exponents[line, 0] = exponent - 1 - 2 * top
         if block:
-            x[line, size], y[line, size], exponents[line, 1] = sign, 1, small
+            x[line, size], y[line, size] = sign, 1
+            exponents[line, 1] = small
         else:
             left = min(small - exponents[line, 0], 2 * top)
             x[line, size - 1], y[line, size - 1] = sign * 2.0 ** (left // 2), 2.0 ** (left - left // 2)
-    scale = domain.block.scale
     halves = np.clip([exponents // 2, exponents - exponents // 2], scale.least_exponent, scale.max_exponent)
     x, y = (storable(each, element) for each in (x, y))
     bias = np.zeros((len(inputs), len(inputs))) if domain.bias else None

@@ -4,15 +4,11 @@ The target is revealed with its result negated. That leaves open where the sign 
 """
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from typing import Any
-
-import numpy as np
 
 from fprev.inputs.sparse import Term
-from fprev.model.numerics.formats import Array
 from fprev.model.numerics.rounding import Rounding
 from fprev.model.problem.domain import Domain
 from fprev.model.summation.arithmetic import Arithmetic, Scale, Scaling, Step
@@ -21,7 +17,6 @@ from fprev.probe.arithmetic.placing import negated, scaled_at
 from fprev.probe.calling.caller import Caller
 from fprev.probe.calling.slots import Slots
 from fprev.probe.order.weights import ample_size
-from fprev.targets.protocol import Target
 
 
 def counts_negatively(caller: Caller) -> bool:
@@ -30,29 +25,8 @@ def counts_negatively(caller: Caller) -> bool:
     return -math.inf < positive == -negative < 0
 
 
-def with_negated_result(caller: Caller) -> Caller:
-    return caller.through(_Negated(caller.target), caller.domain)
-
-
-class _Negated:
-    def __init__(self, target: Target) -> None:
-        self._target = target
-
-    def write(self, operand: int, values: Array) -> None:
-        self._target.write(operand, values)
-
-    def scatter(self, operand: int, index: tuple[Array, ...], values: Array) -> None:
-        self._target.scatter(operand, index, values)
-
-    def call(self) -> Any:
-        return np.negative(np.asarray(self._target.call()))
-
-    def environment(self) -> Mapping[str, str]:
-        return self._target.environment()
-
-
 def ways_to_negate(domain: Domain, given: OutputClass) -> Iterator[OutputClass]:
-    """The constant that there is turns the sign; or else the total does, or the first factor.
+    """The ways to turn the sign: by the constant that there is, or else in the total or the first factor.
 
     A negative constant in the finish still has to be moved into a step.
     """
@@ -65,10 +39,8 @@ def ways_to_negate(domain: Domain, given: OutputClass) -> Iterator[OutputClass]:
     else:
         ways = [_with_negated_finish(arithmetic.finished(plus_zero=zero)) for zero in (True, False)]
         first_factor = Scale((Rounding(domain.dtypes[0]),), constant=-1.0, factor=0)
-        ways += [
-            scaled_at(arithmetic, slice(domain.length), [first_factor]).finished(plus_zero=zero)
-            for zero in (True, False)
-        ]
+        in_each_term = scaled_at(arithmetic, slice(domain.length), [first_factor])
+        ways += [in_each_term.finished(plus_zero=zero) for zero in (True, False)]
     return (OutputClass(given.tree, each) for each in ways)
 
 

@@ -21,10 +21,11 @@ _ORDERS = [[Multiplier.BOTH], [Multiplier.A, Multiplier.B], [Multiplier.B, Multi
 
 
 def ways_to_scale(domain: Domain, given: OutputClass) -> Iterator[list[OutputClass]]:
-    """The sums of whole blocks; then those of the unit alone; and last the factors, as in dequantising."""
+    """The ways to apply scale operands: to the sums of blocks, then of the unit alone, and last to the factors."""
     tree, arithmetic = given.tree, given.arithmetic
     assert arithmetic
-    first, last, span = tree.topology.first_leaf, tree.topology.last_leaf, domain.wiring.scale_spans[Direction.LEAF]
+    first, last = tree.topology.first_leaf, tree.topology.last_leaf
+    span = domain.wiring.scale_spans[Direction.LEAF]
     in_a_block = (first // span == last // span) & (last < domain.length)
     in_a_unit = arithmetic.nodes_where(lambda step: step.unit) | (np.arange(len(first)) < tree.n)
     places = {tuple(highest(tree, each).tolist()): None for each in (in_a_block, in_a_block & in_a_unit)}
@@ -43,7 +44,7 @@ def ways_to_scale(domain: Domain, given: OutputClass) -> Iterator[list[OutputCla
 
 
 def _scaled(scales: list[Scale], is_early: bool, step: Step) -> Step:
-    """Before whatever narrows or scales the step's value, if ``is_early``; or else after."""
+    """The step with these scales before whatever narrows or scales its value, if ``is_early``, or else after."""
     own = step.roundings or _SINGLE
     if not is_early:
         kept = [replace(each, roundings=each.roundings or _SINGLE) for each in step.scales]

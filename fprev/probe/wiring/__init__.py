@@ -1,1 +1,0 @@
-"""Which elements reach which outputs, and operands that come with scales."""
