@@ -88,15 +88,19 @@ def diff(
         report = diff_report.sized_diff_json(found) if as_json else diff_report.diff_text(found)
     if is_follower(resolved):
         return Exit.DONE
-    if isinstance(report, str):
-        echo(report)
-    else:
-        echo_json(report)
+    _echo_report(report)
     if witness_path and found.witness:
         write_arrays(witness_path, dict(zip(found.a.domain.operand_names, found.witness, strict=True)))
     for path in paths:
         draw(found).save(path)
     return VERDICT_EXITS[found.same_where_shared if shared_outputs else found.same]
+
+
+def _echo_report(report: str | dict[str, Any]) -> None:
+    if isinstance(report, str):
+        echo(report)
+    else:
+        echo_json(report)
 
 
 def _diff_rules(a: str, b: str, as_json: bool) -> Exit:
@@ -105,10 +109,7 @@ def _diff_rules(a: str, b: str, as_json: bool) -> Exit:
     from fprev.render.rule_report import rule_diff_json, rule_diff_text
 
     found = compare(load(a), load(b))
-    if as_json:
-        echo_json(rule_diff_json(found))
-    else:
-        echo(rule_diff_text(found))
+    _echo_report(rule_diff_json(found) if as_json else rule_diff_text(found))
     return VERDICT_EXITS[found.same]
 
 
@@ -122,10 +123,7 @@ def _diff_surveys(a: str, b: str, paths: tuple[str, ...], as_json: bool) -> Exit
     for path in paths:
         check_suffix(path, (".html",))
     found = diff_surveys(Survey.open(a), Survey.open(b))
-    if as_json:
-        echo_json(survey_report.survey_diff_json(found))
-    else:
-        echo(survey_report.survey_diff_text(found))
+    _echo_report(survey_report.survey_diff_json(found) if as_json else survey_report.survey_diff_text(found))
     for path in paths:
         from fprev.render.page.html import survey_page
 

@@ -23,38 +23,33 @@ if TYPE_CHECKING:
     from fprev.model.spec.spec import Spec
     from fprev.targets.request import Request
 
-_PER_SIDE = ("device", "backend", "layout", "dtype", "python")
+#: The options that one side may have for itself: for each parameter, its flag and how that is parsed.
+_PER_SIDE: dict[str, tuple[str, dict[str, Any]]] = {
+    **{name: (name, {}) for name in ("device", "backend", "layout", "dtype", "python")},
+    "shape": ("shape", {"type": Integers()}),
+    "inputs": ("input", {"type": Integers(), "multiple": True, "callback": shapes_or_none}),
+    "settings": ("set", {"multiple": True, "callback": name_value_pairs}),
+    "variables": ("env", {"multiple": True, "callback": name_value_pairs}),
+}
 
 
 def side_options(command: Command) -> Command:
     for side in "ab":
-        for name in _PER_SIDE:
-            command = click.option(f"--{side}-{name}", hidden=True)(command)
-        command = click.option(f"--{side}-shape", type=Integers(), hidden=True)(command)
-        command = click.option(
-            f"--{side}-input", f"{side}_inputs", type=Integers(), multiple=True, callback=shapes_or_none, hidden=True
-        )(command)
-        for flag, name in (("set", "settings"), ("env", "variables")):
-            command = click.option(
-                f"--{side}-{flag}", f"{side}_{name}", multiple=True, callback=name_value_pairs, hidden=True
-            )(command)
+        for name, (flag, parsing) in _PER_SIDE.items():
+            command = click.option(f"--{side}-{flag}", f"{side}_{name}", hidden=True, **parsing)(command)
     return domain_options(input_options(target_options(process_options(command))))
 
 
 def names_a_spec(text: str) -> bool:
-    return text.lower().endswith(".json") or (_is_a_file(text) and not _is_a_backends(text))
+    """Whether it is a spec's file, and not a target or a file that a backend opens, as model.onnx is."""
+    from fprev.targets.lookup import named
+    from fprev.targets.options import Options
+
+    return text.lower().endswith(".json") or (_is_a_file(text) and named(text, Options()) is None)
 
 
 def _is_a_file(text: str) -> bool:
     return os.path.isfile(text)  # noqa: PTH113  (Path raises on a long expression)
-
-
-def _is_a_backends(text: str) -> bool:
-    """As model.onnx is."""
-    from fprev.targets.lookup import named
-    from fprev.targets.options import Options
-
-    return named(text, Options()) is not None
 
 
 def check_outputs_of_sides(
@@ -73,7 +68,7 @@ def is_follower(sides: "list[Spec | Request]") -> bool:
 
 
 def resolve_sides(texts: list[str], options: dict[str, Any], workers: ExitStack) -> "list[Spec | Request]":
-    """Each live side gets a process of its own, since a library can change a whole process just by loading."""
+    """Returns each side's spec or request. A live one gets its own process, which a library can change by loading."""
     from fprev.model.spec.spec import load
     from fprev.targets.options import Options
     from fprev.targets.remote import Worker
@@ -83,25 +78,22 @@ def resolve_sides(texts: list[str], options: dict[str, Any], workers: ExitStack)
     specs = {side: load(text) for side, text in given.items() if names_a_spec(text)}
     live = [side for side in given if side not in specs]
     common = {name: value for name, value in options.items() if name[:2] not in ("a_", "b_")}
-    for name, value in options.items():
-        if value and not (live if name in common else name[0] in live):
-            flag = (
-                name.replace("settings", "set").replace("variables", "env").replace("inputs", "input").replace("_", "-")
-            )
-            raise FprevError(
-                f"{'-' if len(flag) == 1 else '--'}{flag} is for a live target, and cannot change a spec file"
-            )
+    for parameter in click.get_current_context().command.params:
+        name = str(parameter.name)
+        has_a_target = bool(live) if name in common else name[0] in live
+        if options.get(name) and not has_a_target:
+            raise FprevError(f"{parameter.opts[0]} is for a live target, and cannot change a spec file")
     requests = {}
     for side in live:
         own = {name[2:]: value for name, value in options.items() if name.startswith(f"{side}_") and value}
         merged = common | own | {name: common[name] | own.get(name, {}) for name in ("settings", "variables")}
-        merged["n"] = None if "shape" in own or "inputs" in own else merged["n"]
+        if "shape" in own or "inputs" in own:
+            merged["n"] = None
         if "backend" not in own and _is_a_file(given[side]):  # a common one is meant for the other side
             merged["backend"] = None
         worker = workers.enter_context(Worker(merged.pop("variables"), merged.pop("python")))
-        beside, asked = next(iter(specs.values()), None), Options(**merged)
-        if beside:
-            requests[side] = request_like(beside.domain, given[side], asked, worker)
+        if beside := next(iter(specs.values()), None):
+            requests[side] = request_like(beside.domain, given[side], Options(**merged), worker)
         else:
-            requests[side] = resolve(given[side], asked, worker)
+            requests[side] = resolve(given[side], Options(**merged), worker)
     return [specs[side] if side in specs else requests[side] for side in given]

@@ -30,6 +30,7 @@ from fprev.render.report import headline
 from fprev.render.text import printable
 
 VERDICTS = {True: "same", False: "different", None: "unknown"}
+#: Of a witness that is listed, so that it fits on a line or two.
 _MOST_TERMS = 8
 _SOURCES = {"target": "from the target", "replay": "by replay", "tree": "as its tree predicts"}
 #: Beside these, any order or arithmetic matters little.
@@ -110,7 +111,7 @@ def _witness_text(found: Diff, example: Counterexample) -> str:
 
 
 def _inputs_text(inputs: Sequence[Array], is_one_output: bool) -> str:
-    """Of one output's witness, the second factor is worth listing only where it is not 1."""
+    """Lists a few elements. Of one output's witness, the second factor is worth listing only where it is not 1."""
     shown: list[str] = []
     for letter, array in zip(INPUT_LETTERS, inputs, strict=False):
         is_listed = array != 0

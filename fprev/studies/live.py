@@ -9,7 +9,6 @@ from fprev.analysis.compare.outcome import Note, in_order
 from fprev.analysis.compare.sides import Side
 from fprev.model.errors import UnexplainedError
 from fprev.model.numerics.formats import Array, Floats
-from fprev.model.problem.domain import Domain
 from fprev.model.spec.spec import Spec
 from fprev.model.summation.inner import Stage
 from fprev.probe.calling.caller import Caller, Progress
@@ -26,44 +25,38 @@ def side_of(given: Spec | Request, progress: Progress | None = None) -> Side:
 
 
 def live_side(request: Request, progress: Progress | None = None) -> Side:
-    """A target with no tree can still be shown to differ."""
+    """Returns a side that can be called, and so be shown to differ even if it has no tree."""
 
     def run(arrays: Sequence[Array], description: str) -> Floats:
         # It is opened for each call, since two that cannot leave this process may need different settings.
         with opened(request) as target:
             caller = Caller(request, target, None)
-            result = caller.domain.result_port.array(caller.run(arrays, description))
-        return side.domain.result_port.matrix(result)
+            result = caller.domain.wiring.result.array(caller.run(arrays, description))
+        return side.domain.wiring.result.matrix(result)
 
     try:
         side = replace(Side.of(reveal_request(request, progress=progress)), run=run)
     except UnexplainedError as error:
         miswired = None if error.output is None else request.domain.cell(error.output)
-        side = Side(request.label, shaped_domain(request), None, error.cause, str(error), run, miswired)
+        domain = request.domain
+        if not domain.wiring.is_known:  # it takes a call to know the shape of its result
+            with opened(request) as target:
+                domain = Caller(request, target, None).domain
+        side = Side(request.label, domain, None, error.cause, str(error), run, miswired)
     return side
 
 
-def shaped_domain(request: Request) -> Domain:
-    """Given only its inputs, it takes a call to know a target's result."""
-    if not request.domain.wired:
-        return request.domain
-    with opened(request) as target:
-        return Caller(request, target, None).domain
-
-
 def diff_of(given: Sequence[Spec | Request], progress: Progress | None = None) -> Diff:
-    """Live attention is compared in each of its stages, unless one was asked for or is beside it in a file."""
-    asked = next((each.inner.stage for each in given if isinstance(each, Spec) and each.inner), None)
-    first = diff_sides(*(side_of(_at_stage(each, asked), progress) for each in given))
-    is_attention = all(side.spec and side.spec.inner and side.spec.inner.stage for side in (first.a, first.b))
+    """Compares two sides. Live attention is compared in each stage, unless one is asked for or is that of a file."""
+
+    def at_stage(stage: Stage | None) -> Diff:
+        return diff_sides(*(side_of(_at_stage(each, stage), progress) for each in given))
+
+    first = at_stage(next((each.inner.stage for each in given if isinstance(each, Spec) and each.inner), None))
+    is_attention = all(side.inner and side.inner.stage for side in (first.a, first.b))
     if not is_attention or any(isinstance(each, Spec) or each.options.stage for each in given):
         return first
-    stages = {
-        stage: first
-        if stage is Stage.WEIGHTS
-        else diff_sides(*(side_of(_at_stage(each, stage), progress) for each in given))
-        for stage in Stage
-    }
+    stages = {stage: first if stage is Stage.WEIGHTS else at_stage(stage) for stage in Stage}
     if not (telling := {stage: found for stage, found in stages.items() if set(found.causes) - _VAGUE}):
         return first
     best = max(telling.values(), key=lambda found: found.example is not None)

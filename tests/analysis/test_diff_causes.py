@@ -13,6 +13,7 @@ from fprev.model.numerics.formats import BFLOAT16, FLOAT16, FLOAT32, FLOAT64
 from fprev.model.numerics.rounding import Flush, Mode, Rounding
 from fprev.model.problem.domain import Domain
 from fprev.model.problem.layout import Layout
+from fprev.model.problem.maps import MAPS, Map
 from fprev.model.problem.reductions import Op
 from fprev.model.problem.wiring import Bias
 from fprev.model.summation.arithmetic import Arithmetic, Carry, Finish, Scaling, Step, Unit
@@ -234,6 +235,44 @@ def test_a_cause_in_the_last_of_many_classes_is_found():
     b = replace(a, classes=tuple(classes), outputs=OutputMap.from_grid(np.arange(count)[:, None]))
     assert both_ways(a, b) == different("order", "precision")
     assert fprev.diff(a, b).note == "5 more outputs may differ, and were not searched"
+
+
+@pytest.mark.parametrize(
+    "other, causes",
+    [
+        ("(x * x)[::-1].cumsum()[-1] / 12", ("order", "scaling")),
+        ("np.sqrt((x * x)[::-1].cumsum()[-1])", ("order", "function")),
+        ("(x * x).astype(float).cumsum()[-1].astype('f4')", ("precision",)),
+    ],
+)
+def test_a_sum_under_a_map_has_every_cause_and_a_small_witness(other, causes):
+    a, b = (fprev.reveal(each, inputs=[(12,)]) for each in ("(x * x).cumsum()[-1]", other))
+    assert both_ways(a, b) == different(*causes)
+    assert np.count_nonzero(fprev.diff(a, b).witness[0]) <= 3
+
+
+def test_a_new_map_is_compared_like_any_other(monkeypatch):
+    monkeypatch.setitem(MAPS, "fourth power", Map("fourth power", lambda x: (x * x, x * x), 4, "{}^4", "fourth power"))
+    squares = [fprev.reveal(each, inputs=[(12,)]) for each in ("(x * x).cumsum()[-1]", "(x * x)[::-1].cumsum()[-1]")]
+    domain = squares[0].domain.wired_as(squares[0].domain.op.with_term(MAPS["fourth power"]))
+    a, b = (replace(each, domain=domain) for each in squares)
+    assert both_ways(a, b) == different("order") and both_ways(a, a) == (True, ())
+    assert fprev.diff(a, squares[0]).note == "A is a sum of fourth powers, and B a sum of squares"
+
+
+def test_windows_whose_leaves_pair_up_in_one_output_only_are_not_the_same():
+    spec = fprev.reveal("(x[:-2] + x[1:-1]) + x[2:]", inputs=[(9,)])
+    (strand,) = spec.domain.op.strands
+    elements = strand.x.copy()
+    elements[4] = elements[4, ::-1]
+    other = replace(spec, domain=spec.domain.wired_as(replace(spec.domain.op, strands=(replace(strand, x=elements),))))
+    assert both_ways(spec, other)[0] is False and fprev.diff(spec, other).output == (4,)
+
+
+def test_a_batch_that_differs_only_in_its_zeros_has_that_cause():
+    a = fprev.reveal("np.cumsum(x * y, 1)[:, -1]", shape=(2, 9))
+    b = fprev.reveal("np.cumsum(x * y, 1)[:, -1] + 0", shape=(3, 9))
+    assert fprev.diff(b, a).causes == ("shape", "signed zeros") and fprev.diff(b, a).affected.shape == (2, 1)
 
 
 COLUMNS = "x.cumsum(0)[-1]"

@@ -12,7 +12,7 @@ import numpy as np
 from fprev.analysis.compare.differences import MINOR_CAUSES, Difference
 from fprev.analysis.compare.inquiry import Inquiry
 from fprev.analysis.compare.outcome import Diff, Note, OutputDiff, in_order, other_shapes, shapes_text
-from fprev.analysis.compare.pairing import Pairing
+from fprev.analysis.compare.pairing import PairedSides
 from fprev.analysis.compare.rules import RuleDiff, diff_rules
 from fprev.analysis.compare.sides import Side
 from fprev.model.errors import FprevError
@@ -44,7 +44,7 @@ def diff(spec_a: Spec | Rule, spec_b: Spec | Rule) -> Diff | RuleDiff:
 
 
 def diff_sides(a: Side, b: Side) -> Diff:
-    pairing = Pairing(replace(a), replace(b))  # copies, since a side remembers that it was seen to race
+    pairing = PairedSides(replace(a), replace(b))  # copies, since a side remembers that it was seen to race
     if pairing.is_by_index and not pairing.has_equal_lengths:
         reason = f"they do not add the same terms: {shapes_text(a.domain, b.domain)}"
         found = OutputDiff.because(Difference.SHAPE, reason)

@@ -8,7 +8,7 @@ import numpy as np
 from fprev.analysis.compare.differences import Difference
 from fprev.analysis.compare.outcome import Note, OutputDiff
 from fprev.analysis.compare.output_sums import OutputSum
-from fprev.analysis.compare.pairing import Pairing
+from fprev.analysis.compare.pairing import OutputKind, PairedSides
 from fprev.analysis.compare.parting import Site, matching_nodes, order_site
 from fprev.analysis.compare.witness import dense_inputs, whole_witness
 from fprev.analysis.describe.inner import MOMENTS, NORMALISING
@@ -20,8 +20,8 @@ from fprev.model.summation.inner import InnerSum, Stage
 _SCALES_DIFFER = 0.05
 
 
-def compare_inner(pairing: Pairing, a: OutputSum, b: OutputSum, places: Array) -> OutputDiff:
-    """Compares the kind of output at these places. No dot can reach such a sum, so all inputs are whole."""
+def compare_inner(pairing: PairedSides, a: OutputSum, b: OutputSum, kind: OutputKind) -> OutputDiff:
+    """Compares one kind of output. No dot can reach such a sum, so all inputs are whole."""
     ours, theirs = a.side.inner, b.side.inner
     assert ours and theirs and a.output_class and b.output_class
     trees = a.output_class.tree, b.output_class.tree
@@ -41,7 +41,8 @@ def compare_inner(pairing: Pairing, a: OutputSum, b: OutputSum, places: Array) -
     causes = {each.explains for each in reasons if each.explains}
     if site:
         causes.add(Difference.ORDER)
-    return OutputDiff(causes, whole_witness(pairing, chain(aimed, dense_inputs(pairing)), places), site, reasons)
+    example = whole_witness(pairing, chain(aimed, dense_inputs(pairing)), pairing.places(kind))
+    return OutputDiff(causes, example, site, reasons)
 
 
 def _other_traits(ours: InnerSum, theirs: InnerSum) -> Iterator[Note]:

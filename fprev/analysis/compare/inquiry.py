@@ -10,7 +10,7 @@ from fprev.analysis.compare.differences import Difference
 from fprev.analysis.compare.inner_sums import compare_inner
 from fprev.analysis.compare.outcome import Note, OutputDiff
 from fprev.analysis.compare.output_sums import OutputSum
-from fprev.analysis.compare.pairing import Pairing
+from fprev.analysis.compare.pairing import OutputKind, PairedSides
 from fprev.analysis.compare.sides import Side
 from fprev.analysis.compare.witness import dense_inputs, whole_witness, whole_witnesses
 from fprev.model.causes import Cause
@@ -31,7 +31,9 @@ _SHOWING_GAPS = {
 
 
 class Inquiry:
-    def __init__(self, pairing: Pairing) -> None:
+    """The state of one search. `diff.py` reads its public attributes for the verdict."""
+
+    def __init__(self, pairing: PairedSides) -> None:
         self.pairing = pairing
         self.findings: list[OutputDiff] = []
         self.differs = np.zeros(len(pairing), bool)  #: for each shared output, whether it is known to
@@ -40,7 +42,7 @@ class Inquiry:
         self.has_same_terms = True  #: no output is a padding of its partner
         self.unsearched = 0  #: outputs
         self._searched: list[tuple[int, int]] = []  # the classes of each kind that was
-        self._open_kinds: list[int] = []  # those in which whole inputs may show more
+        self._open_kinds: list[OutputKind] = []  # those in which whole inputs may show more
 
     @property
     def causes(self) -> set[Difference]:
@@ -52,20 +54,16 @@ class Inquiry:
             self.is_settled = self.replays_agree = False
             self._compare_whole_inputs(np.arange(len(self.pairing)))
             return
-        kinds = self.pairing.kinds
-        rows, _ = self.pairing.cells(kinds.firsts)[0]
-        lengths = self.pairing.a.domain.wiring.term_counts[rows]
-        # The longest sums show most, and then the commonest matter most.
-        for kind in np.lexsort((kinds.firsts, -kinds.sizes, -lengths)).tolist():
+        for kind in self.pairing.kinds:
             self._compare_kind(kind)
         if self._open_kinds:
-            self._compare_whole_inputs(self._places(*self._open_kinds))
+            self._compare_whole_inputs(self.pairing.places(*self._open_kinds))
 
     def _other_function(self) -> OutputDiff | None:
         a, b = self.pairing.a, self.pairing.b
         # Format 1 could not say whether the terms were squares or magnitudes.
         is_unsaid = any(own.cause is Cause.MAGNITUDES and other.term_maps for own, other in ((a, b), (b, a)))
-        if is_unsaid or not (a.spec and b.spec) or _function(a) == _function(b):
+        if (is_unsaid and not (a.inner or b.inner)) or not (a.spec and b.spec) or _function(a) == _function(b):
             return None
         cause = Difference.FUNCTION if a.domain.operand_shapes == b.domain.operand_shapes else Difference.SHAPE
         return OutputDiff.because(cause, f"A is {_function_text(a)}, and B {_function_text(b)}")
@@ -80,11 +78,8 @@ class Inquiry:
             return None
         return OutputDiff.because(Difference.WIRING, "they add other elements of the same inputs")
 
-    def _places(self, *kinds: int) -> Array:
-        return np.flatnonzero(np.isin(self.pairing.kinds.of_output, kinds))
-
-    def _compare_kind(self, kind: int) -> None:
-        a, b = self.pairing.sums_at(self.pairing.kinds.firsts[kind])
+    def _compare_kind(self, kind: OutputKind) -> None:
+        a, b = self.pairing.sums_at(kind.first)
         has_trees = bool(a.whole_class and b.whole_class)
         counts = len(a.present), len(b.present)
         # Without a tree, only a wiring that both sides state says which terms an output has.
@@ -94,7 +89,7 @@ class Inquiry:
         elif not any(counts):
             self._compare_gaps(kind, a, b)
         elif len(self._searched) >= _MOST_PATTERNS and self.causes and _classes(a, b) in self._searched:
-            self.unsearched += self.pairing.kinds.sizes[kind]
+            self.unsearched += kind.size
         elif (a.side.inner and counts[0] != counts[1]) or not (sums := self.pairing.with_shared_terms(a, b)):
             reason = f"they do not add the same terms: {counts[0]:,} against {counts[1]:,}"
             self.findings.append(OutputDiff.because(Difference.SHAPE, reason))
@@ -103,44 +98,46 @@ class Inquiry:
             self.has_same_terms &= counts[0] == counts[1]
             self._compare_sums(kind, *sums)
 
-    def _compare_sums(self, kind: int, a: OutputSum, b: OutputSum) -> None:
+    def _compare_sums(self, kind: OutputKind, a: OutputSum, b: OutputSum) -> None:
         comparison = Comparison(a, b)
         if comparison.is_settled:
             self.findings.append(OutputDiff(sums=(a, b)))
+            if not self.pairing.stands_for(kind, a, b):
+                self._leave_open(kind, a, b)
             self._compare_gaps(kind, a, b)
             return
         self.is_settled = False
         if len(self._searched) >= _MOST_CLASSES and self.causes and comparison.suspects <= self.causes:
-            self.unsearched += self.pairing.kinds.sizes[kind]
+            self.unsearched += kind.size
             return
         self._searched.append(_classes(a, b))
-        found = compare_inner(self.pairing, a, b, self._places(kind)) if a.side.inner else comparison.run()
+        found = compare_inner(self.pairing, a, b, kind) if a.side.inner else comparison.run()
         self.findings.append(replace(found, sums=(a, b)))
         if a.whole_class and b.whole_class and (found.causes or found.example):
-            self.differs |= self.pairing.kinds.of_output == kind
+            self.differs |= self.pairing.kind_numbers == kind.number
             return
-        self.differs[self.pairing.kinds.firsts[kind]] = found.example is not None
+        self.differs[kind.first] = found.example is not None
         self.replays_agree &= comparison.replays_alike or not (a.replays and b.replays)
-        # A dot can give a lone sum any input, and an output that replays any that matters.
-        has_all_inputs = len(self.pairing) == 1 or comparison.replays_alike or (a.is_exact and b.is_exact)
-        if not (a.side.inner or (a.is_whole and b.is_whole and has_all_inputs)):
+        # Whole inputs can show more than dots only by terms that were left out, or by the effect of other outputs.
+        stands_alone = len(self.pairing) == 1 or comparison.replays_alike or (a.is_exact and b.is_exact)
+        if not (a.side.inner or (a.is_whole and b.is_whole and stands_alone)):
             self._leave_open(kind, a, b)
 
-    def _leave_open(self, kind: int, a: OutputSum, b: OutputSum) -> None:
+    def _leave_open(self, kind: OutputKind, a: OutputSum, b: OutputSum) -> None:
         self.is_settled = False
         if a.can_run and b.can_run:
             self._open_kinds.append(kind)
 
-    def _compare_gaps(self, kind: int, a: OutputSum, b: OutputSum) -> None:
+    def _compare_gaps(self, kind: OutputKind, a: OutputSum, b: OutputSum) -> None:
         """Compares sums that agree in the terms that they have, since they may still differ by those that they lack."""
         if _gaps(a) == _gaps(b):
             return
         self.is_settled = False
         for cause, choices in _SHOWING_GAPS.items():
             inputs = (list(map(np.full, a.side.domain.operand_shapes, cycle(values))) for values in choices)
-            if example := whole_witness(self.pairing, inputs, self._places(kind)):
+            if example := whole_witness(self.pairing, inputs, self.pairing.places(kind)):
                 self.findings.append(OutputDiff({cause}, example, sums=(a, b) if len(a.present) else None))
-                self.differs |= self.pairing.kinds.of_output == kind
+                self.differs |= self.pairing.kind_numbers == kind.number
                 return
         self.replays_agree = False
         self._leave_open(kind, a, b)

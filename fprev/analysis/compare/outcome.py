@@ -9,7 +9,7 @@ import numpy as np
 
 from fprev.analysis.compare.differences import Difference
 from fprev.analysis.compare.output_sums import OutputSum
-from fprev.analysis.compare.pairing import Pairing, squeezed
+from fprev.analysis.compare.pairing import PairedSides, squeezed
 from fprev.analysis.compare.parting import Site
 from fprev.analysis.compare.sides import Side
 from fprev.analysis.compare.size import Size, measure
@@ -52,7 +52,7 @@ class OutputDiff:
 class Diff(ShownInNotebooks):
     """Made by :func:`fprev.diff`."""
 
-    pairing: Pairing = field(repr=False)
+    pairing: PairedSides = field(repr=False)
     #: True only if both are exact and give equal values; None if that cannot be known.
     same: bool | None
     causes: tuple[Difference, ...] = ()
@@ -143,6 +143,14 @@ class Diff(ShownInNotebooks):
     def showing(self, cause: Difference) -> tuple[OutputSum, OutputSum] | None:
         """Returns a pair of outputs in which a cause was shown."""
         return next((each.sums for each in self.findings if each.sums and cause in each.causes), None)
+
+
+def all_same(verdicts: Iterable[bool | None]) -> bool | None:
+    """Returns False if any verdict is, True if there are some and all are, and otherwise None."""
+    found = set(verdicts)
+    if False in found:
+        return False
+    return found == {True} or None
 
 
 def in_order(causes: Iterable[Difference]) -> tuple[Difference, ...]:

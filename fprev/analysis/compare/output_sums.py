@@ -56,7 +56,7 @@ class OutputSum:
         return self.side.domain.wiring.present(self.cell[0])
 
     @property
-    def _tree_leaves(self) -> Array:
+    def tree_leaves(self) -> Array:
         """For each place in a dot, the leaf of the class's tree."""
         terms = self.present if self.chosen is None else self.present[self.chosen]
         return np.append(terms, np.arange(self.side.domain.length, self.side.domain.leaves))
@@ -64,13 +64,13 @@ class OutputSum:
     @cached_property
     def is_whole(self) -> bool:
         """Whether a dot has every leaf of the class's tree, in the tree's own numbering."""
-        return np.array_equal(self._tree_leaves, np.arange(self.side.domain.leaves))
+        return np.array_equal(self.tree_leaves, np.arange(self.side.domain.leaves))
 
     @cached_property
     def domain(self) -> Domain:
         """What ``output_class`` is about."""
         whole = self.side.domain
-        return whole.plain if self.is_whole else whole.one_output(len(self._tree_leaves) - bool(whole.bias))
+        return whole.plain if self.is_whole else whole.one_output(len(self.tree_leaves) - bool(whole.bias))
 
     @property
     def total_maps(self) -> tuple[Mapped, ...] | None:
@@ -96,7 +96,7 @@ class OutputSum:
         """The tree and arithmetic of the terms that are compared."""
         if self.whole_class is None or self.is_whole:
             return self.whole_class
-        return _with_only(self.whole_class, self._tree_leaves)
+        return _with_only(self.whole_class, self.tree_leaves)
 
     @property
     def spec(self) -> Spec | None:
@@ -135,7 +135,7 @@ class OutputSum:
 
         x, y = dot
         negated = whole.wiring.negated_of(self.cells[0])
-        is_negated = False if negated is None else negated[0, self._tree_leaves[:count]]
+        is_negated = False if negated is None else negated[0, self.tree_leaves[:count]]
         put(roles.x, chosen, np.where(is_negated, -x[:count], x[:count]))
         if roles.y is not None and not self.side.term_maps:
             put(roles.y, chosen, y[:count])
@@ -174,7 +174,7 @@ class OutputSum:
         if self.side.domain.grid != (1, 1):
             # Other outputs have zeros for terms, or for the factors that meet this output's.
             results.append(0.0 if np.isfinite(dot).all() else np.nan)
-        x, y = placed(self.side.domain, self._tree_leaves, *self._mapped(*dot))
+        x, y = placed(self.side.domain, self.tree_leaves, *self._mapped(*dot))
         return self.side.claim.excepts_dot(x, y, *results)
 
     def _mapped(self, x: Floats, y: Floats) -> Dot:

@@ -18,7 +18,6 @@ from fprev.analysis.compare.sides import Side
 from fprev.model.errors import TargetError
 from fprev.model.numerics.formats import Array, Bools, Floats, Format
 from fprev.model.numerics.rounding import storable
-from fprev.model.problem.domain import Domain
 from fprev.model.problem.operands import Cells, Operands
 from fprev.model.problem.reductions import Op
 from fprev.model.problem.strands import ABSENT
@@ -36,21 +35,22 @@ _NEAR = 1 / 32
 _INPUTS_FOR_TOTALS = 6
 
 
-class Kinds(NamedTuple):
-    """The shared outputs, sorted into kinds. Those of one kind have one class and one pattern on each side."""
+class OutputKind(NamedTuple):
+    """The shared outputs that have one class and one pattern on each side."""
 
-    of_output: Array
-    firsts: Array  #: for each kind, the place of its first output among the shared ones
-    sizes: Array
+    number: int
+    first: int  #: the place of its first output
+    size: int
 
 
-class Pairing:
+class PairedSides:
     def __init__(self, a: Side, b: Side) -> None:
         self.a = a
         self.b = b
         ours, theirs = a.domain, b.domain
         self._is_one_reduction = ours.form.signature == theirs.form.signature
-        self.has_equal_lengths = _make_up(ours) == _make_up(theirs)
+        own, other = ((it.length, it.leaves, it.factors, it.block, it.scales) for it in (ours, theirs))
+        self.has_equal_lengths = own == other
         has_names = isinstance(ours.op, Op) and isinstance(theirs.op, Op)
         has_scales = bool(ours.scale_shapes or theirs.scale_shapes)
         self.is_by_index = has_names or has_scales or (self._is_one_reduction and self.has_equal_lengths)
@@ -109,15 +109,23 @@ class Pairing:
         return is_whole and squeezed(ours) != squeezed(theirs) and np.array_equal(*self.outputs)
 
     @cached_property
-    def kinds(self) -> Kinds:
+    def kind_numbers(self) -> Array:
+        """For each shared output, the number of its kind."""
         ours, theirs = _own_kinds(self.a)[self.outputs[0]], _own_kinds(self.b)[self.outputs[1]]
-        # Equal outputs come in runs, and a large product has millions of them.
-        starts = np.flatnonzero(np.append(True, (ours[1:] != ours[:-1]) | (theirs[1:] != theirs[:-1])))
-        lengths = np.diff(starts, append=len(self))
-        keys = np.ravel_multi_index((ours[starts], theirs[starts]), (ours.max() + 1, theirs.max() + 1))
-        _, first_runs, kind_of_run = np.unique(keys, return_index=True, return_inverse=True)
-        sizes = np.bincount(kind_of_run, lengths).astype(int)
-        return Kinds(kind_of_run.astype(np.int32).repeat(lengths), starts[first_runs], sizes)
+        width = int(theirs.max()) + 1
+        dtype = np.min_scalar_type(width * (int(ours.max()) + 1))  # there may be millions, and narrow ones sort fastest
+        return np.asarray(ours.astype(dtype) * width + theirs.astype(dtype))
+
+    @cached_property
+    def kinds(self) -> list[OutputKind]:
+        """The kinds, those first that show most: the longest sums, and of those the commonest."""
+        numbers, firsts, sizes = np.unique(self.kind_numbers, return_index=True, return_counts=True)
+        rows, _ = self.cells(firsts)[0]
+        order = np.lexsort((firsts, -sizes, -self.a.domain.wiring.term_counts[rows]))
+        return [OutputKind(int(numbers[each]), int(firsts[each]), int(sizes[each])) for each in order]
+
+    def places(self, *kinds: OutputKind) -> Array:
+        return np.flatnonzero(np.isin(self.kind_numbers, [each.number for each in kinds]))
 
     def sums_at(self, place: int) -> tuple[OutputSum, OutputSum]:
         """Returns one shared output on each side, with all its terms."""
@@ -128,15 +136,31 @@ class Pairing:
         """Returns two outputs with only the terms that both have, in one order; None unless one has all the other's."""
         if self.is_by_index:
             return a, b
-        (own_shape, ours), (other_shape, theirs) = _first_factors(a), _first_factors(b)
-        own, other = _by_shapes(own_shape, other_shape)
-        partner = np.full(math.prod(own_shape), ABSENT)
-        partner[own] = other
-        _, leaves, twins = np.intersect1d(partner[ours], theirs, return_indices=True)
+        ours, theirs = self._first_factors(a.cells[0], b.cells[0])
+        ours, theirs = ours[0, a.present], theirs[0, b.present]
+        _, leaves, twins = np.intersect1d(ours, theirs, return_indices=True)
         if len(leaves) == min(len(ours), len(theirs)) > 0:
             order = np.argsort(leaves)
             return OutputSum(self.a, a.cell, leaves[order]), OutputSum(self.b, b.cell, twins[order])
         return (a, b) if len(ours) == len(theirs) else None
+
+    def stands_for(self, kind: OutputKind, a: OutputSum, b: OutputSum) -> bool:
+        """Whether the leaves that are partners in these outputs are partners in all of their kind."""
+        if self.is_by_index or kind.size == 1:
+            return True
+        (own_rows, _), (other_rows, _) = self.cells(self.places(kind))
+        ours, theirs = self._first_factors(*np.unique([own_rows, other_rows], axis=1))
+        count = a.domain.length
+        return np.array_equal(ours[:, a.tree_leaves[:count]], theirs[:, b.tree_leaves[:count]])
+
+    def _first_factors(self, own_rows: Array, other_rows: Array) -> tuple[Array, Array]:
+        """Returns the element of x in each leaf of some rows of each side. A's are named by their partners in B."""
+        ours, theirs = self.a.domain.wiring, self.b.domain.wiring
+        own_shape, other_shape = ours.operands[ours.roles.x].shape, theirs.operands[theirs.roles.x].shape
+        own, other = _by_shapes(own_shape, other_shape)
+        partner = np.full(math.prod(own_shape), ABSENT)
+        partner[own] = other
+        return partner[ours.x_of(own_rows)], theirs.x_of(other_rows)
 
     @cached_property
     def shares_inputs(self) -> bool:
@@ -204,11 +228,6 @@ def squeezed(shape: Shape) -> Shape:
     return tuple(size for size in shape if size != 1)
 
 
-def _make_up(domain: Domain) -> tuple[object, ...]:
-    """Returns what must be equal for leaves to be paired by their numbers."""
-    return domain.length, domain.leaves, domain.factors, domain.block, domain.scales
-
-
 def _own_kinds(side: Side) -> Array:
     """Returns a number for each output, in C order: 0 with no tree, 1 if miswired, and else its class and pattern."""
     domain = side.domain
@@ -232,14 +251,6 @@ def _totals(side: Side, arrays: Sequence[Array]) -> Floats:
     operands = Operands.of(side.domain, arrays).as_plain_float64()
     totals = operands.summed(operands.x, operands.y) + (0 if operands.bias is None else operands.bias)
     return np.ravel(side.domain.wiring.result.array(totals))
-
-
-def _first_factors(output: OutputSum) -> tuple[Shape, Array]:
-    """Returns the shape of the first factor, and its flat element in each of the output's terms."""
-    domain = output.side.domain
-    operand = domain.wiring.roles.x
-    elements = domain.terms(*output.cell)[operand]
-    return domain.operand_shapes[operand], elements[elements != ABSENT]
 
 
 def _indices_read(output: OutputSum) -> list[Array]:

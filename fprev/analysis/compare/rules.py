@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from itertools import pairwise
+from itertools import groupby, pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from fprev.analysis.compare.outcome import Diff
+from fprev.analysis.compare.outcome import Diff, all_same
 from fprev.model.errors import FprevError
 from fprev.model.plans.plan import Blocks, Cases, Halves, Loop, Plan, Program, Sized, Take, thresholds
 from fprev.model.rules.rule import Rule, spec_by
@@ -41,8 +41,7 @@ class RuleDiff(ShownInNotebooks):
 
     @property
     def same(self) -> bool | None:
-        verdicts = {each.same for each in self.stretches}
-        return False if False in verdicts else None if None in verdicts else True
+        return all_same(each.same for each in self.stretches)
 
 
 def diff_rules(a: Rule, b: Rule, diff: Callable[[Spec, Spec], Diff]) -> RuleDiff:
@@ -61,7 +60,9 @@ def diff_rules(a: Rule, b: Rule, diff: Callable[[Spec, Spec], Diff]) -> RuleDiff
             return True
         return diff(ours, theirs).same if ours.tree == theirs.tree else False
 
-    stretches, least, is_sure = list[Stretch](), None, True
+    stretches = []
+    least = None
+    is_sure = True
     for before, end in pairwise([first - 1, *sorted(ends), last]):
         if _acting(a.program(end), before + 1, end) == _acting(b.program(end), before + 1, end):
             stretches.append(Stretch(before + 1, end, True))
@@ -71,14 +72,16 @@ def diff_rules(a: Rule, b: Rule, diff: Callable[[Spec, Spec], Diff]) -> RuleDiff
         if least is None:
             least = min(differing, default=None)
             is_sure &= all(verdicts.get(n) for n in range(before + 1, least or end + 1))
-        is_same = len(verdicts) == end - before and all(verdicts.values())
-        stretches.append(Stretch(before + 1, end, False if differing else is_same or None, len(verdicts), differing))
+        same = all_same(verdicts.values())
+        if same and len(verdicts) < end - before:
+            same = None
+        stretches.append(Stretch(before + 1, end, same, len(verdicts), differing))
     at_least = diff(a.spec(least), b.spec(least)) if least else None
     return RuleDiff(a, b, tuple(_merged(stretches)), least, at_least, is_sure)
 
 
 def _compared(first: int, last: int, verdict: Callable[[int], bool | None]) -> Iterator[tuple[int, bool | None]]:
-    """Once a difference is found, a few more lengths show how common it is."""
+    """Yields lengths with their verdicts. Once a difference is found, a few more show how common it is."""
     stop = min(last, first + min(_MOST_IN_A_ROW, max(1, _MOST_TERMS // first)) - 1)
     for n in range(first, stop + 1):
         yield n, (found := verdict(n))
@@ -88,16 +91,11 @@ def _compared(first: int, last: int, verdict: Callable[[int], bool | None]) -> I
     yield from ((each, verdict(each)) for each in sorted(set(scattered.tolist())) if each > n)
 
 
-def _merged(stretches: list[Stretch]) -> list[Stretch]:
-    merged = stretches[:1]
-    for each in stretches[1:]:
-        if each.same is not (last := merged[-1]).same:
-            merged.append(each)
-        else:
-            merged[-1] = Stretch(
-                last.first, each.last, each.same, last.compared + each.compared, last.differing + each.differing
-            )
-    return merged
+def _merged(stretches: list[Stretch]) -> Iterator[Stretch]:
+    for same, group in groupby(stretches, lambda each: each.same):
+        run = list(group)
+        differing = tuple(n for each in run for n in each.differing)
+        yield Stretch(run[0].first, run[-1].last, same, sum(each.compared for each in run), differing)
 
 
 def _acting(program: Program, first: int, last: int) -> Program:
@@ -107,7 +105,7 @@ def _acting(program: Program, first: int, last: int) -> Program:
 
 
 def _trimmed(plan: Plan, first: int, last: int) -> Plan:
-    """Without the parts that only other lengths reach."""
+    """Returns the plan without the parts that only other lengths reach."""
     match plan:
         case Halves() if last <= plan.above:
             return _trimmed(plan.inner, first, last)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fprev.analysis.compare.pairing import Pairing, held_by_both
+from fprev.analysis.compare.pairing import PairedSides, held_by_both
 from fprev.model.errors import TargetError
 from fprev.model.numerics.formats import Floats, Format, convert, same_bits
 from fprev.model.numerics.rounding import storable
@@ -35,7 +35,7 @@ class Size:
     not_finite: int  #: changes to or from an infinity or NaN
 
 
-def measure(pairing: Pairing) -> Size | None:
+def measure(pairing: PairedSides) -> Size | None:
     """Returns None if the sides cannot both be given the same data at a small cost."""
     random = np.random.default_rng(0)
     sides = pairing.a, pairing.b
@@ -48,7 +48,7 @@ def measure(pairing: Pairing) -> Size | None:
         return None
 
 
-def _size(pairing: Pairing, ours: Floats, theirs: Floats, sampled_share: float = 1.0) -> Size | None:
+def _size(pairing: PairedSides, ours: Floats, theirs: Floats, sampled_share: float = 1.0) -> Size | None:
     """Returns the size from results that stand for ``sampled_share`` of the outputs. The others are known to agree."""
     is_telling = np.isfinite(ours) | np.isfinite(theirs) | ~same_bits(ours, theirs)
     ours, theirs = ours[is_telling], theirs[is_telling]
@@ -79,11 +79,11 @@ def ulps_apart(ours: Floats, theirs: Floats, format: Format) -> Floats:
     return np.asarray(np.abs(ours - theirs) / np.ldexp(1.0, np.frexp(magnitudes)[1] - format.precision))
 
 
-def _by_kinds(pairing: Pairing, random: np.random.Generator) -> Size | None:
+def _by_kinds(pairing: PairedSides, random: np.random.Generator) -> Size | None:
     """Measures with no whole input, since on independent terms all outputs of one kind change alike."""
     ours, theirs = pairing.a.domain.plain, pairing.b.domain.plain
-    pairs = [pairing.sums_at(place) for place in pairing.kinds.firsts]
-    counts = pairing.kinds.sizes
+    pairs = [pairing.sums_at(kind.first) for kind in pairing.kinds]
+    counts = np.array([kind.size for kind in pairing.kinds])
     # Drawing only from the others finds a difference that a few outputs among millions have.
     is_alike = [ours.dtypes == theirs.dtypes and a.whole_class == b.whole_class for a, b in pairs]
     unlike = counts if all(is_alike) else np.where(is_alike, 0, counts)
@@ -128,7 +128,7 @@ def _pool(a: Domain, b: Domain, outputs: int, random: np.random.Generator) -> tu
     return [operands(a), operands(b)], np.divmod(np.arange(outputs), columns)
 
 
-def _by_whole_inputs(pairing: Pairing, random: np.random.Generator) -> Size | None:
+def _by_whole_inputs(pairing: PairedSides, random: np.random.Generator) -> Size | None:
     sides = pairing.a, pairing.b
     elements = max(sum(map(math.prod, side.domain.operand_shapes)) for side in sides)
     if elements > _MOST_ELEMENTS or not pairing.can_run:

@@ -8,6 +8,7 @@ from pathlib import Path
 from msgspec import Struct, to_builtins
 
 from fprev.analysis.compare.diff import Diff, diff
+from fprev.analysis.compare.outcome import all_same
 from fprev.model.errors import FprevError
 from fprev.model.spec.documents import read_document, reading
 from fprev.model.spec.records import read_as
@@ -50,7 +51,7 @@ class Survey:
         return load(self.folder / f"{name}.json")
 
     def files(self, names: Sequence[str]) -> dict[str, str]:
-        """The text of the index, and of those of these cases that have a spec."""
+        """Returns the text of the index, and of those of these cases that have a spec."""
         files = [INDEX, *(f"{name}.json" for name in names if self.cases.get(name, "") is None)]
         return {file: (self.folder / file).read_text() for file in files}
 
@@ -68,38 +69,30 @@ class SurveyDiff:
 
     @property
     def same(self) -> bool | None:
-        verdicts = set(map(_verdict, self.cases.values()))
-        return False if False in verdicts else True if verdicts == {True} else None
+        return all_same(map(_verdict, self.cases.values()))
 
 
 def _verdict(case: Diff | str) -> bool | None:
     return case.same if isinstance(case, Diff) else None
 
 
-def _setting(spec: Spec, name: str) -> str | None:
-    return str(spec.domain.settings[name]).lower() if name in spec.domain.settings else None
-
-
 def diff_surveys(a: Survey, b: Survey) -> SurveyDiff:
     cases: dict[str, Diff | str] = {}
-    facts: dict[str, tuple[str | None, str | None]] = {}
+    environment = {}
     for name in a.cases | b.cases:
-        missing = [
-            f"{label}: {each.cases.get(name, 'not recorded')}"
-            for label, each in zip("AB", (a, b), strict=True)
-            if each.cases.get(name, "") is not None
-        ]
-        if missing:
+        excuses = {"A": a.cases.get(name, "not recorded"), "B": b.cases.get(name, "not recorded")}
+        if missing := [f"{label}: {excuse}" for label, excuse in excuses.items() if excuse is not None]:
             cases[name] = "; ".join(missing)
             continue
         ours, theirs = a.spec(name), b.spec(name)
         cases[name] = diff(ours, theirs)
-        for key in {**ours.environment, **theirs.environment}:
-            if (values := (ours.environment.get(key), theirs.environment.get(key)))[0] != values[1]:
-                facts[key if key in a.environment else f"{name.partition('.')[0]} {key}"] = values
-        for key in {**ours.domain.settings, **theirs.domain.settings}:
-            first, second = (_setting(each, key) for each in (ours, theirs))
-            if first != second:
-                facts[f"{name.partition('.')[0]} setting {key}"] = first, second
+        own, other = (_facts(each, name.partition(".")[0], a.environment) for each in (ours, theirs))
+        environment |= {key: (own.get(key), other.get(key)) for key in own | other if own.get(key) != other.get(key)}
     ranked = sorted(cases.items(), key=lambda case: (False, None, True).index(_verdict(case[1])))
-    return SurveyDiff(dict(ranked), facts)
+    return SurveyDiff(dict(ranked), environment)
+
+
+def _facts(spec: Spec, backend: str, machine: Mapping[str, str]) -> dict[str, str]:
+    """Returns a case's environment and settings. Those that are not about the machine are named with the backend."""
+    facts = {key if key in machine else f"{backend} {key}": value for key, value in spec.environment.items()}
+    return facts | {f"{backend} setting {key}": str(value).lower() for key, value in spec.domain.settings.items()}

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fprev.analysis.compare.output_sums import OutputSum, Replayer
-from fprev.analysis.compare.pairing import Pairing
+from fprev.analysis.compare.pairing import PairedSides
 from fprev.analysis.compare.sides import Side
 from fprev.inputs.families import (
     AMPLE_EXPONENT,
@@ -206,7 +206,7 @@ def with_real_scales(a: OutputSum, b: OutputSum) -> Counterexample | None:
     return None
 
 
-def dense_inputs(pairing: Pairing) -> Iterator[list[Floats]]:
+def dense_inputs(pairing: PairedSides) -> Iterator[list[Floats]]:
     random = np.random.default_rng(0)
     terms = len(pairing) * pairing.a.domain.length
     for _ in range(min(_MOST_DENSE_INPUTS, math.ceil(_MOST_DENSE_TERMS / terms))):
@@ -214,7 +214,7 @@ def dense_inputs(pairing: Pairing) -> Iterator[list[Floats]]:
 
 
 def whole_witnesses(
-    pairing: Pairing, inputs: Iterable[Sequence[Array]], places: Array
+    pairing: PairedSides, inputs: Iterable[Sequence[Array]], places: Array
 ) -> Iterator[tuple[Counterexample, Array]]:
     """Yields each whole input on which one of these shared outputs differs, with the places of all that do."""
     if not pairing.can_run:
@@ -244,5 +244,5 @@ def whole_witnesses(
         yield example, places[differs]
 
 
-def whole_witness(pairing: Pairing, inputs: Iterable[Sequence[Array]], places: Array) -> Counterexample | None:
+def whole_witness(pairing: PairedSides, inputs: Iterable[Sequence[Array]], places: Array) -> Counterexample | None:
     return next((example for example, _ in whole_witnesses(pairing, inputs, places)), None)

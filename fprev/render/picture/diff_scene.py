@@ -20,6 +20,7 @@ from fprev.render.picture.glyphs import Glyphs
 from fprev.render.picture.scene import Glyph, Pane, Scene
 from fprev.render.picture.spec_scene import HALF_WIDTH, tree_glyph
 
+#: Terms that are drawn one by one beside a path. More are only counted, as in a wide fused step.
 _MOST_BESIDE = 2
 
 
@@ -45,7 +46,8 @@ def diff_scene(found: Diff) -> Scene:
     classes = [spec.class_at(*spec.at) for spec in drawn_specs(found) if spec]
     panels = []
     for index, words in enumerate(_at_the_site(found, classes)):
-        name, output = "AB"[index], found.shown[index]
+        name = "AB"[index]
+        output = found.shown[index]
         glyphs = Glyphs(output.domain, classes[index])
         heading = [f"{name}  {side_title(output.side)}", describe_order(glyphs.tree, bool(output.domain.bias))]
         if words:
@@ -56,25 +58,22 @@ def diff_scene(found: Diff) -> Scene:
 
 
 def _at_the_site(found: Diff, classes: list[OutputClass]) -> list[str]:
-    """What each side does there. Where the short words are equal, the details that are not."""
-    if (site := found.site) is None:
+    """Returns what each side does there. Where the short words are equal, it is the details that are not."""
+    if not (site := found.site):
         return ["", ""]
-    words = place(found)
-    if site.is_ending:
-        details = list(map(ending_details, classes))
-    else:
-        steps = (
-            shown.arithmetic and shown.arithmetic.step(node) for shown, node in zip(classes, site.nodes, strict=True)
-        )
-        details = [step_details(step) if step else [] for step in steps]
-    if len(set(words)) > 1:
+    if words := place(found):
         return words
+    details = []
+    for shown, node in zip(classes, site.nodes, strict=True):
+        at_node = step_details(shown.arithmetic.step(node)) if shown.arithmetic else []
+        details.append(ending_details(shown) if site.is_ending else at_node)
     return ["; ".join(each for each in own if each not in other) for own, other in (details, details[::-1])]
 
 
 def _marked(glyphs: Glyphs, site: Site, index: int) -> tuple[Glyph, bool]:
-    """One side's tree, and whether it is drawn whole."""
-    tree, marked = glyphs.tree, set() if site.is_ending else {site.nodes[index]}
+    """Returns one side's tree, and whether it is drawn whole."""
+    tree = glyphs.tree
+    marked = set() if site.is_ending else {site.nodes[index]}
     if site.cause is Difference.ORDER:
         marked = {*site.leaves, min(tree.lca(*pair) for pair in combinations(site.leaves, 2))}
     is_whole = tree.n <= HALF_WIDTH.most_leaves_whole
@@ -83,17 +82,15 @@ def _marked(glyphs: Glyphs, site: Site, index: int) -> tuple[Glyph, bool]:
 
 
 def _around(glyphs: Glyphs, marked: set[int]) -> Glyph:
-    """The marked nodes, where they meet, and the root. What lies between is only counted."""
+    """Draws the marked nodes, where they meet, and the root. What lies between is only counted."""
     tree = glyphs.tree
     kept = {*marked, tree.root, *(tree.lca(*pair) for pair in combinations(marked, 2))}
     kept |= {int(tree.parents[node]) for node in marked if len(marked) == 1 and node != tree.root}
     paths = {node: tree.topology.path(node) for node in kept}
     drawn = {}
     for node in kept:
-        lines = [
-            f"+ {glyphs.arithmetic_of(node)}".strip(),
-            f"{'all ' if node == tree.root else ''}{tree.sizes[node]:,} terms",
-        ]
+        size = f"{'all ' if node == tree.root else ''}{tree.sizes[node]:,} terms"
+        lines = [f"+ {glyphs.arithmetic_of(node)}".strip(), size]
         drawn[node] = glyphs.term(node) if node < tree.n else glyphs.addition(node, lines)
         drawn[node].is_marked = node in marked
     entering: dict[int, dict[int, Glyph]] = {node: {} for node in kept}
