@@ -68,17 +68,13 @@ class Comparison:
 
     @property
     def replays_alike(self) -> bool:
+        """Whether the specs prove that the two replays are equal on every dot."""
         a, b = self._sums
         arithmetic = self._classes[a].arithmetic if self._has_one_class else None
         if arithmetic is None or a.total_maps != b.total_maps:
             return False
         # A unit aligns products by their factors' exponents, and a subnormal's depends on its dtype.
         return a.domain.dtypes == b.domain.dtypes or arithmetic.unit_step is None
-
-    @property
-    def is_settled(self) -> bool:
-        """Whether the specs prove that every value is equal."""
-        return self.replays_alike and not any(each.side.excepted for each in self._sums)
 
     @property
     def suspects(self) -> set[Difference]:

@@ -100,10 +100,11 @@ class Inquiry:
 
     def _compare_sums(self, kind: OutputKind, a: OutputSum, b: OutputSum) -> None:
         comparison = Comparison(a, b)
-        if comparison.is_settled:
+        agrees = comparison.replays_alike and self.pairing.stands_for(kind, a, b)
+        if a.replays and b.replays:
+            self.replays_agree &= agrees and _gaps(a) == _gaps(b)
+        if agrees and a.is_exact and b.is_exact:
             self.findings.append(OutputDiff(sums=(a, b)))
-            if not self.pairing.stands_for(kind, a, b):
-                self._leave_open(kind, a, b)
             self._compare_gaps(kind, a, b)
             return
         self.is_settled = False
@@ -117,9 +118,8 @@ class Inquiry:
             self.differs |= self.pairing.kind_numbers == kind.number
             return
         self.differs[kind.first] = found.example is not None
-        self.replays_agree &= comparison.replays_alike or not (a.replays and b.replays)
         # Whole inputs can show more than dots only by terms that were left out, or by the effect of other outputs.
-        stands_alone = len(self.pairing) == 1 or comparison.replays_alike or (a.is_exact and b.is_exact)
+        stands_alone = len(self.pairing) == 1 or agrees or (self.pairing.is_by_index and a.is_exact and b.is_exact)
         if not (a.side.inner or (a.is_whole and b.is_whole and stands_alone)):
             self._leave_open(kind, a, b)
 
@@ -132,14 +132,13 @@ class Inquiry:
         """Compares sums that agree in the terms that they have, since they may still differ by those that they lack."""
         if _gaps(a) == _gaps(b):
             return
-        self.is_settled = False
+        self.is_settled = self.replays_agree = False
         for cause, choices in _SHOWING_GAPS.items():
             inputs = (list(map(np.full, a.side.domain.operand_shapes, cycle(values))) for values in choices)
             if example := whole_witness(self.pairing, inputs, self.pairing.places(kind)):
                 self.findings.append(OutputDiff({cause}, example, sums=(a, b) if len(a.present) else None))
                 self.differs |= self.pairing.kind_numbers == kind.number
                 return
-        self.replays_agree = False
         self._leave_open(kind, a, b)
 
     def _compare_whole_inputs(self, places: Array) -> None:

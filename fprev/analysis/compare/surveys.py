@@ -78,7 +78,7 @@ def _verdict(case: Diff | str) -> bool | None:
 
 def diff_surveys(a: Survey, b: Survey) -> SurveyDiff:
     cases: dict[str, Diff | str] = {}
-    environment = {}
+    environment: dict[str, tuple[str | None, str | None]] = {}
     for name in a.cases | b.cases:
         excuses = {"A": a.cases.get(name, "not recorded"), "B": b.cases.get(name, "not recorded")}
         if missing := [f"{label}: {excuse}" for label, excuse in excuses.items() if excuse is not None]:
