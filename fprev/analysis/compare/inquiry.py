@@ -104,7 +104,7 @@ class Inquiry:
         if a.replays and b.replays:
             self.replays_agree &= agrees and _gaps(a) == _gaps(b)
         if agrees and a.is_exact and b.is_exact:
-            self.findings.append(OutputDiff(sums=(a, b)))
+            self._keep(OutputDiff(), a, b)
             self._compare_gaps(kind, a, b)
             return
         self.is_settled = False
@@ -113,7 +113,7 @@ class Inquiry:
             return
         self._searched.append(_classes(a, b))
         found = compare_inner(self.pairing, a, b, kind) if a.side.inner else comparison.run()
-        self.findings.append(replace(found, sums=(a, b)))
+        self._keep(found, a, b)
         if a.whole_class and b.whole_class and (found.causes or found.example):
             self.differs |= self.pairing.kind_numbers == kind.number
             return
@@ -122,6 +122,11 @@ class Inquiry:
         stands_alone = len(self.pairing) == 1 or agrees or (self.pairing.is_by_index and a.is_exact and b.is_exact)
         if not (a.side.inner or (a.is_whole and b.is_whole and stands_alone)):
             self._leave_open(kind, a, b)
+
+    def _keep(self, found: OutputDiff, a: OutputSum, b: OutputSum) -> None:
+        # Outputs with no difference serve only to be shown, and a running sum has thousands of pruned trees.
+        if found.causes or found.example or a.is_whole or not self.findings:
+            self.findings.append(replace(found, sums=(a, b)))
 
     def _leave_open(self, kind: OutputKind, a: OutputSum, b: OutputSum) -> None:
         self.is_settled = False
