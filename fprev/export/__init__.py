@@ -4,7 +4,7 @@
 self-test. What code needs is recorded as it is written, and the text is never read again.
 """
 
-from fprev.export.dialect import TooLarge, Unsupported
+from fprev.export.dialect import Unexportable, Unsupported
 from fprev.export.languages import c, cuda, numpy, python, rust
 from fprev.model.errors import FprevError, unknown
 from fprev.model.rules.rule import Rule
@@ -30,7 +30,7 @@ def export_code(spec: Spec | Rule, language: str) -> str:
     name, of_rule, of_spec = _LANGUAGES[language]
     try:
         return of_rule(spec) if isinstance(spec, Rule) else of_spec(spec)
-    except TooLarge as what:
+    except Unexportable as what:
         raise FprevError(f"the {name} exporter does not support {what}") from None
     except Unsupported as what:
         advice = "export its spec at one length" if isinstance(spec, Rule) else "export to Python instead"

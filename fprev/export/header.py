@@ -2,7 +2,6 @@
 
 import json
 import textwrap
-from collections.abc import Iterable
 
 from fprev.analysis.describe.alignment import describe_alignment
 from fprev.analysis.describe.arithmetic import describe_arithmetic
@@ -15,14 +14,12 @@ from fprev.model.spec.spec import Spec, claim_of
 RUN_IT = "Run it to test it against results recorded from the target."
 
 
-def file_of(source: Spec | Rule, usage: Iterable[str], comment: str, lines: Iterable[str]) -> str:
-    """A whole program: its header, which ends with how to build and call it, and then its lines."""
-    header = _rule_header(source) if isinstance(source, Rule) else _spec_header(source)
-    commented = [f"{comment} {line}".rstrip() for line in (*header, "", *usage)]
-    return "\n".join([*commented, "", *lines, ""])
+def header_of(source: Spec | Rule) -> list[str]:
+    """The lines that say what a program reproduces, and where that came from."""
+    return _rule_header(source) if isinstance(source, Rule) else _spec_header(source)
 
 
-def _opening(source: Spec | Rule, what: str, shape: str, fingerprint: str) -> list[str]:
+def _opening(source: Spec | Rule, what: str, shape: str) -> list[str]:
     domain = source.domain
     settings = {f"setting {name}": value for name, value in domain.settings.items()}
     origin = {"target": source.target, **source.environment, **settings}
@@ -31,7 +28,7 @@ def _opening(source: Spec | Rule, what: str, shape: str, fingerprint: str) -> li
         *(describe_alignment(source) if isinstance(source, Rule) else []),
         "",
         f"Domain: {shape}; operands {', '.join(map(str, domain.dtypes))}; result {domain.result}.",
-        f"Fingerprint: {fingerprint}",
+        f"Fingerprint: {source.fingerprint}",
         "Origin:",
         *(f"  {json.dumps(name)}: {json.dumps(value)}" for name, value in origin.items()),
     ]
@@ -39,7 +36,7 @@ def _opening(source: Spec | Rule, what: str, shape: str, fingerprint: str) -> li
 
 def _spec_header(spec: Spec) -> list[str]:
     claim, domain = claim_of(spec, "export"), spec.domain
-    lines = _opening(spec, f"one {domain.op}", domain.shape_text, spec.fingerprint)
+    lines = _opening(spec, f"one {domain.op}", domain.shape_text)
     for sentence in describe_terms(domain, domain.cell(spec.at)) + describe_borders(domain, has_replay=True):
         lines += textwrap.wrap(sentence, 100, initial_indent="Terms: ", subsequent_indent="  ")
     for number, each in claim.programs.items():
@@ -58,5 +55,5 @@ def _spec_header(spec: Spec) -> list[str]:
 def _rule_header(rule: Rule) -> list[str]:
     lengths, evidence = rule.lengths, rule.evidence
     shape = f"n from {lengths[0]:,} to {lengths[-1]:,}"
-    lines = _opening(rule, f"a {rule.domain.op} of any length in a range", shape, rule.fingerprint)
+    lines = _opening(rule, f"a {rule.domain.op} of any length in a range", shape)
     return [*lines, f"It was found from {len(evidence.revealed)} lengths, and checked at {len(evidence.checked)} more."]

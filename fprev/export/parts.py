@@ -1,151 +1,155 @@
 """A tree that has no plan, as a function for each of its folded parts. Each keeps its running sum in `s`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import groupby
 
-from fprev.export.dialect import TooLarge
-from fprev.export.steps import Leaf, Operand, Steps
+from fprev.export.dialect import Expr, Unexportable, sum_of
+from fprev.export.steps import Leaf, Steps
+from fprev.model.numerics.formats import FLOAT64, Format
+from fprev.model.numerics.rounding import Rounding
 from fprev.model.summation.arithmetic import Arithmetic, Carry, Step
 from fprev.model.summation.folding import BIAS_STEP, Item, Part, Placed, additions, fold_with_bias, shifted
 from fprev.model.summation.tree import Tree
 
 MOST_PARTS = 200_000  # a compiler takes too long over more functions
 
+#: The variables, each with its multiplier, whose sum is the leaf that offsets count from.
+Base = tuple[tuple[int, str], ...]
+_FIRST_LEAF: Base = ((1, "i"),)
+
 
 class PartWriter:
-    """Writes one class of outputs. A ``base`` is the variables whose sum is the leaf that offsets count from."""
+    """Writes one class of outputs. ``root`` is then the value of its tree."""
 
     def __init__(self, math: Steps, prefix: str, tree: Tree, arithmetic: Arithmetic) -> None:
         self._math = math
         self._dialect = math.dialect
-        self._prefix = prefix
         self._steps = arithmetic.steps
-        self._finish = arithmetic.finish
         self._bias = Leaf(arithmetic.step(tree.n - 1), "", is_bias=True)
         self._parts = fold_with_bias(tree, arithmetic.step_of_node, math.domain.bias is not None)
         if len(self._parts) > MOST_PARTS:
-            raise TooLarge(f"trees with more than {MOST_PARTS:,} distinct parts")
-
-    def functions(self) -> Iterator[str]:
-        for index, part in enumerate(self._parts):
+            raise Unexportable(f"trees with more than {MOST_PARTS:,} distinct parts")
+        compensated = [step.roundings[0].format for step in self._steps if step.carry is not Carry.NONE]
+        self._carry = self._variable("carry", compensated or [FLOAT64])
+        self._sum = self._carry  #: `s`, with what is known of it at the statement that is being written
+        self._functions: dict[int, Expr] = {}  #: by the number of a part, its function's name and result
+        for number, part in enumerate(self._parts):
             if part.items:
-                yield from self._running_sum(index)
-            elif self._is_lone_product(part):
-                yield from self._function(index, "0.0", self._lone_product(self._steps[part.step]))
+                self._define(number, f"{prefix}part{number}", *self._running_sum(part))
+            elif part.step != BIAS_STEP and self._steps[part.step].unit:
+                self._define(number, f"{prefix}part{number}", *self._lone_product(self._steps[part.step]))
+        self.root = math.value(self._operand(Placed(len(self._parts) - 1, 0), ()))
 
-    def total(self) -> str:
-        """The output, as an expression."""
-        root = self._operand(Placed(len(self._parts) - 1, 0), [])
-        return self._math.finished(self._math.value(root), self._finish)
+    def _define(self, number: int, name: str, body: list[str], result: Expr) -> None:
+        dialect = self._dialect
+        function = self._functions[number] = dialect.typed(name, result.rounding)
+        head = dialect.part_head(name, dialect.types[function.kind])
+        dialect.lines += dialect.define(head, body, dialect.passed(result, function.kind))
 
-    def _name(self, index: int) -> str:
-        return f"{self._prefix}part{index}"
+    def _variable(self, name: str, formats: Sequence[Format]) -> Expr:
+        """A variable that takes values of these formats."""
+        kind = self._dialect.type_of(*formats)
+        widest = next((each for each in formats if all(map(each.holds, formats))), kind)
+        return Expr(name, kind, Rounding(widest))
 
-    def _operand(self, placed: Placed, base: list[str]) -> Operand:
-        index = " + ".join(base) or str(placed.offset)
-        if base and placed.offset:
-            index += f" {'-' if placed.offset < 0 else '+'} {abs(placed.offset)}"
-        part = self._parts[placed.part]
-        if part.items or self._is_lone_product(part):
-            return f"{self._name(placed.part)}(v, {index})"
-        return self._bias if part.step == BIAS_STEP else Leaf(self._steps[part.step], index)
+    def _format_after(self, item: Item) -> Format:
+        """A format that holds the value of an addition."""
+        step = self._steps[item.step]
+        return self._math.settled(self._dialect.typed("s", step.roundings[0]), step).format
 
-    def _is_lone_product(self, part: Part) -> bool:
-        """Whether it is a leaf that passes through a unit by itself."""
-        return not part.items and part.step != BIAS_STEP and self._steps[part.step].unit is not None
+    def _operand(self, placed: Placed, base: Base) -> Expr | Leaf:
+        index = sum_of(placed.offset, *base)
+        if function := self._functions.get(placed.part):
+            return function.called(["v", index])
+        step = self._parts[placed.part].step
+        return self._bias if step == BIAS_STEP else Leaf(self._steps[step], index)
 
-    def _lone_product(self, step: Step) -> list[str]:
+    def _lone_product(self, step: Step) -> tuple[list[str], Expr]:
+        """The function of a leaf that passes through a unit by itself."""
         on_factors = tuple(each for each in step.scales if each.factor is not None)
         product = Leaf(Step(factors=step.factors, scales=on_factors), "i")
-        return (
-            self._math.fuse(step, [self._math.fused_term(step, product)], 1)
-            + self._narrowing(step)
-            + self._scaling(step)
-        )
+        return self._math.fused_sum(step, [self._math.fused_term(step, product)], 1)
 
-    def _narrowing(self, step: Step) -> list[str]:
-        later = step.roundings[1:]
-        return [self._dialect.assign("s", self._math.rounded("s", later))] if later else []
+    def _carries(self, part: Part) -> list[Carry]:
+        return [self._steps[item.step].carry for item, _ in additions(part.items)]
 
-    def _scaling(self, step: Step) -> list[str]:
-        """A running sum starts with the leaf `i`, and if it is scaled, all of its terms lie in that one's block."""
-        scales = step.scales_of(None)
-        return [self._dialect.assign("s", self._math.scaled("s", scales, "i"))] if scales else []
-
-    def _passes_carry(self, index: int) -> bool:
-        steps = [item.step for item, _ in additions(self._parts[index].items)]
-        return bool(steps) and self._steps[steps[-1]].carry is Carry.PASSED
-
-    def _running_sum(self, index: int) -> list[str]:
-        dialect, part = self._dialect, self._parts[index]
-        carries = any(self._steps[item.step].carry is not Carry.NONE for item, _ in additions(part.items))
-        start = self._operand(part.start, ["i"])
-        items = list(part.items)
-        lines = []
-        if carries:
-            carry = dialect.shared_carry if self._passes_carry(part.start.part) else "0.0"
-            lines.append(dialect.declare_sum("carry", dialect.real, carry))
+    def _running_sum(self, part: Part) -> tuple[list[str], Expr]:
+        """The body and the result of a part's function."""
+        dialect, items = self._dialect, list(part.items)
+        has_carry = any(each is not Carry.NONE for each in self._carries(part))
+        formats = [self._format_after(item) for item, _ in additions(items)]
+        start = self._operand(part.start, _FIRST_LEAF)
+        self._sum = self._variable("s", formats if isinstance(start, Leaf) else [start.format, *formats])
         if isinstance(start, Leaf):
             # A leaf may be fused, so the first addition is taken out of its loop and given the leaf itself.
             first, *items = _with_first_unrolled(items[0]) + items[1:]
-            if carries or self._steps[first.step].unit:
-                lines += self._addition(first, ["i"], carries, start)
-                start = "0.0"
+            if has_carry or self._steps[first.step].unit:
+                lines = [dialect.declare(self._sum), *self._addition(first, _FIRST_LEAF, has_carry, start)]
             else:
-                lines += self._scaling(self._steps[first.step])
-                start = self._plain_sum(first, ["i"], start)
-        lines += self._statements(items, ["i"], carries)
-        if self._passes_carry(index):
-            lines.append(dialect.assign(dialect.shared_carry, "carry"))
-        return self._function(index, start, lines)
+                start = self._math.plain_sum(self._steps[first.step], start, self._operand(first.terms[0], _FIRST_LEAF))
+        if isinstance(start, Expr):
+            if not items:
+                return [], start
+            lines = [dialect.declare(self._sum, start)]
+            self._sum = self._sum._replace(rounding=start.rounding)
+        lines += self._statements(items, _FIRST_LEAF, has_carry)
+        # A part leaves its carry in `v`, for the part that continues its running sum.
+        shared = Expr(dialect.field("carry"), FLOAT64, self._carry.rounding)
+        if has_carry:
+            inherits = self._carries(self._parts[part.start.part])[-1:] == [Carry.PASSED]
+            lines.insert(0, dialect.declare(self._carry, shared if inherits else None))
+        if self._carries(part)[-1] is Carry.PASSED:
+            lines.append(dialect.store(shared, self._carry))
+        return lines, self._sum
 
-    def _function(self, index: int, start: str, lines: list[str]) -> list[str]:
-        dialect, head = self._dialect, self._dialect.part_head(self._name(index))
-        if not lines:
-            return dialect.define(head, [], start)
-        return dialect.define(head, [dialect.declare_sum("s", dialect.real, start), *lines], "s")
-
-    def _statements(self, items: Sequence[Item], base: list[str], carries: bool) -> list[str]:
+    def _statements(self, items: Sequence[Item], base: Base, has_carry: bool) -> list[str]:
         lines = []
         for item in items:
-            if item.rounds:
-                counter = f"j{len(base)}"
-                body = self._statements(item.body, [*base, counter], carries)
-                lines += self._dialect.counted(counter, item.rounds, body, item.stride)
-            else:
-                lines += self._addition(item, base, carries, "s")
+            if not item.rounds:
+                lines += self._addition(item, base, has_carry, self._sum)
+                continue
+            # A round starts from the sum before the loop, or from that of the round before.
+            *_, (last, _) = additions(item.body)
+            either = self._variable("s", [self._sum.format, self._format_after(last)])
+            self._sum = self._sum._replace(rounding=either.rounding)
+            counter = f"j{len(base)}"
+            body = self._statements(item.body, (*base, (item.stride, counter)), has_carry)
+            lines += self._dialect.counted(counter, item.rounds, body)
         return lines
 
-    def _addition(self, item: Item, base: list[str], carries: bool, running: Operand) -> list[str]:
-        math, step = self._math, self._steps[item.step]
+    def _addition(self, item: Item, base: Base, has_carry: bool, running: Expr | Leaf) -> list[str]:
+        """The statements that add an item's terms to ``running``, and leave the sum in `s`."""
+        math, dialect, step = self._math, self._dialect, self._steps[item.step]
+        term = self._operand(item.terms[0], base)
         if step.unit:
             filling = [math.fused_term(step, running), *self._fused_terms(step, item, base)]
-            lines = math.fuse(step, filling, len(item.terms) + 1) + self._narrowing(step)
+            before, value = math.fused_sum(step, filling, len(item.terms) + 1)
         elif step.carry is not Carry.NONE:
-            lines = math.add_compensated(step, running, self._operand(item.terms[0], base)) + self._narrowing(step)
+            before, value = math.compensated_sum(step, running, term, self._carry)
         else:
-            lines = [self._dialect.assign("s", self._plain_sum(item, base, running))]
-        lines += self._scaling(step)
-        if carries and step.carry is not Carry.PASSED:
-            lines.append(self._dialect.assign("carry", "0.0"))
+            before, value = [], math.plain_sum(step, running, term)
+        stored = dialect.store(self._sum, value)
+        lines = dialect.scoped([*before, stored]) if before else [stored]
+        self._sum = self._sum._replace(rounding=Rounding(value.format))
+        if has_carry and step.carry is not Carry.PASSED:
+            lines.append(dialect.assign("carry", "0.0"))
         return lines
 
-    def _plain_sum(self, item: Item, base: list[str], running: Operand) -> str:
-        step = self._steps[item.step]
-        return self._math.rounded(self._math.add(step, running, self._operand(item.terms[0], base)), step.roundings[1:])
-
-    def _fused_terms(self, step: Step, item: Item, base: list[str]) -> Iterator[str]:
-        """Statements that put the item's terms in the group, with a loop for each run of neighbours."""
+    def _fused_terms(self, step: Step, item: Item, base: Base) -> list[str]:
+        """The statements that put an item's terms in the group, with a loop for each run of neighbours."""
+        lines = []
         for _, run in groupby(enumerate(item.terms), lambda each: (each[1].part, each[1].offset - each[0])):
             terms = [term for _, term in run]
             if len(terms) > 2:
-                line = self._math.fused_term(step, self._operand(terms[0], [*base, "k"]))
-                yield from self._dialect.counted("k", len(terms), [line])
+                line = self._math.fused_term(step, self._operand(terms[0], (*base, (1, "k"))))
+                lines += self._dialect.counted("k", len(terms), [line])
             else:
-                yield from (self._math.fused_term(step, self._operand(term, base)) for term in terms)
+                lines += [self._math.fused_term(step, self._operand(term, base)) for term in terms]
+        return lines
 
 
 def _with_first_unrolled(item: Item) -> list[Item]:
+    """The same additions, of which the first is in no loop."""
     if not item.rounds:
         return [item]
     rest = [item._replace(rounds=item.rounds - 1, body=shifted(item.body, item.stride))] if item.rounds > 1 else []

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from functools import cache
 from importlib.resources import files
 from string import Template
 
@@ -11,7 +12,7 @@ def _text(name: str) -> str:
 
 
 def template(name: str, values: Mapping[str, object]) -> list[str]:
-    """Its lines. A placeholder that is alone on its line may stand for a list of lines, which it indents."""
+    """A template's lines. A placeholder that is alone on its line may stand for a list of lines, which it indents."""
     lines = []
     for line in _text(name).splitlines():
         margin, _, key = line.partition("$")
@@ -22,15 +23,21 @@ def template(name: str, values: Mapping[str, object]) -> list[str]:
     return lines
 
 
-def runtime(name: str, needs: set[str]) -> list[str]:
-    """The lines of the helpers in ``needs``, to which it adds all that they need in turn.
+@cache
+def helpers_in(name: str) -> dict[str, tuple[list[str], list[str]]]:
+    """For each helper of a runtime, what it needs and its lines.
 
-    Each helper follows a line "@ its name, then what it needs", and needs no helper that comes after it.
+    Each follows a line "@ its name, then what it needs", and needs no helper that comes after it.
     """
+    sections = re.findall(r"^@ (\S+)(.*)\n((?:(?!@).*\n)*)", _text(name), re.MULTILINE)
+    return {helper: (needs.split(), body.splitlines()) for helper, needs, body in sections}
+
+
+def runtime(name: str, needs: set[str]) -> list[str]:
+    """The lines of the helpers in ``needs``, to which it adds all that they need in turn."""
     lines: list[str] = []
-    for head, body in reversed(re.findall(r"^@ (.*)\n((?:(?!@).*\n)*)", _text(name), re.MULTILINE)):
-        helper, *others = head.split()
+    for helper, (others, body) in reversed(helpers_in(name).items()):
         if helper in needs:
             needs.update(others)
-            lines[:0] = body.splitlines()
+            lines[:0] = body
     return lines

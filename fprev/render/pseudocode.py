@@ -6,12 +6,12 @@ from itertools import groupby
 from fprev.analysis.describe.phrases import listed
 from fprev.model.numerics.rounding import Flush, Mode, Rounding
 from fprev.model.plans.join_runs import JoinRun, folded
-from fprev.model.plans.plan import Blocks, Cases, Half, Halves, Loop, Plan, Program, Shared, Take
+from fprev.model.plans.plan import Blocks, Cases, Half, Halves, Loop, Plan, PlanProgram, Shared, Take
 from fprev.model.problem.domain import Domain
 from fprev.model.summation.arithmetic import Scaling
 
 
-def pseudocode(program: Program, domain: Domain) -> list[str]:
+def pseudocode(program: PlanProgram, domain: Domain) -> list[str]:
     return _Writer(program, domain).lines()
 
 
@@ -29,7 +29,7 @@ def _slots(slots: Sequence[int]) -> str:
 
 
 class _Writer:
-    def __init__(self, program: Program, domain: Domain) -> None:
+    def __init__(self, program: PlanProgram, domain: Domain) -> None:
         self._program, self._domain = program, domain
         self._usual = _first_adder(program.plan)
         self._pending: list[tuple[str, Plan, bool]] = []

@@ -13,7 +13,7 @@ from fprev.analysis.describe.order import describe_order, order_of
 from fprev.model.numerics.formats import FLOAT32, FLOAT64, dtype_format, same_bits
 from fprev.model.numerics.rounding import Flush, Rounding
 from fprev.model.plans.building import tree_of
-from fprev.model.plans.plan import Blocks, Cases, Half, Halves, Join, Loop, Program, Shared, Sized, Take
+from fprev.model.plans.plan import Blocks, Cases, Half, Halves, Join, Loop, PlanProgram, Shared, Sized, Take
 from fprev.model.rules.rule import Regime, Result, Rule, RuleEvidence
 from fprev.model.summation.arithmetic import Finish, Scaling
 from fprev.model.summation.tree import Tree
@@ -100,7 +100,7 @@ def random_rule(seed):
     is_mean = not wider and draw.random() < 0.3
     finish = Finish((adder, Rounding(format)), Scaling.DIVIDE if is_mean else Scaling.NONE, 1.0, draw.random() < 0.5)
     factor = Rounding(format, flush=Flush.BEFORE_ROUNDING) if flushes else None
-    program = Program(plan, finish, factor, draw.random() < 0.5, is_mean)
+    program = PlanProgram(plan, finish, factor, draw.random() < 0.5, is_mean)
     domain = replace(fprev.reveal(f"numpy.{op}", n=1, dtype=dtype).domain, shape=(300,), out_dtype=format)
     rule = Rule("planted", domain, (Regime(1, 300, program),), RuleEvidence(300, None, (), (), (), 0, 0, 0.0), {})
     results = tuple(Result(n, 1, rule.spec(n).evidence.recordings[1].value) for n in (5, 300))
@@ -158,7 +158,7 @@ def product():
 
 def test_a_product_is_written_with_lanes(product, tmp_path):
     spec, arrays, expected = product
-    assert "lane[j] +=" in fprev.export_code(spec, "c") and "#define X" not in fprev.export_code(spec, "c")
+    assert "lane[j] +=" in fprev.export_code(spec, "c") and "_part" not in fprev.export_code(spec, "c")
     assert np.array_equal(exported.as_c(spec, tmp_path)(arrays), expected)
     assert np.array_equal(exported.as_python(spec, tmp_path)(arrays), expected)
     assert np.array_equal(exported.as_module(spec, "numpy", tmp_path)["replay"](*arrays), expected)

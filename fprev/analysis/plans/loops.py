@@ -90,7 +90,7 @@ def loop_with(example: Example, granules: Sequence[int], cascade: tuple[int, ...
 
 def spelled_out(example: Example) -> Loop | None:
     """Any small tree, with a slot for each term."""
-    if example.n > _WIDEST_IRREGULAR:
+    if example.n > _WIDEST_IRREGULAR or not example.is_binary:
         return None
     reader = _Reader(example)
     reader.take_apart()

@@ -1,37 +1,38 @@
 """From a plan to a program: the arithmetic around it, read from a spec."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 from fprev.analysis.compare.diff import diff
 from fprev.analysis.plans.example import Example
 from fprev.analysis.plans.loops import spelled_out
 from fprev.analysis.plans.reading import plan_of
+from fprev.model.numerics.formats import Format
 from fprev.model.numerics.rounding import Rounding
 from fprev.model.plans.building import class_of
-from fprev.model.plans.plan import BiasPlace, Fused, Plan, Program, Reordered, parts_of, takes_a_start
+from fprev.model.plans.plan import BiasPlace, Fused, Plan, PlanProgram, Reordered, parts_of, takes_a_start
 from fprev.model.problem.domain import Domain
-from fprev.model.spec.spec import Spec
+from fprev.model.rules.rule import lone_spec
 from fprev.model.summation.arithmetic import Arithmetic, Carry, Scaling, Step
 from fprev.model.summation.record import OutputClass
 
 
 def beyond_plans(arithmetic: Arithmetic) -> str | None:
-    """What it has that no plan can state."""
-    tests = {
-        "a fused unit": arithmetic.unit_step,
-        "compensation": any(each.carry is not Carry.NONE for each in arithmetic.steps),
-        "scales": arithmetic.scales,
-        "a root": arithmetic.finish.root,
-    }
-    return next((name for name, found in tests.items() if found), None)
+    """What an arithmetic has that no plan can state."""
+    if arithmetic.unit_step:
+        return "a fused unit"
+    if any(each.carry is not Carry.NONE for each in arithmetic.steps):
+        return "compensation"
+    if arithmetic.scales:
+        return "scales"
+    return next((f"a {node.map.noun}" for node in arithmetic.finish.maps), None)
 
 
-def around(plan: Plan, arithmetic: Arithmetic, n: int) -> Program:
+def around(plan: Plan, arithmetic: Arithmetic, n: int) -> PlanProgram:
+    """The plan, with the finish and the treatment of inputs that this arithmetic has for n terms."""
     finish = arithmetic.finish
     is_a_mean = finish.scaling is Scaling.DIVIDE and finish.constant == n
     adds_zero = any(step.plus_zero or any(it.plus_zero for it in step.roundings) for step in arithmetic.steps)
-    return Program(
+    return PlanProgram(
         plan,
         replace(finish, constant=1.0) if is_a_mean else finish,
         factor=next((step.factors[0] for step in arithmetic.steps if step.factors), None),
@@ -40,55 +41,49 @@ def around(plan: Plan, arithmetic: Arithmetic, n: int) -> Program:
     )
 
 
-def program_of(spec: Spec, number: int) -> Program | None:
-    """One that gives the bits of a class of outputs, if there is one."""
-    own, domain = spec.classes[number], spec.domain
+def program_of(own: OutputClass, domain: Domain) -> PlanProgram | None:
+    """A program that gives the bits of a class of outputs, if there is one."""
     if not own.arithmetic or beyond_plans(own.arithmetic):
         return None
-    example, biases = Example.of(own), list[tuple[BiasPlace, Rounding] | None]([None])
+    example = Example.of(own)
+    biases: list[tuple[BiasPlace, Rounding] | None] = [None]
     if domain.bias:
         adder = example.rounding(int(example.parents[example.n - 1]))
-        example, biases = example.without_its_last_term(), [(place, adder) for place in BiasPlace if adder]
-    for plan in _plans(example):
+        biases = [(place, adder) for place in BiasPlace if adder]
+        example = example.without_its_last_term()
+    # The simplest plan comes first. Only if that will not do, as when a bias cannot start it, one loop is tried.
+    for plan in (read(example) for read in (plan_of, spelled_out)):
         if not plan or any(isinstance(each, Fused | Reordered) for each in parts_of(plan)):
             continue
-        for bias in (it for it in biases if not it or it[0] is BiasPlace.END or takes_a_start(plan)):
+        for bias in biases:
+            if bias and bias[0] is BiasPlace.START and not takes_a_start(plan):
+                continue
             program = replace(around(plan, own.arithmetic, domain.length), bias=bias)
-            if _stands_for(class_of(program, domain.length, domain.factors), spec, number):
+            if _stands_for(class_of(program, domain.length, domain.factors), own, domain.one_output(domain.length)):
                 return program
     return None
 
 
-def _plans(example: Example) -> Iterator[Plan | None]:
-    """The simplest plan; and only if that will not do, as when a bias cannot start it, one loop."""
-    yield plan_of(example)
-    if example.is_binary:
-        yield spelled_out(example)
-
-
-def _stands_for(built: OutputClass, spec: Spec, number: int) -> bool:
-    """They may differ in where a +0 is added, if no input shows that."""
-    own = spec.classes[number]
+def _stands_for(built: OutputClass, own: OutputClass, lone: Domain) -> bool:
+    """Whether two classes give the same bits. They may differ in where a +0 is added, if no input shows that."""
     if built == own or built.tree != own.tree:
         return built == own
     assert built.arithmetic and own.arithmetic
     # A lone product is rounded once, whether by its leaf or by the finish.
-    if own.tree.n > 1 and _plainly(built.arithmetic, spec.domain) != _plainly(own.arithmetic, spec.domain):
+    if own.tree.n > 1 and _essentials(built.arithmetic, lone) != _essentials(own.arithmetic, lone):
         return False
-    classes = tuple(built if at == number else each for at, each in enumerate(spec.classes))
-    return diff(spec, replace(spec, classes=classes)).witness is None
+    return diff(lone_spec(own, lone), lone_spec(built, lone)).witness is None
 
 
-def _plainly(arithmetic: Arithmetic, domain: Domain) -> Arithmetic:
-    """Without its additions of +0, and without the rounding of products that are exact."""
+def _essentials(arithmetic: Arithmetic, domain: Domain) -> Arithmetic:
+    """The arithmetic without its additions of +0, and without the rounding of products that are exact."""
     first, second = domain.factor_dtypes[0], domain.factor_dtypes[-1]
 
     def without_zeros(step: Step) -> Step:
         kept = (each for at, each in enumerate(step.roundings) if not (at and each.plus_zero))
         return replace(step, plus_zero=False, roundings=tuple(kept))
 
-    def is_idle(rounding: Rounding) -> bool:
-        format = rounding.format
+    def holds_products(format: Format) -> bool:
         return (
             first.precision + second.precision <= format.precision
             and first.least_exponent + second.least_exponent >= format.min_exponent
@@ -96,6 +91,6 @@ def _plainly(arithmetic: Arithmetic, domain: Domain) -> Arithmetic:
         )
 
     def exact(step: Step) -> Step:
-        return replace(step, roundings=()) if all(map(is_idle, step.roundings)) else step
+        return replace(step, roundings=()) if all(holds_products(it.format) for it in step.roundings) else step
 
     return arithmetic.changed(slice(None), without_zeros).changed(slice(domain.length), exact)

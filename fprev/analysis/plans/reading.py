@@ -60,7 +60,7 @@ class _Reading:
             if not any(size_of(each) < _PLAIN and example.is_built_by(each) for each in plans) and depth < _DEEPEST:
                 plans += self._nested_plans(example, depth + 1)
             sizes = {each: size_of(each) for each in plans}
-            if example.is_binary and (spelled := spelled_out(example)):
+            if spelled := spelled_out(example):
                 sizes.setdefault(spelled, size_of(spelled) + _SPELLING)
             self._known[key] = next(filter(example.is_built_by, sorted(sizes, key=sizes.__getitem__)), None)
         return self._known[key]

@@ -16,9 +16,12 @@ class Cuda(C):
     """C whose functions run on the host and on the device."""
 
     types: ClassVar = {FLOAT32: "float", FLOAT64: "double"}
-    sum_types = (FLOAT32, FLOAT64)
     most_planned = 0  # a thread has one output, and no use for lanes
     qualifier = "static __host__ __device__ __noinline__"  # inlining every part can take nvcc minutes
+
+    # Within a function, a table has one copy on the host and another on the device.
+    table = "static __host__ __device__ int {}(long i) {{ static const int all[] = {{{}}}; return all[i]; }}".format
+    entry = "{}({})".format
 
 
 def of_rule(rule: Rule) -> str:
@@ -26,14 +29,11 @@ def of_rule(rule: Rule) -> str:
 
 
 def of_spec(spec: Spec) -> str:
-    if spec.domain.wired:
-        raise FprevError("the CUDA exporter supports only sums and products that einsum can state; export to C instead")
     program = CProgram(spec, Cuda())
     usage = "fprev_replay_kernel does the same on a GPU, given a thread for each output."
     if not spec.exact:
         usage += " It writes NaN where no output is covered; ask fprev_excepts about the input."
-    scales = ["v.scale_a = factors + 2 * K, v.scale_b = factors + 3 * K;"] if spec.domain.scale_shapes else []
-    kernels = template(
-        "kernels.cu.txt", program.values | {"scales": scales, "packed": 2 + len(spec.domain.scale_shapes)}
-    )
-    return program.source(_BUILD, "evaluate(v, row, column)", [usage], [*kernels, ""])
+    copying = [f"v.{each.name} = on_device(v.{each.name}, {each.size});" for each in program.arguments]
+    freeing = [f"cudaFree((void *)v.{each.name});" for each in program.arguments]
+    kernels = template("kernels.cu.txt", program.values | {"copying": copying, "freeing": freeing})
+    return program.text(_BUILD, "evaluate(v)", [usage], kernels)

@@ -1,17 +1,15 @@
 """Rust, with no crates. Its helpers have the names of C's."""
 
-import math
 import struct
 from typing import ClassVar
 
-from fprev.export.dialect import Dialect, Expr, Signature, type_of
-from fprev.export.header import RUN_IT, file_of
-from fprev.export.indexing import Read, axes, leaf_stride, start_of
-from fprev.export.lowering import Expected, LoweredRule, LoweredSpec
+from fprev.export.dialect import Dialect, Expr, Signature
+from fprev.export.excepted import exception_tests
+from fprev.export.header import RUN_IT
+from fprev.export.indexing import Indexing
+from fprev.export.lowering import Lowered, LoweredRule, LoweredSpec
 from fprev.export.templates import template
 from fprev.model.numerics.formats import FLOAT32, FLOAT64, Format
-from fprev.model.numerics.rounding import Rounding
-from fprev.model.problem.wiring import Direction
 from fprev.model.rules.rule import Rule
 from fprev.model.spec.spec import Spec
 
@@ -19,18 +17,19 @@ _USAGE = ["Build: rustc -O -C target-cpu=native this.rs   (Rust 1.63 or later)",
 
 
 class Rust(Dialect):
-    """Plans use its own types. Parts hold every value as an f64."""
+    """It converts nothing by itself. A part's leaves are signed, since its loops may run backwards."""
 
     runtime_file = "runtime.rs.txt"
     types: ClassVar = {FLOAT32: "f32", FLOAT64: "f64"}
-    sum_types = (FLOAT64,)
-    most_planned = math.inf  # its parts are slow, since they hold every value as an f64
+    fmas: ClassVar = {FLOAT32: "f32::mul_add", FLOAT64: "f64::mul_add"}
+    ufuncs: ClassVar = {"absolute": "f64::abs", "sqrt": "f64::sqrt"}
+    infinity = "f64::INFINITY"
+    converts_arguments = False
 
     counting = "for {} in 0..{}".format
-    striding = "for {} in (0..{}).map(|j| j * {})".format
     choice = "(if {} {{ {} }} else {{ {} }})".format
     declare_index = "let {} = {};".format
-    declare_counter = "let mut {} = {};".format
+    declare_counter = declare_exponent = "let mut {} = {};".format
     declare_sum = "let mut {}: {} = {};".format
     declare_lanes = "let mut {0} = [{2}; {3}];".format
     declare_list = "let mut {} = Vec::new();".format
@@ -39,40 +38,35 @@ class Rust(Dialect):
     sliced = "&{}[{}..{}]".format
     refusal = 'assert!(({}..={}).contains(&n), "nothing is known of {{}} terms", n);'.format
     length = "n as {}".format
-    magnitude = "f64::abs({})".format
-    root = "f64::sqrt({})".format
-    is_finite = "f64::is_finite({})".format
+    not_finite = "!{}.is_finite()".format
     rounding_constant = (
         "const {0}: Format = Format {{ precision: {1.format.precision}, least: {1.format.min_exponent}, "
         "most: {1.format.max_exponent}, mode: {1.mode.name}, flush: {1.flush.name}, padded: {1.padded:d} }};"
     ).format
-    unit_constant = "const {}: Unit = Unit {{\n{}\n}};".format
-    unit_field = "{}: {},".format
-    table = local_table = "static {}: &[isize] = &[{}];".format
+    table = "static {}: &[isize] = &[{}];".format
     as_index = "({}) as usize".format
-    part_head = "#[allow(unused)]\nfn {}(v: &mut Inputs, i: isize) -> f64".format
-    total_head = "#[allow(unused)]\nfn {}(v: &mut Inputs) -> f64".format
-    as_double = "f64::from({})".format
+    part_head = "#[allow(unused)]\nfn {}(v: &mut Inputs, i: isize) -> {}".format
     covered = "Some({})".format
-    real = "f64"
-    factors = "v.x({})".format, "v.y({})".format
-    scales = "v.scale_a({})".format, "v.scale_b({})".format
+    unit_head = "#[allow(unused)]\nfn {}(group: &[Term]) -> f64".format
+    in_runs = "let group = &in_runs(group, {});".format
+    each_term = "for t in group"
+
+    def leaf_input(self, name: str, index: str) -> str:
+        return f"v.{name}({index})"
 
     def define(self, head: str, body: list[str], result: str) -> list[str]:
         return [*self.headed(head, [*body, result]), ""]
 
     def function(self, signature: Signature, body: list[str], result: str) -> list[str]:
-        terms = signature.terms
-        parameters = [f"{each}: &[{self.types[type_of(terms.elements)]}]" for each in terms.names]
-        if signature.extra:
-            parameters.append(f"c: {self.types[signature.extra]}")
+        name, terms, start, returns, is_public = signature
+        parameters = [f"{each}: &[{self.type_name(terms.elements.format)}]" for each in terms.names]
+        if start:
+            parameters.append(f"c: {self.types[start]}")
+        opening = ["let n = x.len();"]
         if "y" in terms.names:  # this lets the compiler drop its checks of y's bounds
-            body = ["let n = x.len();", "assert_eq!(y.len(), n);", *body]
-        elif signature.uses_length:
-            body = ["let n = x.len();", *body]
-        linkage = "pub " if signature.is_public else ""
-        head = f"{linkage}fn {signature.name}({', '.join(parameters)}) -> {self.types[signature.returns]}"
-        return self.define(head, body, result)
+            opening.append("assert_eq!(y.len(), n);")
+        head = f"{'pub ' if is_public else ''}fn {name}({', '.join(parameters)}) -> {self.types[returns]}"
+        return self.define(head, opening + body, result)
 
     def least(self, a: str, b: str) -> str:
         return f"usize::min({a}, {b})"
@@ -82,104 +76,63 @@ class Rust(Dialect):
 
     def cast(self, value: Expr, kind: Format) -> Expr:
         if kind == FLOAT64:
-            return Expr(f"f64::from({value.text})", Rounding(kind))
-        return Expr(f"{value.enclosed} as f32", Rounding(kind), is_compound=True)
-
-    def fma(self, x: str, y: str, addend: str, kind: Format) -> str:
-        return f"{self.types[kind]}::mul_add({x}, {y}, {addend})"
+            return Expr(f"f64::from({value.text})", kind, value.rounding)
+        return Expr(f"{value.enclosed} as f32", kind, value.rounding, is_compound=True)
 
 
-def _type(format: Format) -> str:
-    """The type in which elements of this format are passed."""
-    return Rust.types[type_of(Rounding(format))]
-
-
-def _vector(name: str, element: str, format: Format, count: str) -> str:
-    return f"let {name}: Vec<_> = (0..{count}).map(|k| ({element}) as {_type(format)}).collect();"
-
-
-def _as_integer(bits: str) -> str:
-    return f"0x{struct.pack('>d', float.fromhex(bits)).hex()}"
-
-
-def _self_test(recorded: list[Expected], inputs: list[str], evaluate: str) -> list[str]:
-    rows = [f"({it.n}, {it.seed}, {it.row}, {it.column}, {_as_integer(it.bits)})," for it in recorded]
-    return template("test.rs.txt", {"recordings": rows, "inputs": inputs, "evaluate": evaluate})
+def _self_test(lowered: Lowered, gathering: list[str], evaluate: str) -> list[str]:
+    rows = []
+    for n, seed, row, column, value in lowered.recorded:
+        rows.append(f"({n}, {seed}, {row}, {column}, 0x{struct.pack('>d', value).hex()}),")
+    inputs = []
+    for name, _, format, sampling in lowered.arguments:
+        kind = lowered.dialect.type_name(format)
+        inputs.append(f"let {name}: Vec<_> = sampled({sampling}).map(|it| it as {kind}).collect();")
+    return template("test.rs.txt", {"recordings": rows, "inputs": inputs + gathering, "evaluate": evaluate})
 
 
 def of_rule(rule: Rule) -> str:
-    dialect = Rust()
-    lowered = LoweredRule(rule, dialect)
-    names, format = lowered.terms.names, lowered.terms.elements.format
-    inputs = [_vector(name, each, format, "n") for name, each in zip(names, lowered.samples, strict=True)]
-    test = _self_test(lowered.recorded, inputs, f"{lowered.name}({', '.join(f'&{each}' for each in names)})")
-    return file_of(rule, _USAGE, dialect.comment, [*dialect.definitions(), *lowered.lines, *test])
+    lowered = LoweredRule(rule, Rust())
+    evaluate = f"{lowered.name}({', '.join(f'&{each.name}' for each in lowered.arguments)})"
+    return lowered.file(_USAGE, [], _self_test(lowered, [], evaluate))
 
 
 def of_spec(spec: Spec) -> str:
-    return _RustProgram(spec, Rust()).source()
+    program = LoweredSpec(spec, Rust())
+    domain, type_name = spec.domain, program.dialect.type_name
+    each_column, each_output = _gathering(program)
+    result = type_name(domain.result)
+    values = program.values | {
+        "x_type": type_name(domain.factor_dtypes[0]),
+        "y_type": type_name(domain.factor_dtypes[-1]),
+        "bias_type": program.dialect.types[program.steps.bias().kind],
+        "parameters": ", ".join(f"{each.name}: &[{type_name(each.format)}]" for each in program.arguments),
+        "checks": [f"assert_eq!({each.name}.len(), {each.size});" for each in program.arguments],
+        "each_column": each_column,
+        "each_output": each_output,
+        "kind": result,
+        "result": result if spec.exact else f"Option<{result}>",
+        "returned": "result.into_iter().map(Option::unwrap).collect()" if spec.exact else "result",
+    }
+    computed = f"f64::from(result[{values['result_index']}].unwrap())"
+    values["refusals"] = exception_tests(
+        program, each_column + each_output, computed, "return vec![None; M * N]; // {}"
+    )
+    test = _self_test(program, each_column + each_output, "output(v, row, column).unwrap()")
+    return program.file(_USAGE, [], [*template("replay.rs.txt", values), "", *test])
 
 
-class _RustProgram(LoweredSpec):
-    """The file of a spec. It gathers the terms of each output, unless they are neighbours in their array."""
-
-    def source(self) -> str:
-        domain, indexing = self.domain, self.indexing
-        operands = list(zip(domain.operand_names, domain.operands, strict=True))
-        kind = _type(domain.result)
-        values = {
-            "x_type": _type(self.plain.factor_dtypes[0]),
-            "y_type": _type(self.plain.factor_dtypes[-1]),
-            "dispatch": self.write_totals(),
-            "parameters": ", ".join(f"{name}: &[{_type(format)}]" for name, (_, _, format) in operands),
-            "checks": [f"assert_eq!({name}.len(), {math.prod(shape)});" for name, (shape, _, _) in operands],
-            "kind": kind,
-            "result": kind if self.spec.exact else f"Option<{kind}>",
-            "returned": "result.into_iter().map(Option::unwrap).collect()" if self.spec.exact else "result",
-            **self._loop(),
-        }
-        inputs = [*self._factors(indexing.sample), self._inputs(indexing.sample)]
-        test = _self_test(self.recorded, inputs, "output(v, row, column).unwrap()")
-        return self.file(_USAGE, [], [*template("replay.rs.txt", self.values | values), "", *test])
-
-    def read(self, number: int, index: str) -> str:
-        return f"f64::from({super().read(number, index)})"
-
-    def _factors(self, read: Read) -> list[str]:
-        """For each factor, a statement that gathers it."""
-        named = zip(("xs", "ys"), self.indexing.factors(read), self.plain.factor_dtypes, strict=False)
-        return [_vector(name, element, format, "K") for name, element, format in named]
-
-    def _inputs(self, read: Read) -> str:
-        """A statement that leaves one output's `Inputs` in `v`, once its factors are gathered."""
-        scales = [f"&(0..K).step_by(SPAN).map(|k| {each}).collect::<Vec<_>>()" for each in self.indexing.scales(read)]
-        a, b = scales or ["&[]", "&[]"]
-        y = "&ys" if self.plain.has_products else "&[]"
-        bias = self.indexing.bias(read)
-        return f"let v = &mut Inputs {{ x: &xs, y: {y}, c: {bias}, scale_a: {a}, scale_b: {b}, carry: 0.0 }};"
-
-    def _loop(self) -> dict[str, list[str]]:
-        """The statements before, in and after the loops over the outputs."""
-        lines: dict[str, list[str]] = {"opening": [], "each_column": [], "each_output": [], "noting": [], "ending": []}
-        for number, statement in enumerate(self._factors(self.read)):
-            port = self.indexing.ports[number] if self.indexing.ports else None
-            if port and leaf_stride(port) == 1:
-                statement = f"let {'xy'[number]}s = &{port.name}[{start_of(port)}..][..K];"
-            lines["each_column" if port and not axes(port, Direction.ROW) else "each_output"].append(statement)
-        lines["each_output"].append(self._inputs(self.read))
-        if tests := self.exceptions("result.fill(None); // {}"):
-            self.dialect.needs.add("Sizes")
-            y = "v.y" if self.plain.has_products else "&[1.0]"
-            lines["opening"] = ["let [mut x, mut y, mut bias, mut out] = [NO_SIZES; 4];"]
-            lines["noting"] = [
-                "x.note(v.x);",
-                f"y.note({y});",
-                "bias.note(&[v.c]);",
-                "value.map(|it| out.note(&[it]));",
-            ]
-            lines["ending"] = [
-                "let term = bias.least.min(x.least * y.least);",
-                "let magnitude = x.most * y.most * K as f64 + bias.most;",
-                *tests,
-            ]
-        return lines
+def _gathering(program: LoweredSpec) -> tuple[list[str], list[str]]:
+    """The statements that leave an output's `Inputs` in `v`: those that only its column decides, and the others."""
+    indexing, each_column, each_output = program.indexing, [], []
+    at_first_leaf = Indexing(program.domain, program.steps, ("row", "column", "0"))
+    fields = dict.fromkeys(("x", "y", "scale_a", "scale_b"), "&[]")
+    for name, value in indexing.leaf_inputs().items():
+        leaves = "(0..K)" if name in ("x", "y") else "(0..K).step_by(SPAN)"
+        statement = f"let {name}s: Vec<_> = {leaves}.map(|k| {value.text}).collect();"
+        if name in ("x", "y") and (array := indexing.contiguous_array(name)):
+            statement = f"let {name}s = &{array}[{at_first_leaf.index(name)}..][..K];"
+        (each_output if indexing.varies_by_row(name) else each_column).append(statement)
+        fields[name] = f"&{name}s"
+    listed = ", ".join(f"{name}: {value}" for name, value in fields.items())
+    return each_column, [*each_output, f"let v = &mut Inputs {{ {listed}, bias: {indexing.bias()}, carry: 0.0 }};"]

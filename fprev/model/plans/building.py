@@ -17,7 +17,7 @@ from fprev.model.plans.plan import (
     Join,
     Loop,
     Plan,
-    Program,
+    PlanProgram,
     Reordered,
     Sized,
     Take,
@@ -33,7 +33,7 @@ def tree_of(plan: Plan, n: int) -> Tree:
     return Tree(builder.parents[: builder.count])
 
 
-def class_of(program: Program, n: int, factors: int) -> OutputClass:
+def class_of(program: PlanProgram, n: int, factors: int) -> OutputClass:
     """For n terms of so many factors each. Any bias is one more leaf."""
     rounded = (program.factor,) if program.factor else ()
     builder = _Builder(n + bool(program.bias), Step(factors=rounded * factors), factors == 2, program.from_zero)

@@ -10,7 +10,7 @@ from fprev.model.plans.plan import Join, Loop, Take
 _DEEPEST = 3
 
 
-class Repeat(NamedTuple):
+class Stride(NamedTuple):
     times: int
     into: int  #: how far each turn moves the slot that is added to
     source: int
@@ -19,11 +19,11 @@ class Repeat(NamedTuple):
 @dataclass(frozen=True)
 class JoinRun:
     first: Join
-    repeats: tuple[Repeat, ...] = ()  #: the outermost first
+    strides: tuple[Stride, ...] = ()  #: the outermost first
 
     def pairs(self) -> Iterator[tuple[int, int]]:
-        for turns in product(*(range(each.times) for each in self.repeats)):
-            moves = list(zip(turns, self.repeats, strict=True))
+        for turns in product(*(range(each.times) for each in self.strides)):
+            moves = list(zip(turns, self.strides, strict=True))
             yield (
                 self.first.into + sum(turn * each.into for turn, each in moves),
                 self.first.source + sum(turn * each.source for turn, each in moves),
@@ -48,8 +48,8 @@ def runs_of(joins: Sequence[Join]) -> list[JoinRun]:
 
 def _repeated(runs: Sequence[JoinRun]) -> Iterator[JoinRun]:
     def move(at: int) -> tuple[int, int] | None:
-        if at + 1 == len(runs) or (runs[at].repeats, runs[at].first.adder) != (
-            runs[at + 1].repeats,
+        if at + 1 == len(runs) or (runs[at].strides, runs[at].first.adder) != (
+            runs[at + 1].strides,
             runs[at + 1].first.adder,
         ):
             return None
@@ -63,5 +63,5 @@ def _repeated(runs: Sequence[JoinRun]) -> Iterator[JoinRun]:
         while step and move(end - 1) == step:
             end += 1
         run = runs[start]
-        yield replace(run, repeats=(Repeat(end - start, *step), *run.repeats)) if step else run
+        yield replace(run, strides=(Stride(end - start, *step), *run.strides)) if step else run
         start = end

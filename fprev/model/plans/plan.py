@@ -162,7 +162,7 @@ class BiasPlace(StrEnum):
 
 
 @dataclass(frozen=True)
-class Program:
+class PlanProgram:
     """A plan, and the arithmetic around it."""
 
     plan: Plan
@@ -171,6 +171,9 @@ class Program:
     from_zero: bool = False  #: running sums start from +0, and not from their first term
     divides_by_length: bool = False  #: in place of the finish's constant
     bias: tuple[BiasPlace, Rounding] | None = None
+
+
+Program = PlanProgram  # TRANSITIONAL
 
 
 def parts_of(plan: Plan) -> Iterator[Plan]:

@@ -11,12 +11,13 @@ from fprev.model.causes import Cause
 from fprev.model.errors import FprevError, UnexplainedError
 from fprev.model.numerics.formats import Array, convert
 from fprev.model.plans.building import class_of
-from fprev.model.plans.plan import Program
+from fprev.model.plans.plan import PlanProgram
 from fprev.model.problem.domain import Domain
 from fprev.model.spec.encoding import Json, to_text
 from fprev.model.spec.spec import ShownInNotebooks, Spec
 from fprev.model.summation.evidence import Evidence, Recording, Status, sample_operands
 from fprev.model.summation.outputs import OutputMap
+from fprev.model.summation.record import OutputClass
 from fprev.model.system.files import PathLike, write_atomically
 
 #: The method of a spec that a rule gave. Its recordings are the rule's results, and not the target's.
@@ -27,7 +28,7 @@ _RECORDINGS = 4
 class Regime(NamedTuple):
     first: int
     last: int
-    program: Program
+    program: PlanProgram
 
 
 class Result(NamedTuple):
@@ -70,7 +71,7 @@ class Rule(ShownInNotebooks):
     def fingerprint(self) -> str:
         return str(self.to_json()["fingerprint"])
 
-    def program(self, n: int) -> Program:
+    def program(self, n: int) -> PlanProgram:
         (n,) = whole_numbers("n", [n])
         if n not in self.lengths:
             reach = f"it holds for {self.lengths[0]:,} to {self.lengths[-1]:,} terms"
@@ -101,11 +102,15 @@ class Rule(ShownInNotebooks):
         return f"<Rule {self.target!r} {self.domain.dtype_text} n={self.lengths[0]}..{self.lengths[-1]}>"
 
 
-def spec_by(program: Program, domain: Domain, n: int) -> Spec:
-    """With no evidence of its own."""
+def spec_by(program: PlanProgram, domain: Domain, n: int) -> Spec:
+    """The spec that a program gives for n terms."""
+    return lone_spec(class_of(program, n, domain.factors), replace(domain, shape=(n,)))
+
+
+def lone_spec(output: OutputClass, domain: Domain) -> Spec:
+    """The spec of a single output, with no evidence of its own."""
     evidence = Evidence(Status.EXACT, None, BY_RULE, 0, 0, {}, 0.0, {}, (), ())
-    classes = (class_of(program, n, domain.factors),)
-    return Spec("", replace(domain, shape=(n,)), classes, OutputMap.from_grid(np.zeros((1, 1), int)), (), evidence)
+    return Spec("", domain, (output,), OutputMap.from_grid(np.zeros((1, 1), int)), (), evidence)
 
 
 def _sampled_result(spec: Spec, seed: int) -> float:

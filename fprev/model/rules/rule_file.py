@@ -12,7 +12,20 @@ from msgspec import Meta, Struct
 from fprev.model import limits
 from fprev.model.errors import FprevError
 from fprev.model.numerics.rounding import Rounding
-from fprev.model.plans.plan import Blocks, Cases, Half, Halves, Join, Loop, Plan, Program, Shared, Sized, Take, parts_of
+from fprev.model.plans.plan import (
+    Blocks,
+    Cases,
+    Half,
+    Halves,
+    Join,
+    Loop,
+    Plan,
+    PlanProgram,
+    Shared,
+    Sized,
+    Take,
+    parts_of,
+)
 from fprev.model.problem.domain import Domain
 from fprev.model.problem.reductions import Op
 from fprev.model.rules.rule import Regime, Result, Rule, RuleEvidence
@@ -65,7 +78,7 @@ def _encode_rounding(rounding: Rounding | None) -> Json | None:
     return encode_roundings([rounding])[0] if rounding else None
 
 
-def _encode_program(program: Program) -> Json:
+def _encode_program(program: PlanProgram) -> Json:
     return without_defaults(
         factor=_encode_rounding(program.factor),
         from_zero=program.from_zero,
@@ -243,7 +256,7 @@ class StoredRegime(Closed):
         if _rounds_products(self.plan.value) and not domain.has_products:
             raise FprevError("it rounds products, but a sum has none")
         factor = self.factor.value if self.factor else None
-        return Regime(first, last, Program(self.plan.value, finish, factor, self.from_zero, self.divides_by_length))
+        return Regime(first, last, PlanProgram(self.plan.value, finish, factor, self.from_zero, self.divides_by_length))
 
 
 class StoredRuleEvidence(Struct):

@@ -13,7 +13,7 @@ from fprev.analysis.plans.reading import plan_of
 from fprev.inputs.lengths import first_lengths, hard_lengths, period_of
 from fprev.model.causes import Cause
 from fprev.model.errors import UnexplainedError
-from fprev.model.plans.plan import Cases, Program
+from fprev.model.plans.plan import Cases, PlanProgram
 from fprev.model.problem.domain import Domain
 from fprev.model.rules.rule import Regime
 from fprev.model.spec.spec import Spec
@@ -103,12 +103,12 @@ class Search:
             self._trials.reveal(wrong)
         raise UnexplainedError("each guess at a plan fails at some new length", cause=Cause.NO_RULE)
 
-    def _hard(self, program: Program, first: int, last: int, are_cheap: bool = False) -> list[int]:
+    def _hard(self, program: PlanProgram, first: int, last: int, are_cheap: bool = False) -> list[int]:
         last = min(last, 4 * first + 1000) if are_cheap else last
         lengths = hard_lengths(program.plan, first, last, self._random)
         return lengths[:: max(1, len(lengths) // 8)] if are_cheap else lengths
 
-    def _longest_from(self, first: int, ceiling: int) -> tuple[Program, int]:
+    def _longest_from(self, first: int, ceiling: int) -> tuple[PlanProgram, int]:
         """Long samples are tried first, since they show the loops that short ones never repeat."""
         specs: dict[Example, Spec] = {}
         for n, sample in sorted(self._trials.samples.items()):
@@ -123,7 +123,7 @@ class Search:
                 return program, examples[count - 1].n
         raise UnexplainedError("no plan gives its spec", cause=Cause.NO_RULE)
 
-    def _programs(self, examples: list[Example], specs: dict[Example, Spec]) -> Iterator[Program]:
+    def _programs(self, examples: list[Example], specs: dict[Example, Spec]) -> Iterator[PlanProgram]:
         longest = specs[examples[-1]]
         assert longest.arithmetic and self.domain
         for plan in islice(self._learner.plans(examples), _MOST_PLANS):

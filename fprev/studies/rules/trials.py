@@ -9,7 +9,7 @@ from fprev.analysis.plans.example import Example
 from fprev.analysis.plans.programs import beyond_plans
 from fprev.model.causes import Cause
 from fprev.model.errors import UnexplainedError
-from fprev.model.plans.plan import Program
+from fprev.model.plans.plan import PlanProgram
 from fprev.model.problem.domain import Domain
 from fprev.model.rules.rule import spec_by
 from fprev.model.spec.spec import Spec
@@ -39,7 +39,7 @@ class Trials:
     def __init__(self, request_at: Callable[[int], Request], seed: int, progress: Progress | None) -> None:
         self._request_at, self._seed, self._progress = request_at, seed, progress
         self.samples: dict[int, Sample] = {}
-        self._verdicts: dict[Program, dict[int, bool]] = {}
+        self._verdicts: dict[PlanProgram, dict[int, bool]] = {}
         self._passed: dict[str, bool] = {}
         self.calls = 0
 
@@ -62,7 +62,7 @@ class Trials:
             return Sample(None, UnexplainedError(f"it has {beyond}, which no rule can state", cause=Cause.NO_RULE))
         return Sample(spec)
 
-    def holds(self, program: Program, domain: Domain, n: int) -> bool:
+    def holds(self, program: PlanProgram, domain: Domain, n: int) -> bool:
         verdicts = self._verdicts.setdefault(program, {})
         if n not in verdicts:
             spec, revealed = spec_by(program, domain, n), n in self.samples and self.samples[n].spec
@@ -83,5 +83,5 @@ class Trials:
             log.info("rule: at n=%d it %s", n, "holds" if self._passed[spec.fingerprint] else "fails")
         return self._passed[spec.fingerprint]
 
-    def passed(self, program: Program) -> list[int]:
+    def passed(self, program: PlanProgram) -> list[int]:
         return sorted(n for n, verdict in self._verdicts.get(program, {}).items() if verdict)

@@ -1,1 +1,0 @@
-"""Plans as code that a person would write."""
