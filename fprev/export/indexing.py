@@ -64,10 +64,10 @@ class Indexing:
 
     def contiguous_array(self, factor: str) -> str | None:
         """The array in which "x" or "y" of an output's terms are neighbours, if they need nothing done to them."""
-        (strides, table), *others = self._wiring.index_terms(factor) or [((), None)]
-        if others or table is not None or self._domain.graph.term or self._wiring.has_gaps:
+        terms = self._wiring.index_terms(factor)
+        if len(terms) != 1 or terms[0].table is not None or self._domain.graph.term:
             return None
-        along = [(each.divisor, stride) for each, stride in strides if each.direction is Direction.LEAF]
+        along = [(each.divisor, stride) for each, stride in terms[0].strides if each.direction is Direction.LEAF]
         is_contiguous = along and all(divisor == stride for divisor, stride in along)
         return self._domain.operand_names[getattr(self._wiring.roles, factor)] if is_contiguous else None
 

@@ -20,7 +20,7 @@ class Leaf(NamedTuple):
     """A term or the bias, before it is written: its parent may fuse it."""
 
     step: Step
-    index: str
+    number: str  #: an expression
     is_bias: bool = False
 
 
@@ -47,14 +47,14 @@ class Steps(Operations):
     def _factors(self, leaf: Leaf) -> list[Expr]:
         """A leaf's elements, each after its own scales and its rounding."""
         factors = []
-        for which, element in enumerate([self.bias()] if leaf.is_bias else self.elements(leaf.index)):
-            scaled = self._scaled(element, leaf.step.scales_of(which), leaf.index)
+        for which, element in enumerate([self.bias()] if leaf.is_bias else self.elements(leaf.number)):
+            scaled = self._scaled(element, leaf.step.scales_of(which), leaf.number)
             factors.append(self.rounded(scaled, *leaf.step.factors[which : which + 1]))
         return factors
 
     def _block_scales(self, leaf: Leaf) -> list[Expr]:
         """The scales of a block-scaled dtype, which are part of each product."""
-        return self._scales_at(leaf.index) if self.domain.block and not leaf.is_bias else []
+        return self._scales_at(leaf.number) if self.domain.block and not leaf.is_bias else []
 
     def value(self, operand: Expr | Leaf) -> Expr | Product:
         """What a parent takes from a running sum or from a leaf."""
@@ -65,12 +65,12 @@ class Steps(Operations):
         for factor in factors[1:] + self._block_scales(operand):
             value = Product(self.exact(value), factor)
         if isinstance(value, Product):
-            value = value._replace(zero=self._added_zero(step, self.elements(operand.index)))
+            value = value._replace(zero=self._added_zero(step, self.elements(operand.number)))
         elif step.plus_zero:
             value = self.plus_zero(value)
         if step.roundings:
             value = self.rounded(value, *step.roundings)
-        return self._scaled(value, step.scales_of(None), operand.index)
+        return self._scaled(value, step.scales_of(None), operand.number)
 
     def _added_zero(self, step: Step, elements: list[Expr]) -> Expr | None:
         """The zero that a kernel adds to a product: its own start, or each padded element times +0."""
@@ -129,9 +129,9 @@ class Steps(Operations):
         if isinstance(operand, Expr) or operand.is_bias:
             term = dialect.helper("term", value, step.roundings[0].format.min_exponent, _NO_INDEX)
         elif step.unit.normalises_products and step.unit.run == 1:
-            term = dialect.helper("term", value, LOWEST, operand.index)
+            term = dialect.helper("term", value, LOWEST, operand.number)
         else:
-            term = dialect.helper("term_at", value, self._product_exponent(step.unit, operand), operand.index)
+            term = dialect.helper("term_at", value, self._product_exponent(step.unit, operand), operand.number)
         return dialect.push("group", term)
 
     def _product_exponent(self, unit: Unit, leaf: Leaf) -> str:

@@ -10,8 +10,16 @@ import pytest
 
 import fprev
 from fprev.model.hardware.instructions import INSTRUCTIONS
+from fprev.model.numerics.formats import BFLOAT16, FLOAT32, FLOAT64
+from fprev.model.numerics.rounding import Flush, Mode, Rounding
+from fprev.model.problem.domain import Domain
+from fprev.model.problem.layout import Layout
+from fprev.model.problem.maps import MAPS, Map
+from fprev.model.problem.reductions import Op
+from fprev.model.summation.arithmetic import Arithmetic, Finish, Scale, Scaling, Step
+from fprev.model.summation.tree import Tree
 from tests.support import specs
-from tests.support.exported import C_FLAGS, OTHERS, as_c, as_numpy, as_python, run, rust_replay
+from tests.support.exported import C_FLAGS, OTHERS, as_c, as_cuda_on_the_host, as_numpy, as_python, run, rust_replay
 from tests.support.hidden import bits
 
 REVEALED = {
@@ -29,6 +37,7 @@ REVEALED = {
     "split tf32": ("sim.matmul", {"shape": (3, 70, 3), "settings": {"split_k": 2}}),
     "cdna3": ("sim.addmm", {"shape": (3, 70, 3), "device": "cdna3", "dtype": "e5m2fnuz"}),
     "interleaved": ("sim.addmm", {"shape": (3, 70, 3), "device": "b200", "dtype": "e4m3"}),
+    "windows": (np.convolve, {"inputs": [(9,), (4,)]}),
 }
 
 
@@ -173,7 +182,7 @@ def test_the_self_test_can_fail(tmp_path):
         assert (done.returncode, done.stdout.splitlines()[-1]) == (1, "3 of 4 recorded results reproduced")
 
 
-@pytest.mark.parametrize("name", ["classes", "cdna3", "compensated"])
+@pytest.mark.parametrize("name", ["classes", "cdna3", "compensated", "windows"])
 def test_cuda_compiles(name, tmp_path):
     """Without a GPU, its self-test runs the same functions on the host."""
     if not shutil.which("nvcc"):
@@ -181,6 +190,100 @@ def test_cuda_compiles(name, tmp_path):
     (tmp_path / "e.cu").write_text(fprev.export_code(reveal(name), "cuda"))
     run("nvcc", "--fmad=false", "-Xcompiler", "-ffp-contract=off", tmp_path / "e.cu", "-o", tmp_path / "e")
     assert "recorded results reproduced" in run(tmp_path / "e")
+
+
+def test_cuda_takes_a_wiring_that_was_found(tmp_path):
+    spec = reveal("windows")
+    assert_same_bits(spec, as_cuda_on_the_host(spec, tmp_path), 30)
+
+
+def of_two_terms(op, dtype, leaf, adder, finish):
+    domain = Domain(op, (2,), (dtype,) * op.factors, (Layout(),) * op.factors, dtype)
+    arithmetic = Arithmetic.canonical([leaf, adder], np.int32([0, 0, 1]), finish)
+    return specs.make_spec(domain, Tree([2, 2, -1]), arithmetic)
+
+
+SINGLE, DOUBLE = Rounding(FLOAT32), Rounding(FLOAT64)
+#: A spec, an input at the edge of its arithmetic, and the result.
+EDGES = {
+    "a sum past float64 saturates": (
+        (Op.SUM, FLOAT64, Step(), Step((Rounding(FLOAT32, Mode.TOWARD_ZERO),)), Finish((DOUBLE,))),
+        [[1e308, 1e308]],
+        float(np.finfo(np.float32).max),
+    ),
+    "a product below float64 rounds up": (
+        (Op.DOT, FLOAT64, Step((Rounding(FLOAT32, Mode.UP),)), Step((SINGLE,)), Finish((DOUBLE,))),
+        [[1e-300, 0], [1e-300, 0]],
+        2.0**-149,
+    ),
+    "a quotient just below the normal numbers is flushed": (
+        (
+            Op.SUM,
+            FLOAT64,
+            Step(),
+            Step((DOUBLE,)),
+            Finish((Rounding(FLOAT64, flush=Flush.AFTER_ROUNDING),), Scaling.DIVIDE, 2.0),
+        ),
+        [[np.nextafter(2.0**-1021, 0), 0]],
+        0.0,
+    ),
+    "opposites from +0 give +0 when rounding down": (
+        (Op.SUM, FLOAT32, Step(), Step((Rounding(FLOAT32, Mode.DOWN),), plus_zero=True), Finish((SINGLE,))),
+        [[1, -1]],
+        0.0,
+    ),
+    "a padded factor that overflows as it is rounded is no NaN": (
+        (Op.DOT, FLOAT32, Step((SINGLE,), (Rounding(BFLOAT16, padded=True),) * 2), Step((SINGLE,)), Finish((SINGLE,))),
+        [[3.4e38, 0], [1, 0]],
+        np.inf,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", EDGES)
+def test_the_edges_of_emulated_arithmetic(name, tmp_path):
+    fields, operands, expected = EDGES[name]
+    spec = of_two_terms(*fields)
+    arrays = list(np.array(operands, spec.domain.result.dtype))
+    assert bits(np.float64(specs.replay(spec, arrays))) == bits(np.float64(expected))
+    for build in (as_python, as_c, *OTHERS):
+        assert bits(np.float64(build(spec, tmp_path)(arrays))) == bits(np.float64(expected))
+
+
+def test_a_quotient_that_is_fused_needs_fractions(tmp_path):
+    leaf = Step(scales=(Scale((), constant=3.0, divides=True),))
+    spec = of_two_terms(Op.SUM, FLOAT32, leaf, Step((SINGLE,)), Finish((SINGLE,)))
+    assert_same_bits(spec, as_python(spec, tmp_path), 10)
+    with pytest.raises(fprev.FprevError, match="does not support an unrounded quotient; export to Python"):
+        fprev.export_code(spec, "c")
+
+
+def squares_as(formula, monkeypatch):
+    """The spec of a sum of squares, with another map in their place."""
+    monkeypatch.setitem(MAPS, "square", Map("square", formula, 2, "{}^2", "square"))
+    return fprev.reveal(lambda x: (x * x).cumsum(1)[:, -1], inputs=[(2, 5)])
+
+
+def test_a_map_is_written_from_its_formula_in_every_language(monkeypatch, tmp_path):
+    spec = squares_as(lambda x: (np.maximum(x, -x), np.maximum(abs(x), 0)), monkeypatch)
+    for build in (as_python, as_c, as_cuda_on_the_host, *OTHERS):
+        assert_same_bits(spec, build(spec, tmp_path), 10)
+
+
+@pytest.mark.parametrize(
+    "formula, name",
+    [(lambda x: (np.copysign(x, 1), abs(x)), "copysign"), (lambda x: (np.where(True, x, x), x), "where")],
+)
+def test_a_map_that_no_language_spells_is_refused_by_name(formula, name, monkeypatch):
+    spec = squares_as(formula, monkeypatch)
+    with pytest.raises(fprev.FprevError, match=rf"the map 'square', which uses numpy\.{name}$"):
+        fprev.export_code(spec, "c")
+
+
+def test_python_refuses_an_operand_of_another_shape(tmp_path):
+    replay = as_python(reveal("float64"), tmp_path)
+    with pytest.raises(ValueError, match="another size"):
+        replay([np.ones((33, 7)), np.ones(33)])
 
 
 def test_text_from_a_spec_stays_text(tmp_path):

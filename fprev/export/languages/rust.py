@@ -124,7 +124,9 @@ def of_spec(spec: Spec) -> str:
 
 def _gathering(program: LoweredSpec) -> tuple[list[str], list[str]]:
     """The statements that leave an output's `Inputs` in `v`: those that only its column decides, and the others."""
-    indexing, each_column, each_output = program.indexing, [], []
+    indexing = program.indexing
+    each_column: list[str] = []
+    each_output: list[str] = []
     at_first_leaf = Indexing(program.domain, program.steps, ("row", "column", "0"))
     fields = dict.fromkeys(("x", "y", "scale_a", "scale_b"), "&[]")
     for name, value in indexing.leaf_inputs().items():
