@@ -1,6 +1,7 @@
 """Why two computations differ. Each difference is planted, since what a library does depends on the processor."""
 
 import json
+import pickle
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -160,6 +161,12 @@ def test_a_side_that_is_not_exact_is_never_the_same():
     found = fprev.diff(clamped, fprev.reveal("np.cumsum(x)[-1]", n=40))
     (x,) = found.witness
     assert found.same is False and found.results == (x.sum(), np.cumsum(x)[-1])
+
+
+def test_a_diff_of_specs_can_go_to_another_process():
+    found = fprev.diff(fprev.reveal("numpy.sum", n=9), fprev.reveal(CHAIN, n=9))
+    text = diff_text(found)
+    assert diff_text(pickle.loads(pickle.dumps(found))) == text
 
 
 def test_shapes_and_dtypes():

@@ -126,7 +126,7 @@ class Inquiry:
     def _keep(self, found: OutputDiff, a: OutputSum, b: OutputSum) -> None:
         # Outputs with no difference serve only to be shown, and a running sum has thousands of pruned trees.
         if found.causes or found.example or a.is_whole or not self.findings:
-            self.findings.append(replace(found, sums=(a, b)))
+            self.findings.append(replace(found, sums=(replace(a), replace(b))))  # without their compiled programs
 
     def _leave_open(self, kind: OutputKind, a: OutputSum, b: OutputSum) -> None:
         self.is_settled = False

@@ -69,6 +69,10 @@ class Side:
             return None
         return claim_of(self.spec, "replay")
 
+    def __getstate__(self) -> dict[str, object]:
+        # A claim holds compiled programs, which cannot be pickled.
+        return {name: value for name, value in vars(self).items() if name != "claim"}
+
     @property
     def can_run(self) -> bool:
         return bool(self.run or self.claim)
