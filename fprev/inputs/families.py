@@ -14,28 +14,31 @@ from fprev.model.problem.operands import carrier_of
 
 #: The factors of one dot product, with any bias last in x.
 Dot = tuple[Floats, Floats]
+Family = Callable[[Domain, np.random.Generator, int], Dot]
 #: Terms of 2^this absorb ordinary ones in any format, and many of them still fit float32.
 AMPLE_EXPONENT = 100
 #: Random values repeat after this many terms. It is a prime, so that no block or lane of a kernel falls in step.
 _PERIOD = 32_749
+#: The kinds of ``zero_sums``, by the factors in a term. The later ones need products.
+ZERO_SUM_KINDS = {1: 5, 2: 13}
 
 
 def _ones(domain: Domain) -> Floats:
-    """The y of a sum, which nothing reads, is read-only and takes no memory."""
+    """A y of ones. That of a sum, which nothing reads, is read-only and takes no memory."""
     return np.ones(domain.leaves) if domain.has_products else np.broadcast_to(1.0, domain.leaves)
 
 
 def representable(domain: Domain, x: Floats, y: Floats) -> Dot:
     """Rounds a dot product's factors, and the bias that ends x, to their dtypes."""
-    length, formats = domain.length, domain.dtypes
+    length = domain.length
     if domain.bias:
-        x = np.append(storable(x[:length], formats[0]), storable(x[length:], formats[-1]))
-        return x, np.append(storable(y[:length], formats[1]), 1.0)
-    return storable(x, formats[0]), storable(y, formats[1]) if domain.has_products else _ones(domain)
+        x = np.append(storable(x[:length], domain.dtypes[0]), storable(x[length:], domain.dtypes[-1]))
+        return x, np.append(storable(y[:length], domain.dtypes[1]), 1.0)
+    return storable(x, domain.dtypes[0]), storable(y, domain.dtypes[1]) if domain.has_products else _ones(domain)
 
 
 def _both(domain: Domain, draw: Callable[[int], Floats]) -> Dot:
-    """A sum has no second factor, so none is drawn."""
+    """An x and a y from ``draw``. A sum has no second factor, so none is drawn."""
     return draw(domain.leaves), draw(domain.leaves) if domain.has_products else _ones(domain)
 
 
@@ -45,7 +48,7 @@ def _period(domain: Domain) -> Domain:
 
 
 def _repeated(domain: Domain, x: Floats, y: Floats) -> Dot:
-    """From the factors of its period, which it rounds."""
+    """The whole dot product, from the factors of its period, which are rounded here."""
     period = _period(domain)
 
     def whole(values: Floats) -> Floats:
@@ -68,16 +71,19 @@ def _planted(domain: Domain, dot: Dot, leaves: Array, x: Array, y: Array) -> Dot
 
 def order_sensitive(domain: Domain, random: np.random.Generator, kind: int) -> Dot:
     """A dot product whose result differs between most orders. ``kind`` cycles through three families."""
-    period, format = _period(domain), domain.dtypes[0]
     if kind % 3 == 0:
-        return _repeated(domain, *_both(period, lambda size: random.normal(0, 0.25, size)))
+        return _gaussian(domain, random, kind)
     # Large terms cancel in pairs. What is left is small, and has been rounded at their scale.
+    are_alike = kind % 3 == 2  # or else the large terms are of all sizes
+    format = domain.dtypes[0]
     top = min(format.max_exponent - 2, AMPLE_EXPONENT)
-    span = min(max(1, top - format.least_exponent - 2), max(24, format.precision) if kind % 3 == 2 else 200)
+    span = min(max(1, top - format.least_exponent - 2), max(24, format.precision) if are_alike else 200)
     pairs = random.choice(domain.length, (2, min(max(1, domain.length // 3), domain.length // 2, 512)), replace=False)
-    sizes = np.ldexp(1.0, top - random.integers(3 if kind % 3 == 2 else span, size=pairs.shape[1]))
+    sizes = np.ldexp(1.0, top - random.integers(3 if are_alike else span, size=pairs.shape[1]))
+    period = _period(domain)
     x = random.normal(0, 2.0 ** (top - span) / max(1, np.sqrt(domain.leaves) / 16), period.leaves)
-    large, y = sizes * random.uniform(-1, 1, len(sizes)), _ones(period)
+    large = sizes * random.uniform(-1, 1, len(sizes))
+    y = _ones(period)
     if domain.has_products:
         y = random.uniform(-0.5, 0.5, period.leaves)
         y += np.copysign(0.5, y)
@@ -86,12 +92,12 @@ def order_sensitive(domain: Domain, random: np.random.Generator, kind: int) -> D
 
 
 def _gaussian(domain: Domain, random: np.random.Generator, kind: int) -> Dot:
-    return order_sensitive(domain, random, 0)
+    return _repeated(domain, *_both(_period(domain), lambda size: random.normal(0, 0.25, size)))
 
 
 def _one_sign(domain: Domain, random: np.random.Generator, kind: int) -> Dot:
-    x, y = order_sensitive(_period(domain), random, 0)
-    return _repeated(domain, np.copysign(x, (-1) ** (kind % 4 == 3)), np.abs(y))
+    x, y = _gaussian(_period(domain), random, kind)
+    return _repeated(domain, np.copysign(x, -1 if kind % 4 == 3 else 1), np.abs(y))
 
 
 def _cancelling(domain: Domain, random: np.random.Generator, kind: int) -> Dot:
@@ -99,7 +105,7 @@ def _cancelling(domain: Domain, random: np.random.Generator, kind: int) -> Dot:
 
 
 def _wide_exponents(domain: Domain, random: np.random.Generator, kind: int) -> Dot:
-    reach = min(format.max_exponent for format in domain.dtypes) // (2 * domain.factors) >> kind % 3
+    reach = min(format.max_exponent for format in domain.dtypes) // (2 * domain.factors * 2 ** (kind % 3))
 
     def draw(size: int) -> Floats:
         return np.asarray(np.ldexp(random.uniform(-1, 1, size), random.integers(-reach, reach + 1, size, np.int32)))
@@ -107,7 +113,7 @@ def _wide_exponents(domain: Domain, random: np.random.Generator, kind: int) -> D
     return _repeated(domain, *_both(_period(domain), draw))
 
 
-def _with_special(values: list[tuple[float, ...]]) -> "Family":
+def _with_special(values: list[tuple[float, ...]]) -> Family:
     """Ordinary terms, among which the x and y values of one entry stand at random places.
 
     Two more kinds put the first entry's value in the last leaf, which may be a bias, with either sign.
@@ -129,11 +135,13 @@ def _with_special(values: list[tuple[float, ...]]) -> "Family":
 def _overflowing(domain: Domain, random: np.random.Generator, kind: int) -> Dot:
     """A few terms in the top binade or just past it. The last kind is one product that overflows by itself."""
     kind %= 5
-    places = random.choice(domain.length, min(domain.length, (2, 4, 6, 8, 1)[kind]), replace=False)
+    terms, y_choices = [(2, [1]), (4, [1, 2]), (6, [1]), (8, [1, 2]), (1, [2])][kind]
+    places = random.choice(domain.length, min(domain.length, terms), replace=False)
     x = np.ldexp(random.choice([-1.5, -1, 1, 1.5], len(places)), domain.dtypes[0].max_exponent)
-    y = random.choice(([1], [1, 2], [1], [1, 2], [2])[kind], len(places))
+    y = random.choice(y_choices, len(places))
     if kind == 0:  # the two ends usually meet last, where a kernel might saturate
-        places, x = np.array([0, domain.length - 1])[: len(places)], np.full(len(places), x[0])
+        places = np.array([0, domain.length - 1])[: len(places)]
+        x[:] = x[0]
     return _planted(domain, (np.zeros(domain.leaves), _ones(domain)), places, x, y)
 
 
@@ -142,9 +150,11 @@ def _subnormal(domain: Domain, random: np.random.Generator, kind: int) -> Dot:
     period = _period(domain)
     x, y = _both(period, lambda size: random.uniform(-2, 2, size))
     x_least, y_least = domain.dtypes[0].min_exponent, domain.factor_dtypes[-1].min_exponent
-    shifts = [(x_least, 0), (x_least, 8), (8, y_least), (x_least // 2, y_least // 2)][kind % 4 * (domain.factors - 1)]
-    x[period.length :] *= 2.0 ** (domain.dtypes[-1].min_exponent - shifts[0])
-    x, y = x * 2.0 ** shifts[0], y * 2.0 ** shifts[1]
+    shifts = [(x_least, 0), (x_least, 8), (8, y_least), (x_least // 2, y_least // 2)]
+    x_shift, y_shift = shifts[kind % 4 if domain.has_products else 0]
+    x[: period.length] *= 2.0**x_shift
+    x[period.length :] *= 2.0 ** domain.dtypes[-1].min_exponent
+    y = y * 2.0**y_shift
     if kind % 8 < 4:
         return _repeated(domain, x, y)
     few = random.choice(domain.leaves, random.binomial(domain.leaves, min(1, 4 / domain.leaves)), replace=False)
@@ -158,33 +168,38 @@ def zero_sums(domain: Domain, random: np.random.Generator, kind: int) -> Dot:
 
 
 def _zero_terms(domain: Domain, random: np.random.Generator, kind: int) -> Dot:
-    n, kind = domain.leaves, kind % 13
+    n = domain.leaves
     x, y = np.full(n, -0.0), np.ones(n)
     place = random.integers(n)
+    kind %= ZERO_SUM_KINDS[2]
     if kind == 1:
         x[place] = 0.0
     elif kind == 2 and n > 1:
-        x[place], x[place - 1] = 1, -1
+        x[[place, place - 1]] = 1, -1
     elif kind == 3:
         x[:] = -(2.0 ** domain.dtypes[0].least_exponent)  # which is -0 where inputs are flushed
     elif kind == 4:
         # Too small for the result, or for a mean of it, but perhaps not for the accumulator.
         half = max((domain.result.least_exponent - 3) // domain.factors, domain.dtypes[0].least_exponent)
-        x[place % domain.length], y[place % domain.length] = -(2.0**half), 2.0**half
+        x[place % domain.length] = -(2.0**half)
+        y[place % domain.length] = 2.0**half
     elif kind > 4:
-        spans = [slice(n), slice(place, place + 1), slice(n), slice(place + 1), slice(place, n)]
-        tiny = np.zeros(n, bool) if kind < 10 else random.integers(2, size=n, dtype=bool)
-        if kind < 10:
-            tiny[spans[kind - 5]] = True
-        tiny[place] &= kind != 7
-        tiny[domain.length :] = False
-        x = np.copysign(tiny * 2.0 ** domain.dtypes[0].min_exponent, -1)
-        y = np.where(tiny, 2.0 ** domain.factor_dtypes[-1].min_exponent, y) if domain.has_products else y
+        # Products that underflow: all, one, all but one, the first ones, the last ones, or a random half.
+        spans = {5: slice(n), 6: slice(place, place + 1), 7: slice(n), 8: slice(place + 1), 9: slice(place, n)}
+        if kind in spans:
+            is_tiny = np.zeros(n, bool)
+            is_tiny[spans[kind]] = True
+            is_tiny[place] = kind != 7
+        else:
+            is_tiny = random.integers(2, size=n, dtype=bool)
+        is_tiny[domain.length :] = False
+        x = np.copysign(is_tiny * 2.0 ** domain.dtypes[0].min_exponent, -1)
+        y = np.where(is_tiny, 2.0 ** domain.factor_dtypes[-1].min_exponent, y) if domain.has_products else y
     return x, y
 
 
 def _signed_zeros(domain: Domain, random: np.random.Generator, kind: int) -> Dot:
-    """The same, with either factor the zero or the negative one, and sometimes a positive term."""
+    """Zero sums with either factor the zero or the negative one. Further kinds have one positive term."""
     x, y = _zero_terms(domain, random, kind)
     if domain.has_products:
         swaps, flips = random.integers(2, size=(2, domain.leaves), dtype=bool)
@@ -194,7 +209,7 @@ def _signed_zeros(domain: Domain, random: np.random.Generator, kind: int) -> Dot
         change = (first ^ second) * swaps ^ np.left_shift(flips, 63, dtype=np.int64)
         first ^= change
         second ^= change
-    x[random.integers(domain.leaves)] *= (-1) ** (kind >= 13)
+    x[random.integers(domain.leaves)] *= 1 if kind < ZERO_SUM_KINDS[2] else -1
     return representable(domain, x, y)
 
 
@@ -208,7 +223,8 @@ def _live_count(length: int, kind: int) -> int:
 
 def _sparse(domain: Domain, random: np.random.Generator, kind: int) -> Dot:
     """Terms whose sum depends on their order, among zeros in both factors, or in one. Kernels may skip those."""
-    length, kind = domain.length, kind % len(_DENSITIES)
+    length = domain.length
+    kind %= len(_DENSITIES)
     if kind < len(_DENSITIES) - 2:
         is_live = np.zeros(_period(domain).length, bool)
         is_live[random.choice(len(is_live), _live_count(len(is_live), kind), replace=False, shuffle=False)] = True
@@ -216,19 +232,19 @@ def _sparse(domain: Domain, random: np.random.Generator, kind: int) -> Dot:
     else:
         count = _live_count(length, kind)
         live = np.arange(count) if kind % 2 else np.r_[: count // 2, length - (count + 1) // 2 : length]
-    count = len(live)
-    shorter = domain.one_output(count)
     factors = np.zeros((domain.factors, domain.leaves))
     if kind % 3 and domain.has_products:
-        factors[2 - kind % 3] = 1
-    for whole, terms in zip(factors, order_sensitive(shorter, random, 1), strict=False):
-        whole[live], whole[length:] = terms[:count], terms[count:]
+        factors[2 - kind % 3] = 1  # only the other factor has zeros
+    for whole, terms in zip(factors, order_sensitive(domain.one_output(len(live)), random, 1), strict=False):
+        whole[live] = terms[: len(live)]
+        whole[length:] = terms[len(live) :]
     return factors[0], factors[1] if domain.has_products else _ones(domain)
 
 
 def flushable(domain: Domain, random: np.random.Generator, kind: int) -> Dot:
     """Positive terms, any of which is lost if flushed: subnormal factors with normal products, or the reverse."""
-    period, first, second = _period(domain), domain.dtypes[0], domain.factor_dtypes[-1]
+    period = _period(domain)
+    first, second = domain.dtypes[0], domain.factor_dtypes[-1]
     x, y = _both(period, lambda size: random.uniform(1, 2, size))
     if not domain.has_products:
         return _repeated(domain, np.ldexp(x, first.min_exponent - kind % 2 * random.integers(2, size=len(x))), y)
@@ -242,20 +258,16 @@ def flushable(domain: Domain, random: np.random.Generator, kind: int) -> Dot:
     return _repeated(domain, x, y)
 
 
-Family = Callable[[Domain, np.random.Generator, int], Dot]
-
-
 def drawn(domain: Domain, family: Family, random: np.random.Generator, kinds: range) -> tuple[Array, Array]:
     """A row of x and of y for each kind, in as little memory as replay can read."""
-    carrier = carrier_of(domain)
-    factors = np.empty((domain.factors, len(kinds), domain.leaves), carrier.dtype)
+    factors = np.empty((domain.factors, len(kinds), domain.leaves), carrier_of(domain).dtype)
     for row, kind in enumerate(kinds):
         for own, values in zip(factors, family(domain, random, kind), strict=False):
             own[row] = values
     return factors[0], factors[1] if len(factors) == 2 else np.broadcast_to(1.0, factors[0].shape)
 
 
-#: Each with the number of dot products to check.
+#: The families by name, each with the number of dot products to check.
 ORDINARY: dict[str, tuple[Family, int]] = {
     "gaussian": (_gaussian, 4),
     "one sign": (_one_sign, 8),
@@ -279,5 +291,5 @@ LARGE_POSITIVE = 1.5
 
 
 def small_positives(precision: int) -> Floats:
-    """Among these is one that, as it is or squared, lies between a quarter and a half of an ulp of the large term."""
+    """Small terms, one of which, as it is or squared, lies between a quarter and a half of an ulp of the large one."""
     return np.ldexp([[1.25], [1.75]], -np.arange(2, precision + 3)).T.ravel()

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Generator, Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -14,6 +15,12 @@ class Term(NamedTuple):
     leaf: int
     x: float
     y: float = 1.0  #: must be 1 in a sum, and for a bias
+
+    def times(self, x: float, y: float) -> "Term":
+        return Term(self.leaf, self.x * x, self.y * y)
+
+    def with_factor_times(self, which: int, constant: float) -> "Term":
+        return self.times(1, constant) if which else self.times(constant, 1)
 
 
 #: An input in which all other terms are zero.
@@ -30,23 +37,34 @@ class Case(NamedTuple):
     x: Floats
     y: Floats
 
+    @staticmethod
+    def of(terms: Sparse) -> "Case":
+        leaves, x, y = zip(*terms, strict=True)
+        return Case(list(leaves), np.array([x]), np.array([y]))
+
+    def rows(self, index: Any) -> "Case":
+        return Case(self.leaves, self.x[index], self.y[index])
+
+    def followed_by(self, other: "Case") -> "Case":
+        """These inputs and then the other's, which are on the same leaves."""
+        return Case(self.leaves, np.vstack([self.x, other.x]), np.vstack([self.y, other.y]))
+
     def inputs(self) -> list[Sparse]:
-        """Without the terms that are as they would be anyway."""
+        """The terms of each input, without those that are zero. No input is left empty."""
         rows = [map(Term, self.leaves, x, y) for x, y in zip(self.x.tolist(), self.y.tolist(), strict=True)]
         return [[term for term in row if term.x or math.isinf(term.y)] or [Term(self.leaves[0], 0.0)] for row in rows]
 
 
 def merged(cases: Sequence[Case]) -> Case:
-    """As one, so that one program replays them all."""
+    """These cases as one, so that one program replays them all."""
     leaves = sorted({leaf for case in cases for leaf in case.leaves})
-    xs, ys = [np.zeros((0, len(leaves)))], [np.ones((0, len(leaves)))]
-    for case in cases:
-        x, y = np.zeros((len(case.x), len(leaves))), np.ones((len(case.x), len(leaves)))
+    ends = np.cumsum([0, *(len(case.x) for case in cases)])
+    whole = Case(leaves, np.zeros((ends[-1], len(leaves))), np.ones((ends[-1], len(leaves))))
+    for case, (start, end) in zip(cases, pairwise(ends), strict=True):
         columns = np.searchsorted(leaves, case.leaves)
-        x[:, columns], y[:, columns] = case.x, case.y
-        xs.append(x)
-        ys.append(y)
-    return Case(leaves, np.vstack(xs), np.vstack(ys))
+        whole.x[start:end, columns] = case.x
+        whole.y[start:end, columns] = case.y
+    return whole
 
 
 def placed(domain: Domain, leaves: Any, x: Any, y: Any = 1.0) -> tuple[Floats, Floats]:

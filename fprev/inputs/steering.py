@@ -3,26 +3,28 @@
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from fprev.model.numerics.formats import FLOAT32, Floats, Format, widen
-from fprev.model.numerics.rounding import Rounding
 from fprev.model.problem.domain import Domain
 from fprev.model.replay.program import Program
 from fprev.model.summation.arithmetic import Arithmetic, Scaling, Step
 from fprev.model.system.core import core
 
 # Inputs of each kind for each precision in a tree. benchmarks/check_power.py measures what they catch.
-ROUNDING_INPUTS = 96
+_ROUNDING_INPUTS = 96
 #: Where 16-bit terms are added in float32, one input shows a single wider node only about 4 times in 100.
-ROUNDING_INPUTS_OF_NARROW_TERMS = 256
-EXACT_INPUTS = 24
-EDGE_INPUTS = 12
+_ROUNDING_INPUTS_OF_NARROW_TERMS = 256
+_EXACT_INPUTS = 24
+_UNDERFLOW_INPUTS = 6
 
 
 @dataclass(frozen=True)
 class Steering:
+    """One kind of steered input. Its nodes hold up to 2^precision units; if it ``rounds``, they must round."""
+
     precision: int
     rounds: bool
     unit_exponent: int
@@ -36,7 +38,7 @@ Plan = list[tuple[Steering, int]]
 
 
 def in_batches(counts: dict[Steering, int]) -> Plan:
-    """The kinds take turns, so that a fault shows early."""
+    """A plan for so many inputs of each kind. The kinds take turns, so that a fault shows early."""
     size = core.STEERED_AT_ONCE
     starts = range(0, max(counts.values()), size)
     return [(each, min(size, count - start)) for start in starts for each, count in counts.items() if start < count]
@@ -49,26 +51,22 @@ def steered_dots(program: Program, plan: Plan, random: np.random.Generator) -> I
             yield widen(x).copy(), widen(y).copy(), float(total)
 
 
-def _roundings(arithmetic: Arithmetic) -> list[Rounding]:
-    return [rounding for step in arithmetic.steps for rounding in step.roundings]
-
-
 def _input_formats(domain: Domain, arithmetic: Arithmetic) -> list[Format]:
     return [*domain.dtypes, *(factor.format for step in arithmetic.steps for factor in step.factors)]
 
 
 def at_level(domain: Domain, arithmetic: Arithmetic, precision: int, rounds: bool) -> Steering:
-    """Fits 2^precision units into the range of every format on the way, lowering the precision if it must."""
-    x, y = domain.dtypes[0], domain.dtypes[1] if domain.has_products else None
-    inputs, finish = _input_formats(domain, arithmetic), arithmetic.finish
-    carriers = [each.format for each in _roundings(arithmetic)] + [
-        each for each in inputs if each not in domain.factor_dtypes
-    ]
-    ceiling = min([format.max_exponent for format in carriers] + [x.max_exponent + (y.max_exponent if y else 0)])
-    floor = max(domain.result.least_exponent, x.least_exponent + (y.min_exponent if y else 0))
-    if finish.scaling is not Scaling.NONE:
-        floor += 1 + math.ceil(abs(math.log2(finish.constant)))
-        if ceiling - floor - 1 < precision and not y:
+    """Steering that fits 2^precision units into the range of every format on the way, with fewer bits if it must."""
+    x = domain.dtypes[0]
+    y_low, y_high = (domain.dtypes[1].min_exponent, domain.dtypes[1].max_exponent) if domain.has_products else (0, 0)
+    inputs = _input_formats(domain, arithmetic)
+    carriers = [each.format for step in arithmetic.steps for each in step.roundings]
+    carriers += [format for format in inputs if format not in domain.factor_dtypes]
+    ceiling = min([x.max_exponent + y_high, *(format.max_exponent for format in carriers)])
+    floor = max(domain.result.least_exponent, x.least_exponent + y_low)
+    if arithmetic.finish.scaling is not Scaling.NONE:
+        floor += 1 + math.ceil(abs(math.log2(arithmetic.finish.constant)))
+        if ceiling - floor - 1 < precision and not domain.has_products:
             # Rather than miss the roundings: a unit as small as one step of the result, and nodes in the top binade.
             floor -= 1
             ceiling += 1
@@ -78,43 +76,41 @@ def at_level(domain: Domain, arithmetic: Arithmetic, precision: int, rounds: boo
         precision,
         rounds,
         unit,
-        full_products=rounds and y is not None and precision <= min(format.precision for format in inputs),
+        full_products=rounds and domain.has_products and precision <= min(format.precision for format in inputs),
         coarse_y_exponent=max(0, unit + precision + 1 - x.max_exponent),
-        fine_y_exponent=max(y.min_exponent, min(0, unit - x.min_exponent)) if y else 0,
+        fine_y_exponent=max(y_low, min(0, unit - x.min_exponent)),
     )
 
 
 def main_plan(domain: Domain, arithmetic: Arithmetic) -> Plan:
     """Inputs that expose the order, each precision and each product."""
-    levels = {step.roundings[-1].format.precision for step in arithmetic.steps if step.roundings}
-    levels = levels or {domain.result.precision}
-    counts = {at_level(domain, arithmetic, level, True): ROUNDING_INPUTS for level in sorted(levels)}
-    has_narrow_terms = min(format.precision for format in _input_formats(domain, arithmetic)) < FLOAT32.precision
-    if has_narrow_terms and FLOAT32.precision in levels and not any(step.unit for step in arithmetic.steps):
-        counts[at_level(domain, arithmetic, FLOAT32.precision, True)] = ROUNDING_INPUTS_OF_NARROW_TERMS
-    counts |= {at_level(domain, arithmetic, level, False): EXACT_INPUTS for level in sorted(levels)}
+    steering = partial(at_level, domain, arithmetic)
+    levels = sorted({step.roundings[-1].format.precision for step in arithmetic.steps if step.roundings})
+    levels = levels or [domain.result.precision]
+    narrowest = min(format.precision for format in _input_formats(domain, arithmetic))
+    counts = {steering(level, rounds=True): _ROUNDING_INPUTS for level in levels}
+    if narrowest < FLOAT32.precision and FLOAT32.precision in levels and not arithmetic.unit_step:
+        counts[steering(FLOAT32.precision, rounds=True)] = _ROUNDING_INPUTS_OF_NARROW_TERMS
+    counts |= {steering(level, rounds=False): _EXACT_INPUTS for level in levels}
     for alignment in {step.unit.alignment for step in arithmetic.steps if step.unit}:
-        counts.setdefault(at_level(domain, arithmetic, alignment, True), EXACT_INPUTS)
+        counts.setdefault(steering(alignment, rounds=True), _EXACT_INPUTS)
     if domain.has_products:
         # A product rounded to the inputs' format is far easier to see than a node.
-        narrowest = min(format.precision for format in _input_formats(domain, arithmetic))
-        counts.setdefault(at_level(domain, arithmetic, narrowest, True), EXACT_INPUTS)
+        counts.setdefault(steering(narrowest, rounds=True), _EXACT_INPUTS)
     if fusion_shows_only_in_overflow(domain, arithmetic.steps):
-        counts[Steering(narrowest, True, FLOAT32.max_exponent - narrowest, coarse_y_exponent=2)] = EXACT_INPUTS
+        counts[Steering(narrowest, True, FLOAT32.max_exponent - narrowest, coarse_y_exponent=2)] = _EXACT_INPUTS
     return in_batches(counts)
 
 
 def underflow_plan(domain: Domain, arithmetic: Arithmetic) -> Plan:
     """Inputs that keep every node near the least normal number."""
     x = domain.dtypes[0]
-    return [
-        (Steering(x.precision, True, x.least_exponent + shift, full_products=domain.has_products), EDGE_INPUTS // 2)
-        for shift in (0, 1)
-    ]
+    units = x.least_exponent, x.least_exponent + 1
+    return [(Steering(x.precision, True, unit, full_products=domain.has_products), _UNDERFLOW_INPUTS) for unit in units]
 
 
 def fusion_shows_only_in_overflow(domain: Domain, steps: Iterable[Step]) -> bool:
-    """A bfloat16 or TF32 product is exact in float32, so only its range can tell whether it was stored in one."""
+    """Whether products are exact in float32 but can overflow it, as in bfloat16. Only that shows if they are stored."""
     narrowed = [[each.format for each in step.factors] for step in steps if len(step.factors) == 2]
     return domain.has_products and any(
         sum(format.precision for format in formats) <= FLOAT32.precision

@@ -6,29 +6,25 @@ from itertools import combinations
 
 import numpy as np
 
-from fprev.inputs.overflows import stays_finite
+from fprev.inputs.extremes import stays_finite
 from fprev.inputs.sparse import Experiment
 from fprev.inputs.steering import Plan, fusion_shows_only_in_overflow, main_plan, underflow_plan
 from fprev.model.causes import Cause
-from fprev.model.numerics.formats import FLOAT64, Ints
-from fprev.model.numerics.rounding import Rounding
+from fprev.model.numerics.formats import FLOAT64
 from fprev.model.replay.program import Program
-from fprev.model.summation.arithmetic import Arithmetic, Finish, Step
+from fprev.model.summation.arithmetic import Arithmetic, Step
 from fprev.model.summation.tree import Tree
 from fprev.probe.arithmetic.contest import settle
-from fprev.probe.arithmetic.leaf_meter import LeafMeter
-from fprev.probe.arithmetic.meter import Meter
-from fprev.probe.arithmetic.node_meter import NodeMeter
-from fprev.probe.arithmetic.placing import accumulator_of
-from fprev.probe.arithmetic.roles import Roles
-from fprev.probe.arithmetic.scaled_products import with_fusion_measured
+from fprev.probe.arithmetic.context import FitContext
+from fprev.probe.arithmetic.inner_scaling import CALLS_FOR_ALL_PRODUCTS
+from fprev.probe.arithmetic.roles import Generaliser
 from fprev.probe.arithmetic.scaling import ScalingFit
 from fprev.probe.calling.slots import Slots
 from fprev.probe.checks.steered import OVERFLOW, TIES, Examiner, Failure
-from fprev.probe.fused.discovery import ONLY_A_WIDE_NODE_SHOWS, FoundUnit, UnitDiscovery
 from fprev.probe.fused.doubts import IN_THE_ORDINARY_RANGE
-from fprev.probe.fused.meter import FusedMeter
 from fprev.probe.fused.splitting import split_bits
+from fprev.probe.fused.step_meter import StepMeter
+from fprev.probe.fused.unit_meter import ONLY_A_WIDE_NODE_SHOWS, UnitMeter
 from fprev.probe.order import diagnosis
 from fprev.probe.order.masks import Masks
 from fprev.probe.order.search import MIXED_CLASS, Setback, agrees_on
@@ -39,13 +35,20 @@ from fprev.probe.symptoms import Symptom, Unmodelled, Why
 
 log = logging.getLogger(__name__)
 
+#: A repair mends a whole role, so a kernel that needs more has steps outside the model.
 _MOST_REPAIRS = 24
+#: Of the leaves of one failure, to ask whether the tree is at fault. Each costs three probes.
 _MOST_TRIPLES = 60
 #: Measuring every node takes up to a dozen probes each. That is done after a few repairs, if nodes per slot are few.
-_REPAIRS_BEFORE_ALL, _MOST_NODES_FOR_ALL = 3, 20_000
+_REPAIRS_BEFORE_ALL = 3
+_MOST_NODES_FOR_ALL = 20_000
+#: Steps that follow no pattern would have bisection measure every node.
 _MOST_MEASURED = 5_000
-_SAMPLED_LEAVES = 4
-_CALLS_FOR_ALL_PRODUCTS, _MOST_OVERFLOW_CALLS = 64, 256
+#: A long sum has only a sample of its products probed by overflow: in this many calls, and a few at each end.
+_MOST_OVERFLOW_CALLS = 256
+_CALLS_AT_AN_END = 4
+#: A long chain can change its step often, and the first changes are enough to mend a role.
+_MOST_LANDMARKS = 16
 
 
 @dataclass
@@ -64,139 +67,65 @@ class Fit:
 
 
 class ArithmeticFit:
+    """Finds the arithmetic of one tree: any scaling and fused unit, then the steps, then the special values."""
+
     def __init__(self, slots: Slots, masks: Masks, tree: Tree, examiner: Examiner, random: np.random.Generator) -> None:
-        self._slots, self._masks, self._tree, self._examiner, self._random = slots, masks, tree, examiner, random
-        self._domain, self._caller, self._fit = masks.domain, slots.caller, Fit()
-        self._meter = Meter(masks, tree)
-        self._leaves, self._nodes = LeafMeter(self._meter), NodeMeter(self._meter)
-        self._fused: FusedMeter | None = None
-        self._unit_step: Step | None = None
+        self._context = FitContext(slots, masks, tree, random)
+        self._slots = slots
+        self._tree = tree
+        self._domain = masks.domain
+        self._examiner = examiner
+        self._fit = Fit()
+        self._steps = Generaliser(self._domain, tree, lambda nodes: slots.run(map(self._measure, nodes)))
         self._scaling: ScalingFit | None = None
-        self._roles = Roles(tree, self._domain.length if self._domain.bias else None, self._measure)
+        self._meter = StepMeter(self._context, None)
+        #: For the products that were probed by overflow, whether they were seen to be fused.
         self._seen_fused: dict[int, bool] = {}
         self._checked: Program | None = None
 
     def run(self) -> Fit | Setback:
-        try:
-            with self._caller.phase("arithmetic"):
-                if self._masks.scale * self._masks.weight != 1:
-                    self._scaling = ScalingFit(self._slots, self._masks, self._tree, self._random)
-                unit = self._find_unit()
-                ordinary = self._fit_steps()
-                if isinstance(ordinary, Setback):
-                    return ordinary
-                self._fit.order_is_checked = True
-                self._fit.arithmetic = arithmetic = self._fit_special_values(ordinary)
-            if unit:
-                self._fit.not_observable = unit.still_not_observable(arithmetic)
-            elif arithmetic.unit_step:
-                self._fit.not_observable = ONLY_A_WIDE_NODE_SHOWS
-        except Unmodelled as error:
-            log.info("giving up on the arithmetic: %s", error)
-            with self._caller.phase("arithmetic"):
-                bits = None if self._scaling else split_bits(self._slots, self._masks, self._tree)
-            self._fit.why = Symptom.SPLIT_FACTORS.given(bits=bits) if bits else error.why
-        self._fit.measured = list(self._roles.measured.values())
+        with self._slots.caller.phase("arithmetic"):
+            try:
+                if setback := self._fit_all():
+                    return setback
+            except Unmodelled as error:
+                log.info("giving up on the arithmetic: %s", error)
+                bits = None if self._scaling else split_bits(self._slots, self._context.masks, self._tree)
+                self._fit.why = Symptom.SPLIT_FACTORS.given(bits=bits) if bits else error.why
+        self._fit.measured = list(self._steps.measured.values())
         return self._fit
 
-    def _find_unit(self) -> FoundUnit | None:
-        if self._tree.arities.max(initial=2) == 2:
-            return None
-        (found,) = self._slots.run([UnitDiscovery(self._meter, self._random).run()])
-        log.info("found a fused unit: %s", found.step.unit)
-        self._unit_step = found.step
-        self._fused = FusedMeter(self._meter, self._leaves, self._measure_plain, found.step, self._random)
-        return found
-
-    def _fit_special_values(self, arithmetic: Arithmetic) -> Arithmetic:
-        """A stage that finds no model leaves the arithmetic as it was, and notes an oddity."""
-        tree, examiner, members, random = self._tree, self._examiner, self._examiner.members, self._random
-        flushing = fit_flushing(self._slots, tree, arithmetic, random)
-        arithmetic = flushing or self._odd(Symptom.ODD_UNDERFLOW, arithmetic)
-        with self._caller.phase("checks"):
-            passed = examiner.passed.copy()
-            if flushing and self._really_fails(self._check(arithmetic, underflow_plan(self._domain, arithmetic))):
-                self._odd(Symptom.UNEVEN_FLUSHING, arithmetic)
-            if self._really_fails(examiner.find_extreme_failure(OVERFLOW, tree, arithmetic)):
-                self._odd(Symptom.ODD_FUSION, arithmetic)
-            if self._really_fails(examiner.find_extreme_failure(TIES, tree, arithmetic)):
-                raise Unmodelled(Symptom.ODD_TOTAL)
-            examiner.passed |= passed
-        self._checked = None
-        arithmetic = fit_infinities(members, arithmetic) or self._odd(Symptom.INFINITY_GIVES_NAN, arithmetic)
-        if not multiplies_zeros(members, tree, arithmetic):
-            self._odd(Symptom.SKIPS_ZEROS, arithmetic)
-        if any(why.cause is Cause.SUBNORMALS for why in self._fit.oddities):
-            return fit_zero_sign_without_underflow(members, arithmetic)
-        return fit_zero_sign(members, tree, arithmetic, random) or self._odd(Symptom.ODD_ZEROS, arithmetic)
-
-    def _really_fails(self, failure: Failure | None) -> bool:
-        """A failure that does not come again is a refusal."""
-        if failure:
-            self._examiner.require_steady(failure)
-        return failure is not None
-
-    def _odd(self, symptom: Symptom, arithmetic: Arithmetic) -> Arithmetic:
-        log.info("no model fits: %s", why := symptom.given())
-        self._fit.oddities.append(why)
-        return arithmetic
-
-    def _check(self, arithmetic: Arithmetic, plan: Plan) -> Failure | None:
-        if self._checked is None or self._checked.arithmetic != arithmetic:
-            self._checked = None  # at a million terms, there is room for only one
-            self._checked = Program(self._domain, self._tree, arithmetic)
-        return self._examiner.find_failure(self._checked, plan)
-
-    def _measure(self, nodes: list[int]) -> list[Step]:
-        return self._slots.run(map(self._measure_one, nodes))
-
-    def _measure_one(self, node: int) -> Experiment[Step]:
-        if self._scaling and self._scaling.hides(node):
-            return self._usual_step(node)
-        return (yield from self._fused.measure(node) if self._fused else self._measure_plain(node))
-
-    def _usual_step(self, node: int) -> Step:
-        """Where a scaling hides a step. The checks will judge."""
-        children, domain = self._tree.children(node), self._domain
-        if (
-            self._unit_step
-            and children
-            and (len(children) > 2 or min(children) < domain.length or node == self._tree.root)
-        ):
-            return self._unit_step
-        is_product = node < domain.length and domain.has_products and self._tree.n > 1
-        return Step((Rounding(accumulator_of(domain)),) if children or is_product else ())
-
-    def _measure_plain(self, node: int) -> Experiment[Step]:
-        return self._leaves.measure(node) if node < self._tree.n else self._nodes.measure(node)
-
-    def _hypothesis(self) -> Arithmetic:
-        steps, step_of_node = self._generalised()
-        arithmetic = Arithmetic.canonical(steps, step_of_node, Finish((Rounding(self._domain.result),)))
-        if any(step.unit for step in steps) and not all(
-            FLOAT64.holds(each.format) for step in steps for each in step.roundings
-        ):
-            raise Unmodelled(Symptom.UNIT_BESIDE_WIDE)
-        if self._scaling:
-            arithmetic = with_fusion_measured(self._slots, self._tree, self._scaling.fitted(arithmetic))
-        return settle(self._slots, self._tree, arithmetic, IN_THE_ORDINARY_RANGE, self._random)
+    def _fit_all(self) -> Setback | None:
+        if self._context.masks.scale * self._context.masks.weight != 1:
+            self._scaling = ScalingFit(self._context)
+        unit_meter = UnitMeter(self._context) if self._tree.arities.max(initial=2) > 2 else None
+        if unit_meter:
+            (unit_step,) = self._slots.run([unit_meter.measure_unit()])
+            log.info("found a fused unit: %s", unit_step.unit)
+            self._meter = StepMeter(self._context, unit_step)
+        ordinary = self._fit_steps()
+        if isinstance(ordinary, Setback):
+            return ordinary
+        self._fit.order_is_checked = True
+        self._fit.arithmetic = arithmetic = self._fit_special_values(ordinary)
+        if unit_meter:
+            self._fit.not_observable = unit_meter.not_observable(unit_step, arithmetic)
+        elif arithmetic.unit_step:
+            self._fit.not_observable = ONLY_A_WIDE_NODE_SHOWS
+        return None
 
     def _fit_steps(self) -> Arithmetic | Setback:
-        tree = self._tree
-        self._roles.add(self._roles.typical_nodes())
-        leaf_steps = [step for node, step in self._roles.measured.items() if node < tree.n]
-        if fusion_shows_only_in_overflow(self._domain, leaf_steps) and any(step.roundings for step in leaf_steps):
-            self._roles.add(self._sample_of_leaves())
-            self._probe_by_overflow()
+        """The steps for ordinary values, once they pass the steered checks."""
+        self._steps.add(self._steps.typical_nodes())
+        self._probe_by_overflow()
         for repair in range(_MOST_REPAIRS):
             arithmetic = self._hypothesis()
-            with self._caller.phase("checks"):
-                failure = self._check(arithmetic, main_plan(self._domain, arithmetic))
+            failure = self._check(arithmetic, main_plan(self._domain, arithmetic))
             if failure is None:
                 return arithmetic
             log.info(
                 "arithmetic from %d measured nodes fails a steered check: it gives %s, and the target %s",
-                len(self._roles.measured),
+                len(self._steps.measured),
                 float(failure.expected).hex(),
                 float(failure.results[self._examiner.members.cell]).hex(),
             )
@@ -204,63 +133,89 @@ class ArithmeticFit:
             self._examiner.require_steady(failure)
             if not self._examiner.members.include(self._slots):
                 return MIXED_CLASS
-            if repair == 0 and self._learns_from(self._roles.nodes_of_all_sizes(), arithmetic):
+            if repair == 0 and self._learns_from(self._steps.nodes_of_all_sizes(), arithmetic):
                 continue
             assert failure.steering
-            leaves = self._fit.failing_leaves = self._examiner.shrink(tree, arithmetic, failure.steering)
+            leaves = self._fit.failing_leaves = self._examiner.shrink(self._tree, arithmetic, failure.steering)
             log.info("the failure is shrunk to the terms %s", sorted(leaves))
-            diagnosis.require_alone_once(self._slots, self._masks, leaves)
-            if not agrees_on(self._slots, self._masks, tree, list(combinations(leaves, 3))[:_MOST_TRIPLES]):
+            diagnosis.require_alone_once(self._slots, self._context.masks, leaves)
+            triples = list(combinations(leaves, 3))[:_MOST_TRIPLES]
+            if not agrees_on(self._slots, self._context.masks, self._tree, triples):
                 return Setback.at(leaves)
             if not self._learns_from(self._nodes_around(leaves, arithmetic), arithmetic) and repair > 1:
                 break
-            if repair + 1 >= _REPAIRS_BEFORE_ALL and len(tree.parents) <= _MOST_NODES_FOR_ALL * self._slots.width:
-                self._roles.add(range(len(tree.parents)))
+            nodes = range(len(self._tree.parents))
+            if repair + 1 >= _REPAIRS_BEFORE_ALL and len(nodes) <= _MOST_NODES_FOR_ALL * self._slots.width:
+                self._steps.add(nodes)
         raise Unmodelled(Symptom.NO_STEPS_FIT)
 
-    def _learns_from(self, nodes: list[int], arithmetic: Arithmetic) -> bool:
-        return any(self._roles.measured[node] != arithmetic.step(node) for node in self._roles.add(nodes))
-
-    def _sample_of_leaves(self) -> list[int]:
-        """Once one product has overflowed, no check can see the others, so these have to be measured singly."""
-        n, size = self._tree.n, _SAMPLED_LEAVES * self._slots.width
-        if n <= 3 * size:
-            return list(range(n))
-        return [*range(size), *range(n - size, n), *self._random.integers(n, size=size).tolist()]
+    def _measure(self, node: int) -> Experiment[Step]:
+        if self._scaling and self._scaling.hides(node):
+            return self._scaling.usual_step(node, self._meter.unit_step)
+        return (yield from self._meter.measure(node))
 
     def _probe_by_overflow(self) -> None:
-        """One probe for each product of a short sum. In a long one, for those that pass for rounded."""
-        length, width = self._domain.length, self._slots.width
-        steps, step_of_node = self._generalised()
-        is_rounded = np.array([bool(step.roundings) for step in steps])[step_of_node[:length]]
-        doubtful = np.flatnonzero(is_rounded | (length <= _CALLS_FOR_ALL_PRODUCTS * width))
-        unmeasured = np.setdiff1d(doubtful, list(self._roles.measured))
-        asked = self._random.permutation(unmeasured)[: _MOST_OVERFLOW_CALLS * width].tolist()
+        """Probes narrow products singly: all in a short sum, and in a long one some that pass for rounded.
+
+        Once one product has overflowed, no check can see the others.
+        """
+        leaf_steps = [step for node, step in self._steps.measured.items() if node < self._tree.n]
+        if not (fusion_shows_only_in_overflow(self._domain, leaf_steps) and any(it.roundings for it in leaf_steps)):
+            return
+        length = self._domain.length
+        width = self._slots.width
+        n, size = self._tree.n, _CALLS_AT_AN_END * width
+        self._steps.add(
+            range(n)
+            if n <= 3 * size
+            else [*range(size), *range(n - size, n), *self._context.random.integers(n, size=size).tolist()]
+        )
+        is_rounded = self._generalised().nodes_where(lambda step: step.roundings)[:length]
+        doubtful = np.flatnonzero(is_rounded | (length <= CALLS_FOR_ALL_PRODUCTS * width))
+        unmeasured = np.setdiff1d(doubtful, list(self._steps.measured))
+        asked = self._context.random.permutation(unmeasured)[: _MOST_OVERFLOW_CALLS * width].tolist()
         answers = self._slots.run(stays_finite(self._domain, self._tree, leaf) for leaf in asked)
         self._seen_fused = dict(zip(asked, answers, strict=True))
 
-    def _generalised(self) -> tuple[list[Step], Ints]:
-        """A product is measured if its role would contradict its overflow probe."""
+    def _generalised(self) -> Arithmetic:
+        """A step for every node. A product is measured if its role would contradict its overflow probe."""
         while True:
-            steps, step_of_node = self._roles.generalise(_MOST_MEASURED)
-            is_fused = [not step.roundings for step in steps]
-            odd = [leaf for leaf, seen in self._seen_fused.items() if seen != is_fused[step_of_node[leaf]]]
-            if not self._roles.add(odd):
-                return steps, step_of_node
+            arithmetic = self._steps.generalise(_MOST_MEASURED)
+            is_fused = arithmetic.nodes_where(lambda step: not step.roundings)
+            if not self._steps.add(leaf for leaf, seen in self._seen_fused.items() if seen != is_fused[leaf]):
+                return arithmetic
+
+    def _hypothesis(self) -> Arithmetic:
+        """The best guess from what has been measured, with its scaling fitted and its doubts settled."""
+        arithmetic = self._generalised()
+        if arithmetic.unit_step and not all(FLOAT64.holds(each.format) for each in arithmetic.roundings()):
+            raise Unmodelled(Symptom.UNIT_BESIDE_WIDE)
+        if self._scaling:
+            arithmetic = self._scaling.fitted(arithmetic)
+        return settle(self._context, arithmetic, IN_THE_ORDINARY_RANGE)
+
+    def _check(self, arithmetic: Arithmetic, plan: Plan) -> Failure | None:
+        if self._checked is None or self._checked.arithmetic != arithmetic:
+            self._checked = None  # at a million terms, there is room for only one
+            self._checked = Program(self._domain, self._tree, arithmetic)
+        with self._slots.caller.phase("checks"):
+            return self._examiner.find_failure(self._checked, plan)
+
+    def _learns_from(self, nodes: list[int], arithmetic: Arithmetic) -> bool:
+        """Measures these nodes, and says whether a new one contradicts the arithmetic."""
+        return any(self._steps.measured[node] != arithmetic.step(node) for node in self._steps.add(nodes))
 
     def _nodes_around(self, leaves: list[int], arithmetic: Arithmetic) -> list[int]:
         """The nodes that can be at fault: where these leaves meet, and on their way where steps change."""
-        tree = self._tree
-        meetings = {tree.lca(i, j): (i, j) for i, j in combinations(leaves, 2)}
-        nodes = {*leaves, *meetings}
+        meetings = {self._tree.lca(i, j): (i, j) for i, j in combinations(leaves, 2)}
+        nodes = [*leaves, *meetings]
         for leaf in leaves:
-            path = tree.topology.path(leaf)
-            steps = arithmetic.step_of_node[path]
-            landmarks = np.flatnonzero(np.isin(path, list(meetings)) | (np.diff(steps, prepend=-1) != 0))[:16]
-            nodes.update(path[np.clip(np.add.outer(landmarks, [-1, 0, 1]), 0, len(path) - 1)].ravel().tolist())
-        starts = [(node, pair) for node, pair in meetings.items() if node != tree.root]
-        nodes.update(self._slots.run(self._first_narrowing(node, pair, arithmetic) for node, pair in starts))
-        return sorted(nodes)
+            path = self._tree.topology.path(leaf)
+            step_changes = np.diff(arithmetic.step_of_node[path], prepend=-1) != 0
+            for place in np.flatnonzero(step_changes | np.isin(path, list(meetings)))[:_MOST_LANDMARKS]:
+                nodes += path[max(0, place - 1) : place + 2].tolist()
+        meetings.pop(self._tree.root, None)
+        return nodes + self._slots.run(self._first_narrowing(*each, arithmetic) for each in meetings.items())
 
     def _first_narrowing(self, start: int, pair: tuple[int, int], arithmetic: Arithmetic) -> Experiment[int]:
         """Bisects the way from ``start`` to the root for the first node that loses bits it is thought to keep."""
@@ -270,8 +225,44 @@ class ArithmeticFit:
         good, bad = -1, len(path) - 1
         while bad - good > 1:
             middle = (good + bad) // 2
-            node = int(path[middle])
             bits = min(int(claimed[middle]) - 1, self._meter.depth)
-            (kept,) = yield from self._meter.keeps(node, self._meter.two_leaves(*pair), bits)
-            good, bad = (middle, bad) if kept else (good, middle)
+            is_kept = yield from self._meter.keeps(int(path[middle]), self._meter.two_leaves(*pair), bits)
+            good, bad = (middle, bad) if is_kept else (good, middle)
         return int(path[bad])
+
+    def _fit_special_values(self, arithmetic: Arithmetic) -> Arithmetic:
+        """Adds flushing, infinities and the signs of zeros. A stage that finds no model notes an oddity."""
+        members = self._examiner.members
+        flushing = fit_flushing(self._context, arithmetic)
+        arithmetic = flushing or self._odd(Symptom.ODD_UNDERFLOW, arithmetic)
+        self._check_extremes(arithmetic, with_underflow=flushing is not None)
+        arithmetic = fit_infinities(members, arithmetic) or self._odd(Symptom.INFINITY_GIVES_NAN, arithmetic)
+        if not multiplies_zeros(members, self._tree, arithmetic):
+            self._odd(Symptom.SKIPS_ZEROS, arithmetic)
+        if any(why.cause is Cause.SUBNORMALS for why in self._fit.oddities):
+            return fit_zero_sign_without_underflow(members, arithmetic)
+        with_zeros = fit_zero_sign(members, self._tree, arithmetic, self._context.random)
+        return with_zeros or self._odd(Symptom.ODD_ZEROS, arithmetic)
+
+    def _check_extremes(self, arithmetic: Arithmetic, with_underflow: bool) -> None:
+        """Checks the ends of the range, where a failure is an oddity, and the result's ties, where it is fatal."""
+        examiner = self._examiner
+        passed = examiner.passed.copy()  # an oddity does not undo the checks so far
+        with self._slots.caller.phase("checks"):
+            if with_underflow and (failure := self._check(arithmetic, underflow_plan(self._domain, arithmetic))):
+                examiner.require_steady(failure)
+                self._odd(Symptom.UNEVEN_FLUSHING, arithmetic)
+            if failure := examiner.find_extreme_failure(OVERFLOW, self._tree, arithmetic):
+                examiner.require_steady(failure)
+                self._odd(Symptom.ODD_FUSION, arithmetic)
+            if failure := examiner.find_extreme_failure(TIES, self._tree, arithmetic):
+                examiner.require_steady(failure)
+                raise Unmodelled(Symptom.ODD_TOTAL)
+        examiner.passed |= passed
+        self._checked = None
+
+    def _odd(self, symptom: Symptom, arithmetic: Arithmetic) -> Arithmetic:
+        """Notes an oddity, and returns the arithmetic as it is."""
+        self._fit.oddities.append(symptom.given())
+        log.info("no model fits: %s", symptom.given())
+        return arithmetic

@@ -4,128 +4,118 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from fprev.inputs.overflows import overflowing_pair
+from fprev.inputs.extremes import overflowing_pair
 from fprev.inputs.sparse import Experiment, Term
 from fprev.model.numerics.formats import ARITHMETIC_FORMATS, FLOAT16, FLOAT32, FLOAT128, Format
 from fprev.model.numerics.rounding import Flush, Mode, Rounding
 from fprev.model.summation.arithmetic import Step
-from fprev.probe.arithmetic.meter import Builder, Meter
+from fprev.probe.arithmetic.meter import DIRECTED_MODES, Meter, is_kept
 from fprev.probe.symptoms import Symptom, Unmodelled
 
 
-class LeafMeter:
-    def __init__(self, meter: Meter) -> None:
-        self._meter, self._masks, self._tree, self._domain = meter, meter.masks, meter.tree, meter.domain
-        self._flushes: Sequence[Flush] = ()
+class LeafMeter(Meter):
+    #: Of the two factors. They are measured at one leaf only, and the checks cover the others.
+    _flushes: Sequence[Flush] = ()
 
     def measure(self, leaf: int) -> Experiment[Step]:
-        if len(self._domain.leaf_formats(leaf)) == 2:
-            return (yield from self._product(leaf))
-        return Step(factors=(yield from self.factor_roundings(leaf)))
+        factors = yield from self.factor_roundings(leaf)
+        if len(self.domain.leaf_formats(leaf)) == 1:
+            return Step(factors=factors)
+        if factors and factors[0] == factors[1] == Rounding(factors[0].format):
+            # It may be the product that is narrowed: each factor alone would round down, and their product up.
+            ulp = 2.0 ** (1 - factors[0].format.precision)
+            grown = 1 + 0.375 * ulp
+            if (yield from self.excess(leaf, [self.term(leaf).times(grown, grown)])) > ulp / 2:
+                return Step(roundings=factors[:1])
+        formats = [each.format for each in factors] or self.domain.factor_dtypes
+        rounding = yield from self._product_rounding(leaf, formats)
+        return Step((rounding,) if rounding else (), factors)
 
     def factor_roundings(self, leaf: int, visible_bits: int = FLOAT128.precision) -> Experiment[tuple[Rounding, ...]]:
         """What each factor is rounded to before use, or nothing if none is."""
-        own, visible_bits = self._domain.leaf_formats(leaf), min(visible_bits, self._meter.depth)
-        if self._tree.n == 1:
-            visible_bits = min(visible_bits, self._domain.result.precision - 1)
+        visible_bits = min(visible_bits, self.depth)
+        if self.tree.n == 1:
+            visible_bits = min(visible_bits, self.domain.result.precision - 1)
+        own = self.domain.leaf_formats(leaf)
         roundings = []
-        for which, format in enumerate(own):
-            build, most = self._factor(leaf, which), min(format.precision - 1, visible_bits)
-            precision = yield from self._meter.precision(leaf, build, most, most + 1)
-            if precision > most:
-                roundings.append(Rounding(format))
-            elif precision + 2 > format.precision:
-                roundings.append(Rounding(self._meter.format_of(precision)))
-            else:
-                roundings.append(
-                    Rounding(self._meter.format_of(precision), (yield from self._meter.mode(leaf, build, precision)))
-                )
+        for which in range(len(own)):
+            roundings.append((yield from self._factor_rounding(leaf, which, visible_bits)))
         if len(own) == 2:
             flushes = self._flushes = self._flushes or (yield from self._flushed_factors(leaf))
             roundings = [replace(each, flush=flush) for each, flush in zip(roundings, flushes, strict=True)]
         return () if roundings == list(map(Rounding, own)) else tuple(roundings)
 
+    def _factor_rounding(self, leaf: int, which: int, visible_bits: int) -> Experiment[Rounding]:
+        def build(sign: int, excess: float) -> list[Term]:
+            return [self.term(leaf).with_factor_times(which, sign * (1 + excess))]
+
+        own = self.domain.leaf_formats(leaf)[which]
+        most = min(own.precision - 1, visible_bits)
+        precision = yield from self.precision(leaf, build, most, most + 1)
+        if precision > most:
+            return Rounding(own)
+        if precision + 2 > own.precision:  # the dtype cannot hold the quarters of an ulp that would show the mode
+            return Rounding(self.format_of(precision))
+        return (yield from self.rounding(leaf, build, precision))
+
     def _flushed_factors(self, leaf: int) -> Experiment[list[Flush]]:
-        """A subnormal factor times a large one. Measured at one leaf only; the checks cover the others."""
-        x, y = self._domain.factor_dtypes
-        cases = [(x.min_exponent - 1, y.max_exponent - 1), (x.max_exponent - 1, y.min_exponent - 1)]
-        results = yield [[Term(leaf, 2.0**low, 2.0**high)] for low, high in cases]
-        visible = [sum(case) >= self._masks.unit_exponent for case in cases]
+        """Whether each factor is flushed, from a subnormal one times a large one."""
+        x, y = self.domain.factor_dtypes
+        exponents = [(x.min_exponent - 1, y.max_exponent - 1), (x.max_exponent - 1, y.min_exponent - 1)]
+        results = yield [[Term(leaf, 2.0**first, 2.0**second)] for first, second in exponents]
         return [
-            Flush.BEFORE_ROUNDING if seen and not each else Flush.NEVER
-            for each, seen in zip(results, visible, strict=True)
+            Flush.BEFORE_ROUNDING if result == 0 and sum(both) >= self.masks.unit_exponent else Flush.NEVER
+            for result, both in zip(results, exponents, strict=True)
         ]
 
-    def _factor(self, leaf: int, which: int) -> Builder:
-        one = self._masks.term(leaf, self._meter.big)
-        if which == 0:
-            return lambda sign, excess: [Term(leaf, sign * one.x * (1 + excess), one.y)]
-        return lambda sign, excess: [Term(leaf, one.x, sign * one.y * (1 + excess))]
+    def _just_short(self, leaf: int, k: int, sign: int = 1) -> list[Term]:
+        """A product of (1 + 2^-k)(1 - 2^-k), which falls short of the big term by 2^-2k."""
+        return [self.term(leaf).times(sign * (1 + 2.0**-k), 1 - 2.0**-k)]
 
-    def _product(self, leaf: int) -> Experiment[Step]:
-        factors = yield from self.factor_roundings(leaf)
-        one = self._masks.term(leaf, self._meter.big)
-        if factors and factors[0] == factors[1] == Rounding(factors[0].format):
-            # It may be the product that is narrowed: each factor alone would round down, and their product up.
-            ulp = 2.0 ** (1 - factors[0].format.precision)
-            grown = 1 + 0.375 * ulp
-            if (yield from self._meter.excesses(leaf, [(1, [Term(leaf, one.x * grown, one.y * grown)])]))[0] > ulp / 2:
-                return Step(roundings=factors[:1])
-        formats = [each.format for each in factors] or list(self._domain.factor_dtypes)
-        rounding = yield from self._product_rounding(leaf, one, formats)
-        return Step((rounding,) if rounding else (), factors)
+    def _product_rounding(self, leaf: int, formats: Sequence[Format]) -> Experiment[Rounding | None]:
+        """How the product of factors in these formats is rounded, or None if it is fused into its addition."""
+        narrow, wide = sorted(formats, key=lambda format: format.precision)
+        if self.tree.n == 1:
+            return (yield from self._lone_product_rounding(narrow))
+        if narrow.precision < wide.precision:
+            # 1.5 times the nearest number to 2/3 misses 1 by less than the wider factor's format can hold.
+            parts = [float(Rounding(wide).apply(2 / 3)) if format == wide else 1.5 for format in formats]
+            left = yield from self.excess(leaf, [self.term(leaf).times(*parts)])
+            if left == 0 and wide.precision < self.depth:
+                return Rounding(wide)
 
-    def _product_rounding(self, leaf: int, one: Term, formats: list[Format]) -> Experiment[Rounding | None]:
-        def shortfalls(*cases: tuple[int, int]) -> Experiment[list[float]]:
-            """(1 + 2^-k)(1 - 2^-k) is 1 - 2^-2k: what is left of that 2^-2k, for each sign and k."""
-            inputs = [(sign, [Term(leaf, sign * one.x * (1 + 2.0**-k), one.y * (1 - 2.0**-k))]) for sign, k in cases]
-            left = yield from self._meter.excesses(leaf, inputs)
-            return [-value * 4.0**k for value, (_, k) in zip(left, cases, strict=True)]
-
-        if self._tree.n == 1:
-            return (yield from self._lone_product_rounding(one, formats))
-        if formats[0].precision != formats[1].precision and (
-            wider := (yield from self._mixed_product_rounding(leaf, one, formats))
-        ):
-            return wider
-        most = min(min(format.precision for format in formats) - 1, self._meter.depth // 2)
-        positive, negative = yield from shortfalls((1, most), (-1, most))
-        if math.isclose(positive, 1, rel_tol=0.3):
+        most = min(narrow.precision - 1, self.depth // 2)
+        inputs = [(sign, self._just_short(leaf, most, sign)) for sign in (1, -1)]
+        positive, negative = yield from self.excesses(leaf, inputs)
+        if is_kept(-positive, 4.0**-most):
             return (yield from self._overflow_rounding(leaf, *formats))
-        mode = {(0, 0): Mode.NEAREST_EVEN, (1, 1): Mode.TOWARD_ZERO, (0, 1): Mode.UP, (1, 0): Mode.DOWN}
-        likely = sorted(ARITHMETIC_FORMATS, key=lambda format: format not in self._domain.dtypes)
-        for format in (each for each in likely if each.precision < 2 * most):
-            kept, lost = yield from shortfalls((1, format.precision // 2), (1, format.precision // 2 + 1))
-            if math.isclose(kept, 1, rel_tol=0.3) and not math.isclose(lost, 1, rel_tol=0.3):
-                return Rounding(self._meter.format_of(format.precision), mode[positive > 0, negative > 0])
+        mode = DIRECTED_MODES.get((not positive < 0, not negative < 0), Mode.NEAREST_EVEN)
+        for format in sorted(ARITHMETIC_FORMATS, key=lambda format: format not in self.domain.dtypes):
+            if format.precision < 2 * most:
+                k = format.precision // 2
+                inputs = [(1, self._just_short(leaf, k)), (1, self._just_short(leaf, k + 1))]
+                within, beyond = yield from self.excesses(leaf, inputs)
+                if is_kept(-within, 4.0**-k) and not is_kept(-beyond, 4.0 ** -(k + 1)):
+                    return Rounding(self.format_of(format.precision), mode)
         raise Unmodelled(Symptom.NO_PRODUCT_FORMAT)
 
-    def _mixed_product_rounding(self, leaf: int, one: Term, formats: list[Format]) -> Experiment[Rounding | None]:
-        """1.5 times the nearest number to 2/3 misses 1 by less than the wider factor's format can hold."""
-        wide = max(formats, key=lambda format: format.precision)
-        parts = [float(Rounding(wide).apply(2 / 3)) if format == wide else 1.5 for format in formats]
-        (left,) = yield from self._meter.excesses(leaf, [(1, [Term(leaf, one.x * parts[0], one.y * parts[1])])])
-        return None if left or wide.precision + 1 > self._meter.depth else Rounding(wide)
-
     def _overflow_rounding(self, leaf: int, x: Format, y: Format) -> Experiment[Rounding | None]:
-        """A product that a format holds exactly shows only by overflowing whether it was stored in one."""
+        """The rounding of a product that a format holds exactly. It shows only by overflowing."""
+        reach = min(x.max_exponent + y.max_exponent - 1, self.domain.result.max_exponent)
         for format in (FLOAT16, FLOAT32):
-            top = format.max_exponent
-            reach = min(x.max_exponent + y.max_exponent - 1, self._domain.result.max_exponent)
-            if x.precision + y.precision <= format.precision and top <= reach:
-                if not (pair := overflowing_pair(self._domain, self._tree, leaf, format, x)):
-                    continue
-                large, cancel = pair
-                (result,) = yield [[large, self._masks.term(cancel.leaf, cancel.x * cancel.y)]]
+            is_exact = x.precision + y.precision <= format.precision
+            pair = overflowing_pair(self.domain, self.tree, leaf, format, x)
+            if pair and is_exact and format.max_exponent <= reach:
+                large, cancelling = pair
+                (result,) = yield [[large, self.masks.term(cancelling.leaf, cancelling.x * cancelling.y)]]
                 if not math.isfinite(result):
                     return Rounding(format)
         return None
 
-    def _lone_product_rounding(self, one: Term, formats: list[Format]) -> Experiment[Rounding | None]:
-        """With no sibling to cancel against, only a result wider than the factors can show a rounding."""
-        narrowest = min(formats, key=lambda format: format.precision)
-        k = narrowest.precision // 2 + 1
-        if 2 * k > self._domain.result.precision:
+    def _lone_product_rounding(self, narrow: Format) -> Experiment[Rounding | None]:
+        """The rounding of a product with no sibling to cancel it. Only a result wider than the factors shows it."""
+        k = narrow.precision // 2 + 1
+        if 2 * k > self.domain.result.precision:
             return None
-        (left,) = yield from self._meter.excesses(0, [(1, [Term(0, one.x * (1 + 2.0**-k), one.y * (1 - 2.0**-k))])])
-        return None if left else Rounding(narrowest)
+        left = yield from self.excess(0, self._just_short(0, k))
+        return None if left else Rounding(narrow)

@@ -8,7 +8,7 @@ apart for one piece, b is a piece of its own, which meets the other b before it 
 import math
 from collections.abc import Sequence
 
-from fprev.inputs.sparse import Experiment, Sparse, Term
+from fprev.inputs.sparse import Term
 from fprev.model.summation.tree import Tree
 from fprev.probe.arithmetic.meter import Meter
 from fprev.probe.calling.slots import Slots
@@ -21,6 +21,7 @@ _LEAVES = 5
 _NEAREST_HEAD = 2
 #: So many distances on each side of a piece's width must bear it out.
 _WITNESSES = 2
+#: Of the terms that float32, or an A100's unit, just absorbs.
 _USUAL_DEPTH = 25
 
 
@@ -29,18 +30,41 @@ def split_bits(slots: Slots, masks: Masks, tree: Tree) -> int | None:
     leaves = _joining_in_turn(tree, masks.domain.length)
     if len(leaves) < _LEAVES:
         return None
+    meter = Meter(masks, tree)
+
+    def headless(sign: int, excess: float) -> list[Term]:
+        return list(map(meter.term, leaves, [sign, sign * excess / 2, sign * excess / 2, -sign]))
+
     try:
-        (bits,) = slots.run([_Heads(Meter(masks, tree), leaves).split_bits()])
+        (lost,) = slots.run([meter.precision(None, headless, meter.depth - 1, _USUAL_DEPTH)])
     except Unmodelled:
         return None
-    return bits
+    if lost >= meter.depth:
+        return None
+    small = 2.0**-lost / 2
+
+    def with_heads(distance: int, factor: int) -> list[Term]:
+        head = small * 2.0**distance
+        terms = list(map(meter.term, leaves, [1, head, head, -1, -2 * head]))
+        terms[1:3] = [each.with_factor_times(factor, 1 + 2.0**-distance) for each in terms[1:3]]
+        return terms
+
+    precision = max(format.precision for format in masks.domain.factor_dtypes)
+    distances = range(_NEAREST_HEAD, min(precision, lost - 1))
+    widths = set()
+    for factor, format in enumerate(masks.domain.factor_dtypes):
+        if format.precision == precision:
+            results = slots.sparse([with_heads(distance, factor) for distance in distances])
+            widths.add(_border(distances, [result / (2 * small * meter.big * masks.scale) for result in results]))
+    return widths.pop() if len(widths) == 1 else None
 
 
 def _joining_in_turn(tree: Tree, length: int) -> list[int]:
     """Products that join one running sum one after another, or at once, starting in the first of the widest nodes."""
     if tree.n < _LEAVES:
         return []
-    below, leaves = -1, []
+    below = None
+    leaves: list[int] = []
     for node in tree.topology.path(tree.n + int(tree.arities.argmax())).tolist():
         # A node's own products come first: a large term in its accumulator has been through a rounding already.
         others = sorted(child for child in tree.children(node) if child != below)
@@ -49,35 +73,6 @@ def _joining_in_turn(tree: Tree, length: int) -> list[int]:
             break
         below = node
     return leaves[:_LEAVES]
-
-
-class _Heads:
-    def __init__(self, meter: Meter, leaves: list[int]) -> None:
-        self._meter, self._leaves = meter, leaves
-
-    def split_bits(self) -> Experiment[int | None]:
-        meter, formats = self._meter, self._meter.domain.factor_dtypes
-        lost = yield from meter.precision(None, self._headless, meter.depth - 1, _USUAL_DEPTH)
-        if lost >= meter.depth:
-            return None
-        small, precision = meter.big * 2.0**-lost / 2, max(format.precision for format in formats)
-        distances = range(_NEAREST_HEAD, min(precision, lost - 1))
-        widths = set()
-        for factor, format in enumerate(formats):
-            if format.precision == precision:
-                results = yield [self._with_heads(small, distance, factor) for distance in distances]
-                widths.add(_border(distances, [result / (2 * small * meter.masks.scale) for result in results]))
-        return widths.pop() if len(widths) == 1 else None
-
-    def _headless(self, sign: int, excess: float) -> list[Term]:
-        big = sign * self._meter.big
-        return list(map(self._meter.masks.term, self._leaves, [big, big * excess / 2, big * excess / 2, -big]))
-
-    def _with_heads(self, small: float, distance: int, factor: int) -> Sparse:
-        big, head, tail = self._meter.big, small * 2.0**distance, 1 + 2.0**-distance
-        terms = list(map(self._meter.masks.term, self._leaves, [big, head, head, -big, -2 * head]))
-        terms[1:3] = [it._replace(y=it.y * tail) if factor else it._replace(x=it.x * tail) for it in terms[1:3]]
-        return terms
 
 
 def _border(distances: Sequence[int], shares_kept: Sequence[float]) -> int | None:

@@ -11,11 +11,13 @@ from fprev.inputs.sparse import Term
 from fprev.probe.calling.caller import Caller
 from fprev.probe.calling.slots import Slots
 from fprev.probe.order.masks import MaskOracle, Masks
+from fprev.probe.order.weights import ample_size
 from fprev.probe.symptoms import Refusal, Symptom, Why
 
 
 def require_zero(caller: Caller) -> None:
-    for value in caller.result_of_zeros[caller.result_of_zeros != 0][:1]:
+    if caller.result_of_zeros.any():
+        value = caller.result_of_zeros[caller.result_of_zeros != 0][0]
         raise Refusal(Symptom.ZEROS_GIVE_NAN if np.isnan(value) else Symptom.ZEROS_GIVE_MORE, value=value)
 
 
@@ -28,14 +30,12 @@ def require_linear(slots: Slots, random: np.random.Generator) -> float:
     domain = slots.caller.domain
     last = domain.leaves - 1
     leaves = sorted({0, last, *random.integers(domain.leaves, size=3).tolist()})
-    # Large enough for its mean to be a normal number.
-    size = 2.0 ** min(format.max_exponent - 2 for format in (*domain.dtypes, domain.result))
-    size = min(size, 2.0**13)
+    size = ample_size(domain)
     singles = slots.sparse([[Term(leaf, size)] for leaf in leaves])
-    one = sorted(singles, key=lambda value: (singles.count(value), value == size))[-1]
+    one = sorted(singles, key=lambda value: (singles.count(value), value == size))[-1]  # what most terms give
     if not math.isfinite(one):
         raise Refusal(Symptom.ONE_TERM_NOT_FINITE)
-    if one == 0 and not any(singles):
+    if not any(singles):
         raise Refusal(Symptom.ONE_TERM_GIVES_ZERO)
     one = one or max(singles, key=abs)
     leaf = leaves[singles.index(one)]
@@ -67,12 +67,11 @@ def _near(a: float, b: float) -> bool:
 
 
 def _miscounted(leaf: int, weight: float, scale: float) -> Refusal:
-    """``scale`` is what the other terms are multiplied by."""
+    """The refusal for a term of this weight beside the others, which are multiplied by ``scale``."""
     if weight == 0:
         return Refusal(Symptom.DROPPED, leaf=leaf, scale=scale)
-    return Refusal(
-        Symptom.SCALED_APART if _near(weight, 1) else Symptom.WEIGHTED, leaf=leaf, weight=weight, scale=scale
-    )
+    symptom = Symptom.SCALED_APART if _near(weight, 1) else Symptom.WEIGHTED
+    return Refusal(symptom, leaf=leaf, weight=weight, scale=scale)
 
 
 def require_each_once(slots: Slots, masks: Masks, most_calls: float) -> None:
@@ -101,9 +100,8 @@ def _first_miscounted(slots: Slots, masks: Masks, ranges: list[range]) -> range 
         sizes = [len(each) for each in batch]
         leaves = np.concatenate([np.arange(each.start, each.stop, dtype=np.int32) for each in batch])
         places = np.repeat(np.arange(len(batch), dtype=np.int32), sizes)
-        counts = MaskOracle(slots, masks)(
-            places, leaves, np.ones_like(leaves), np.array([len(leaves)], np.int32), len(batch)
-        )
+        ends = np.array([len(leaves)], np.int32)
+        counts = MaskOracle(slots, masks)(places, leaves, np.ones_like(leaves), ends, len(batch))
         if len(wrong := np.flatnonzero(counts != sizes)):
             return batch[int(wrong[0])]
     return None
@@ -111,13 +109,13 @@ def _first_miscounted(slots: Slots, masks: Masks, ranges: list[range]) -> range 
 
 def depends_on_position(slots: Slots, random: np.random.Generator) -> bool:
     """Whether moving the same terms about ever changes the result."""
-    caller, cell = slots.caller, (slots.rows[0], slots.columns[0])
+    caller = slots.caller
     length = caller.domain.length
-    for kind in range(1, 13, 3):
-        x, y = order_sensitive(caller.domain, random, kind)
+    for _ in range(4):
+        x, y = order_sensitive(caller.domain, random, kind=1)
         results = set()
         for _ in range(4):
-            results.add(caller.on_dot(x, y, "terms of widely varying size")[cell].tobytes())
+            results.add(caller.on_dot(x, y, "terms of widely varying size")[slots.rows[0], slots.columns[0]].tobytes())
             order = random.permutation(length)
             x, y = (np.append(each[order], each[length:]) for each in (x, y))
         if len(results) > 1:
@@ -125,24 +123,17 @@ def depends_on_position(slots: Slots, random: np.random.Generator) -> bool:
     return False
 
 
-def refuse_unmasked(
-    slots: Slots, tried: list[Masks], triples: list[list[int]], random: np.random.Generator
-) -> NoReturn:
-    """When no masks work. ``tried`` are those whose units could be counted."""
-    if not tried:
-        raise Refusal(Symptom.CANNOT_COUNT)
-    caller, masks = slots.caller, tried[0]
-    require_repeatable(caller, random, kind=1, times=8)
+def refuse_unmasked(slots: Slots, masks: Masks, triples: list[list[int]], random: np.random.Generator) -> NoReturn:
+    """Says why these masks do not work, although their units can be counted."""
+    require_repeatable(slots.caller, random, kind=1, times=8)
     require_each_once(slots, masks, most_calls=64)
-    inputs = [
-        [*masks.pair(a, b), masks.units(c)] for each in triples for a, b, c in (each, each[::-1], np.roll(each, 1))
-    ]
-    results = slots.sparse(inputs)
+    orders = [order for a, b, c in triples for order in ((a, b, c), (c, b, a), (c, a, b))]
+    results = slots.sparse([[*masks.pair(plus, minus), masks.units(leaf)] for plus, minus, leaf in orders])
     if not np.all(np.isfinite(results)):
         raise Refusal(Symptom.MASKS_OVERFLOW)
     if not np.isin(masks.counts(results), (0, 1)).all():
         raise Refusal(Symptom.NO_CANCELLING)
-    format = caller.domain.dtypes[0]
+    format = masks.domain.dtypes[0]
     is_short = format.max_exponent < AMPLE_EXPONENT
     if depends_on_position(slots, random):
         raise Refusal(Symptom.UNABSORBED_OR_WIDE if is_short else Symptom.UNABSORBED, format=format)
@@ -150,14 +141,14 @@ def refuse_unmasked(
 
 
 def require_orderly(slots: Slots, masks: Masks, random: np.random.Generator) -> None:
-    """The causes of a failed search that no further search can overcome."""
+    """Refuses a target whose search failed for a cause that no further search can overcome."""
     for kind in range(6):
         require_repeatable(slots.caller, random, kind, times=48)
     require_each_once(slots, masks, most_calls=math.inf)
 
 
 def refuse_treeless(slots: Slots, masks: Masks, random: np.random.Generator, why: Why) -> NoReturn:
-    """After masks that worked at first have given answers that fit no tree."""
+    """Says why masks that worked at first have given answers that fit no tree."""
     require_orderly(slots, masks, random)
     if not np.isfinite(slots.sparse([masks.pair(0, masks.domain.leaves - 1)])).all():
         raise Refusal(Symptom.MASKS_OVERFLOW)

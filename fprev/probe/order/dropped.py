@@ -13,12 +13,14 @@ from fprev.probe.calling.caller import Caller
 from fprev.probe.order.weights import ample_size
 from fprev.probe.symptoms import Symptom, Why
 
+#: The target is refused anyway, so the list is not worth more.
 _MOST_CALLS = 1024
+#: Ranges in one sentence.
 _MOST_LISTED = 6
 
 
 def with_all_dropped_terms(caller: Caller, why: Why) -> Why:
-    """An element that one output lacks is a dropped term if no output has it. Then the others are looked for."""
+    """The reason with every dropped term listed, if it is about an element that no output has."""
     domain = caller.domain
     if why.symptom is Symptom.DROPPED:
         leaf = why.facts["leaf"]
@@ -31,18 +33,20 @@ def with_all_dropped_terms(caller: Caller, why: Why) -> Why:
         caller.write(caller.dot_arrays(*placed(domain, np.asarray(leaves), value)))
         return caller.launch(lambda: "equal terms").compact()
 
-    if result_of([leaf], ample_size(domain)).any():
+    ample = ample_size(domain)
+    if result_of([leaf], ample).any():
         return why
     if leaf == domain.length:
         return Symptom.BIAS_DROPPED.given()
-    singles = [result_of([each], ample_size(domain)).flat[0] for each in (0, domain.length // 2, domain.length - 1)]
-    scale = why.facts.get("scale") or max(singles) / ample_size(domain)
+    singles = [result_of([each], ample).flat[0] for each in (0, domain.length // 2, domain.length - 1)]
     if not any(singles) and not result_of(range(domain.length), 1.0).any():
         return Symptom.ONE_TERM_GIVES_ZERO.given()
+    scale = why.facts.get("scale") or max(singles) / ample
     if not 0 < scale < math.inf:
         return why
-    size = min(ample_size(domain), 2.0 ** -math.floor(math.log2(scale)))
-    pending, dropped = [range(domain.length)], np.zeros(domain.length, bool)
+    size = min(ample, 2.0 ** -math.floor(math.log2(scale)))
+    dropped = np.zeros(domain.length, bool)
+    pending = [range(domain.length)]
     for _ in range(_MOST_CALLS):
         if not pending:
             break

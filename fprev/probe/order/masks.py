@@ -1,5 +1,6 @@
 """Masks and units that suit a target, and the oracle that the compiled search asks."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
@@ -27,7 +28,7 @@ class Masking(Protocol):
     def units(self, leaf: int) -> Term: ...
 
     def factors(self, leaves: Ints, codes: Ints) -> tuple[Floats, Floats | None]:
-        """For the search's codes: a number of units, or a mask if negative. No y, if the usual one will do."""
+        """The x and any unusual y for the search's codes. A code is a number of units, or a mask if negative."""
 
     def counts(self, results: Floats | list[float]) -> Ints: ...
 
@@ -79,20 +80,22 @@ class Masks:
         return self.y_exponents[0] != self.y_exponents[1]
 
     @property
+    def unit(self) -> float:
+        return self.sign * 2.0**self.unit_exponent
+
+    @property
     def usual_y(self) -> float:
         return 2.0 ** self.y_exponents[1]
 
     def term(self, leaf: int, value: float) -> Term:
         """A term of this value, with as much of it in y as x needs."""
-        if leaf == self.domain.length or not any(self.y_exponents):
-            return Term(leaf, value / self.weight)
-        exponent, format = int(np.frexp(value)[1]) - 1, self.narrowed_to or self.domain.dtypes[0]
+        format = self.narrowed_to or self.domain.dtypes[0]
+        exponent = math.frexp(value)[1] - 1
         shift = exponent - min(max(exponent, format.min_exponent), format.max_exponent - 1)
-        y = 2.0 ** min(max(shift, self.y_exponents[1]), self.y_exponents[0])
-        return Term(leaf, value / y / self.weight, y)
+        return self._with_y(leaf, value, min(max(shift, self.y_exponents[1]), self.y_exponents[0]))
 
     def units(self, leaf: int, count: int = 1) -> Term:
-        return self._with_y(leaf, self.sign * count * 2.0**self.unit_exponent, self.y_exponents[1])
+        return self._with_y(leaf, count * self.unit, self.y_exponents[1])
 
     def pair(self, plus: int, minus: int) -> list[Term]:
         exponent = self.y_exponents[0]
@@ -104,7 +107,7 @@ class Masks:
 
     def factors(self, leaves: Ints, codes: Ints) -> tuple[Floats, Floats | None]:
         masked = np.flatnonzero(codes < 0)
-        x = np.multiply(codes, self.sign * 2.0**self.unit_exponent, dtype=np.float64)
+        x = np.multiply(codes, self.unit, dtype=np.float64)
         x[masked] = np.where(codes[masked] == core.PLUS_MASK, self.mask, -self.mask)
         x /= self.weight
         if not any(self.y_exponents):
@@ -114,16 +117,17 @@ class Masks:
         return x, y if self.needs_own_columns else None
 
     def describe(self, masked: Array) -> str:
-        places, unit = " and ".join(map(str, masked[:2])), self.sign * 2.0**self.unit_exponent
+        places = " and ".join(map(str, masked[:2]))
         factor = "" if self.mask_significand == 1 else f"{self.mask_significand:g}*"
-        return f"masks of +-{factor}2^{self.mask_exponent} at {places}, among terms of 0 and {unit:g}"
+        return f"masks of +-{factor}2^{self.mask_exponent} at {places}, among terms of 0 and {self.unit:g}"
 
     def counts(self, results: Floats | list[float]) -> Ints:
         """Results as numbers of units, and -1 for those that are none."""
-        counts = np.asarray(results) / (self.sign * self.scale * 2.0**self.unit_exponent)
+        counts = np.asarray(results) / (self.scale * self.unit)
         nearest = np.rint(counts)
-        slack = 0 if self.scale == 1 else 0.4 if self.blur == SHARP else 0.5
-        valid = (np.abs(counts - nearest) <= slack) & (nearest >= 0) & (nearest < 2**31)
+        valid = (nearest >= 0) & (nearest < 2**31)
+        if self.blur == SHARP:
+            valid &= np.abs(counts - nearest) <= (0 if self.scale == 1 else 0.4)
         if self.leaves_residue:
             return np.asarray(valid & (nearest == 1), np.int32)
         return np.where(valid, nearest, -1).astype(np.int32)
@@ -133,7 +137,8 @@ class MaskOracle:
     """Turns the search's writes into operands, and results into counts. Each search needs a new one."""
 
     def __init__(self, slots: Slots, masks: Masking) -> None:
-        self._slots, self._masks = slots, masks
+        self._slots = slots
+        self._masks = masks
 
     def __call__(self, slots: Ints, leaves: Ints, codes: Ints, ends: Ints, probes: int) -> Ints:
         def describe(span: slice) -> str:
@@ -146,7 +151,7 @@ class MaskOracle:
 
 
 def triple_probes(masks: Masking, triples: Sequence[Sequence[int]]) -> list[Sparse]:
-    """For each three leaves, each in turn holds a unit while the other two hold the masks."""
+    """Three probes for each three leaves: each in turn holds a unit, while the other two hold the masks."""
     return [
         [*masks.pair(leaves[turn - 2], leaves[turn - 1]), masks.units(leaves[turn])]
         for leaves in triples

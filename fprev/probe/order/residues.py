@@ -5,7 +5,6 @@ The search then counts by residues, as native/search/residues.hpp explains.
 
 import math
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
@@ -17,14 +16,12 @@ from fprev.model.system.core import core
 from fprev.probe.calling.slots import Slots
 from fprev.probe.order.masks import Blur, Masks, triple_probes
 
-
-class _Reach(NamedTuple):
-    doubt: float
-    capacity: int  #: more units would make a total of so many steps that its error hid the residue
-
-
-#: The total is scaled in float32; or it, or the constant, is first rounded to float16.
-_PRECISE, _ROUGH = _Reach(2.0**-15, 1023), _Reach(2.0**-10, 127)
+#: The share by which a total may be off: if it is scaled in float32, and if it or the constant is float16 first.
+_PRECISE_DOUBT = 2.0**-15
+_ROUGH_DOUBT = 2.0**-10
+#: More units would make a total of so many steps that this error hid the residue.
+_CAPACITIES = {_PRECISE_DOUBT: 1023, _ROUGH_DOUBT: 127}
+#: A rough scaling sends about every second total near a tie the wrong way.
 _TIES = 16
 #: In the middle of its binade, a mask has the same last bit whichever way a unit moves it.
 _SIGNIFICAND = 1.5
@@ -36,17 +33,17 @@ def _step(masks: Masks) -> float:
 
 
 def _last_bit(masks: Masks) -> float:
-    """Of a mask, in float32. Narrower additions swallow enough without residues, and wider ones nothing."""
+    """A mask's last bit in float32. Narrower additions swallow enough without residues, and wider ones nothing."""
     return 2.0 ** (masks.mask_exponent + 1 - FLOAT32.precision)
 
 
 def _is_float16_mean(masks: Masks) -> bool:
-    """Any other terms, or products, have the range for larger masks."""
+    """Whether residues may be needed. Any other terms, or products, have the range for larger masks."""
     return masks.domain.dtypes == (FLOAT16,) and masks.domain.result == FLOAT16 and masks.scale < 1
 
 
 def candidate_like(plain: Masks) -> Masks | None:
-    """With the largest units that such masks swallow, unless the result can show smaller ones with bits to spare."""
+    """Masks to try, with the largest units that they swallow, unless the result shows smaller ones with ease."""
     if not _is_float16_mean(plain) or _step(plain) > _last_bit(plain) / 2:
         return None
     unit_exponent = min(plain.unit_exponent, math.ceil(math.log2(max(_step(plain), _last_bit(plain) / 4))))
@@ -61,22 +58,25 @@ def reading_steps(masks: Masks) -> Masks:
 
 
 def calibrated(slots: Slots, masks: Masks, triples: list[list[int]], random: np.random.Generator) -> Masks | None:
-    """From masks that swallow one unit; or None, if the target does not give residues."""
+    """Masks that count by residues, from ones that swallow one unit; or None, if the target gives no residues."""
     if masks.leaves_residue or not _rounds_to_last_bit(slots, masks, triples):
         return None
-    doubt, capacity = _PRECISE if _scales_precisely(slots, masks, random) else _ROUGH
-    return replace(masks, capacity=capacity, blur=Blur(_step(masks) / _last_bit(masks) * core.RESIDUE_MODULUS, doubt))
+    doubt = _PRECISE_DOUBT if _scales_precisely(slots, masks, random) else _ROUGH_DOUBT
+    blur = Blur(_step(masks) / _last_bit(masks) * core.RESIDUE_MODULUS, doubt)
+    return replace(masks, capacity=_CAPACITIES[doubt], blur=blur)
 
 
 def _rounds_to_last_bit(slots: Slots, masks: Masks, triples: list[list[int]]) -> bool:
     """Whether a term passes whole outside the masks' ancestor, and as a multiple of their last bit inside."""
-    probes, last_bit, step = triple_probes(masks, triples), _last_bit(masks), _step(masks)
+    probes = triple_probes(masks, triples)
+    last_bit = _last_bit(masks)
+    step = _step(masks)
     outside = masks.counts(slots.sparse(probes))
     for term in (0.375 * last_bit, 0.625 * last_bit):
         inputs = [[plus, minus, masks.term(unit.leaf, masks.sign * term)] for plus, minus, unit in probes]
         totals = reading_steps(masks).counts(slots.sparse(inputs)) * step
         inside = totals - outside * term
-        if np.any(np.abs(inside - np.rint(inside / last_bit) * last_bit) > step / 2 + totals * _ROUGH.doubt):
+        if np.any(np.abs(inside - np.rint(inside / last_bit) * last_bit) > step / 2 + totals * _ROUGH_DOUBT):
             return False
     return True
 
@@ -92,7 +92,7 @@ def _scales_precisely(slots: Slots, masks: Masks, random: np.random.Generator) -
 
 
 def refuse_if_too_coarse(masks: Masks) -> None:
-    """For when no masks work."""
+    """Refuses a mean for which no masks work because it is too long."""
     if _is_float16_mean(masks) and _step(masks) > _last_bit(masks) / 2:
         most = _last_bit(masks) / 2 / 2.0**FLOAT16.least_exponent
         raise UnexplainedError(

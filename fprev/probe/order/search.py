@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fprev.inputs.near_node import two_under
 from fprev.model.summation.tree import Tree
 from fprev.model.system.core import core
 from fprev.probe.calling.slots import Slots
@@ -23,7 +24,7 @@ class Method(StrEnum):
 
 class Found(NamedTuple):
     tree: Tree
-    guessed: bool  #: it rests on guesses, which only the checks can vouch for
+    guessed: bool  #: it rests on guesses, which only the checks can confirm
 
 
 @dataclass(frozen=True)
@@ -50,9 +51,11 @@ MIXED_CLASS = Setback()
 
 
 def search(slots: Slots, masks: Masking, method: Method, seed: int, suspects: Sequence[int] = ()) -> Found | Setback:
+    """Finds a tree. Nothing is guessed about the leaves that are ``suspects``."""
     blur = SHARP
     if isinstance(masks, Masks) and masks.blur != SHARP:
-        masks, blur = reading_steps(masks), masks.blur
+        blur = masks.blur
+        masks = reading_steps(masks)
     oracle = (MaskOracle(slots, masks), slots.width, masks.capacity, blur, slots.caller.domain.leaves)
     try:
         with slots.caller.phase("order"):
@@ -76,15 +79,11 @@ def agrees_on(slots: Slots, masks: Masking, tree: Tree, triples: Sequence[Sequen
 
 
 def random_triples(tree: Tree, random: np.random.Generator, count: int) -> list[list[int]]:
-    """Half from anywhere, and half from around one node."""
+    """Triples of leaves: half from anywhere, and half in which two meet at a node and the third joins them next."""
     if tree.n < 3:
         return []
     triples = [random.choice(tree.n, 3, replace=False).tolist() for _ in range(count // 2)]
-    for node in random.integers(tree.n, tree.root, size=count // 2).tolist() if tree.root > tree.n else []:
-        triples.append(triple_around(tree, node))
+    if tree.root > tree.n:
+        nodes = random.integers(tree.n, tree.root, size=count // 2).tolist()
+        triples += [[*two_under(tree, node), tree.leaf_beside(node)] for node in nodes]
     return triples
-
-
-def triple_around(tree: Tree, node: int) -> list[int]:
-    """Two leaves that meet at the node, and one that joins them next."""
-    return [tree.first_leaf(each) for each in (*tree.children(node)[:2], tree.sibling(node))]

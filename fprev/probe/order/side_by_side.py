@@ -6,6 +6,7 @@ is called only from the one that started them.
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import accumulate
 from queue import SimpleQueue
 from typing import NamedTuple
 
@@ -21,6 +22,8 @@ MASKED_TERMS = "masks in several rows, among terms of 0 and units"
 
 
 class _Changes(NamedTuple):
+    """What one search writes before one call."""
+
     slots: Ints
     leaves: Ints
     x: Floats
@@ -32,17 +35,17 @@ class _Abandoned(Exception):
 
 
 class _WaitingSlots(Slots):
-    """They hand the changes for each call to another thread, and wait for its results."""
+    """Slots that hand the changes for each call to another thread, and wait for its results."""
 
     def __init__(self, own: Slots, first: int) -> None:
         super().__init__(own.caller, own.rows, own.columns)
-        self.first = first
+        self.first = first  #: its place among the slots of all the searches
         #: None ends the talk, from either side.
         self.changes: SimpleQueue[_Changes | None] = SimpleQueue()
         self.results: SimpleQueue[Floats | None] = SimpleQueue()
 
     def claim(self, owner: object, y: float = 1.0) -> None:
-        """That is done for all at once."""
+        """Does nothing, since the operands are cleared for all the searches at once."""
 
     def series(
         self,
@@ -72,20 +75,17 @@ class _WaitingSlots(Slots):
 def search_side_by_side(
     several: Sequence[Slots], masks: Masks, method: Method, random: np.random.Generator
 ) -> list[Found | Setback]:
-    """No two of the slots may share a row, nor a column if the masks need their own."""
-    caller, seeds = several[0].caller, random.integers(2**63, size=len(several)).tolist()
+    """A search in each of these slots. No two may share a row, nor a column if the masks need their own."""
+    seeds = random.integers(2**63, size=len(several)).tolist()
     if len(several) == 1:
         return [search(several[0], masks, method, seeds[0])]
-    firsts = np.cumsum([0, *(each.width for each in several)]).tolist()
-    waiting = [_WaitingSlots(own, first) for own, first in zip(several, firsts, strict=False)]
-    whole = Slots(
-        caller, np.concatenate([each.rows for each in several]), np.concatenate([each.columns for each in several])
-    )
-    with caller.phase("order"), ThreadPoolExecutor(len(waiting)) as threads:
+    waiting = list(map(_WaitingSlots, several, accumulate((each.width for each in several), initial=0)))
+    rows = np.concatenate([each.rows for each in several])
+    columns = np.concatenate([each.columns for each in several])
+    whole = Slots(several[0].caller, rows, columns)
+    with whole.caller.phase("order"), ThreadPoolExecutor(len(waiting)) as threads:
         try:
-            outcomes = [
-                threads.submit(own.searched, masks, method, seed) for own, seed in zip(waiting, seeds, strict=True)
-            ]
+            outcomes = [threads.submit(each.searched, masks, method, seeds[i]) for i, each in enumerate(waiting)]
             whole.claim(object(), masks.usual_y)
             _serve(whole, waiting)
         finally:
@@ -95,11 +95,11 @@ def search_side_by_side(
 
 
 def _serve(whole: Slots, waiting: list[_WaitingSlots]) -> None:
+    """Makes one call for the next changes of all the searches, until each has ended."""
     while asked := {each: changes for each in waiting if (changes := each.changes.get())}:
-        slots, leaves, x, y = (
-            None if parts[0] is None else np.concatenate(parts) for parts in zip(*asked.values(), strict=True)
-        )
-        assert slots is not None and leaves is not None and x is not None
+        *required, ys = zip(*asked.values(), strict=True)
+        slots, leaves, x = map(np.concatenate, required)
+        y = None if ys[0] is None else np.concatenate(ys)
         ends = np.array([len(x)], np.int32)
         results = whole.series(slots, leaves, x, y, ends, whole.width, lambda _: MASKED_TERMS)
         waiting = list(asked)

@@ -10,37 +10,43 @@ from fprev.model.numerics.rounding import nearest
 from fprev.model.problem.domain import Domain
 from fprev.probe.calling.slots import Slots
 
-_PAIRS_OF_VALUES, _VALUES_OF_Y = 6, 32
+#: Any one value may come through a rounding unharmed by luck, but hardly so many.
+_PAIRS_OF_VALUES = 6
+_VALUES_OF_Y = 32
 
 
 def weigh_terms(slots: Slots, scale: float, random: np.random.Generator) -> tuple[float, float]:
-    """``scale`` is what one term of 1 gives. Returns the part of it that masks must undo in x, and the rest.
+    """The part of ``scale``, which is what one term of 1 gives, that masks must undo in x; and the rest.
 
     Terms that are rounded as they are scaled neither count nor measure exactly, unless they come out as powers of two.
     """
-    domain, (significand, exponent) = slots.caller.domain, math.frexp(scale)
-    format = domain.dtypes[0]
+    significand, exponent = math.frexp(scale)
     if significand == 0.5 or not scales_each_term(slots, scale, random):
         return 1.0, scale
-    ulps = np.array([0, 1, -1, 2, -2]) * 2.0**-format.precision
-    tried = nearest(0.5 / significand + ulps, format).tolist()
-    power, size = 2.0 ** (exponent - 1), ample_size(domain)
-    for x, result in zip(tried, slots.sparse([[Term(0, x * size)] for x in tried]), strict=True):
-        if result == power * size:
-            # If the constant is on y, or on the product, this x undoes it for some y only.
-            ys = nearest(random.uniform(1, 2, _VALUES_OF_Y * domain.has_products), domain.factor_dtypes[-1])
-            if np.array_equal(slots.sparse([[Term(0, x * size, y)] for y in ys.tolist()]), ys * result):
-                return 1 / x, power
-            break
-    return 1.0, scale
+    domain = slots.caller.domain
+    size = ample_size(domain)
+    power = 2.0 ** (exponent - 1)
+    ulps = np.array([0, 1, -1, 2, -2]) * 2.0 ** -domain.dtypes[0].precision
+    tried = nearest(0.5 / significand + ulps, domain.dtypes[0]).tolist()
+    results = slots.sparse([[Term(0, x * size)] for x in tried])
+    if power * size not in results:
+        return 1.0, scale
+    x = tried[results.index(power * size)]
+    if domain.has_products:
+        # If the constant is on y, or on the product, this x undoes it for some y only.
+        ys = nearest(random.uniform(1, 2, _VALUES_OF_Y), domain.factor_dtypes[-1])
+        if not np.array_equal(slots.sparse([[Term(0, x * size, y)] for y in ys.tolist()]), ys * power * size):
+            return 1.0, scale
+    return 1 / x, power
 
 
 def ample_size(domain: Domain) -> float:
+    """A term that is large enough for its mean to be a normal number, and leaves room for a few more."""
     return 2.0 ** min(13, *(format.max_exponent - 2 for format in (*domain.dtypes, domain.result)))
 
 
 def scales_each_term(slots: Slots, scale: float, random: np.random.Generator) -> bool:
-    """Neighbours lie in one block of K, so only a scaling of each term comes between them."""
+    """Whether neighbours are scaled apart. They lie in one block of K, so only a scaling of each term does that."""
     length = slots.caller.domain.length
     return length > 1 and all(
         is_scaled_apart(slots, first, first + 1, scale, random) for first in {0, max(0, length // 2 - 1)}

@@ -13,16 +13,18 @@ from fprev.model.summation.tree import Tree
 from fprev.probe.arithmetic.roles import typical_nodes
 from fprev.probe.calling.members import Members
 
-_MOST_LEAVES = 64
+#: Padding fills up one vector or one tile, so more NaNs than this have another cause.
+_MOST_PADDED = 64
 
 
 def fit_infinities(members: Members, arithmetic: Arithmetic) -> Arithmetic | None:
-    """Infinities of one sign add up to infinity, so one call clears any number of leaves."""
+    """The arithmetic with the factors marked whose infinity gives NaN; or None, if padding cannot be the cause.
+
+    Infinities of one sign add up to infinity, so one call clears any number of leaves.
+    """
     domain = members.caller.domain
-    carries = any(step.carry is not Carry.NONE for step in arithmetic.steps)
-    for which in range(domain.factors):
-        if domain.dtypes[which].largest:
-            continue  # a format with no infinity
+    may_be_padded = domain.has_products and all(step.carry is Carry.NONE for step in arithmetic.steps)
+    for which in _factors_with_infinities(domain):
         found: list[int] = []
         pending = [range(domain.length)]
         while pending:
@@ -33,26 +35,28 @@ def fit_infinities(members: Members, arithmetic: Arithmetic) -> Arithmetic | Non
                 continue
             if len(leaves) > 1:
                 pending += [leaves[: len(leaves) // 2], leaves[len(leaves) // 2 :]]
-            elif len(found) < _MOST_LEAVES and domain.has_products and not carries:
+            elif may_be_padded and len(found) < _MOST_PADDED:
                 found.append(leaves[0])
             else:
                 return None
         if found:
-            arithmetic = arithmetic.changed(found, partial(_with_nan, domain=domain, which=which))
+            arithmetic = arithmetic.changed(found, partial(_padded, domain, which))
     return arithmetic
 
 
-def _with_nan(step: Step, domain: Domain, which: int) -> Step:
-    factors = step.factors or map(Rounding, domain.factor_dtypes)
-    return replace(
-        step, factors=tuple(replace(each, padded=True) if i == which else each for i, each in enumerate(factors))
-    )
+def _factors_with_infinities(domain: Domain) -> list[int]:
+    return [which for which, format in enumerate(domain.factor_dtypes) if format.largest is None]
+
+
+def _padded(domain: Domain, which: int, step: Step) -> Step:
+    factors = list(step.factors or map(Rounding, domain.factor_dtypes))
+    factors[which] = replace(factors[which], padded=True)
+    return replace(step, factors=tuple(factors))
 
 
 def zero_times_infinity(domain: Domain, tree: Tree, arithmetic: Arithmetic) -> Case:
-    """One NaN hides all others, so each kind of leaf needs its own inputs."""
-    has_infinity = [domain.has_products and not format.largest for format in domain.factor_dtypes]
-    pairs = np.array([[np.inf, 0], [0, np.inf]])[np.flatnonzero(has_infinity)]
+    """That product, both ways round, at each kind of leaf. One NaN would hide all others, so each is alone."""
+    pairs = np.array([[np.inf, 0], [0, np.inf]])[_factors_with_infinities(domain) if domain.has_products else []]
     leaves = [node for node in typical_nodes(domain, tree, arithmetic) if node < domain.length]
     return merged([Case([leaf], pairs[:, :1], pairs[:, 1:]) for leaf in leaves])
 

@@ -6,18 +6,25 @@ beside the chosen ones underflow, if they can: their -0 then owes nothing to the
 
 from collections.abc import Iterator, Mapping
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
 from fprev.inputs.families import Dot
-from fprev.model.numerics.formats import Array, Bools, Floats
+from fprev.model.numerics.formats import Array, Bools
 from fprev.model.numerics.rounding import Flush, Mode, Rounding
 from fprev.model.problem.domain import Domain
 from fprev.model.summation.arithmetic import Arithmetic, Step
 from fprev.model.summation.tree import Tree
 
-#: Leaves; and the significands of x and y, and the exponent of their product.
-_Terms = tuple[Array, float, float, int]
+
+class _TinyTerms(NamedTuple):
+    """The same product at each of some leaves."""
+
+    leaves: Array
+    exponent: int
+    x_significand: float
+    y_significand: float = 1
 
 
 def _least_kept(rounding: Rounding) -> int:
@@ -26,125 +33,134 @@ def _least_kept(rounding: Rounding) -> int:
 
 class ZeroInputs:
     def __init__(self, domain: Domain, tree: Tree, arithmetic: Arithmetic) -> None:
-        self._domain, self._tree, self._arithmetic = domain, tree, arithmetic
+        self.domain = domain
+        self.tree = tree
+        self.arithmetic = arithmetic
         self._sources = cache(self._find_sources)
         self._can_underflow = np.zeros(len(tree.parents), bool)
-        for nodes, rounding in self._by_step(np.arange(len(tree.parents), dtype=np.int32)):
-            for capable, _ in self._ways(nodes, rounding):
-                self._can_underflow[capable] = True
+        for capable, _ in self._own_ways(np.arange(len(tree.parents), dtype=np.int32)):
+            self._can_underflow[capable] = True
 
     def through(self, passing: Bools) -> Dot:
-        """The result is -0 unless one of these nodes adds +0. They must include all the nodes above them."""
-        x, y = np.full(self._tree.n, -0.0), np.ones(self._tree.n)
+        """An input that gives -0 unless one of these nodes adds +0. They must include all the nodes above them."""
+        dot = np.full(self.tree.n, -0.0), np.ones(self.tree.n)
         capable = self._can_underflow & ~passing
-        highest = capable & (self._tree.topology.nearest_marked(capable) < 0)
-        for nodes, rounding in self._by_step(np.flatnonzero(highest)):
-            self._underflow(x, y, nodes, rounding)
-        return x, y
+        highest = capable & (self.tree.topology.nearest_marked(capable) < 0)
+        return self._with(dot, [terms for _, way in self._own_ways(np.flatnonzero(highest)) for terms in way])
 
     def from_node(self, node: int) -> Dot:
-        passing = np.zeros(len(self._tree.parents), bool)
-        passing[self._tree.topology.path(node)] = True
+        """An input that gives -0 unless +0 is added at this node or above it."""
+        passing = np.zeros(len(self.tree.parents), bool)
+        passing[self.tree.topology.path(node)] = True
         return self.through(passing)
 
     def underflowing(self, node: int, rounding: Rounding) -> Dot | None:
-        """The node's own sum is negative, and too small for this rounding. None if no terms come to such a sum."""
-        nodes = np.array([node])
-        if not any(len(capable) for capable, _ in self._ways(nodes, rounding)):
+        """An input in which the node's own sum is negative, and too small for this rounding; if any terms give one."""
+        way = next((way for capable, way in self._ways(np.array([node]), rounding) if len(capable)), None)
+        if way is None:
             return None
         x, y = self.from_node(node)
-        is_node = np.arange(len(self._tree.parents)) == node
-        under = (self._tree.topology.nearest_marked(is_node) == node)[: self._tree.n]
-        x[under], y[under] = -0.0, 1
-        self._underflow(x, y, nodes, rounding)
-        return x, y
+        is_node = np.arange(len(self.tree.parents)) == node
+        is_under = self.tree.topology.nearest_marked(is_node)[: self.tree.n] == node
+        x[is_under] = -0.0
+        y[is_under] = 1
+        return self._with((x, y), way)
 
     def with_products(self, products: Mapping[int, tuple[float, int]]) -> Dot:
-        """For each of some leaves of one node, a significand and an exponent."""
-        x, y = self.from_node(next(iter(products)))
-        for leaf, (significand, exponent) in products.items():
-            self._place(x, y, (np.array([leaf]), significand, 1, exponent))
-        return x, y
+        """An input with a significand and an exponent for each of some leaves of one node."""
+        terms = [_TinyTerms(np.array([leaf]), exponent, value) for leaf, (value, exponent) in products.items()]
+        return self._with(self.from_node(next(iter(products))), terms)
 
-    def _by_step(self, nodes: Array) -> Iterator[tuple[Array, Rounding]]:
-        """With the rounding of their step that underflows first."""
-        steps = self._arithmetic.step_of_node[nodes]
-        for number, step in enumerate(self._arithmetic.steps):
+    def _with(self, dot: Dot, terms: list[_TinyTerms]) -> Dot:
+        """Writes these terms into the input, with normal factors as far as those reach."""
+        x, y = dot
+        for leaves, exponent, x_significand, y_significand in terms:
+            x_exponent = exponent
+            if self.domain.has_products:
+                first, second = self.domain.factor_dtypes
+                x_exponent = max(exponent, min(first.min_exponent, exponent - second.least_exponent))
+            x[leaves] = np.ldexp(x_significand, x_exponent)
+            y[leaves] = np.ldexp(y_significand, exponent - x_exponent)
+            if self.domain.length in leaves:
+                x[-1] = np.ldexp(x_significand * y_significand, exponent)
+                y[-1] = 1
+        return dot
+
+    def _own_ways(self, nodes: Array) -> Iterator[tuple[Array, list[_TinyTerms]]]:
+        """The ways for these nodes, each in that rounding of its own step which underflows first."""
+        steps = self.arithmetic.step_of_node[nodes]
+        for number, step in enumerate(self.arithmetic.steps):
             if step.roundings:
-                yield nodes[steps == number], max(step.roundings, key=_least_kept)
+                yield from self._ways(nodes[steps == number], max(step.roundings, key=_least_kept))
 
-    def _underflow(self, x: Floats, y: Floats, nodes: Array, rounding: Rounding) -> None:
-        for _, way in self._ways(nodes, rounding):
-            for terms in way:
-                self._place(x, y, terms)
-
-    def _place(self, x: Floats, y: Floats, terms: _Terms) -> None:
-        """With normal factors, as far as they reach."""
-        domain, (leaves, x_significand, y_significand, exponent) = self._domain, terms
-        x_exponent = exponent
-        if domain.has_products:
-            first, second = domain.factor_dtypes
-            x_exponent = max(exponent, min(first.min_exponent, exponent - second.least_exponent))
-        x[leaves], y[leaves] = np.ldexp(x_significand, x_exponent), np.ldexp(y_significand, exponent - x_exponent)
-        if domain.length in leaves:
-            x[-1], y[-1] = np.ldexp(x_significand * y_significand, exponent), 1
-
-    def _ways(self, nodes: Array, rounding: Rounding) -> Iterator[tuple[Array, list[_Terms]]]:
-        """Some of these nodes, with terms that make them underflow. No node comes twice."""
-        tree, normal, least = self._tree, rounding.format.min_exponent, _least_kept(rounding)
+    def _ways(self, nodes: Array, rounding: Rounding) -> Iterator[tuple[Array, list[_TinyTerms]]]:
+        """Some of these nodes, with terms that make them underflow in this rounding. No node comes twice."""
         if rounding.mode is Mode.DOWN and rounding.flush is Flush.NEVER:
             return
-        has_pairs = normal >= self._lowest(Step(), False)
-        # A bias with a short range cannot be one of a pair.
-        beside_bias = [tree.parents[tree.n - 1]] if self._domain.bias and normal < self._lowest(Step(), True) else []
-        if has_pairs and rounding.flush is not Flush.NEVER:
+        tree = self.tree
+        normal = rounding.format.min_exponent
+        lost = _least_kept(rounding) - 2
+        lowest_term = self._lowest(Step(), is_bias=False)
+        lowest_bias = self._lowest(Step(), is_bias=True) if self.domain.bias else lowest_term
+        takes_a_pair = (nodes >= tree.n) & (normal >= lowest_term)
+        if self.domain.bias and normal < lowest_bias:
+            takes_a_pair &= nodes != tree.parents[self.domain.length]
+        is_done = np.zeros(len(nodes), bool)
+
+        if rounding.flush is not Flush.NEVER:
             # Two normal numbers leave a subnormal one.
-            is_paired = (nodes >= tree.n) & ~np.isin(nodes, beside_bias)
-            inner, nodes = nodes[is_paired], nodes[~is_paired]
-            one, other = (tree.topology.first_leaf[child] for child in tree.end_children(inner))
-            yield inner, [(one, -1.5, 1, normal), (other, 1, 1, normal)]
+            one, other = self._end_leaves(nodes[takes_a_pair])
+            yield nodes[takes_a_pair], [_TinyTerms(one, normal, -1.5), _TinyTerms(other, normal, 1)]
+            is_done |= takes_a_pair
 
-        # One tiny term, which nothing under the node loses.
-        if least - 2 >= min(self._lowest(Step(), is_bias) for is_bias in {False, bool(self._domain.bias)}):
-            leaves = self._sources(least - 2, 1)[nodes]
-            yield nodes[leaves >= 0], [(leaves[leaves >= 0], -1, 1, least - 2)]
-            nodes = nodes[leaves < 0]
+        if lost >= min(lowest_term, lowest_bias):
+            # One tiny term, which nothing under the node loses.
+            leaves = self._sources(lost, 1)[nodes]
+            is_served = ~is_done & (leaves >= 0)
+            yield nodes[is_served], [_TinyTerms(leaves[is_served], lost, -1)]
+            is_done |= is_served
 
-        # Two normal terms that differ only in the last bit of one, which nothing under the node rounds away.
-        formats = [*self._domain.factor_dtypes, *(it.format for step in self._arithmetic.steps for it in step.factors)]
-        last = min(format.precision for format in formats) - 1
-        bits = last * self._domain.factors
-        if has_pairs and normal + 1 - bits <= least - 2:
-            nodes = np.setdiff1d(nodes[nodes >= tree.n], beside_bias)
+        factors = [each.format for step in self.arithmetic.steps for each in step.factors]
+        last = min(format.precision for format in (*self.domain.factor_dtypes, *factors)) - 1
+        bits = last * self.domain.factors
+        nodes = nodes[takes_a_pair & ~is_done]
+        if len(nodes) and normal + 1 - bits <= lost:
+            # Two normal terms that differ only in the last bit of one, which nothing under the node rounds away.
+            nodes = nodes[self._sources(normal, bits)[nodes] >= 0]
             leaves = self._sources(normal, bits)[nodes]
-            nodes, leaves = nodes[leaves >= 0], leaves[leaves >= 0]
-            one, other = (tree.topology.first_leaf[child] for child in tree.end_children(nodes))
-            # The partner must lie under another child. Each leaf's own child is the last node on its way there.
-            is_child = np.isin(tree.parents, nodes)
-            above = np.where(is_child, np.arange(len(is_child)), tree.topology.nearest_marked(is_child))
-            partners = np.where(tree.topology.first_leaf[above[leaves]] == one, other, one)
-            y_significand = 1 + 2.0**-last if self._domain.has_products else 1
-            yield nodes, [(leaves, 1 - 2.0**-last, y_significand, normal + 1), (partners, -1, 1, normal + 1)]
+            y_significand = 1 + 2.0**-last if self.domain.has_products else 1
+            just_short = _TinyTerms(leaves, normal + 1, 1 - 2.0**-last, y_significand)
+            yield nodes, [just_short, _TinyTerms(self._partners(nodes, leaves), normal + 1, -1)]
+
+    def _end_leaves(self, nodes: Array) -> list[Array]:
+        """A leaf under the first child of each node, and one under the last."""
+        return [self.tree.topology.first_leaf[children] for children in self.tree.end_children(nodes)]
+
+    def _partners(self, nodes: Array, leaves: Array) -> Array:
+        """For each node and a leaf under it, a leaf under another of its children."""
+        one, other = self._end_leaves(nodes)
+        is_child = np.isin(self.tree.parents, nodes)
+        own_children = np.where(is_child[leaves], leaves, self.tree.topology.nearest_marked(is_child)[leaves])
+        return np.where(self.tree.topology.first_leaf[own_children] == one, other, one)
 
     def _lowest(self, step: Step, is_bias: bool) -> int:
         """The exponent of the least term that a leaf with this step can have."""
-        own = self._domain.dtypes[-1:] if is_bias else self._domain.factor_dtypes
+        own = self.domain.dtypes[-1:] if is_bias else self.domain.factor_dtypes
         return sum(map(_least_kept, step.factors or map(Rounding, own)))
 
     def _find_sources(self, exponent: int, bits: int) -> Array:
-        """For the nodes that first spoil a term of this exponent and so many bits, and the root: its leaf, or -1."""
-        tree, arithmetic, length = self._tree, self._arithmetic, self._domain.length
+        """For each node, a leaf whose term of this exponent and so many bits it is the first to spoil; or -1."""
 
         def spoils(step: Step) -> bool:
             return any(_least_kept(each) > exponent or each.format.precision < bits for each in step.roundings)
 
-        spoiling = arithmetic.nodes_where(spoils)
-        spoiling[tree.root] = True
-        reaches = arithmetic.nodes_where(lambda step: self._lowest(step, False) <= exponent)[: tree.n]
-        if self._domain.bias:
-            has_bits = self._domain.dtypes[-1].precision >= bits
-            reaches[length] = has_bits and self._lowest(arithmetic.step(length), True) <= exponent
+        spoiling = self.arithmetic.nodes_where(spoils)
+        spoiling[self.tree.root] = True  # the finish may
+        reaches = self.arithmetic.nodes_where(lambda step: self._lowest(step, is_bias=False) <= exponent)[: self.tree.n]
+        if self.domain.bias:
+            has_bits = self.domain.dtypes[-1].precision >= bits
+            reaches[-1] = has_bits and self._lowest(self.arithmetic.step(self.domain.length), is_bias=True) <= exponent
         leaves = np.flatnonzero(reaches)
         sources = np.full(len(spoiling), -1, np.int32)
-        sources[np.where(spoiling[leaves], leaves, tree.topology.nearest_marked(spoiling)[leaves])] = leaves
+        sources[np.where(spoiling[leaves], leaves, self.tree.topology.nearest_marked(spoiling)[leaves])] = leaves
         return sources
