@@ -5,7 +5,7 @@ from contextlib import nullcontext, suppress
 import numpy as np
 
 from fprev.model.hardware.instructions import GPU_ALIASES, INSTRUCTIONS, Instruction, input_name
-from fprev.model.hardware.kernel import Epilogue, Fused, Kernel, Residue, Split
+from fprev.model.hardware.kernel import Epilogue, Fusion, Kernel, Residue, Split
 from fprev.model.hardware.simulation import Simulation
 from fprev.model.numerics.rounding import Mode
 from fprev.model.summation.arithmetic import Multiplier
@@ -53,7 +53,7 @@ _SETTINGS = {
     "add_bias": Setting(tuple(Epilogue), "when the bias joins"),
     "alpha": _Constant((), "constant on the sum"),
     "beta": _Constant((), "constant on the bias"),
-    "fuse": Setting(tuple(Fused), "which scaled value is fused into its addition"),
+    "fuse": Setting(tuple(Fusion), "which scaled value is fused into its addition"),
     "first_scale": Setting(tuple(_FIRST_SCALES), "the scale operand that is applied first, or their product"),
     "split": Setting(tuple(Split), "float32 factors are split into narrower pieces"),
 }
@@ -100,7 +100,7 @@ def _kernel(domain: Domain) -> Kernel:
         epilogue=Epilogue(str(settings.get("add_bias", Epilogue.FIRST))),
         alpha=float(np.float32(settings.get("alpha", 1))),
         beta=float(np.float32(settings.get("beta", 1))),
-        fused=Fused(str(settings.get("fuse", Fused.SUM))),
+        fused=Fusion(str(settings.get("fuse", Fusion.SUM))),
         first_scale=_FIRST_SCALES[str(settings.get("first_scale", "both"))],
         split=Split(str(settings["split"])) if "split" in settings else None,
     )

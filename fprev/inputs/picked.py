@@ -28,34 +28,29 @@ class Picked:
         return self.lines.grid != (len(self.rows), len(self.columns))
 
     def arrays(self, domain: Domain) -> list[Array]:
-        """As a target takes them, apart from their dtypes. They may need broadcasting."""
+        """The operands as a target takes them, apart from their dtypes. They may need broadcasting."""
         if self.lines.grid == (1, 1) or self.lines.batches > 1:
             return self.lines.arrays(domain)
-        return self.lines.picked(self.rows, self.columns, domain.wiring.batches).arrays(domain)
+        return self.lines.picked(self.rows, self.columns, domain.einsum.batches).arrays(domain)
 
     def used(self) -> Operands:
         """Each line that some output takes, once."""
         return self.lines.picked(np.unique(self.rows), np.unique(self.columns), 1)
 
     def spread(self, table: Array) -> Array:
-        """From a value for each pair of lines to one for each output."""
+        """A value for each output, from a table of one for each pair of lines."""
         return table.take(self.columns, axis=1).take(self.rows, axis=0)
 
 
-def can_pool(domain: Domain) -> bool:
-    """Batches would have to share their columns, and scales may be shared among lines."""
-    return domain.wiring.batches == 1 and not domain.wiring.scales
-
-
 def random_pick(random: np.random.Generator, places: int, lines: int) -> Array:
-    """Every line is used if there is room, and two places share one with odds of at most 1 in ``lines``."""
+    """A line for each place. All are used if there is room, and two places share one at most once in ``lines``."""
     if lines == 1:
         return np.zeros(places, np.intp)
     return random.integers(lines, size=places) if places > _AMPLE_PLACES * lines else random.permutation(places) % lines
 
 
 def parting_picks(random: np.random.Generator, places: int, lines: int) -> Iterator[Array]:
-    """The digits of shuffled numbers: any two places take different lines in at least one."""
+    """Picks in at least one of which any two places take different lines. They are digits of shuffled numbers."""
     numbers = random.permutation(places)
     while True:
         numbers, digits = np.divmod(numbers, lines)
@@ -68,22 +63,21 @@ def lines_of(
     domain: Domain, rows: Array, columns: Array, values: Callable[[int, tuple[Array, ...]], Array]
 ) -> Operands:
     """These rows and columns alone. ``values`` gives an operand's elements, at indices that broadcast."""
-    wiring, leaves = domain.wiring, np.arange(domain.length)
-    positions: list[tuple[Any, ...]] = [(rows[:, None], 0, leaves)]
-    if domain.has_products:
-        positions.append((0, columns[:, None], leaves))
-    if wiring.bias:
-        positions.append((rows[:, None], columns, 0))
-    matrices = [
-        np.atleast_2d(convert(values(operand, port.index(*position)), carrier_of(domain)))
-        for operand, (port, position) in enumerate(zip(wiring.operands, positions, strict=True))
-    ]
-    bias = np.broadcast_to(matrices[-1], (len(rows), len(columns))) if wiring.bias else None
-    return Operands(matrices[0], matrices[1] if domain.has_products else None, bias)
+    wiring = domain.einsum
+    leaves = np.arange(domain.length)
+
+    def matrix(operand: int, *position: Any) -> Array:
+        return np.atleast_2d(convert(values(operand, wiring.operands[operand].index(*position)), carrier_of(domain)))
+
+    x = matrix(0, rows[:, None], 0, leaves)
+    y = matrix(1, 0, columns[:, None], leaves) if domain.has_products else None
+    if not domain.bias:
+        return Operands(x, y)
+    return Operands(x, y, np.broadcast_to(matrix(domain.factors, rows[:, None], columns, 0), (len(rows), len(columns))))
 
 
 def sampled_lines(domain: Domain, seed: int, rows: Array, columns: Array) -> Operands:
-    """Of a recorded input. Rows and columns ascend, and are all there are unless it ``can_pool``."""
+    """These rows and columns of a recorded input. They ascend, and are all there are unless the wiring can pool."""
     if (len(rows), len(columns)) == domain.grid:
         return Operands.of(domain, sample_operands(domain, seed))
 

@@ -103,7 +103,7 @@ class _Draw:
         lines = Operands(x, y[0] if y else None, scale_span=self._span)
         if domain.bias:
             bias = storable(bias, domain.dtypes[-1])
-            bias = bias.diagonal() if domain.wiring.rows_share_the_bias else bias[:, : lines.grid[1]]
+            bias = bias.diagonal() if domain.einsum.rows_share_the_bias else bias[:, : lines.grid[1]]
             lines = replace(lines, bias=np.broadcast_to(bias, lines.grid))
         if domain.wiring.scales:
             x_scales, y_scales = (
@@ -137,7 +137,7 @@ class _Draw:
             return np.ones(shape)
         exponents = self._random.integers(least, most + 1, shape).clip(format.least_exponent, format.max_exponent - 1)
         fractions = self._random.random(shape)
-        return np.ldexp(1 + fractions if format.precision > 1 else np.ones(shape), exponents)
+        return np.asarray(np.ldexp(1 + fractions if format.precision > 1 else 1.0, exponents))
 
     def _sums(self, factors: Floats, scales: Floats) -> Floats:
         x, y = factors * scales[:, :, np.arange(self._domain.length) // self._span]

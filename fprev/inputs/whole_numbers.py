@@ -11,13 +11,14 @@ from functools import partial
 
 import numpy as np
 
-from fprev.inputs.picked import Picked, can_pool, lines_of, random_pick
+from fprev.inputs.picked import Picked, lines_of, random_pick
 from fprev.model.numerics.formats import FLOAT32, Array, Floats, convert
 from fprev.model.problem.domain import Domain
 from fprev.model.problem.operands import Operands
 
 #: One misplaced element escapes all the rounds once in 2^this.
 _BITS_OF_EVIDENCE = 20
+#: With this many values and lines, three or four rounds give that evidence.
 _MOST_MAGNITUDE = 64
 _MOST_LINES = 128
 
@@ -32,35 +33,30 @@ class WholeNumbers:
 
     @staticmethod
     def within(domain: Domain, precision: int, input_precision: int = 0) -> "WholeNumbers":
-        """Sums stay below 2^precision, by four standard deviations, and elements within ``input_precision`` bits."""
-        variance = 4.0 ** (min(precision, FLOAT32.precision) - 2 - (2 if domain.wiring.scales else 0))
-        largest = 1
-        while (
-            2 * largest <= min(_MOST_MAGNITUDE, 2**input_precision)
-            and domain.leaves * (2 * largest) ** (2 * domain.factors) <= variance
-        ):
-            largest *= 2
+        """Numbers of ``input_precision`` bits, whose sums stay below 2^precision by four standard deviations."""
+        variance = 4.0 ** (min(precision, FLOAT32.precision) - 2)
+        if domain.wiring.scales:
+            variance /= 16  # each of a term's two scales may double it
+        largest: int = min(_MOST_MAGNITUDE, 2**input_precision)
+        while largest > 1 and domain.leaves * largest ** (2 * domain.factors) > variance:
+            largest //= 2
         return WholeNumbers(domain, max(1, int(variance)), largest)
 
     @property
     def _pool(self) -> tuple[int, int]:
         rows, columns = self.domain.grid
-        return (min(rows, _MOST_LINES), min(columns, _MOST_LINES)) if can_pool(self.domain) else (rows, columns)
-
-    @property
-    def rounds(self) -> int:
-        """An element passes for another if it drew the same value, or its line drew the same one of the pool."""
-        same_value = 1 / (2 if self.domain.wiring.scales else 2 * self.largest)
-        same_line = 0 if self._pool == self.domain.grid else 1 / _MOST_LINES
-        return math.ceil(_BITS_OF_EVIDENCE / -math.log2(same_line + (1 - same_line) * same_value))
+        return (min(rows, _MOST_LINES), min(columns, _MOST_LINES)) if self.domain.wiring.can_pool else (rows, columns)
 
     def pooled(self, random: np.random.Generator) -> Iterator[tuple[Picked, Floats]]:
-        """Each with the exact total for each pair of its lines."""
-        for _ in range(self.rounds):
+        """Enough inputs to show one misplaced element, each with the exact total for each pair of its lines."""
+        # An element passes for another if it drew the same value, or its line drew the same one of the pool.
+        same_value = 1 / (2 if self.domain.wiring.scales else 2 * self.largest)
+        same_line = 0 if self._pool == self.domain.grid else 1 / _MOST_LINES
+        for _ in range(math.ceil(_BITS_OF_EVIDENCE / -math.log2(same_line + (1 - same_line) * same_value))):
             yield from self._one_round(random)
 
     def pooled_with_nans(self, random: np.random.Generator) -> Iterator[tuple[Picked, Floats]]:
-        """NaN in half of each operand in turn. An element that strays with a weight of zero shows only so."""
+        """Inputs with NaN in half of each operand in turn. Only so does a stray element of weight zero show."""
         domain = self.domain
         if domain.grid == (1, 1):
             return
@@ -71,7 +67,7 @@ class WholeNumbers:
         if lines.y is not None:
             shapes["y"] = len(lines.y), 1
         if domain.bias:
-            shapes["bias"] = (1, lines.grid[1]) if domain.wiring.rows_share_the_bias else lines.grid
+            shapes["bias"] = (1, lines.grid[1]) if domain.einsum.rows_share_the_bias else lines.grid
         for (name, shape), format in zip(shapes.items(), domain.dtypes, strict=True):
             if math.prod(shape) == 1 or not np.isnan(convert(np.nan, format)):
                 continue
@@ -93,7 +89,8 @@ class WholeNumbers:
             yield list(map(convert, picked.arrays(self.domain), formats)), picked.spread(totals)
 
     def _one_round(self, random: np.random.Generator) -> Iterator[tuple[Picked, Floats]]:
-        domain, draw = self.domain, partial(self._draw, random)
+        domain = self.domain
+        draw = partial(self._draw, random)
         rows, columns = map(np.arange, self._pool)
         if self._pool == domain.grid:
             indices = [np.indices(shape, sparse=True) for shape, _, _ in domain.operands]
@@ -103,9 +100,10 @@ class WholeNumbers:
             rows, columns = map(partial(random_pick, random), domain.grid, self._pool)
         plain = _plain(domain, lines)
         for start in range(0, domain.length, self.window):
-            window, first = slice(start, start + self.window), np.zeros_like(lines.x)
-            first[:, window] = lines.x[:, window]
-            yield Picked(replace(lines, x=first), rows, columns), self._totals(plain, window)
+            window = slice(start, start + self.window)
+            x = np.zeros_like(lines.x)
+            x[:, window] = lines.x[:, window]
+            yield Picked(replace(lines, x=x), rows, columns), self._totals(plain, window)
 
     def _totals(self, plain: Operands, window: slice) -> Floats:
         totals = plain.summed(plain.x[:, window], None if plain.y is None else plain.y[:, window])
@@ -119,8 +117,9 @@ class WholeNumbers:
 
 
 def exact_total(domain: Domain, arrays: Sequence[Array], cell: tuple[int, int]) -> Floats:
-    """Of one output."""
-    plain, (row, column) = _plain(domain, Operands.of(domain, arrays)), cell
+    """The total of one output."""
+    plain = _plain(domain, Operands.of(domain, arrays))
+    row, column = cell
     terms = plain.x[row] if plain.y is None else plain.x[row] * plain.y[plain.y_lines(*map(np.array, cell))]
     return np.asarray(terms.sum() + (0 if plain.bias is None else plain.bias[row, column]), np.float64)
 

@@ -20,7 +20,7 @@ from fprev.model.errors import FprevError
 from fprev.model.numerics.formats import Array
 from fprev.model.replay.program import Program
 from fprev.model.summation.outputs import NO_CLASS
-from fprev.probe.arithmetic.borrowing import borrowed, roles_in
+from fprev.probe.arithmetic.roles import borrowed, roles_in
 from fprev.probe.calling.caller import Caller
 from fprev.probe.calling.groups import Cell, Groups
 from fprev.probe.calling.members import Members

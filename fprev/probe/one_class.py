@@ -8,7 +8,7 @@ import numpy as np
 
 from fprev.model.summation.arithmetic import Carry
 from fprev.model.summation.record import OutputClass
-from fprev.probe.arithmetic.compensation import is_compensated
+from fprev.probe.arithmetic.addition_meter import is_compensated
 from fprev.probe.calling.members import Members
 from fprev.probe.calling.slots import Slots
 from fprev.probe.checks.order import check_order
@@ -104,7 +104,7 @@ def _more_careful(
 ) -> _Attempt:
     """The next attempt. In turn: wider masks, other guesses, one output at a time, no guesses, and fewer units."""
     masks = last.masks
-    if setback.unvouched:
+    if setback.uncheckable:
         return replace(last, method=Method.ON_DEMAND)
     if setback.why is None:
         return last  # with the members that are left

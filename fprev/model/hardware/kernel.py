@@ -24,7 +24,7 @@ class Epilogue(StrEnum):
     AFTER_ROUNDING = "after-rounding"  #: of the sum to the result's type
 
 
-class Fused(StrEnum):
+class Fusion(StrEnum):
     """Which scaled value is not rounded before it is added."""
 
     SUM = "sum"
@@ -32,8 +32,11 @@ class Fused(StrEnum):
     NONE = "none"
 
 
+Fused = Fusion  # until tests/model/test_lanes.py has moved
+
+
 class Split(StrEnum):
-    """Of float32 factors into narrower pieces."""
+    """How float32 factors are cut into narrower pieces."""
 
     TF32X3 = "tf32x3"
     BF16X9 = "bf16x9"
@@ -61,6 +64,6 @@ class Kernel:
     epilogue: Epilogue = Epilogue.FIRST
     alpha: float = 1.0
     beta: float = 1.0
-    fused: Fused = Fused.SUM
+    fused: Fusion = Fusion.SUM
     first_scale: Multiplier = Multiplier.BOTH
     split: Split | None = None

@@ -24,6 +24,7 @@ _PIECES: dict[Split, tuple[Format, int, Sequence[tuple[int, ...]]]] = {
     Split.TF32X3: (TF32, 2, [(1, 0), (0, 1), (0, 0)]),
     Split.BF16X9: (BFLOAT16, 3, sorted(product(range(3), repeat=2), key=sum)[::-1]),
 }
+#: Each needs a program of its own. With so many, two calls seldom take the same.
 _ORDERS_OF_A_RACE = 8
 
 
@@ -37,13 +38,16 @@ class Simulation:
     """Computes a kernel's results on the CPU."""
 
     def __init__(self, kernel: Kernel, domain: Domain) -> None:
-        _require_possible(kernel, domain)
-        self._kernel, self._domain, self._chance = kernel, domain, random.Random(0)
+        if problem := next(_problems(kernel, domain), None):
+            raise FprevError(problem)
+        self._kernel = kernel
+        self._domain = domain
+        self._chance = random.Random(0)
         self._inner = _as_summed(kernel, domain)
         self._programs: dict[tuple[range, ...], Program] = {}
         self._tiles = list(self._plan())
-        first = self._tiles[0].programs[0]
-        self.tree, self.arithmetic = first.tree, first.arithmetic
+        self.tree = self._tiles[0].programs[0].tree
+        self.arithmetic = self._tiles[0].programs[0].arithmetic
 
     def _program(self, parts: Sequence[range]) -> Program:
         if (key := tuple(parts)) not in self._programs:
@@ -52,17 +56,22 @@ class Simulation:
         return self._programs[key]
 
     def _plan(self) -> Iterator[_Tile]:
-        kernel, length = self._kernel, self._inner.length
-        sides = (kernel.tile,) * 2 if kernel.stream_k or kernel.atomic_tiles else self._domain.grid
-        corners = list(product(*(range(0, size, side) for size, side in zip(self._domain.grid, sides, strict=True))))
+        rows, columns = self._domain.grid
+        height, width = rows, columns
+        if self._kernel.stream_k or self._kernel.atomic_tiles:
+            height = width = self._kernel.tile
+        corners = list(product(range(0, rows, height), range(0, columns, width)))
         for number, (row, column) in enumerate(corners):
-            parts = [range(*each) for each in pairwise([0, *self._cuts(number, len(corners)), length])]
-            races = range(_ORDERS_OF_A_RACE if number < kernel.atomic_tiles else 0)
-            orders = [self._chance.sample(parts, len(parts)) for _ in races] or [parts]
-            yield _Tile(slice(row, row + sides[0]), slice(column, column + sides[1]), list(map(self._program, orders)))
+            parts = [range(*each) for each in pairwise([0, *self._cuts(number, len(corners)), self._inner.length])]
+            orders = [parts]
+            if number < self._kernel.atomic_tiles:
+                orders = [self._chance.sample(parts, len(parts)) for _ in range(_ORDERS_OF_A_RACE)]
+            yield _Tile(slice(row, row + height), slice(column, column + width), list(map(self._program, orders)))
 
     def _cuts(self, tile: int, tiles: int) -> Sequence[int]:
-        kernel, length = self._kernel, self._inner.length
+        """The places at which K is cut for this tile."""
+        kernel = self._kernel
+        length = self._inner.length
         if kernel.stream_k:
             steps = math.ceil(length / kernel.tile_k)
             borders = {tiles * steps * worker // kernel.stream_k - tile * steps for worker in range(kernel.stream_k)}
@@ -78,46 +87,45 @@ class Simulation:
         row_kinds = _kinds(given.x, given.x_scales, given.bias)
         column_kinds = _kinds(given.y, given.y_scales, None if given.bias is None else given.bias.T)
         given = _in_pieces(self._kernel, given) if self._kernel.split else given
-        scratch, results = np.empty(given.grid), np.empty(given.grid, self._domain.result.dtype)
+        scratch = np.empty(given.grid)
+        results = np.empty(given.grid, self._domain.result.dtype)
         for tile in self._tiles:
-            (rows, row_of), (columns, column_of) = (
-                _distinct(row_kinds, tile.rows),
-                _distinct(column_kinds, tile.columns),
-            )
+            rows, row_of = _distinct(row_kinds, tile.rows)
+            columns, column_of = _distinct(column_kinds, tile.columns)
             self._chance.choice(tile.programs).fill(scratch, given, rows, columns)
             few = convert(scratch[np.ix_(rows, columns)], self._domain.result)
             results[tile.rows, tile.columns] = few[row_of][:, column_of]
         return self._domain.wiring.result.array(results)
 
 
-def _require_possible(kernel: Kernel, domain: Domain) -> None:
-    span, block = kernel.instruction.span, domain.scales and domain.scales.terms
-    has_scales, residue = bool(domain.scale_shapes), domain.length % kernel.tile_k
-    problems = {
-        f"promotion must come after a multiple of {span} products": (kernel.promote_every or 0) % span,
-        "promotion must come at the end of every block of scales": (block or 0) % (kernel.promote_every or 1),
-        "the simulator takes no batched product": domain.wiring.batches > 1,
-        "sliced_k must divide tile_k": kernel.tile_k % kernel.sliced_k,
-        "lanes must be a power of two, and take no block-scaled dtype": kernel.lanes
-        and (kernel.lanes.bit_count() > 1 or domain.block),
-        "give split_k or stream_k, not both": kernel.stream_k and kernel.split_k > 1,
-        "atomics need parts to add: give split_k or stream_k": kernel.atomic_tiles
-        and kernel.split_k == 1
-        and not kernel.stream_k,
-        "beta needs a bias, as sim.addmm and sim.linear have": kernel.beta != 1 and not domain.bias,
-        "only float32 factors are split, and with no scales": kernel.split
-        and (domain.factor_dtypes != (FLOAT32, FLOAT32) or has_scales),
-        "a dropped residue needs a whole tile of K, and no scales or split factors": kernel.residue is Residue.DROPPED
-        and (residue == domain.length or has_scales or kernel.split),
-    }
-    for problem, applies in problems.items():
-        if applies:
-            raise FprevError(problem)
+def _problems(kernel: Kernel, domain: Domain) -> Iterator[str]:
+    """The reasons why this kernel cannot be built."""
+    if kernel.promote_every and kernel.promote_every % kernel.instruction.span:
+        yield f"promotion must come after a multiple of {kernel.instruction.span} products"
+    if kernel.promote_every and domain.scales and (domain.scales.terms or 0) % kernel.promote_every:
+        yield "promotion must come at the end of every block of scales"
+    if domain.einsum.batches > 1:
+        yield "the simulator takes no batched product"
+    if kernel.tile_k % kernel.sliced_k:
+        yield "sliced_k must divide tile_k"
+    if kernel.lanes and (kernel.lanes.bit_count() > 1 or domain.block):
+        yield "lanes must be a power of two, and take no block-scaled dtype"
+    if kernel.stream_k and kernel.split_k > 1:
+        yield "give split_k or stream_k, not both"
+    if kernel.atomic_tiles and kernel.split_k == 1 and not kernel.stream_k:
+        yield "atomics need parts to add: give split_k or stream_k"
+    if kernel.beta != 1 and not domain.bias:
+        yield "beta needs a bias, as sim.addmm and sim.linear have"
+    if kernel.split and (domain.factor_dtypes != (FLOAT32, FLOAT32) or domain.scale_shapes):
+        yield "only float32 factors are split, and with no scales"
+    if kernel.residue is Residue.DROPPED and (domain.length < kernel.tile_k or domain.scale_shapes or kernel.split):
+        yield "a dropped residue needs a whole tile of K, and no scales or split factors"
 
 
 def _as_summed(kernel: Kernel, domain: Domain) -> Domain:
-    """With a term for each product that the kernel takes."""
-    length, dtypes = domain.length, domain.dtypes
+    """The domain with a term for each product that the kernel takes."""
+    length = domain.length
+    dtypes = domain.dtypes
     if kernel.split:
         format, _, pairs = _PIECES[kernel.split]
         length *= len(pairs)
@@ -131,13 +139,15 @@ def _as_summed(kernel: Kernel, domain: Domain) -> Domain:
 
 
 def _in_pieces(kernel: Kernel, given: Operands) -> Operands:
-    """Each instruction's worth of K is taken once for each pair of pieces."""
+    """The operands with each instruction's worth of K taken once for each pair of pieces."""
     assert kernel.split and given.y is not None
     format, count, pairs = _PIECES[kernel.split]
     rounding = Rounding(format, kernel.tf32_mode if format == TF32 else Mode.NEAREST_EVEN)
-    factors, span = [], kernel.instruction.span
+    span = kernel.instruction.span
+    factors = []
     for which, whole in enumerate((given.x, given.y)):
-        pieces, left = [], widen(whole)
+        left = widen(whole)
+        pieces = []
         for _ in range(count):
             pieces.append(rounding.apply(left))
             with np.errstate(invalid="ignore"):

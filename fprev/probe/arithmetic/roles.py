@@ -91,8 +91,8 @@ class Generaliser:
         topology = self._tree.topology
         nodes = []
         for members in self._members.values():
-            places = [0, len(members) // 2, topology.last_leaf[members].argmax(), topology.sizes[members].argmax()]
-            nodes += members[places].tolist()
+            places = (0, len(members) // 2, topology.last_leaf[members].argmax(), topology.sizes[members].argmax())
+            nodes += [int(members[place]) for place in places]
         return nodes
 
     def nodes_of_all_sizes(self) -> list[int]:

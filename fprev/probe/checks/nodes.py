@@ -11,13 +11,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fprev.inputs.sparse import Case, Sparse, merged, placed
+from fprev.inputs.sparse import Case, merged, placed
 from fprev.model.numerics.formats import Floats, differ, same_bits
 from fprev.model.replay.program import Program
 from fprev.model.summation.outputs import OutputMap
+from fprev.probe.arithmetic.addition_meter import AdditionMeter
 from fprev.probe.arithmetic.contest import contests_over, samples_of
-from fprev.probe.arithmetic.meter import Meter
-from fprev.probe.arithmetic.node_meter import NodeMeter
 from fprev.probe.calling.caller import Caller
 from fprev.probe.calling.groups import Cell
 from fprev.probe.calling.sharing import Probe, SharedCalls
@@ -71,13 +70,13 @@ class NodeChecks:
 
     def add_measurements(self, number: int, program: Program, masks: Masks) -> None:
         """Adds what a node would be asked if it were measured. Nothing else shows that it rounds twice."""
-        meter = NodeMeter(Meter(masks, program.tree))
+        meter = AdditionMeter(masks, program.tree)
         for node in _nodes_that_narrow(program):
             with suppress(StopIteration, Unmodelled):
                 experiment = meter.measure(node)
                 inputs = next(experiment)
                 while True:
-                    inputs = experiment.send(self._add(number, program, list(map(_case_of, inputs))).tolist())
+                    inputs = experiment.send(self._add(number, program, list(map(Case.of, inputs))).tolist())
 
     def _add(self, number: int, program: Program, cases: list[Case]) -> Floats:
         case = merged(cases)
@@ -114,11 +113,6 @@ class NodeChecks:
             for place in np.flatnonzero(wrong):
                 x, y = placed(self._domain, *self._probes[number][place])
                 yield Miss(x, y, (int(cells[place, 0]), int(cells[place, 1])), float(results[place]))
-
-
-def _case_of(terms: Sparse) -> Case:
-    leaves, x, y = zip(*terms, strict=True)
-    return Case(list(leaves), np.array([x]), np.array([y]))
 
 
 def _edges_at_joins(program: Program) -> list[Case]:

@@ -65,9 +65,9 @@ def check_order(
 
     # A target that also passes inputs built for a wrong tree is one on which this check is blind.
     if len(formats) > 1 or not adds_exactly(program):
-        return Setback(unvouched=True)
+        return Setback(uncheckable=True)
     if any(adds_exactly(Program(domain, _with_swap(tree, random), nominal)) for _ in range(_PLANTS)):
-        return Setback(unvouched=True)
+        return Setback(uncheckable=True)
     return checks + Counter({STEERED: _INPUTS})
 
 

@@ -8,10 +8,9 @@ from itertools import islice
 
 import numpy as np
 
-from fprev.inputs.overflows import overflow_inputs
+from fprev.inputs.extremes import overflow_inputs, tie_inputs
 from fprev.inputs.sparse import placed
 from fprev.inputs.steering import Plan, Steering, steered_dots
-from fprev.inputs.ties import tie_inputs
 from fprev.model.numerics.formats import Array, Floats, widen
 from fprev.model.replay.program import Program
 from fprev.model.summation.arithmetic import Arithmetic

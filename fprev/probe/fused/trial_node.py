@@ -104,7 +104,7 @@ class TrialNode:
                 if not asked:
                     break
                 results = yield [list(map(Term, self.leaves, case.x[i], case.y[i])) for i in asked]
-                fits = self._agree(predicted[:, asked], np.array(results)).all(axis=1)
+                fits = np.asarray(self._agree(predicted[:, asked], np.array(results)).all(axis=1))
                 alive = list(compress(alive, fits))
                 predicted = predicted[fits]
                 predicted[:, asked] = 0  # so that none is asked again

@@ -25,7 +25,7 @@ def with_all_dropped_terms(caller: Caller, why: Why) -> Why:
     if why.symptom is Symptom.DROPPED:
         leaf = why.facts["leaf"]
     elif why.symptom in (Symptom.MISSING_ELEMENT, Symptom.MISSING_PRODUCT):
-        leaf = domain.wiring.factors[0].position(tuple(why.facts["element"]))[Direction.LEAF]
+        leaf = domain.einsum.factors[0].position(tuple(why.facts["element"]))[Direction.LEAF]
     else:
         return why
 

@@ -34,15 +34,15 @@ class Setback:
     #: What to report if no more care is possible. None if the tree is not at fault.
     why: Why | None = None
     suspects: Sequence[int] = ()  #: leaves that the target does not join as the tree says
-    unvouched: bool = False  #: no check can vouch for the guesses
+    uncheckable: bool = False  #: no check can confirm the guesses
 
     @staticmethod
     def at(leaves: Sequence[int]) -> "Setback":
         return Setback(Symptom.MEETINGS_VARY.given(), leaves)
 
     def __str__(self) -> str:
-        if self.unvouched:
-            return "no check can vouch for the guesses"
+        if self.uncheckable:
+            return "no check can confirm the guesses"
         return str(self.why or "some of the probed outputs belong to another class")
 
 

@@ -12,8 +12,8 @@ from itertools import product
 
 import numpy as np
 
+from fprev.inputs.extremes import spread
 from fprev.inputs.sparse import Term
-from fprev.inputs.ties import spread
 from fprev.model.numerics.formats import FLOAT32
 from fprev.model.numerics.rounding import Flush, Rounding
 from fprev.model.problem.domain import Domain
@@ -21,9 +21,14 @@ from fprev.model.replay.weights import Weights
 from fprev.model.summation.arithmetic import Arithmetic, Scale, Step
 from fprev.model.summation.record import OutputClass
 from fprev.model.summation.tree import Tree
-from fprev.probe.arithmetic.placing import accumulator_of, flushing, flushing_scales, one_fused_in_each_addition
+from fprev.probe.arithmetic.placing import (
+    accumulator_of,
+    flushing,
+    flushing_scales,
+    one_fused_in_each_addition,
+    with_finish_in_a_step,
+)
 from fprev.probe.arithmetic.scaling import singles_between
-from fprev.probe.arithmetic.variants import with_finish_in_a_step
 from fprev.probe.calling.caller import Caller
 from fprev.probe.calling.slots import Slots
 from fprev.probe.calling.views import View

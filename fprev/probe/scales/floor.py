@@ -12,7 +12,7 @@ from fprev.model.problem.domain import Domain
 from fprev.model.problem.operands import Operands
 from fprev.model.replay.program import Program
 from fprev.model.summation.record import OutputClass
-from fprev.probe.arithmetic.rivals import Rival
+from fprev.probe.arithmetic.contest import Rival
 from fprev.probe.calling.caller import Caller
 from fprev.probe.checks.checker import Checker, CheckInput, Mismatch
 

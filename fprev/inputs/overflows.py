@@ -1,1 +1,0 @@
-from fprev.inputs.extremes import overflow_inputs as overflow_inputs

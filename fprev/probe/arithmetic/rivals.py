@@ -1,1 +1,0 @@
-from fprev.probe.arithmetic.contest import Rival as Rival
