@@ -9,7 +9,7 @@ import numpy as np
 
 from fprev.analysis.compare.outcome import Diff, all_same
 from fprev.model.errors import FprevError
-from fprev.model.plans.plan import Blocks, Cases, Halves, Loop, Plan, Program, Sized, Take, thresholds
+from fprev.model.plans.plan import Blocks, Cases, Halves, Loop, Plan, PlanProgram, Sized, Take, thresholds
 from fprev.model.rules.rule import Rule, spec_by
 from fprev.model.spec.spec import ShownInNotebooks, Spec
 
@@ -98,7 +98,7 @@ def _merged(stretches: list[Stretch]) -> Iterator[Stretch]:
         yield Stretch(run[0].first, run[-1].last, same, sum(each.compared for each in run), differing)
 
 
-def _acting(program: Program, first: int, last: int) -> Program:
+def _acting(program: PlanProgram, first: int, last: int) -> PlanProgram:
     if program.from_zero:  # even a lone block is then added to +0
         return program
     return replace(program, plan=_trimmed(program.plan, first, last))
