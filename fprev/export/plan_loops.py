@@ -54,7 +54,8 @@ class LoopWriter:
     def body(self, loop: Loop, start: Expr | None) -> tuple[list[str], Expr]:
         """Its statements and its result. Slot 0 may begin as ``start``."""
         lines = [self._dialect.declare_counter("i", 0)]
-        takes, left = loop.takes, None
+        takes = loop.takes
+        left = None
         for _, group in groupby(loop.steps, type):
             steps = list(group)
             lines += self._joins([each for each in steps if isinstance(each, Join)])

@@ -12,12 +12,24 @@ from fprev.model.summation.arithmetic import Scaling
 
 
 def pseudocode(program: PlanProgram, domain: Domain) -> list[str]:
-    return _Writer(program, domain).lines()
+    """A function for each plan in a program, and a last line for its result."""
+    usual, finish = _first_adder(program.plan), program.finish
+    total = "f(all terms) + 0" if finish.plus_zero else "f(all terms)"
+    if finish.scaling is not Scaling.NONE:
+        by = "n" if program.divides_by_length else repr(finish.constant)
+        total = f"({total}) {'/' if finish.scaling is Scaling.DIVIDE else '*'} {by}"
+    notes = [f"additions are in {_rounding(usual)}"] if usual else []
+    if program.factor:
+        notes.append(f"inputs are read as {_rounding(program.factor)}")
+    if program.from_zero:
+        notes.append("sums start from +0")
+    result = f"result = {total}, in {', then '.join(map(_rounding, finish.roundings))}; {'; '.join(notes)}"
+    return [*_Listing(usual).functions(program.plan, domain.has_products), result]
 
 
 def _rounding(rounding: Rounding) -> str:
-    mode = f" {rounding.mode}" * (rounding.mode is not Mode.NEAREST_EVEN)
-    return f"{rounding.format}{mode}" + ", flushed" * (rounding.flush is not Flush.NEVER)
+    text = str(rounding.format) if rounding.mode is Mode.NEAREST_EVEN else f"{rounding.format} {rounding.mode}"
+    return text if rounding.flush is Flush.NEVER else f"{text}, flushed"
 
 
 def _slots(slots: Sequence[int]) -> str:
@@ -28,31 +40,24 @@ def _slots(slots: Sequence[int]) -> str:
     return f"s[{', '.join(f'{it[0]}..{it[-1]}' if len(it) > 1 else str(it[0]) for it in runs)}]"
 
 
-class _Writer:
-    def __init__(self, program: PlanProgram, domain: Domain) -> None:
-        self._program, self._domain = program, domain
-        self._usual = _first_adder(program.plan)
+class _Listing:
+    """Writes plans as functions. An addition's precision is stated only where it is not the ``usual`` one."""
+
+    def __init__(self, usual: Rounding | None) -> None:
+        self._usual = usual
         self._pending: list[tuple[str, Plan, bool]] = []
 
-    def lines(self) -> list[str]:
-        program, finish = self._program, self._program.finish
-        self._named(program.plan, self._domain.has_products)
-        lines = []
-        for name, plan, has_products in self._pending:
-            lines += [f"{name}(n terms):", *(f"  {line}" for line in self._body(name, plan, has_products))]
-        total = "f(all terms)" + " + 0" * finish.plus_zero
-        if finish.scaling is not Scaling.NONE:
-            by = "n" if program.divides_by_length else repr(finish.constant)
-            total = f"({total}) {'/' if finish.scaling is Scaling.DIVIDE else '*'} {by}"
-        notes = [f"additions are in {_rounding(self._usual)}"] if self._usual else []
-        notes += [f"inputs are read as {_rounding(program.factor)}"] if program.factor else []
-        notes += ["sums start from +0"] * program.from_zero
-        return [*lines, f"result = {total}, in {', then '.join(map(_rounding, finish.roundings))}; {'; '.join(notes)}"]
+    def functions(self, whole: Plan, of_products: bool) -> Iterator[str]:
+        self._named(whole, of_products)
+        for name, plan, has_products in self._pending:  # which grows as the bodies name more
+            yield f"{name}(n terms):"
+            yield from (f"  {line}" for line in self._body(name, plan, has_products))
 
     def _named(self, plan: Plan, has_products: bool) -> str:
         number = len(self._pending)
-        self._pending.append(("fgh"[number] if number < 3 else f"f{number + 1}", plan, has_products))
-        return self._pending[-1][0]
+        name = "fgh"[number] if number < 3 else f"f{number + 1}"
+        self._pending.append((name, plan, has_products))
+        return name
 
     def _in(self, adder: Rounding | None) -> str:
         return f"  [{_rounding(adder)}]" if adder and adder != self._usual else ""
@@ -64,12 +69,8 @@ class _Writer:
                     yield from self._take(step, has_products) if isinstance(step, Take) else self._joins(step)
                 yield "return s[0]"
             case Halves():
-                multiple = f" to a multiple of {plan.granule}" * (plan.granule > 1)
-                half = f"n/2, rounded {plan.half}{multiple}"
-                if plan.half is Half.POWER:
-                    half = "the largest " + f"{plan.granule} * " * (plan.granule > 1) + "2^k below n"
                 yield f"if n > {plan.above:,}:"
-                yield f"  h = {half}"
+                yield f"  h = {_half(plan)}"
                 yield f"  return {name}(the first h) + {name}(the rest){self._in(plan.adder)}"
                 if isinstance(plan.inner, Halves):
                     yield f"return {self._named(plan.inner, has_products)}(the terms)"
@@ -88,47 +89,50 @@ class _Writer:
                     yield f"return {self._named(plan.outer, False)}({inner}(each))"
 
     def _take(self, take: Take, has_products: bool) -> Iterator[str]:
-        width, slots = len(take.slots), _slots(take.slots)
-        terms = "term" if not has_products else "fused product" if not take.product else "rounded product"
-        own = self._in(take.adder) + f"  [products in {take.product and _rounding(take.product)}]" * (
-            take.product not in (None, take.adder)
-        )
+        term = "term"
+        if has_products:
+            term = "rounded product" if take.product else "fused product"
+        target = _slots(take.slots)
+        if len(take.slots) not in (1, take.granule):
+            target += " in turn"
+        target += self._in(take.adder)
+        if take.product and take.product != take.adder:
+            target += f"  [products in {_rounding(take.product)}]"
         if take.granule == 1:
-            yield f"each {terms} that is left goes to {slots}{' in turn' * (width > 1)}{own}"
+            yield f"each {term} that is left goes to {target}"
         else:
-            turn = " in turn" * (1 < width != take.granule)
-            yield f"while {take.granule} are left: the next {take.granule} {terms}s go to {slots}{turn}{own}"
+            yield f"while {take.granule} are left: the next {take.granule} {term}s go to {target}"
         if take.cascade:
             yield f"  (each lane in runs of {listed([f'{each:,}' for each in take.cascade])}, whose totals it adds)"
 
-    def _joins(self, run: JoinRun) -> Iterator[str]:
-        pairs = list(run.pairs())
+    def _joins(self, run: JoinRun) -> list[str]:
+        pairs, precision = run.pairs(), self._in(run.first.adder)
         into = list(dict.fromkeys(each for each, _ in pairs))
         sources = [[source for own, source in pairs if own == each] for each in into]
-        if len(into) == 1:
-            added = _slots(sources[0]) + ", one by one" * (len(pairs) > 1)
-        elif len(into) * len(sources[0]) == len(pairs):
-            added = ", then ".join(_slots(list(each)) for each in zip(*sources, strict=True))
-        else:
-            yield from (f"s[{a}] += s[{b}]{self._in(run.first.adder)}" for a, b in pairs)
-            return
-        yield f"{_slots(into)} += {added}{self._in(run.first.adder)}"
+        if len(into) == 1 < len(pairs):
+            return [f"{_slots(into)} += {_slots(sources[0])}, one by one{precision}"]
+        if len(into) * len(sources[0]) == len(pairs):
+            return [f"{_slots(into)} += {', then '.join(map(_slots, zip(*sources, strict=True)))}{precision}"]
+        return [f"s[{a}] += s[{b}]{precision}" for a, b in pairs]
+
+
+def _half(plan: Halves) -> str:
+    if plan.half is Half.POWER:
+        return f"the largest {plan.granule} * 2^k below n" if plan.granule > 1 else "the largest 2^k below n"
+    text = f"n/2, rounded {plan.half}"
+    return f"{text} to a multiple of {plan.granule}" if plan.granule > 1 else text
 
 
 def _cut(plan: Blocks) -> str:
     if isinstance(cut := plan.cut, Shared):
-        return f"{cut.parts} equal parts, rounded up" + f" to multiples of {cut.granule}" * (cut.granule > 1)
-    sizes = ", then ".join(f"{each:,}" for each in cut.sizes)
-    return f"blocks of {sizes}" + ", with the first and the last equally short" * cut.centred
+        text = f"{cut.parts} equal parts, rounded up"
+        return f"{text} to multiples of {cut.granule}" if cut.granule > 1 else text
+    text = f"blocks of {', then '.join(f'{each:,}' for each in cut.sizes)}"
+    return f"{text}, with the first and the last equally short" if cut.centred else text
 
 
 def _first_adder(plan: Plan) -> Rounding | None:
-    if isinstance(plan, Halves | Blocks):
-        return _first_adder(plan.inner)
-    return (
-        plan.takes[0].adder
-        if isinstance(plan, Loop)
-        else _first_adder(plan.plans[-1])
-        if isinstance(plan, Cases)
-        else None
-    )
+    """The addition that takes the first terms of a long sum."""
+    while isinstance(plan, Halves | Blocks | Cases):
+        plan = plan.plans[-1] if isinstance(plan, Cases) else plan.inner
+    return plan.takes[0].adder if isinstance(plan, Loop) else None

@@ -1,5 +1,6 @@
 """Where trees may have been cut into blocks, or halved."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -10,14 +11,14 @@ from fprev.analysis.plans.example import Example
 from fprev.inputs.lengths import roundest
 from fprev.model.plans.plan import Half, Halves, Loop, Shared, Sized
 
-_GRANULES = (1, 2, 4, 8, 16, 32, 64, 128, 256)
-_MOST_SIZES, _MOST_PIECES, _MOST_PARTS = 8, 4096, 256
-
-Pieces = tuple[list[Example], list[Example]]
+_GRANULES = (1, 2, 4, 8, 16, 32, 64, 128, 256)  # kernels cut at multiples of a vector's width, or of a few
+_MOST_SIZES = 8  # more would be a list of blocks, and no pattern
+_MOST_PIECES = 4096  # walking a tree in Python is slow
+_MOST_PARTS = 256  # equal parts are for threads
 
 
 def _first_sizes(example: Example) -> list[int]:
-    """Of the consecutive terms from the first one on, where what joins them next is larger than what came last."""
+    """Sizes that the first block may have, the largest first: what joins it next is larger than what came last."""
     path = example.tree.topology.path(0)
     sizes = example.sizes[path]
     steps = np.diff(sizes)
@@ -28,7 +29,8 @@ def _first_sizes(example: Example) -> list[int]:
 
 def _smallest_blocks(example: Example) -> list[int]:
     """The sizes of the pieces that are not themselves two blocks."""
-    sizes, pending = list[int](), [example.tree.root]
+    sizes: list[int] = []
+    pending = [example.tree.root]
     while pending and len(sizes) + len(pending) <= _MOST_PIECES:
         halves = example.halves_of(node := pending.pop())
         if halves and min(halves) >= example.n:
@@ -39,26 +41,29 @@ def _smallest_blocks(example: Example) -> list[int]:
 
 
 def cuts_of_one(example: Example) -> list[Sized]:
+    """The cuts that are worth trying on one tree."""
     cuts = [Sized((size,)) for size in _first_sizes(example)]
-    if sizes := _smallest_blocks(example):
-        while len(sizes) > 1 and (
-            sizes[-1] == sizes[-2] or Sized(tuple(sizes[:-1])).starts(example.n).size == len(sizes)
-        ):
-            sizes.pop()
-        cuts += [Sized(tuple(sizes))] * (len(sizes) <= _MOST_SIZES)
+    sizes = _smallest_blocks(example)
+    # A last size need not be stated if it repeats the one before, or is just what is left.
+    while len(sizes) > 1 and (sizes[-1] == sizes[-2] or Sized(tuple(sizes[:-1])).starts(example.n).size == len(sizes)):
+        sizes.pop()
+    if 0 < len(sizes) <= _MOST_SIZES:
+        cuts.append(Sized(tuple(sizes)))
     return list(dict.fromkeys(cuts))
 
 
 def cuts_of_many(largest: Example) -> Iterator[Sized | Shared]:
+    """The cuts that are worth trying on the trees of many lengths, judged by the longest."""
     for size in _first_sizes(largest):
         yield Sized((size,))
-        if (parts := -(-largest.n // size)) <= _MOST_PARTS:
-            yield from (cut for each in _GRANULES if size in (cut := Shared(parts, each)).starts(largest.n)[1:2])
+        if (parts := math.ceil(largest.n / size)) <= _MOST_PARTS:
+            shares = [Shared(parts, each) for each in _GRANULES]
+            yield from (cut for cut in shares if size in cut.starts(largest.n)[1:2])
     for size, _ in Counter(_smallest_blocks(largest)).most_common(1):
         yield Sized((size,), centred=True)
 
 
-def pieces_under(cut: Sized | Shared, examples: Sequence[Example]) -> Pieces | None:
+def pieces_under(cut: Sized | Shared, examples: Sequence[Example]) -> tuple[list[Example], list[Example]] | None:
     """A block of each size, and a tree over the blocks for each number of them; both by length."""
     found = []
     for example in examples:
@@ -76,21 +81,23 @@ def pieces_under(cut: Sized | Shared, examples: Sequence[Example]) -> Pieces | N
 
 
 def halvings(examples: Sequence[Example]) -> Iterator[tuple[Halves, list[Example]]]:
-    """Each with no inner plan yet, and with its blocks by length. The last example is the longest."""
+    """The halvings that fit, each with no inner plan yet, and with its blocks. All examples rise in length."""
     largest = examples[-1]
     if not (halves := largest.halves_of(largest.tree.root)):
         return
-    first, found = int(largest.sizes[halves[0]]), []
+    found = []
     for granule in (*_GRANULES, *_first_sizes(largest)):
         for half in Half:
             plan = Halves(0, half, granule, Loop(()), largest.rounding(largest.tree.root))
-            if plan.cut(largest.n) == first and (fitted := _down_to_blocks(plan, examples)):
+            if plan.cut(largest.n) == largest.sizes[halves[0]] and (fitted := _down_to_blocks(plan, examples)):
                 found.append(fitted)
     yield from sorted(dict(found).items(), key=lambda each: each[0].above)
 
 
 def _down_to_blocks(plan: Halves, examples: Sequence[Example]) -> tuple[Halves, list[Example]] | None:
-    pending, least_halved = {each.n: (each, each.tree.root) for each in examples}, None
+    """The plan with the threshold at which the examples stop being halved in its way, and the pieces there."""
+    pending = {each.n: (each, each.tree.root) for each in examples}  # one piece of each size
+    least_halved = None
     while True:
         example, node = pending[size := max(pending)]
         halves = example.halves_of(node)
@@ -100,7 +107,10 @@ def _down_to_blocks(plan: Halves, examples: Sequence[Example]) -> tuple[Halves, 
         del pending[size]
         for child in halves:
             pending.setdefault(int(example.sizes[child]), (example, child))
+    if not least_halved:
+        return None
     # Kernels choose round thresholds. If this one is wrong, trying it halves the range.
-    if not least_halved or not (plan := replace(plan, above=roundest(size, least_halved - 1))).always_cuts:
+    plan = replace(plan, above=roundest(size, least_halved - 1))
+    if not plan.always_cuts:
         return None
     return plan, [example.block(node) for _, (example, node) in sorted(pending.items())]

@@ -15,10 +15,14 @@ from fprev.model.summation.tree import Tree
 
 
 class Example:
-    """``roundings`` has each label's first one: a node's adder, or a leaf's product."""
+    """A tree with a label for each node. ``roundings`` has each label's: a node's adder, or a leaf's product."""
 
     def __init__(self, tree: Tree, labels: Ints | None = None, roundings: Sequence[Rounding | None] = (None,)) -> None:
-        self.tree, self.n, self.parents, self.sizes = tree, tree.n, tree.parents, tree.sizes
+        self.tree = tree
+        self.n = tree.n
+        self.parents = tree.parents
+        self.sizes = tree.sizes
+        self.first_leaves = tree.topology.first_leaf
         self.labels = np.zeros(len(self.parents), np.int32) if labels is None else labels
         self.roundings = roundings
         self.is_binary = len(self.parents) == 2 * self.n - 1
@@ -37,7 +41,7 @@ class Example:
         return self.roundings[int(self.labels[node])]
 
     def adder_of(self, leaf: int) -> Rounding | None:
-        """A lone term has none, and any will do."""
+        """The addition that takes a leaf. A lone term has none, and any will do."""
         return self.rounding(int(self.parents[leaf])) or next(filter(None, self.roundings), None)
 
     def is_built_by(self, plan: Plan) -> bool:
@@ -46,13 +50,10 @@ class Example:
         return self._built_by[plan]
 
     @cached_property
-    def first_leaves(self) -> Ints:
-        return self.tree.topology.first_leaf
-
-    @cached_property
     def leaf_sums(self) -> Array:
-        """Of the indices under each node. In post-order, a subtree's inner nodes are one range."""
-        n, inner = self.n, np.arange(len(self.parents) - self.n)
+        """The sum of the leaves' numbers under each node. In post-order, a subtree's inner nodes are one range."""
+        n = self.n
+        inner = np.arange(len(self.parents) - n)
         if not len(inner):
             return np.zeros(1, np.int64)
         own = np.bincount(self.parents[:n] - n, np.arange(n), len(inner)).astype(np.int64)
@@ -66,12 +67,13 @@ class Example:
         return np.append(np.arange(n), totals[inner + 1] - totals[lowest])
 
     def has_stride(self, nodes: Array, stride: int) -> Array:
-        """For a stride of 1 this is exact, and otherwise only likely."""
+        """Whether each node's leaves lie so far apart. For a stride of 1 this is exact, and otherwise only likely."""
         sizes = self.sizes[nodes].astype(np.int64)
         return np.asarray(self.leaf_sums[nodes] == sizes * self.first_leaves[nodes] + stride * sizes * (sizes - 1) // 2)
 
     @cached_property
     def _ranges(self) -> tuple[Array, Array]:
+        """The inner nodes that have consecutive terms, after their keys, in the order of those. A sentinel is last."""
         nodes = np.arange(self.n, len(self.parents))
         nodes = nodes[self.has_stride(nodes, 1)]
         keys = self.first_leaves[nodes].astype(np.int64) * (self.n + 1) + self.sizes[nodes]
@@ -79,13 +81,15 @@ class Example:
         return np.append(keys[order], np.iinfo(np.int64).max), np.append(nodes[order], -1)
 
     def nodes_of(self, starts: Array) -> Array | None:
-        """Those that sum the blocks which start at these terms, if every block is a subtree."""
-        (keys, nodes), sizes = self._ranges, np.diff(starts, append=self.n)
-        places = np.searchsorted(keys, wanted := starts.astype(np.int64) * (self.n + 1) + sizes)
+        """The nodes that sum the blocks which start at these terms, if every block is a subtree."""
+        keys, nodes = self._ranges
+        sizes = np.diff(starts, append=self.n)
+        wanted = starts.astype(np.int64) * (self.n + 1) + sizes
+        places = np.searchsorted(keys, wanted)
         return np.where(sizes == 1, starts, nodes[places]) if np.all((keys[places] == wanted) | (sizes == 1)) else None
 
     def halves_of(self, node: int) -> list[int] | None:
-        """Its two children, if each has consecutive terms."""
+        """A node's two children, if each has consecutive terms."""
         children = self.tree.children(node)
         return children if len(children) == 2 and self.has_stride(np.array(children), 1).all() else None
 
@@ -109,7 +113,8 @@ class Example:
         return found
 
     def without_its_last_term(self) -> "Example":
-        parent, parents = int(self.parents[self.n - 1]), self.parents.copy()
+        parents = self.parents.copy()
+        parent = int(parents[self.n - 1])
         dropped = [self.n - 1]
         if len(self.tree.children(parent)) == 2:
             parents[self.tree.sibling(self.n - 1)] = parents[parent]
@@ -117,7 +122,7 @@ class Example:
         return self._of_nodes(np.delete(np.arange(len(parents)), dropped), parents)
 
     def _of_nodes(self, nodes: Array, parents: Ints | None = None) -> "Example":
-        """Leaves come first, and the root last."""
+        """The tree of these nodes, among which leaves come first and the root last."""
         numbers = np.empty(len(self.parents), np.int32)
         numbers[nodes] = np.arange(len(nodes))
         own = np.append(numbers[(self.parents if parents is None else parents)[nodes[:-1]]], -1)
@@ -126,14 +131,14 @@ class Example:
     @cached_property
     def gaps(self) -> Array:
         """For each term, how far back the one lies that its running sum took before it; or 0 if it follows none."""
-        n, gaps = self.n, np.zeros(self.n, np.int32)
-        if n > 1:
-            children = self.tree.topology.child_list.reshape(-1, 2)
-            taken = np.append(np.arange(n), np.where(children < n, children, -1).max(axis=1))
-            siblings = children[self.parents[:n] - n].sum(axis=1) - np.arange(n)
-            follows = (taken[siblings] >= 0) & (taken[siblings] < np.arange(n))
-            gaps[follows] = (np.arange(n) - taken[siblings])[follows]
-        return gaps
+        n = self.n
+        if n == 1:
+            return np.zeros(1, np.int32)
+        leaves = np.arange(n)
+        children = self.tree.topology.child_list.reshape(-1, 2)
+        last_taken = np.append(leaves, np.where(children < n, children, -1).max(axis=1))
+        before = last_taken[children[self.parents[:n] - n].sum(axis=1) - leaves]  # by each leaf's sibling
+        return np.where((before >= 0) & (before < leaves), leaves - before, 0).astype(np.int32)
 
     @cached_property
     def kinds(self) -> Array:

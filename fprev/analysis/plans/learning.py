@@ -10,13 +10,16 @@ from fprev.analysis.plans.loops import MOST_TAKES, cascade_of, loop_with, period
 from fprev.analysis.plans.reading import size_of
 from fprev.model.plans.plan import Blocks, Cases, Loop, Plan, Sized
 
-_DEEPEST, _MOST_INNER = 2, 3
+_DEEPEST = 2  # threads' parts, and blocks within those
+_MOST_INNER = 3  # each guess for the blocks multiplies those for the whole
 _UNROLLINGS = (1, 2, 4, 8, 16, 32)
 #: Among so few terms, a loop may never reach its second round, which is what shows its width.
 _FEW = 64
 
 
 class Learner:
+    """Guesses plans for one target, up to its ``longest`` length, and remembers them."""
+
     def __init__(self, longest: int) -> None:
         self._longest = longest
         self._inners: dict[object, list[Plan]] = {}
@@ -25,10 +28,11 @@ class Learner:
         self.shorter: Cases | None = None
 
     def plans(self, examples: Sequence[Example], depth: int = 0) -> Iterator[Plan]:
-        """The examples are binary, and rise in length."""
+        """The plans that build all the examples, which are binary and rise in length."""
         guesses: Iterator[Plan] = self._guessed_loops(examples, _FEW // 4 if depth else _FEW)
         if depth < _DEEPEST:
             guesses = chain(guesses, self._halves(examples), self._blocks(examples, depth + 1))
+        # Short examples refute a guess most cheaply, unless they are too short to show anything.
         order = sorted(examples, key=lambda each: (each.n > 4 * _FEW, abs(each.n - _FEW // 2)))
         for plan in guesses:
             if not (wrong := next((each for each in order if not each.is_built_by(plan)), None)):
@@ -43,13 +47,14 @@ class Learner:
 
     def _learned_within(self, examples: Sequence[Example], depth: int) -> list[Plan]:
         found = list(islice(self.plans(examples, depth), _MOST_INNER))
-        for count, limit in enumerate(self.shorter.limits if self.shorter and not found else (), 1):
-            assert self.shorter
+        if found or not self.shorter:
+            return found
+        for count, limit in enumerate(self.shorter.limits, 1):
             if not (longer := [each for each in examples if each.n > limit]):
                 break
             if plan := next(self.plans(longer, depth), None):
                 return [Cases(self.shorter.limits[:count], (*self.shorter.plans[:count], plan))]
-        return found
+        return []
 
     def _halves(self, examples: Sequence[Example]) -> Iterator[Plan]:
         for halves, blocks in halvings(examples):
@@ -61,9 +66,9 @@ class Learner:
         found: list[Plan] = []
         for cut in cuts_of_many(examples[-1]):
             is_one_cut = isinstance(cut, Sized) and len(cut.starts(examples[-1].n)) < 3
-            if not (is_one_cut and depth == 1 and examples[-1].n < self._longest) and (
-                pieces := pieces_under(cut, examples)
-            ):
+            if is_one_cut and depth == 1 and examples[-1].n < self._longest:
+                continue  # longer lengths will show what it is
+            if pieces := pieces_under(cut, examples):
                 outers = self._inner(pieces[1], depth)[:1]
                 found += [Blocks(cut, inner, outer) for outer in outers for inner in self._inner(pieces[0], depth)]
         yield from sorted(found, key=size_of)
@@ -72,7 +77,9 @@ class Learner:
         largest = examples[-1]
         width, cascade, count = _first_loop(largest)
         granules = [width * times for times in _UNROLLINGS] + [it for it in range(width - 1, 0, -1) if width % it == 0]
-        for granule in dict.fromkeys(granules + list(range(1, largest.n + 1) if largest.n <= few else ())):
+        if largest.n <= few:
+            granules += range(1, largest.n + 1)
+        for granule in dict.fromkeys(granules):
             if largest.n > few and count < largest.n - largest.n % granule:
                 continue
             # The example that leaves most for the tail shows all of the tail.
@@ -84,13 +91,14 @@ class Learner:
 
 
 def _first_loop(example: Example) -> tuple[int, tuple[int, ...], int]:
-    """Its width, its cascade, and the terms that it may take."""
+    """The width and the cascade of the loop that starts a tree, and the terms that it may take."""
     width, count = periodic_run(example, 0)
     cascade, rounds = cascade_of(example, width) if 1 < width < example.n else ((), 0)
     return width, cascade, max(count, rounds * width)
 
 
 def _loops_from(source: Example, granule: int, cascade: tuple[int, ...], width: int) -> list[Loop]:
+    """The loops that start with this granule, and end with narrower ones of which each divides the one before."""
     main = source.n - source.n % granule
     if granule > width and _first_loop(source)[2] >= main + width:
         return []  # the first loop goes on, so it is not unrolled so far

@@ -12,7 +12,9 @@ from fprev.analysis.plans.loops import loop_of, spelled_out
 from fprev.model.plans.join_runs import folded
 from fprev.model.plans.plan import Blocks, Cases, Fused, Halves, Loop, Plan, Reordered, Sized, Take, parts_of
 
-_DEEPEST, _MOST_CASES, _LONGEST_RUN, _MANY_BLOCKS = 4, 4, 64, 64
+# Past these, a plan takes more words than it saves: its depth, its cases, and a run of terms in another order.
+_DEEPEST, _MOST_CASES, _LONGEST_RUN = 4, 4, 64
+_MANY_BLOCKS = 64  # so many halves do not come about by chance
 #: Nothing with blocks is simpler than this.
 _PLAIN = 3
 #: A slot for each term hides any loop that there is.
@@ -20,7 +22,7 @@ _SPELLING = 2.5
 
 
 def plan_of(example: Example) -> Plan | None:
-    return _Reading().plan(example, 0)
+    return _PlanReader().plan(example, 0)
 
 
 def size_of(plan: Plan) -> float:
@@ -42,21 +44,26 @@ def size_of(plan: Plan) -> float:
 
 
 def _oddness(take: Take) -> float:
-    """A limit stands for blocks, and scattered slots need a table."""
-    steps = set(np.diff(take.slots).tolist())
-    return (
-        3 * bool(take.most) + len(take.cascade) / 2 + 5 * (min(take.cascade, default=4) < 4) + (2 if steps - {1} else 0)
-    )
+    """What a take adds to a plan's size, beyond its own line."""
+    size = len(take.cascade) / 2
+    if take.most:  # a limit stands for blocks
+        size += 3
+    if min(take.cascade, default=4) < 4:  # such short runs are likelier to be halves
+        size += 5
+    if (np.diff(take.slots) != 1).any():  # scattered slots need a table
+        size += 2
+    return size
 
 
-class _Reading:
+class _PlanReader:
     def __init__(self) -> None:
         self._known: dict[tuple[object, bytes], Plan | None] = {}
 
     def plan(self, example: Example, depth: int) -> Plan | None:
         key = example.tree, example.labels.tobytes()
         if key not in self._known:
-            plans = [each for each in _flat_plans(example) if each]
+            flat = [loop_of(example), _reordered(example)] if example.is_binary else [_fused(example)]
+            plans = [each for each in flat if each]
             if not any(size_of(each) < _PLAIN and example.is_built_by(each) for each in plans) and depth < _DEEPEST:
                 plans += self._nested_plans(example, depth + 1)
             sizes = {each: size_of(each) for each in plans}
@@ -79,12 +86,12 @@ class _Reading:
                     yield Blocks(cut, inner, outer)
 
     def _for_all(self, blocks: Sequence[Example], depth: int) -> Plan | None:
-        """The plan of a block that has a tail mostly gives the others too."""
+        """One plan for blocks of several sizes. That of a block with a tail mostly gives the others too."""
         plans = []
         for block in reversed(blocks):
             if not (plan := self.plan(block, depth)):
                 return None
-            if _holds_for_any_length(plan) and all(_gives(plan, each) for each in blocks):
+            if all(_gives(plan, each) for each in blocks):
                 return plan
             plans.append(plan)
         if len(blocks) == 1:
@@ -93,19 +100,11 @@ class _Reading:
 
 
 def _gives(plan: Plan, block: Example) -> bool:
-    """With no step in a precision that the plan lacks."""
+    """Whether a plan that holds for any length builds the block, and has each precision that the block has."""
+    if any(isinstance(each, Fused) for each in parts_of(plan)):
+        return False
     own = {getattr(step, "adder", None) for part in parts_of(plan) for step in getattr(part, "steps", [part])}
     return block.is_built_by(plan) and all(block.roundings[it] in own for it in np.unique(block.labels[block.n :]))
-
-
-def _holds_for_any_length(plan: Plan) -> bool:
-    return not any(isinstance(each, Fused) for each in parts_of(plan))
-
-
-def _flat_plans(example: Example) -> list[Plan | None]:
-    if not example.is_binary:
-        return [_fused(example)]
-    return [loop_of(example), _reordered(example)]
 
 
 def _fused(example: Example) -> Fused | None:
@@ -120,9 +119,8 @@ def _reordered(example: Example) -> Reordered | None:
     for run in range(2, min(_LONGEST_RUN, example.n // 2) + 1):
         # The first two terms have no order, so the second run shows the pattern.
         pattern = order[run : 2 * run] - run
-        if sorted(pattern.tolist()) == list(range(run)) and example.is_built_by(
-            plan := Reordered(tuple(pattern.tolist()))
-        ):
+        plan = Reordered(tuple(pattern.tolist()))
+        if sorted(plan.order) == list(range(run)) and example.is_built_by(plan):
             return plan
     if order[1] > order[2]:
         order[:2] = order[1::-1]

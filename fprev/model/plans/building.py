@@ -28,15 +28,15 @@ from fprev.model.summation.tree import Tree
 
 
 def tree_of(plan: Plan, n: int) -> Tree:
-    builder = _Builder(n, Step())
+    builder = _TreeBuilder(n, Step())
     builder.total(plan, np.arange(n)[None])
     return Tree(builder.parents[: builder.count])
 
 
 def class_of(program: PlanProgram, n: int, factors: int) -> OutputClass:
-    """For n terms of so many factors each. Any bias is one more leaf."""
+    """The tree and the arithmetic for n terms of so many factors each. Any bias is one more leaf."""
     rounded = (program.factor,) if program.factor else ()
-    builder = _Builder(n + bool(program.bias), Step(factors=rounded * factors), factors == 2, program.from_zero)
+    builder = _TreeBuilder(n + bool(program.bias), Step(factors=rounded * factors), factors == 2, program.from_zero)
     place, adder = program.bias or (None, None)
     bias = np.array([n])
     total = builder.total(program.plan, np.arange(n)[None], start=bias if place is BiasPlace.START else None)
@@ -49,20 +49,26 @@ def class_of(program: PlanProgram, n: int, factors: int) -> OutputClass:
     return OutputClass(tree, Arithmetic.canonical(list(builder.steps), labels, finish))
 
 
-class _Builder:
-    """Each method takes a row of terms for each of many equal sums, and gives the node of each one's total."""
+class _TreeBuilder:
+    """Builds many equal sums at once: each method takes a row of terms for each, and gives the node of each total."""
 
     def __init__(self, leaves: int, leaf: Step, has_products: bool = False, from_zero: bool = False) -> None:
-        self._leaves, self._leaf, self._has_products, self._from_zero = leaves, leaf, has_products, from_zero
-        self.parents, self.labels = np.full(2 * leaves, -1, np.int32), np.zeros(2 * leaves, np.int32)
-        self.count, self.steps = leaves, {leaf: 0}
+        self._leaves = leaves
+        self._leaf = leaf
+        self._has_products = has_products
+        self._from_zero = from_zero
+        self.count = leaves  #: the nodes so far
+        self.parents = np.full(2 * leaves, -1, np.int32)
+        self.labels = np.zeros(2 * leaves, np.int32)  #: the number of each node's step
+        self.steps = {leaf: 0}
         self._adders: dict[Rounding | None, int] = {}
 
     def label(self, step: Step) -> int:
         return self.steps.setdefault(step, len(self.steps))
 
     def _new(self, adder: Rounding | None, shape: tuple[int, ...]) -> Array:
-        first, self.count = self.count, self.count + math.prod(shape)
+        first = self.count
+        self.count += math.prod(shape)
         if adder not in self._adders:
             self._adders[adder] = self.label(Step((adder,) if adder else ()))
         self.labels[first : self.count] = self._adders[adder]
@@ -89,12 +95,14 @@ class _Builder:
                 return self._loop(Loop((Take((0,)),)), terms[:, runs[runs < terms.shape[1]]], None)
 
     def _loop(self, loop: Loop, terms: Array, start: Array | None) -> Array:
-        held, done = {} if start is None else {0: start}, 0
+        held = {} if start is None else {0: start}  # the nodes that each slot holds
+        done = 0
         for step in loop.steps:
             if isinstance(step, Join):
                 self._join(step, held)
             elif count := step.count(terms.shape[1] - done):
-                (self._cascade if step.cascade else self._take)(step, terms[:, done : done + count], held)
+                take = self._cascade if step.cascade else self._take
+                take(step, terms[:, done : done + count], held)
                 done += count
         return held[0]
 
@@ -107,7 +115,7 @@ class _Builder:
 
     def _take(self, take: Take, terms: Array, held: dict[int, Array]) -> None:
         count = terms.shape[1]
-        slots = np.tile(np.array(take.slots, np.int32), -(-count // len(take.slots)))[:count]
+        slots = np.tile(np.array(take.slots, np.int32), math.ceil(count / len(take.slots)))[:count]
         # By slot, each term follows the one that it is added to.
         order = np.argsort(slots, kind="stable")
         terms, slots = terms[:, order], slots[order]
@@ -130,18 +138,19 @@ class _Builder:
             self._open(take.adder, terms[:, opens])
 
     def _open(self, adder: Rounding, openers: Array) -> None:
-        """These are added to an empty sum."""
+        """Changes the steps of the nodes that are added to an empty sum."""
         steps = list(self.steps)
         for label in np.unique(self.labels[openers]).tolist():
             step = steps[label]
             if not step.roundings:  # the product that opens a sum has nothing to be fused into
-                step = replace(step, roundings=(adder,) * self._has_products, plus_zero=self._from_zero)
+                step = replace(step, roundings=(adder,) if self._has_products else (), plus_zero=self._from_zero)
             elif self._from_zero and not step.roundings[-1].plus_zero:
                 step = step.then_rounded(replace(adder, plus_zero=True))
             self.labels[openers[self.labels[openers] == label]] = self.label(step)
 
     def _cascade(self, take: Take, terms: Array, held: dict[int, Array]) -> None:
-        width, chain = len(take.slots), Loop((Take((0,), adder=take.adder),))
+        width = len(take.slots)
+        chain = Loop((Take((0,), adder=take.adder),))
         column: Plan = Loop((Take((0,), adder=take.adder, product=take.product),))
         for rounds in take.cascade:
             column = Blocks(Sized((rounds,)), column, chain)
@@ -150,16 +159,19 @@ class _Builder:
 
     def _blocks(self, plan: Blocks, terms: Array, start: Array | None) -> Array:
         starts = plan.cut.starts(terms.shape[1])
-        sizes, totals = np.diff(starts, append=terms.shape[1]), np.empty((len(terms), len(starts)), np.int64)
+        sizes = np.diff(starts, append=terms.shape[1])
+        totals = np.empty((len(terms), len(starts)), np.int64)
         for size in np.unique(sizes).tolist():
             blocks = terms[:, starts[sizes == size][:, None] + np.arange(size)]
             totals[:, sizes == size] = self.total(plan.inner, blocks.reshape(-1, size)).reshape(len(terms), -1)
         return self.total(plan.outer, totals, start)
 
     def _halves(self, plan: Halves, terms: Array) -> Array:
-        """Pieces of one size are made together, the smallest first."""
-        flat, tops = terms.ravel(), np.arange(len(terms)) * terms.shape[1]
-        pending, pieces = defaultdict(list, {terms.shape[1]: [tops]}), []
+        """Cuts the sums into pieces, and then makes those of one size together, the smallest first."""
+        flat = terms.ravel()
+        tops = np.arange(len(terms)) * terms.shape[1]
+        pending = defaultdict(list, {terms.shape[1]: [tops]})  # by their size, where pieces start
+        pieces = []
         while pending:
             size = max(pending)
             pieces.append((size, starts := np.concatenate(pending.pop(size))))
@@ -176,5 +188,6 @@ class _Builder:
 
     def _fused(self, plan: Fused, terms: Array) -> Array:
         nodes = self._new(None, (len(terms), len(plan.groups)))
-        self.parents[terms], self.parents[nodes[:, :-1]] = np.repeat(nodes, plan.groups, axis=1), nodes[:, 1:]
+        self.parents[terms] = np.repeat(nodes, plan.groups, axis=1)
+        self.parents[nodes[:, :-1]] = nodes[:, 1:]
         return nodes[:, -1]

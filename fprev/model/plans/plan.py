@@ -3,6 +3,7 @@
 Where only the order is known, every adder is None.
 """
 
+import math
 from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -30,11 +31,14 @@ class Take:
     product: Rounding | None = None  #: None if products are fused, or if there are none
 
     def count(self, left: int) -> int:
+        """How many it takes, if so many terms are left."""
         return min(left, self.most or left) // self.granule * self.granule
 
 
 @dataclass(frozen=True)
 class Join:
+    """The addition of one running sum to another, after which the source is gone."""
+
     into: int
     source: int
     adder: Rounding | None = None
@@ -76,7 +80,8 @@ class Sized:
     def starts(self, n: int) -> Array:
         ends = np.cumsum([0, *self.sizes[:-1]])
         starts = np.append(ends[:-1], np.arange(ends[-1], n, self.sizes[-1]))
-        return np.asarray(np.maximum(0, starts[starts < n] - self.centred * (-n % self.sizes[-1] // 2)))
+        shift = -n % self.sizes[-1] // 2 if self.centred else 0
+        return np.asarray(np.maximum(0, starts[starts < n] - shift))
 
 
 @dataclass(frozen=True)
@@ -87,11 +92,13 @@ class Shared:
     granule: int = 1
 
     def starts(self, n: int) -> Array:
-        return np.arange(0, n, -(-n // (self.parts * self.granule)) * self.granule)
+        return np.arange(0, n, math.ceil(n / (self.parts * self.granule)) * self.granule)
 
 
 @dataclass(frozen=True)
 class Blocks:
+    """The terms are cut into blocks, each of which is summed by itself."""
+
     cut: Sized | Shared
     inner: "Plan"
     outer: "Plan"  #: adds the blocks' totals
@@ -116,9 +123,11 @@ class Halves:
     adder: Rounding | None = None
 
     def cut(self, n: int) -> int:
+        """The size of the first part."""
         if self.half is Half.POWER:
             return self.granule << max(0, ((n - 1) // self.granule).bit_length() - 1)
-        return (n // (2 * self.granule) if self.half is Half.DOWN else -(-n // (2 * self.granule))) * self.granule
+        to_whole = math.floor if self.half is Half.DOWN else math.ceil
+        return to_whole(n / (2 * self.granule)) * self.granule
 
     def cuts_once(self, n: int) -> bool:
         return max(self.cut(n), n - self.cut(n)) <= self.above
@@ -130,7 +139,7 @@ class Halves:
 
 @dataclass(frozen=True)
 class Cases:
-    """Each plan up to its limit, and the last one past them all."""
+    """A choice by length: each plan holds up to its limit, and the last one past them all."""
 
     limits: tuple[int, ...]
     plans: tuple["Plan", ...]
@@ -141,7 +150,7 @@ class Cases:
 
 @dataclass(frozen=True)
 class Fused:
-    """For one length only. A running sum, whose steps each add so many terms at once."""
+    """A running sum whose steps each add so many terms at once. It holds for one length only."""
 
     groups: tuple[int, ...]
 
@@ -173,21 +182,18 @@ class PlanProgram:
     bias: tuple[BiasPlace, Rounding] | None = None
 
 
-Program = PlanProgram  # TRANSITIONAL
-
-
 def parts_of(plan: Plan) -> Iterator[Plan]:
-    """Itself, and all the plans within it."""
+    """The plan itself, and all the plans within it."""
     yield plan
     match plan:
         case Blocks():
-            within: tuple[Plan, ...] = plan.inner, plan.outer
+            yield from parts_of(plan.inner)
+            yield from parts_of(plan.outer)
         case Halves():
-            within = (plan.inner,)
-        case _:
-            within = plan.plans if isinstance(plan, Cases) else ()
-    for each in within:
-        yield from parts_of(each)
+            yield from parts_of(plan.inner)
+        case Cases():
+            for each in plan.plans:
+                yield from parts_of(each)
 
 
 def thresholds(plan: Plan) -> list[int]:

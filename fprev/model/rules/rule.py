@@ -22,10 +22,12 @@ from fprev.model.system.files import PathLike, write_atomically
 
 #: The method of a spec that a rule gave. Its recordings are the rule's results, and not the target's.
 BY_RULE = "rule"
-_RECORDINGS = 4
+_RECORDINGS = 4  # as many as a reveal makes
 
 
 class Regime(NamedTuple):
+    """A stretch of lengths, both ends included, with one program."""
+
     first: int
     last: int
     program: PlanProgram
@@ -55,7 +57,7 @@ class RuleEvidence:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Rule(ShownInNotebooks):
-    """Made by :func:`fprev.find_rule` or :func:`fprev.load`."""
+    """How a sum or a dot product adds at every length in a range. :func:`fprev.find_rule` makes one."""
 
     target: str
     domain: Domain  #: at its longest

@@ -50,13 +50,16 @@ from fprev.model.spec.step_file import StoredFinish, StoredOperation, StoredRoun
 from fprev.model.summation.arithmetic import Scaling
 
 VERSION = 1
+# These are far past what the search makes, and keep a damaged file from taking long.
 _DEEPEST, _MOST_ENTRIES, _MOST_SLOTS = 8, 64, 2**17
 
 
 def encode_rule(rule: Rule) -> Json:
-    evidence, domain = rule.evidence, encode_domain(rule.domain)
+    domain = encode_domain(rule.domain)
     regimes = [{"lengths": [it.first, it.last], **_encode_program(it.program)} for it in rule.regimes]
     behaviour = json.dumps([domain["op"], domain["dtypes"], regimes], sort_keys=True)
+    evidence = {name: _listed(value) for name, value in vars(rule.evidence).items()}
+    evidence["results"] = [[n, seed, value.hex()] for n, seed, value in rule.evidence.results]
     return {
         "format": RULE,
         "version": VERSION,
@@ -64,14 +67,13 @@ def encode_rule(rule: Rule) -> Json:
         "fingerprint": f"r1:{hashlib.sha256(behaviour.encode()).hexdigest()[:32]}",
         "domain": domain,
         "regimes": regimes,
-        "evidence": vars(evidence)
-        | {
-            "revealed": list(evidence.revealed),
-            "checked": list(evidence.checked),
-            "results": [[each.n, each.seed, each.value.hex()] for each in evidence.results],
-        },
+        "evidence": evidence,
         "environment": dict(rule.environment),
     }
+
+
+def _listed(value: object) -> object:
+    return list(value) if isinstance(value, tuple) else value
 
 
 def _encode_rounding(rounding: Rounding | None) -> Json | None:
@@ -93,7 +95,7 @@ def _encode_plan(plan: Plan) -> Json:
         case Loop():
             return {"loop": list(map(_encode_step, plan.steps))}
         case Blocks():
-            cut = {name: list(it) if isinstance(it, tuple) else it for name, it in vars(plan.cut).items()}
+            cut = {name: _listed(value) for name, value in vars(plan.cut).items()}
             return {"blocks": cut, "inner": _encode_plan(plan.inner), "outer": _encode_plan(plan.outer)}
         case Halves():
             halves = {"above": plan.above, "half": plan.half.value, "granule": plan.granule}
@@ -106,8 +108,8 @@ def _encode_step(step: Take | Join) -> Json:
     adder = _encode_rounding(step.adder)
     if isinstance(step, Join):
         return {"join": [step.into, step.source], "adder": adder}
-    product, cascade = _encode_rounding(step.product), list(step.cascade)
-    return without_defaults(take=list(step.slots), granule=step.granule, cascade=cascade, product=product, adder=adder)
+    take = without_defaults(take=list(step.slots), granule=step.granule, cascade=list(step.cascade))
+    return take | without_defaults(product=_encode_rounding(step.product), adder=adder)
 
 
 def rule_from(document: object) -> Rule:
@@ -178,7 +180,7 @@ class StoredHalves(Decoded):
 
     @cached_property
     def value(self) -> Halves:
-        """With an empty loop in the place of its inner plan."""
+        """The halving, with an empty loop in the place of its inner plan."""
         halves = Halves(self.above, self.half, self.granule, Loop(()))
         if not halves.always_cuts:
             raise FprevError("it would leave one half empty")
@@ -221,6 +223,7 @@ class StoredPlan(Decoded):
 
 
 def _checked(loop: Loop) -> Loop:
+    """The loop, once it is known to add every term exactly once."""
     live: set[int] = set()
     gone: set[int] = set()
     for each in loop.steps:

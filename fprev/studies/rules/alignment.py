@@ -12,14 +12,15 @@ from fprev.probe.verifying import verify_request
 from fprev.targets.memory import ALIGNMENT
 from fprev.targets.request import Request
 
-_LENGTHS_FOR_A_REGIME = 6
+_LENGTHS_FOR_A_REGIME = 6  # enough for several sizes of tail
 #: A check takes time in proportion to its length, and a peeled loop shows at short ones.
 _LONG = 4096
 
 
 def with_alignment(rule: Rule, request_at: Callable[[int, list[str]], Request], progress: Progress | None) -> Rule:
     """Returns the rule, with the alignment that it needs in its evidence."""
-    started, evidence = time.perf_counter(), rule.evidence
+    started = time.perf_counter()
+    evidence = rule.evidence
     element = min(each.dtype.itemsize for each in rule.domain.dtypes)
     calls = 0
 

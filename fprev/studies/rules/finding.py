@@ -1,5 +1,6 @@
-"""`fprev.find_rule`, and the check of a rule against a live target."""
+"""`fprev.find_rule`."""
 
+import math
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -13,7 +14,7 @@ from fprev.model.problem.reductions import Op
 from fprev.model.rules.rule import Regime, Result, Rule, RuleEvidence
 from fprev.probe.calling.caller import Progress
 from fprev.studies.rules.alignment import with_alignment
-from fprev.studies.rules.search import Search
+from fprev.studies.rules.search import RegimeSearch
 from fprev.studies.rules.trials import Trials
 from fprev.targets.lookup import built_in
 from fprev.targets.options import Options
@@ -21,9 +22,8 @@ from fprev.targets.protocol import Function
 from fprev.targets.remote import Worker
 from fprev.targets.request import Request, resolve
 
-_RESULTS_FOR_A_REGIME = 8
 #: So that a self-test takes no time, in any language.
-_LONGEST_RESULT = 2**18
+_RESULTS_FOR_A_REGIME, _LONGEST_RESULT = 8, 2**18
 
 
 def find_rule(
@@ -58,20 +58,23 @@ def find_rule(
 
 
 def rule_of(request_at: Callable[[int], Request], up_to: int, seed: int, progress: Progress | None) -> Rule:
-    if not 1 <= (up_to := whole_numbers("up_to", [up_to])[0]) <= limits.MOST_TERMS:
+    """The rule of a target whose request at each length is given, at the alignment that those ask for."""
+    (up_to,) = whole_numbers("up_to", [up_to])
+    if not 1 <= up_to <= limits.MOST_TERMS:
         raise FprevError(f"a rule goes up to between 1 and {limits.MOST_TERMS:,} terms")
-    request, started = request_at(min(up_to, 8)), time.perf_counter()
+    request = request_at(min(up_to, 8))
     if not can_have_a_rule(request):
         raise FprevError(f"a rule is for a plain sum or dot product of one length, and {request.label} is not one")
+    started = time.perf_counter()
     trials = Trials(request_at, seed, progress)
-    search = Search(trials, up_to, seeded(seed))
+    search = RegimeSearch(trials, up_to, seeded(seed))
     problem = search.run()
-    if not search.regimes:
+    if not (regimes := tuple(search.regimes)):
         assert problem
         raise UnexplainedError(f"{request.label} has no rule: {problem}", cause=problem.cause)
-    regimes, first = tuple(search.regimes), search.regimes[0].first
-    reasons = [f"at n = {first - 1:,}, {trials.samples[first - 1].problem}" if first > 1 else None, problem]
-    revealed = [n for n in sorted(trials.samples) if first <= n <= regimes[-1].last]
+    first, last = regimes[0].first, regimes[-1].last
+    reasons = [f"at n = {first - 1:,}, {trials.problems[first - 1]}" if first > 1 else None, problem]
+    revealed = [n for n in trials.revealed if first <= n <= last]
     checked = {n for each in regimes for n in trials.passed(each.program) if each.first <= n <= each.last}
     evidence = RuleEvidence(
         up_to=up_to,
@@ -84,8 +87,7 @@ def rule_of(request_at: Callable[[int], Request], up_to: int, seed: int, progres
         seconds=round(time.perf_counter() - started, 3),
     )
     spec = trials.samples[first].spec
-    assert spec
-    return Rule(spec.target, replace(spec.domain, shape=(regimes[-1].last,)), regimes, evidence, spec.environment)
+    return Rule(spec.target, replace(spec.domain, shape=(last,)), regimes, evidence, spec.environment)
 
 
 def can_have_a_rule(request: Request) -> bool:
@@ -94,7 +96,8 @@ def can_have_a_rule(request: Request) -> bool:
 
 
 def _results(trials: Trials, regime: Regime) -> list[Result]:
+    """Two results of the target at each of a few lengths of a regime, counted from the longest."""
     last = min(regime.last, max(regime.first, _LONGEST_RESULT))
-    specs = [it.spec for n, it in sorted(trials.samples.items()) if it.spec and regime.first <= n <= last]
-    chosen = specs[::-1][:: -(-len(specs) // _RESULTS_FOR_A_REGIME)][::-1]
+    specs = [it.spec for n, it in sorted(trials.samples.items()) if regime.first <= n <= last]
+    chosen = reversed(specs[:: -math.ceil(len(specs) / _RESULTS_FOR_A_REGIME)])
     return [Result(it.domain.length, own.seed, own.value) for it in chosen for own in it.evidence.recordings[:2]]
