@@ -90,15 +90,3 @@ def holding(settings: Settings, switches: Switches) -> Iterator[SettingsInForce]
         held.apply()
         yield held
         held.require_in_force()
-
-
-class HeldSettings:
-    """Only until the tracer calls ``torch_settings.held``."""
-
-    def __init__(self, restore: ExitStack, switches: Any, out_of_reach: Any) -> None:
-        from fprev_backends.torch_settings import held
-
-        restore.enter_context(held(switches.args[0]))
-
-    def close(self) -> None:
-        pass

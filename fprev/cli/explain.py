@@ -58,7 +58,7 @@ def _side_options(command: Command) -> Command:
 
 
 def _value(name: str, text: str) -> Any:
-    """A number, true, false or null; or else text."""
+    """Returns a number, true, false or null; or else text."""
     with suppress(ValueError):
         if name != "prompt":
             return json.loads(text.lower() if text in ("True", "False") else text)
@@ -85,7 +85,8 @@ def _varied(sides: "list[Run | Recording]", text: str) -> "list[Run | Recording]
     from fprev.studies.sweep import Knob
     from fprev.targets import registry
 
-    knob, varied = Knob.parse(text), list[Any]()
+    knob = Knob.parse(text)
+    varied: list[Run | Recording] = []
     if len(knob.values) != 2:
         raise FprevError(f"explain compares two runs, so --vary takes two values, as in batch=1,8; not {text!r}")
     for side, value in zip(sides, knob.values, strict=True):
@@ -213,11 +214,8 @@ def record(run: str, output: str, megabytes: float, no_causes: bool, as_json: bo
     if as_json:
         echo_json({"run": found.label, **counts, "tensors_left_out": len(wanted) - len(found.tensors)})
         return Exit.DONE
-    echo(
-        printable(
-            "{}: {calls:,} calls, {specs:,} specs, {tensors:,} of {:,} tensors".format(output, len(wanted), **counts)
-        )
-    )
+    held = "{calls:,} calls, {specs:,} specs, {tensors:,}".format(**counts)
+    echo(printable(f"{output}: {held} of {len(wanted):,} tensors"))
     if found.tensors:
         echo("It holds this run's inputs and activations: share it only as you would the data.")
     return Exit.DONE

@@ -12,10 +12,12 @@ from fprev.analysis.describe.order import describe_order
 from fprev.analysis.describe.phrases import at_most, counted
 from fprev.render.diff_report import VERDICTS, diff_json, place, shown_classes
 from fprev.render.text import printable, table
-from fprev.studies.runs.gaps import Gap
 from fprev.studies.runs.report import Output, Proof, Report, Source, TriedFix
+from fprev.studies.runs.tensors.gaps import Gap
 
-_MOST_GROUPS, _MOST_MODULES, _MOST_OUTPUTS, _MOST_SETTINGS = 6, 3, 3, 6
+#: So that a report fits on one screen.
+_MOST_GROUPS = _MOST_SETTINGS = 6
+_MOST_MODULES = _MOST_OUTPUTS = 3
 _ROUNDING = {
     True: "only rounding (in float64 the runs agree)",
     False: "NOT ROUNDING (the runs compute other things)",
@@ -29,7 +31,7 @@ _PROOFS = {
 
 def verdict_line(report: Report) -> str:
     count = counted(len(report.sources), "source")
-    is_cut = any(each.shapes[0] != each.shapes[1] for each in report.outputs)
+    is_cut = any(each.has_two_shapes for each in report.outputs)
     same = f"same: the outputs {'have other shapes, but what they share agrees' if is_cut else 'agree'} in bits"
     if report.same and not report.sources:
         return f"{same}, and so do {'all' if report.complete else 'the'} paired calls"
@@ -40,7 +42,7 @@ def verdict_line(report: Report) -> str:
 
 
 def groups(sources: Sequence[Source]) -> list[list[Source]]:
-    """Like sources together, in the order of their first."""
+    """Returns like sources together, in the order of their first."""
     found: defaultdict[object, list[Source]] = defaultdict(list)
     for source in sources:
         note = None if source.proof is Proof.REPLAY else source.note
@@ -49,7 +51,8 @@ def groups(sources: Sequence[Source]) -> list[list[Source]]:
 
 
 def group_title(group: Sequence[Source]) -> str:
-    first, shapes = group[0], len({each.shapes for each in group})
+    first = group[0]
+    shapes = len({each.shapes for each in group})
     if first.is_opaque:
         return f"{len(group):,} opaque {'stretch' if len(group) == 1 else 'stretches'}: {', '.join(first.causes)}"
     title = f"{counted(len(group), first.noun)} ({first.op})" + (f", {shapes} shapes" if shapes > 1 else "")
@@ -57,7 +60,7 @@ def group_title(group: Sequence[Source]) -> str:
 
 
 def _modules(group: Sequence[Source]) -> str:
-    """Layers that differ only in their numbers are named once."""
+    """Lists its modules. Layers that differ only in their numbers are named once."""
     alike: defaultdict[str, set[str]] = defaultdict(set)
     for source in group:
         name = f"module {source.module}" if source.module.partition(" ")[0].isdigit() else source.module
@@ -84,7 +87,8 @@ def _kernel_lines(group: Sequence[Source]) -> list[str]:
 
 
 def _group_lines(group: Sequence[Source]) -> list[str]:
-    first, modules = group[0], _modules(group)
+    first = group[0]
+    modules = _modules(group)
     lines = [modules and f"in {modules}", first.note, *_kernel_lines(group), _PROOFS.get(first.proof)]
     gaps = [each.gap for each in group if each.gap and (not each.only_rounding or not each.gap.is_small)]
     if gaps:
@@ -103,15 +107,16 @@ def _output_line(output: Output) -> str:
     if None in output.shapes:
         owner = "AB"[output.shapes[0] is None]
         return f"{name}: only {owner} has it" + ("; the recording is too old to hold it" if output.same is None else "")
-    if output.dtypes and output.dtypes[0] != output.dtypes[1]:
+    if output.has_two_dtypes:
         name += " ({} in A, and {} in B)".format(*output.dtypes)
-    if output.shapes[0] != output.shapes[1]:
+    if output.has_two_shapes:
         name += " has the shapes {} and {}; in what they share".format(*output.shapes)
     if output.gap and not output.gap.count:
         return f"{name}: the values agree"
     if output.same or not output.gap:
         lacking = "the recording does not hold its values"
-        return f"{name}: {'agrees' if output.same else lacking if output.same is None else f'differs; {lacking}'}"
+        words = {True: "agrees", None: lacking, False: f"differs; {lacking}"}
+        return f"{name}: {words[output.same]}"
     line = f"{name}: {output.gap.count:,} of {output.gap.size:,} values differ, by up to {size_text(output.gap)}"
     if output.argmax:
         changed, rows = output.argmax
@@ -153,23 +158,25 @@ def _fix_row(fix: TriedFix) -> list[str]:
 
 def summary_lines(report: Report) -> list[str]:
     lines = []
-    for name, label, conduct in zip("AB", report.labels, report.conducts, strict=True):
-        origin = ", ".join(conduct.environment[key] for key in ("library", "hardware") if key in conduct.environment)
+    for name, label, baseline in zip("AB", report.labels, report.baselines, strict=True):
+        origin = ", ".join(baseline.environment[key] for key in ("library", "hardware") if key in baseline.environment)
         lines.append(f"{name}  {label}  ({origin})")
-        if conduct.warms_up:
+        if baseline.warms_up:
             lines.append("   its first run gave other bits than the later ones, which are what is compared")
     unlike = {name: values for name, values in report.environment.items() if name != "cpu"}  # as "hardware" says
     settings = [f"{name} is {a or 'unset'} in A, and {b or 'unset'} in B" for name, (a, b) in unlike.items()]
     lines += at_most(settings, _MOST_SETTINGS)
-    shown = [each for each in report.outputs if not each.same or each.shapes[0] != each.shapes[1]]
+    shown = [each for each in report.outputs if not each.same or each.has_two_shapes]
     return lines + at_most(list(map(_output_line, shown)), _MOST_OUTPUTS)
 
 
 def run_text(report: Report, full: bool = False) -> str:
-    lines, found = [verdict_line(report), *summary_lines(report)], groups(report.sources)
-    for group in found if full else found[:_MOST_GROUPS]:
+    lines = [verdict_line(report), *summary_lines(report)]
+    found = groups(report.sources)
+    shown = len(found) if full else _MOST_GROUPS
+    for group in found[:shown]:
         lines += _group_lines(group)
-    if not full and (rest := found[_MOST_GROUPS:]):
+    if rest := found[shown:]:
         causes = ", ".join(dict.fromkeys(cause for group in rest for cause in group[0].causes))
         lines.append(f"and {sum(map(len, rest)):,} more{causes and f' ({causes})'}; --full lists them")
     lines += _closing_lines(report)
@@ -180,14 +187,14 @@ def run_text(report: Report, full: bool = False) -> str:
 
 
 def _gap_json(gap: Gap | None) -> dict[str, Any] | None:
-    """JSON has no infinity."""
     if gap is None:
         return None
-    largest = gap.largest if math.isfinite(gap.largest) else None
+    largest = gap.largest if math.isfinite(gap.largest) else None  # JSON has no infinity
     return {"differing": gap.count, "values": gap.size, "largest": largest, "scale": gap.scale}
 
 
 def run_json(report: Report) -> dict[str, Any]:
+    sides = zip(report.labels, report.calls, report.unpaired, report.baselines, strict=True)
     return {
         "verdict": VERDICTS[report.same],
         "same": report.same,
@@ -196,16 +203,8 @@ def run_json(report: Report) -> dict[str, Any]:
         "environment": dict(report.environment),
         "note": report.note,
         "sides": [
-            {
-                "run": label,
-                "calls": calls,
-                "unpaired": unpaired,
-                "warms_up": it.warms_up,
-                "environment": dict(it.environment),
-            }
-            for label, calls, unpaired, it in zip(
-                report.labels, report.calls, report.unpaired, report.conducts, strict=True
-            )
+            {"run": run, "calls": calls, "unpaired": alone, "warms_up": it.warms_up, "environment": {**it.environment}}
+            for run, calls, alone, it in sides
         ],
         "outputs": [
             {"name": it.name, "same": it.same, "gap": _gap_json(it.gap), "argmax_changes": it.argmax and it.argmax[0]}

@@ -6,10 +6,22 @@
 from fprev.model.numerics.formats import Array, Format, dtype_named
 from fprev.model.problem.domain import SettingValue
 from fprev.model.problem.layout import Layout
-from fprev.model.runs.trace import Call, Given, Kind, Tensor, digest_of
+from fprev.model.runs.trace import Call, Kind, Operator, Purpose, Tensor, digest_of
 from fprev.targets.array_files import packed_fp4
 from fprev.targets.device import padded
 from fprev.targets.environment import blas_libraries, variables
 from fprev.targets.memory import ALIGNMENT
 from fprev.targets.protocol import ArrayTarget, Function
-from fprev.targets.tracing import Anatomy, Index, Padding, Paddings, Rerun, Step, Tracer, Watched, Widening
+from fprev.targets.tracing import (
+    HUGE,
+    UNSEEN_ERROR,
+    Dependence,
+    Given,
+    Hook,
+    Index,
+    Results,
+    Tracer,
+    Value,
+    WatchedRun,
+    Widening,
+)

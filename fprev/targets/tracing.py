@@ -1,16 +1,32 @@
-"""The contract for tracing a whole model. A tracer shows calls, and makes them again; it compares nothing."""
+"""The contract for tracing a whole model. A tracer shows a run as steps, and makes calls again; it compares nothing.
+
+A run is one loop, with one kind of hook:
+
+    for each step:
+        results = hook(step)            the hook may call step.run(), to see what the real operator gives
+        if it gave results:             the run goes on with those, and no operator is run for them
+        else:                           it goes on with the real ones
+
+Recording, forcing, padding and the float64 run are hooks. Of several, each one's ``step.run()`` asks the next.
+"""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, Generic, Protocol, TypeVar
 
 from fprev.model.numerics.formats import Array
 from fprev.model.problem.domain import SettingValue
-from fprev.model.runs.trace import Call, Given, Kind, Tensor
+from fprev.model.runs.trace import Call, Operator, Tensor
+
+#: Larger numbers stand for infinity, as in a mask.
+HUGE = 1e30
+#: How far a value may be off, over its size, if it was computed out of sight, and so perhaps in bfloat16.
+UNSEEN_ERROR = 2.0**-6
 
 #: For each axis of a tensor, some of its indices.
 Index = tuple[Sequence[int], ...]
+T = TypeVar("T")
 
 
 class Value(Protocol):
@@ -33,19 +49,19 @@ class Value(Protocol):
         """In a widened run: the same tensor, had nothing before it been rounded. None if that is the tensor itself."""
 
     def read(self) -> Array:
-        """This may share the tensor's memory."""
+        """Returns its elements, which may share its memory."""
 
     def write(self, values: Array) -> None: ...
 
+    def copy(self, shape: Sequence[int] | None = None) -> "Value":
+        """Returns a copy, with its wide values. To another ``shape`` it is cut, or lengthened with zeros."""
 
-class Step(Protocol):
+
+class RunStep(Protocol):
     """A call that a run is about to make. Views are not shown."""
 
-    op: str
-    overload: str
-    family: str
+    operator: Operator
     module: str
-    kind: Kind
     writes_inputs: bool
     #: Its results are only allocated.
     leaves_empty: bool
@@ -61,15 +77,21 @@ class Step(Protocol):
     @property
     def inputs(self) -> Sequence[Value]: ...
 
-    def run(self) -> Sequence[Value]:
-        """It gives what the call returns, and any other tensors that it writes. The run goes on with the last."""
+    def run(self, inputs: Mapping[str, Value] | None = None) -> Sequence[Value]:
+        """Makes the real call, with any ``inputs`` in place of its own. Returns all that it returns or writes.
 
-    def copy_of(self, name: str) -> Value:
-        """Gives the call a copy of that input, which a watcher may overwrite before it runs the call again."""
+        The last results are those that count as the real ones.
+        """
+
+
+#: What a hook puts in a call's place, by the results' names: "0", "1" and so on for those that it returns, and the
+#: argument's for any other that it writes. Some may be left out, if the hook has run the step.
+Results = Mapping[str, Array | Value]
+Hook = Callable[[RunStep], Results | None]
 
 
 @dataclass(frozen=True)
-class Anatomy:
+class Dependence:
     """How one result of a call depends on its inputs."""
 
     noun: str  #: for reports, such as "convolution"
@@ -87,18 +109,23 @@ class Anatomy:
     #: For a fused operator: how to make the library call its parts instead.
     advice: str | None = None
 
+    def mixed_axes(self, tensor: Tensor) -> list[int]:
+        """Returns the axes of an input along which several of its elements may reach one output."""
+        free = {inputs.get(tensor.name) for inputs in self.free_axes.values()}
+        return [axis for axis in range(len(tensor.shape)) if axis not in free]
+
 
 @dataclass(frozen=True)
-class Padding:
-    """Zeros that lengthen some inputs of a call, and whose outputs are cut off again."""
+class Given:
+    """The memory of floating-point numbers that a run reads and has not computed: a weight, an input or a draw."""
 
-    inputs: Mapping[str, int]  #: each with its axis
-    axis: int  #: of the result
-    size: int
-
-
-#: By the operator, and the shapes of its inputs.
-Paddings = Mapping[tuple[str, tuple[tuple[int, ...], ...]], Padding]
+    digest: str
+    dtype: str
+    is_weight: bool = field(compare=False)
+    #: For its own dtype and each narrower one: the hash of some of its elements, rounded to that.
+    samples: Mapping[str, str] = field(compare=False)
+    #: Its own dtype, or a narrower one that it has been rounded to, as when a bfloat16 file is loaded in float32.
+    rounded_to: str = field(compare=False)
 
 
 @dataclass(frozen=True)
@@ -119,18 +146,17 @@ class Widening:
 
 
 @dataclass(frozen=True)
-class Watched:
-    """What one watched run gave, and what was learned of it."""
+class WatchedRun(Generic[T]):
+    """What one watched run returned, and what was learned of it."""
 
-    returned: Sequence[Value]
+    returned: Sequence[T]
     calls: int  #: of operators, views among them
-    device: str
+    device: str = "cpu"
     #: The names of parameters, by the memory of their gradients.
-    gradients: Mapping[Hashable, str]
-    #: Only of a run with no watcher and no widening.
-    givens: frozenset[Given]
+    gradients: Mapping[Hashable, str] = field(default_factory=dict)
+    givens: frozenset[Given] = frozenset()  #: only of a first run
     #: Whether float64 would have made some choice another way than the run did.
-    has_close_choice: bool
+    has_close_choice: bool = False
 
 
 class Rerun(Protocol):
@@ -139,41 +165,37 @@ class Rerun(Protocol):
     def write(self, name: str, index: Index, values: Array) -> None: ...
 
     def call(self) -> Mapping[str, Value]:
-        """Its results, by their names. The inputs are left as they were."""
+        """Returns its results, by their names. The inputs are left as they were."""
 
 
 class Tracer(Protocol):
-    """For all the runs that one comparison makes in one process."""
+    """A runtime's side of all the runs that one comparison makes in one process."""
 
     def watch(
-        self,
-        function: Callable[[], Any],
-        watcher: Callable[[Step], None] | None,
-        paddings: Paddings,
-        widening: Widening | None = None,
-    ) -> Watched:
-        """Afterwards, what the run wrote outside itself is as it was, switches too."""
+        self, function: Callable[[], Any], hooks: Sequence[Hook], widening: Widening | None, is_first: bool
+    ) -> WatchedRun[Value]:
+        """Runs the function under the hooks. Afterwards, what it wrote outside itself is as it was, switches too."""
 
     def run_plainly(self, function: Callable[[], Any]) -> Sequence[Value]:
-        """As ``watch``, with nothing between the function and the library. It gives all that is returned."""
+        """Runs it as ``watch`` does, but with nothing between it and the library. Returns all that it returns."""
 
     def one_sample_of(self, function: Callable[[], Any], sample: int, size: int) -> Callable[[], Any]:
-        """A function that returns the same parts, each cut to that sample if its first axis has that size."""
+        """Returns a function that gives the same parts, each cut to that sample if its first axis has that size."""
 
     def wait(self) -> None:
         """Returns once every device has done the work that it was given."""
 
     def random_state(self) -> Callable[[], None]:
-        """Gives a function that returns the library's generators to their present state."""
+        """Returns a function that puts the library's generators back in their present state."""
 
     def configured(self, settings: Mapping[str, SettingValue]) -> AbstractContextManager[object]: ...
 
     def environment(self, device: str) -> Mapping[str, str]: ...
 
-    def anatomy(self, call: Call, result: str) -> Anatomy: ...
+    def dependence(self, call: Call, result: str) -> Dependence: ...
 
     def rerun(self, call: Call, widened: bool = False) -> AbstractContextManager[Rerun]:
-        """If ``widened``, in float64. Setting it up, or calling it, may raise any exception."""
+        """Sets the call up, in float64 if ``widened``. That, or calling it, may raise any exception."""
 
     def built_in_run(self, text: str, arguments: Mapping[str, Any]) -> Callable[[], Any] | None:
-        """For text of its own, such as "hf:NAME". Otherwise None."""
+        """Returns the function for text of its own, such as "hf:NAME", and otherwise None."""

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 import torch
-from fprev_backends.torch_tracing import operators, tracer, watching
+from fprev_backends.torch_tracing import operators, tracer, values
 from torch._subclasses import FakeTensorMode
 from torch.nn import functional
 
@@ -113,7 +113,7 @@ def test_an_operator_is_taken_apart_only_on_a_device_that_has_no_kernel_for_it()
         own.define("fused(Tensor x) -> Tensor")
         own.impl("fused", torch.neg, "CompositeImplicitAutograd")
         own.impl("fused", torch.neg, "CUDA")
-        operator = operators.Operator(torch.ops.planted.fused.default)
+        operator = operators.Overload(torch.ops.planted.fused.default)
         with FakeTensorMode():
             tensors = [torch.empty(2, device=device) for device in ("cpu", "cuda")]
         assert [operator.is_composite([each]) for each in tensors] == [True, False]
@@ -127,7 +127,7 @@ def test_tf32_loosens_only_the_bounds_that_it_reaches():
 
     def factor_bits(device):
         moved = (replace(call, results=(replace(call.results[0], device=device),)) for call in calls)
-        return [operators.anatomy(call, "0").factor_bits for call in moved]
+        return [operators.dependence(call, "0").factor_bits for call in moved]
 
     assert calls[0].state["cudnn.conv.fp32_precision"] == '"tf32"'
     assert (factor_bits("cpu"), factor_bits("cuda:0")) == ([None, None], [10, None])
@@ -145,9 +145,9 @@ def test_a_timing_waits_for_the_device(monkeypatch, capsys):
 
 
 def test_the_device_is_that_of_the_calls_and_not_of_what_is_returned(monkeypatch):
-    monkeypatch.setattr(watching, "device_of", lambda tensor: "cuda:0" if tensor.ndim else "cpu")
+    monkeypatch.setattr(values, "device_of", lambda tensor: "cuda:0" if tensor.ndim else "cpu")
     monkeypatch.setattr(tracer, "environment", lambda device: {"asked about": str(device)})
-    assert fprev.record(lambda: (Q * 2).sum(), specs=False).conduct.environment["asked about"] == "cuda:0"
+    assert fprev.record(lambda: (Q * 2).sum(), specs=False).baseline.environment["asked about"] == "cuda:0"
 
 
 def test_tracing_under_inference_mode_keeps_a_linear_layers_kernel():

@@ -7,18 +7,18 @@ from typing import Any
 
 import torch
 
-from fprev_backends.torch_tracing.operators import operator_of
+from fprev_backends.torch_tracing.operators import overload_of
 from fprev_backends.torch_tracing.values import invoke, wide_dtype
 
 Arguments = Mapping[str, Any]
 
 
 def in_float64(op: Any, arguments: Arguments) -> Any:
-    """The floating-point tensors among ``arguments`` are wide already."""
+    """Makes the call. The floating-point tensors among ``arguments`` are wide already."""
     arguments = {name: wide_dtype(it) if isinstance(it, torch.dtype) else it for name, it in arguments.items()}
     if "half_to_float" in arguments:
         arguments["half_to_float"] = False
-    formula = _FORMULAS.get(operator_of(op).family)
+    formula = _FORMULAS.get(overload_of(op).family)
     default = torch.get_default_dtype()
     torch.set_default_dtype(torch.float64)  # for a new tensor, and for a quotient of whole numbers
     try:
@@ -28,7 +28,7 @@ def in_float64(op: Any, arguments: Arguments) -> Any:
 
 
 def _for_each_head(given: Arguments, name: str) -> Any:
-    """Keys or values, of which a group of queries' heads may share one."""
+    """Returns keys or values, of which a group of queries' heads may share one."""
     return given[name].repeat_interleave(given["query"].shape[-3] // given[name].shape[-3], -3)
 
 
@@ -37,7 +37,7 @@ def _scale(given: Arguments) -> float:
 
 
 def _weights(given: Arguments) -> tuple[Any, Any]:
-    """Attention's weights, and each query's log-sum-exp."""
+    """Returns attention's weights, and each query's log-sum-exp."""
     if given["dropout_p"]:
         raise NotImplementedError("the kernel keeps to itself which weights it drops")
     scores = given["query"] @ _for_each_head(given, "key").mT * _scale(given)
@@ -71,7 +71,8 @@ def _attention_backward(given: Arguments) -> Any:
 
 def _grouped_product(given: Arguments) -> Any:
     """``offs`` has the end of each group, along the axis that is not stacked."""
-    first, second = given["self"], given["mat2"]
+    first = given["self"]
+    second = given["mat2"]
     if given["bias"] is not None:
         raise NotImplementedError("a grouped product with a bias")
     if given["offs"] is None:
@@ -89,7 +90,7 @@ def _grouped_product(given: Arguments) -> Any:
 
 
 def _lstm_layer(given: Arguments) -> Any:
-    """One layer in one direction, with time as the first axis."""
+    """Runs one layer in one direction, with time as the first axis."""
     hidden, cell = given["hx_"], given["cx_"]
     from_inputs = given["input"] @ given["weight0"].T
     if given["has_biases"]:
@@ -104,7 +105,7 @@ def _lstm_layer(given: Arguments) -> Any:
 
 
 def _unscaled(given: Arguments) -> None:
-    """For a gradient scaler."""
+    """Unscales gradients for a scaler, and notes any that is not finite."""
     for gradient in given["self"]:
         given["found_inf"].masked_fill_(~gradient.isfinite().all(), 1)
         gradient.mul_(given["inv_scale"].reshape(()))

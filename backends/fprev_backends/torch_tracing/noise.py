@@ -5,17 +5,19 @@ from typing import Any
 
 import torch
 
+from fprev.targets.private import HUGE, UNSEEN_ERROR
+
 #: Of a narrow dtype's spacing, and so eight times what one rounding can do.
 _SPACINGS = 4
 #: Clears float64's last eight bits.
 _CUT = ~0xFF
-_OF_UNKNOWN_MAKE = 2.0**-6
+#: Of a sum's largest term: 64 times what one rounding in float64 can do.
 _OF_A_TERM = 2.0**-47
-#: Anything larger is a mask.
-_LARGEST_TERM = 1e30
 
 
 class Noise:
+    """Each method returns wide values with the errors of one kind of computation."""
+
     def __init__(self, seed: int) -> None:
         self._generator = torch.Generator().manual_seed(seed)
 
@@ -23,15 +25,15 @@ class Noise:
         return self._planted(dtype, wide, _SPACINGS * torch.finfo(dtype).eps)
 
     def of_many_roundings(self, dtype: Any, wide: Any) -> Any:
-        """For values that were computed in a way that is not known, and so perhaps in bfloat16."""
-        return self._planted(dtype, wide, max(_OF_UNKNOWN_MAKE, torch.finfo(dtype).eps ** 0.5))
+        """Serves values that were computed in a way that is not known."""
+        return self._planted(dtype, wide, max(UNSEEN_ERROR, torch.finfo(dtype).eps ** 0.5))
 
     def of_a_sum(self, wide: Any, inputs: Sequence[Any]) -> Any:
         """The error of a sum goes with the size of its terms, however they cancel."""
         sizes = [each.abs().nan_to_num(posinf=0).max() for each in inputs if each.numel()]
         largest = max([1.0, *map(float, sizes)]) * max(map(float, sizes), default=0)
         is_whole = wide.real == wide.real.round()
-        return torch.where(is_whole, wide, wide + self._shifts(wide) * min(largest, _LARGEST_TERM) * _OF_A_TERM)
+        return torch.where(is_whole, wide, wide + self._shifts(wide) * min(largest, HUGE) * _OF_A_TERM)
 
     def _shifts(self, wide: Any) -> Any:
         shifts = torch.rand(wide.shape, generator=self._generator, dtype=torch.float64, device="cpu") * 2 - 1

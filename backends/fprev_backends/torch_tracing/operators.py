@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves
 
-from fprev.targets.private import Anatomy, Call, Kind
+from fprev.targets.private import Call, Dependence, Kind, Operator, Purpose
 from fprev_backends.torch_tracing.values import tensors_in
 
 _PRODUCTS = {
@@ -83,6 +83,11 @@ _FAMILIES = {
 #: Results and inputs past these are seeds, offsets and workspace, which a kernel may leave unwritten.
 _RESULTS_THAT_COUNT = {"attention": 2, "batch norm": 3, "aten.mkldnn_rnn_layer": 3, "aten._cudnn_rnn": 3}
 _SCRATCH = ("philox_seed", "philox_offset", "cum_seq_q", "cum_seq_k", "reserveSpace", "reserve", "workspace")
+_OF_LAYOUT = ("device", "size", "dtype", "layout", "memory_format", "pin_memory", "non_blocking")
+_PURPOSES = {
+    **dict.fromkeys(("weight", "bias", "mat2"), Purpose.WEIGHT),
+    **dict.fromkeys(("mean", "rstd", "logsumexp"), Purpose.STATISTIC),
+}
 _KIND_OF = {f"aten.{name}": kind for kind, names in _KINDS.items() for name in names}
 _BATCH_NORMS = ("aten.native_batch_norm", "aten.cudnn_batch_norm", "aten.miopen_batch_norm")
 #: These return their input's memory, though their schemas do not say so.
@@ -100,31 +105,46 @@ _PRECISION_SWITCHES = {
 }
 
 
-class Operator:
-    def __init__(self, overload: Any) -> None:
-        namespace, _, self._short = overload._schema.name.partition("::")
-        self.name, self.overload, self._tags = f"{namespace}.{self._short}", overload._overloadname, overload.tags
-        self.is_view = overload.is_view or torch.Tag.inplace_view in self._tags or self.name in _ALIASES
-        self.leaves_empty = namespace == "aten" and "empty" in self._short.split("_")
+class Overload:
+    """One overload of an operator."""
+
+    def __init__(self, op: Any) -> None:
+        namespace, _, short = op._schema.name.partition("::")
+        self.op = op
+        self.name = f"{namespace}.{short}"
         self.family = _FAMILIES.get(self.name, self.name.removesuffix("_"))
         self.is_pytorchs = namespace == "aten"
-        self._op = overload
-        self._has_parts = _has_kernel(overload, "CompositeImplicitAutograd")
-        arguments = overload._schema.arguments
+        self.is_view = op.is_view or torch.Tag.inplace_view in op.tags or self.name in _ALIASES
+        self.leaves_empty = self.is_pytorchs and "empty" in short.split("_")
+        self.returns_one_tensor = [str(each.type) for each in op._schema.returns] == ["Tensor"]
+        self._has_parts = _has_kernel(op, "CompositeImplicitAutograd")
+        arguments = op._schema.arguments
         self._written = [each.name for each in arguments if each.alias_info and each.alias_info.is_write]
         self.unread = {each.name for each in arguments if each.is_out or each.name in _SCRATCH}
-        if self._short in _FILLS or self._short.endswith("_like") or self._short.startswith("new_"):
+        if short in _FILLS or short.endswith("_like") or short.startswith("new_"):
             self.unread.add("self")
+
+    def described(self, arguments: Mapping[str, Any]) -> Operator:
+        return Operator(
+            op=self.name,
+            kind=self._kind(arguments),
+            overload=self.op._overloadname,
+            label=self.name.removeprefix("aten."),
+            family=self.family,
+            is_addition=self.family == "aten.add",
+            is_training=arguments.get("training") is True,
+            layout_arguments=tuple(name for name in _OF_LAYOUT if name in arguments),
+        )
 
     def is_composite(self, arguments: Iterable[Any]) -> bool:
         """Whether it only calls other operators, for these tensors. Only under inference mode is it seen whole."""
         if not self._has_parts:
             return False
         tensors = [each for each in tree_leaves(list(arguments)) if isinstance(each, torch.Tensor)]
-        return not any(_has_kernel(self._op, _backend_key(each)) for each in tensors)
+        return not any(_has_kernel(self.op, _backend_key(each)) for each in tensors)
 
     def results(self, arguments: Mapping[str, Any], returned: Any) -> dict[str, Any]:
-        """The tensors that a call returns or writes, by their names, less those whose elements mean nothing."""
+        """Returns the tensors that a call returns or writes, by their names, less those whose elements mean nothing."""
         count = _RESULTS_THAT_COUNT.get(self.family)
         if self.family == "batch norm" and not arguments.get("training"):
             count = 1
@@ -140,9 +160,9 @@ class Operator:
         is_training_norm = self.name in _BATCH_NORMS and arguments["training"]
         return ["running_mean", "running_var"] if is_training_norm else self._written
 
-    def kind(self, arguments: Mapping[str, Any]) -> Kind:
+    def _kind(self, arguments: Mapping[str, Any]) -> Kind:
         is_switched_off = arguments.get("dropout_p") == 0 or arguments.get("train") is False
-        if torch.Tag.nondeterministic_seeded in self._tags and not is_switched_off:
+        if torch.Tag.nondeterministic_seeded in self.op.tags and not is_switched_off:
             return Kind.RANDOM
         if self.name.startswith("aten._scaled_dot_product") and "backward" not in self.name:
             return Kind.ATTENTION
@@ -151,11 +171,15 @@ class Operator:
         if self.family in ("aten._to_copy", "aten.copy") and _is_narrowing(arguments):
             return Kind.CAST
         single = self.name.replace("_foreach_", "").removesuffix("_")  # such an operator only loops over a list
-        is_elementwise = torch.Tag.pointwise in self._tags or ("_foreach_" in self.name and "norm" not in single)
+        is_elementwise = torch.Tag.pointwise in self.op.tags or ("_foreach_" in self.name and "norm" not in single)
         return _KIND_OF.get(single, Kind.ELEMENTWISE if is_elementwise else Kind.OTHER)
 
 
-operator_of = cache(Operator)
+overload_of = cache(Overload)
+
+
+def purpose_of(argument: str) -> Purpose:
+    return _PURPOSES.get(argument, Purpose.ANY)
 
 
 def _is_narrowing(arguments: Mapping[str, Any]) -> bool:
@@ -167,7 +191,7 @@ def _is_narrowing(arguments: Mapping[str, Any]) -> bool:
 
 
 def _with_plain_log_sums(results: dict[str, Any], arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """One for each query. CUDA's kernels pad them, give them a last axis, or make none unless they are asked to."""
+    """Keeps one for each query. CUDA's kernels pad them, give them a last axis, or make none unless asked to."""
     log_sums = results.pop("1", None)
     if log_sums is None or not log_sums.numel() or arguments.get("compute_log_sumexp") is False:
         return results
@@ -176,8 +200,10 @@ def _with_plain_log_sums(results: dict[str, Any], arguments: Mapping[str, Any]) 
 
 
 def _backend_key(tensor: Any) -> str:
-    layout = "NestedTensor" if tensor.is_nested else "Sparse" if tensor.is_sparse else ""
-    return f"{layout}{torch._C._dispatch_key_for_device(tensor.device.type)}"
+    device = str(torch._C._dispatch_key_for_device(tensor.device.type))
+    if tensor.is_nested:
+        return f"NestedTensor{device}"
+    return f"Sparse{device}" if tensor.is_sparse else device
 
 
 def _has_kernel(overload: Any, key: str) -> bool:
@@ -185,69 +211,75 @@ def _has_kernel(overload: Any, key: str) -> bool:
     return bool(torch._C._dispatch_has_kernel(name) and torch._C._dispatch_has_kernel_for_dispatch_key(name, key))
 
 
-def anatomy(call: Call, result: str) -> Anatomy:
+def dependence(call: Call, result: str) -> Dependence:
     name = call.op.removeprefix("aten.").removesuffix("_")
-    floats = [each.name for each in call.inputs if each.is_float and each.digest]
-    rank, operands = len(call.result(result).shape), floats
+    floats = [each.name for each in call.read if each.is_float]
+    rank = len(call.result(result).shape)
+    is_attention = call.kind is Kind.ATTENTION
+    operands = floats
     free: dict[int, dict[str, int]] = {}
     if name in _PRODUCTS:
-        operands, free = list(_PRODUCTS[name]), _of_product(call, _PRODUCTS[name], rank)
+        operands = list(_PRODUCTS[name])
+        free = _of_product(call, _PRODUCTS[name], rank)
     elif name == "convolution":
         free = {0: {"input": 0}}
-        if _argument(call, "groups") == 1:
-            free[1] = {"weight": int(_argument(call, "transposed")), "bias": 0}
+        if call.argument("groups") == 1:
+            free[1] = {"weight": int(call.argument("transposed")), "bias": 0}
     elif name == "convolution_backward":
         operands = ["grad_output", *{"0": ["weight"], "1": ["input"]}.get(result, [])]
         free = {0: {"grad_output": 0}} if result == "0" else {}
-    elif call.kind is Kind.ATTENTION:
+    elif is_attention:
         operands = ["query", "key", "value"]
-        free = {axis: dict.fromkeys(operands, axis) for axis in range(len(_shape(call, "query")) - 2)}
+        free = {axis: dict.fromkeys(operands, axis) for axis in range(_rank(call, "query") - 2)}
         free[len(free)] = {"query": len(free)}
     elif name in ("native_layer_norm", "_fused_rms_norm"):
-        free = {axis: {"input": axis} for axis in range(rank - len(_argument(call, "normalized_shape")))}
+        free = {axis: {"input": axis} for axis in range(rank - len(call.argument("normalized_shape")))}
     elif name in ("avg_pool2d", "_adaptive_avg_pool2d"):
         free = {axis: {"self": axis} for axis in range(rank - 2)}
-    elif call.kind in (Kind.SUM, Kind.INNER) and floats == ["self"] and _argument(call, "dim") not in (None, []):
+    elif call.kind in (Kind.SUM, Kind.INNER) and floats == ["self"] and call.argument("dim") not in (None, []):
         free = _beside_the_reduced(call, rank)
-    noun = "attention" if call.kind is Kind.ATTENTION else _NOUNS.get(name, "call")
-    operands, is_product = [each for each in operands if each in floats], name in _PRODUCTS and rank > 1
-    log_sums = "1" if call.kind is Kind.ATTENTION and "1" in (each.name for each in call.results) else None
-    return Anatomy(noun, tuple(operands), free, _factor_bits(call, name), is_product, log_sums, _ADVICE.get(name))
+    return Dependence(
+        noun="attention" if is_attention else _NOUNS.get(name, "call"),
+        operands=tuple(each for each in operands if each in floats),
+        free_axes=free,
+        factor_bits=_factor_bits(call, name),
+        is_product=name in _PRODUCTS and rank > 1,
+        log_sums="1" if is_attention and any(each.name == "1" for each in call.results) else None,
+        advice=_ADVICE.get(name),
+    )
 
 
 def _factor_bits(call: Call, name: str) -> int | None:
-    result, is_convolution = call.results[0], name.startswith("convolution")
+    result = call.results[0]
+    is_convolution = name.startswith("convolution")
     if result.dtype != "float32" or not (is_convolution or name in _PRODUCTS):
         return None
     switch = _PRECISION_SWITCHES.get((result.device.partition(":")[0], is_convolution), "")
     return _FACTOR_BITS.get(json.loads(call.state.get(switch, "null")))
 
 
-def _argument(call: Call, name: str) -> Any:
-    return json.loads(call.arguments.get(name, "null"))
-
-
-def _shape(call: Call, name: str) -> tuple[int, ...]:
+def _rank(call: Call, name: str) -> int:
     tensor = call.input(name)
-    return tensor.shape if tensor else ()
+    return len(tensor.shape) if tensor else 0
 
 
 def _of_product(call: Call, operands: tuple[str, ...], rank: int) -> dict[int, dict[str, int]]:
     first, second, *biases = operands
     free: dict[int, dict[str, int]] = {axis: {} for axis in range(rank)}
-    for axis in range(len(_shape(call, first)) - 1):
+    for axis in range(_rank(call, first) - 1):
         free[axis][first] = axis
-    if len(_shape(call, second)) > 1:
+    if _rank(call, second) > 1:
         for axis in (*range(rank - 2), rank - 1):
             free[axis][second] = axis
     for bias in biases:
-        for own in range(len(_shape(call, bias))):
-            free[rank - len(_shape(call, bias)) + own][bias] = own
+        for own in range(_rank(call, bias)):
+            free[rank - _rank(call, bias) + own][bias] = own
     return free
 
 
 def _beside_the_reduced(call: Call, rank: int) -> dict[int, dict[str, int]]:
-    own, given = len(_shape(call, "self")), _argument(call, "dim")
+    own = _rank(call, "self")
+    given = call.argument("dim")
     reduced = {axis % max(own, 1) for axis in (given if isinstance(given, list) else [given])}
     kept = [axis for axis in range(own) if axis not in reduced]
     return {axis if rank == own else position: {"self": axis} for position, axis in enumerate(kept)}

@@ -9,11 +9,10 @@ from typing import Any
 import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
-from fprev.targets.private import Widening
+from fprev.targets.private import Widening, digest_of
 from fprev_backends.torch_arrays import as_bits
-from fprev_backends.torch_tracing.givens import memory_digest
 from fprev_backends.torch_tracing.noise import Noise
-from fprev_backends.torch_tracing.values import laid_out_as, whole_memory, wide_dtype, without_repeats
+from fprev_backends.torch_tracing.values import elements_of, laid_out_as, whole_memory, wide_dtype, without_repeats
 
 
 @dataclass(frozen=True)
@@ -31,14 +30,14 @@ class Shadows:
         self._digests = WeakIdKeyDictionary()
 
     def existing(self, tensor: Any) -> Any | None:
-        """The tensor's wide view, if its memory has a shadow."""
+        """Returns the tensor's wide view, if its memory has a shadow."""
         if not (shadow := self._shadow(tensor)):
             return None
         self._catch_up(tensor, shadow)
         return laid_out_as(tensor, shadow.wide)
 
     def read(self, tensor: Any) -> Any:
-        """A given gets no shadow, so that the weights take no more memory."""
+        """Returns its wide values. A given gets no shadow, so that the weights take no more memory."""
         if (wide := self.existing(tensor)) is not None:
             return wide
         if self.noise:
@@ -75,14 +74,14 @@ class Shadows:
             laid_out_as(tensor, shadow.seen)[distinct] = tensor.detach()[distinct]
 
     def forget(self, tensor: Any) -> None:
-        """For a tensor that has been overwritten. If it is only part of its memory, the next read catches up."""
+        """Drops the shadow of an overwritten tensor. If that is only part of its memory, the next read catches up."""
         storage = tensor.untyped_storage()
         self._digests.pop(storage, None)
         if tensor.nbytes == storage.nbytes():
             self._shadows.pop(storage, None)
 
     def rounding_of(self, given: Any) -> Any:
-        """The dtype through which a given passes before it is widened."""
+        """Returns the dtype through which a given passes before it is widened."""
         if not self.widening.rounded or given.is_complex():
             return given.dtype
         name = self.widening.rounded.get(self._digest(given))
@@ -91,11 +90,11 @@ class Shadows:
     def _digest(self, given: Any) -> str:
         storage = given.untyped_storage()
         if storage not in self._digests:
-            self._digests[storage] = memory_digest(given)
+            self._digests[storage] = digest_of(elements_of(whole_memory(given)))
         return str(self._digests[storage])
 
     def _shadow(self, tensor: Any) -> _Shadow | None:
-        """None also if the memory has been resized, or is now read as another dtype."""
+        """Returns None also if the memory has been resized, or is now read as another dtype."""
         storage = tensor.untyped_storage()
         shadow: _Shadow | None = self._shadows.get(storage)
         if not shadow or shadow.seen.dtype != tensor.dtype.to_real():
@@ -103,7 +102,7 @@ class Shadows:
         return shadow if len(shadow.seen) == storage.nbytes() // shadow.seen.itemsize else None
 
     def _catch_up(self, tensor: Any, shadow: _Shadow) -> None:
-        """Elements that were changed out of sight start again from their narrow values."""
+        """Starts elements that were changed out of sight again from their narrow values."""
         if torch.equal(_bits(tensor), _bits(laid_out_as(tensor, shadow.seen))):
             return
         memory = whole_memory(tensor)

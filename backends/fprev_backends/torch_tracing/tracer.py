@@ -1,22 +1,25 @@
 """PyTorch's side of `fprev explain`."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
-from functools import partial
+import operator
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import torch
 
 from fprev.targets import FprevError
-from fprev.targets.private import Anatomy, Call, Paddings, Rerun, SettingValue, Step, Watched, Widening
+from fprev.targets.private import ALIGNMENT, Array, Call, Hook, Index, Tensor, Value, WatchedRun, Widening
 from fprev_backends import torch_settings
-from fprev_backends.held_settings import HeldSettings
+from fprev_backends.torch_arrays import from_numpy
 from fprev_backends.torch_environment import environment
+from fprev_backends.torch_switches import switched
 from fprev_backends.torch_tracing import operators, transformers_runs
-from fprev_backends.torch_tracing.rerunning import TorchRerun
+from fprev_backends.torch_tracing.float64 import in_float64
 from fprev_backends.torch_tracing.returned import parts_of
-from fprev_backends.torch_tracing.undoing import Undo, switched
-from fprev_backends.torch_tracing.values import TorchValue
+from fprev_backends.torch_tracing.steps import TorchValue
+from fprev_backends.torch_tracing.undoing import Undo
+from fprev_backends.torch_tracing.values import decoded, invoke, wide_dtype
 from fprev_backends.torch_tracing.watching import Watch
 
 
@@ -36,15 +39,9 @@ class TorchTracer:
             self._undo.restore()
 
     def watch(
-        self,
-        function: Callable[[], Any],
-        watcher: Callable[[Step], None] | None,
-        paddings: Paddings,
-        widening: Widening | None = None,
-    ) -> Watched:
-        # With neither, this may be a function's first run.
-        earlier = self._met if watcher or widening else set()
-        watch = Watch(watcher, paddings, widening, self._undo, earlier)
+        self, function: Callable[[], Any], hooks: Sequence[Hook], widening: Widening | None, is_first: bool
+    ) -> WatchedRun[Value]:
+        watch = Watch(hooks, widening, self._undo, None if is_first else self._met)
         with self._undone(function):
             try:
                 returned = watch.run(function)
@@ -55,9 +52,8 @@ class TorchTracer:
             values = _copies(returned, watch.value)
         if not watch.calls:
             raise FprevError("it calls no PyTorch operator, or only in a thread or a compiled region of its own")
-        return Watched(
-            values, watch.calls, watch.device, watch.gradients, frozenset(watch.givens), watch.has_close_choice
-        )
+        has_close_choice = bool(watch.wide and watch.wide.has_close_choice)
+        return WatchedRun(values, watch.calls, watch.device, watch.gradients, frozenset(watch.givens), has_close_choice)
 
     def run_plainly(self, function: Callable[[], Any]) -> list[TorchValue]:
         with self._undone(function):
@@ -84,23 +80,15 @@ class TorchTracer:
 
         return restore
 
-    @contextmanager
-    def configured(self, settings: Mapping[str, SettingValue]) -> Iterator[None]:
-        with ExitStack() as restore:
-            switches = partial(torch_settings.switches, settings, is_built_in=False)
-            held = HeldSettings(restore, switches, partial(torch_settings.out_of_reach, settings))
-            yield
-            if settings:
-                held.close()
+    configured = staticmethod(torch_settings.held)
 
     def environment(self, device: str) -> Mapping[str, str]:
         return environment(torch.device(device))
 
-    def anatomy(self, call: Call, result: str) -> Anatomy:
-        return operators.anatomy(call, result)
+    dependence = staticmethod(operators.dependence)
 
     @contextmanager
-    def rerun(self, call: Call, widened: bool = False) -> Iterator[Rerun]:
+    def rerun(self, call: Call, widened: bool = False) -> Iterator["TorchRerun"]:
         with switched(call.state), torch.no_grad(), torch._C._DisableAutocast():
             yield TorchRerun(call, widened)
 
@@ -109,7 +97,7 @@ class TorchTracer:
 
 
 def _copies(returned: Any, describe: Callable[[str, Any], TorchValue]) -> list[TorchValue]:
-    """A returned gradient or buffer is about to be put back as it was."""
+    """Copies what a run returns, since a gradient or buffer is about to be put back as it was."""
     parts = parts_of(returned)
     with torch.inference_mode():  # in which the tensors may have been made
         values = [describe(name, tensor) for name, tensor in parts]
@@ -117,3 +105,51 @@ def _copies(returned: Any, describe: Callable[[str, Any], TorchValue]) -> list[T
             value.tensor = value.tensor.detach().clone()
             value.lasting = None
     return values
+
+
+class TorchRerun:
+    """One call again, outside its run."""
+
+    def __init__(self, call: Call, widened: bool) -> None:
+        self._call = call
+        self._invoke = in_float64 if widened else invoke
+        self._overload = operators.overload_of(operator.attrgetter(f"{call.op}.{call.overload}")(torch.ops))
+        self._inputs = {each.name: _zeros(each, widened) for each in call.inputs}
+        self._arguments = self._with(self._inputs)
+        written = self._overload.written(self._arguments)
+        self._written = [name for name in self._inputs if name.partition(".")[0] in written]
+
+    def _with(self, tensors: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: decoded(text, tensors) for name, text in self._call.arguments.items()}
+
+    def write(self, name: str, index: Index, values: Array) -> None:
+        tensor = self._inputs[name]
+        given = from_numpy(values, copy=False).to(tensor.device, tensor.dtype)
+        lines = []
+        for axis, (own, stride) in enumerate(zip(index, tensor.stride(), strict=True)):
+            lines.append(own if stride else range(min(1, len(own))))
+            given = given.narrow(axis, 0, len(lines[-1]))
+        if all(isinstance(each, range) for each in lines):
+            tensor[tuple(slice(each.start, each.stop, each.step) for each in lines if isinstance(each, range))] = given
+        else:
+            tensor[tuple(torch.from_numpy(each).to(tensor.device) for each in np.ix_(*lines))] = given
+
+    def call(self) -> dict[str, TorchValue]:
+        arguments = self._arguments
+        if self._written:
+            arguments = self._with(self._inputs | {name: self._inputs[name].clone() for name in self._written})
+        results = self._overload.results(arguments, self._invoke(self._overload.op, arguments))
+        return {name: TorchValue(name, tensor) for name, tensor in results.items()}
+
+
+def _zeros(described: Tensor, widened: bool) -> Any:
+    dtype = getattr(torch, described.dtype)
+    dtype, offset = (wide_dtype(dtype), 0) if widened else (dtype, described.offset)
+    last = sum(stride * max(size - 1, 0) for stride, size in zip(described.strides, described.shape, strict=True))
+    size = (last + 1) * dtype.itemsize + 2 * ALIGNMENT
+    # NumPy's zeros take no memory until they are written, and so stay in the cache when a large weight is read.
+    storage = torch.from_numpy(np.zeros(size, np.uint8)).to(described.device)
+    start = -storage.data_ptr() % ALIGNMENT + offset
+    # A weight that is mapped from a file may start at any byte, and MKL then takes another path.
+    memory = storage.untyped_storage()[start:]
+    return torch.empty(0, dtype=dtype, device=described.device).set_(memory, 0, described.shape, described.strides)

@@ -10,7 +10,7 @@ import torch
 from fprev.targets import FprevError
 from fprev_backends.torch_tracing import transformers_samples as samples
 from fprev_backends.torch_tracing.transformers_loading import load, without_hub_kernels
-from fprev_backends.torch_tracing.transformers_samples import Layout
+from fprev_backends.torch_tracing.transformers_samples import Batch
 
 _Run = Callable[[], dict[str, Any]]
 
@@ -68,7 +68,7 @@ def run_of(text: str, arguments: Mapping[str, Any], loaded: dict[Any, Any]) -> C
     elif model.main_input_name == "pixel_values":
         if for_text := sorted(arguments.keys() & {"tokens", "padding", "decode", "prompt"}):
             raise FprevError(f"{name} takes images, so it has no {for_text[0]}")
-        run = _one_pass(model, {"pixel_values": samples.images(model, wishes.batch)}, Layout(wishes.batch))
+        run = _one_pass(model, {"pixel_values": samples.images(model, wishes.batch)}, Batch(wishes.batch))
     else:
         raise FprevError(f"{name} takes {model.main_input_name}, not text or images; write a function that runs it")
 
@@ -79,7 +79,7 @@ def run_of(text: str, arguments: Mapping[str, Any], loaded: dict[Any, Any]) -> C
     return guarded
 
 
-def _one_pass(model: Any, given: dict[str, Any], layout: Layout) -> _Run:
+def _one_pass(model: Any, given: dict[str, Any], layout: Batch) -> _Run:
     return lambda: layout.first_sample(model(**given))
 
 
@@ -101,7 +101,7 @@ def _on_text(name: str, model: Any, wishes: _Wishes) -> _Run:
     tokens = samples.tokens(model, wishes.batch, length, prompt)
     if wishes.decode:
         return _decoding(name, model, tokens, wishes)
-    layout = Layout.of_text(model, wishes.batch, length, wishes.padding)
+    layout = Batch.of_text(model, wishes.batch, length, wishes.padding)
     return _one_pass(model, samples.text_inputs(model, tokens, layout), layout)
 
 

@@ -55,7 +55,7 @@ def tokens(model: Any, batch: int, length: int, prompt: list[int] | None) -> Any
 
 
 @dataclass(frozen=True)
-class Layout:
+class Batch:
     """Where the first sample lies in a batch."""
 
     batch: int
@@ -66,11 +66,11 @@ class Layout:
     scores: tuple[str, ...] = ()
 
     @staticmethod
-    def of_text(model: Any, batch: int, length: int, padding: int) -> "Layout":
+    def of_text(model: Any, batch: int, length: int, padding: int) -> "Batch":
         # XLNet classifies a text by its last place, so its tokenizer pads on the left.
         pads_left = model.config.model_type == "xlnet"
         is_discriminator = type(model).__name__.endswith("ForPreTraining")  # as ELECTRA's
-        return Layout(batch, length, padding, pads_left, ("logits",) if is_discriminator else _ANSWER)
+        return Batch(batch, length, padding, pads_left, ("logits",) if is_discriminator else _ANSWER)
 
     def padded(self, rows: Any, value: int) -> Any:
         return torch.nn.functional.pad(rows, (self.padding, 0) if self.pads_left else (0, self.padding), value=value)
@@ -98,7 +98,7 @@ class Layout:
         return output[:1].narrow(1, self.padding if self.pads_left else 0, self.length)
 
 
-def text_inputs(model: Any, rows: Any, layout: Layout) -> dict[str, Any]:
+def text_inputs(model: Any, rows: Any, layout: Batch) -> dict[str, Any]:
     kind = type(model).__name__
     mask = layout.padded(torch.ones_like(rows), 0)
     given = {"input_ids": layout.padded(rows, _padding_token(model)), "attention_mask": mask}

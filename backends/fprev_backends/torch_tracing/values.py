@@ -1,15 +1,14 @@
-"""Tensors and other arguments, as fprev is shown them."""
+"""PyTorch's tensors, their memory, and the other arguments of a call."""
 
 import json
-from collections.abc import Callable, Hashable, Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
 from torch.multiprocessing.reductions import StorageWeakRef
 
-from fprev.targets.private import ALIGNMENT, Array, Tensor
-from fprev_backends.torch_arrays import from_numpy, to_numpy
+from fprev.targets.private import Array
+from fprev_backends.torch_arrays import to_numpy
 
 PLAIN_CLASSES = (torch.Tensor, torch.nn.Parameter)
 _UNREADABLE_DTYPES = ("complex32", "float4", "bits", "qint", "quint")
@@ -31,7 +30,7 @@ def is_float(tensor: Any) -> bool:
 
 
 def dense(value: Any) -> Any | None:
-    """Its elements as a plain tensor that shares its memory, if there is one. A nested tensor gives its rows."""
+    """Returns its elements as a plain tensor that shares its memory, or None. A nested tensor gives its rows."""
     if is_plain(value):
         return value
     if not (type(value) is torch.Tensor and value.is_nested and value.is_contiguous() and value.numel()):
@@ -41,7 +40,7 @@ def dense(value: Any) -> Any | None:
 
 
 def nested_as(tensor: Any, elements: Any) -> Any:
-    """The reverse of ``dense``, for other elements."""
+    """Returns other elements in the tensor's form, which is the reverse of ``dense``."""
     if not tensor.is_nested:
         return elements
     layout = tensor._nested_tensor_size(), tensor._nested_tensor_strides(), tensor._nested_tensor_storage_offsets()
@@ -55,13 +54,13 @@ def wide_dtype(dtype: Any) -> Any:
 
 
 def whole_memory(tensor: Any) -> Any:
-    """All the real numbers in the memory that the tensor views."""
+    """Returns all the real numbers in the memory that the tensor views."""
     dtype, storage = tensor.dtype.to_real(), tensor.untyped_storage()
     return torch.empty(0, dtype=dtype, device=tensor.device).set_(storage, 0, [storage.nbytes() // dtype.itemsize])
 
 
 def laid_out_as(tensor: Any, memory: Any) -> Any:
-    """The view of ``memory`` that the tensor is of its own."""
+    """Returns the view of ``memory`` that the tensor is of its own."""
     if tensor.is_complex():
         memory = torch.view_as_complex(memory[: len(memory) // 2 * 2].view(-1, 2))
     view = memory.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
@@ -82,7 +81,7 @@ def place_of(tensor: Any) -> Any:
 
 
 def elements_of(tensor: Any) -> Array:
-    """This may share its memory. It goes through another handle, since PyTorch never resizes what NumPy has seen."""
+    """Returns an array that may share its memory, by another handle: PyTorch never resizes what NumPy has seen."""
     # PyTorch transposes several times faster than NumPy does.
     tensor = tensor.detach().resolve_conj().resolve_neg().contiguous().cpu()
     handle = torch.empty(0, dtype=tensor.dtype, device="cpu")
@@ -90,41 +89,8 @@ def elements_of(tensor: Any) -> Array:
 
 
 def without_repeats(tensor: Any) -> tuple[slice, ...]:
-    """Along an axis that was expanded, one element is all of them."""
+    """Returns the index of its distinct elements. Along an axis that was expanded, one is all of them."""
     return tuple(slice(None if stride else 1) for stride in tensor.stride())
-
-
-class TorchValue:
-    def __init__(self, name: str, tensor: Any, is_weight: bool = False, parameter: str = "") -> None:
-        self.tensor, self.place = tensor, place_of(tensor)
-        layout = tuple(tensor.shape), tuple(tensor.stride()), tensor.data_ptr() % ALIGNMENT
-        self.described = Tensor(name, dtype_name(tensor), *layout, device_of(tensor), "", 0, is_weight, parameter)
-        self.is_outside, self.is_read = False, True
-        self.is_all_its_memory = bool(tensor.nbytes == tensor.untyped_storage().nbytes())
-        self.lasting: Hashable | None = None
-        self.wide: TorchValue | None = None
-        self.after_writing: Callable[[Any], None] = lambda tensor: None
-
-    def read(self) -> Array:
-        return elements_of(self.tensor)
-
-    def write(self, values: Array) -> None:
-        distinct = without_repeats(self.tensor)
-        self.tensor.data[distinct] = from_numpy(values)[distinct].to(self.tensor.device)
-        self.after_writing(self.tensor)
-
-
-class RoundedValue(TorchValue):
-    """A tensor as a narrower dtype would hold it. No copy is kept, since it may be a weight."""
-
-    def __init__(self, whole: TorchValue, dtype: Any) -> None:
-        super().__init__(whole.described.name, whole.tensor)
-        self._dtype = dtype
-        self.described = replace(whole.described, dtype=str(dtype).removeprefix("torch."))
-        self.lasting = whole.lasting and (whole.lasting, dtype)
-
-    def read(self) -> Array:
-        return elements_of(self.tensor.detach().to(self._dtype))
 
 
 def tensors_in(name: str, value: Any) -> Iterator[tuple[str, Any]]:
@@ -135,8 +101,15 @@ def tensors_in(name: str, value: Any) -> Iterator[tuple[str, Any]]:
         yield name or "0", elements
 
 
+def replaced(name: str, value: Any, tensors: Mapping[str, Any]) -> Any:
+    """Returns an argument with other tensors in it. They have the names that ``tensors_in`` gives."""
+    if isinstance(value, list | tuple):
+        return [replaced(f"{name}.{position}", each, tensors) for position, each in enumerate(value)]
+    return nested_as(value, tensors[name]) if name in tensors else value
+
+
 def bound(schema: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
-    """Every argument by its name, with defaults filled in."""
+    """Returns every argument by its name, with defaults filled in."""
     given = dict(zip((each.name for each in schema.arguments), args, strict=False)) | dict(kwargs)
     return {each.name: given.get(each.name, each.default_value) for each in schema.arguments}
 

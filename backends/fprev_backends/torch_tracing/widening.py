@@ -1,113 +1,113 @@
-"""One call of a widened run, made a second time on the shadows of its inputs."""
+"""The hook of a widened run, which makes each call a second time, on the shadows of its inputs."""
 
 import logging
-from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import torch
 from torch.utils._pytree import tree_map_only
 
-from fprev.targets.private import Kind
+from fprev.targets.private import Kind, Results
 from fprev_backends.torch_tracing.float64 import in_float64
-from fprev_backends.torch_tracing.operators import operator_of
 from fprev_backends.torch_tracing.shadows import Shadows
-from fprev_backends.torch_tracing.values import dense, is_float, is_plain, nested_as, wide_dtype, without_repeats
+from fprev_backends.torch_tracing.steps import TorchStep, TorchValue
+from fprev_backends.torch_tracing.values import dense, elements_of, is_float, is_plain, nested_as, wide_dtype
 
 log = logging.getLogger(__name__)
 
 
-class WideCall:
-    """It is set up before the real call, which may overwrite its inputs, and finished after it."""
+class WideHook:
+    """Gives the shadows of each step's results their values. If the wide run decides, those replace the real ones."""
 
-    def __init__(self, shadows: Shadows, op: Any, arguments: Mapping[str, Any], kind: Kind) -> None:
-        self._shadows, self._op, self._kind = shadows, op, kind
-        self._operator = operator_of(op)
-        self._is_dropout = kind is Kind.RANDOM and self._operator.family == "aten.native_dropout" and arguments["p"] < 1
-        self._is_readable = True
-        self._real_inputs: list[Any] = []
-        written = self._operator.written(arguments)
-        # Written tensors come first, so that an input which shares their memory is read from the same shadow.
-        self._arguments = {name: tree_map_only(torch.Tensor, self._written, arguments[name]) for name in written}
-        for name in arguments.keys() - set(written):
-            self._arguments[name] = tree_map_only(torch.Tensor, self._read, arguments[name])
-        self._arguments = {name: self._arguments[name] for name in arguments}
-        self.is_widened = False
-        #: The results that are whole numbers, by their names, where float64 gives others than the real call did.
-        self.other_choices: dict[str, Any] = {}
+    def __init__(self, shadows: Shadows) -> None:
+        self.shadows = shadows
+        self.has_close_choice = False
 
-    def _read(self, tensor: Any) -> Any:
-        if not is_float(tensor):
-            return tensor
-        if (elements := dense(tensor)) is None:
-            self._is_readable = False
-            return tensor
-        self._real_inputs.append(self._shadows.read(elements))
-        return nested_as(tensor, self._real_inputs[-1])
-
-    def _written(self, tensor: Any) -> Any:
-        if not is_float(tensor):
-            return tensor.clone()
-        if (elements := dense(tensor)) is None:
-            self._is_readable = False
-            return tensor
-        return nested_as(tensor, self._shadows.for_writing(elements))
-
-    def finish(self, returned: Any, results: Mapping[str, Any]) -> Any:
-        """Gives the shadows of ``results`` their values. Returns what the run is to go on with."""
-        if self._kind is Kind.RANDOM and not self._is_dropout:
+    def __call__(self, step: TorchStep) -> Results | None:
+        if step.leaves_empty:
+            return None
+        twin = _WideTwin(self.shadows, step)  # before the real call, which may overwrite its inputs
+        results = step.run()
+        real = [each for each in results if each.described.is_float]
+        if step.operator.kind is Kind.RANDOM and not twin.is_dropout:
             # A second draw would give other numbers. So these are a given, like an input.
-            for tensor in filter(is_float, results.values()):
-                self._shadows.forget(tensor)
-            return returned
-        if not any(map(is_float, results.values())) and not self._real_inputs:
-            return returned
-        wide_returned = self._call(returned)
-        wide = {} if wide_returned is None else self._operator.results(self._arguments, wide_returned)
+            for value in real:
+                self.shadows.forget(value.tensor)
+            return None
+        if not real and not twin.inputs:
+            return None
+        returned = twin.call()
+        wide = {} if returned is None else step.overload.results(twin.arguments, returned)
         # Another library's operator may round to float32 inside, whatever it is given.
-        self.is_widened = wide_returned is not None and self._operator.is_pytorchs
-        for name, tensor in results.items():
-            found = wide.get(name)
-            found = found if found is not None and found.shape == tensor.shape else None
-            if is_float(tensor):
-                self._keep(tensor, found)
-            elif found is not None:
-                self._choose(name, tensor, found)
-        is_number = isinstance(returned, bool | int | float | complex)  # as .item() gives
-        return wide_returned if is_number and wide_returned is not None and self._shadows.widening.decides else returned
+        step.is_widened = returned is not None and step.overload.is_pytorchs
+        decided = {}
+        for value in results:
+            found = wide.get(value.described.name)
+            if found is not None and found.shape != value.tensor.shape:
+                found = None
+            if value.described.is_float:
+                decided[value] = self._shadow(step, value.tensor, found, twin.inputs)
+            elif is_plain(found) and not torch.equal(value.tensor, found):
+                value.wide = TorchValue(value.described.name, found)
+                decided[value] = found
+                self.has_close_choice = True
+        if not self.shadows.widening.decides:
+            return None
+        if returned is not None and isinstance(step.returned, bool | int | float | complex):  # as .item() gives
+            step.returned = returned
+        return {value.described.name: elements_of(it.to(value.tensor.dtype)) for value, it in decided.items()}
 
-    def _call(self, returned: Any) -> Any:
-        """None if it cannot be made."""
-        if self._is_dropout:
-            return self._arguments["input"] * returned[1] / (1 - self._arguments["p"]), returned[1]
+    def _shadow(self, step: TorchStep, tensor: Any, wide: Any | None, inputs: list[Any]) -> Any:
+        """Sets a result's wide values. Returns those that a run which they decide goes on with."""
+        is_unrounded = step.is_widened and wide is not None and wide.dtype == wide_dtype(tensor.dtype)
+        step.is_widened &= is_unrounded or not tensor.numel()
+        wide = (tensor.detach() if wide is None else wide).to(wide_dtype(tensor.dtype))
+        if noise := self.shadows.noise:
+            wide = noise.of_float64(wide) if is_unrounded else noise.of_many_roundings(tensor.dtype, wide)
+            if step.operator.kind in (Kind.SUM, Kind.OTHER):
+                wide = noise.of_a_sum(wide, inputs)
+        self.shadows.write(tensor, wide)
+        # The run may take a tensor's own elements out of sight, and bring back what it makes of them.
+        return noise.of_one_rounding(tensor.dtype, wide) if noise else wide
+
+
+class _WideTwin:
+    """A step's call, with shadows for its arguments."""
+
+    def __init__(self, shadows: Shadows, step: TorchStep) -> None:
+        self._shadows = shadows
+        self._step = step
+        self._is_readable = True
+        is_random = step.operator.kind is Kind.RANDOM
+        self.is_dropout = is_random and step.operator.family == "aten.native_dropout" and step.named["p"] < 1
+        self.inputs: list[Any] = []  #: the shadows that it only reads
+        self.arguments = dict(step.named)
+        written = step.overload.written(step.named)
+        # Written tensors come first, so that an input which shares their memory is read from the same shadow.
+        for name in sorted(step.named, key=lambda name: name not in written):
+            self.arguments[name] = tree_map_only(torch.Tensor, partial(self._wide, name in written), step.named[name])
+
+    def _wide(self, is_written: bool, tensor: Any) -> Any:
+        if not is_float(tensor):
+            return tensor.clone() if is_written else tensor
+        if (elements := dense(tensor)) is None:
+            self._is_readable = False
+            return tensor
+        if is_written:
+            return nested_as(tensor, self._shadows.for_writing(elements))
+        self.inputs.append(self._shadows.read(elements))
+        return nested_as(tensor, self.inputs[-1])
+
+    def call(self) -> Any:
+        """Returns what the call does in float64, or None if it cannot be made."""
+        if self.is_dropout:
+            mask = self._step.returned[1]
+            return self.arguments["input"] * mask / (1 - self.arguments["p"]), mask
         if not self._is_readable:
             return None
         try:
-            wide = in_float64(self._op, self._arguments)
+            returned = in_float64(self._step.overload.op, self.arguments)
         except Exception as error:
-            log.info("%s does not run in float64: %s", self._operator.name, error)
+            log.info("%s does not run in float64: %s", self._step.operator.op, error)
             return None
-        return () if wide is None else wide
-
-    def _keep(self, tensor: Any, wide: Any | None) -> None:
-        is_unrounded = self.is_widened and wide is not None and wide.dtype == wide_dtype(tensor.dtype)
-        wide = (tensor.detach() if wide is None else wide).to(wide_dtype(tensor.dtype))
-        self.is_widened &= is_unrounded or not tensor.numel()
-        if noise := self._shadows.noise:
-            wide = noise.of_float64(wide) if is_unrounded else noise.of_many_roundings(tensor.dtype, wide)
-            if self._kind in (Kind.SUM, Kind.OTHER):
-                wide = noise.of_a_sum(wide, self._real_inputs)
-        if self._shadows.widening.decides:
-            # The run may take a tensor's own elements out of sight, and bring back what it makes of them.
-            _overwrite(tensor, noise.of_one_rounding(tensor.dtype, wide) if noise else wide)
-        self._shadows.write(tensor, wide)
-
-    def _choose(self, name: str, tensor: Any, wide: Any) -> None:
-        if is_plain(wide) and not torch.equal(tensor, wide):
-            self.other_choices[name] = wide
-            if self._shadows.widening.decides:
-                _overwrite(tensor, wide)
-
-
-def _overwrite(tensor: Any, values: Any) -> None:
-    distinct = without_repeats(tensor)
-    tensor.data[distinct] = values[distinct].to(tensor.dtype)
+        return () if returned is None else returned

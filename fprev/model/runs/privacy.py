@@ -1,17 +1,19 @@
-"""Text that a recording holds only as a hash, since it may be the user's data."""
+"""What a recording must not hold: text that may be the user's data, which it has only as a hash; and weights."""
 
 import re
 from dataclasses import replace
 
 import numpy as np
 
-from fprev.model.runs.trace import Call, Tensor, Trace, digest_of
+from fprev.model.runs.trace import UNSEEN, Call, Kind, Purpose, Tensor, Trace, digest_of
 
 _MARK = "#"
 #: Arguments that say how a call is made. Any other may be a value that the run computed, or the name of a file.
-_OF_THE_CALL = re.compile(r'true|false|null|\{"(tensor|torch|opaque)": "[\w.]*"\}')
+_OF_THE_CALL = re.compile(r'true|false|null|\{"\w+": "[\w.]*"\}')
 #: As a program names a field. Other keys may be prompts or paths.
 _FIELD = re.compile(r"[\w.]*", re.ASCII)
+#: These make activations, even if all their inputs may be weights.
+_MIXING = (Kind.SUM, Kind.ATTENTION, Kind.NORM)
 
 
 def hidden(text: str) -> str:
@@ -23,7 +25,7 @@ def is_hidden(text: str) -> bool:
 
 
 def is_same_text(a: str, b: str) -> bool:
-    """Either may be hidden."""
+    """Whether two texts are equal, though either may be hidden."""
     return a == b or (is_hidden(a) != is_hidden(b) and hidden(a) == hidden(b))
 
 
@@ -38,3 +40,32 @@ def redacted_returned(returned: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
 def _redacted_call(call: Call) -> Call:
     arguments = {name: text if _OF_THE_CALL.fullmatch(text) else hidden(text) for name, text in call.arguments.items()}
     return replace(call, arguments=arguments)
+
+
+def weight_digests(trace: Trace) -> set[str]:
+    """Returns the hashes of the tensors that may be weights, or are made from weights alone."""
+    tensors = list(trace.tensors())
+    givens = [each for each in tensors if not each.is_computed]
+    digests = {each.digest for each in tensors if each.is_weight}
+    # What a run reads from a file may be a checkpoint.
+    digests |= {each.digest for each in givens if each.origin == UNSEEN or each.purpose is Purpose.WEIGHT}
+    if not any(each.parameter for each in tensors):  # without modules, nothing tells a weight from an input
+        digests |= {each.digest for each in givens if each.is_float}
+    results: set[tuple[int, str]] = set()  # by these, a view of a result is known
+
+    def is_weight(tensor: Tensor) -> bool:
+        return tensor.digest in digests or tensor.maker in results
+
+    # Backwards, for what a run makes its parameters from, as when it loads, casts or initialises them.
+    for call in reversed(trace.calls):
+        results |= {each.maker for each in call.inputs if each.is_weight and each.is_computed}
+        if (call.kind.is_conversion or call.kind is Kind.MOVE) and any(map(is_weight, call.results)):
+            digests |= {each.digest for each in call.inputs}
+            results |= {each.maker for each in call.inputs if each.is_computed}
+    for call in (each for each in trace.calls if each.kind not in _MIXING):
+        weights = list(filter(is_weight, call.read))
+        reads_only_weights = bool(weights) and weights == call.read
+        # A weight that is scaled, masked or updated is still one. A bias that is added to a batch is not.
+        shapes = {each.shape for each in weights if each.is_float and each.shape}
+        results |= {(call.index, each.name) for each in call.results if each.shape in shapes or reads_only_weights}
+    return {each.digest for each in tensors if is_weight(each)}

@@ -16,17 +16,17 @@ class Repeat(Word):
 
 @dataclass(frozen=True)
 class Profile:
-    """Specs are named by their keys. Each is of one tile: a block of the outputs that were asked about."""
+    """The specs of a call, named by their keys, and what else was measured of it."""
 
     repeat: Repeat
-    shape: tuple[int, ...] = ()  #: of those outputs
-    #: For each tile that was checked, by its number: the spec that reproduces its real outputs, if one does.
-    tiles: Mapping[str, str | None] = field(default_factory=dict)
-    outputs_checked: int = 0
-    #: Of the first tile, whether or not they replay: by the stage, for attention, and otherwise under "".
+    shape: tuple[int, ...] = ()  #: of the outputs that were asked about
+    #: The spec of all those outputs, if one gives their real values.
+    spec: str | None = None
+    #: The specs of one tile of them, whether or not they replay: by the stage, for attention, and otherwise under "".
     trees: Mapping[str, str] = field(default_factory=dict)
+    outputs_checked: int = 0  #: whose real values that tile's spec gives
     operands: str = ""  #: the hash of that tile's real operands
-    constants: str = ""  #: and of the inputs that keep their real values, such as masks
+    constants: str = ""  #: the hashes of the inputs that keep their real values, such as masks
     refusal: Cause | None = None
     reason: str | None = None
     #: Hashes of the results on fixed inputs, by the name of the result.
@@ -34,9 +34,5 @@ class Profile:
     exponentials: str = ""  #: of a softmax or attention: the hash of many results that no order can change
 
     @property
-    def reproduces(self) -> bool:
-        return bool(self.tiles) and all(self.tiles.values())
-
-    @property
     def spec_keys(self) -> set[str]:
-        return {*filter(None, self.tiles.values()), *self.trees.values()}
+        return set(filter(None, (self.spec, *self.trees.values())))

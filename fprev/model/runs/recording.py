@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 from functools import partial
 from math import prod
 from pathlib import Path
@@ -15,8 +15,9 @@ from msgspec import Meta
 from fprev.model import limits
 from fprev.model.errors import FprevError, one_line
 from fprev.model.numerics.formats import Array, dtype_named
+from fprev.model.runs.first_version import TiledProfile, migrated_trace
 from fprev.model.runs.profile import Profile
-from fprev.model.runs.trace import UNSEEN, Call, Conduct, Tensor, Trace, digest_of, raw_bytes
+from fprev.model.runs.trace import UNSEEN, Baseline, Tensor, Trace, digest_of, raw_bytes
 from fprev.model.spec.documents import RECORDING, parsed, reading
 from fprev.model.spec.records import INT32, at, read_as
 from fprev.model.spec.spec import Spec, spec_from
@@ -50,9 +51,9 @@ class RecordingFile:
     format: str
     version: Annotated[int, Meta(ge=1, le=VERSION)]
     label: str
-    conduct: Conduct
+    conduct: Baseline
     trace: Trace
-    profiles: Mapping[str, Profile]
+    profiles: Mapping[str, TiledProfile]  #: only in version 1 do they have tiles
     specs: Mapping[str, Any]
     sketch: Sketch | None = None
     may_lack_parts: bool = False
@@ -60,10 +61,10 @@ class RecordingFile:
 
 @dataclass(frozen=True, repr=False)
 class Recording:
-    """Made by :func:`fprev.record` or :func:`fprev.load`."""
+    """A run's hashes and specs, made by :func:`fprev.record` or :func:`fprev.load`."""
 
     label: str
-    conduct: Conduct
+    baseline: Baseline
     trace: Trace
     profiles: Mapping[str, Profile]  #: by "CALL:RESULT"
     specs: Mapping[str, Spec]
@@ -76,18 +77,8 @@ class Recording:
         from safetensors.numpy import save
 
         specs = {key: each.to_json() for key, each in self.specs.items()}
-        stored = RecordingFile(
-            RECORDING,
-            VERSION,
-            self.label,
-            self.conduct,
-            self.trace,
-            self.profiles,
-            specs,
-            self.sketch,
-            self.may_lack_parts,
-        )
-        document = asdict(stored, dict_factory=_stored_fields)
+        parts: Any = self.label, self.baseline, self.trace, self.profiles, specs, self.sketch, self.may_lack_parts
+        document = asdict(RecordingFile(RECORDING, VERSION, *parts), dict_factory=_stored_fields)
         text = np.frombuffer(json.dumps(document, separators=(",", ":")).encode(), np.uint8)
         arrays = {digest: raw_bytes(read()) for digest, read in self.tensors.items()}
         write_atomically(path, save(arrays | {_DOCUMENT: text}, {RECORDING: digest_of(text)}))
@@ -97,19 +88,20 @@ class Recording:
 
 
 def _stored_fields(fields: list[tuple[str, Any]]) -> dict[str, Any]:
-    """A recorded run is never a widened one."""
+    """Leaves out the fields of a widened run, which a recorded one never is."""
     return {name: value for name, value in fields if name not in ("wide", "is_widened")}
 
 
 def load_recording(path: PathLike) -> Recording:
-    """Tensors are read when they are needed, from the file as it was when it was opened."""
+    """Opens a recording. Tensors are read when they are needed, from the file as it was when it was opened."""
     from safetensors import SafetensorError, safe_open
 
     if not Path(path).exists():
         raise FprevError(f"cannot read {path}: there is no such file")
     try:
         file: Any = safe_open(path, "numpy")  # type: ignore[no-untyped-call, unused-ignore]
-        names, digest = set(file.keys()), (file.metadata() or {}).get(RECORDING)
+        names = set(file.keys())
+        digest = (file.metadata() or {}).get(RECORDING)
     except (SafetensorError, OSError) as error:
         raise FprevError(f"{path} is cut short or damaged, or is no recording: {one_line(error)}") from None
     if not digest or _DOCUMENT not in names:
@@ -134,46 +126,21 @@ def load_recording(path: PathLike) -> Recording:
         for key, each in stored.specs.items():
             with at(f"specs[{key!r}]"):
                 specs[key] = spec_from(each)
-    is_first_version = stored.version == 1
+    is_old = stored.version == 1
     return Recording(
         stored.label,
         stored.conduct,
-        _from_first_version(stored.trace) if is_first_version else stored.trace,
-        stored.profiles,
+        migrated_trace(stored.trace) if is_old else stored.trace,
+        {key: each.migrated() for key, each in stored.profiles.items()},
         specs,
         {name: partial(read, name, name) for name in sizes},
         stored.sketch,
-        stored.may_lack_parts or is_first_version,
+        stored.may_lack_parts or is_old,
     )
 
 
-def _from_first_version(trace: Trace) -> Trace:
-    """That did not say which of a call's results a tensor is. A view has another hash, and is mostly of the first."""
-
-    def traced(tensor: Tensor) -> Tensor:
-        results = trace.calls[tensor.origin].results if tensor.origin >= 0 else ()
-        names = [each.name for each in results if each.digest == tensor.digest] or [each.name for each in results]
-        return replace(tensor, origin_result=names[0] if names else "")
-
-    def migrated(call: Call) -> Call:
-        inputs = tuple(map(traced, call.inputs))
-        results = tuple(map(traced, call.results))
-        return replace(call, inputs=inputs, results=results, family=call.family or _first_family(call.op))
-
-    return Trace(tuple(map(migrated, trace.calls)), tuple(map(traced, trace.returned)))
-
-
-def _first_family(op: str) -> str:
-    """Version 1 has no families. These are what they were when version 2 brought them."""
-    if op.startswith("aten._scaled_dot_product"):
-        return "attention backward" if op.endswith("backward") else "attention"
-    if re.fullmatch(r"aten\.(_?native|cudnn|miopen)_batch_norm(_legit(_no_training)?|_backward)?", op):
-        return "batch norm backward" if op.endswith("backward") else "batch norm"
-    return "aten._softmax" if op == "aten._safe_softmax" else op.removesuffix("_")
-
-
 def _check_tensors(tensors: tuple[Tensor, ...], calls: int, sizes: Mapping[str, int]) -> None:
-    """Each must come from one of the first ``calls``, and have the size of its entry, if the file has one."""
+    """Checks that each comes from one of the first ``calls``, and has the size of any entry in the file."""
     for tensor in tensors:
         try:
             dtype = dtype_named(tensor.dtype if _DTYPE.fullmatch(tensor.dtype) else "")
@@ -189,7 +156,7 @@ def _check_tensors(tensors: tuple[Tensor, ...], calls: int, sizes: Mapping[str, 
             raise FprevError("a tensor's strides are out of range")
         if tensor.wide:
             raise FprevError("a recorded tensor cannot have a wide one")
-        size = prod(tensor.shape) * dtype.itemsize
+        size = tensor.size * dtype.itemsize
         if sizes.get(tensor.digest, size) != size:
             raise FprevError(f"the tensor {tensor.digest} does not fit what is said of it")
 
@@ -210,8 +177,8 @@ def _check(recording: RecordingFile, sizes: Mapping[str, int]) -> None:
             _check_tensors(call.results, len(calls), sizes)
     for name, returned in (("trace", recording.trace.returned), ("conduct", recording.conduct.returned)):
         with at(f"{name}.returned"):
-            if not returned:
-                raise FprevError("it should not be empty")
+            if not returned or not all(each.digest for each in returned):
+                raise FprevError("it should not be empty, nor lack a hash")
             _check_tensors(returned, len(calls), sizes)
     if not _within(INT32, *recording.conduct.unsteady):
         raise FprevError("an unsteady call's number is out of range")

@@ -8,20 +8,21 @@ import os
 import struct
 import tempfile
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import IO
 
 import numpy as np
 
 from fprev.model.errors import FprevError
 from fprev.model.numerics.formats import Array, dtype_named
-from fprev.model.runs.trace import Tensor, raw_bytes
+from fprev.model.runs.trace import Tensor, digest_of, raw_bytes
 
 #: Before each entry: its hash, and its size in bytes.
 _HEADER = struct.Struct("32sQ")
 
 
 def shaped(content: Array, tensor: Tensor) -> Array:
-    """One hash may stand for tensors of several shapes and dtypes."""
+    """Returns the bytes as that tensor. One hash may stand for tensors of several shapes and dtypes."""
     return raw_bytes(content).view(dtype_named(tensor.dtype)).reshape(tensor.shape)
 
 
@@ -30,7 +31,7 @@ class Store:
         self.file = file
         self._room = budget
         self._held: dict[str, Array] = {}
-        self._lent: dict[str, Callable[[], Array]] = {}
+        self._linked: dict[str, Callable[[], Array]] = {}
         self._filed: dict[str, tuple[int, int]] = {}  # each entry's start and size
         self._end = 0
 
@@ -43,9 +44,15 @@ class Store:
         else:
             self._append(digest, array)
 
-    def lend(self, digest: str, read: Callable[[], Array]) -> None:
-        """For elements that stay where they are, as weights do."""
-        self._lent[digest] = read
+    def link(self, digest: str, read: Callable[[], Array]) -> None:
+        """Notes how to read elements that stay where they are, as weights do."""
+        self._linked[digest] = read
+
+    def put_like(self, like: Tensor, array: Array) -> Tensor:
+        """Keeps other elements of a tensor's shape, and returns their description."""
+        tensor = replace(like, dtype=array.dtype.name, digest=digest_of(array))
+        self.put(tensor.digest, array)
+        return tensor
 
     def share(self, digests: Iterable[str]) -> None:
         """Lets other processes read these."""
@@ -65,8 +72,8 @@ class Store:
     def _content(self, digest: str) -> Array | None:
         if digest in self._held:
             return self._held[digest]
-        if digest in self._lent:
-            return self._lent[digest]()
+        if digest in self._linked:
+            return self._linked[digest]()
         if not self._is_filed(digest):
             return None
         start, size = self._filed[digest]

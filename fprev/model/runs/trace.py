@@ -1,15 +1,23 @@
-"""The calls that one run made. A tensor is known by the hash of its elements, which a store may hold."""
+"""The calls that one run made. A tensor is known by the hash of its elements, which a store may hold.
 
+Nothing here is particular to one runtime. What fprev needs to know of an operator, its adapter states in these fields.
+"""
+
+import json
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 from fprev.model.causes import Word
 from fprev.model.numerics.formats import Array
 
-#: Origins other than a call: there before the run; or written where the tracer cannot see, as in a compiled region.
-OUTSIDE, UNSEEN = -1, -2
+#: The origin of a tensor that was there before the run.
+OUTSIDE = -1
+#: The origin of one that was written where the tracer cannot see, as in a compiled region.
+UNSEEN = -2
 
 
 class Kind(Word):
@@ -31,46 +39,88 @@ class Kind(Word):
     def is_exact(self) -> bool:
         return self in (Kind.SELECT, Kind.MOVE, Kind.COPY)
 
+    @property
+    def is_conversion(self) -> bool:
+        return self in (Kind.COPY, Kind.CAST)
+
+
+class Purpose(Word):
+    """What an operator takes an input for."""
+
+    ANY = "any"
+    WEIGHT = "weight"  #: or a bias
+    STATISTIC = "statistic"  #: of a forward pass. Devices keep those in other dtypes, whatever they compute in
+
 
 @dataclass(frozen=True)
 class Tensor:
     name: str  #: of the argument; or a result's position
-    dtype: str
+    dtype: str  #: as NumPy and ml_dtypes name it
     shape: tuple[int, ...]
     strides: tuple[int, ...]  #: in elements
-    offset: int  #: bytes past an aligned address
-    device: str
-    digest: str  #: empty if the call does not read its elements
-    origin: int  #: the call that last wrote it
-    is_weight: bool  #: or made from weights alone
-    parameter: str = ""  #: a weight's name in its model
+    offset: int = 0  #: bytes past an aligned address
+    device: str = "cpu"
+    digest: str = ""  #: empty if the call does not read its elements
+    origin: int = OUTSIDE  #: the call that last wrote it
     origin_result: str = ""  #: which of that call's results
+    is_weight: bool = False  #: or made from weights alone
+    parameter: str = ""  #: a weight's name in its model
+    purpose: Purpose = Purpose.ANY
     is_drawn: bool = False  #: at random, or made from such tensors alone
     #: In a widened run: the same tensor, had nothing before it been rounded. None for one that the run was given.
     wide: "Tensor | None" = None
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
 
     @property
     def is_float(self) -> bool:
         return "float" in self.dtype or "complex" in self.dtype
 
     @property
+    def is_integer(self) -> bool:
+        return "int" in self.dtype
+
+    @property
+    def is_computed(self) -> bool:
+        """Whether a call of the run wrote it."""
+        return self.origin >= 0
+
+    @property
+    def maker(self) -> tuple[int, str]:
+        """The result that it is, or is a view of: its call's index, and its name there."""
+        return self.origin, self.origin_result
+
+    @property
     def unrounded(self) -> "Tensor":
         return self.wide or self
 
 
-@dataclass(frozen=True)
-class Call:
-    index: int
-    op: str  #: such as "aten.addmm"
-    overload: str
-    module: str
+@dataclass(frozen=True, kw_only=True)
+class Operator:
+    """What an adapter knows of the operator that a step calls."""
+
+    op: str  #: its full name
     kind: Kind
-    arguments: Mapping[str, str]  #: as JSON, in which a tensor is only named
+    overload: str = ""
+    label: str = ""  #: its name in a sentence
+    #: Equal for operators that do the same work, such as one in place and one not, or a CPU's and a GPU's.
+    family: str = ""
+    is_addition: bool = False  #: of two tensors, which may be the parts of one sum
+    is_training: bool = False  #: a batch norm that takes its statistics from the batch
+    #: The arguments that only say where and how its result is laid out.
+    layout_arguments: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Call(Operator):
+    index: int
+    module: str
+    arguments: Mapping[str, str]  #: as JSON, in which a tensor is {"tensor": NAME}
     state: Mapping[str, str]  #: the library's switches at that moment
     inputs: tuple[Tensor, ...]
     results: tuple[Tensor, ...]
-    #: Equal for operators that do the same work, such as one in place and one not, or a CPU's and a GPU's.
-    family: str = ""
     #: In a widened run: whether its wide results are known to be rounded to nothing narrower than float64.
     is_widened: bool = False
 
@@ -80,6 +130,24 @@ class Call:
     def result(self, name: str) -> Tensor:
         return next(each for each in self.results if each.name == name)
 
+    def argument(self, name: str) -> Any:
+        """Returns its value; None if the call has no such argument; or ``...`` if a recording has only its hash."""
+        try:
+            return json.loads(self.arguments.get(name, "null"))
+        except (ValueError, RecursionError):
+            return ...
+
+    @property
+    def read(self) -> list[Tensor]:
+        """The inputs whose elements it reads."""
+        return [each for each in self.inputs if each.digest]
+
+    @property
+    def float_dtypes(self) -> set[str]:
+        """The dtypes that it computes in."""
+        operands = [each for each in self.read if each.purpose is not Purpose.STATISTIC]
+        return {each.dtype for each in (*operands, self.results[0]) if each.is_float}
+
     @property
     def is_choice(self) -> bool:
         """Whether it makes whole numbers from real ones, as an argmax does. Rounding can change those outright."""
@@ -87,20 +155,7 @@ class Call:
 
 
 @dataclass(frozen=True)
-class Given:
-    """The memory of floating-point numbers that a run reads and has not computed: a weight, an input or a draw."""
-
-    digest: str
-    dtype: str
-    is_weight: bool = field(compare=False)
-    #: For its own dtype and each narrower one: the hash of some of its elements, rounded to that.
-    samples: Mapping[str, str] = field(compare=False)
-    #: Its own dtype, or a narrower one that it has been rounded to, as when a bfloat16 file is loaded in float32.
-    rounded_to: str = field(compare=False)
-
-
-@dataclass(frozen=True)
-class Conduct:
+class Baseline:
     """What a side gives when left alone, and whether it can be relied on to give that again."""
 
     returned: tuple[Tensor, ...]
@@ -133,7 +188,7 @@ def raw_bytes(array: Array) -> Array:
 
 
 def digest_of(array: Array) -> str:
-    """Of the elements' bits in C order, so that it sees a permutation, and not a reshaping."""
+    """Hashes the elements' bits in C order, so that it sees a permutation, and not a reshaping."""
     import xxhash
 
     return xxhash.xxh3_128_hexdigest(raw_bytes(array).data)

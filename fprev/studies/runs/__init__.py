@@ -1,1 +1,1 @@
-"""Whole models: which calls make two runs differ, and why. `explaining.py` reads as the method does."""
+"""`fprev.explain` and `fprev.record`. Start at `explaining.py`, which names each step of the method in turn."""

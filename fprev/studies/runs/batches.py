@@ -7,11 +7,11 @@ from fprev.model.errors import FprevError
 from fprev.model.runs.store import Store
 from fprev.model.runs.trace import Tensor
 from fprev.studies.runs.explaining import explain
-from fprev.studies.runs.gaps import differing
 from fprev.studies.runs.outputs import namesakes
 from fprev.studies.runs.report import Report
 from fprev.studies.runs.run import OneSample, Run
-from fprev.studies.runs.sides import Sides
+from fprev.studies.runs.sides.opening import Sides
+from fprev.studies.runs.tensors.gaps import differing
 
 
 def first_sample_that_varies(
@@ -34,11 +34,11 @@ def first_sample_that_varies(
         return Run(run)
 
     batch = run_on(slice(None), f"batch of {size}")
-    with Sides([batch], None) as sides:
-        together = sides.open(batch).conduct().returned
+    with Sides([batch]) as sides:
+        together = sides.open(batch).baseline().returned
         for sample in range(size):
             alone = run_on(slice(sample, sample + 1), f"sample {sample}")
-            own = sides.open(alone).conduct().returned
+            own = sides.open(alone).baseline().returned
             if not _agrees(own, together, sample, size, sides.store):
                 break
         else:
@@ -47,7 +47,7 @@ def first_sample_that_varies(
 
 
 def _agrees(own: Sequence[Tensor], together: Sequence[Tensor], sample: int, size: int, store: Store) -> bool:
-    """A part that has no batch axis, such as a name or a cache's length, must simply be the same."""
+    """Whether a sample gives its part of the batch's outputs. One with no batch axis, as a name, must be equal."""
     pairs = namesakes(own, together)
     if not len(own) == len(together) == len(pairs):
         raise FprevError("the model returns other parts for one sample than for the batch; put them in tensors")

@@ -1,4 +1,13 @@
-"""`fprev.explain`: every call that makes two runs differ, the proof that there is no other, and the cause of each."""
+"""`fprev.explain`: every call that makes two runs differ, the proof that there is no other, and the cause of each.
+
+The steps, each with its module:
+
+1. Open both sides (`sides/`).
+2. Locate the differences (`locating.py`): run each side alone, and then force one along the other (`matching/`).
+   The same runs in float64 tell rounding from a bug (`rounding.py`).
+3. Give each finding its causes (`causes/`), for which its call may be revealed (`kernels/`).
+4. Come to a verdict (here), and try fixes if asked to (`fixes.py`).
+"""
 
 import os
 from collections.abc import Callable, Sequence
@@ -8,21 +17,22 @@ from typing import Any
 from fprev.analysis.compare.differences import Difference
 from fprev.model.errors import FprevError
 from fprev.model.runs.recording import Recording, load_recording
-from fprev.model.runs.trace import Conduct
+from fprev.model.runs.trace import Baseline
 from fprev.model.spec.spec import Spec
 from fprev.model.system.files import PathLike
 from fprev.probe.calling.caller import Progress
-from fprev.studies.runs.fixes import tried_fixes
-from fprev.studies.runs.judging import Judge
-from fprev.studies.runs.locating import Located, are_same, locate, returned_by
+from fprev.studies.runs.causes.judging import Judge
+from fprev.studies.runs.causes.notes import because
+from fprev.studies.runs.fixes import FixTrials
+from fprev.studies.runs.locating import Located, compare_outputs, locate
+from fprev.studies.runs.outputs import are_same
 from fprev.studies.runs.report import Report, Source
 from fprev.studies.runs.run import Run
-from fprev.studies.runs.sides import Sides
-from fprev.studies.runs.sources import because
-from fprev.studies.runs.verdict import only_rounding
+from fprev.studies.runs.sides.opening import Sides
 
 RunLike = Callable[[], Any] | str | Run | Recording | PathLike
 
+#: Of sources, by whether they are only rounding. Each kind stays in the order of the run.
 _URGENCY = {False: 0, None: 1, True: 2}
 
 
@@ -45,58 +55,88 @@ def explain(
     :param shared_outputs: where the outputs have other shapes, judge only the leading elements that both have.
     :raises FprevError: if a run raises, calls no operator, or returns something that cannot be compared.
     """
-    given = [as_side(each) for each in (a, b)]
+    given = [as_side(a), as_side(b)]
     runs = [each for each in given if isinstance(each, Run)]
     if try_fixes and len(runs) < 2:
         raise FprevError("fixes are tried by running both sides, so neither can be a recording")
     with Sides(given, progress) as sides:
         pair = [sides.open(each) for each in given]
         located = locate(pair, sides.store, shared_outputs)
-        judged = list(map(Judge(sides, pair, located, causes).source, located.matching.findings))
-        # Real causes come first, and each kind stays in the order of the run.
-        sources = sorted(filter(None, judged), key=lambda source: _URGENCY[source.only_rounding])
-        sources += _other_forms(located, has_sources=bool(sources))
-        verdict, why_unknown = only_rounding(located, sources, shared_outputs)
-        doubt = located.doubt or _doubt(sources, judged.count(None))
-        report = Report(
-            same=located.same,
-            only_rounding=verdict,
-            complete=doubt is None,
-            environment=_differences(given, located.conducts),
-            sources=tuple(sources),
-            outputs=located.outputs,
-            labels=tuple(each.label for each in given),
-            conducts=located.conducts,
-            calls=located.matching.calls,
-            unpaired=located.matching.unpaired,
-            undecided=judged.count(None),
-            why_not_complete=doubt,
-            why_unknown=why_unknown,
-        )
+        judge = Judge(pair, sides.store, located, with_specs=causes)
+        report = _report(given, located, [judge.source(each) for each in located.matching.findings])
         if try_fixes and not report.same:
-            report = replace(report, fixes=tuple(tried_fixes(sides, runs, pair, located, shared_outputs, progress)))
+            report = replace(report, fixes=tuple(FixTrials(sides, runs, pair, located).all(progress)))
     return report
 
 
 def return_the_same(a: RunLike, b: RunLike) -> bool | None:
-    """As ``explain(a, b).same``, with nothing traced."""
-    given = [as_side(each) for each in (a, b)]
-    with Sides(given, None) as sides:
+    """Returns what ``explain(a, b).same`` would, with nothing traced."""
+    given = [as_side(a), as_side(b)]
+    with Sides(given) as sides:
         pair = [sides.open(each) for each in given]
-        return are_same(returned_by(pair, [each.conduct() for each in pair], sides.store, shared_outputs=False))
+        return are_same(compare_outputs(pair, [each.baseline() for each in pair], sides.store, shared_outputs=False))
+
+
+def _report(given: Sequence[Run | Recording], located: Located, judged: Sequence[Source | None]) -> Report:
+    sources = sorted(filter(None, judged), key=lambda source: _URGENCY[source.only_rounding])
+    sources += _other_forms(located, has_sources=bool(sources))
+    only_rounding, why_unknown = _verdict(located, sources)
+    doubt = located.doubt or _doubt(sources, judged.count(None))
+    return Report(
+        same=are_same(located.outputs),
+        only_rounding=only_rounding,
+        complete=doubt is None,
+        environment=_unlike_environment(given, located.baselines),
+        sources=tuple(sources),
+        outputs=located.outputs,
+        labels=tuple(each.label for each in given),
+        baselines=located.baselines,
+        calls=located.matching.calls,
+        unpaired=located.matching.unpaired,
+        undecided=judged.count(None),
+        why_not_complete=doubt,
+        why_unknown=why_unknown,
+    )
 
 
 def _other_forms(located: Located, has_sources: bool) -> list[Source]:
-    """Outputs whose shapes or dtypes differ, where no call accounts for that."""
+    """Returns a source for outputs whose shapes or dtypes differ, if no call accounts for that."""
     source = Source("return", "", ())
     differing = [each for each in located.outputs if each.same is False]
-    reshaped = [each for each in differing if each.shapes[0] != each.shapes[1]]
     # Rounding may end a generation early, and then forcing makes the shapes agree.
-    if reshaped and not located.matching.have_one_shape:
+    if any(each.has_two_shapes for each in differing) and not located.matching.have_one_shape:
         return [because(source, [Difference.SHAPE], "the runs return other shapes")]
-    if not has_sources and any(each.dtypes and each.dtypes[0] != each.dtypes[1] for each in differing):
+    if not has_sources and any(each.has_two_dtypes for each in differing):
         return [because(source, [Difference.DTYPE], "the runs return the same values in other dtypes")]
     return []
+
+
+def _verdict(located: Located, sources: Sequence[Source]) -> tuple[bool | None, str | None]:
+    """Returns whether all that parts the runs is rounding; and the reason, if that is unknown."""
+    wide = located.wide
+    has_a_bug = any(each.only_rounding is False for each in sources)
+    if not all(each.can_be_traced for each in located.baselines):
+        return None, "the run that fprev can widen to float64 is not the real one"
+    # The shapes may differ only by rounding, as when that makes one run stop generating early.
+    if any(each.has_two_shapes for each in located.outputs) and not located.shared_outputs:
+        if has_a_bug and not (wide and wide.agree):
+            return False, None
+        if not (wide and wide.agree and wide.have_one_shape):
+            advice = "give --shared-outputs to judge only the elements that both have"
+            return None, f"the outputs have other shapes; {advice}"
+    if has_a_bug or (wide and wide.are_far and not wide.has_close_choice):
+        return False, None
+    if not wide:
+        return None, "a recording cannot be run again in float64, and what it holds does not settle it"
+    if doubtful := next((each for each in sources if each.only_rounding is None), None):
+        place = f" in {doubtful.module}" if doubtful.module else ""
+        return None, f"the difference{place} may be rounding or not: {doubtful.note}"
+    if wide.agree:
+        return True, None
+    if wide.are_far:
+        tipped = "rounding tips a choice, such as an argmax, and that may be why"
+        return None, f"the runs differ in float64 too, but {tipped}"
+    return None, "some values never were in float64, as when they are computed before the run, or out of sight"
 
 
 def _doubt(sources: Sequence[Source], undecided: int) -> str | None:
@@ -105,10 +145,10 @@ def _doubt(sources: Sequence[Source], undecided: int) -> str | None:
     return "some calls differ whose inputs could not be compared" if undecided else None
 
 
-def _differences(
-    given: Sequence[Run | Recording], conducts: Sequence[Conduct]
+def _unlike_environment(
+    given: Sequence[Run | Recording], baselines: Sequence[Baseline]
 ) -> dict[str, tuple[str | None, str | None]]:
-    ours, theirs = (dict(each.environment) for each in conducts)
+    ours, theirs = (dict(each.environment) for each in baselines)
     if isinstance(given[0], Run) and isinstance(given[1], Run):  # a recording has only those known to choose kernels
         ours, theirs = {**given[0].variables, **ours}, {**given[1].variables, **theirs}
     return {name: (ours.get(name), theirs.get(name)) for name in ours | theirs if ours.get(name) != theirs.get(name)}

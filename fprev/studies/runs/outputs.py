@@ -5,15 +5,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from fprev.analysis.describe.phrases import at_most
 from fprev.model.errors import FprevError
 from fprev.model.numerics.formats import Array
 from fprev.model.runs.privacy import hidden, is_hidden
 from fprev.model.runs.store import Store
 from fprev.model.runs.trace import Tensor
-from fprev.studies.runs.comparing import float64_tolerance
-from fprev.studies.runs.gaps import IN_FLOAT64, Gap, as_wide, both_masked, distances
-from fprev.studies.runs.placing import Placement
 from fprev.studies.runs.report import Output
+from fprev.studies.runs.tensors.gaps import IN_FLOAT64, Gap, as_wide, both_masked, distances, float64_tolerance
+from fprev.studies.runs.tensors.placing import Placement
 
 _MOST_NAMED = 4
 
@@ -31,7 +31,7 @@ def _alone(ours: Sequence[Tensor], theirs: Sequence[Tensor]) -> list[Tensor]:
 def compared(
     ours: Sequence[Tensor], theirs: Sequence[Tensor], store: Store, shared_outputs: bool, may_lack_parts: bool
 ) -> tuple[Output, ...]:
-    """A recording of version 1 ``may_lack_parts``: it kept no text, and nothing of an object such as a cache."""
+    """Compares each part. A recording of version 1 ``may_lack_parts``: it kept no text, nor objects such as caches."""
     if not may_lack_parts or not namesakes(ours, theirs):
         _require_one_structure(ours, theirs)
     found = [_output(a, b, store, shared_outputs) for a, b in namesakes(ours, theirs)]
@@ -42,15 +42,21 @@ def compared(
     return tuple(found)
 
 
+def are_same(found: Sequence[Output]) -> bool | None:
+    if any(each.same is False for each in found):
+        return False
+    return all(each.same for each in found) or None
+
+
 def _require_one_structure(ours: Sequence[Tensor], theirs: Sequence[Tensor]) -> None:
-    """But a list may be longer in one run, as when that one generates more tokens."""
+    """Refuses parts that only one run has. But a list may be longer, as when it has more tokens."""
 
     def kinds(tensors: Sequence[Tensor]) -> set[str]:
         return {hidden(re.sub(r"(?<![^.])\d+(?![^.])", "0", each.name)) for each in tensors}
 
     def listed(tensors: Sequence[Tensor]) -> str:
         names = [each.name or "one tensor" for each in tensors]
-        return ", ".join(names[:_MOST_NAMED] + ["..."] * (len(names) > _MOST_NAMED)) or "nothing"
+        return ", ".join(at_most(names, _MOST_NAMED)) or "nothing"
 
     only_ours, only_theirs = _alone(ours, theirs), _alone(theirs, ours)
     is_hashed = any(is_hidden(each.name) for each in (*ours, *theirs))
@@ -59,30 +65,28 @@ def _require_one_structure(ours: Sequence[Tensor], theirs: Sequence[Tensor]) -> 
 
 
 def _output(a: Tensor, b: Tensor, store: Store, shared_outputs: bool) -> Output:
-    shapes, dtypes = (a.shape, b.shape), (a.dtype, b.dtype)
+    shapes = a.shape, b.shape
+    dtypes = a.dtype, b.dtype
+    is_empty = not (a.size and b.size)
     if shared_outputs and len(a.shape) != len(b.shape):
         raise FprevError(f"outputs of the shapes {a.shape} and {b.shape} have no leading elements in common")
-    may_be_same = a.dtype == b.dtype and (a.shape == b.shape or (shared_outputs and not _is_empty(a, b)))
+    may_be_same = a.dtype == b.dtype and (a.shape == b.shape or (shared_outputs and not is_empty))
     if may_be_same and a.shape == b.shape and a.digest == b.digest:
         return Output(a.name, True, shapes, dtypes)
     ours, theirs = store.get(a), store.get(b)
-    if ours is None or theirs is None or _is_empty(a, b):
+    if ours is None or theirs is None or is_empty:
         return Output(a.name, None if may_be_same and a.shape != b.shape else False, shapes, dtypes)
     ours, theirs = Placement.leading(a.shape, b.shape).parts(ours, theirs)
     gap = Gap.between(ours, theirs)
     argmax = None
-    if "float" in a.dtype and ours.ndim and ours.shape[-1] > 1:
+    if a.is_float and ours.dtype.kind != "c" and ours.ndim and ours.shape[-1] > 1:
         changed = np.asarray(as_wide(ours).argmax(-1) != as_wide(theirs).argmax(-1))
         argmax = int(changed.sum()), changed.size
     return Output(a.name, may_be_same and not gap.count, shapes, dtypes, gap, argmax)
 
 
-def _is_empty(a: Tensor, b: Tensor) -> bool:
-    return 0 in a.shape or 0 in b.shape
-
-
 def shared_parts(ours: Sequence[Tensor], theirs: Sequence[Tensor]) -> list[tuple[Tensor, Tensor]]:
-    return [(a, b) for a, b in namesakes(ours, theirs) if not _is_empty(a, b)]
+    return [(a, b) for a, b in namesakes(ours, theirs) if a.size and b.size]
 
 
 def have_one_shape(ours: Sequence[Tensor], theirs: Sequence[Tensor]) -> bool:
@@ -91,7 +95,7 @@ def have_one_shape(ours: Sequence[Tensor], theirs: Sequence[Tensor]) -> bool:
 
 
 def _wide_distances(a: Tensor, b: Tensor, store: Store) -> tuple[Array, Array]:
-    """Between two outputs of widened runs, in the elements that both have; and the first one's values there."""
+    """Returns those between two outputs of widened runs, in the elements that both have; and A's values there."""
     ours, theirs = Placement.leading(a.shape, b.shape).parts(store.require(a.unrounded), store.require(b.unrounded))
     apart = distances(ours, theirs)
     # Each dtype has a least number of its own, which code masks with.
@@ -113,5 +117,5 @@ def agree_in_float64(a: Tensor, b: Tensor, store: Store) -> bool:
 
 
 def rounding_error(output: Tensor, store: Store) -> float:
-    """How far the real values of a widened run's output are from its wide ones."""
+    """Returns how far the real values of a widened run's output are from its wide ones."""
     return Gap.between(store.require(output), store.require(output.unrounded), but_masks=True).largest

@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 
 from fprev.analysis.compare.diff import Diff
 from fprev.model.causes import Word
-from fprev.model.runs.trace import Conduct
+from fprev.model.runs.trace import Baseline
 from fprev.model.spec.spec import ShownInNotebooks
-from fprev.studies.runs.gaps import Gap
+from fprev.studies.runs.tensors.gaps import Gap
 
 
 class RunCause(Word):
-    """Beside those of a diff."""
+    """The causes that a source may have, beside those of a diff."""
 
     NOT_ROUNDING = "not rounding"
     INPUTS = "inputs"
@@ -54,10 +54,18 @@ class Output:
     same: bool | None
     #: None for a run that does not return this part.
     shapes: tuple[tuple[int, ...] | None, tuple[int, ...] | None]
-    dtypes: tuple[str, str] | None = None
+    dtypes: tuple[str, ...] = ()
     gap: Gap | None = None
     #: Along the last axis: the rows whose largest element is another one, and all rows.
     argmax: tuple[int, int] | None = None
+
+    @property
+    def has_two_shapes(self) -> bool:
+        return self.shapes[0] != self.shapes[1]
+
+    @property
+    def has_two_dtypes(self) -> bool:
+        return len(set(self.dtypes)) > 1
 
 
 @dataclass(frozen=True)
@@ -75,7 +83,7 @@ class TriedFix:
 
 @dataclass(frozen=True)
 class Report(ShownInNotebooks):
-    """Made by :func:`fprev.explain`."""
+    """How two runs differ, as made by :func:`fprev.explain`."""
 
     same: bool | None
     only_rounding: bool | None
@@ -84,9 +92,9 @@ class Report(ShownInNotebooks):
     sources: tuple[Source, ...] = field(repr=False)
     outputs: tuple[Output, ...] = field(repr=False)
     labels: tuple[str, ...] = field(repr=False)
-    conducts: tuple[Conduct, ...] = field(repr=False)
-    calls: tuple[int, int] = field(repr=False)
-    unpaired: tuple[int, int] = field(repr=False)
+    baselines: tuple[Baseline, ...] = field(repr=False)
+    calls: tuple[int, ...] = field(repr=False)
+    unpaired: tuple[int, ...] = field(repr=False)
     #: Paired calls of which nothing could be said, since their inputs differed too.
     undecided: int = field(default=0, repr=False)
     why_not_complete: str | None = field(default=None, repr=False)

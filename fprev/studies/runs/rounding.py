@@ -11,26 +11,26 @@ from dataclasses import dataclass, replace
 from fprev.model.errors import FprevError
 from fprev.model.numerics.formats import FLOAT32
 from fprev.model.runs.store import Store
-from fprev.model.runs.trace import Given, Tensor
+from fprev.model.runs.trace import Tensor
 from fprev.studies.runs import outputs
-from fprev.studies.runs.gaps import scale_of, typical_scale
-from fprev.studies.runs.live import LiveSide
-from fprev.targets.tracing import Widening
+from fprev.studies.runs.sides.live import LiveSide
+from fprev.studies.runs.tensors.gaps import scale_of, typical_scale
+from fprev.targets.tracing import UNSEEN_ERROR, Given, Widening
 
 #: By how much a gap must exceed what the planted errors do. Those are themselves 8 times the real ones.
 _MARGIN = 4
+#: One set of errors may happen to cancel.
 _SEEDS = (1, 2)
 #: Over the real runs' own errors.
 _LARGE = 16
 #: Of those errors. After the root of a sum that cancels, float64's is smaller than float32's by little more than this.
 _OF_A_ROOT = 2.0**-13
-#: Of an output that was made out of sight, perhaps in bfloat16. A Python number may have been computed wide.
-_UNSEEN = 2.0**-6
+#: Of an output in float64 that was made out of sight. A Python number may have been computed wide.
 _UNSEEN_IN_FLOAT64 = 2.0**-26
 
 
 def widenings(ours: frozenset[Given], theirs: frozenset[Given]) -> tuple[Widening, Widening]:
-    """Where one side's given is the other's, rounded, both get the rounded one."""
+    """Returns how to widen each side. Where one's given is the other's, rounded, both get the rounded one."""
     shared = ours & theirs
     twins = [(wide, narrow) for wide in ours for narrow in _roundings(wide, theirs - shared)]
     twins += [(wide, narrow) for wide in theirs for narrow in _roundings(wide, ours - shared)]
@@ -43,9 +43,8 @@ def widenings(ours: frozenset[Given], theirs: frozenset[Given]) -> tuple[Widenin
         dtypes = {each.dtype for each in others - known}
         narrower = dtypes.pop() if len(dtypes) == 1 else ""
         left = {each.digest: narrower for each in own - known if narrower in each.samples and narrower != each.dtype}
-        return Widening(
-            left | {each.digest: rounded[each.digest] for each in own if each.digest in rounded}, exact=exact
-        )
+        twinned = {each.digest: rounded[each.digest] for each in own if each.digest in rounded}
+        return Widening(left | twinned, exact=exact)
 
     return widening(ours, theirs), widening(theirs, ours)
 
@@ -77,13 +76,13 @@ class WideRuns:
 
 def compare_widened(pair: Sequence[LiveSide], ways: Sequence[Widening], store: Store) -> WideRuns:
     # First each run makes its own choices, since the other may have been given those.
-    ours, theirs = (side.widened(way) for side, way in zip(pair, ways, strict=True))
+    ours, theirs = (side.watched(way) for side, way in zip(pair, ways, strict=True))
     agree = _agree(ours.returned, theirs.returned, store)
     if agree and outputs.have_one_shape(ours.returned, theirs.returned):
         return WideRuns(agree=True)
     deciding = [replace(way, decides=True) for way in ways]
     try:
-        wide = [side.widened(way).returned for side, way in zip(pair, deciding, strict=True)]
+        wide = [side.watched(way).returned for side, way in zip(pair, deciding, strict=True)]
     except FprevError:  # a run checks its own values
         return WideRuns(agree, have_one_shape=False)
     have_one_shape = outputs.have_one_shape(*wide)
@@ -108,7 +107,7 @@ def compare_widened(pair: Sequence[LiveSide], ways: Sequence[Widening], store: S
 
 
 def _below_float32(a: Tensor, b: Tensor, store: Store) -> float:
-    """A constant that is written to 8 digits is as good as any in float32."""
+    # A constant that is written to 8 digits is as good as any in float32.
     is_narrow = a.is_float and "float64" not in (a.dtype, b.dtype)
     return typical_scale(store.require(a.unrounded)) * 2.0**-FLOAT32.precision if is_narrow else 0
 
@@ -118,11 +117,11 @@ def _agree(ours: Sequence[Tensor], theirs: Sequence[Tensor], store: Store) -> bo
 
 
 def noise_floors(side: LiveSide, way: Widening, calm: Sequence[Tensor], store: Store) -> dict[str, float]:
-    """For each output of a widened run: how far the rounding that is left in that run may have moved it."""
+    """Returns how far the rounding that is left in a widened run may have moved each of its outputs."""
     floors = {each.name: _unseen_rounding(each, store) for each in calm}
     for seed in _SEEDS:
         try:
-            noisy = side.widened(replace(way, decides=True, noise=seed)).returned
+            noisy = side.watched(replace(way, decides=True, noise=seed)).returned
         except FprevError:  # the run checks its own values, and the errors are too large for it
             return dict.fromkeys(floors, math.inf)
         for a, b in outputs.shared_parts(calm, noisy):
@@ -131,7 +130,7 @@ def noise_floors(side: LiveSide, way: Widening, calm: Sequence[Tensor], store: S
 
 
 def _unseen_rounding(output: Tensor, store: Store) -> float:
-    """An output that no call made, as one of a compiled region, has no wide values."""
+    # An output that no call made, as one of a compiled region, has no wide values.
     if output.wide or not output.is_float:
         return 0
-    return scale_of(store.require(output)) * (_UNSEEN_IN_FLOAT64 if output.dtype == "float64" else _UNSEEN)
+    return scale_of(store.require(output)) * (_UNSEEN_IN_FLOAT64 if output.dtype == "float64" else UNSEEN_ERROR)

@@ -30,19 +30,23 @@ class Run:
     backend: str = "torch"
 
     @property
+    def needs_a_process(self) -> bool:
+        return bool(self.variables or self.python)
+
+    @property
     def label(self) -> str:
         given = {**self.arguments, **self.settings}
         return self._labelled(given | {name: it for name, it in self.variables.items() if "/" not in it})
 
     @property
     def public_label(self) -> str:
-        """For a recording, which travels. Other text may be a prompt, a path or a password."""
+        """The label for a recording, which travels. Other text may be a prompt, a path or a password."""
         is_plain = {name: isinstance(it, int | float) or name in _OF_THE_MACHINE for name, it in self.arguments.items()}
         given = {name: it if is_plain[name] else "..." for name, it in self.arguments.items()}
         return self._labelled({**given, **self.settings, **dict.fromkeys(self.variables, "...")})
 
     def _labelled(self, given: Mapping[str, object]) -> str:
-        """It has a file's name, but not its folder."""
+        """Returns a label that has a file's name, but not its folder."""
         if not isinstance(self.target, str):
             name = callable_label(self.target)
         else:

@@ -7,20 +7,18 @@ from itertools import product
 
 import numpy as np
 
-from fprev.model.numerics.formats import FLOAT64, dtype_named
 from fprev.model.runs.privacy import hidden
 from fprev.model.runs.recording import Sketch
 from fprev.model.runs.store import Store
 from fprev.model.runs.trace import Tensor
-from fprev.model.summation.evidence import sample_values
-from fprev.studies.runs.gaps import HUGE, as_wide, precision_of, scale_of, typical_scale, usual_rounding
-from fprev.studies.runs.live import LiveSide
+from fprev.studies.runs.kernels.samples import fixed_values
 from fprev.studies.runs.outputs import rounding_error
 from fprev.studies.runs.rounding import WideRuns, noise_floors
-from fprev.studies.runs.sides import RecordedSide, Side
-from fprev.targets.tracing import Widening
+from fprev.studies.runs.sides.live import LiveSide
+from fprev.studies.runs.sides.opening import RecordedSide, RunSide
+from fprev.studies.runs.tensors.gaps import as_wide, precision_of, scale_of, typical_scale, usual_rounding
+from fprev.targets.tracing import HUGE, Widening
 
-_PERIOD = 65_521
 #: Of a projection's logarithm. Two that are within half of this share a cell, in one grid or the other.
 _CELL = 2.0**-24
 _GRIDS = (0.25, 0.75)
@@ -30,17 +28,17 @@ _QUIET = 2.0**-30
 
 
 def sketch_of(side: LiveSide, store: Store) -> Sketch | None:
-    """None if the run returns real numbers that it did not compute in sight, or none at all."""
-    givens = side.preview().givens
+    """Returns None if the run returns real numbers that it did not compute in sight, or none at all."""
+    givens = side.first_run().givens
     way = Widening(exact=frozenset(each.digest for each in givens))
-    as_it_is = side.widened(way)
-    returned = side.widened(replace(way, decides=True)).returned
-    real = [each for each in returned if each.is_float and 0 not in each.shape]
-    computed = [each for each in as_it_is.returned if each.is_float and each.wide and 0 not in each.shape]
+    as_it_is = side.watched(way)
+    returned = side.watched(replace(way, decides=True)).returned
+    real = [each for each in returned if each.is_float and each.size]
+    computed = [each for each in as_it_is.returned if each.is_float and each.wide and each.size]
     if not computed or not all(each.wide or each.dtype == "float64" for each in real):
         return None
     dtypes = {each.dtype for each in givens} | {each.dtype for each in computed}
-    usual = usual_rounding(min(precision_of(dtype_named(each)) or 0 for each in dtypes))
+    usual = usual_rounding(min(map(precision_of, dtypes)))
     floors = noise_floors(side, way, real, store)
     is_quiet = all(floors[it.name] <= typical_scale(store.require(it.unrounded)) * _QUIET for it in real)
     return Sketch(
@@ -52,25 +50,23 @@ def sketch_of(side: LiveSide, store: Store) -> Sketch | None:
 
 
 def _cells(output: Tensor, store: Store) -> tuple[str, ...]:
-    """For the ordinary values and then for the outliers: each projection's cell in each grid."""
-    if not output.is_float or 0 in output.shape:
+    """Returns each projection's cell in each grid, for the ordinary values and then for the outliers."""
+    if not (output.is_float and output.size):
         return (hidden(f"{output.shape} {output.digest}"),) * (_PROJECTIONS * len(_GRIDS))
     values = np.ascontiguousarray(as_wide(store.require(output.unrounded))).ravel().view(np.float64)
     values = np.nan_to_num(values, nan=HUGE).clip(-HUGE, HUGE)  # each dtype masks with a least number of its own
     is_outlier = np.abs(values) > typical_scale(values)
     cells = []
-    for part, number in product(
-        (np.where(is_outlier, 0, values), np.where(is_outlier, values, 0)), range(_PROJECTIONS)
-    ):
-        weights = np.resize(sample_values(number, 0, np.arange(min(_PERIOD, len(part))), FLOAT64), len(part))
-        projection = float(part @ weights)
+    parts = np.where(is_outlier, 0, values), np.where(is_outlier, values, 0)
+    for part, number in product(parts, range(_PROJECTIONS)):
+        projection = float(part @ fixed_values(number, 0, part.shape, "float64"))
         place = math.log2(abs(projection)) / _CELL if projection else 0
         cells += [hidden(f"{output.shape} {np.sign(projection)} {math.floor(place + shift)}") for shift in _GRIDS]
     return tuple(cells)
 
 
-def compared(pair: Sequence[Side], store: Store) -> WideRuns | None:
-    """None if the sketches cannot tell."""
+def compared(pair: Sequence[RunSide], store: Store) -> WideRuns | None:
+    """Returns None if the sketches cannot tell."""
     if any(isinstance(each, RecordedSide) and not each.recording.sketch for each in pair):
         return None
     ours, theirs = (it.recording.sketch if isinstance(it, RecordedSide) else sketch_of(it, store) for it in pair)

@@ -355,7 +355,7 @@ def test_a_compiled_function_runs_compiled():
     assert "compiled region" in report.sources[0].note
 
 
-def test_real_kernels_are_replayed_tile_by_tile():
+def test_real_kernels_are_replayed():
     """Whether they differ depends on the processor; if they do, the specs must give the real outputs."""
     x, linear, convolution = randn(20, 96), nn.Linear(96, 300), nn.Conv2d(4, 6, 1)
     report = fprev.explain(

@@ -14,15 +14,12 @@ import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
 from fprev.targets import FprevError
-from fprev_backends.torch_switches import switch_state, switched
 from fprev_backends.torch_tracing.undoing.byte_copies import Copies
 from fprev_backends.torch_tracing.undoing.facets import Piece
 from fprev_backends.torch_tracing.undoing.first_calls import FirstCalls
 from fprev_backends.torch_tracing.undoing.owners import LiveModels, Owners, global_hooks
 from fprev_backends.torch_tracing.undoing.snapshot import Reached, Snapshot, has_bytes
 from fprev_backends.torch_tracing.undoing.tensor_facets import GRADIENT
-
-__all__ = ["Undo", "switch_state", "switched"]
 
 #: An error is one line.
 _MOST_NAMED = 3

@@ -1,0 +1,1 @@
+"""From findings to sources, each with its causes. See `judging.py`."""

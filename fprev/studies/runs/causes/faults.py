@@ -1,0 +1,102 @@
+"""Whether a difference that stays in float64 is shown to be more than rounding.
+
+It may not be. A value can leave a widened run as a Python number, or come into it rounded. And two differences can undo
+each other but for rounding, as when a batch norm is folded into the weights before it.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from fprev.model.runs.store import Store
+from fprev.model.runs.trace import Call, Kind, Tensor
+from fprev.studies.runs.locating import Located
+from fprev.studies.runs.matching.comparing import other_arguments, other_constants
+from fprev.studies.runs.matching.findings import Finding, Where
+from fprev.studies.runs.matching.pairing import without_numbers
+from fprev.studies.runs.tensors.gaps import Gap, precision_of, scale_of
+
+#: No rounding, even to bfloat16, moves a constant by this share of itself, or a tensor by this share of its largest.
+_OTHER_CONSTANT = 2.0**-5
+_OTHER_VALUES = 2.0**-4
+#: Of its largest value. A weight that is computed as a model loads may differ by less, between two processors.
+_OTHER_WEIGHT = 2.0**-18
+
+
+class Faults:
+    def __init__(self, located: Located, store: Store) -> None:
+        self._store = store
+        wide = located.wide
+        # If forcing the findings leaves no difference, then no choice that rounding tipped is behind it.
+        are_proved = located.matching.outputs_meet
+        self._outputs_are_far = bool(wide and wide.are_far and (are_proved or not wide.has_close_choice))
+        self.outputs_agree = bool(wide and wide.agree)
+        sites = len(_sites(located.matching.findings))
+        are_near = all(each.same or not each.gap or each.gap.is_small for each in located.outputs)
+        do_not_cancel = (wide.are_large or sites == 1) if wide else (not are_near or sites <= 1)
+        #: Otherwise a finding may be of calls that were wrongly paired, or that do not matter.
+        self.can_be_shown = self._outputs_are_far or (are_proved and do_not_cancel and not self.outputs_agree)
+
+    def is_shown(self, finding: Finding, calls: Sequence[Call]) -> bool:
+        """Whether wide values that differ after these calls are shown to be more than rounding."""
+        if not self.can_be_shown or not (gap := finding.wide_gap):
+            return False
+        if gap.precision is None:
+            return True
+        scale = max(gap.scale, largest_term(calls, self._store))
+        as_narrow = replace(gap, precision=_narrowest(finding, gap, calls), scale=scale)
+        if _has_other_argument(finding, calls):
+            return True
+        if not all(call.is_widened for call in calls):
+            has_one_dtype = len({call.results[0].dtype for call in calls}) == 1
+            return has_one_dtype and as_narrow.relative > _OTHER_VALUES
+        return self._outputs_are_far or not as_narrow.is_tiny
+
+    def is_other_given(self, finding: Finding, ours: Tensor | None, theirs: Tensor | None) -> bool:
+        """Whether a given is shown to be another. An input may hold much rounding, as a cache that was filled does."""
+        gap = finding.wide_gap or finding.gap
+        if not self.can_be_shown:
+            return False
+        if not gap or gap.precision is None:
+            return gap is not None or bool(ours and not ours.is_float)
+        if not (ours and theirs and ours.is_weight):
+            return gap.relative > _OTHER_VALUES
+        least = _OTHER_WEIGHT if ours.dtype == theirs.dtype else 2.0 ** (1 - _narrowest(finding, gap, []))
+        return gap.relative > least
+
+
+def largest_term(calls: Sequence[Call], store: Store) -> float:
+    """Returns the largest input of those that add. Results that cancel are small beside this, and their errors not."""
+    adding = (call for call in calls if call.kind in (Kind.SUM, Kind.OTHER))
+    arrays = (store.get(each) for call in adding for each in call.inputs if each.is_float and not each.is_weight)
+    return max((scale_of(each) for each in arrays if each is not None), default=0)
+
+
+def _sites(findings: Sequence[Finding]) -> set[object]:
+    """Returns where the runs compute other things. One module in every layer counts once."""
+    sites: set[object] = set()
+    for finding in findings:
+        may_be_rounding = finding.is_rounding or (finding.is_rounding is None and not finding.is_far)
+        if may_be_rounding or finding.where is Where.REARRANGED:
+            continue
+        calls = [*finding.stretches[1], *finding.stretches[0]] if finding.where is Where.STRETCH else []
+        call = calls[0] if calls else finding.b
+        if finding.where is Where.OUTSIDE and call:
+            sites.add((call.module, finding.name))
+        else:
+            sites.add(call and (without_numbers(call.module) or call.family))
+    return sites
+
+
+def _narrowest(finding: Finding, gap: Gap, calls: Sequence[Call]) -> int:
+    precisions = [precision_of(call.results[0].dtype) for call in calls]
+    return min(filter(None, (gap.precision, finding.gap.precision if finding.gap else None, *precisions)))
+
+
+def _has_other_argument(finding: Finding, calls: Sequence[Call]) -> bool:
+    a, b = finding.a, finding.b
+    if not (a and b) or list(calls) != [a, b]:
+        return False
+    if constants := other_constants(a, b):
+        return any(abs(x - y) > _OTHER_CONSTANT * max(abs(x), abs(y)) for x, y in constants)
+    # One run may give a number as a tensor, and a whole number may be a size.
+    return any(all(isinstance(call.argument(name), bool | str) for call in calls) for name in other_arguments(a, b))

@@ -1,0 +1,254 @@
+"""The kernels behind one side's calls: their specs, and whether those reproduce the calls' real outputs."""
+
+import json
+import logging
+import math
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
+
+import numpy as np
+
+from fprev.model import limits
+from fprev.model.errors import UnexplainedError, one_line
+from fprev.model.numerics.formats import Array, dtype_format
+from fprev.model.runs.profile import Profile, Repeat
+from fprev.model.runs.store import Store
+from fprev.model.runs.trace import Call, Kind, Tensor, digest_of
+from fprev.model.spec.encoding import Json
+from fprev.model.spec.spec import Spec
+from fprev.model.summation.inner import Stage
+from fprev.probe.calling.caller import Progress, within
+from fprev.probe.revealing import reveal
+from fprev.studies.runs.kernels import samples
+from fprev.studies.runs.kernels.lifting import lifted
+from fprev.studies.runs.kernels.tiles import Tile, Tiling, not_replayed
+from fprev.studies.runs.tensors.placing import take, whole
+from fprev.targets.tracing import Dependence, Index, Rerun, Tracer
+
+log = logging.getLogger(__name__)
+
+#: Of a call that is made again to see if it races.
+_REPEATS = 16
+#: To tell two orders apart surely, on a few inputs.
+_ENOUGH_OUTPUTS = 1024
+_WITH_A_SUM = (Kind.SUM, Kind.NORM, Kind.ATTENTION, Kind.INNER, Kind.OTHER)
+_WITH_AN_EXPONENTIAL = (Kind.ATTENTION, Kind.INNER)
+#: A larger one would overflow, and a bound is as good as infinite by then.
+_LARGEST_EXPONENT = 700
+
+
+@dataclass(frozen=True)
+class Scope:
+    """What a profile is to be about."""
+
+    result: str
+    #: For inputs and results: the elements that the other run has too. The default is all.
+    shared: Mapping[str, Index] = field(default_factory=dict)
+    focus: int | None = None  #: a shared output that differs, counted in C order
+    #: Whether the spec may have other outputs than the shared ones.
+    has_all_outputs: bool = True
+    #: Then results on fixed inputs are hashed too, and no spec is taken from another call.
+    is_for_a_recording: bool = True
+
+
+@dataclass
+class _Kernel:
+    """What is known of the calls that differ only in their values. Specs are named by their keys."""
+
+    trees: dict[str, str] = field(default_factory=dict)
+    spec: str | None = None
+    refusal: UnexplainedError | None = None
+    samples: dict[str, str] | None = None
+    exponentials: str = ""
+
+
+class Profiler:
+    def __init__(
+        self, tracer: Tracer, store: Store, environment: Callable[[], dict[str, str]], progress: Progress | None
+    ) -> None:
+        self.dependence = tracer.dependence
+        self._tracer = tracer
+        self._store = store
+        self._environment = cache(environment)
+        self._progress = progress
+        self._kernels: dict[str, _Kernel] = {}
+        self._specs: list[Spec] = []
+        self._solved: dict[str, Spec] = {}
+
+    def spec_json(self, key: str) -> Json:
+        return self._specs[int(key)].to_json()
+
+    def profile(self, call: Call, scope: Scope) -> Profile:
+        dependence = self.dependence(call, scope.result)
+        tiling = Tiling(call, scope.result, dependence, scope.shared)
+        tile = tiling.tile_at(scope.focus)
+        block = tiling.with_all_outputs() if scope.has_all_outputs else tiling
+        real = {each.name: self._store.require(each) for each in call.inputs if each.name in dependence.operands}
+        outputs = self._store.require(call.result(scope.result))
+
+        def reproduces(key: str | None, part: Tile) -> bool:
+            expected = take(outputs, part.result)
+            return key is not None and not not_replayed(self._specs[int(key)], part.of(real), expected).any()
+
+        # Alignment seldom matters, so it sets a call apart only once the spec of its like has failed on it.
+        for offsets in ([], [each.offset for each in call.inputs]):
+            signature = _signature(call, dependence, scope, offsets)
+            is_new = signature not in self._kernels
+            if is_new:
+                self._kernels[signature] = self._learn(call, scope, tiling, tile, block)
+            kernel = self._kernels[signature]
+            has_spec = reproduces(kernel.spec, block.whole)
+            if has_spec or is_new or not kernel.spec:
+                break
+        found = Profile(
+            Repeat.SAME,
+            tiling.shape,
+            kernel.spec if has_spec else None,
+            kernel.trees,
+            tile.size if reproduces(kernel.trees.get(""), tile) else 0,
+            operands="".join(map(digest_of, tile.of(real))),
+            constants="".join(each.digest for each in call.inputs if each.name not in dependence.operands),
+        )
+        if has_spec:
+            return found
+        if kernel.refusal:
+            found = replace(found, refusal=kernel.refusal.cause, reason=str(kernel.refusal))
+        if kernel.samples is None and (scope.is_for_a_recording or call.kind in _WITH_AN_EXPONENTIAL):
+            self._sample(kernel, call, tiling)
+        return replace(found, repeat=self._repeat(call), samples=kernel.samples or {}, exponentials=kernel.exponentials)
+
+    def _learn(self, call: Call, scope: Scope, tiling: Tiling, tile: Tile, block: Tiling) -> _Kernel:
+        """Reveals one tile of the call, and lifts that spec to all of ``block``."""
+        kernel = _Kernel()
+        dependence = tiling.dependence
+        if call.kind not in _WITH_A_SUM or not dependence.operands:
+            return kernel
+        if call.kind is Kind.ATTENTION:
+            trees = {str(stage): self._reveal(kernel, tile, stage) for stage in Stage}
+            if dependence.log_sums and not trees[Stage.SCORES]:  # its output is too narrow to show them
+                trees[Stage.SCORES] = self._reveal(_Kernel(), tiling.first_score(dependence.log_sums))
+            return replace(kernel, trees={stage: self._key(spec) for stage, spec in trees.items() if spec})
+        # A model's products mostly share one order, so the spec of a like tile is tried before any search.
+        likeness = repr([call.op, call.arguments, call.state, sorted(call.float_dtypes), tile.options])
+        like = self._solved.get(likeness)
+        may_share = not scope.is_for_a_recording and block.whole.size >= max(_ENOUGH_OUTPUTS, 2 * tile.size)
+        if like and may_share and (spec := self._lifted(like, tile, block, lambda _: None)):
+            return _Kernel({"": self._key(replace(like, target=tile.label))}, spec)
+        if first := self._reveal(kernel, tile):
+            kernel.trees = {"": self._key(first)}
+            kernel.spec = self._lifted(first, tile, block, partial(self._reveal, kernel))
+            if len(first.classes) == 1:
+                self._solved[likeness] = first
+        return kernel
+
+    def _lifted(self, first: Spec, tile: Tile, block: Tiling, reveal: Callable[[Tile], Spec | None]) -> str | None:
+        try:
+            with self._around_the_operands(tile) as rerun:
+                spec = lifted(first, tile, block, rerun, reveal)
+        except Exception as error:  # as when the call is past the limits of a spec
+            log.info("%s has no spec at its real shape: %s", tile.of_call.op, one_line(error))
+            return None
+        return self._key(spec) if spec else None
+
+    def _key(self, spec: Spec) -> str:
+        if spec not in self._specs:
+            self._specs.append(spec)
+        return str(self._specs.index(spec))
+
+    def _reveal(self, kernel: _Kernel, tile: Tile, stage: str | None = None) -> Spec | None:
+        """Returns None if that fails, and the kernel then has the reason."""
+        if len(tile.operands) > limits.MOST_INPUTS:
+            kernel.refusal = UnexplainedError(f"with {len(tile.operands)} inputs, it is more than one reduction")
+            return None
+        call = tile.of_call
+        log.info("revealing %s in %s", tile.label, call.module or "no module")
+        dtypes = {each.name: each.dtype for each in call.inputs}
+        try:
+            with self._around_the_operands(tile) as rerun:
+
+                def target(*arrays: Array) -> Array:
+                    return tile.call(rerun, arrays)
+
+                target.__name__ = tile.label  # for a refusal's sentence too
+                spec = reveal(
+                    target,
+                    **tile.options,
+                    dtype=[dtypes[name] for name in tile.operands],
+                    stage=stage,
+                    progress=within(self._progress, f"{call.op} in {call.module}".removesuffix(" in ")),
+                )
+        except UnexplainedError as error:
+            kernel.refusal = error
+            return None
+        except Exception as error:  # a call that cannot be probed is still a source
+            kernel.refusal = UnexplainedError(f"it cannot be probed: {one_line(error)}")
+            return None
+        return replace(spec, environment=self._environment())
+
+    @contextmanager
+    def _with_real_inputs(self, call: Call, but: tuple[str, ...] = (), widened: bool = False) -> Iterator[Rerun]:
+        with self._tracer.rerun(call, widened) as rerun:
+            for each in call.read:
+                if each.name not in but:
+                    rerun.write(each.name, whole(each.shape), self._store.require(each))
+            yield rerun
+
+    def _around_the_operands(self, tile: Tile) -> AbstractContextManager[Rerun]:
+        # A zero adds nothing to a sum, but does to a softmax, whose padding must stay as its run masked it.
+        return self._with_real_inputs(tile.of_call, but=() if tile.of_call.kind is Kind.INNER else tuple(tile.operands))
+
+    def _repeat(self, call: Call) -> Repeat:
+        seen = set()
+        with suppress(Exception), self._with_real_inputs(call) as rerun:
+            for _ in range(_REPEATS):
+                results = rerun.call()
+                seen.add(tuple(digest_of(results[each.name].read()) for each in call.results))
+        if len(seen) > 1:
+            return Repeat.VARIES
+        return Repeat.SAME if seen == {tuple(each.digest for each in call.results)} else Repeat.OTHER
+
+    def _sample(self, kernel: _Kernel, call: Call, tiling: Tiling) -> None:
+        kernel.samples = {}
+        with suppress(Exception), self._around_the_operands(tiling.whole) as rerun:
+            if call.kind in _WITH_AN_EXPONENTIAL:
+                kernel.exponentials = samples.exponentials(rerun, call, tiling.dependence, tiling.shared)
+            kernel.samples = samples.on_fixed_inputs(rerun, call, tiling.dependence)
+
+    def in_float64(self, call: Call, result: str) -> Tensor | None:
+        """Makes the call again in float64, on all its real inputs. Returns None if that cannot be done."""
+        try:
+            with self._with_real_inputs(call, widened=True) as rerun:
+                wide = rerun.call()[result].read()
+        except Exception as error:
+            log.info("cannot call %s again: %s", call.op, one_line(error))
+            return None
+        return self._store.put_like(call.result(result), wide) if wide.dtype == np.float64 else None
+
+    def bound(self, call: Call, result: str) -> Tensor | None:
+        """Returns how far each result of a sum can lie from the exact one, in any order, in its dtype or a wider."""
+        dependence = self.dependence(call, result)
+        operands = [each for each in call.inputs if each.name in dependence.operands]
+        output = call.result(result)
+        precision = min(dtype_format(each.dtype).precision for each in (*call.inputs, output) if each.is_float)
+        with suppress(Exception), self._with_real_inputs(call, but=dependence.operands, widened=True) as rerun:
+            for tensor in operands:
+                rerun.write(tensor.name, whole(tensor.shape), np.abs(self._store.require(tensor)))
+            magnitudes: Array = np.abs(rerun.call()[result].read())
+            # A sum has no more terms than a factor has elements, once its free axes are fixed.
+            factors = [each for each in operands if each.name in dependence.operands[:2]]
+            terms = min(math.prod(each.shape[axis] for axis in dependence.mixed_axes(each)) for each in factors)
+            of_rounding = math.expm1(min(_LARGEST_EXPONENT, (terms + 4) * 2.0 ** (1 - precision)))
+            of_cutting = 2.0 ** (2 - dependence.factor_bits) if dependence.factor_bits else 0
+            of_flushing = terms * 2.0 ** dtype_format(output.dtype).min_exponent
+            return self._store.put_like(output, np.asarray(magnitudes * (of_rounding + of_cutting) + of_flushing))
+        return None
+
+
+def _signature(call: Call, dependence: Dependence, scope: Scope, offsets: list[int]) -> str:
+    """Returns text that is equal for calls which differ only in the values of their operands."""
+    inputs = [(each.dtype, each.shape, each.strides, each.device) for each in call.inputs]
+    constants = [each.digest for each in call.inputs if each.name not in dependence.operands]
+    how = call.op, call.overload, call.arguments, call.state, inputs, constants, offsets
+    return json.dumps([how, scope.result, scope.shared, scope.has_all_outputs], default=repr)

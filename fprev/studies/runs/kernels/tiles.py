@@ -1,0 +1,162 @@
+"""A call's outputs, cut into equal blocks. A block is a small target, though the call keeps its real shapes.
+
+So a layer with 50,000 outputs costs little more to reveal than the calls themselves.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from fprev.model.errors import FprevError
+from fprev.model.numerics.formats import Array, Bools
+from fprev.model.runs.trace import Call, Kind
+from fprev.model.spec.spec import Spec
+from fprev.studies.runs.tensors.gaps import differing
+from fprev.studies.runs.tensors.placing import shape_of, take, whole
+from fprev.targets.tracing import Dependence, Index, Rerun
+
+#: In a tile, and in each of its factors. With more, writing and replaying them would take longer than the calls do.
+_MOST_OUTPUTS = 2**13
+_MOST_ELEMENTS = 2**17
+#: Along one axis: enough to hold one of a kernel's own blocks, and more would only repeat those.
+_FEWEST_LINES = 8
+_MOST_LINES = 256
+
+
+@dataclass(frozen=True)
+class Tile:
+    """Some outputs of a call, and the elements of its operands that feed them."""
+
+    of_call: Call
+    name: str  #: of the result
+    result: Index
+    operands: Mapping[str, Index]
+    is_product: bool
+
+    @property
+    def size(self) -> int:
+        return math.prod(shape_of(self.result))
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The keywords that tell ``reveal`` its shapes. A product's wiring is known, unless its bias is unusual."""
+        shapes = list(map(shape_of, self.operands.values()))
+        if not self.is_product:
+            return {"inputs": shapes}
+        rows, terms = shapes[0][-2:]
+        columns = shapes[1][-1]
+        matmul = {"op": "matmul", "shape": (rows, terms, columns)}
+        if len(shapes) == 2:
+            return matmul
+        if shapes[2][-1:] == (columns,) and math.prod(shapes[2]) in (columns, rows * columns):
+            return matmul | {"bias": "row" if math.prod(shapes[2]) == columns else "full"}
+        return {"inputs": shapes}
+
+    @property
+    def label(self) -> str:
+        """The call; and where these outputs lie in its result, unless it is all of the call."""
+        call = self.of_call
+        inputs = [each for each in call.inputs if each.name in self.operands]
+        text = f"{call.op}({', '.join('x'.join(map(str, each.shape)) for each in inputs)})"
+        if self.result != whole(call.result(self.name).shape):
+            return f"{text}[{', '.join(map(_lines_text, self.result))}]"
+        return text if all(self.operands[each.name] == whole(each.shape) for each in inputs) else f"{text}, in part"
+
+    def of(self, arrays: Mapping[str, Array]) -> list[Array]:
+        """Returns its part of the call's operands."""
+        return [take(arrays[name], index) for name, index in self.operands.items()]
+
+    def call(self, rerun: Rerun, operands: Sequence[Array]) -> Array:
+        """Returns its outputs, when the call is made with its operands set to these."""
+        for (name, index), array in zip(self.operands.items(), operands, strict=True):
+            rerun.write(name, index, array.reshape(shape_of(index)))
+        return take(rerun.call()[self.name].read(), self.result)
+
+
+def not_replayed(spec: Spec, operands: Sequence[Array], expected: Array) -> Bools:
+    """Returns which outputs a spec does not give. Its own shapes may lack some axes of size 1."""
+    try:
+        return differing(expected, np.asarray(spec.replay(*map(np.reshape, operands, spec.domain.operand_shapes))))
+    except FprevError:
+        return np.ones(expected.shape, bool)
+
+
+def _lines_text(lines: Sequence[int]) -> str:
+    is_a_range = list(lines) == list(range(lines[0], lines[-1] + 1))
+    return f"{lines[0]}:{lines[-1] + 1}" if is_a_range else f"{len(lines)} from {lines[0]}"
+
+
+class Tiling:
+    """The tiles of the elements that are ``shared`` with the other run. In a tile's target, all others are zero."""
+
+    def __init__(self, call: Call, result: str, dependence: Dependence, shared: Mapping[str, Index]) -> None:
+        self.dependence = dependence
+        self._call = call
+        self._result = result
+        self._shapes = {each.name: each.shape for each in (*call.inputs, call.result(result))}
+        self.shared = {name: shared.get(name) or whole(shape) for name, shape in self._shapes.items()}
+        self.shape = shape_of(self.shared[result])
+        self.whole = self._tile(self.shared[result])
+        self._sizes = [1 if axis in dependence.free_axes else size for axis, size in enumerate(self.shape)]
+        if call.kind is Kind.SUM:
+            for axis in sorted(dependence.free_axes, reverse=True):
+                self._sizes[axis] = self._lines_that_fit(axis)
+
+    def _lines_that_fit(self, axis: int) -> int:
+        cut = self.dependence.free_axes[axis]
+        if len(factors := [name for name in self.dependence.operands[:2] if name in cut]) != 1:
+            return 1  # a batch of products
+        line = math.prod(shape_of(self.tile_at(0).operands[factors[0]]))
+        lines = min(_MOST_ELEMENTS // line, _MOST_OUTPUTS // math.prod(self._sizes), _MOST_LINES)
+        # A power of two keeps to the kernel's own blocks.
+        return min(self.shape[axis], 1 << (max(lines, _FEWEST_LINES).bit_length() - 1))
+
+    def with_all_outputs(self) -> "Tiling":
+        """Returns the tiling of the whole call; or itself, if the other run lacks some terms of its outputs."""
+        for tensor in filter(None, map(self._call.input, self.dependence.operands)):
+            lines = self.shared[tensor.name]
+            if any(lines[axis] != range(tensor.shape[axis]) for axis in self.dependence.mixed_axes(tensor)):
+                return self
+        return Tiling(self._call, self._result, self.dependence, {})
+
+    def tile_at(self, output: int | None) -> Tile:
+        """Returns the tile that holds an output, counted in C order, or else the last."""
+        place = np.unravel_index(math.prod(self.shape) - 1 if output is None else output, self.shape)
+        parts = map(_part_around, self.shared[self._result], map(int, place), self._sizes)
+        return self._tile(tuple(parts))
+
+    def places(self) -> list[tuple[slice, ...]]:
+        """Returns where each tile lies among the shared outputs. Here the last along an axis may be shorter."""
+        starts = product(*(range(0, total, size) for total, size in zip(self.shape, self._sizes, strict=True)))
+        return [tuple(slice(it, it + size) for it, size in zip(each, self._sizes, strict=True)) for each in starts]
+
+    def _tile(self, result: Index) -> Tile:
+        operands = {name: list(self.shared[name]) for name in self.dependence.operands}
+        for axis, inputs in self.dependence.free_axes.items():
+            for name in inputs.keys() & operands.keys():
+                own = self._shapes[name][inputs[name]]
+                total = self._shapes[self._result][axis]
+                lines = result[axis]
+                if own != total:
+                    lines = range(min(lines) * own // total, max(lines) * own // total + 1)
+                operands[name][inputs[name]] = lines
+        indices = {name: tuple(index) for name, index in operands.items()}
+        return Tile(self._call, self._result, result, indices, self.dependence.is_product)
+
+    def first_score(self, log_sums: str) -> Tile:
+        """Returns attention's first log-sum-exp. Under a causal mask that query sees one key, so it is one score."""
+        tile = self.tile_at(0)
+        query, key = self.dependence.operands[:2]
+        *heads, keys, features = tile.operands[key]
+        operands = {query: tile.operands[query], key: (*heads, keys[:1], features)}
+        return Tile(self._call, log_sums, tile.result[:-1], operands, is_product=False)
+
+
+def _part_around(lines: Sequence[int], place: int, size: int) -> Sequence[int]:
+    """Returns a tile's lines along one axis. The last tile overlaps the one before it."""
+    start = min(place // size * size, len(lines) - size)
+    return lines[start : start + size]

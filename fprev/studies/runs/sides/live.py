@@ -1,0 +1,186 @@
+"""A side that runs in this process. Every argument and result of its methods can also travel to another one."""
+
+import inspect
+import time
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any
+
+from fprev.model.errors import FprevError, TargetError, one_line, unknown
+from fprev.model.problem.domain import SettingValue
+from fprev.model.runs.store import Store
+from fprev.model.runs.trace import Baseline, Call, Tensor, Trace
+from fprev.probe.calling.caller import Progress
+from fprev.studies.runs.kernels.profiling import Profiler
+from fprev.studies.runs.matching.capturing import Captured, Capturer
+from fprev.studies.runs.matching.findings import Matching, Plan
+from fprev.studies.runs.matching.matcher import Matcher
+from fprev.studies.runs.run import OneSample, Run
+from fprev.targets import registry
+from fprev.targets.environment import machine
+from fprev.targets.tracing import Hook, Value, WatchedRun, Widening
+from fprev.targets.user_code import FileCache, is_reference, load_user_code
+
+#: A race may give equal bits twice by chance, and one timing may meet a busy machine.
+_TRIES = 3
+
+
+class Library:
+    """The library that runs a model, with all else that the sides in one process share."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._backend = registry.load_backend(name)
+        if not self._backend.tracer:
+            raise FprevError(f"the backend {name} cannot trace a model")
+        registry.require_library(name, self._backend)
+        self._files: FileCache = {}
+        self.tracer = self._backend.tracer()
+        self.weights: dict[Hashable, str] = {}
+
+    def settings(self, given: Mapping[str, object]) -> dict[str, SettingValue]:
+        known = self._backend.settings
+        if strange := next((name for name in given if name not in known), None):
+            raise unknown(f"{self._name} setting", strange, known)
+        return {name: known[name].parse(name, value) for name, value in given.items()}
+
+    def function(self, run: Run) -> Callable[[], Any]:
+        function = run.target
+        if isinstance(function, str):
+            try:
+                if built_in := self.tracer.built_in_run(function, run.arguments):
+                    return built_in
+            except FprevError:
+                raise
+            except Exception as error:
+                raise FprevError(f"cannot load {function}: {one_line(error)}") from error
+            if not is_reference(function):
+                forms = "file.py:function, hf:NAME, a model's folder, or a recording"
+                raise FprevError(f"{function!r} is no run: give {forms}")
+            function = load_user_code(function, self._files).function
+        try:
+            inspect.signature(function).bind(**run.arguments)
+        except TypeError as error:
+            raise FprevError(f"cannot call {run.label}: {error}") from None
+        except ValueError:
+            pass  # it has no signature
+        if isinstance(run, OneSample):
+            return self.tracer.one_sample_of(function, run.sample, run.size)
+        return partial(function, **run.arguments)
+
+
+class LiveSide:
+    """A run, which is made under its own ``hooks`` every time, as when its calls are padded."""
+
+    def __init__(
+        self, library: Library, run: Run, store: Store, hooks: Sequence[Hook], progress: Progress | None = None
+    ) -> None:
+        self._tracer = library.tracer
+        self._new_capturer = partial(Capturer, store, library.weights)
+        self._label = run.label
+        self._settings = library.settings(run.settings)
+        self._function = library.function(run)
+        self._store = store
+        self._hooks = hooks
+        self._rewind: Callable[[], None] | None = None
+        self._first_run: WatchedRun[Tensor] | None = None
+        self.profiler = Profiler(self._tracer, store, self._environment, progress)
+
+    @contextmanager
+    def _running(self) -> Iterator[None]:
+        """Surrounds every run, which so has its settings, and draws the random numbers that the first one did."""
+        self._rewind = self._rewind or self._tracer.random_state()
+        self._rewind()
+        with self._tracer.configured(self._settings):
+            try:
+                yield
+            except FprevError as error:
+                raise type(error)(f"cannot follow {self._label}: {error}") from error
+            except (Exception, SystemExit) as error:
+                raise TargetError(f"{self._label} raised {one_line(error)}") from error
+
+    def _watch(self, hooks: Sequence[Hook], widening: Widening | None, is_first: bool = False) -> WatchedRun[Value]:
+        with self._running():
+            return self._tracer.watch(self._function, [*hooks, *self._hooks], widening, is_first)
+
+    def _kept(self, values: Sequence[Value]) -> tuple[Tensor, ...]:
+        return Capturer(self._store, {}).kept(values)
+
+    def watched(self, widening: Widening | None, is_first: bool = False) -> WatchedRun[Tensor]:
+        """Runs it, and keeps what it returns but not its calls."""
+        run = self._watch([], widening, is_first)
+        return WatchedRun(self._kept(run.returned), run.calls, run.device, {}, run.givens, run.has_close_choice)
+
+    def first_run(self) -> WatchedRun[Tensor]:
+        """Returns the first run, which is watched to learn what it reads and writes."""
+        self._first_run = self._first_run or self.watched(None, is_first=True)
+        return self._first_run
+
+    def _plainly(self) -> Sequence[Tensor]:
+        if self._hooks:
+            return self.watched(None).returned
+        with self._running():
+            return self._kept(self._tracer.run_plainly(self._function))
+
+    def _environment(self) -> dict[str, str]:
+        with self._tracer.configured(self._settings):
+            return machine() | dict(self._tracer.environment(self.first_run().device))
+
+    def baseline(self) -> Baseline:
+        """Runs it as its user would. If that gives other bits than the first run did, finds out why."""
+        first = self.first_run()
+        baseline = Baseline(tuple(self._plainly()), self._environment(), device=first.device)
+        if _hashes(first.returned) == _hashes(baseline.returned):
+            return baseline
+        for _ in range(_TRIES):
+            trace = self.trace()
+            if findings := self.match(trace, Plan(accepts_all=True)).findings:
+                calls = {call.index for each in findings for call in (each.a, *each.stretches[0]) if call}
+                ends = {len(trace.calls) for each in findings if not each.a}
+                return replace(baseline, unsteady=tuple(sorted(calls | ends)))
+        if _hashes(trace.returned) == _hashes(baseline.returned):
+            return replace(baseline, warms_up=True)
+        return replace(baseline, can_be_traced=False)
+
+    def trace(self, widening: Widening | None = None) -> Trace:
+        capturer = self._new_capturer()
+        return capturer.trace(self._watch([capturer.hook(Captured.keep)], widening))
+
+    @cached_property
+    def _choices(self) -> list[Call]:
+        capturer = self._new_capturer()
+        self._watch([capturer.hook(lambda each: each.keep() if each.call.is_choice else None)], None)
+        return [call for call in capturer.calls if call.is_choice]
+
+    def match(self, first: Trace, plan: Plan, widening: Widening | None = None) -> Matching:
+        """Runs it, forced along the other side's trace."""
+        capturer = self._new_capturer()
+        choices = self._choices if plan.pins_choices else []
+        matcher = Matcher(first, self._store, plan, bool(widening), capturer, choices)
+        return matcher.finish(capturer.trace(self._watch([capturer.hook(matcher.follow)], widening)))
+
+    def seconds(self, is_watched: bool) -> float:
+        """Returns the least time of a few runs. Hooks need a watched one, and so does what that is compared with."""
+        times: list[float] = []
+
+        def timed() -> Any:
+            self._tracer.wait()
+            start = time.perf_counter()
+            returned = self._function()
+            self._tracer.wait()
+            times.append(time.perf_counter() - start)
+            return returned
+
+        for _ in range(_TRIES):
+            with self._running():
+                if is_watched:
+                    self._tracer.watch(timed, self._hooks, None, is_first=False)
+                else:
+                    self._tracer.run_plainly(timed)
+        return min(times)
+
+
+def _hashes(tensors: Sequence[Tensor]) -> list[tuple[tuple[int, ...], str]]:
+    return [(each.shape, each.digest) for each in tensors]

@@ -1,0 +1,104 @@
+"""A model's call gets one spec for all its outputs, at its real shape."""
+
+import numpy as np
+import pytest
+import torch
+from fprev_backends.torch_tracing import operators
+from torch.nn import functional
+
+import fprev
+from fprev.model import limits
+from fprev.model.runs.trace import Kind
+from tests.support.models import in_turn, randn
+
+COLUMNS = 1000
+X, W = randn(3, 8), randn(8, COLUMNS, seed=2)
+
+
+@torch.library.custom_op("planted::wide", mutates_args=())
+def wide(x: torch.Tensor, w: torch.Tensor, odd: list[int]) -> torch.Tensor:
+    """For a single row, it adds the ``odd`` columns backwards. A narrow dtype is added in float32."""
+    factors = [each.to(torch.promote_types(each.dtype, torch.float32)) for each in (x, w)]
+    result = in_turn(*factors, range(len(w)))
+    if len(x) == 1:
+        result[:, odd] = in_turn(factors[0], factors[1][:, odd], range(len(w))[::-1])
+    return result.to(x.dtype)
+
+
+@pytest.fixture(autouse=True)
+def as_a_product(monkeypatch):
+    monkeypatch.setitem(operators._PRODUCTS, "planted.wide", ("x", "w"))
+    monkeypatch.setitem(operators._KIND_OF, "planted.wide", Kind.SUM)
+
+
+def spec_of(run):
+    recording = fprev.record(run)
+    (key,) = (each.spec for each in recording.profiles.values() if each.trees)
+    return recording.specs[key]
+
+
+def backwards_columns(spec):
+    return [column for column in range(COLUMNS) if spec.class_at(0, column).tree.lca(6, 7) < spec.tree.lca(0, 7)]
+
+
+def test_a_page_names_the_real_column(tmp_path):
+    report = fprev.explain(lambda: wide(X[:1], W, [997, 998, 999]), lambda: wide(X, W, [997, 998, 999])[:1])
+    (source,) = report.sources
+    assert (source.causes, source.proof, source.note) == (("order",), "replay", None)
+    assert [side.domain.shape for side in (source.diff.a, source.diff.b)] == [(1, 8, COLUMNS), (3, 8, COLUMNS)]
+    assert np.flatnonzero(source.diff.affected).tolist() == [997, 998, 999]
+    fprev.draw(report).save(tmp_path / "page.html")
+    assert "columns 997-999" in (tmp_path / "page.html").read_text()
+
+
+@pytest.mark.parametrize(
+    "odd, dtype",
+    [([300], torch.float32), ([300], torch.bfloat16), ([*range(15, COLUMNS, 16), 999], torch.float32)],
+    ids=["one", "narrow", "repeating"],
+)
+def test_no_output_gets_a_class_only_because_its_neighbours_have_it(odd, dtype):
+    x, w = X[:1].to(dtype), W.to(dtype)
+    assert backwards_columns(spec_of(lambda: wide(x, w, odd))) == odd
+
+
+def test_a_spec_from_a_like_call_is_not_believed_where_it_does_not_fit():
+    w = randn(8, 2048)
+
+    def run(x):
+        return wide(x, w, list(range(2048)))[:1], wide(x, w[:, :1536].clone(), list(range(2048))[256:1536])[:1]
+
+    first, second = fprev.explain(lambda: run(X[:1]), lambda: run(X)).sources
+    assert first.diff.affected.all() and np.flatnonzero(second.diff.affected).tolist() == list(range(256, 1536))
+
+
+def test_a_sample_in_the_middle_of_a_batch_is_compared_with_its_own_row():
+    (source,) = fprev.explain(lambda: wide(X[1:2], W, [*range(990, 1000)]), lambda: wide(X, W, [])[1:2]).sources
+    assert source.proof == "replay" and source.diff.b.label == "planted.wide(3x8, 8x1000)[1:2, 0:1000]"
+
+
+def test_past_the_limits_of_a_spec_one_tile_is_the_proof(monkeypatch):
+    monkeypatch.setattr(limits, "MOST_OUTPUTS", 500)
+    (source,) = fprev.explain(lambda: wide(X[:1], W, [*range(990, 1000)]), lambda: wide(X, W, [])[:1]).sources
+    assert (source.proof, source.note) == ("replay", "about 26% of its outputs were replayed")
+    assert source.diff.a.label == "planted.wide(1x8, 8x1000)[0:1, 744:1000]"
+
+
+@pytest.mark.parametrize(
+    "function, shapes",
+    [
+        (lambda x, w, c: torch.addmm(c, x, w), [(2, 8), (8, 600), (600,)]),
+        (torch.bmm, [(3, 2, 8), (3, 8, 4)]),
+        (lambda x, w, c: torch.baddbmm(c, x, w), [(3, 2, 8), (3, 8, 4), (3, 2, 4)]),
+        (lambda x: x.sum(1, keepdim=True), [(600, 5)]),
+        (lambda x: torch.linalg.vector_norm(x, dim=1), [(6, 5)]),
+        (lambda x, w, c: functional.conv1d(x, w, c, padding=1), [(2, 2, 6), (300, 2, 3), (300,)]),
+    ],
+    ids=["addmm", "bmm", "baddbmm", "sum", "norm", "convolution"],
+)
+def test_the_spec_of_a_real_call_replays_other_inputs_and_can_be_saved(tmp_path, function, shapes):
+    given = [randn(*shape) for shape in shapes]
+    spec_of(lambda: function(*given)).save(tmp_path / "spec.json")
+    spec = fprev.load(tmp_path / "spec.json")
+    others = [randn(*shape, seed=seed) for seed, shape in enumerate(shapes, 5)]
+    replayed = spec.replay(*(each.numpy() for each in others))
+    assert np.array_equal(replayed.ravel(), function(*others).numpy().ravel())
