@@ -53,8 +53,13 @@ def test_a_page_names_the_real_column(tmp_path):
 
 @pytest.mark.parametrize(
     "odd, dtype",
-    [([300], torch.float32), ([300], torch.bfloat16), ([*range(15, COLUMNS, 16), 999], torch.float32)],
-    ids=["one", "narrow", "repeating"],
+    [
+        ([300], torch.float32),
+        ([300], torch.bfloat16),
+        ([300], torch.float16),
+        ([*range(15, COLUMNS, 16), 999], torch.float32),
+    ],
+    ids=["one", "bfloat16", "float16", "repeating"],
 )
 def test_no_output_gets_a_class_only_because_its_neighbours_have_it(odd, dtype):
     x, w = X[:1].to(dtype), W.to(dtype)

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from fprev.model.numerics.formats import Array, Bools
+from fprev.model.numerics.formats import Array, Bools, dtype_format
 from fprev.model.problem.resizing import resized
 from fprev.model.spec.spec import Spec
 from fprev.model.summation.evidence import Evidence, Recording, sample_values
@@ -18,15 +18,20 @@ from fprev.model.summation.outputs import OutputMap
 from fprev.model.summation.record import OutputClass
 from fprev.studies.runs.kernels.samples import fixed_values
 from fprev.studies.runs.kernels.tiles import Tile, Tiling, not_replayed
+from fprev.studies.runs.tensors.gaps import as_wide
 from fprev.studies.runs.tensors.placing import shape_of
 from fprev.targets.tracing import Rerun
 
 #: A first tile; and then a plain one, one with the last rows, one with the last columns, and their corner.
 _MOST_REVEALED = 5
-#: Two orders often give one result by chance, so a small call gets as many inputs as come to this many terms.
-_TERMS_CHECKED = 2**26
+#: Two orders often give one result by chance. So each row or column is checked on so many outputs at least.
+_OUTPUTS_OF_A_LINE = 12
+#: A small call gets as many inputs as come to this many terms, which take a few milliseconds.
+_TERMS_CHECKED = 2**25
 _FEWEST_INPUTS = 3
 _MOST_INPUTS = 24
+#: Of the powers of two that scale terms which cancel. Narrow terms of like sizes would add up with no rounding.
+_EXPONENTS = -16, 4
 
 
 def lifted(first: Spec, tile: Tile, tiling: Tiling, rerun: Rerun, reveal: Callable[[Tile], Spec | None]) -> Spec | None:
@@ -63,11 +68,13 @@ class _Lifting:
         self._places = tiling.places()
         self._classes: list[OutputClass] = []
         #: Each with the tiles that it fits.
-        self._guesses: list[tuple[Array, Bools]] = []
+        self._guesses: list[tuple[Array, Bools, dtype_format]] = []
         #: The tiles that were revealed themselves, with their classes.
         self._revealed: list[tuple[Spec, list[Array], Array]] = []
-        terms = tiling.whole.size * self._domain.length
-        self._inputs = _test_inputs(tiling, min(max(_TERMS_CHECKED // terms, _FEWEST_INPUTS), _MOST_INPUTS))
+        shortest_line = tiling.whole.size // max(tiling.shape, default=1)
+        affordable = _TERMS_CHECKED // (tiling.whole.size * self._domain.length)
+        count = max(_FEWEST_INPUTS, _OUTPUTS_OF_A_LINE // shortest_line, min(affordable, _MOST_INPUTS))
+        self._inputs = _test_inputs(tiling, count)
         self._results = [np.array(tiling.whole.call(rerun, each)) for each in self._inputs]
 
     def add(self, spec: Spec, tile: Tile) -> None:
@@ -168,10 +175,16 @@ def _test_inputs(tiling: Tiling, count: int) -> list[Sequence[Array]]:
         first = values(seed, 0)
         biases = [values(seed, number) for number in range(2, len(tensors))]
         if seed % 3:
-            first = _with_equal_halves(first, mixed[0], negated=not has_a_weight)
+            first = _with_equal_halves(_spread(first, seed), mixed[0], negated=not has_a_weight)
             biases = list(map(np.zeros_like, biases))
         inputs.append([first, *weight, *biases])
     return inputs
+
+
+def _spread(array: Array, seed: int) -> Array:
+    lowest = max(_EXPONENTS[0], dtype_format(array.dtype.name).min_exponent + _EXPONENTS[1])
+    exponents = np.random.default_rng(seed).integers(lowest, _EXPONENTS[1], array.shape, np.int32)
+    return np.asarray(np.ldexp(as_wide(array), exponents)).astype(array.dtype)
 
 
 def _with_equal_halves(array: Array, axes: Sequence[int], negated: bool) -> Array:
