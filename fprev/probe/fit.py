@@ -164,16 +164,12 @@ class ArithmeticFit:
             return
         length = self._domain.length
         width = self._slots.width
-        n, size = self._tree.n, _CALLS_AT_AN_END * width
-        self._steps.add(
-            range(n)
-            if n <= 3 * size
-            else [*range(size), *range(n - size, n), *self._context.random.integers(n, size=size).tolist()]
-        )
-        is_rounded = self._generalised().nodes_where(lambda step: step.roundings)[:length]
-        doubtful = np.flatnonzero(is_rounded | (length <= CALLS_FOR_ALL_PRODUCTS * width))
-        unmeasured = np.setdiff1d(doubtful, list(self._steps.measured))
-        asked = self._context.random.permutation(unmeasured)[: _MOST_OVERFLOW_CALLS * width].tolist()
+        is_doubtful = self._generalised().nodes_where(lambda step: step.roundings)[:length]
+        is_doubtful |= length <= CALLS_FOR_ALL_PRODUCTS * width
+        leaves = range(length)
+        ends = [*leaves[: _CALLS_AT_AN_END * width], *leaves[-_CALLS_AT_AN_END * width :]]
+        sampled = self._context.random.permutation(np.flatnonzero(is_doubtful))[: _MOST_OVERFLOW_CALLS * width]
+        asked = sorted({*ends, *sampled.tolist()} - self._steps.measured.keys())
         answers = self._slots.run(stays_finite(self._domain, self._tree, leaf) for leaf in asked)
         self._seen_fused = dict(zip(asked, answers, strict=True))
 
