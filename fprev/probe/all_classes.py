@@ -33,8 +33,8 @@ from fprev.probe.guesses import Guess, GuessChecks
 from fprev.probe.one_class import reveal_class
 from fprev.probe.order import diagnosis
 from fprev.probe.order.calibration import calibrate
-from fprev.probe.order.masks import Masks
-from fprev.probe.order.runs import LEAST_CAPACITY, items_of, search_by_runs
+from fprev.probe.order.masks import CAPACITY_FOR_GUESSES, Masks
+from fprev.probe.order.runs import items_of, search_by_runs
 from fprev.probe.order.search import Found, Method
 from fprev.probe.order.side_by_side import MASKED_TERMS, search_side_by_side
 from fprev.probe.symptoms import TREELESS_BUT_SOUND, Refusal, Symptom, Why
@@ -196,7 +196,7 @@ class _Classes:
         def left() -> list[Cell]:
             return [cell for cell in cells if cell not in self._trees]
 
-        if self._method is Method.AUTO and masks.capacity >= LEAST_CAPACITY and self._domain.leaves > 2:
+        if self._method is Method.AUTO and masks.capacity >= CAPACITY_FOR_GUESSES and self._domain.leaves > 2:
             widths = self._widths(cells)
             if len(cells) <= _FEW_GROUPS:
                 self._search([cell for cell in cells if widths[cell] >= _WIDE], masks)

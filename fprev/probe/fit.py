@@ -16,12 +16,12 @@ from fprev.model.summation.arithmetic import Arithmetic, Step
 from fprev.model.summation.tree import Tree
 from fprev.probe.arithmetic.contest import settle
 from fprev.probe.arithmetic.context import FitContext
+from fprev.probe.arithmetic.doubts import IN_THE_ORDINARY_RANGE
 from fprev.probe.arithmetic.inner_scaling import CALLS_FOR_ALL_PRODUCTS
 from fprev.probe.arithmetic.roles import Generaliser
 from fprev.probe.arithmetic.scaling import ScalingFit
 from fprev.probe.calling.slots import Slots
 from fprev.probe.checks.steered import OVERFLOW, TIES, Examiner, Failure
-from fprev.probe.fused.doubts import IN_THE_ORDINARY_RANGE
 from fprev.probe.fused.splitting import split_bits
 from fprev.probe.fused.step_meter import StepMeter
 from fprev.probe.fused.unit_meter import ONLY_A_WIDE_NODE_SHOWS, UnitMeter

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fprev.model.errors import FprevError
-from fprev.model.hardware.building import build
 from fprev.model.hardware.kernel import Kernel, Residue, Split
+from fprev.model.hardware.kernel_tree import build
 from fprev.model.numerics.formats import BFLOAT16, FLOAT32, TF32, Array, Format, convert, widen
 from fprev.model.numerics.rounding import Mode, Rounding
 from fprev.model.problem.domain import Domain

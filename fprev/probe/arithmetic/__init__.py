@@ -1,1 +1,1 @@
-"""Measuring the step that each leaf and plain node takes."""
+"""Measuring the steps of leaves and plain nodes, generalising them, and choosing among close rivals."""

@@ -21,14 +21,14 @@ from fprev.model.problem.reductions import Op
 from fprev.model.replay.program import Program
 from fprev.model.summation.arithmetic import Arithmetic, Finish, Scale, Scaling, Step
 from fprev.model.summation.tree import Tree
-from fprev.probe.arithmetic import placing
+from fprev.probe.arithmetic import variants
 from fprev.probe.arithmetic.context import FitContext
 from fprev.probe.arithmetic.roles import Generaliser
-from fprev.probe.order.weights import is_scaled_apart
+from fprev.probe.order.term_weights import is_scaled_apart
 
 log = logging.getLogger(__name__)
 
-#: Each block costs a dozen probes, and no BLAS cuts K so often.
+#: Each block costs up to a dozen probes, so the search gives up after so many.
 _MOST_BLOCKS = 256
 #: Enough for every significand of a 16-bit format, so that a rare double rounding is among them.
 _MOST_BITS_TRIED = 11
@@ -116,13 +116,13 @@ class InnerScaling:
         case = self._case
         if self._gives(arithmetic, case):
             return True
-        flushed = placing.with_roundings(arithmetic, placing.flushing)
-        flushed = flushed.finished(roundings=placing.flushing(arithmetic.finish.roundings))
+        flushed = variants.with_roundings(arithmetic, variants.flushing)
+        flushed = flushed.finished(roundings=variants.flushing(arithmetic.finish.roundings))
         x = _flushed(case.x, self._domain.dtypes[0])
         y = _flushed(case.y, self._domain.factor_dtypes[-1])
         if self._gives(flushed, Case(case.leaves, x, y)):
             return True
-        return placing.any_flushes(arithmetic.step(0).factors) and self._gives(flushed, case)
+        return variants.any_flushes(arithmetic.step(0).factors) and self._gives(flushed, case)
 
     def _gives(self, arithmetic: Arithmetic, case: Case) -> bool:
         return not self._context.misses(arithmetic, case, self._results[: len(case.x)])
@@ -139,7 +139,7 @@ class InnerScaling:
                     continue  # as nearly all do, at a fraction of the cost
                 # No meter could reach a flush in the scaling, or in an instruction that reads the scaled factors.
                 reading_flushed = placed.changed(slice(self._domain.length), partial(replace, factors=as_read))
-                for candidate in filter(self.fits, [placed, placing.flushing_scales(placed), reading_flushed]):
+                for candidate in filter(self.fits, [placed, variants.flushing_scales(placed), reading_flushed]):
                     log.info("the constant is applied before the last addition: %s", candidate.scales[0])
                     return candidate
         return None
@@ -171,16 +171,16 @@ class InnerScaling:
     def _placed(self, arithmetic: Arithmetic, scale: Scale) -> Iterator[Arithmetic]:
         """The arithmetic with this scale on the blocks; or else on each factor in turn, and on the products."""
         domain = self._domain
-        wide = Rounding(placing.accumulator_of(domain))
-        with_fmas = partial(placing.one_fused_in_each_addition, domain, self._context.tree, rounding=wide)
+        wide = Rounding(variants.accumulator_of(domain))
+        with_fmas = partial(variants.one_fused_in_each_addition, domain, self._context.tree, rounding=wide)
         if self._blocks:
-            yield placing.scaled_at(arithmetic, self._blocks, [scale])
+            yield variants.scaled_at(arithmetic, self._blocks, [scale])
             if not scale.divides:
-                yield with_fmas(placing.scaled_at(arithmetic, self._blocks, placing.fused([scale])))
+                yield with_fmas(variants.scaled_at(arithmetic, self._blocks, variants.fused([scale])))
             return
         terms = slice(domain.length)
         for factor in range(domain.factors):
-            placed = placing.scaled_at(arithmetic, terms, [replace(scale, factor=factor)])
+            placed = variants.scaled_at(arithmetic, terms, [replace(scale, factor=factor)])
             yield placed
             if self._products_are_hidden:
                 yield with_fmas(placed.changed(terms, partial(replace, roundings=())))
@@ -188,7 +188,7 @@ class InnerScaling:
                     yield placed.changed(terms, partial(replace, roundings=(wide,)))
         if domain.has_products and not arithmetic.unit_step:
             stored = arithmetic.changed(terms, partial(replace, roundings=scale.roundings[-1:]))
-            yield placing.scaled_at(stored, terms, [scale])
+            yield variants.scaled_at(stored, terms, [scale])
 
 
 def _flushed(values: Floats, format: Format) -> Floats:

@@ -20,8 +20,8 @@ from fprev.model.summation.arithmetic import Arithmetic, Finish, Scaling, Step
 from fprev.probe.arithmetic.contest import Rival
 from fprev.probe.arithmetic.context import FitContext
 from fprev.probe.arithmetic.inner_scaling import InnerScaling, of_lone_terms, scaled_blocks, with_fusion_measured
-from fprev.probe.arithmetic.placing import accumulator_of
-from fprev.probe.order.weights import scales_each_term
+from fprev.probe.arithmetic.variants import accumulator_of
+from fprev.probe.order.term_weights import scales_each_term
 from fprev.probe.symptoms import Symptom, Unmodelled
 
 log = logging.getLogger(__name__)

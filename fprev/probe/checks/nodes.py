@@ -17,11 +17,11 @@ from fprev.model.replay.program import Program
 from fprev.model.summation.outputs import OutputMap
 from fprev.probe.arithmetic.addition_meter import AdditionMeter
 from fprev.probe.arithmetic.contest import contests_over, samples_of
+from fprev.probe.arithmetic.doubts import AT_THE_ENDS_OF_THE_RANGE, IN_THE_ORDINARY_RANGE
 from fprev.probe.calling.caller import Caller
 from fprev.probe.calling.groups import Cell
 from fprev.probe.calling.sharing import Probe, SharedCalls
 from fprev.probe.checks.steered import EXTREME_INPUTS
-from fprev.probe.fused.doubts import AT_THE_ENDS_OF_THE_RANGE, IN_THE_ORDINARY_RANGE
 from fprev.probe.order.masks import Masks
 from fprev.probe.special.flush_inputs import flush_cases
 from fprev.probe.special.infinities import zero_times_infinity

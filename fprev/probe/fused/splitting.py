@@ -21,7 +21,7 @@ _LEAVES = 5
 _NEAREST_HEAD = 2
 #: So many distances on each side of a piece's width must bear it out.
 _WITNESSES = 2
-#: Of the terms that float32, or an A100's unit, just absorbs.
+#: At which an H100's unit just absorbs the small terms. It is only the first guess.
 _USUAL_DEPTH = 25
 
 

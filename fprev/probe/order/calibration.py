@@ -14,16 +14,14 @@ from fprev.model.problem.domain import Domain
 from fprev.model.system.core import core
 from fprev.probe.calling.slots import Slots
 from fprev.probe.order import diagnosis, residues
-from fprev.probe.order.masks import Masks, triple_probes
-from fprev.probe.order.weights import weigh_terms
+from fprev.probe.order.masks import CAPACITY_FOR_GUESSES, Masks, triple_probes
+from fprev.probe.order.term_weights import weigh_terms
 from fprev.probe.symptoms import Refusal, Symptom
 
 log = logging.getLogger(__name__)
 
 #: With so many units in a probe, a wider range would save few calls.
 _AMPLE_CAPACITY = 255
-#: The search's guesses need this many. With fewer, counting by residues is worth a try.
-_CAPACITY_FOR_GUESSES = 60
 #: Masks and units, as exponents, to try in turn. The later ones survive narrower steps inside the target.
 _RANGES = ((500, -40), (100, -40), (30, -48), (30, -24), (15, -24), (15, -14))
 
@@ -39,7 +37,7 @@ def calibrate(slots: Slots, random: np.random.Generator, widest: bool = False) -
     candidates = [replace(each, weight=weight) for each in _candidates(domain, scale)]
     candidates.sort(key=lambda each: (each.needs_own_columns and not widest, -each.span))
     best, countable = _best_of(slots, candidates, triples, random)
-    if countable and (best is None or best.capacity < min(_CAPACITY_FOR_GUESSES, domain.leaves - 2)):
+    if countable and (best is None or best.capacity < min(CAPACITY_FOR_GUESSES, domain.leaves - 2)):
         blurred = residues.candidate_like(best or countable[0])
         if blurred and (blurred := _swallowing(slots, blurred, triples, bits=1)):
             best = residues.calibrated(slots, blurred, triples, random) or best

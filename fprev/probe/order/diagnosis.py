@@ -11,7 +11,7 @@ from fprev.inputs.sparse import Term
 from fprev.probe.calling.caller import Caller
 from fprev.probe.calling.slots import Slots
 from fprev.probe.order.masks import MaskOracle, Masks
-from fprev.probe.order.weights import ample_size
+from fprev.probe.order.term_weights import ample_size
 from fprev.probe.symptoms import Refusal, Symptom, Why
 
 

@@ -10,7 +10,7 @@ from fprev.model.numerics.formats import Floats
 from fprev.model.problem.wiring import Direction
 from fprev.model.summation.outputs import as_ranges
 from fprev.probe.calling.caller import Caller
-from fprev.probe.order.weights import ample_size
+from fprev.probe.order.term_weights import ample_size
 from fprev.probe.symptoms import Symptom, Why
 
 #: The target is refused anyway, so the list is not worth more.

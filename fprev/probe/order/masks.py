@@ -13,6 +13,9 @@ from fprev.model.problem.domain import Domain
 from fprev.model.system.core import core
 from fprev.probe.calling.slots import Slots
 
+#: With fewer units in a probe, a sample says too little to guess from. The compiled search has the same limit.
+CAPACITY_FOR_GUESSES = 60
+
 
 class Masking(Protocol):
     """Values that ask: which of these units lie outside the lowest common ancestor of this pair of leaves?"""

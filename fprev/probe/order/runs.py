@@ -18,8 +18,6 @@ from fprev.model.system.core import core
 from fprev.probe.calling.sharing import Inquiry, Probe
 from fprev.probe.order.masks import Masks
 
-#: A count takes a probe for each so many items, so with fewer units in a probe the usual search is cheaper.
-LEAST_CAPACITY = 60
 #: The usual numbers of lanes, the likeliest first.
 _STRIDES = (1, 2, 4, 8, 16, 32, 64, 3, 6)
 #: Finding a run takes about as many counts as a search of so many items would.

@@ -21,18 +21,18 @@ from fprev.model.replay.weights import Weights
 from fprev.model.summation.arithmetic import Arithmetic, Scale, Step
 from fprev.model.summation.record import OutputClass
 from fprev.model.summation.tree import Tree
-from fprev.probe.arithmetic.placing import (
+from fprev.probe.arithmetic.scaling import singles_between
+from fprev.probe.arithmetic.variants import (
     accumulator_of,
     flushing,
     flushing_scales,
     one_fused_in_each_addition,
     with_finish_in_a_step,
 )
-from fprev.probe.arithmetic.scaling import singles_between
 from fprev.probe.calling.caller import Caller
 from fprev.probe.calling.slots import Slots
 from fprev.probe.calling.views import View
-from fprev.probe.order.weights import ample_size
+from fprev.probe.order.term_weights import ample_size
 
 _MOST_PLACES = 6  # kernels add a bias at the start, at the end, or after a first block
 

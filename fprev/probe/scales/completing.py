@@ -14,7 +14,7 @@ from fprev.inputs.scaled import scaled_inputs
 from fprev.model.numerics.formats import FLOAT32
 from fprev.model.replay.weights import Weights
 from fprev.model.summation.record import OutputClass
-from fprev.probe.arithmetic.placing import with_each_zero, with_finish_in_a_step
+from fprev.probe.arithmetic.variants import with_each_zero, with_finish_in_a_step
 from fprev.probe.calling.caller import Caller
 from fprev.probe.checks.checker import Checker, Mismatch
 from fprev.probe.checks.final import SCALES_CHECK, STEERED_CHECK, VALUE_CHECKS, WIRING_CHECK, FinalCheck, run_checks

@@ -13,10 +13,10 @@ from fprev.model.numerics.rounding import Rounding
 from fprev.model.problem.domain import Domain
 from fprev.model.summation.arithmetic import Arithmetic, Scale, Scaling, Step
 from fprev.model.summation.record import OutputClass
-from fprev.probe.arithmetic.placing import negated, scaled_at
+from fprev.probe.arithmetic.variants import negated, scaled_at
 from fprev.probe.calling.caller import Caller
 from fprev.probe.calling.slots import Slots
-from fprev.probe.order.weights import ample_size
+from fprev.probe.order.term_weights import ample_size
 
 
 def counts_negatively(caller: Caller) -> bool:

@@ -13,7 +13,7 @@ from fprev.model.problem.domain import Domain
 from fprev.model.problem.wiring import Direction
 from fprev.model.summation.arithmetic import Multiplier, Scale, Step
 from fprev.model.summation.record import OutputClass
-from fprev.probe.arithmetic.placing import fused, highest, scaled_at, with_each_zero
+from fprev.probe.arithmetic.variants import fused, highest, scaled_at, with_each_zero
 
 _SINGLE = (Rounding(FLOAT32),)
 _ORDERS = [[Multiplier.BOTH], [Multiplier.A, Multiplier.B], [Multiplier.B, Multiplier.A]]

@@ -12,7 +12,7 @@ from fprev.model.numerics.rounding import Flush, Rounding
 from fprev.model.problem.domain import Domain
 from fprev.model.summation.arithmetic import Arithmetic
 from fprev.model.summation.tree import Tree
-from fprev.probe.arithmetic.placing import any_flushes
+from fprev.probe.arithmetic.variants import any_flushes
 from fprev.probe.special.zero_inputs import ZeroInputs
 
 #: Of the nodes that add +0. One input checks all the others together.

@@ -17,9 +17,9 @@ from fprev.model.replay.program import Program
 from fprev.model.summation.arithmetic import Arithmetic, Scaling, Step
 from fprev.probe.arithmetic.contest import settle
 from fprev.probe.arithmetic.context import FitContext
-from fprev.probe.arithmetic.placing import with_roundings
+from fprev.probe.arithmetic.doubts import AT_THE_ENDS_OF_THE_RANGE
 from fprev.probe.arithmetic.roles import Generaliser
-from fprev.probe.fused.doubts import AT_THE_ENDS_OF_THE_RANGE
+from fprev.probe.arithmetic.variants import with_roundings
 from fprev.probe.special.flush_inputs import flush_cases, subnormal_factors_at, subnormal_value_at
 
 log = logging.getLogger(__name__)

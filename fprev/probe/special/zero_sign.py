@@ -20,8 +20,8 @@ from fprev.model.replay.program import Program
 from fprev.model.summation.arithmetic import Arithmetic, Scaling, Step
 from fprev.model.summation.tree import Tree
 from fprev.probe.arithmetic.contest import Rival
-from fprev.probe.arithmetic.placing import any_flushes, with_each_zero
 from fprev.probe.arithmetic.roles import MOST_MEASURED, Generaliser
+from fprev.probe.arithmetic.variants import any_flushes, with_each_zero
 from fprev.probe.calling.members import Members
 from fprev.probe.calling.slots import Slots
 from fprev.probe.special.sign_checks import (

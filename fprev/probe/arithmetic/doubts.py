@@ -1,9 +1,13 @@
-"""What the meters can get wrong about a fused unit, and the order in which all doubts are settled."""
+"""What the meters can get wrong, in two tables at the end of this file.
+
+A row has a function that finds the nodes in doubt, one that gives a node's rivals, and one that draws inputs for them.
+The functions for plain steps come first, and then those for a fused unit.
+"""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import product
+from itertools import combinations, product
 
 import numpy as np
 
@@ -11,16 +15,102 @@ from fprev.inputs import near_node
 from fprev.inputs.near_node import draw_full, draw_near, products_near, products_of_two_steps, unit_of
 from fprev.inputs.sparse import Case
 from fprev.model.numerics.formats import BFLOAT16, FLOAT16, FLOAT32, TF32, with_fields
-from fprev.model.numerics.rounding import Mode, Rounding
+from fprev.model.numerics.rounding import Flush, Mode, Rounding
 from fprev.model.problem.domain import Domain
-from fprev.model.summation.arithmetic import Arithmetic, Step, Unit
+from fprev.model.summation.arithmetic import Arithmetic, Carry, Scaling, Step, Unit
 from fprev.model.summation.tree import Tree
 from fprev.probe.arithmetic.contest import Doubt, Rival
-from fprev.probe.arithmetic.placing import highest
-from fprev.probe.arithmetic.plain_doubts import PLAIN_AT_THE_ENDS_OF_THE_RANGE, PLAIN_IN_THE_ORDINARY_RANGE
+from fprev.probe.arithmetic.variants import any_flushes, highest
 
 #: Widest first, since a narrow result cannot tell the wide ones apart.
 _LIKELY_ALIGNMENTS = (25, 24, 23, 13)
+
+
+def _flushing_with_two_formats(domain: Domain, tree: Tree, arithmetic: Arithmetic) -> Iterable[int]:
+    def is_doubtful(roundings: tuple[Rounding, ...]) -> bool:
+        return any_flushes(roundings) and len({each.format for each in roundings}) > 1
+
+    found = arithmetic.nodes_where(lambda step: is_doubtful(step.roundings))
+    found[tree.root] = is_doubtful(arithmetic.step(tree.root).roundings + arithmetic.finish.roundings)
+    return tree.n + found[tree.n :].nonzero()[0]
+
+
+def _flush_variants(roundings: tuple[Rounding, ...]) -> list[tuple[Rounding, ...]]:
+    """These roundings with every choice of flushing, the least first."""
+    options = sorted(product(Flush, repeat=len(roundings)), key=lambda each: -each.count(Flush.NEVER))
+    return [tuple(replace(each, flush=it) for each, it in zip(roundings, way, strict=True)) for way in options]
+
+
+def _flushing_elsewhere(domain: Domain, tree: Tree, arithmetic: Arithmetic, node: int) -> Iterator[Rival]:
+    """Another of the roundings may flush. That shows only on a value that rounds up to the least normal number."""
+    own = arithmetic.step(node)
+    sums = _flush_variants(own.roundings)
+    if node != tree.root:
+        yield from (Rival(replace(own, roundings=each)) for each in sums)
+        return
+    if own.roundings[-1].format != domain.result:
+        # The total may be stored in the result's type before its last conversion.
+        sums += [(*each, Rounding(domain.result)) for each in sums]
+    for roundings, last in product(sums, _flush_variants(arithmetic.finish.roundings)):
+        yield Rival(replace(own, roundings=roundings), finish=replace(arithmetic.finish, roundings=last))
+
+
+def _ends_narrow(step: Step) -> bool:
+    return not step.unit and any(each.format.precision < FLOAT32.precision for each in step.roundings[-1:])
+
+
+def _is_narrow_and_flushed(step: Step) -> bool:
+    return len(step.roundings) == 1 and _ends_narrow(step) and any_flushes(step.roundings)
+
+
+def _taking_narrow_flushed_products(domain: Domain, tree: Tree, arithmetic: Arithmetic) -> Iterable[int]:
+    is_doubtful = arithmetic.nodes_where(_is_narrow_and_flushed)[: tree.n]
+    return tree.parents[: tree.n][is_doubtful] if tree.n > 1 else []
+
+
+def _flushed_in_float32_first(domain: Domain, tree: Tree, arithmetic: Arithmetic, node: int) -> Iterable[Rival]:
+    """A narrow product may be in float32 first. It is exact there, so only a flush shows that."""
+
+    def leaf_steps(child: int) -> list[Step | None]:
+        own = arithmetic.step(child)
+        if child >= tree.n or not _is_narrow_and_flushed(own):
+            return [None]
+        return [None, *(replace(own, roundings=each) for each in _flush_variants((Rounding(FLOAT32), *own.roundings)))]
+
+    children = tree.children(node)
+    return [Rival(first=first, last=last) for first, last in product(leaf_steps(children[0]), leaf_steps(children[-1]))]
+
+
+def _narrow_sum_with_the_bias(domain: Domain, tree: Tree, arithmetic: Arithmetic) -> Iterator[int]:
+    if domain.bias:
+        node = int(tree.parents[domain.length])
+        if _ends_narrow(arithmetic.step(node)) and arithmetic.step(node).carry is Carry.NONE:
+            yield node
+
+
+def _through_float32_or_not(domain: Domain, tree: Tree, arithmetic: Arithmetic, node: int) -> Iterator[Rival]:
+    """The sum may be rounded once or twice. A bias with more bits than the sum can hold a tie by itself."""
+    own = arithmetic.step(node)
+    for roundings in (own.roundings[-1:], (Rounding(FLOAT32), own.roundings[-1])):
+        if roundings != own.roundings:
+            yield Rival(replace(own, roundings=roundings))
+
+
+def _scaled_root(domain: Domain, tree: Tree, arithmetic: Arithmetic) -> Iterator[int]:
+    if tree.n > 1 and arithmetic.finish.scaling is not Scaling.NONE:
+        yield tree.root
+
+
+def _rounded_otherwise(domain: Domain, tree: Tree, arithmetic: Arithmetic, node: int) -> Iterator[Rival]:
+    """The root may round to any format in use. The scaling hides it, and narrow children keep totals from it."""
+    in_use = {FLOAT32, *(each.format for each in arithmetic.roundings())}
+    formats = sorted(in_use, key=lambda format: (-format.precision, format.name))
+    sums = [tuple(map(Rounding, each)) for count in (1, 2) for each in combinations(formats, count)]
+    finishes = [arithmetic.finish]
+    if len(arithmetic.finish.roundings) == 1 and domain.result.precision < FLOAT32.precision:
+        finishes.append(replace(arithmetic.finish, roundings=(Rounding(FLOAT32), Rounding(domain.result))))
+    for finish, roundings in product(finishes, sums):
+        yield Rival(replace(arithmetic.step(node), roundings=roundings), finish=finish)
 
 
 def _may_have_a_lone_product(domain: Domain, tree: Tree, arithmetic: Arithmetic) -> list[int]:
@@ -156,26 +246,30 @@ def _full_or_near_a_tie(
     domain: Domain, arithmetic: Arithmetic, leaves: list[int], random: np.random.Generator
 ) -> Iterator[Case]:
     yield from draw_full(domain, arithmetic, leaves, random)
-    yield from draw_near(_ORDINARY, 1, domain, arithmetic, leaves, random)
+    yield from _ordinary(1, domain, arithmetic, leaves, random)
 
 
-_ORDINARY = [near_node.ordinary_exponents]
-_EXTREME = [near_node.tiny_exponents, near_node.huge_exponents]
-#: Settled before the steered checks, which they would sometimes fail.
+_ordinary = partial(draw_near, [near_node.ordinary_exponents])
+_tiny = partial(draw_near, [near_node.tiny_exponents])
+_ordinary_or_huge = partial(draw_near, [near_node.ordinary_exponents, near_node.huge_exponents])
+_tiny_or_huge = partial(draw_near, [near_node.tiny_exponents, near_node.huge_exponents])
+#: Settled before the steered checks, which they would sometimes fail. The numbers are batches of inputs.
 IN_THE_ORDINARY_RANGE = (
     Doubt(_too_short_for_a_wide_node, _as_a_unit, _full_or_near_a_tie),
     Doubt(_two_nodes_of_the_unit, _with_other_subnormals, near_node.beside_a_subnormal_factor, products_near),
-    Doubt(_may_have_a_lone_product, _with_lone_products, partial(draw_near, _ORDINARY, 4)),
-    Doubt(_ends_of_narrow_runs, _narrowed_afterwards, partial(draw_near, _ORDINARY, 4)),
-    Doubt(_plain_root_of_a_narrow_unit, _in_the_accumulator, partial(draw_near, _ORDINARY, 2)),
+    Doubt(_may_have_a_lone_product, _with_lone_products, partial(_ordinary, 4)),
+    Doubt(_ends_of_narrow_runs, _narrowed_afterwards, partial(_ordinary, 4)),
+    Doubt(_plain_root_of_a_narrow_unit, _in_the_accumulator, partial(_ordinary, 2)),
     Doubt(_ends_of_runs, _with_other_sums, draw_full, products_of_two_steps),
     Doubt(_beside_a_sum, _with_lone_products, draw_full, products_of_two_steps),
-    *PLAIN_IN_THE_ORDINARY_RANGE,
+    Doubt(_narrow_sum_with_the_bias, _through_float32_or_not, partial(_ordinary, 2)),
+    Doubt(_scaled_root, _rounded_otherwise, partial(_ordinary_or_huge, 4)),
 )
 #: Settled once it is known where values are flushed.
 AT_THE_ENDS_OF_THE_RANGE = (
-    *PLAIN_AT_THE_ENDS_OF_THE_RANGE,
-    Doubt(_too_short_for_a_wide_node, _as_a_unit, partial(draw_near, [near_node.tiny_exponents], 2)),
+    Doubt(_flushing_with_two_formats, _flushing_elsewhere, partial(_tiny, 2)),
+    Doubt(_taking_narrow_flushed_products, _flushed_in_float32_first, partial(_tiny, 2)),
+    Doubt(_too_short_for_a_wide_node, _as_a_unit, partial(_tiny, 2)),
     Doubt(_two_nodes_of_the_unit, _with_other_floors, near_node.beside_the_least_tie, products_near),
-    Doubt(_may_have_a_lone_product, _with_lone_products, partial(draw_near, _EXTREME, 4)),
+    Doubt(_may_have_a_lone_product, _with_lone_products, partial(_tiny_or_huge, 4)),
 )
