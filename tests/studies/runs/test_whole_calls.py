@@ -12,6 +12,7 @@ from fprev.model.runs.trace import Kind
 from tests.support.models import in_turn, randn
 
 COLUMNS = 1000
+REPEATING = [*range(15, COLUMNS, 16), 999]
 X, W = randn(3, 8), randn(8, COLUMNS, seed=2)
 
 
@@ -57,7 +58,7 @@ def test_a_page_names_the_real_column(tmp_path):
         ([300], torch.float32),
         ([300], torch.bfloat16),
         ([300], torch.float16),
-        ([*range(15, COLUMNS, 16), 999], torch.float32),
+        (REPEATING, torch.float32),
     ],
     ids=["one", "bfloat16", "float16", "repeating"],
 )

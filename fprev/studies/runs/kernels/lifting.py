@@ -7,6 +7,7 @@ revealed in its turn. So every output of the spec has been checked.
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 
@@ -75,7 +76,7 @@ class _Lifting:
         affordable = _TERMS_CHECKED // (tiling.whole.size * self._domain.length)
         count = max(_FEWEST_INPUTS, _OUTPUTS_OF_A_LINE // shortest_line, min(affordable, _MOST_INPUTS))
         self._inputs = _test_inputs(tiling, count)
-        self._results = [np.array(tiling.whole.call(rerun, each)) for each in self._inputs]
+        self._results = [np.array(tiling.whole.call(rerun, new, old)) for old, new in pairwise([(), *self._inputs])]
 
     def add(self, spec: Spec, tile: Tile) -> None:
         """Makes two guesses from a tile: that all outputs have its commonest class, and that its pattern repeats."""

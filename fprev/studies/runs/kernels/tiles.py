@@ -70,10 +70,11 @@ class Tile:
         """Returns its part of the call's operands."""
         return [take(arrays[name], index) for name, index in self.operands.items()]
 
-    def call(self, rerun: Rerun, operands: Sequence[Array]) -> Array:
-        """Returns its outputs, when the call is made with its operands set to these."""
+    def call(self, rerun: Rerun, operands: Sequence[Array], written: Sequence[Array] = ()) -> Array:
+        """Returns its outputs, with the call's operands set to these. Those that are ``written`` are there already."""
         for (name, index), array in zip(self.operands.items(), operands, strict=True):
-            rerun.write(name, index, array.reshape(shape_of(index)))
+            if not any(array is each for each in written):
+                rerun.write(name, index, array.reshape(shape_of(index)))
         return take(rerun.call()[self.name].read(), self.result)
 
 
