@@ -70,7 +70,7 @@ def _attention_backward(given: Arguments) -> Any:
 
 
 def _grouped_product(given: Arguments) -> Any:
-    """``offs`` has the end of each group, along the axis that is not stacked."""
+    """Multiplies group by group. ``offs`` has the end of each group, along the axis that is not stacked."""
     first = given["self"]
     second = given["mat2"]
     if given["bias"] is not None:
@@ -91,7 +91,8 @@ def _grouped_product(given: Arguments) -> Any:
 
 def _lstm_layer(given: Arguments) -> Any:
     """Runs one layer in one direction, with time as the first axis."""
-    hidden, cell = given["hx_"], given["cx_"]
+    hidden = given["hx_"]
+    cell = given["cx_"]
     from_inputs = given["input"] @ given["weight0"].T
     if given["has_biases"]:
         from_inputs = from_inputs + given["weight2"] + given["weight3"]

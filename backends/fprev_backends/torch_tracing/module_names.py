@@ -34,7 +34,7 @@ class ModuleNames:
         return name
 
     def accumulating(self) -> str | None:
-        """The parameter whose gradient autograd is now storing, if it is doing that."""
+        """Returns the parameter whose gradient autograd is now storing, if it is doing that."""
         parameter: Any = getattr(torch._C._current_autograd_node(), "variable", None)
         return self.weights.get(place_of(parameter)) if is_plain(parameter) else None
 

@@ -279,7 +279,6 @@ def _of_product(call: Call, operands: tuple[str, ...], rank: int) -> dict[int, d
 
 def _beside_the_reduced(call: Call, rank: int) -> dict[int, dict[str, int]]:
     own = _rank(call, "self")
-    given = call.argument("dim")
-    reduced = {axis % max(own, 1) for axis in (given if isinstance(given, list) else [given])}
+    reduced = {axis % max(own, 1) for axis in tree_leaves(call.argument("dim"))}
     kept = [axis for axis in range(own) if axis not in reduced]
     return {axis if rank == own else position: {"self": axis} for position, axis in enumerate(kept)}

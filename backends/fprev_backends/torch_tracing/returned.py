@@ -26,7 +26,7 @@ _COMPILED = ("builtin_function_or_method", "wrapper_descriptor", "instancemethod
 
 
 def parts_of(returned: Any) -> list[tuple[str, Any]]:
-    """A part is the run's own tensor where it has one, so that the call which made it is known."""
+    """Returns its parts. Each is the run's own tensor where it has one, so that the call which made it is known."""
     parts = list(_parts("", returned, ()))
     if returned is None or not any(tensor.numel() for _, tensor in parts):
         raise FprevError("it returns nothing to compare")
@@ -50,7 +50,7 @@ def _parts(name: str, value: Any, path: tuple[int, ...]) -> Iterator[tuple[str, 
 
 
 def _as_tensor(name: str, value: Any) -> Any | None:
-    """None if it has parts of its own."""
+    """Returns None if it has parts of its own."""
     if isinstance(value, torch.Tensor):
         return _readable(name, value)
     if isinstance(value, np.ndarray):
@@ -81,12 +81,12 @@ def _is_numbers(value: Any) -> bool:
 
 
 def _text(text: str) -> Any:
-    """For a value that is no text itself. No text starts with this byte."""
+    """Returns the bytes for a value that is no text itself. No text starts with their first."""
     return from_numpy(np.frombuffer(b"\xff" + text.encode(errors="surrogatepass"), np.uint8))
 
 
 def _own_attributes(name: str, value: Any, keys: Iterable[Any]) -> list[tuple[object, Any]]:
-    """What a subclass of a container or a tensor holds beside its elements."""
+    """Returns what a subclass of a container or a tensor holds beside its elements."""
     if isinstance(value, np.ma.MaskedArray):
         return [("mask", np.ma.getmaskarray(value))]
     if not isinstance(value, torch.Tensor | np.ndarray | Mapping | list | tuple) or type(value) in PLAIN_CLASSES:
@@ -118,7 +118,7 @@ def _of_an_array(name: str, array: Any) -> Any:
 
 
 def _tensor_under(array: Any) -> Any | None:
-    """If the array came from ``tensor.numpy()``: the same elements, as a view of that tensor."""
+    """Returns the same elements as a view of a tensor, if the array came from its ``numpy()``."""
     base = array.base
     while isinstance(base, np.ndarray):
         base = base.base
@@ -150,12 +150,12 @@ def _entries(name: str, value: Any) -> Iterable[tuple[object, Any]]:
 
 
 def _is_compiled(kind: type) -> bool:
-    """A class from an extension makes its own instances."""
+    """Whether it makes its own instances, as a class from an extension does."""
     return any(type(vars(kind).get(each)).__name__ in _COMPILED for each in ("__new__", "__init__"))
 
 
 def _named(name: str, entries: Mapping[Any, Any]) -> list[tuple[object, Any]]:
-    """An entry that is None is as good as absent."""
+    """Returns the entries, but for those that are None, which are as good as absent."""
     if len(set(map(str, entries))) < len(entries):
         raise _refusal(name, "has two keys that read the same")
     return [(key, part) for key, part in entries.items() if part is not None]

@@ -23,8 +23,9 @@ if TYPE_CHECKING:
 
 
 class TorchValue:
+    """A tensor during a run. ``facts`` are further fields of its description."""
+
     def __init__(self, name: str, tensor: Any, shadows: Shadows | None = None, **facts: Any) -> None:
-        """``facts`` are further fields of its description."""
         layout = tuple(tensor.shape), tuple(tensor.stride()), tensor.data_ptr() % ALIGNMENT
         self.described = Tensor(name, values.dtype_name(tensor), *layout, values.device_of(tensor), **facts)
         self.tensor = tensor

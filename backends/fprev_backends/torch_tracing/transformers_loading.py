@@ -67,7 +67,7 @@ def without_hub_kernels() -> Iterator[None]:
 
 
 def _names_of_get_kernel() -> list[tuple[dict[str, Any], str]]:
-    """Each module that has imported it has a name of its own for it."""
+    """Returns its name in each module that has imported it."""
     import_module(_HUB_KERNELS)  # which imports the package kernels, if Transformers can use it
     get_kernel = getattr(sys.modules.get("kernels"), "get_kernel", None)
     if get_kernel is None:

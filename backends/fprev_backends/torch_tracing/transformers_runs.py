@@ -21,7 +21,7 @@ _MOST_TOKENS = 2**20
 
 
 @dataclass(frozen=True)
-class _Wishes:
+class _Arguments:
     batch: int = 1
     tokens: int = 3
     padding: int = 0
@@ -32,43 +32,43 @@ class _Wishes:
     attention: str | None = None
 
     @staticmethod
-    def of(arguments: Mapping[str, Any]) -> "_Wishes":
-        known = [each.name for each in fields(_Wishes)]
+    def of(arguments: Mapping[str, Any]) -> "_Arguments":
+        known = [each.name for each in fields(_Arguments)]
         if strange := sorted(arguments.keys() - set(known)):
             raise FprevError(f"a Transformers model takes no {strange[0]}, only: {', '.join(known)}")
-        wishes = _Wishes(**arguments)
+        asked = _Arguments(**arguments)
         for name, least in (("batch", 1), ("tokens", 1), ("padding", 0)):
-            if type(value := getattr(wishes, name)) is not int or value < least:
+            if type(value := getattr(asked, name)) is not int or value < least:
                 raise FprevError(f"{name} takes a whole number from {least} up, not {value!r}")
-        if wishes.batch * (wishes.tokens + wishes.padding) > _MOST_TOKENS:
+        if asked.batch * (asked.tokens + asked.padding) > _MOST_TOKENS:
             raise FprevError(f"a batch is limited to {_MOST_TOKENS:,} tokens in all")
-        if type(wishes.decode) is not bool:
-            raise FprevError(f"decode takes true or false, not {wishes.decode!r}")
-        if not isinstance(wishes.attention, str | None):
-            raise FprevError(f"attention takes a name, such as eager, not {wishes.attention!r}")
-        if wishes.dtype not in _DTYPES:
-            raise FprevError(f"dtype takes one of {', '.join(_DTYPES)}, not {wishes.dtype!r}")
-        return wishes
+        if type(asked.decode) is not bool:
+            raise FprevError(f"decode takes true or false, not {asked.decode!r}")
+        if not isinstance(asked.attention, str | None):
+            raise FprevError(f"attention takes a name, such as eager, not {asked.attention!r}")
+        if asked.dtype not in _DTYPES:
+            raise FprevError(f"dtype takes one of {', '.join(_DTYPES)}, not {asked.dtype!r}")
+        return asked
 
 
 def run_of(text: str, arguments: Mapping[str, Any], loaded: dict[Any, Any]) -> Callable[[], Any] | None:
-    """A run gives the first sample's outputs, without its padding. Two sides share a model that is ``loaded``."""
+    """Returns a run that gives the first sample's outputs, unpadded. Two sides share a model that is ``loaded``."""
     name = text.removeprefix("hf:")
     if name == text and not Path(text).is_dir():
         return None
     if Path(name).is_dir() and not Path(name, "config.json").is_file():
         raise FprevError(f"the folder {name} has no config.json, so it holds no Transformers model")
-    wishes = _Wishes.of(arguments)
-    key = name, wishes.dtype, wishes.device, wishes.attention
+    asked = _Arguments.of(arguments)
+    key = name, asked.dtype, asked.device, asked.attention
     if key not in loaded:
         loaded[key] = load(*key)
     model = loaded[key]
     if model.main_input_name == "input_ids" or samples.pairs_text_with_images(model):
-        run = _on_text(name, model, wishes)
+        run = _on_text(name, model, asked)
     elif model.main_input_name == "pixel_values":
         if for_text := sorted(arguments.keys() & {"tokens", "padding", "decode", "prompt"}):
             raise FprevError(f"{name} takes images, so it has no {for_text[0]}")
-        run = _one_pass(model, {"pixel_values": samples.images(model, wishes.batch)}, Batch(wishes.batch))
+        run = _one_pass(model, {"pixel_values": samples.images(model, asked.batch)}, Batch(asked.batch))
     else:
         raise FprevError(f"{name} takes {model.main_input_name}, not text or images; write a function that runs it")
 
@@ -79,8 +79,8 @@ def run_of(text: str, arguments: Mapping[str, Any], loaded: dict[Any, Any]) -> C
     return guarded
 
 
-def _one_pass(model: Any, given: dict[str, Any], layout: Batch) -> _Run:
-    return lambda: layout.first_sample(model(**given))
+def _one_pass(model: Any, given: dict[str, Any], batch: Batch) -> _Run:
+    return lambda: batch.first_sample(model(**given))
 
 
 def _prompt(name: str, text: str) -> list[int]:
@@ -92,25 +92,25 @@ def _prompt(name: str, text: str) -> list[int]:
     return list(prompt)
 
 
-def _on_text(name: str, model: Any, wishes: _Wishes) -> _Run:
-    prompt = None if wishes.prompt is None else _prompt(name, str(wishes.prompt))
-    length = len(prompt) if prompt else wishes.tokens
+def _on_text(name: str, model: Any, asked: _Arguments) -> _Run:
+    prompt = None if asked.prompt is None else _prompt(name, str(asked.prompt))
+    length = len(prompt) if prompt else asked.tokens
     most = getattr(model.config.get_text_config(), "max_position_embeddings", None) or 0
-    if 0 < most < length + wishes.padding:  # a model with no limit may give -1
+    if 0 < most < length + asked.padding:  # a model with no limit may give -1
         raise FprevError(f"{name} takes at most {most:,} tokens, padding included")
-    tokens = samples.tokens(model, wishes.batch, length, prompt)
-    if wishes.decode:
-        return _decoding(name, model, tokens, wishes)
-    layout = Batch.of_text(model, wishes.batch, length, wishes.padding)
-    return _one_pass(model, samples.text_inputs(model, tokens, layout), layout)
+    tokens = samples.tokens(model, asked.batch, length, prompt)
+    if asked.decode:
+        return _decoding(name, model, tokens, asked)
+    batch = Batch.of_text(model, asked.batch, length, asked.padding)
+    return _one_pass(model, samples.text_inputs(model, tokens, batch), batch)
 
 
-def _decoding(name: str, model: Any, tokens: Any, wishes: _Wishes) -> _Run:
-    """The last token goes by itself, with the cache of those before it."""
+def _decoding(name: str, model: Any, tokens: Any, asked: _Arguments) -> _Run:
+    """Returns a run in which the last token goes by itself, with the cache of those before it."""
     cache = next((each for each in _CACHES if samples.takes(model, each)), None)
     if not (model.can_generate() and cache) or model.config.is_encoder_decoder:
         raise FprevError(f"decode needs a causal language model with a cache, and {name} is not one")
-    if wishes.padding or tokens.shape[1] < 2:
+    if asked.padding or tokens.shape[1] < 2:
         raise FprevError("decode needs two tokens or more, and no padding")
 
     def run() -> dict[str, Any]:

@@ -32,7 +32,7 @@ def _special_token(config: Any, name: str) -> int | None:
 
 
 def _padding_token(model: Any) -> int:
-    """A classifier finds each sample's end by this token. So a model that has none is given one, as by its users."""
+    """Returns the token by which a classifier finds a sample's end. A model that has none is given one."""
     config = model.config.get_text_config()
     if _special_token(config, "pad_token_id") is None:
         config.pad_token_id = config.vocab_size - 1
@@ -76,7 +76,7 @@ class Batch:
         return torch.nn.functional.pad(rows, (self.padding, 0) if self.pads_left else (0, self.padding), value=value)
 
     def first_sample(self, outputs: Any) -> dict[str, Any]:
-        """Its shapes depend on neither the batch nor the padding."""
+        """Returns its outputs, whose shapes depend on neither the batch nor the padding."""
         tensors = [name for name, each in outputs.items() if torch.is_tensor(each)]
         if not tensors:
             raise FprevError(f"it returns only {', '.join(outputs)}, and no tensor; write a function that runs it")
@@ -98,10 +98,10 @@ class Batch:
         return output[:1].narrow(1, self.padding if self.pads_left else 0, self.length)
 
 
-def text_inputs(model: Any, rows: Any, layout: Batch) -> dict[str, Any]:
+def text_inputs(model: Any, rows: Any, batch: Batch) -> dict[str, Any]:
     kind = type(model).__name__
-    mask = layout.padded(torch.ones_like(rows), 0)
-    given = {"input_ids": layout.padded(rows, _padding_token(model)), "attention_mask": mask}
+    mask = batch.padded(torch.ones_like(rows), 0)
+    given = {"input_ids": batch.padded(rows, _padding_token(model)), "attention_mask": mask}
     if kind.endswith("ForMultipleChoice"):
         return {name: each[:, None] for name, each in given.items()}
     # A classifier makes its decoder's tokens itself, and needs them to line up with the encoder's.
@@ -110,10 +110,10 @@ def text_inputs(model: Any, rows: Any, layout: Batch) -> dict[str, Any]:
     if takes(model, "p_mask"):  # the places where an answer cannot be
         given["p_mask"] = (1 - mask).to(model.dtype)
     if pairs_text_with_images(model):
-        given["pixel_values"] = images(model, layout.batch)
+        given["pixel_values"] = images(model, batch.batch)
     return given
 
 
 def pairs_text_with_images(model: Any) -> bool:
-    """As CLIP does."""
+    """Whether it takes both, as CLIP does."""
     return hasattr(model, "get_text_features") and takes(model, "pixel_values") and takes(model, "input_ids")

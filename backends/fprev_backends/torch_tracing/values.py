@@ -55,7 +55,8 @@ def wide_dtype(dtype: Any) -> Any:
 
 def whole_memory(tensor: Any) -> Any:
     """Returns all the real numbers in the memory that the tensor views."""
-    dtype, storage = tensor.dtype.to_real(), tensor.untyped_storage()
+    dtype = tensor.dtype.to_real()
+    storage = tensor.untyped_storage()
     return torch.empty(0, dtype=dtype, device=tensor.device).set_(storage, 0, [storage.nbytes() // dtype.itemsize])
 
 

@@ -12,6 +12,8 @@ from torch.nn import functional
 
 import fprev
 from fprev.model import limits
+from fprev.studies.runs.fixes import _Padding, _PaddingHook
+from fprev.studies.runs.sides.opening import Sides
 from tests.support import ROOT, models
 from tests.support.models import WIDTH, Stack, by_batch, randn, steady
 
@@ -488,6 +490,16 @@ def test_a_side_in_another_process(cli):
     assert [(it["module"], it["causes"], it["proof"]) for it in answer["sources"]] == [
         (f"layers.{each}", ["order"], "replay") for each in (1, 2)
     ]
+
+
+def test_calls_are_padded_in_another_process(cli):
+    hook = _PaddingHook({("planted.by_batch", ((1, WIDTH), (WIDTH, WIDTH))): _Padding({"x": 0}, 0, 1, 4)}, 2)
+    Path("runs.py").write_text(RUNS)
+    alone, batched = (fprev.Run(f"runs.py:{name}", variables={"ELSEWHERE": "1"}) for name in ("alone", "batched"))
+    with Sides([alone, batched]) as sides:
+        opened = sides.live(alone), sides.live(alone, [hook]), sides.live(batched)
+        plain, padded, wanted = (side.baseline().returned[0].digest for side in opened)
+    assert plain != padded == wanted
 
 
 @pytest.fixture(scope="module")

@@ -8,9 +8,8 @@ from itertools import takewhile
 from fprev.analysis.compare.differences import Difference
 from fprev.model.runs.trace import Call, Kind
 from fprev.studies.runs.causes import notes
-from fprev.studies.runs.causes.faults import Faults
+from fprev.studies.runs.causes.faults import Faults, Reruns
 from fprev.studies.runs.causes.notes import because, source_at
-from fprev.studies.runs.causes.reruns import Reruns
 from fprev.studies.runs.matching import stretches
 from fprev.studies.runs.matching.findings import Finding, Where
 from fprev.studies.runs.report import RunCause, Source

@@ -83,10 +83,11 @@ class SpecComparison:
 
     def _by_specs(self, finding: Finding, profiles: Sequence[Profile], source: Source) -> Source | None:
         a, b = profiles
+        found = None
+        share = 1.0
         if a.spec and b.spec and (a.shape == b.shape or _pair_by_index(finding)):
             found = _from_diffs([("", self._diff(a.spec, b.spec))], source)
-            share = 1.0
-        else:
+        if not found:  # then one tile of each must do
             stages = [stage for stage in a.trees if stage in b.trees]
             found = _from_diffs([(stage, self._diff(a.trees[stage], b.trees[stage])) for stage in stages], source)
             share = min(a.outputs_checked, b.outputs_checked) / max(1, math.prod(a.shape))

@@ -12,9 +12,8 @@ from fprev.model.runs.trace import Kind
 from fprev.studies.runs.causes import notes
 from fprev.studies.runs.causes.between_calls import BetweenCalls
 from fprev.studies.runs.causes.by_specs import SpecComparison
-from fprev.studies.runs.causes.faults import Faults
+from fprev.studies.runs.causes.faults import Faults, Reruns
 from fprev.studies.runs.causes.notes import because, unknown
-from fprev.studies.runs.causes.reruns import Reruns
 from fprev.studies.runs.locating import Located
 from fprev.studies.runs.matching.comparing import other_arguments, other_constants
 from fprev.studies.runs.matching.findings import Finding, Where

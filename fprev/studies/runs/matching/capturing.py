@@ -111,12 +111,7 @@ class Capturer:
     def _described(self, value: Value, held: dict[str, Array], is_overwritten: bool = False) -> Tensor:
         if not value.is_read and (value.is_all_its_memory or not is_overwritten):
             return value.described  # nothing of it is left in the results
-        if value.described.is_float and value.place in self._as_whole_numbers:
-            origin, result = UNSEEN, ""
-        elif writers := self._writers.get(value.place):
-            origin, result = writers[-1]
-        else:
-            origin, result = OUTSIDE if value.is_outside else UNSEEN, ""
+        origin, result = self._writer_of(value)
         tensor = replace(value.described, origin=origin, origin_result=result)
         if not value.is_read:
             return tensor
@@ -124,6 +119,13 @@ class Capturer:
             tensor = replace(tensor, wide=replace(wide.described, digest=self._digest(wide, held, is_overwritten)))
         digest = self._digest(value, held, is_overwritten)
         return replace(tensor, digest=digest, is_drawn=origin in self._drawn)
+
+    def _writer_of(self, value: Value) -> tuple[int, str]:
+        if value.described.is_float and value.place in self._as_whole_numbers:
+            return UNSEEN, ""
+        if writers := self._writers.get(value.place):
+            return writers[-1]
+        return OUTSIDE if value.is_outside else UNSEEN, ""
 
     def _digest(self, value: Value, held: dict[str, Array], is_overwritten: bool) -> str:
         if value.lasting:

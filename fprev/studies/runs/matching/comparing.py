@@ -16,8 +16,7 @@ from fprev.model.runs.privacy import is_same_text
 from fprev.model.runs.trace import Call, Tensor
 from fprev.studies.runs.tensors import gaps
 from fprev.studies.runs.tensors.gaps import IN_FLOAT64, MASK, Elements, Gap, typical_scale
-from fprev.studies.runs.tensors.placing import Placement, Placer, take, whole, with_part
-from fprev.studies.runs.tensors.searching import search
+from fprev.studies.runs.tensors.placing import Placement, Placer, search, take, whole, with_part
 
 #: Of one tensor that are sought in another, as the samples of a batch are.
 _MOST_BLOCKS = 64
