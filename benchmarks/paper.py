@@ -32,12 +32,13 @@ _REFERENCE_N = 256
 def searched(target: str, device: str, method: Method, n: int) -> float:
     request = resolve(target, Options(n=n, device=device))
     with request.open() as opened, np.errstate(all="ignore"):
-        caller, random = Caller(request, opened, None), np.random.default_rng(0)
-        slots = Slots(caller, np.zeros(1, int), np.zeros(1, int))
-        masks = calibrate(slots, random)
+        caller = Caller(request, opened, None)
+        slots = Slots.of_first_output(caller)
+        masks = calibrate(slots, np.random.default_rng(0))
         if method is Method.AUTO:
             # At a power of two, the rows of a first column share a tree. `reveal` checks that; this only times it.
-            slots = Slots.among(caller, np.ones(caller.domain.grid, bool))
+            rows = np.arange(caller.domain.grid[0])
+            slots = Slots(caller, rows, np.zeros_like(rows))
         started = time.perf_counter()
         search(slots, masks, method, 0)
         return time.perf_counter() - started
@@ -45,16 +46,15 @@ def searched(target: str, device: str, method: Method, n: int) -> float:
 
 def brute_force(target: str, device: str, n: int) -> float:
     """Lists every tree over n terms, and keeps those that give the target's results for some random inputs."""
-    request, inputs = (
-        resolve(target, Options(n=n, device=device)),
-        np.random.default_rng(0).standard_normal((64, n), np.float32),
-    )
+    request = resolve(target, Options(n=n, device=device))
+    inputs = np.random.default_rng(0).standard_normal((64, n), np.float32)
 
     def total(tree: object) -> np.ndarray:
         return inputs[:, tree] if isinstance(tree, int) else total(tree[0]) + total(tree[1])
 
     with request.open() as opened:
-        caller, started = Caller(request, opened, None), time.perf_counter()
+        caller = Caller(request, opened, None)
+        started = time.perf_counter()
         results = [caller.run([row], "random terms").item() for row in inputs]
         assert [tree for tree in trees.all_binary_trees(tuple(range(n))) if np.array_equal(total(tree), results)]
         return time.perf_counter() - started

@@ -31,7 +31,7 @@ Experiment = Generator[Sequence[Sparse], Sequence[float], T]
 
 
 class Case(NamedTuple):
-    """Inputs in which all but a few terms are zero: x and y have a row for each, and a column for each leaf."""
+    """Several sparse inputs on the same leaves: x and y have a row for each input, and a column for each leaf."""
 
     leaves: list[int]
     x: Floats
@@ -69,7 +69,8 @@ def merged(cases: Sequence[Case]) -> Case:
 
 def placed(domain: Domain, leaves: Any, x: Any, y: Any = 1.0) -> tuple[Floats, Floats]:
     """The whole dot product that has these factors at these leaves."""
-    dense_x, dense_y = np.zeros(domain.leaves), np.ones(domain.leaves)
     where = list(leaves) if isinstance(leaves, tuple) else leaves
-    dense_x[where], dense_y[where] = x, y
+    dense_x, dense_y = np.zeros(domain.leaves), np.ones(domain.leaves)
+    dense_x[where] = x
+    dense_y[where] = y
     return dense_x, dense_y

@@ -78,7 +78,7 @@ class ArithmeticFit:
         self._fit = Fit()
         self._steps = Generaliser(self._domain, tree, lambda nodes: slots.run(map(self._measure, nodes)))
         self._scaling: ScalingFit | None = None
-        self._meter = StepMeter(self._context, None)
+        self._meter = StepMeter(self._context)
         #: For the products that were probed by overflow, whether they were seen to be fused.
         self._seen_fused: dict[int, bool] = {}
         self._checked: Program | None = None
@@ -96,20 +96,21 @@ class ArithmeticFit:
         return self._fit
 
     def _fit_all(self) -> Setback | None:
+        """Fills in the fit, unless the tree or the class turns out to be at fault."""
         if self._context.masks.scale * self._context.masks.weight != 1:
             self._scaling = ScalingFit(self._context)
         unit_meter = UnitMeter(self._context) if self._tree.arities.max(initial=2) > 2 else None
         if unit_meter:
-            (unit_step,) = self._slots.run([unit_meter.measure_unit()])
-            log.info("found a fused unit: %s", unit_step.unit)
-            self._meter = StepMeter(self._context, unit_step)
+            self._slots.run([unit_meter.measure_unit()])
+            log.info("found a fused unit: %s", unit_meter.step.unit)
+            self._meter.unit_step = unit_meter.step
         ordinary = self._fit_steps()
         if isinstance(ordinary, Setback):
             return ordinary
         self._fit.order_is_checked = True
         self._fit.arithmetic = arithmetic = self._fit_special_values(ordinary)
         if unit_meter:
-            self._fit.not_observable = unit_meter.not_observable(unit_step, arithmetic)
+            self._fit.not_observable = unit_meter.not_observable(arithmetic)
         elif arithmetic.unit_step:
             self._fit.not_observable = ONLY_A_WIDE_NODE_SHOWS
         return None
@@ -155,7 +156,7 @@ class ArithmeticFit:
         return (yield from self._meter.measure(node))
 
     def _probe_by_overflow(self) -> None:
-        """Probes narrow products singly: all in a short sum, and in a long one some that pass for rounded.
+        """Probes narrow products singly: all in a short sum; in a long one, its ends and some that pass for rounded.
 
         Once one product has overflowed, no check can see the others.
         """

@@ -20,10 +20,10 @@ _INPUTS = 2000
 class StepMeter(Meter):
     """Asks whether a node is the unit's, and if so whether it is narrowed. Any other goes to the plain meters."""
 
-    def __init__(self, context: FitContext, unit_step: Step | None) -> None:
+    def __init__(self, context: FitContext) -> None:
         super().__init__(context.masks, context.tree)
         self._context = context
-        self.unit_step = unit_step
+        self.unit_step: Step | None = None  #: once it has been measured
         self._leaves = LeafMeter(self.masks, self.tree)
         self._additions = AdditionMeter(self.masks, self.tree)
         self._is_fused: dict[int, bool] = {}

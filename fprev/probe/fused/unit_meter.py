@@ -58,25 +58,26 @@ class UnitMeter(LeafMeter):
         if self.masks.weight != 1 or not all(map(FLOAT32.holds, self.domain.dtypes)):
             raise Unmodelled(Symptom.NO_UNIT_FITS)
         self._best, self._last = _telling_nodes(self.tree, self.domain.length)
-        self._trial = partial(TrialNode, context)
+        self._context = context
+        self._leaf = Step()
+        self.step = Step()
         self._not_observable: set[str] = set()
 
-    def measure_unit(self) -> Experiment[Step]:
-        """The step of a node that is the unit's, and is not narrowed afterwards."""
-        node = self._trial(self._best)
+    def measure_unit(self) -> Experiment[None]:
+        """Finds ``step``: that of a node which is the unit's, and is not narrowed afterwards."""
+        node = TrialNode(self._context, self._best)
         unit = yield from self._alignment(node.products, node.accumulator)
-        factors = yield from self.factor_roundings(node.products[0], unit.alignment)
-        self._trial = partial(self._trial, alignment=unit.alignment, leaf=Step(factors=factors))
+        self._leaf = Step(factors=(yield from self.factor_roundings(node.products[0], unit.alignment)))
         step = yield from self._with_rounding(unit)
         step = yield from self._with_accumulator(step, unit)
-        step = yield from self._with_range_ends(step)
-        return replace(step, roundings=step.roundings[:1])
+        step = yield from self._with_range_ends(step, unit)
+        self.step = replace(step, roundings=step.roundings[:1])
 
-    def not_observable(self, measured: Step, settled: Arithmetic) -> tuple[str, ...]:
+    def not_observable(self, settled: Arithmetic) -> tuple[str, ...]:
         """The parameters that no input has shown, here or in a contest since."""
-        step = settled.unit_step or measured
-        corrected = _differences(step, measured)
-        if replace(step.roundings[0], flush=Flush.NEVER) != measured.roundings[0]:
+        step = settled.unit_step or self.step
+        corrected = _differences(step, self.step)
+        if replace(step.roundings[0], flush=Flush.NEVER) != self.step.roundings[0]:
             corrected.add("rounding")
         return tuple(sorted(self._not_observable - corrected))
 
@@ -131,13 +132,14 @@ class UnitMeter(LeafMeter):
         roundings = [Rounding(self.format_of(precision), mode) for precision, mode in product(precisions, modes)]
         survivors: list[Step] = []
         own_edge: tuple[Rounding, ...] = ()
-        for node in map(self._trial, dict.fromkeys([self._best, self._last])):
+        for number in dict.fromkeys([self._best, self._last]):
+            node = TrialNode(self._context, number, unit.alignment, self._leaf)
             candidates = [
                 Step((rounding, *edge), unit=unit)
                 for edge, rounding in product(EDGES if node.canceller else [()], roundings)
                 if not edge or edge[0].format.precision < rounding.format.precision
             ]
-            draw = partial(node.near_thresholds, usual[:2], len(node.products) < 3)
+            draw = partial(node.near_thresholds, [FLOAT32.precision, FLOAT16.precision], len(node.products) < 3)
             if found := (yield from node.survivors(candidates, draw, _INPUTS)):
                 own_edge = own_edge if survivors else found[0].roundings[1:]
                 survivors = found
@@ -146,7 +148,7 @@ class UnitMeter(LeafMeter):
 
     def _with_accumulator(self, step: Step, unit: Unit) -> Experiment[Step]:
         """The step with the way in which its accumulator joins: along with the products, or in a second stage."""
-        node = self._trial(self._best)
+        node = TrialNode(self._context, self._best, unit.alignment, self._leaf)
         if not node.accumulator:
             self._not_observable.add("late")
             return step
@@ -167,13 +169,14 @@ class UnitMeter(LeafMeter):
         draw = partial(node.near_thresholds, [step.roundings[0].format.precision], True)
         return self._first((yield from node.survivors(candidates, draw, _INPUTS)))
 
-    def _with_range_ends(self, step: Step) -> Experiment[Step]:
+    def _with_range_ends(self, step: Step, unit: Unit) -> Experiment[Step]:
         """The step with what it does near overflow, to subnormal factors, and near underflow."""
-        node = self._trial(self._best, most=3)
+        node = TrialNode(self._context, self._best, unit.alignment, self._leaf, most=3)
         first, *edge = step.roundings
         formats = dict.fromkeys([first.format, *(with_fields(bits, first.format.precision) for bits in (8, 5))])
         # What overflows may be a narrow partial sum further up.
-        chains = [(replace(first, format=format), *edge, *later) for format in formats for later in EDGES[:2]]
+        laters = (), (Rounding(FLOAT16),)
+        chains = [(replace(first, format=format), *edge, *later) for format in formats for later in laters]
         candidates = [
             _with_unit(replace(step, roundings=roundings), overflows_to_infinity=is_infinite, product_limit=limit)
             for roundings, is_infinite, limit in product(chains, (True, False), (None, FLOAT32.max_exponent + 1))
