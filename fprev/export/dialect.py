@@ -14,6 +14,7 @@ from fprev.model.problem.domain import Domain
 
 #: The type of Python's fractions, which hold any value.
 EXACT = Format("fraction", 10**6, -(10**6), 10**6)
+_MOST_ENTRIES = 2**22  # of tables, which then make tens of megabytes of source
 #: Fills a pattern of one language, such as `"min({}, {})".format`.
 Spelling = Callable[..., str]
 
@@ -136,6 +137,7 @@ class Dialect(ABC):
     def __init__(self) -> None:
         self.needs: set[str] = set()  #: helpers, modules and types
         self._constants: dict[str, str] = {}
+        self._entries = 0  #: in all its tables
         self.lines: list[str] = []  #: the functions so far
 
     def type_of(self, *formats: Format) -> Format:
@@ -182,6 +184,9 @@ class Dialect(ABC):
     def looked_up(self, name: str, table: Array, index: str) -> str:
         """One entry of a table of whole numbers."""
         if name not in self._constants:
+            self._entries += table.size
+            if self._entries > _MOST_ENTRIES:
+                raise Unexportable(f"wirings of more than {_MOST_ENTRIES:,} listed entries")
             entries = ", ".join(map(str, table.astype(int).ravel().tolist()))
             self._constants[name] = self.table(name, textwrap.fill(entries, 110, subsequent_indent="    "))
         return self.entry(name, index)

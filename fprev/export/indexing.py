@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from fprev.export.dialect import Expr, Unexportable
+from fprev.export.dialect import Expr
 from fprev.export.formulas import factors_of
 from fprev.export.operations import Operations
 from fprev.model.numerics.rounding import Rounding
@@ -11,8 +11,6 @@ from fprev.model.problem.graph import Mapped
 from fprev.model.problem.operands import carrier_of
 from fprev.model.problem.strands import ABSENT, Gaps
 from fprev.model.problem.wiring import Coordinate, Direction
-
-_MOST_ENTRIES = 2**22  # of a table, which then makes tens of megabytes of source
 
 
 class Indexing:
@@ -44,8 +42,6 @@ class Indexing:
             if may_be_absent and (table is None or ABSENT not in table):
                 continue
             text = " + ".join(self._coordinate(*each) for each in strides) or "0"
-            if table is not None and table.size > _MOST_ENTRIES:
-                raise Unexportable(f"wirings of more than {_MOST_ENTRIES:,} listed entries")
             addends.append(text if table is None else self._dialect.looked_up(f"{part.upper()}{number}", table, text))
         return addends
 

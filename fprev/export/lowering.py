@@ -25,16 +25,6 @@ from fprev.model.spec.spec import Spec, claim_of
 from fprev.model.summation.outputs import as_ranges
 
 
-class Expected(NamedTuple):
-    """A result of the target, which a self-test must reproduce."""
-
-    n: int
-    seed: int
-    row: int
-    column: int
-    value: float
-
-
 class Argument(NamedTuple):
     """One array that a program takes."""
 
@@ -47,11 +37,10 @@ class Argument(NamedTuple):
 class Lowered:
     """The functions of a rule or of a spec, and what the rest of its file needs."""
 
-    def __init__(self, source: Spec | Rule, dialect: Dialect, recorded: list[Expected]) -> None:
+    def __init__(self, source: Spec | Rule, dialect: Dialect) -> None:
         self.source = source
         self.domain = domain = source.domain
         self.dialect = dialect
-        self.recorded = recorded
         self.steps = Steps(dialect, domain.plain)
         self.arguments = []
         for number, (name, (shape, _, format)) in enumerate(zip(domain.operand_names, domain.operands, strict=True)):
@@ -59,6 +48,16 @@ class Lowered:
             sign = -1 if number < len(domain.dtypes) else 1  # scales are positive
             limits = f"{format.precision}, {max(format.min_exponent, -4)}, {format.max_exponent}"
             self.arguments.append(Argument(name, size, format, f"seed, {number}, {size}, {limits}, {sign}"))
+
+    def recordings(self) -> list[tuple[str, float]]:
+        """For each result that a self-test must reproduce: its length, seed, row and column as text, and its value."""
+        if isinstance(self.source, Rule):
+            return [(f"{n}, {seed}, 0, 0", value) for n, seed, value in self.source.evidence.results]
+        recordings = []
+        for each in self.source.evidence.recordings:
+            row, column = self.domain.cell(each.output)
+            recordings.append((f"{self.domain.length}, {each.seed}, {row}, {column}", each.value))
+        return recordings
 
     def file(self, usage: Sequence[str], declarations: Sequence[str], entry: Sequence[str]) -> str:
         """The whole program. Its header ends with the ``usage``, and ``entry`` follows the functions."""
@@ -70,7 +69,7 @@ class LoweredRule(Lowered):
     """A rule as the function `fprev_sum` or `fprev_dot`."""
 
     def __init__(self, rule: Rule, dialect: Dialect) -> None:
-        super().__init__(rule, dialect, [Expected(n, seed, 0, 0, value) for n, seed, value in rule.evidence.results])
+        super().__init__(rule, dialect)
         self.name = PlanWriter(self.steps).public(rule.regimes).text
 
 
@@ -80,10 +79,7 @@ class LoweredSpec(Lowered):
     def __init__(self, spec: Spec, dialect: Dialect) -> None:
         self.claim = claim_of(spec, "export")
         domain = spec.domain
-        recorded = [
-            Expected(domain.length, it.seed, *domain.cell(it.output), it.value) for it in spec.evidence.recordings
-        ]
-        super().__init__(spec, dialect, recorded)
+        super().__init__(spec, dialect)
         self.spec = spec
         self.indexing = Indexing(domain, self.steps)
         #: Whether a plan for it becomes `fprev_sum` or `fprev_dot`.
@@ -129,15 +125,15 @@ class LoweredSpec(Lowered):
 
     def _dispatch(self, planned: dict[int, Expr]) -> list[str]:
         """Writes the other classes part by part, and returns statements that return the result of the right class."""
-        dialect, has_classes = self.dialect, self.spec.outputs.table.size > 1
+        dialect = self.dialect
+        has_classes = self.spec.outputs.table.size > 1
         cases = []
         for number, program in self.claim.programs.items():
             if not (result := planned.get(number)):
                 if dialect.has_vectors:
                     raise Unsupported("a tree that has no plan")
-                parts = PartWriter(
-                    self.steps, f"class{number}_" if has_classes else "", program.tree, program.arithmetic
-                )
+                prefix = f"class{number}_" if has_classes else ""
+                parts = PartWriter(self.steps, prefix, program.tree, program.arithmetic)
                 result = self.steps.finished(parts.root, program.arithmetic.finish)
             answer = dialect.returning(dialect.covered(dialect.passed(result, FLOAT64)))
             if not has_classes:
@@ -147,7 +143,8 @@ class LoweredSpec(Lowered):
 
     def classifying(self) -> list[str]:
         """Statements that leave the class of the output at `row` and `column` in `number`."""
-        dialect, outputs, lines = self.dialect, self.spec.outputs, []
+        dialect, outputs = self.dialect, self.spec.outputs
+        lines = []
         for variable, kinds in (("row", outputs.row_kinds), ("column", outputs.column_kinds)):
             lines.append(dialect.declare_counter(f"{variable}_kind", 0))
             for kind in range(1, kinds.max() + 1):

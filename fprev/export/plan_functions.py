@@ -144,7 +144,8 @@ class PlanWriter:
 
     def _end_of_a_block(self, cut: Sized | Shared) -> list[str]:
         """The statements that leave in `end` the term after the block that starts at `i`."""
-        dialect, lines = self._dialect, []
+        dialect = self._dialect
+        lines = []
         if isinstance(cut, Shared):
             size = self._share(cut.parts, cut.granule, rounds_up=True)
         else:

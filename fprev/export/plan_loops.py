@@ -151,7 +151,8 @@ class LoopWriter:
     def _take(self, take: Take, left: int | None, is_first: bool, is_last: bool) -> list[str]:
         """The statements of a take, before which at most ``left`` terms are left, if that is known."""
         dialect, width = self._dialect, len(take.slots)
-        lines, end = [], "n"
+        lines = []
+        end = "n"
         if take.most or take.cascade or take.granule not in (1, width):
             end = self._named("end")
             lines.append(dialect.declare_index(end, self._end_of(take, is_first)))

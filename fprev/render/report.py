@@ -29,9 +29,9 @@ from fprev.render.text import printable
 _MOST_CLASSES = 12  # so that a report fits a screen
 
 
-def headline(spec: Spec | Rule) -> str:
+def headline(spec: Spec | Rule, shape: str = "") -> str:
     domain = spec.domain
-    words = [spec.target, domain.dtype_text, domain.shape_text]
+    words = [spec.target, domain.dtype_text, shape or domain.shape_text]
     if isinstance(domain.op, Reduction):
         words.append(str(domain.op))
     if any(each != Layout() for each in domain.layouts):

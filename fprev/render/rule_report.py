@@ -12,24 +12,25 @@ from fprev.render.pseudocode import pseudocode
 from fprev.render.report import headline
 from fprev.render.text import printable
 
-_MOST_LISTED = 6
+_MOST_LISTED = 6  # lengths, which then fit on the line
 
 
 def _span(first: int, last: int) -> str:
-    return f"n = {first:,}" + f" to {last:,}" * (last > first)
+    return f"n = {first:,} to {last:,}" if last > first else f"n = {first:,}"
 
 
 def _headline(rule: Rule) -> str:
-    return headline(rule).replace(rule.domain.shape_text, _span(rule.lengths[0], rule.lengths[-1]), 1)
+    return headline(rule, _span(rule.lengths[0], rule.lengths[-1]))
 
 
 def rule_text(rule: Rule, full: bool = False) -> str:
-    evidence, lines = rule.evidence, [_headline(rule), *describe_alignment(rule)]
+    evidence = rule.evidence
+    lines = [_headline(rule), *describe_alignment(rule)]
     if evidence.reason:
         lines.append(f"PARTIAL: it does not hold for all of {_span(1, evidence.up_to)}: {evidence.reason}")
-    for regime in rule.regimes:
-        lines += ["", *[f"for {_span(regime.first, regime.last)}:"] * (len(rule.regimes) > 1)]
-        lines += (f"  {line}" for line in pseudocode(regime.program, rule.domain))
+    for first, last, program in rule.regimes:
+        lines += ["", f"for {_span(first, last)}:"] if len(rule.regimes) > 1 else [""]
+        lines += (f"  {line}" for line in pseudocode(program, rule.domain))
     found = f"found from {counted(len(evidence.revealed), 'length')}, and checked at {len(evidence.checked):,} more"
     lines += ["", f"{found}  {evidence.calls:,} calls  {evidence.seconds:.1f} s  fingerprint {rule.fingerprint}"]
     if evidence.alignment is None:
@@ -52,33 +53,31 @@ def rule_json(rule: Rule) -> dict[str, Any]:
     }
 
 
-def _stretch_line(stretch: Stretch) -> str:
-    span, compared = _span(stretch.first, stretch.last), counted(stretch.compared, "length")
+def _stretch_verdict(stretch: Stretch) -> str:
+    compared = counted(stretch.compared, "length")
     if stretch.same is False:
         which = ", ".join(at_most([f"{each:,}" for each in stretch.differing], _MOST_LISTED))
-        return f"  {span}: they differ at {len(stretch.differing):,} of the {compared} compared ({which})"
-    return f"  {span}: " + (
-        "same" if stretch.same else f"unknown: their plans differ, but at none of the {compared} compared"
-    )
+        return f"they differ at {len(stretch.differing):,} of the {compared} compared ({which})"
+    return "same" if stretch.same else f"unknown: their plans differ, but at none of the {compared} compared"
 
 
 def rule_diff_text(found: RuleDiff) -> str:
     verdict = VERDICTS[found.same]
     if found.least:
-        verdict += f": {'first' if found.is_surely_least else 'the least length found is'} at n = {found.least:,}"
-        verdict = verdict.replace(" is at n", " is n")
+        verdict += f": {'first at' if found.is_surely_least else 'the least length found is'} n = {found.least:,}"
     elif found.a.lengths != found.b.lengths:
         verdict += ", at the lengths that both have"
     lines = [verdict]
     for side, rule in (("A", found.a), ("B", found.b)):
         lines.append(f"{side}  {_headline(rule)}")
         lines += (f"   {line}" for line in describe_alignment(rule))
-    lines += map(_stretch_line, found.stretches)
+    lines += (f"  {_span(each.first, each.last)}: {_stretch_verdict(each)}" for each in found.stretches)
     if found.at_least:
         # The least difference may be a slight one, such as the sign of a zero.
         most = max(n for each in found.stretches for n in each.differing)
         a, b = (spec_by(each.program(most), each.domain, most).tree for each in (found.a, found.b))
-        lines += [f"at n = {most:,}: {contrast(order_of(a), order_of(b))}"] if a != b and most != found.least else []
+        if a != b and most != found.least:
+            lines.append(f"at n = {most:,}: {contrast(order_of(a), order_of(b))}")
         lines += ["", f"at n = {found.least:,}:", diff_text(found.at_least).replace(" (--witness saves them)", "")]
     return "\n".join(lines)
 

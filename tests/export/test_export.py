@@ -16,7 +16,7 @@ from fprev.model.problem.domain import Domain
 from fprev.model.problem.layout import Layout
 from fprev.model.problem.maps import MAPS, Map
 from fprev.model.problem.reductions import Op
-from fprev.model.summation.arithmetic import Arithmetic, Finish, Scale, Scaling, Step
+from fprev.model.summation.arithmetic import Arithmetic, Carry, Finish, Scale, Scaling, Step
 from fprev.model.summation.tree import Tree
 from tests.support import specs
 from tests.support.exported import C_FLAGS, OTHERS, as_c, as_cuda_on_the_host, as_numpy, as_python, run, rust_replay
@@ -78,6 +78,35 @@ def test_random_arithmetic(seed, tmp_path):
         compiled += 1
         assert_same_bits(spec, exported, 40)
     assert compiled
+
+
+def with_scales(spec, random):
+    """The same tree, in which some leaves and nodes are also multiplied or divided by constants."""
+
+    def scaled(step):
+        modes, flushes = list(Mode), list(Flush)
+        rounding = Rounding(spec.domain.result, modes[random.integers(5)], flushes[random.integers(3)])
+        roundings = [(), (Rounding(FLOAT32),), (rounding,), (replace(rounding, plus_zero=True), Rounding(BFLOAT16))]
+        constant = float(random.choice([3, 0.1, -0.125]))
+        chosen = roundings[random.integers(len(roundings))]
+        scale = Scale(chosen, constant=constant, divides=bool(chosen and constant > 0 and random.random() < 0.4))
+        return replace(step, scales=(scale,)) if step.roundings and step.carry is Carry.NONE else step
+
+    nodes = np.flatnonzero(random.random(spec.tree.root) < 0.3)
+    return specs.make_spec(spec.domain, spec.tree, spec.arithmetic.changed(nodes, scaled))
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.one_in(4)
+def test_random_scales(seed, tmp_path):
+    random = np.random.default_rng(seed)
+    for _ in range(10):
+        spec = with_scales(specs.random_spec(random, ("float32", "float16", "e6m13")), random)
+        assert_same_bits(spec, as_python(spec, tmp_path), 20)
+        try:
+            assert_same_bits(spec, as_c(spec, tmp_path), 40)
+        except fprev.FprevError as error:
+            assert "export to Python instead" in str(error)
 
 
 needs_rust = pytest.mark.skipif(not shutil.which("rustc"), reason="needs rustc")
@@ -282,7 +311,7 @@ def test_a_map_that_no_language_spells_is_refused_by_name(formula, name, monkeyp
 
 def test_python_refuses_an_operand_of_another_shape(tmp_path):
     replay = as_python(reveal("float64"), tmp_path)
-    with pytest.raises(ValueError, match="another size"):
+    with pytest.raises(ValueError, match=r"must have the shape \(7, 33\)"):
         replay([np.ones((33, 7)), np.ones(33)])
 
 

@@ -130,17 +130,12 @@ class C(Dialect):
         return Expr(f"({self.types[kind]}){value.enclosed}", kind, value.rounding)
 
 
-def _prelude(lowered: Lowered) -> list[str]:
-    """The headers, and what makes the compiler keep each rounding, or else refuse the file."""
-    return template("prelude.c.txt", {"input": lowered.dialect.type_name(*lowered.domain.dtypes)})
-
-
-def _self_test(lowered: Lowered, evaluate: str, inputs: Sequence[str] = ()) -> list[str]:
+def _self_test(lowered: Lowered, evaluate: str, inputs: Sequence[str], types: list[str]) -> list[str]:
+    """The function `main`. After the statements ``inputs``, it computes each recorded result by ``evaluate``."""
     special = {"inf": "INFINITY", "-inf": "-INFINITY", "nan": "NAN"}
-    rows = []
-    for n, seed, row, column, value in lowered.recorded:
-        rows.append(f"{{{n}, {seed}, {row}, {column}, {special.get(value.hex(), value.hex())}}},")
+    rows = [f"{{{place}, {special.get(value.hex(), value.hex())}}}," for place, value in lowered.recordings()]
     values = {
+        "types": types,
         "recordings": rows,
         "inputs": [*(f"input *{each.name} = sampled({each.sampling});" for each in lowered.arguments), *inputs],
         "evaluate": evaluate,
@@ -151,8 +146,9 @@ def _self_test(lowered: Lowered, evaluate: str, inputs: Sequence[str] = ()) -> l
 
 def of_rule(rule: Rule) -> str:
     lowered = LoweredRule(rule, C())
-    test = _self_test(lowered, f"{lowered.name}({', '.join(rule.domain.operand_names)}, n)")
-    return lowered.file([_BUILD, f"{RUN_IT} -DFPREV_NO_MAIN leaves that out."], _prelude(lowered), test)
+    typedef = f"typedef {lowered.dialect.type_name(*rule.domain.dtypes)} input;"
+    test = _self_test(lowered, f"{lowered.name}({', '.join(rule.domain.operand_names)}, n)", [], [typedef])
+    return lowered.file([_BUILD, f"{RUN_IT} -DFPREV_NO_MAIN leaves that out."], template("prelude.c.txt", {}), test)
 
 
 def of_spec(spec: Spec) -> str:
@@ -166,6 +162,7 @@ class CProgram(LoweredSpec):
         super().__init__(spec, dialect)
         self._inputs = f"{{{self.values['names']}, row, column, {self.indexing.bias()}, 0}}"
         self.values |= {
+            "input": dialect.type_name(*self.domain.dtypes),
             "qualifier": dialect.qualifier,
             "parameters": ", ".join(f"const input *{each.name}" for each in self.arguments),
             "inputs": self._inputs,
@@ -173,16 +170,15 @@ class CProgram(LoweredSpec):
 
     def text(self, build: str, evaluate: str, more_usage: Sequence[str] = (), more_code: Sequence[str] = ()) -> str:
         """The whole file, whose self-test computes an output by ``evaluate``."""
-        operands = self.dialect.type_name(*self.domain.dtypes)
         usage = [
             build,
             f"{RUN_IT} With -DFPREV_NO_MAIN, call fprev_replay:",
-            f"its arrays are in C order, the operands as {operands} and the result as double.",
+            f"its arrays are in C order, the operands as {self.values['input']} and the result as double.",
         ]
         if not self.spec.exact:
             usage.append("It returns the number of outputs that it refuses, and leaves as NaN.")
-        entry = [*self._replay(), *more_code, *_self_test(self, evaluate, [f"Inputs v = {self._inputs};"])]
-        return self.file([*usage, *more_usage], [*_prelude(self), *self._declarations()], entry)
+        entry = [*self._replay(), *more_code, *_self_test(self, evaluate, [f"Inputs v = {self._inputs};"], [])]
+        return self.file([*usage, *more_usage], [*template("prelude.c.txt", {}), *self._declarations()], entry)
 
     def _declarations(self) -> list[str]:
         """`Inputs`, and the macros through which the functions read them."""

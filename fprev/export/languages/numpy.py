@@ -83,7 +83,8 @@ def _on_whole_arrays(program: PythonProgram) -> str:
     if program.is_vector:
         call = f"fprev_{domain.op}({'x, y' if domain.has_products else 'x'})"
         return program.text([f"Call {call} {_WITH_A_BATCH}", RUN_IT], [f"replay = fprev_{domain.op}"])
-    kinds, column_sets = program.spec.outputs.column_kinds, []
+    kinds = program.spec.outputs.column_kinds
+    column_sets = []
     for kind in np.unique(kinds):
         spans = as_ranges(np.flatnonzero(kinds == kind))
         column_sets.append(f"np.r_[{', '.join(f'{it.start}:{it.stop}:{it.step}' for it in spans)}]")

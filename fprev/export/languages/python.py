@@ -95,7 +95,7 @@ class Python(Dialect):
 
 
 def self_test(lowered: Lowered, evaluate: str) -> list[str]:
-    rows = [f'({n}, {seed}, {row}, {column}, "{value.hex()}"),' for n, seed, row, column, value in lowered.recorded]
+    rows = [f'({place}, "{value.hex()}"),' for place, value in lowered.recordings()]
     inputs = [f"{each.name} = Sampled({each.sampling})" for each in lowered.arguments]
     return template("test.py.txt", {"recordings": rows, "inputs": inputs, "evaluate": evaluate})
 
@@ -123,7 +123,8 @@ class PythonProgram(LoweredSpec):
 
     def text(self, usage: list[str], replay: list[str]) -> str:
         """The whole file, given its function `replay`."""
-        dialect, fields = self.dialect, []
+        dialect = self.dialect
+        fields = []
         for name, value in self.indexing.leaf_inputs().items():
             leaves = "range(K)" if name in ("x", "y") else "range(0, K, SPAN)"
             fields.append(f"{name}={dialect.gathered(f'[{value.text} for k in {leaves}]', dialect.types[value.kind])},")

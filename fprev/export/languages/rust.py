@@ -81,9 +81,7 @@ class Rust(Dialect):
 
 
 def _self_test(lowered: Lowered, gathering: list[str], evaluate: str) -> list[str]:
-    rows = []
-    for n, seed, row, column, value in lowered.recorded:
-        rows.append(f"({n}, {seed}, {row}, {column}, 0x{struct.pack('>d', value).hex()}),")
+    rows = [f"({place}, 0x{struct.pack('>d', value).hex()})," for place, value in lowered.recordings()]
     inputs = []
     for name, _, format, sampling in lowered.arguments:
         kind = lowered.dialect.type_name(format)
