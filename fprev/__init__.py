@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from fprev.probe.revealing import reveal as reveal
     from fprev.probe.verifying import verify as verify
     from fprev.render.drawing import draw as draw
-    from fprev.studies.rules.finding import find_rule as find_rule
+    from fprev.studies.rules.rule_finder import find_rule as find_rule
     from fprev.studies.runs.explaining import explain as explain
     from fprev.studies.runs.recorder import record as record
     from fprev.studies.runs.run import Run as Run
@@ -41,7 +41,7 @@ _HOMES = {
     "draw": "fprev.render.drawing",
     "explain": "fprev.studies.runs.explaining",
     "export_code": "fprev.export",
-    "find_rule": "fprev.studies.rules.finding",
+    "find_rule": "fprev.studies.rules.rule_finder",
     "load": "fprev.model.loading",
     "record": "fprev.studies.runs.recorder",
     "reveal": "fprev.probe.revealing",

@@ -46,7 +46,7 @@ def rule(target: str, output: str | None, as_json: bool, **options: Any) -> Exit
     from fprev.cli.outputs import CODE_SUFFIXES, DATA_SUFFIXES, PICTURE_SUFFIXES, check_name_fits, check_outputs
     from fprev.model.system.files import check_writable
     from fprev.render.rule_report import rule_json, rule_text
-    from fprev.studies.rules.finding import find_rule
+    from fprev.studies.rules.rule_finder import find_rule
 
     check_outputs([output], targets=[target])
     if output:

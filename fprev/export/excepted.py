@@ -19,11 +19,14 @@ def exception_tests(program: LoweredSpec, reading: list[str], result: str, refus
 
     ``reading`` leaves an output's inputs in `v`, and ``result`` is then its value as a float64.
     """
-    dialect, claim, domain = program.dialect, program.claim, program.domain
+    dialect = program.dialect
+    claim = program.claim
+    domain = program.domain
     rules = [(kind, conditions) for kind in claim.excepted for conditions in claim.rules[kind]]
     wanted = {each.quantity for _, conditions in rules for each in conditions}
     factors = "xy"[: domain.factors]
-    before, after, double = [], [], dialect.types[FLOAT64]
+    double = dialect.types[FLOAT64]
+    before, after = [], []  # the statements around the loop over the outputs
     if "term" in wanted:
         wanted |= {f"{each}.least" for each in (*factors, "bias")}
         product = " * ".join(f"{each}_least" for each in factors)

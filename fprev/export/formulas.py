@@ -42,7 +42,8 @@ class _Traced(NDArrayOperatorsMixin):
         return _Traced(self._applied(ufunc.__name__, operands[0], operands[-1]), self._math, self._working)
 
     def _applied(self, name: str, a: Expr, b: Expr) -> Expr:
-        math, dialect = self._math, self._math.dialect
+        math = self._math
+        dialect = self._math.dialect
         match name:
             case "negative":
                 return math.negated(a)

@@ -21,7 +21,8 @@ class UnitWriter:
         self._value, self._exponent, self._leaf = map(dialect.term_field, ("value", "exponent", "leaf"))
 
     def function(self, name: str, rounding: Rounding) -> list[str]:
-        dialect, unit = self._dialect, self._unit
+        dialect = self._dialect
+        unit = self._unit
         body = self._special_values() + self._first_stage() + self._late_accumulator()
         body += dialect.block("if", "total == 0.0", dialect.returning(dialect.choice("plain == 0.0", "plain", "0.0")))
         if unit.overflows_to_infinity:
@@ -43,7 +44,8 @@ class UnitWriter:
 
     def _special_values(self) -> list[str]:
         """An ordinary sum of the terms, `plain`, gives any infinity or NaN, and the sign of a zero."""
-        dialect, value = self._dialect, self._value
+        dialect = self._dialect
+        value = self._value
         if (limit := self._unit.product_limit) is not None:
             overflows = f"{self._leaf} >= 0 {dialect.both} {dialect.helper('binade', value, LOWEST)} >= {limit}"
             value = dialect.choice(overflows, f"{value} * {dialect.infinity}", value)
@@ -55,7 +57,8 @@ class UnitWriter:
 
     def _aligned_sum(self, total: str, top: str, tests: list[str]) -> list[str]:
         """Adds up the terms that pass the tests, each cut below the largest of their exponents."""
-        dialect, unit = self._dialect, self._unit
+        dialect = self._dialect
+        unit = self._unit
         cut = self._cut(self._value, top, unit.alignment, unit.mode)
         return [
             dialect.declare_exponent(top, LOWEST if unit.floor is None else unit.floor),
@@ -65,7 +68,8 @@ class UnitWriter:
         ]
 
     def _first_stage(self) -> list[str]:
-        dialect, unit = self._dialect, self._unit
+        dialect = self._dialect
+        unit = self._unit
         tests = [f"{self._leaf} >= 0"] if unit.late else []
         if not unit.odd_even:
             return self._aligned_sum("total", "top", tests)
@@ -80,7 +84,8 @@ class UnitWriter:
     def _late_accumulator(self) -> list[str]:
         if not (late := self._unit.late):
             return []
-        dialect, tests = self._dialect, [f"{self._leaf} < 0"]
+        dialect = self._dialect
+        tests = [f"{self._leaf} < 0"]
         lines = self._each_term([*tests, f"{self._exponent} > top"], dialect.assign("top", self._exponent))
         lines.append(dialect.assign("total", self._cut("total", "top", late.sum_bits, late.mode)))
         if late.drops_beyond is not None:

@@ -34,7 +34,8 @@ def _opening(source: Spec | Rule, what: str, shape: str) -> list[str]:
 
 
 def _spec_header(spec: Spec) -> list[str]:
-    claim, domain = claim_of(spec, "export"), spec.domain
+    claim = claim_of(spec, "export")
+    domain = spec.domain
     lines = _opening(spec, f"one {domain.op}", domain.shape_text)
     for sentence in describe_terms(domain, domain.cell(spec.at)) + describe_borders(domain, has_replay=True):
         lines += textwrap.wrap(sentence, 100, initial_indent="Terms: ", subsequent_indent="  ")
@@ -52,7 +53,8 @@ def _spec_header(spec: Spec) -> list[str]:
 
 
 def _rule_header(rule: Rule) -> list[str]:
-    lengths, evidence = rule.lengths, rule.evidence
+    lengths = rule.lengths
+    evidence = rule.evidence
     shape = f"n from {lengths[0]:,} to {lengths[-1]:,}"
     lines = _opening(rule, f"a {rule.domain.op} of any length in a range", shape)
     return [*lines, f"It was found from {len(evidence.revealed)} lengths, and checked at {len(evidence.checked)} more."]

@@ -68,8 +68,8 @@ class Indexing:
         return self._domain.operand_names[getattr(self._wiring.roles, factor)] if is_contiguous else None
 
     def _element(self, part: str, operand: int) -> Expr:
-        name, (_, _, format) = self._domain.operand_names[operand], self._domain.operands[operand]
-        text = f"{self._owner}{name}[{self.index(part)}]"
+        _, _, format = self._domain.operands[operand]
+        text = f"{self._owner}{self._domain.operand_names[operand]}[{self.index(part)}]"
         kind = self._dialect.array_type(format, self._domain)
         return self._dialect.held_as(Expr(text, kind, Rounding(format)), self._dialect.type_of(format))
 
@@ -98,7 +98,8 @@ class Indexing:
 
     def factors(self) -> list[Expr]:
         """The factors of one term, after any maps."""
-        domain, elements = self._domain, self._elements()
+        domain = self._domain
+        elements = self._elements()
         if not domain.graph.term:
             return elements
         dtype = Rounding(domain.factor_dtypes[0])

@@ -15,7 +15,7 @@ from fprev.export.header import header_of
 from fprev.export.indexing import Indexing
 from fprev.export.parts import PartWriter
 from fprev.export.plan_functions import PlanWriter
-from fprev.export.steps import Steps
+from fprev.export.step_writer import StepWriter
 from fprev.model.numerics.formats import FLOAT64, Format
 from fprev.model.plans.plan import PlanProgram
 from fprev.model.problem.reductions import Op
@@ -41,7 +41,7 @@ class Lowered:
         self.source = source
         self.domain = domain = source.domain
         self.dialect = dialect
-        self.steps = Steps(dialect, domain.plain)
+        self.steps = StepWriter(dialect, domain.plain)
         self.arguments = []
         for number, (name, (shape, _, format)) in enumerate(zip(domain.operand_names, domain.operands, strict=True)):
             size = "n" if isinstance(source, Rule) else str(math.prod(shape))
@@ -105,12 +105,12 @@ class LoweredSpec(Lowered):
 
     def _can_write(self, number: int, program: PlanProgram) -> bool:
         try:  # in a dialect of its own, so that a refusal leaves nothing in this file
-            self._write_plans(Steps(type(self.dialect)(), self.steps.domain), {number: program})
+            self._write_plans(StepWriter(type(self.dialect)(), self.steps.domain), {number: program})
         except Unsupported:
             return False
         return True
 
-    def _write_plans(self, steps: Steps, programs: dict[int, PlanProgram]) -> dict[int, Expr]:
+    def _write_plans(self, steps: StepWriter, programs: dict[int, PlanProgram]) -> dict[int, Expr]:
         plans = PlanWriter(steps, are_arrays=self.is_vector or steps.dialect.gathers)
         arguments = steps.dialect.output_arguments(plans.terms)
         results = {}
@@ -143,7 +143,8 @@ class LoweredSpec(Lowered):
 
     def classifying(self) -> list[str]:
         """Statements that leave the class of the output at `row` and `column` in `number`."""
-        dialect, outputs = self.dialect, self.spec.outputs
+        dialect = self.dialect
+        outputs = self.spec.outputs
         lines = []
         for variable, kinds in (("row", outputs.row_kinds), ("column", outputs.column_kinds)):
             lines.append(dialect.declare_counter(f"{variable}_kind", 0))

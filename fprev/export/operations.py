@@ -174,7 +174,8 @@ class Operations:
         return self.dialect.narrowed(self._infix(a, operator, b, self.dialect.type_of(rounding.format)))
 
     def _fma(self, product: Product, addend: Expr, rounding: Rounding) -> Expr:
-        dialect, kind = self.dialect, rounding.format
+        dialect = self.dialect
+        kind = rounding.format
         arguments = [dialect.passed(each, kind) for each in (product.x, product.y, addend)]
         return dialect.typed(dialect.helper(dialect.fmas[kind], *arguments), rounding)
 

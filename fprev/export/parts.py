@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import groupby
 
 from fprev.export.dialect import Expr, Unexportable, sum_of
-from fprev.export.steps import Leaf, Steps
+from fprev.export.step_writer import Leaf, StepWriter
 from fprev.model.numerics.formats import FLOAT64, Format
 from fprev.model.numerics.rounding import Rounding
 from fprev.model.summation.arithmetic import Arithmetic, Carry, Step
@@ -21,7 +21,7 @@ _FIRST_LEAF: Base = ((1, "i"),)
 class PartWriter:
     """Writes one class of outputs. ``root`` is then the value of its tree."""
 
-    def __init__(self, math: Steps, prefix: str, tree: Tree, arithmetic: Arithmetic) -> None:
+    def __init__(self, math: StepWriter, prefix: str, tree: Tree, arithmetic: Arithmetic) -> None:
         self._math = math
         self._dialect = math.dialect
         self._steps = arithmetic.steps
@@ -75,7 +75,8 @@ class PartWriter:
 
     def _running_sum(self, part: Part) -> tuple[list[str], Expr]:
         """The body and the result of a part's function."""
-        dialect, items = self._dialect, list(part.items)
+        dialect = self._dialect
+        items = list(part.items)
         has_carry = any(each is not Carry.NONE for each in self._carries(part))
         formats = [self._format_after(item) for item, _ in additions(items)]
         start = self._operand(part.start, _FIRST_LEAF)
@@ -119,7 +120,9 @@ class PartWriter:
 
     def _addition(self, item: Item, base: Base, has_carry: bool, running: Expr | Leaf) -> list[str]:
         """The statements that add an item's terms to ``running``, and leave the sum in `s`."""
-        math, dialect, step = self._math, self._dialect, self._steps[item.step]
+        math = self._math
+        dialect = self._dialect
+        step = self._steps[item.step]
         term = self._operand(item.terms[0], base)
         if step.unit:
             filling = [math.fused_term(step, running), *self._fused_terms(step, item, base)]

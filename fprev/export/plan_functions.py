@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from fprev.export.dialect import Expr, Signature, Summands, Unsupported
 from fprev.export.operations import changes_nothing
 from fprev.export.plan_loops import LoopWriter, holding
-from fprev.export.steps import Steps
+from fprev.export.step_writer import StepWriter
 from fprev.model.numerics.rounding import Rounding
 from fprev.model.plans.plan import BiasPlace, Blocks, Cases, Half, Halves, Loop, Plan, PlanProgram, Shared, Sized
 from fprev.model.rules.rule import Regime
@@ -15,7 +15,7 @@ from fprev.model.rules.rule import Regime
 class PlanWriter:
     """Writes the functions of the plans in one file. A plan that stands twice is written once."""
 
-    def __init__(self, math: Steps, are_arrays: bool = True) -> None:
+    def __init__(self, math: StepWriter, are_arrays: bool = True) -> None:
         domain = math.domain
         if len(set(domain.factor_dtypes)) > 1:
             raise Unsupported("factors of two dtypes")
@@ -27,7 +27,8 @@ class PlanWriter:
 
     def public(self, regimes: Sequence[Regime]) -> Expr:
         """Writes `fprev_sum` or `fprev_dot`, and returns its name and its type."""
-        dialect, domain = self._dialect, self._math.domain
+        dialect = self._dialect
+        domain = self._math.domain
         function = dialect.typed(f"fprev_{domain.op}", Rounding(domain.result))
         results = []
         for _, _, program in regimes:
@@ -97,7 +98,8 @@ class PlanWriter:
         return stem if self._stems[stem] == 1 else f"{stem}{self._stems[stem]}"
 
     def _halves(self, plan: Halves, terms: Summands, zero: float, name: str) -> tuple[list[str], Expr]:
-        dialect, granule = self._dialect, plan.granule
+        dialect = self._dialect
+        granule = plan.granule
         whole = self._call(plan.inner, terms, zero, dialect.arguments(terms))
         itself = dialect.typed(name, holding(plan.adder, whole))
         body = self._up_to(plan.above, whole, itself)
@@ -127,7 +129,9 @@ class PlanWriter:
         return body, values[-1]._replace(rounding=widest.rounding)
 
     def _blocks(self, plan: Blocks, terms: Summands, zero: float, start: Expr | None) -> tuple[list[str], Expr]:
-        dialect, cut, outer = self._dialect, plan.cut, plan.outer
+        dialect = self._dialect
+        cut = plan.cut
+        outer = plan.outer
         block = self._call(plan.inner, terms, zero, dialect.arguments(terms, "i", "end"))
         if isinstance(outer, Loop) and outer.is_chain and len({each.adder for each in outer.takes}) == 1:
             adder = outer.takes[0].adder

@@ -150,7 +150,8 @@ class LoopWriter:
 
     def _take(self, take: Take, left: int | None, is_first: bool, is_last: bool) -> list[str]:
         """The statements of a take, before which at most ``left`` terms are left, if that is known."""
-        dialect, width = self._dialect, len(take.slots)
+        dialect = self._dialect
+        width = len(take.slots)
         lines = []
         end = "n"
         if take.most or take.cascade or take.granule not in (1, width):
@@ -176,7 +177,8 @@ class LoopWriter:
         return terms if is_first else f"i + {terms}"
 
     def _term(self, take: Take, index: str) -> Expr | Product:
-        dialect, terms = self._dialect, self._terms
+        dialect = self._dialect
+        terms = self._terms
         elements = [dialect.typed(dialect.element(terms, name, index), terms.elements) for name in terms.names]
         x, *others = (self._math.rounded(each, terms.factor) if terms.factor else each for each in elements)
         if not others:
@@ -191,7 +193,8 @@ class LoopWriter:
         if not levels:
             return self._rounds(take, spans, end)
         ((_, total),) = spans
-        dialect, stop = self._dialect, self._named("end")
+        dialect = self._dialect
+        stop = self._named("end")
         block, body = self._declared("block", total.rounding, total.width)
         body.append(dialect.declare_index(stop, dialect.least(end, f"i + {levels[-1] * total.width}")))
         body += self._cascade(take, [(0, block)], stop, levels[:-1])
@@ -199,7 +202,8 @@ class LoopWriter:
         return dialect.block("while", f"i < {end}", *body)
 
     def _rounds(self, take: Take, spans: Sequence[tuple[int, _Lanes]], end: str) -> list[str]:
-        dialect, width = self._dialect, len(take.slots)
+        dialect = self._dialect
+        width = len(take.slots)
         if dialect.has_vectors and len(spans) == 1 and (lines := self._all_rounds_at_once(take, spans[0][1], end)):
             return lines
         body = []
@@ -210,7 +214,8 @@ class LoopWriter:
 
     def _all_rounds_at_once(self, take: Take, span: _Lanes, end: str) -> list[str]:
         """One call of NumPy in place of the loop, if the additions are its own."""
-        lanes, terms = self._value(span), self._term(take, "i:stop")
+        lanes = self._value(span)
+        terms = self._term(take, "i:stop")
         if isinstance(terms, Product) or not self._math.is_native(holding(take.adder, lanes, terms)):
             return []
         sums = self._dialect.helper("in_turn", lanes.text, self._dialect.passed(terms, lanes.kind))
@@ -229,7 +234,8 @@ class LoopWriter:
 
     def _joins(self, joins: Sequence[Join]) -> Iterator[str]:
         for given, same in groupby(joins, lambda each: each.adder):
-            adder, alike = holding(given), list(same)
+            adder = holding(given)
+            alike = list(same)
             yield from self._widened({each.into for each in alike}, adder)
             pairs = [(self._slots[each.into], self._slots[each.source]) for each in alike]
             for _, group in groupby(pairs, lambda pair: (pair[0].variable, pair[1].variable)):

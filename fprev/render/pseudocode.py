@@ -13,7 +13,8 @@ from fprev.model.summation.arithmetic import Scaling
 
 def pseudocode(program: PlanProgram, domain: Domain) -> list[str]:
     """A function for each plan in a program, and a last line for its result."""
-    usual, finish = _first_adder(program.plan), program.finish
+    usual = _first_adder(program.plan)
+    finish = program.finish
     total = "f(all terms) + 0" if finish.plus_zero else "f(all terms)"
     if finish.scaling is not Scaling.NONE:
         by = "n" if program.divides_by_length else repr(finish.constant)
@@ -106,7 +107,8 @@ class _Listing:
             yield f"  (each lane in runs of {listed([f'{each:,}' for each in take.cascade])}, whose totals it adds)"
 
     def _joins(self, run: JoinRun) -> list[str]:
-        pairs, precision = run.pairs(), self._in(run.first.adder)
+        pairs = run.pairs()
+        precision = self._in(run.first.adder)
         into = list(dict.fromkeys(each for each, _ in pairs))
         sources = [[source for own, source in pairs if own == each] for each in into]
         if len(into) == 1 < len(pairs):

@@ -14,7 +14,7 @@ import numpy as np
 from fprev.analysis.compare.diff import diff
 from fprev.analysis.compare.differences import Difference
 from fprev.analysis.describe.order import order_of
-from fprev.analysis.plans.outline import outline
+from fprev.analysis.plans.plan_outline import outline
 from fprev.model.errors import FprevError, UnexplainedError, unknown
 from fprev.model.numerics.formats import Array, Floats, same_bits
 from fprev.model.plans.building import tree_of
@@ -27,7 +27,7 @@ from fprev.model.summation.record import OutputClass
 from fprev.probe.calling.caller import Progress, within
 from fprev.probe.revealing import reveal_request
 from fprev.studies.fixed_inputs import results_of
-from fprev.studies.rules.finding import can_have_a_rule, rule_of
+from fprev.studies.rules.rule_finder import can_have_a_rule, rule_of
 from fprev.targets.options import Options
 from fprev.targets.remote import Worker
 from fprev.targets.request import Request, resolve

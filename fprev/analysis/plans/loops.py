@@ -122,7 +122,8 @@ class _LoopReader:
 
     def take(self, count: int, granule: int, most: int | None, cascade: tuple[int, ...], width: int) -> bool:
         """Takes the next terms in rounds of this width, and returns whether the tree allows that."""
-        example, start = self._example, self.done
+        example = self._example
+        start = self.done
         if width == count > _WIDEST_IRREGULAR:
             return False
         if cascade:

@@ -56,6 +56,8 @@ def _oddness(take: Take) -> float:
 
 
 class _PlanReader:
+    """Reads one tree, and each distinct block of it once."""
+
     def __init__(self) -> None:
         self._known: dict[tuple[object, bytes], Plan | None] = {}
 
@@ -63,7 +65,7 @@ class _PlanReader:
         key = example.tree, example.labels.tobytes()
         if key not in self._known:
             flat = [loop_of(example), _reordered(example)] if example.is_binary else [_fused(example)]
-            plans = [each for each in flat if each]
+            plans: list[Plan] = [each for each in flat if each]
             if not any(size_of(each) < _PLAIN and example.is_built_by(each) for each in plans) and depth < _DEEPEST:
                 plans += self._nested_plans(example, depth + 1)
             sizes = {each: size_of(each) for each in plans}

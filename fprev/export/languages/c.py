@@ -94,7 +94,8 @@ class C(Dialect):
         return [*super().headed(head, [*body, self.returning(result)]), ""]
 
     def arguments(self, terms: Summands, start: str = "", end: str = "") -> list[str]:
-        moved = [f"{each} + {start}" if start else each for each in (terms.names if terms.are_arrays else ["first"])]
+        origins = terms.names if terms.are_arrays else ["first"]
+        moved = [f"{each} + {start}" if start else each for each in origins]
         count = f"{end or 'n'} - {start}" if start else end or "n"
         return [*moved, count] if terms.are_arrays else ["v", *moved, count]
 

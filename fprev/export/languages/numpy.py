@@ -79,7 +79,8 @@ def of_spec(spec: Spec) -> str:
 
 def _on_whole_arrays(program: PythonProgram) -> str:
     """The file of a spec. For a product, `replay` computes a row's outputs of one class at once."""
-    domain, dialect = program.domain, program.dialect
+    domain = program.domain
+    dialect = program.dialect
     if program.is_vector:
         call = f"fprev_{domain.op}({'x, y' if domain.has_products else 'x'})"
         return program.text([f"Call {call} {_WITH_A_BATCH}", RUN_IT], [f"replay = fprev_{domain.op}"])

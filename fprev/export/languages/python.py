@@ -71,7 +71,8 @@ class Python(Dialect):
         return [f"{head}:", *indented(body)]
 
     def function(self, signature: Signature, body: list[str], result: str) -> list[str]:
-        names, opening = signature.terms.names, []
+        names = signature.terms.names
+        opening = []
         if signature.is_public:
             kind = self.type_of(signature.terms.elements.format)
             opening += [self.assign(name, self.conversion(name, kind)) for name in names]

@@ -97,7 +97,8 @@ def of_rule(rule: Rule) -> str:
 
 def of_spec(spec: Spec) -> str:
     program = LoweredSpec(spec, Rust())
-    domain, type_name = spec.domain, program.dialect.type_name
+    domain = spec.domain
+    type_name = program.dialect.type_name
     each_column, each_output = _gathering(program)
     result = type_name(domain.result)
     values = program.values | {

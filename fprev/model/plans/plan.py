@@ -166,6 +166,8 @@ Plan = Loop | Blocks | Halves | Cases | Fused | Reordered
 
 
 class BiasPlace(StrEnum):
+    """Where a bias joins the terms."""
+
     START = "start"  #: of the outermost running sum, in its slot 0
     END = "end"
 

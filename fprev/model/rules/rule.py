@@ -43,6 +43,8 @@ class Result(NamedTuple):
 
 @dataclass(frozen=True)
 class RuleEvidence:
+    """How a rule was found, and how far it was checked."""
+
     up_to: int  #: as asked
     reason: str | None  #: why it does not hold from 1 to there
     revealed: tuple[int, ...]  #: the lengths that shaped it

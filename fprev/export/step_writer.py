@@ -24,7 +24,7 @@ class Leaf(NamedTuple):
     is_bias: bool = False
 
 
-class Steps(Operations):
+class StepWriter(Operations):
     """Writes the steps of a plain sum or product, whose inputs are in `v`."""
 
     def __init__(self, dialect: Dialect, domain: Domain) -> None:
@@ -60,7 +60,8 @@ class Steps(Operations):
         """What a parent takes from a running sum or from a leaf."""
         if isinstance(operand, Expr):
             return operand
-        step, factors = operand.step, self._factors(operand)
+        step = operand.step
+        factors = self._factors(operand)
         value: Expr | Product = factors[0]
         for factor in factors[1:] + self._block_scales(operand):
             value = Product(self.exact(value), factor)
@@ -107,7 +108,9 @@ class Steps(Operations):
 
     def compensated_sum(self, step: Step, a: Expr | Leaf, b: Expr | Leaf, carry: Expr) -> tuple[list[str], Expr]:
         """The statements of Kahan's addition, which update ``carry``, and then the node's value."""
-        dialect, rounding, running = self.dialect, step.roundings[0], self.value(a)
+        dialect = self.dialect
+        rounding = step.roundings[0]
+        running = self.value(a)
         term = dialect.typed("corrected", rounding)
         total = dialect.typed("total", rounding)
         taken = self.add(total, self.negated(running), rounding)
@@ -149,7 +152,8 @@ class Steps(Operations):
     def fused_sum(self, step: Step, filling: list[str], width: int) -> tuple[list[str], Expr]:
         """The statements that make a group and fill it with ``width`` terms, and then the node's value."""
         assert step.unit
-        dialect, rounding = self.dialect, step.roundings[0]
+        dialect = self.dialect
+        rounding = step.roundings[0]
         lines = dialect.group(width + step.plus_zero)
         if step.plus_zero:
             lines.append(dialect.push("group", dialect.helper("term", "0.0", 0, _NO_INDEX)))

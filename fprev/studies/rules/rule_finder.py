@@ -14,8 +14,8 @@ from fprev.model.problem.reductions import Op
 from fprev.model.rules.rule import Regime, Result, Rule, RuleEvidence
 from fprev.probe.calling.caller import Progress
 from fprev.studies.rules.alignment import with_alignment
-from fprev.studies.rules.search import RegimeSearch
-from fprev.studies.rules.trials import Trials
+from fprev.studies.rules.length_trials import Trials
+from fprev.studies.rules.regimes import RegimeSearch
 from fprev.targets.lookup import built_in
 from fprev.targets.options import Options
 from fprev.targets.protocol import Function

@@ -13,7 +13,7 @@ from fprev.model.causes import Cause
 from fprev.model.errors import UnexplainedError
 from fprev.model.plans.plan import Cases, PlanProgram
 from fprev.model.rules.rule import Regime
-from fprev.studies.rules.trials import Trials
+from fprev.studies.rules.length_trials import Trials
 
 #: A regime of fewer lengths only lists them, and so is no sign of a rule.
 _SHORT = 16
