@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from fractions import Fraction
 from typing import Any
 
-from fprev.analysis.accuracy.judging import judge, judge_arrays
+from fprev.analysis.accuracy.acceptance import judge, judge_arrays
 from fprev.analysis.accuracy.tolerance import Declared
 from fprev.analysis.compare.diff import diff_sides
 from fprev.analysis.compare.sides import Side

@@ -48,7 +48,7 @@ def check(
       fprev check kernels.py:my_matmul --backend torch --shape 64,1000,64
       fprev check sim.matmul --dtype float16 --truncates
     """
-    from fprev.analysis.accuracy.judging import Standard
+    from fprev.analysis.accuracy.acceptance import Standard
     from fprev.analysis.accuracy.tolerance import Declared
     from fprev.cli.outputs import check_outputs
     from fprev.model.spec.spec import load, require_arithmetic

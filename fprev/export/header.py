@@ -4,7 +4,7 @@ import json
 import textwrap
 
 from fprev.analysis.describe.arithmetic import describe_arithmetic
-from fprev.analysis.describe.gaps import describe_alignment, describe_gaps
+from fprev.analysis.describe.coverage import describe_alignment, describe_gaps
 from fprev.analysis.describe.order import describe_order
 from fprev.analysis.describe.wiring import describe_borders, describe_terms
 from fprev.model.rules.rule import BY_RULE, Rule

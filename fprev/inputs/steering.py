@@ -34,19 +34,21 @@ class Steering:
 
 
 #: Batches of inputs, each with its size.
-Plan = list[tuple[Steering, int]]
+Schedule = list[tuple[Steering, int]]
 
 
-def in_batches(counts: dict[Steering, int]) -> Plan:
-    """A plan for so many inputs of each kind. The kinds take turns, so that a fault shows early."""
+def in_batches(counts: dict[Steering, int]) -> Schedule:
+    """A schedule for so many inputs of each kind. The kinds take turns, so that a fault shows early."""
     size = core.STEERED_AT_ONCE
     starts = range(0, max(counts.values()), size)
     return [(each, min(size, count - start)) for start in starts for each, count in counts.items() if start < count]
 
 
-def steered_dots(program: Program, plan: Plan, random: np.random.Generator) -> Iterator[tuple[Floats, Floats, float]]:
+def steered_dots(
+    program: Program, schedule: Schedule, random: np.random.Generator
+) -> Iterator[tuple[Floats, Floats, float]]:
     """One input at a time, with its total, which is exact if nothing rounds."""
-    for steering, count in plan:
+    for steering, count in schedule:
         for x, y, total in zip(*program.steer(steering, int(random.integers(2**63)), count), strict=True):
             yield widen(x).copy(), widen(y).copy(), float(total)
 
@@ -82,7 +84,7 @@ def at_level(domain: Domain, arithmetic: Arithmetic, precision: int, rounds: boo
     )
 
 
-def main_plan(domain: Domain, arithmetic: Arithmetic) -> Plan:
+def main_schedule(domain: Domain, arithmetic: Arithmetic) -> Schedule:
     """Inputs that expose the order, each precision and each product."""
     steering = partial(at_level, domain, arithmetic)
     levels = sorted({step.roundings[-1].format.precision for step in arithmetic.steps if step.roundings})
@@ -102,11 +104,15 @@ def main_plan(domain: Domain, arithmetic: Arithmetic) -> Plan:
     return in_batches(counts)
 
 
-def underflow_plan(domain: Domain, arithmetic: Arithmetic) -> Plan:
+def underflow_schedule(domain: Domain, arithmetic: Arithmetic) -> Schedule:
     """Inputs that keep every node near the least normal number."""
     x = domain.dtypes[0]
     units = x.least_exponent, x.least_exponent + 1
     return [(Steering(x.precision, True, unit, full_products=domain.has_products), _UNDERFLOW_INPUTS) for unit in units]
+
+
+def whole_schedule(domain: Domain, arithmetic: Arithmetic) -> Schedule:
+    return main_schedule(domain, arithmetic) + underflow_schedule(domain, arithmetic)
 
 
 def fusion_shows_only_in_overflow(domain: Domain, steps: Iterable[Step]) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 
 from fprev.inputs.extremes import stays_finite
 from fprev.inputs.sparse import Experiment
-from fprev.inputs.steering import Plan, fusion_shows_only_in_overflow, main_plan, underflow_plan
+from fprev.inputs.steering import Schedule, fusion_shows_only_in_overflow, main_schedule, underflow_schedule
 from fprev.model.causes import Cause
 from fprev.model.numerics.formats import FLOAT64
 from fprev.model.replay.program import Program
@@ -121,7 +121,7 @@ class ArithmeticFit:
         self._probe_by_overflow()
         for repair in range(_MOST_REPAIRS):
             arithmetic = self._hypothesis()
-            failure = self._check(arithmetic, main_plan(self._domain, arithmetic))
+            failure = self._check(arithmetic, main_schedule(self._domain, arithmetic))
             if failure is None:
                 return arithmetic
             log.info(
@@ -191,12 +191,12 @@ class ArithmeticFit:
             arithmetic = self._scaling.fitted(arithmetic)
         return settle(self._context, arithmetic, IN_THE_ORDINARY_RANGE)
 
-    def _check(self, arithmetic: Arithmetic, plan: Plan) -> Failure | None:
+    def _check(self, arithmetic: Arithmetic, schedule: Schedule) -> Failure | None:
         if self._checked is None or self._checked.arithmetic != arithmetic:
             self._checked = None  # at a million terms, there is room for only one
             self._checked = Program(self._domain, self._tree, arithmetic)
         with self._slots.caller.phase("checks"):
-            return self._examiner.find_failure(self._checked, plan)
+            return self._examiner.find_failure(self._checked, schedule)
 
     def _learns_from(self, nodes: list[int], arithmetic: Arithmetic) -> bool:
         """Measures these nodes, and says whether a new one contradicts the arithmetic."""
@@ -246,7 +246,7 @@ class ArithmeticFit:
         examiner = self._examiner
         passed = examiner.passed.copy()  # an oddity does not undo the checks so far
         with self._slots.caller.phase("checks"):
-            if with_underflow and (failure := self._check(arithmetic, underflow_plan(self._domain, arithmetic))):
+            if with_underflow and (failure := self._check(arithmetic, underflow_schedule(self._domain, arithmetic))):
                 examiner.require_steady(failure)
                 self._odd(Symptom.UNEVEN_FLUSHING, arithmetic)
             if failure := examiner.find_extreme_failure(OVERFLOW, self._tree, arithmetic):

@@ -11,7 +11,7 @@ from fprev.model.summation.record import OutputClass
 from fprev.probe.arithmetic.addition_meter import is_compensated
 from fprev.probe.calling.members import Members
 from fprev.probe.calling.slots import Slots
-from fprev.probe.checks.order import check_order
+from fprev.probe.checks.order_only import check_order
 from fprev.probe.checks.steered import Examiner, TrustingExaminer
 from fprev.probe.draft import ClassDraft
 from fprev.probe.fit import ArithmeticFit

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fprev.analysis.describe.arithmetic import describe_arithmetic, unsaid_kinds
-from fprev.analysis.describe.gaps import describe_gaps
+from fprev.analysis.describe.coverage import describe_gaps
 from fprev.analysis.describe.inner import describe_inner
 from fprev.analysis.describe.known_units import matching_instructions
 from fprev.analysis.describe.order import describe_order

@@ -3,7 +3,7 @@
 from typing import Any
 
 from fprev.analysis.compare.rules import RuleDiff, Stretch
-from fprev.analysis.describe.gaps import describe_alignment
+from fprev.analysis.describe.coverage import describe_alignment
 from fprev.analysis.describe.order import contrast, order_of
 from fprev.analysis.describe.phrases import at_most, counted
 from fprev.model.rules.rule import Rule, spec_by

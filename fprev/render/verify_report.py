@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from fprev.analysis.describe.gaps import describe_gaps
+from fprev.analysis.describe.coverage import describe_gaps
 from fprev.model.spec.spec import Spec
 from fprev.probe.verifying import RETRIES, Verification
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from fprev.analysis.accuracy.judging import Accuracy, Standard, judge
+from fprev.analysis.accuracy.acceptance import Accuracy, Standard, judge
 from fprev.analysis.accuracy.tolerance import Bounds, Declared, any_order_bound
 from fprev.inputs.seeds import seeded
 from fprev.inputs.whole_numbers import WholeNumbers

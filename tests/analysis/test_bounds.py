@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import fprev
-from fprev.analysis.accuracy.judging import judge
+from fprev.analysis.accuracy.acceptance import judge
 from fprev.analysis.accuracy.tolerance import Declared
 from fprev.model.numerics.formats import FLOAT64
 from fprev.model.problem.domain import Domain

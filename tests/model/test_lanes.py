@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import fprev
-from fprev.inputs.steering import main_plan
+from fprev.inputs.steering import main_schedule
 from fprev.model.hardware.instructions import INSTRUCTIONS
 from fprev.model.hardware.kernel import Fused, Kernel
 from fprev.model.hardware.simulation import Simulation
@@ -21,7 +21,7 @@ from fprev.model.spec.spec import claim_of
 from fprev.model.summation.arithmetic import Arithmetic, Finish, Multiplier, Scale, Step
 from fprev.model.summation.tree import Tree
 from fprev.model.system.core import core
-from fprev.probe.arithmetic.placing import scaled_at
+from fprev.probe.arithmetic.variants import scaled_at
 from fprev.targets.options import Options
 from fprev.targets.request import resolve
 from tests.support import specs, trees
@@ -166,7 +166,7 @@ def test_one_seed_steers_the_same_inputs_on_any_processor(monkeypatch):
             found.append(
                 [
                     bits(each)
-                    for steering, _ in main_plan(spec.domain, spec.arithmetic)[:5]
+                    for steering, _ in main_schedule(spec.domain, spec.arithmetic)[:5]
                     for each in program.steer(steering, 1, 16)
                 ]
             )

@@ -8,7 +8,7 @@ from numbers import Integral, Real
 
 import numpy as np
 
-from fprev.analysis.accuracy.judging import could_be_rounding
+from fprev.analysis.accuracy.acceptance import could_be_rounding
 from fprev.analysis.accuracy.patterns import patterns_among
 from fprev.inputs.seeds import seeded
 from fprev.model.errors import FprevError

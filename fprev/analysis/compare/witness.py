@@ -25,7 +25,7 @@ from fprev.inputs.families import (
 )
 from fprev.inputs.scaled import scaled_inputs
 from fprev.inputs.sparse import placed
-from fprev.inputs.steering import main_plan, steered_dots, underflow_plan
+from fprev.inputs.steering import steered_dots, whole_schedule
 from fprev.model.errors import TargetError
 from fprev.model.numerics.formats import Array, Floats, convert, differ, same_bits, widen
 from fprev.model.numerics.rounding import storable
@@ -144,9 +144,9 @@ class DotTrials:
             return  # steering chooses terms, and not the elements that a map makes them from
         for each in classes:
             if each.arithmetic:
-                plan = main_plan(self.domain, each.arithmetic) + underflow_plan(self.domain, each.arithmetic)
+                schedule = whole_schedule(self.domain, each.arithmetic)
                 program = Program(self.domain, each.tree, each.arithmetic)
-                yield from (self.for_both((x, y)) for x, y, _ in steered_dots(program, plan, self.random))
+                yield from (self.for_both((x, y)) for x, y, _ in steered_dots(program, schedule, self.random))
 
     def sparse(self, ours: Replayer, theirs: Replayer, leaves: Sequence[int]) -> Iterator[Dot]:
         """Yields one dot on which two replayers of only these leaves differ, if it finds any."""

@@ -86,12 +86,3 @@ def additions(items: Sequence[Item], times: int = 1) -> Iterator[tuple[Item, int
             yield from additions(item.body, times * item.rounds)
         else:
             yield item, times
-
-
-def part_sizes(parts: Sequence[Part]) -> list[int]:
-    """The number of leaves of each part."""
-    sizes: list[int] = []
-    for part in parts:
-        added = sum(times * sizes[term.part] for item, times in additions(part.items) for term in item.terms)
-        sizes.append(sizes[part.start.part] + added if part.items else 1)
-    return sizes

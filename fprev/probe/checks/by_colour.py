@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from fprev.inputs.positive import mapped_dots, positive_batches
-from fprev.inputs.steering import main_plan
+from fprev.inputs.steering import main_schedule
 from fprev.model import limits
 from fprev.model.numerics.formats import Array, Bools, Floats, differ
 from fprev.model.replay.program import Program
@@ -67,7 +67,7 @@ class ColourChecks:
             if lone.bias and program.weights.terms == program.weights.bias:
                 live = np.append(live, lone.length)
             own = program if len(live) == lone.leaves else program.restricted_to(live)
-            for steering, count in main_plan(lone, program.arithmetic):
+            for steering, count in main_schedule(lone, program.arithmetic):
                 count = max(1, count // _SHARE_FOR_A_BORDER) if turn else count
                 yield own.steer(steering, int(self._random.integers(2**63)), count)[:2]
 

@@ -14,7 +14,7 @@ import numpy as np
 from fprev.inputs.families import drawn
 from fprev.inputs.picked import Picked, parting_picks, random_pick, sampled_lines
 from fprev.inputs.scaled import scaled_inputs
-from fprev.inputs.steering import main_plan, steered_dots
+from fprev.inputs.steering import main_schedule, steered_dots
 from fprev.inputs.whole_numbers import WholeNumbers
 from fprev.model.numerics.formats import Array, Floats, Format, same_bits, widen
 from fprev.model.numerics.rounding import storable
@@ -217,9 +217,9 @@ class GridInputs(WiringInputs):
         span = domain.wiring.scale_spans[Direction.LEAF]
         x_scales, y_scales = (np.full((1, math.ceil(domain.length / span)), each) for each in (0.5, 4.0))
         for turn, program in zip(range(_STEERED_UNDER_SCALES), cycle(self.claim.programs.values())):
-            plan = main_plan(domain, program.arithmetic)
+            schedule = main_schedule(domain, program.arithmetic)
             terms = program.restricted_to(np.arange(domain.length))
-            x, y, _ = next(steered_dots(terms, [(plan[turn % len(plan)][0], 1)], self.random))
+            x, y, _ = next(steered_dots(terms, [(schedule[turn % len(schedule)][0], 1)], self.random))
             lines = replace(Operands.of_dots(domain, x, y), x_scales=x_scales, y_scales=y_scales, scale_span=span)
             yield Picked(lines, *self._first_lines)
 

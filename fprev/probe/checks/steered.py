@@ -10,7 +10,7 @@ import numpy as np
 
 from fprev.inputs.extremes import overflow_inputs, tie_inputs
 from fprev.inputs.sparse import placed
-from fprev.inputs.steering import Plan, Steering, steered_dots
+from fprev.inputs.steering import Schedule, Steering, steered_dots
 from fprev.model.numerics.formats import Array, Floats, widen
 from fprev.model.replay.program import Program
 from fprev.model.summation.arithmetic import Arithmetic
@@ -48,8 +48,8 @@ class Examiner:
         #: Inputs that passed since the last failure.
         self.passed: Counter[str] = Counter()
 
-    def find_failure(self, program: Program, plan: Plan) -> Failure | None:
-        for steering, count in plan:
+    def find_failure(self, program: Program, schedule: Schedule) -> Failure | None:
+        for steering, count in schedule:
             xs, ys, _ = program.steer(steering, int(self._random.integers(2**63)), count)
             for x, y, expected in zip(xs, ys, program.dots(xs, ys), strict=True):
                 if failure := self._try(x, y, expected, STEERED):
@@ -118,10 +118,10 @@ class TrustingExaminer(Examiner):
     It makes no call, unless the inputs that sorted the outputs into groups already show a mistake.
     """
 
-    def find_failure(self, program: Program, plan: Plan) -> Failure | None:
+    def find_failure(self, program: Program, schedule: Schedule) -> Failure | None:
         if self.members.groups.has_given(self.members.cell, program.dots, first=ORDINARY_GROUPING_INPUTS):
             return None
-        return super().find_failure(program, plan)
+        return super().find_failure(program, schedule)
 
     def find_extreme_failure(self, check: str, tree: Tree, arithmetic: Arithmetic) -> Failure | None:
         return None

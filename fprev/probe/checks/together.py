@@ -18,7 +18,7 @@ import numpy as np
 from fprev.inputs.families import Dot
 from fprev.inputs.picked import Picked
 from fprev.inputs.sparse import placed
-from fprev.inputs.steering import Steering, main_plan, underflow_plan
+from fprev.inputs.steering import Steering, whole_schedule
 from fprev.model.numerics.formats import Array, Bools, Floats, same_bits, widen
 from fprev.model.numerics.rounding import storable
 from fprev.model.problem.operands import Operands
@@ -125,8 +125,8 @@ class JointChecks:
     def _all_calls(self) -> Iterator[_JointCall]:
         owed: defaultdict[Steering, defaultdict[_Place, float]] = defaultdict(lambda: defaultdict(float))
         for number, program in self._programs.items():
-            plan = main_plan(self._domain, program.arithmetic) + underflow_plan(self._domain, program.arithmetic)
-            for (steering, count), kind in product(plan, self._kinds[number]):
+            schedule = whole_schedule(self._domain, program.arithmetic)
+            for (steering, count), kind in product(schedule, self._kinds[number]):
                 owed[steering][_Place(kind, number)] += count
         # The kinds of input take turns, so that a fault shows early.
         turns = deque(self._batches(steering, debts) for steering, debts in owed.items())

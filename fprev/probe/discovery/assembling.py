@@ -11,7 +11,7 @@ from fprev.model.problem.layout import Layout, element_strides
 from fprev.model.problem.strand_wiring import combined
 from fprev.model.problem.strands import ABSENT, Strand
 from fprev.probe.discovery.axes import AxisWiring, packed, require_few_enough
-from fprev.probe.discovery.pairing import AxisPair, lines_at
+from fprev.probe.discovery.partners import AxisPair, lines_at
 
 #: An array's name, and one of its axes.
 _Axis = tuple[str, int]

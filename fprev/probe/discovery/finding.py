@@ -15,9 +15,9 @@ from fprev.probe.calling.colours import with_op
 from fprev.probe.discovery.asking import Asker
 from fprev.probe.discovery.assembling import Axes, assembled, over_whole_kernels
 from fprev.probe.discovery.axes import AxisSearch
+from fprev.probe.discovery.by_element import bias_elements, listed
 from fprev.probe.discovery.form import Form
-from fprev.probe.discovery.listing import bias_elements, listed
-from fprev.probe.discovery.pairing import AxisPair, pairs_of
+from fprev.probe.discovery.partners import AxisPair, pairs_of
 from fprev.probe.discovery.proving import repeats_a_factor, wrong_outputs
 from fprev.probe.discovery.subscripts import with_subscripts
 from fprev.probe.symptoms import Refusal, Symptom, Why

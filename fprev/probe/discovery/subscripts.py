@@ -8,7 +8,7 @@ from fprev.model.problem.reductions import parse_op
 from fprev.model.problem.wiring import Bias
 from fprev.probe.discovery.assembling import Axes
 from fprev.probe.discovery.axes import AxisWiring
-from fprev.probe.discovery.pairing import AxisPair
+from fprev.probe.discovery.partners import AxisPair
 
 _LETTERS = "ijklmnopqrstuvwxyzabcdefgh"
 

@@ -37,9 +37,9 @@ def check_order(
     program = Program(domain, tree, nominal)
 
     # Inputs that round tell apart outputs that only seemed to share this tree.
-    plan = in_batches({at_level(domain, nominal, widest.precision, True): _INPUTS})
+    schedule = in_batches({at_level(domain, nominal, widest.precision, True): _INPUTS})
     if len(members) > 1:
-        for x, y, _ in steered_dots(program, plan, random):
+        for x, y, _ in steered_dots(program, schedule, random):
             members.observe(x, y, STEERED_TERMS, keep=False)
     if not members.include(slots):
         return MIXED_CLASS

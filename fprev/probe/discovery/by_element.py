@@ -12,7 +12,7 @@ from fprev.model.problem.strands import ABSENT, Strand
 from fprev.probe.discovery.asking import Asker
 from fprev.probe.discovery.axes import packed, require_few_enough
 from fprev.probe.discovery.form import Form
-from fprev.probe.discovery.pairing import PartnerReader
+from fprev.probe.discovery.partners import PartnerReader
 
 #: Of an input past the limit, whose elements are then found by halving.
 _FEW_OUTPUTS = 8
