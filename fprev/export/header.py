@@ -4,7 +4,7 @@ import json
 import textwrap
 
 from fprev.analysis.describe.arithmetic import describe_arithmetic
-from fprev.analysis.describe.coverage import describe_alignment, describe_gaps
+from fprev.analysis.describe.coverage import describe_alignment, describe_coverage
 from fprev.analysis.describe.order import describe_order
 from fprev.analysis.describe.wiring import describe_borders, describe_terms
 from fprev.model.rules.rule import BY_RULE, Rule
@@ -46,7 +46,7 @@ def _spec_header(spec: Spec) -> list[str]:
             lines += textwrap.wrap(sentence, 100, initial_indent="  ", subsequent_indent="    ")
     if not spec.exact:
         lines += ["", "PARTIAL: it holds only where the spec does.", f"  Why: {json.dumps(spec.evidence.reason)}"]
-        lines += [f"  {line}" for line in describe_gaps(spec)]
+        lines += [f"  {line}" for line in describe_coverage(spec)]
     if spec.evidence.method == BY_RULE:
         lines += ["", "This spec comes from a rule, and so do the results in its self-test."]
     return lines

@@ -86,7 +86,7 @@ class Placing:
         return [self._filled(queries.shape, elements), keys, values]
 
     def masked(self, masks: TripleValues, triple: Triple) -> list[Floats]:
-        """In a centred sum, two more elements keep the mean at zero. Their squares are too small to absorb a mask."""
+        """The operands of one triple. In a centred sum, two more elements keep the mean at zero, and absorb nothing."""
         elements = dict(zip(triple, masks, strict=True))
         if self.function in CENTRED:
             elements |= dict.fromkeys(sorted(set(range(LEAST_CENTRED)) - set(triple))[:2], -masks.third / 2)
@@ -102,7 +102,8 @@ def candidate_masks(
     domain: Domain, function: Function, stage: Stage | None, scale: float = 1.0
 ) -> Iterator[TripleValues]:
     """The values to try for a triple, in turn. ``scale`` is what attention multiplies its scores by."""
-    format, precision = domain.factor_dtypes[0], domain.result.precision
+    format = domain.factor_dtypes[0]
+    precision = domain.result.precision
     if stage in (Stage.SCORES, Stage.VALUES):
         mask = 2.0 ** min(format.max_exponent - 1, 2 * format.precision + 40)
         unit = 1.0 if format.max_exponent > _AMPLE or stage is Stage.SCORES else 2.0**format.min_exponent
@@ -142,7 +143,7 @@ def plain_rows(function: Function, length: int, scale: float = 1.0) -> list[dict
 
 
 def plain_arrays(placing: Placing, row: Mapping[int, float]) -> list[Floats]:
-    """In attention, the result is then the smaller weight."""
+    """The operands that give the sum this row. In attention, the result is then the smaller weight."""
     return placing.arrays(row, {min(row, key=row.__getitem__): 1.0})
 
 

@@ -8,10 +8,10 @@ from fprev.model.plans.plan import Blocks, Halves, Loop, Plan, Shared, parts_of,
 
 #: Kernels have the most special cases for the shortest sums, and those cost least to reveal.
 _ALL_BELOW = 36
-_FINE_BELOW = 2**14
+_FINE_BELOW = 2**14  # longer sums cost too much for rungs between the powers of two
 #: The hard lengths of a range come to about this many, so a shorter one is checked whole.
 _EVERY_ONE_WITHIN = 100
-_MOST_TAILS = 64
+_MOST_TAILS = 64  # of a longer period, a sample is taken
 _AT_RANDOM = 24
 #: Terms, over all the lengths of one kind. A check takes time in proportion to its length.
 _BUDGET = 1_200_000

@@ -67,7 +67,8 @@ def positive_batches(
     domain: Domain, program: Program, live: Array, random: np.random.Generator
 ) -> Iterator[tuple[Array, Array]]:
     """Dense rows; and for each addition among the ``live`` leaves, one row for its order and one for its terms."""
-    format, length = domain.factor_dtypes[0], program.tree.n
+    format = domain.factor_dtypes[0]
+    length = program.tree.n
     dense = np.zeros((_DENSE_INPUTS, length))
     dense[:, live] = random.normal(size=(_DENSE_INPUTS, len(live))) / len(live) ** 0.5
     yield (storable(dense, format),) * 2

@@ -44,37 +44,41 @@ log = logging.getLogger(__name__)
 _GROUPING = "equal rows and equal columns"
 #: The first inputs that sort the outputs, each a family and a kind. Further ones follow while they part any.
 _GROUPING_INPUTS = [*product([order_sensitive], (2, 4, 5)), *product([flushable], range(2))]
-_MOST_GROUPING_INPUTS = 64
+_MOST_GROUPING_KINDS = 64
 #: A search in this many slots takes fewer calls than one by runs, which asks one thing at a time.
-_WIDE, _FEW_GROUPS = 128, 8
+_WIDE = 128
+_FEW_GROUPS = 8  # more would have to share their rows, and none would stay wide
+#: A group is not measured if another has this many times its slots, since that would take as many times the calls.
+_MOST_SLOWDOWN = 8
 _MOST_SEARCHES = 64  # at once, each in a thread
 _TEMPLATES_TRIED = 8  # the latest; each try is a replay
 
 
 def find_classes(caller: Caller, method: Method, random: np.random.Generator) -> tuple[list[ClassDraft], float]:
-    """The classes of a target's outputs, and about what it multiplies its sums by."""
+    """The classes of a target's outputs, and the rough factor by which it scales its sums."""
     diagnosis.require_zero(caller)
     classes: list[ClassDraft] = []
     if pays_to_transpose(caller.domain):
         view = Transposed(caller)
-        viewed, scale = _Classes(view, caller, method, random).found()
+        viewed, scale = _ClassSearch(view, caller, method, random).run()
         classes = [
             replace(each, outputs=each.outputs.transposed(), found=each.found and view.real_class(each.found))
             for each in viewed
         ]
-    # Some things are looked for only in the first factor.
+    # The target as it is gets a try too, since some things are looked for only in the first factor.
     if not any(each.arithmetic for each in classes):
-        classes, scale = _Classes(caller, caller, method, random).found()
+        classes, scale = _ClassSearch(caller, caller, method, random).run()
     if not caller.steady.all():
         classes.append(ClassDraft.of(~caller.steady, None, Symptom.UNSTEADY.given()))
     return classes, scale
 
 
-class _Classes:
+class _ClassSearch:
     """The search for all classes. ``caller`` may be a view of ``real``, in whose terms a stray element is named."""
 
     def __init__(self, caller: Caller, real: Caller, method: Method, random: np.random.Generator) -> None:
-        self._caller, self._real = caller, real
+        self._caller = caller
+        self._real = real
         self._domain = caller.domain
         self._method = method
         self._random = random
@@ -83,12 +87,14 @@ class _Classes:
         self._masks: Masks | None = None
         #: By the first output of a group. None if it has been looked for in vain.
         self._trees: dict[Cell, Found | None] = {}
+        #: The leaves, in the bunches in which the first tree found takes them. See `order/runs.py`.
         self._items: list[Array] = []
         #: The classes whose steps others may borrow.
         self._templates: list[Guess] = []
+        #: Whether a measured class may go unchecked until all are checked together. One failure ends that.
         self._checks_may_wait = True
 
-    def found(self) -> tuple[list[ClassDraft], float]:
+    def run(self) -> tuple[list[ClassDraft], float]:
         self._group()
         while len(self._groups):
             guesses = self._guess_all()
@@ -100,18 +106,18 @@ class _Classes:
                 refuted = [guesses[cell] for cell in failed]
                 self._templates = [each for each in self._templates if each not in refuted]
                 self._checks_may_wait &= not any(each.is_measured for each in refuted)
-                self._settle(self._best_to_measure(failed))
+                self._reveal_alone(self._best_to_measure(failed))
         return sorted(self._classes, key=lambda each: each.first_cell), _scale(self._masks)
 
     def _group(self) -> None:
-        """Given one dot product everywhere, outputs of one class agree. The more groups, the longer it is tried."""
+        """Sorts the outputs by giving all the same dot products. The more groups there are, the longer it goes on."""
         groups = self._groups
         first = order_sensitive(self._domain, self._random, 1)
         groups.observe(*first, _GROUPING)
         self._caller.require_steady(self._caller.dot_arrays(*first), 2, groups.last_result.compact().copy())
         if self._domain.grid == (1, 1):
             return
-        more = product([order_sensitive], (kind for kind in range(_MOST_GROUPING_INPUTS) if kind % 3))
+        more = [(order_sensitive, kind) for kind in range(_MOST_GROUPING_KINDS) if kind % 3]
         quiet = 0  # inputs since one last parted any outputs
         for turn, (family, kind) in enumerate(chain(_GROUPING_INPUTS, more)):
             before = len(groups)
@@ -132,19 +138,19 @@ class _Classes:
         return min(limits.MOST_CLASSES, limits.MOST_SPEC_TERMS // self._domain.length)
 
     def _require_room(self) -> None:
-        """Races and stray elements also make many outputs differ."""
+        """Raises if there are too many classes. A race or a stray element can cause that, so those are tried first."""
         if not self._has_room():
             diagnosis.require_repeatable(self._caller, self._random, kind=1, times=8)
             require_alike_in_all_outputs(self._real, _scale(self._masks), self._random)
             raise FprevError(f"the outputs fall into more than {self._most_classes:,} classes, which is past the limit")
 
     def _guess_all(self) -> dict[Cell, Guess]:
-        """A guess for each group. One that allows of none is settled on the way."""
+        """A guess for each group. One for which none can be made is revealed alone on the way."""
         guesses: dict[Cell, Guess] = {}
         while cells := [cell for cell in self._groups.cells if cell not in guesses]:
             is_alone = len(self._groups) == 1
             if (is_alone and not self._templates) or not (masks := self._masks_for_all(cells)):
-                self._settle(self._best_to_measure(cells))
+                self._reveal_alone(self._best_to_measure(cells))
                 continue
             if unsearched := [cell for cell in cells if cell not in self._trees]:
                 self._find_trees(unsearched, masks)
@@ -156,7 +162,7 @@ class _Classes:
                 guesses[cell] = guess
                 self._templates.append(guess)
             else:
-                self._settle(cell)
+                self._reveal_alone(cell)
         return guesses
 
     def _masks_for_all(self, cells: list[Cell]) -> Masks | None:
@@ -181,7 +187,7 @@ class _Classes:
         Of wide ones, the narrowest will do, and leaves the others more room for their checks.
         """
         widths = self._widths(cells)
-        fair = min(max(widths.values()) / 8, _WIDE)
+        fair = min(max(widths.values()) / _MOST_SLOWDOWN, _WIDE)
 
         def merit(cell: Cell) -> tuple[int, int, int]:
             found = self._trees.get(cell)
@@ -260,7 +266,7 @@ class _Classes:
         program = Program(self._domain, drafted.found.tree, drafted.arithmetic)
         return Guess(program, drafted.not_observable, is_measured=True)
 
-    def _settle(self, cell: Cell) -> None:
+    def _reveal_alone(self, cell: Cell) -> None:
         """Reveals one group by itself, with all its checks."""
         if self._classes:
             self._require_room()
@@ -270,8 +276,8 @@ class _Classes:
         if isinstance(outcome, Why):
             # An element that has gone astray can pass for many other faults.
             require_alike_in_all_outputs(self._real, outcome.facts.get("scale", _scale(self._masks)), self._random)
-            is_last_hope = not any(each.found for each in self._classes) and len(self._groups) == 1
-            if outcome.cause not in TREELESS_BUT_SOUND or is_last_hope:
+            no_tree_is_left = not any(each.found for each in self._classes) and len(self._groups) == 1
+            if outcome.cause not in TREELESS_BUT_SOUND or no_tree_is_left:
                 raise Refusal.of(outcome)
             log.info("this class has no tree: %s", outcome)
             outcome = ClassDraft(members.outputs, None, outcome)

@@ -24,9 +24,11 @@ _KIND_NAMES = {Cause.NAN: "NaN"}
 
 
 def spec_of(draft: Draft, label: str, target: Target, method: str, seed: int, started: float) -> Spec:
-    caller, domain = draft.caller, draft.caller.domain
+    caller = draft.caller
+    domain = draft.caller.domain
     classes, outputs = draft.merged()
     has_replay = draft.has_arithmetic
+    # Results are recorded for each class's output with most terms, and for the middle and the last of the grid.
     best_known = [number for number, each in enumerate(classes) if each.arithmetic or not has_replay]
     fullest = [fullest_cell(domain, outputs, number) for number in best_known]
     rows, columns = domain.grid
@@ -35,7 +37,7 @@ def spec_of(draft: Draft, label: str, target: Target, method: str, seed: int, st
         samples = _sample_results(caller, list(dict.fromkeys(fullest + others)), has_replay)
     environment = environment_of(target)
 
-    status, cause, reason = _standing_of(draft)
+    status, cause, reason = _status_of(draft)
     evidence = Evidence(
         status=status,
         cause=cause,
@@ -81,16 +83,16 @@ def _keeping(kept: Array, places: int) -> Array:
     return pick
 
 
-def _standing_of(draft: Draft) -> tuple[Status, Cause | None, str | None]:
+def _status_of(draft: Draft) -> tuple[Status, Cause | None, str | None]:
     """The status, the cause, and the reason. This is the one place where symptoms become a spec's sentence."""
-    gaps = [(each.size, each.why) for each in draft.classes if each.why]
-    if not (gaps or draft.excepted):
+    unexplained = [(each.size, each.why) for each in draft.classes if each.why]
+    if not (unexplained or draft.excepted):
         return Status.EXACT, None, None
-    causes = {why.cause for _, why in gaps} or set(draft.excepted[:1])
+    causes = {why.cause for _, why in unexplained} or set(draft.excepted[:1])
     cause = causes.pop() if len(causes) == 1 else Cause.SEVERAL
 
     counts = Counter[str]()
-    for size, why in gaps:
+    for size, why in unexplained:
         counts[str(why)] += size
     total = sum(each.size for each in draft.classes)
     sentences = [it if size == total else f"in {size:,} of {total:,} outputs, {it}" for it, size in counts.items()]

@@ -27,9 +27,9 @@ log = logging.getLogger(__name__)
 class ClassDraft:
     """Some outputs, and how they are computed."""
 
-    outputs: OutputMap  #: its own are those that have a class here, of whatever number
+    outputs: OutputMap  #: a map of the whole grid, in which all others are NO_CLASS
     found: OutputClass | None  #: None if they have no tree
-    why: Why | None  #: they have no arithmetic
+    why: Why | None  #: why they have no arithmetic, if they have none
     checks: Counter[str] = field(default_factory=Counter)
     #: What no model explains, among special values alone.
     oddities: Sequence[Why] = ()

@@ -33,8 +33,10 @@ from fprev.probe.symptoms import Refusal, Symptom, Why
 
 log = logging.getLogger(__name__)
 
-_MOST_RESTARTS = 3
-_LEAST_INPUTS, _MOST_INPUTS, _CALLS_FOR_AN_INPUT = 24, 128, 3
+_MOST_RESTARTS = 3  # each leaves out more outputs, whose race is rarer
+#: Inputs on which races are sought. The least number gives a rare race time to show beside a frequent one.
+_LEAST_INPUTS, _MOST_INPUTS = 24, 128
+_CALLS_FOR_AN_INPUT = 3  # two results of a race often agree by chance
 #: Each output must race on this many inputs. A fault that strikes once here and once there could strike anywhere.
 _LEAST_SIGHTINGS = 6
 
@@ -45,7 +47,7 @@ class Drafter:
     random: np.random.Generator
 
     def draft(self, real: Caller) -> Draft:
-        """If some outputs race, as when one tile is added by atomics, it starts again without them."""
+        """The checked draft of a target. If some outputs race, as under atomics, it starts again without them."""
         for _ in range(_MOST_RESTARTS):
             view = with_unit_scales(real)
             try:
@@ -63,7 +65,7 @@ class Drafter:
         return outcome
 
     def _with_any_bias(self, caller: Caller, may_except: bool) -> Draft:
-        """A bias is one more leaf, unless it has a constant of its own. That may happen to equal the terms'."""
+        """The draft with a bias as one more leaf; or apart, if it has its own constant, even one like the terms'."""
         weights = rough_weights(caller)
         if weights and (weights.terms != weights.bias or weights.terms < 0):
             return self._with_bias_apart(caller, weights)
@@ -92,7 +94,7 @@ class Drafter:
         return with_sign(caller, self._negated(caller), self.random)
 
     def _negated(self, caller: Caller) -> Draft:
-        """Negating also turns the zeros that cancellation gives, so their signs are left for later."""
+        """The draft of the negated target. That turns its zeros too, so their signs are left for later."""
         found = self._plain(Negated(caller), may_except=False, ignored=[Cause.SIGNED_ZEROS])
         return replace(found, classes=[replace(each, oddities=()) for each in found.classes], excepted=())
 

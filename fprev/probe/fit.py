@@ -39,7 +39,7 @@ log = logging.getLogger(__name__)
 _MOST_REPAIRS = 24
 #: Of the leaves of one failure, to ask whether the tree is at fault. Each costs three probes.
 _MOST_TRIPLES = 60
-#: Measuring every node takes up to a dozen probes each. That is done after a few repairs, if nodes per slot are few.
+#: Measuring every node takes up to a dozen probes each. That is done after so many repairs, up to so many nodes a slot.
 _REPAIRS_BEFORE_ALL = 3
 _MOST_NODES_FOR_ALL = 20_000
 #: Steps that follow no pattern would have bisection measure every node.
@@ -56,7 +56,7 @@ class Fit:
     """What was learned about the arithmetic of one tree."""
 
     arithmetic: Arithmetic | None = None
-    why: Why | None = None  #: there is none
+    why: Why | None = None  #: why there is no arithmetic
     #: What no model explains, among special values alone. The cause of each is a kind of input to except.
     oddities: list[Why] = field(default_factory=list)
     not_observable: tuple[str, ...] = ()

@@ -22,6 +22,8 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Guess:
+    """A tree and its steps for one group, which no check has confirmed yet."""
+
     program: Program
     not_observable: Sequence[str]
     is_measured: bool  #: or else its steps are borrowed from another class

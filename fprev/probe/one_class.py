@@ -45,7 +45,7 @@ def reveal_class(
     found: Found | None = None,
     unchecked: bool = False,
 ) -> ClassDraft:
-    """Each setback makes the next attempt more careful, until there is nothing left to give up.
+    """The draft of one class. Each setback makes the next attempt more careful, until no more care is possible.
 
     The first attempt takes any tree that has been ``found``. If it goes ``unchecked``, it gives no more than a guess.
     """
@@ -72,7 +72,8 @@ def _try(
     masks: Masks, found: Found, slots: Slots, examiner: Examiner, random: np.random.Generator
 ) -> ClassDraft | Setback:
     """Fits the arithmetic of a tree, and if none fits, checks the order in other ways."""
-    tree, members = found.tree, examiner.members
+    tree = found.tree
+    members = examiner.members
     size = len(members)
     log.info("found %s %s guesses, in %d output(s) at once", tree, "with" if found.guessed else "without", slots.width)
 
@@ -86,7 +87,8 @@ def _try(
         return ClassDraft(members.outputs, whole, None, examiner.passed, fit.oddities, fit.not_observable)
 
     with slots.caller.phase("checks"):
-        if tree.n > 2 and tree.root == tree.n and not fit.order_is_checked:
+        is_one_step = tree.n > 2 and tree.root == tree.n
+        if is_one_step and not fit.order_is_checked:
             diagnosis.refuse_treeless(slots, masks, random, Symptom.ONE_STEP.given())
         diagnosis.require_each_once(slots, masks, most_calls=math.inf)
         unchecked = Found(tree, found.guessed and not fit.order_is_checked)

@@ -35,6 +35,7 @@ log = logging.getLogger(__name__)
 
 #: A class with no arithmetic cannot be spread, so after a few the rest of the windows are left out.
 _MOST_VIEWS_WITHOUT_ARITHMETIC = 4
+_CLASSES_OF_A_VIEW = 4  # that a spec must have room for: a body, two edges and their corner
 #: Of x, y and a bias: values that tell how a target treats the terms that a window lacks.
 _SHOWING_GAPS = ((1.0, np.inf, 0.0), (-0.0, 1.0, -0.0), (0.0, -1.0, -0.0))
 
@@ -68,12 +69,14 @@ class _WindowClasses:
     def find_all(self, draft_view: Callable[[WindowView], Draft]) -> Draft:
         log.info("its windows fall into %d colour(s)", self._colouring.colour_of_row.max() + 1)
         failures = 0
-        for _ in range(min(limits.MOST_VIEWS, max(1, limits.MOST_SPEC_TERMS // self._domain.length // 4))):
+        room = limits.MOST_SPEC_TERMS // self._domain.length // _CLASSES_OF_A_VIEW
+        for _ in range(min(limits.MOST_VIEWS, max(1, room))):
             wanted = self._left & self._has_terms
             is_spent = self._caller.calls.total() > limits.MOST_WINDOW_CALLS
             if not wanted.any() or is_spent or failures >= _MOST_VIEWS_WITHOUT_ARITHMETIC:
                 break
-            failures += not self._add_view(WindowView(self._caller, self._colouring, wanted), draft_view)
+            if not self._add_view(WindowView(self._caller, self._colouring, wanted), draft_view):
+                failures += 1
         self._settle_empty_outputs()
         self.settle(self._left, None, Symptom.TOO_MANY_KINDS.given())
         if not any(each.found for each in self._draft.classes):
@@ -129,7 +132,7 @@ class _WindowClasses:
         self.settle(untried, None, Symptom.TOO_MANY_KINDS.given())
 
     def _settle_empty_outputs(self) -> None:
-        """They are +0, whatever the sign of a sum of zeros."""
+        """Gives outputs with no terms a class whose result is +0, whatever the sign of a sum of zeros."""
         known = next((each.found for each in self._draft.classes if each.arithmetic), None)
         if known and known.arithmetic and not self._domain.bias:
             starts_from_zero = any(step.plus_zero for step in known.arithmetic.steps)
@@ -139,7 +142,8 @@ class _WindowClasses:
 
 def _with_fitting_gaps(draft: Draft) -> Draft:
     """The draft with the treatment of absent terms that is right in most outputs. The checks say if it is in all."""
-    caller, domain = draft.caller, draft.caller.domain
+    caller = draft.caller
+    domain = draft.caller.domain
     if not domain.wiring.has_gaps or domain.graph.term:
         return draft
     possible = [gaps for gaps in Gaps if gaps != Gaps.PADDED or domain.has_products]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fprev.analysis.describe.arithmetic import describe_arithmetic, unsaid_kinds
-from fprev.analysis.describe.coverage import describe_gaps
+from fprev.analysis.describe.coverage import describe_coverage
 from fprev.analysis.describe.inner import describe_inner
 from fprev.analysis.describe.known_units import matching_instructions
 from fprev.analysis.describe.order import describe_order
@@ -98,7 +98,7 @@ def _members(spec: Spec, number: int, lead: str, full: bool) -> list[str]:
 def _warnings(spec: Spec) -> list[str]:
     lines = [f"SIMULATED: {spec.environment['simulated']}"] if "simulated" in spec.environment else []
     if spec.evidence.status is Status.PARTIAL:
-        lines += [f"PARTIAL: {spec.evidence.reason}", *(f"  {line}" for line in describe_gaps(spec))]
+        lines += [f"PARTIAL: {spec.evidence.reason}", *(f"  {line}" for line in describe_coverage(spec))]
     return lines
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from fprev.analysis.describe.coverage import describe_gaps
+from fprev.analysis.describe.coverage import describe_coverage
 from fprev.model.spec.spec import Spec
 from fprev.probe.verifying import RETRIES, Verification
 
@@ -15,7 +15,7 @@ def verification_text(spec: Spec, outcome: Verification, saved: str | None) -> s
             line += f", over {outcome.rounds:,} rounds"
         if outcome.lengths:
             line += f", at {len(outcome.lengths):,} lengths"
-        return "\n".join([line, *(f"the spec is partial, and {gap}" for gap in describe_gaps(spec))])
+        return "\n".join([line, *(f"the spec is partial, and {gap}" for gap in describe_coverage(spec))])
     check = f"the {mismatch.check} check" + (f" of round {outcome.rounds:,}" if outcome.rounds > 1 else "")
     where = f"{mismatch.outputs:,} output(s) differ; at {mismatch.output}, " if mismatch.output else ""
     where += f"at n = {outcome.lengths[-1]:,}, " if outcome.lengths else ""

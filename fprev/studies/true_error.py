@@ -82,7 +82,10 @@ class Gauge:
         a, b = self.domains
         has_claims = all(side.claim for side in self.sides)
         has_one_wiring = a.form.signature == b.form.signature
-        if _operands_of(a) != _operands_of(b) or not (has_one_wiring or has_claims):
+        takes_the_same = _operands_of(a) == _operands_of(b)
+        if takes_the_same and not has_claims and (a.inputs or b.inputs):  # only replay could show that they agree
+            raise _no_exact_result(next(side for side in self.sides if not side.claim))
+        if not (takes_the_same and (has_one_wiring or has_claims)):
             shapes = f"a {a.op} of {a.shape_text} and a {b.op} of {b.shape_text}"
             raise FprevError(f"the two take different operands: {shapes}")
         if has_one_wiring and weights[0] != weights[1]:
@@ -188,9 +191,8 @@ def _domain_and_weights(side: Side, given: Spec | Request) -> tuple[Domain, Weig
         return side.domain, side.claim.weights
     if isinstance(given, Spec):
         raise refusal_by(given, "cannot measure the error of an order-only spec")
-    unknown = f"{side.label} has no exact result that fprev knows"
     if side.domain.inputs:  # nobody has said what its terms are
-        raise UnexplainedError(f"{unknown}: {side.reason}", cause=side.cause or Cause.UNKNOWN)
+        raise _no_exact_result(side)
     with given.open() as target, np.errstate(all="ignore"):
         caller = Caller(given, target, None)
         if caller.domain.scale_shapes:
@@ -199,12 +201,17 @@ def _domain_and_weights(side: Side, given: Spec | Request) -> tuple[Domain, Weig
             diagnosis.require_zero(caller)
             scale = diagnosis.require_linear(Slots(caller, np.zeros(1, int), np.zeros(1, int)), seeded(0))
         except Refusal as error:
-            raise UnexplainedError(f"{unknown}: {error}", cause=error.cause) from None
+            raise _no_exact_result(side, error) from None
     intended = intended_scale(caller.domain, Fraction(scale))
     if intended not in (1, Fraction(1, caller.domain.length)):
         problem = f"{side.label} scales its sum by about {scale:g}, and the exact constant is not known"
         raise UnexplainedError(problem, cause=Cause.SCALING)
     return caller.domain, Weights(intended, intended)
+
+
+def _no_exact_result(side: Side, refusal: Refusal | None = None) -> UnexplainedError:
+    cause = refusal.cause if refusal else side.cause or Cause.UNKNOWN
+    return UnexplainedError(f"{side.label} has no exact result that fprev knows: {refusal or side.reason}", cause=cause)
 
 
 def _summary(exact: Exact, error: Floats, bound: Floats, domain: Domain) -> Errors:

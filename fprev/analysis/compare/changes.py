@@ -19,8 +19,8 @@ from fprev.model.replay.exact import applied_scale
 from fprev.model.summation.arithmetic import Arithmetic, Finish, Step
 from fprev.model.summation.record import OutputClass
 
-#: Each site costs a search. Three are the first, the middle and the last of a group of nodes.
-_SITES_OF_A_GROUP, _MOST_GROUPS_WITH_SITES = 3, 8
+_SITES_OF_A_GROUP = 3  # the first, the middle and the last of its nodes
+_MOST_GROUPS_WITH_SITES = 8  # since each site costs a search
 _CAUSES = tuple(dict.fromkeys(aspect.cause for aspect in ASPECTS))
 
 

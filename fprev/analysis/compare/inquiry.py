@@ -16,9 +16,10 @@ from fprev.analysis.compare.witness import dense_inputs, whole_witness, whole_wi
 from fprev.model.causes import Cause
 from fprev.model.numerics.formats import Array
 
-#: Once a difference is known, these bound the time. After the first many searches, a kind is left out if it only has
-#: another pattern than one that was searched; after the second, also if it could add no cause.
-_MOST_PATTERNS, _MOST_CLASSES = 16, 64
+#: Once a difference is known, two limits bound the time. After so many searches, classes are not searched again.
+_MOST_PATTERNS = 16
+#: After so many, nor is any kind that could add no cause.
+_MOST_CLASSES = 64
 #: Whole inputs that show which outputs differ, where no class says which are computed alike.
 _INPUTS_FOR_AFFECTED = 8
 #: What a side does that has no tree, where the other has one.
@@ -36,12 +37,12 @@ class Inquiry:
     def __init__(self, pairing: PairedSides) -> None:
         self.pairing = pairing
         self.findings: list[OutputDiff] = []
-        self.differs = np.zeros(len(pairing), bool)  #: for each shared output, whether it is known to
+        self.differs = np.zeros(len(pairing), bool)  #: for each shared output, whether it is known to differ
         self.is_settled = True  #: every shared output is proven to agree
         self.replays_agree = True  #: wherever both sides have one
         self.has_same_terms = True  #: no output is a padding of its partner
-        self.unsearched = 0  #: outputs
-        self._searched: list[tuple[int, int]] = []  # the classes of each kind that was
+        self.unsearched = 0  #: the number of outputs that the limits left out
+        self._searched: list[tuple[int, int]] = []  # the two classes of each kind that was searched
         self._open_kinds: list[OutputKind] = []  # those in which whole inputs may show more
 
     @property

@@ -200,7 +200,8 @@ class PairedSides:
 
     def results(self, arrays: Sequence[Array], places: Array, description: str) -> tuple[Floats, Floats, Bools]:
         """Returns some shared outputs of each side, for arrays in A's shapes, and which of them are known on both."""
-        (own, other), cells = self.for_both(arrays), self.cells(places)
+        own, other = self.for_both(arrays)
+        cells = self.cells(places)
         ours, a_knows = self.a.results_at(own, cells[0], description)
         theirs, b_knows = self.b.results_at(other, cells[1], description)
         return ours, theirs, a_knows & b_knows

@@ -13,8 +13,10 @@ from fprev.model.plans.plan import Blocks, Cases, Halves, Loop, Plan, PlanProgra
 from fprev.model.rules.rule import Rule, spec_by
 from fprev.model.spec.spec import ShownInNotebooks, Spec
 
-#: For one stretch: lengths from its first on, as far as these many terms in all allow; and others at random.
-_MOST_IN_A_ROW, _MOST_TERMS, _AT_RANDOM = 300, 20_000_000, 12
+#: The lengths that are tried in one stretch: so many from its first on, and so many at random.
+_MOST_IN_A_ROW = 300
+_AT_RANDOM = 12
+_MOST_TERMS = 20_000_000  # in them all, since a tree takes time in proportion to its length
 
 
 class Stretch(NamedTuple):

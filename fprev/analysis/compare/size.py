@@ -14,10 +14,10 @@ from fprev.model.problem.operands import Cells, Operands, carrier_of
 from fprev.model.problem.wiring import Direction
 from fprev.model.replay.exact import norm
 
-#: So many results give a share to within about 1%.
-_FEWEST_RESULTS, _ENOUGH_RESULTS = 8, 4096
-#: That a side replays in all, which takes a fraction of a second, and at once, which bounds the memory.
-_MOST_TERMS, _TERMS_AT_ONCE = 2**24, 2**21
+_ENOUGH_RESULTS = 4096  # to give a share to within about 1%
+_FEWEST_RESULTS = 8  # however long the sums are
+_MOST_TERMS = 2**24  # that a side replays in all, which takes a fraction of a second
+_TERMS_AT_ONCE = 2**21  # which bounds the memory
 #: Where whole inputs are needed, each may be a call of both targets: how many, and their elements in all.
 _MOST_INPUTS, _MOST_ELEMENTS = 128, 2**24
 

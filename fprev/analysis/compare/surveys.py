@@ -15,7 +15,9 @@ from fprev.model.spec.records import read_as
 from fprev.model.spec.spec import Spec, load
 from fprev.model.system.files import PathLike, write_atomically
 
-FORMAT, VERSION, INDEX = "fprev-survey", 1, "survey.json"
+FORMAT = "fprev-survey"
+VERSION = 1
+INDEX = "survey.json"
 
 
 class SurveyFile(Struct):

@@ -34,7 +34,8 @@ from fprev.model.replay.program import Program
 from fprev.model.summation.record import OutputClass
 
 #: Of sparse inputs at one site. A search that finds nothing then takes a few milliseconds.
-_BATCHES, _BATCH = 12, 250
+_BATCHES = 12
+_BATCH = 250
 #: Each may be a call of both targets.
 _MOST_SHRINKS = 400
 #: The precisions of bfloat16, float16, an FP8 unit, float32, float64 and x87.
@@ -75,7 +76,8 @@ def order_inputs(domain: Domain, leaves: Sequence[int], positive: bool = False) 
 def _sparse_batch(domain: Domain, leaves: Sequence[int], random: np.random.Generator) -> tuple[Floats, Floats]:
     """Returns terms that cancel, ties and hairs below them, and full significands, anywhere in the range."""
     format = domain.dtypes[0]
-    shape, for_each_row = (_BATCH, len(leaves)), (_BATCH, 1)
+    shape = (_BATCH, len(leaves))
+    for_each_row = (_BATCH, 1)
     top = min(format.max_exponent, domain.result.max_exponent) - 2
     centre = random.choice([0, 0, 0, min(top, 13), top + 2, format.min_exponent], for_each_row)
     precisions = random.choice([*_TIES, format.precision], (2, *for_each_row))
@@ -173,7 +175,8 @@ def shrink(dot: Dot, differs: Callable[[Dot], bool]) -> Dot:
             trial = x.copy()
             trial[share] = 0
             if differs((trial, y)):
-                x, pieces = trial, max(2, pieces - 1)
+                x = trial
+                pieces = max(2, pieces - 1)
                 break
         else:
             if pieces >= len(live):

@@ -8,7 +8,7 @@ from fprev.model.spec.spec import Spec
 from fprev.model.summation.outputs import OutputMap
 
 
-def describe_gaps(spec: Spec) -> list[str]:
+def describe_coverage(spec: Spec) -> list[str]:
     """Returns the inputs and the outputs that a partial spec leaves out."""
     lines = [f"does not replay inputs with: {', '.join(spec.evidence.excepted)}"] if spec.evidence.excepted else []
     uncovered = ~spec.outputs.among(number for number, each in enumerate(spec.classes) if each.arithmetic)

@@ -199,7 +199,8 @@ class _LoopReader:
         """Makes steps of the joins. Those that do not wait for each other stand together, as a vector's would."""
         self._joins.sort(key=lambda each: (each[0], each[1].source - each[1].into, each[1].into))
         self._steps += [join for _, join in self._joins]
-        self._joins, self._levels = [], {}
+        self._joins = []
+        self._levels = {}
 
     def loop(self) -> Loop | None:
         if not self._gather(self._tree.root) or self._held != {self._tree.root: 0}:

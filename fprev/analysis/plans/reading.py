@@ -12,8 +12,10 @@ from fprev.analysis.plans.loops import loop_of, spelled_out
 from fprev.model.plans.join_runs import folded
 from fprev.model.plans.plan import Blocks, Cases, Fused, Halves, Loop, Plan, Reordered, Sized, Take, parts_of
 
-# Past these, a plan takes more words than it saves: its depth, its cases, and a run of terms in another order.
-_DEEPEST, _MOST_CASES, _LONGEST_RUN = 4, 4, 64
+# Past these, a plan takes more words than it saves.
+_DEEPEST = 4
+_MOST_CASES = 4
+_LONGEST_RUN = 64  # of terms in another order
 _MANY_BLOCKS = 64  # so many halves do not come about by chance
 #: Nothing with blocks is simpler than this.
 _PLAIN = 3

@@ -123,7 +123,7 @@ def _may_have_a_lone_product(domain: Domain, tree: Tree, arithmetic: Arithmetic)
 
 
 def _beside_a_sum(domain: Domain, tree: Tree, arithmetic: Arithmetic) -> list[int]:
-    """Only the nodes of two among those. With narrow terms it takes a whole step to give the sum bits to lose."""
+    """The nodes of two that may take a lone product. With narrow terms, only a whole step gives bits to lose."""
     return [node for node in _may_have_a_lone_product(domain, tree, arithmetic) if len(tree.children(node)) == 2]
 
 
@@ -206,7 +206,7 @@ def _ends_of_narrow_runs(domain: Domain, tree: Tree, arithmetic: Arithmetic) -> 
 
 
 def _narrowed_afterwards(domain: Domain, tree: Tree, arithmetic: Arithmetic, node: int) -> Iterator[Rival]:
-    """If every step's sum is narrowed, the unit may seem to round so itself."""
+    """Rivals that round a unit's sum before narrowing it. If every sum is narrowed, that passes for one rounding."""
     unit, own = unit_of(arithmetic)
     return (Rival(unit_roundings=(each, own)) for each in _sum_roundings(unit.alignment))
 

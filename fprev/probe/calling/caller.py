@@ -104,7 +104,7 @@ class Caller:
             self._tally.phase = outer
 
     def leave_out(self, racing: Bools) -> None:
-        """From now on nothing is asked of these outputs, and what was answered so far does not count."""
+        """Asks nothing more of these outputs, and forgets what was answered so far."""
         self.steady = self.steady & ~racing
         self.journal = Journal()
 
@@ -176,7 +176,7 @@ class Caller:
             self._write_lines(self.domain.factors, lines.bias, row_pick[: wiring.bias.matrix_shape[0]], column_pick)
 
     def _write_lines(self, operand: int, lines: Array, pick: Array, along: Array | None = None) -> None:
-        """Each line of the operand takes the one that ``pick`` says: all its entries, or those ``along`` says."""
+        """Gives each line of the operand the one that ``pick`` says: all its entries, or those ``along`` says."""
         port = self.domain.einsum.operands[operand]
         table = convert(lines, self.domain.dtypes[operand])
         if len(table) == 1:
@@ -294,7 +294,9 @@ class Caller:
         ) from error
 
     def _check_result(self, result: Array | DeviceResult, describe: Describe) -> None:
-        label, domain, known = self._request.label, self.domain, ", ".join(RESULT_DTYPES)
+        label = self._request.label
+        domain = self.domain
+        known = ", ".join(RESULT_DTYPES)
         if result.dtype.name not in RESULT_DTYPES:
             if "float" in result.dtype.name:
                 raise FprevError(f"{label} returns {result.dtype}; have it return one of {known}")

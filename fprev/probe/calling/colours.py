@@ -77,7 +77,8 @@ class Colouring:
         return np.asarray((patterns == patterns[row]) & (colours == colours[row]))
 
     def colour(self, rows: Array) -> Colour:
-        wiring, length = self.wiring, self.domain.length
+        wiring = self.wiring
+        length = self.domain.length
         x_elements, x_places = _first_places(wiring.x_of(rows))
         negated = wiring.negated_of(rows)
         signs = np.ones(len(x_places)) if negated is None else np.where(negated.flat[x_places], -1.0, 1.0)

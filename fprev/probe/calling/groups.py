@@ -43,7 +43,8 @@ class Groups:
 
     def observe(self, x: Floats, y: Floats, description: str, keep: bool = True) -> Floats:
         """Gives every output this dot product, and splits the groups that disagree. Returns the result of each."""
-        caller, groups = self.caller, self.map
+        caller = self.caller
+        groups = self.map
         arrays = caller.dot_arrays(x, y)
         caller.write(arrays)
         result = self.last_result = caller.launch(lambda: description)

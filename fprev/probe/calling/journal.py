@@ -17,17 +17,18 @@ from fprev.model.replay.claim import Claim
 
 log = logging.getLogger(__name__)
 
-#: These keep the journal's memory, and its replay, a small part of a reveal.
+# These keep the journal's memory, and its replay, a small part of a reveal. docs/method.md says what that leaves out.
 _MOST_SPARSE = 2**15
 _MOST_CHANGES_IN_A_SERIES = 2**19
 _MOST_CHANGES = 2**21
-_MOST_ELEMENTS_KEPT = 2**22
+_MOST_ELEMENTS_KEPT = 2**22  # of whole inputs
 _MOST_TERMS_REPLAYED = 2**24
+#: Probes are replayed in batches, which bound the memory.
 _TERMS_AT_ONCE = 2**22
 _SPARSE_AT_ONCE = 512
 
 
-class Dissent(NamedTuple):
+class Contradicted(NamedTuple):
     """An earlier probe whose result the spec does not give."""
 
     arrays: Sequence[Array]
@@ -100,7 +101,8 @@ class Journal:
         self._series.append(_Series(rows, columns, y))
 
     def add_series(self, changes: Changes, results: Floats) -> None:
-        series, count = self._series[-1], len(changes.leaves)
+        series = self._series[-1]
+        count = len(changes.leaves)
         series.size += count
         if series.size <= _MOST_CHANGES_IN_A_SERIES and self._changes + count <= _MOST_CHANGES:
             self._changes += count
@@ -110,12 +112,12 @@ class Journal:
         else:
             series.size = _MOST_CHANGES_IN_A_SERIES + 1  # later changes mean nothing without these
 
-    def first_dissent(self, claim: Claim) -> Dissent | None:
+    def first_contradicted(self, claim: Claim) -> Contradicted | None:
         """The first answer of a covered output that the claim does not give, if there is one."""
         count = 0
         for probes in self._all_probes(claim.domain):
-            if dissent := _first_dissent(claim, probes):
-                return dissent
+            if probe := _first_contradicted(claim, probes):
+                return probe
             count += len(probes.results)
         for arrays, cells, results in self.failures:
             operands = Operands.of(claim.domain, arrays)
@@ -123,7 +125,7 @@ class Journal:
             is_covered = np.isin(claim.outputs.classes_at(*cells), list(claim.programs))
             wrong = np.flatnonzero(differ(expected, results) & is_covered)
             if len(wrong) and set(claim.excepted).isdisjoint(claim.kinds_met(operands, expected[is_covered])):
-                return Dissent(arrays, (int(cells[0][wrong[0]]), int(cells[1][wrong[0]])), results[wrong[0]])
+                return Contradicted(arrays, (int(cells[0][wrong[0]]), int(cells[1][wrong[0]])), results[wrong[0]])
         log.info("the spec gives the results of %d earlier probes", count + len(self.failures))
         return None
 
@@ -144,14 +146,16 @@ def digest_of(results: Floats) -> int:
     return zlib.crc32(np.where(np.isnan(results), np.nan, results).tobytes())
 
 
-def _first_dissent(claim: Claim, probes: _Probes) -> Dissent | None:
-    """No exception excuses a masked probe, which is about the order."""
-    domain, leaves = claim.domain, probes.leaves
+def _first_contradicted(claim: Claim, probes: _Probes) -> Contradicted | None:
+    """The first of these probes that replay contradicts. No exception excuses a masked one, which is about order."""
+    domain = claim.domain
+    leaves = probes.leaves
     x, y = _as_stored(domain, probes)
     classes = claim.outputs.classes_at(probes.rows, probes.columns)
     expected = probes.results.copy()
     for number in claim.programs.keys() & set(classes.tolist()):
-        own, program = classes == number, claim.programs[number]
+        own = classes == number
+        program = claim.programs[number]
         if leaves is None:
             expected[own] = program.dots(x[own], y[own])
         else:
@@ -161,7 +165,8 @@ def _first_dissent(claim: Claim, probes: _Probes) -> Dissent | None:
         dot = placed(domain, slice(None) if leaves is None else leaves, x[wrong], y[wrong])
         if leaves is None or not claim.excepts_dot(*dot, expected[wrong]):
             cell = int(probes.rows[wrong]), int(probes.columns[wrong])
-            return Dissent(Operands.of_dots(domain, *dot).arrays(domain), cell, probes.results[wrong], leaves is None)
+            arrays = Operands.of_dots(domain, *dot).arrays(domain)
+            return Contradicted(arrays, cell, probes.results[wrong], is_masked=leaves is None)
     return None
 
 

@@ -34,7 +34,8 @@ class _InItsOwnEnvironment:
     """A target whose calls run under its own settings. All its other methods are passed on as they are."""
 
     def __init__(self, target: Target, put_aside: core.EnvironmentPutAside) -> None:
-        self._target, self._put_aside = target, put_aside
+        self._target = target
+        self._put_aside = put_aside
         if call_series := getattr(target, "call_series", None):
             self.call_series = partial(self._run, call_series)
 
@@ -53,6 +54,6 @@ class _InItsOwnEnvironment:
         return self._run(self._finished_call)
 
     def _finished_call(self) -> Array | DeviceResult:
-        """A lazy result is computed when it is read. One on a device is already under way."""
+        """Calls the target and reads its result, since a lazy one is only computed then. A device is under way."""
         result = self._target.call()
         return result if isinstance(result, DeviceResult) else np.asarray(result)

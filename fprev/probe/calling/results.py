@@ -20,7 +20,8 @@ class CallResult:
 
     def __init__(self, matrix: Array) -> None:
         self._matrix = matrix if matrix.dtype.isnative else matrix.astype(matrix.dtype.newbyteorder("="))
-        self.dtype, self.grid = self._matrix.dtype, matrix.shape
+        self.dtype = self._matrix.dtype
+        self.grid = matrix.shape
 
     def whole(self) -> Array:
         """All outputs, in the result's own dtype."""
@@ -31,7 +32,7 @@ class CallResult:
         return widen(self.stored_at(rows, columns))
 
     def stored_at(self, rows: Array, columns: Array) -> Array:
-        """The same, in its own dtype."""
+        """These outputs, in the result's own dtype."""
         return np.asarray(self._matrix[rows, columns])
 
     def equals(self, table: Floats, row_pick: Array, column_pick: Array, ignored: Bools | None = None) -> bool:
@@ -79,7 +80,8 @@ class ResultOnDevice(CallResult):
         self._port = port
         self._on_error = on_error
         self._downloaded: Array | None = None
-        self.dtype, self.grid = held.dtype, port.matrix_shape
+        self.dtype = held.dtype
+        self.grid = port.matrix_shape
 
     def _read(self, read: Callable[..., T], *arguments: Any) -> T:
         try:

@@ -38,7 +38,7 @@ class Probe(NamedTuple):
 
 
 #: Chooses each batch of probes for one class from the results of the last.
-Inquiry = Generator[Sequence[Probe], Floats, T]
+SharedExperiment = Generator[Sequence[Probe], Floats, T]
 
 
 class Answers(NamedTuple):
@@ -83,7 +83,7 @@ class SharedCalls:
         self._rows, self._columns = _by_kind(outputs.row_kinds), _by_kind(outputs.column_kinds)
         self._places: dict[int, list[list[int]]] = {}
 
-    def run(self, inquiries: Mapping[int, Inquiry[T]]) -> dict[int, T]:
+    def run(self, inquiries: Mapping[int, SharedExperiment[T]]) -> dict[int, T]:
         """Runs an inquiry for each class, by its number. Each goes on as soon as it has its answers."""
         conclusions: dict[int, T] = {}
         queues: dict[int, deque[_Waiting]] = {}
@@ -125,7 +125,7 @@ class SharedCalls:
         return found
 
     def _call(self, queues: Mapping[int, deque[_Waiting]], answers: Mapping[int, Answers]) -> None:
-        """Each class in turn places its next probe, until none can."""
+        """Makes one call, in which the classes take turns to place their next probes, until none can."""
         rows, columns = _Lines(self._rows), _Lines(self._columns)
         placed: list[tuple[int, _Waiting, int, int]] = []
         active = deque(number for number in queues if queues[number])

@@ -191,7 +191,7 @@ class Slots:
 def _free_cells(
     outputs: OutputMap, number: int, order: Array, rows: set[int], columns: set[int]
 ) -> Iterator[tuple[int, int]]:
-    """Each row of a class with its first column, apart from those that have been taken by the time."""
+    """Each row of a class, with its first column. It skips ``rows`` and ``columns``, which may grow meanwhile."""
     table = outputs.table == number
     kinds = np.flatnonzero(table.any(axis=1)).tolist()
     offers = {kind: deque(np.flatnonzero(table[kind][outputs.column_kinds]).tolist()) for kind in kinds}

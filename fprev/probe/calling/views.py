@@ -22,7 +22,7 @@ from fprev.probe.calling.journal import Journal
 
 #: From this many rows on, most of the probes that are asked together fit one call.
 _ENOUGH_ROWS = 64
-_LEAST_GAIN = 4
+_LEAST_GAIN = 4  # in probes to a call; a transposed view loses a device's shortcuts
 _BIAS = 2  # its place among the operands of a product
 
 

@@ -19,7 +19,7 @@ from fprev.probe.calling.views import View
 
 #: More would save hardly a call, and each call would cost more to set up.
 _MOST_ROWS, _MOST_COLUMNS = 256, 1024
-_MOST_ROWS_TRIED = 4096
+_MOST_ROWS_TRIED = 4096  # each is tested by itself, in Python
 
 
 class WindowView(View):
@@ -32,7 +32,8 @@ class WindowView(View):
     is_direct = False
 
     def __init__(self, real: Caller, colouring: Colouring, wanted: Bools) -> None:
-        wiring, roles = colouring.wiring, colouring.wiring.roles
+        wiring = colouring.wiring
+        roles = colouring.wiring.roles
         first = int(np.where(wanted.any(axis=1), wiring.term_counts, -1).argmax())
         self.leaves = wiring.present(first)
         columns = np.flatnonzero(wanted[first])[:_MOST_COLUMNS]
@@ -116,13 +117,11 @@ def _plain_domain(colouring: Colouring, sizes: tuple[int, int, int], bias: Bias 
     """The domain of a view with so many rows, leaves and columns."""
     real = colouring.domain
     rows, leaves, columns = sizes
-    op: AnyOp
-    shape: tuple[int, ...]
-    if rows == columns == 1:
-        op, shape = Op.DOT if colouring.has_second_factor else Op.SUM, (leaves,)
-    elif colouring.has_second_factor:
-        op, shape = Op.MATMUL, sizes
-    else:
-        op, shape = parse_op("ij->i"), (rows, leaves)
     dtypes = real.factor_dtypes[:1] if real.graph.term else real.plain.dtypes
-    return Domain(op, shape, dtypes, (Layout(),) * len(dtypes), real.result, bias, real.device)
+
+    def domain(op: AnyOp, *shape: int) -> Domain:
+        return Domain(op, shape, dtypes, (Layout(),) * len(dtypes), real.result, bias, real.device)
+
+    if rows == columns == 1:
+        return domain(Op.DOT if colouring.has_second_factor else Op.SUM, leaves)
+    return domain(Op.MATMUL, *sizes) if colouring.has_second_factor else domain(parse_op("ij->i"), rows, leaves)

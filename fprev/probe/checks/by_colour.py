@@ -38,7 +38,8 @@ class ColourChecks:
 
         An input that one colour fails may have passed the others by, and so they are all given it.
         """
-        members, untried = candidates.copy(), np.zeros_like(candidates)
+        members = candidates.copy()
+        untried = np.zeros_like(candidates)
         failed: list[_Batch] = []
         for rows in self._colouring.rows_of_each(candidates):
             if self._caller.calls.total() > limits.MOST_WINDOW_CALLS:
@@ -50,7 +51,7 @@ class ColourChecks:
                 self._caller.require_steady(mismatch.operands, 1, mismatch.results)
         if failed:
             for rows in self._colouring.rows_of_each(members):
-                list(self._failures(program, rows, members, failed[:_MOST_REPEATED]))
+                list(self._failures(program, rows, members, failed[:_MOST_REPEATED]))  # which updates the members
         return members, untried
 
     def mismatches(self, program: Program, members: Bools) -> Iterator[Mismatch]:
@@ -59,7 +60,8 @@ class ColourChecks:
 
     def _steered(self, program: Program, rows: Array) -> Iterator[_Batch]:
         lone = program.domain
-        for turn, present in enumerate(_leaders(program.tree, self._present[np.unique(self._patterns[rows])])):
+        patterns = self._present[np.unique(self._patterns[rows])]
+        for turn, present in enumerate(_patterns_to_steer(program.tree, patterns)):
             live = np.flatnonzero(present)
             if self._domain.graph.term:
                 yield from positive_batches(self._domain, program, live, self._random)
@@ -86,7 +88,8 @@ class ColourChecks:
                 if not fails.any():
                     self._passed[STEERED] += 1
                     continue
-                wrong, expected = np.zeros_like(members), got.copy()
+                wrong = np.zeros_like(members)
+                expected = got.copy()
                 wrong[rows] = fails
                 expected[rows] = by_pattern[pattern_of_row, None]
                 members &= ~wrong
@@ -103,7 +106,7 @@ class ColourChecks:
         return mapped_dots(self._domain, program, xs) if self._domain.graph.term else program.dots(xs, ys)
 
 
-def _leaders(tree: Tree, patterns: Bools) -> list[Bools]:
+def _patterns_to_steer(tree: Tree, patterns: Bools) -> list[Bools]:
     """The patterns that need inputs of their own, the fullest first. A whole subtree of that one is steered with it."""
     fullest, *others = patterns[np.argsort(-patterns.sum(axis=1), kind="stable")]
     if not others:

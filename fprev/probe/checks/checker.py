@@ -38,7 +38,8 @@ class Mismatch:
         wrong: Bools, domain: Domain, check: str, arrays: Sequence[Array], got: Floats, expected: Floats
     ) -> "Mismatch":
         cell = np.unravel_index(wrong.argmax(), wrong.shape)
-        operands, count = whole_operands(domain, arrays), int(wrong.sum())
+        operands = whole_operands(domain, arrays)
+        count = int(wrong.sum())
         return Mismatch(check, operands, domain.output(*cell), count, float(got[cell]), float(expected[cell]), got)
 
 
@@ -87,7 +88,7 @@ class Checker:
         self.excuses = None
 
     def first_mismatch(self, inputs: Checked, is_special: bool = False) -> Mismatch | None:
-        """Only a check that ``is_special`` may call for an exception. Others might meet one by chance."""
+        """The first input that fails. Only a special check may call for an exception: others meet them by chance."""
         for each in inputs:
             if mismatch := each if isinstance(each, Mismatch) else self._compare(each, is_special):
                 return mismatch

@@ -25,7 +25,7 @@ class Exposure:
         self._result_precision = program.domain.result.precision
 
     def of(self, x: Array, y: Array, results: Floats) -> float:
-        """Those odds, on average over the nodes and these inputs. An input that overflows shows nothing."""
+        """The odds that a difference at a node reaches the result, on average. An overflow shows nothing."""
         if not len(self._ends):
             return 0
         terms = widen(x) * y

@@ -14,7 +14,7 @@ from fprev.model.problem.operands import Operands
 from fprev.model.problem.strand_wiring import StrandWiring
 from fprev.model.problem.strands import ABSENT
 from fprev.model.replay.weights import Weights
-from fprev.probe.calling.journal import Dissent, digest_of
+from fprev.probe.calling.journal import Contradicted, digest_of
 from fprev.probe.checks.borders import border_inputs
 from fprev.probe.checks.checker import Checked, Checker, CheckInput, Mismatch, whole_operands
 from fprev.probe.checks.grid_inputs import GridInputs
@@ -25,10 +25,11 @@ from fprev.probe.symptoms import Refusal, Symptom, Unmodelled, Why
 log = logging.getLogger(__name__)
 
 #: With so few terms there is little to steer, but this many inputs aimed at the one or two nodes cover the range.
-_FEW_LEAVES, _FEW_LEAVES_INPUTS = 3, 400
+_FEW_LEAVES = 3
+_FEW_LEAVES_INPUTS = 400
 #: Of the special values, once one has failed. Each round may find another kind that has to be excepted.
 _MORE_ROUNDS = 2
-_MOST_FAILURES_TRIED = 32
+_MOST_FAILURES_TRIED = 32  # the latest; each is a call and a whole replay
 #: Tries before a failure is put down to the zeros of its input, or to the terms of other outputs.
 _FILLINGS_OF_ZEROS, _FILLINGS_OF_OTHERS = 4, 32
 
@@ -55,7 +56,7 @@ def _few_terms(given: WiringInputs) -> Checked:
 
 
 def _twins_part_again(given: WiringInputs) -> Checked:
-    """Outputs that disagreed, and then were found to be computed alike, may race."""
+    """Repeats the inputs that parted *twins*: outputs that disagreed, but are computed alike, and so may race."""
     caller = given.checker.caller
     if not given.checker.has_twins:
         return ()
@@ -68,7 +69,7 @@ def _twins_part_again(given: WiringInputs) -> Checked:
 
 
 def _partings(given: WiringInputs) -> Checked:
-    """If twins do not race, an exception has to account for the input that parted them."""
+    """The inputs that parted twins. If those do not race, an exception has to account for each."""
     if given.checker.has_twins:
         for arrays, _ in given.checker.caller.journal.partings:
             yield CheckInput("inputs on which outputs disagree", arrays)
@@ -83,7 +84,7 @@ def _more_exceptions(given: WiringInputs) -> Checked:
 
 
 def _earlier_failures(given: WiringInputs) -> Checked:
-    """What defeated one class may be a rare fault of them all, which the others escaped by luck."""
+    """The inputs that defeated some class. They may show a rare fault of all, which the others escaped by luck."""
     if not given.claim.covers_all:
         for arrays, _, _ in given.checker.caller.journal.failures[-_MOST_FAILURES_TRIED:]:
             yield CheckInput("inputs that other outputs failed", arrays)
@@ -96,15 +97,15 @@ def _scales(given: WiringInputs) -> Checked:
 
 
 def _earlier_probes(given: WiringInputs) -> Checked:
-    """The journal needs no call, unless replay contradicts it."""
+    """Holds the claim to the journal. That takes no call, unless replay contradicts an answer."""
     caller = given.checker.caller
-    if not (dissent := caller.journal.first_dissent(given.claim)):
+    if not (probe := caller.journal.first_contradicted(given.claim)):
         return ()
-    log.info("an earlier probe gave %s in output %s, which replay does not", dissent.result.hex(), dissent.cell)
-    again = caller.run(dissent.arrays, "an earlier probe")
-    if differ(again[dissent.cell], widen(dissent.result)):
-        raise Refusal(_why_not_repeated(dissent, again, given.checker))
-    if dissent.is_masked:
+    log.info("an earlier probe gave %s in output %s, which replay does not", probe.result.hex(), probe.cell)
+    again = caller.run(probe.arrays, "an earlier probe")
+    if differ(again[probe.cell], widen(probe.result)):
+        raise Refusal(_why_not_repeated(probe, again, given.checker))
+    if probe.is_masked:
         raise Refusal(Symptom.MASKED_DIFFERS)
     raise Unmodelled(Symptom.CONTRADICTS_A_PROBE)
 
@@ -125,6 +126,7 @@ VALUE_CHECKS = (
     FinalCheck("the ends of the range", lambda given: given.range_ends(), is_special=True),
     FinalCheck("sums of few terms", _few_terms, is_special=True),
 )
+#: All of them, in order. The journal comes last, since only by then are the exceptions settled.
 FINAL_CHECKS = (
     FinalCheck("twins", _twins_part_again),
     *VALUE_CHECKS,
@@ -152,7 +154,10 @@ def run_checks(checker: Checker, checks: Sequence[FinalCheck]) -> Mismatch | Non
 
 
 def why_not_claimed(checker: Checker) -> Why | None:
-    """None if the claim holds, with the exceptions that this gives it. Refuses if not even its trees do."""
+    """Runs the final checks, and returns why the claim fails, or None if it holds.
+
+    The claim gets the exceptions that it needs. The target is refused if not even the trees hold.
+    """
     log.info("checking whole results: the wiring, then ordinary, sparse and special values")
     try:
         mismatch = run_checks(checker, FINAL_CHECKS)
@@ -194,16 +199,21 @@ def _agrees_without_zeros(mismatch: Mismatch, checker: Checker) -> bool:
     return True
 
 
-def _why_not_repeated(dissent: Dissent, again: Floats, checker: Checker) -> Symptom:
-    """A probe may have shared its call with others, whereas ``again`` had only its terms. So the inputs differed."""
-    caller, domain, random = checker.caller, checker.domain, checker.random
+def _why_not_repeated(probe: Contradicted, again: Floats, checker: Checker) -> Symptom:
+    """Why a probe gave another result ``again``: a race, or an effect of other outputs' terms.
+
+    The probe may have shared its first call with others, whereas the second had only its own terms.
+    """
+    caller = checker.caller
+    domain = checker.domain
+    random = checker.random
     if domain.grid == (1, 1):
         return Symptom.UNSTEADY
-    caller.require_steady(dissent.arrays, 3, again)
-    operands = [widen(each) for each in whole_operands(domain, dissent.arrays)]
+    caller.require_steady(probe.arrays, 3, again)
+    operands = [widen(each) for each in whole_operands(domain, probe.arrays)]
     for turn in range(_FILLINGS_OF_OTHERS):
         arrays = []
-        for values, elements in zip(operands, domain.terms(*dissent.cell), strict=True):
+        for values, elements in zip(operands, domain.terms(*probe.cell), strict=True):
             # Other outputs get zeros at first, and then values of the probe's sizes, whose sums must be rounded.
             sizes = random.choice(np.unique(values), values.shape) if turn else 0.0
             array = np.asarray(sizes * random.uniform(-1, 1, values.shape))
@@ -211,7 +221,7 @@ def _why_not_repeated(dissent: Dissent, again: Floats, checker: Checker) -> Symp
             array.flat[own] = values.flat[own]
             arrays.append(array)
         results = caller.run(arrays, "an earlier probe, beside other terms")
-        if differ(results[dissent.cell], again[dissent.cell]):
+        if differ(results[probe.cell], again[probe.cell]):
             caller.require_steady(arrays, 3, results)
             return Symptom.DISTURBED
     return Symptom.PROBE_NOT_REPEATED

@@ -34,8 +34,9 @@ from fprev.probe.checks.wiring_inputs import BESIDE, DENSE, Families, WiringInpu
 _INPUTS_AT_ONCE = 10
 #: Products replayed for one call: for each class, and for all of them. These keep replay quicker than the calls.
 _MOST_PRODUCTS, _MOST_PRODUCTS_IN_ALL = 2**22, 2**27
+#: Rows, or columns, of a pool with full significands. Fewer would take more calls, and more a longer replay.
 _LEAST_LINES, _MOST_LINES = 8, 256
-_STEERED_UNDER_SCALES = 24
+_STEERED_UNDER_SCALES = 24  # few, since another path would differ at many nodes
 _SPECIAL: dict[str, Callable[[Format], float]] = {
     "nan": lambda format: np.nan,
     "infinity": lambda format: np.inf,
@@ -115,7 +116,8 @@ class GridInputs(WiringInputs):
     @cached_property
     def _whole_numbers(self) -> WholeNumbers:
         """The largest that every step of the claim adds exactly."""
-        arithmetics, weights = self.claim.arithmetics, self.claim.weights
+        arithmetics = self.claim.arithmetics
+        weights = self.claim.weights
         steps = [step for each in arithmetics for step in each.steps]
         precisions = [rounding.format.precision for each in arithmetics for rounding in each.roundings()]
         precisions += [step.unit.alignment for step in steps if step.unit]
@@ -131,7 +133,8 @@ class GridInputs(WiringInputs):
     def _off_their_totals(self, picked: Picked, totals: Floats, result: CallResult) -> Cells:
         """The outputs that are not the whole number expected. Replay has the last word on those."""
         grain = min(1.0, abs(self._whole_numbers.bias_weight))  # the least change that a misplaced element makes
-        totals, scale = totals / grain, float(self.claim.weights.terms) * grain
+        totals = totals / grain
+        scale = float(self.claim.weights.terms) * grain
         table = result.table(picked.rows, picked.columns) if picked.is_pooled else None
         if table is not None:
             rows, columns = np.nonzero(are_off(table, totals, scale))
@@ -226,7 +229,8 @@ class GridInputs(WiringInputs):
 
 def _planted(domain: Domain, lines: Operands, operand: int, names: Sequence[str]) -> Operands:
     """The lines with these values along a factor's last, or in a bias's last element; unless all outputs take that."""
-    port, format = domain.einsum.operands[operand], domain.dtypes[operand]
+    port = domain.einsum.operands[operand]
+    format = domain.dtypes[operand]
     values = storable(np.array([_SPECIAL[name](format) for name in names]), format)
     if port is domain.einsum.bias:
         bias = np.array(lines.bias)

@@ -117,7 +117,8 @@ class NodeChecks:
 
 def _edges_at_joins(program: Program) -> list[Case]:
     """Two of the least numbers, and two of the largest, at the highest nodes that add no term. Classes differ there."""
-    tree, format = program.tree, program.domain.dtypes[0]
+    tree = program.tree
+    format = program.domain.dtypes[0]
     joins = np.setdiff1d(np.arange(tree.n, len(tree.parents)), tree.parents[: tree.n])
     x = np.repeat([[2.0**format.least_exponent], [1.5 * 2.0**format.max_exponent]], 2, axis=1)
     highest = joins[np.argsort(-tree.sizes[joins], kind="stable")[:_MOST_JOINS]]

@@ -18,9 +18,9 @@ from fprev.probe.checks.steered import STEERED, STEERED_TERMS
 from fprev.probe.order.masks import Masks
 from fprev.probe.order.search import MIXED_CLASS, Found, Setback, agrees_on, random_triples
 
-_TRIPLES = 32
+_TRIPLES = 32  # a spot check, at three probes each
 _INPUTS = 128  # about as many as an exact spec gets
-_PLANTS = 6  # wrong trees, whose inputs the target must fail
+_WRONG_TREES = 6  # whose inputs the target must fail
 
 
 def check_order(
@@ -55,7 +55,7 @@ def check_order(
     exact = at_level(domain, nominal, widest.precision, False)
 
     def adds_exactly(claim: Program) -> bool:
-        """In these inputs the claimed order never rounds, however it would."""
+        """Whether the target gives the exact totals of inputs in which the claimed order never rounds."""
         for x, y, total in steered_dots(claim, in_batches({exact: _INPUTS}), random):
             expected = Rounding(domain.result).apply(total * masks.scale)
             got = members.observe(x, y, STEERED_TERMS, keep=False)
@@ -66,7 +66,7 @@ def check_order(
     # A target that also passes inputs built for a wrong tree is one on which this check is blind.
     if len(formats) > 1 or not adds_exactly(program):
         return Setback(uncheckable=True)
-    if any(adds_exactly(Program(domain, _with_swap(tree, random), nominal)) for _ in range(_PLANTS)):
+    if any(adds_exactly(Program(domain, _with_swap(tree, random), nominal)) for _ in range(_WRONG_TREES)):
         return Setback(uncheckable=True)
     return checks + Counter({STEERED: _INPUTS})
 

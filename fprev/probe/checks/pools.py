@@ -49,7 +49,7 @@ def replay_pools(claim: Claim, operands: Operands, rows: Array, columns: Array) 
 
 
 def replay_pool(claim: Claim, lines: Operands) -> Floats:
-    """The same, for one pool that has all these lines."""
+    """Each class's results, by class, row and column, for one pool that has all these lines."""
     rows, columns = (np.arange(size)[None] for size in lines.grid)
     return np.asarray(replay_pools(claim, lines, rows, columns)[0])
 

@@ -113,7 +113,8 @@ class JointChecks:
 
     def _fault(self, call: _JointCall, picked: Picked, got: Floats) -> Fault | None:
         """The outputs that a full replay shows to be wrong. That of a few terms does not keep the sign of a zero."""
-        xs, ys = widen(call.x).copy(), widen(np.broadcast_to(call.y, call.x.shape)).copy()
+        xs = widen(call.x).copy()
+        ys = widen(np.broadcast_to(call.y, call.x.shape)).copy()
         replayed = np.zeros((len(xs), self._outputs.table.max() + 1))
         for number, program in self._programs.items():
             replayed[:, number] = program.dots(xs, ys)
@@ -190,7 +191,8 @@ class JointChecks:
 
     def _worth(self, steering: Steering, number: int, x: Array, y: Array, results: Floats) -> float:
         """What each of these inputs is worth to a class, if one of its own is worth 1."""
-        program, exposure = self._programs[number], self._exposure(number)
+        program = self._programs[number]
+        exposure = self._exposure(number)
         key = steering, frozenset(program.arithmetic.steps)
         if key not in self._own_exposures:
             own = self._steered(program, steering, core.STEERED_AT_ONCE)

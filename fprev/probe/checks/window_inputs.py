@@ -19,11 +19,11 @@ from fprev.probe.checks.checker import Checked, Checker, CheckInput, Mismatch
 from fprev.probe.checks.wiring_inputs import BESIDE, DENSE, Families, WiringInputs
 from fprev.probe.symptoms import Refusal, Symptom
 
-_DENSE_INPUTS = 4
+_DENSE_INPUTS = 4  # few, since one shows a misplaced element, and each is a whole replay
 #: No steered input gives a difference its second element, so maps of terms get more of the dense ones.
 _DENSE_INPUTS_FOR_MAPS = 32
 _MOST_COLOURS = 16  # more would take longer to set up than to check
-_ISOLATED_OUTPUTS = 8
+_ISOLATED_OUTPUTS = 8  # a sample, since each takes calls of its own
 
 
 def dense_inputs(domain: Domain, random: np.random.Generator, count: int = _DENSE_INPUTS) -> list[list[Array]]:

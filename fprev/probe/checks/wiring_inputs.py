@@ -23,7 +23,7 @@ class WiringInputs(ABC):
 
     @abstractmethod
     def dots(self, check: str, xs: Array, ys: Array) -> Checked:
-        """Each row of x and y is one dot product, which as many outputs are given as can be."""
+        """Inputs that give each dot product, a row of x and of y, to as many outputs as can take it."""
 
     @abstractmethod
     def drawn(self, families: Families, may_pool: bool) -> Checked:
@@ -43,7 +43,7 @@ class WiringInputs(ABC):
 
     @abstractmethod
     def beside_special_values(self) -> Checked:
-        """Those with a few special values among them, which may send a library down another path for all outputs."""
+        """Full significands with a few special values, which may send a library down another path for all outputs."""
 
     @abstractmethod
     def half_nan(self) -> Checked:

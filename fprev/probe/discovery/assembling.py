@@ -96,7 +96,7 @@ def _strand(axes: Axes, group: set[_Axis], pairs: list[AxisPair] | None) -> Stra
 
 
 def over_whole_kernels(strand: Strand) -> Strand:
-    """If each short line takes a part of a full line's y, its leaves move to where the full one has them."""
+    """The strand with each short line's leaves where a full line has them, if it takes a part of that one's y."""
     lines, entries = np.nonzero(strand.x != ABSENT)
     if strand.y is None or strand.negated is not None or len(lines) == strand.x.size or strand.y.min() < ABSENT:
         return strand
@@ -105,15 +105,17 @@ def over_whole_kernels(strand: Strand) -> Strand:
     if len(elements) < max(kernels.size, 1) or not np.isin(strand.y[lines, entries], elements).all():
         return strand
     own_kernels, places = np.divmod(firsts[np.searchsorted(elements, strand.y[lines, entries])], kernels.shape[1])
-    kernel_of_line, spread = np.zeros(len(strand.x), np.intp), np.full_like(strand.x, ABSENT)
-    kernel_of_line[lines], spread[lines, places] = own_kernels, strand.x[lines, entries]
+    kernel_of_line = np.zeros(len(strand.x), np.intp)
+    spread = np.full_like(strand.x, ABSENT)
+    kernel_of_line[lines] = own_kernels
+    spread[lines, places] = strand.x[lines, entries]
     if (kernel_of_line[lines] != own_kernels).any() or np.count_nonzero(spread != ABSENT) < len(lines):
         return strand
     return replace(strand, x=spread, y=kernels[kernel_of_line])
 
 
 def _aligned(x: Array, y: Array, is_reversed: bool) -> tuple[Array, Array]:
-    """If every window is a part of one kernel, each leaf keeps its element of y, and a border's are left absent."""
+    """Tables in which each leaf keeps one element of y, if all windows are parts of one kernel. Borders get gaps."""
     lines, entries = np.nonzero(y != ABSENT)
     if is_reversed:
         y = packed(lines[::-1], y[lines, entries][::-1], len(y))

@@ -146,7 +146,8 @@ class AxisSearch:
         if count == 1:
             return
         for run in {1, math.gcd(count, int(np.gcd.reduce(np.concatenate(edges))))}:
-            ratio, inverse = self._size * run // count, count // run // self._size
+            ratio = self._size * run // count
+            inverse = count // run // self._size
             strides = {*_USUAL_STRIDES, *range(max(1, ratio - 1), ratio + 3)}
             spreads = {*_USUAL_STRIDES, *range(max(1, inverse - 1), inverse + 3)}
             for sign in (1, -1):

@@ -83,7 +83,7 @@ def _are_near(ask: Asker, got: Floats, expected: Floats) -> bool:
 
 
 def _require_linear(ask: Asker, form: Form, number: int, values: Floats) -> None:
-    """This is a rough test. The exact one comes once the wiring is known."""
+    """Refuses a target that is not roughly proportional to this input. An exact test comes with the wiring."""
     given = dict(form.beside(number))
     once, negated = (ask(given | {number: sign * values}, "positive values, and their negatives") for sign in (1, -2))
     if not _are_near(ask, negated, -2 * once):

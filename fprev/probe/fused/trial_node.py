@@ -98,9 +98,9 @@ class TrialNode:
             drawn += len(case.x)
             predicted = np.array([self._predict(*each, case) for each in alive])
             while alive and alive[0][0] != alive[-1][0]:
-                dissent = np.count_nonzero(~self._agree(predicted, predicted[0]), axis=0)
-                evenness = np.minimum(dissent, len(alive) - dissent)
-                asked = [i for i in np.argsort(-evenness, kind="stable")[:_ASKED_AT_ONCE] if dissent[i]]
+                opposed = np.count_nonzero(~self._agree(predicted, predicted[0]), axis=0)
+                evenness = np.minimum(opposed, len(alive) - opposed)
+                asked = [i for i in np.argsort(-evenness, kind="stable")[:_ASKED_AT_ONCE] if opposed[i]]
                 if not asked:
                     break
                 results = yield [list(map(Term, self.leaves, case.x[i], case.y[i])) for i in asked]

@@ -22,6 +22,8 @@ log = logging.getLogger(__name__)
 
 #: With so many units in a probe, a wider range would save few calls.
 _AMPLE_CAPACITY = 255
+#: Bits of a count to try, where the result's own are too many: those that a narrow step inside may leave.
+_NARROWER_COUNTS = (13, 11, 8, 6, 4, 2, 1)
 #: Masks and units, as exponents, to try in turn. The later ones survive narrower steps inside the target.
 _RANGES = ((500, -40), (100, -40), (30, -48), (30, -24), (15, -24), (15, -14))
 
@@ -39,7 +41,7 @@ def calibrate(slots: Slots, random: np.random.Generator, widest: bool = False) -
     best, countable = _best_of(slots, candidates, triples, random)
     if countable and (best is None or best.capacity < min(CAPACITY_FOR_GUESSES, domain.leaves - 2)):
         blurred = residues.candidate_like(best or countable[0])
-        if blurred and (blurred := _swallowing(slots, blurred, triples, bits=1)):
+        if blurred and (blurred := _absorbing(slots, blurred, triples, bits=1)):
             best = residues.calibrated(slots, blurred, triples, random) or best
     if best is None and slots.width > 1:
         # Outputs that seemed alike may have different trees, whose answers to one triple contradict each other.
@@ -69,7 +71,7 @@ def _best_of(
         if not bits:
             continue
         countable.append(candidate)
-        masks = _swallowing(slots, candidate, triples, bits)
+        masks = _absorbing(slots, candidate, triples, bits)
         if masks and (best is None or masks.capacity > best.capacity):
             best = masks
         if best and (best.capacity >= min(2**bits - 1, _AMPLE_CAPACITY) or best.leaves_residue):
@@ -110,7 +112,7 @@ def _count_bits(slots: Slots, masks: Masks, random: np.random.Generator) -> int:
     most = min(result_bits, largest + masks.y_exponents[1] - masks.unit_exponent + 1)
     ends = [0, domain.leaves - 1]
     pairs = [ends, ends[::-1], *(random.choice(domain.leaves, 2, replace=domain.leaves < 2).tolist() for _ in range(2))]
-    for bits in (bits for bits in (most, 13, 11, 8, 6, 4, 2, 1) if 1 <= bits <= most):
+    for bits in (bits for bits in (most, *_NARROWER_COUNTS) if 1 <= bits <= most):
         high = 2 ** (bits - 1) if bits > 1 and domain.leaves > 1 else 0
         inputs = [[masks.units(i), masks.units(j, high)] if high else [masks.units(i)] for i, j in pairs]
         if np.all(masks.counts(slots.sparse(inputs)) == high + 1):
@@ -118,7 +120,7 @@ def _count_bits(slots: Slots, masks: Masks, random: np.random.Generator) -> int:
     return 0
 
 
-def _swallowing(slots: Slots, plain: Masks, triples: list[list[int]], bits: int) -> Masks | None:
+def _absorbing(slots: Slots, plain: Masks, triples: list[list[int]], bits: int) -> Masks | None:
     """The variant of these masks that works, with its capacity; or None.
 
     Of any three leaves, at most one lies outside the LCA of the others. Masks work if that is what they show.
@@ -137,21 +139,21 @@ def _swallowing(slots: Slots, plain: Masks, triples: list[list[int]], bits: int)
             return None
         if masks.leaves_residue:
             return masks
-        swallowed = [terms for terms, count in zip(inputs, counts[0], strict=False) if count == 0]
-        return replace(masks, capacity=max(1, 2 ** _swallowed_bits(slots, masks, swallowed, bits) - 1))
+        absorbed = [terms for terms, count in zip(inputs, counts[0], strict=False) if count == 0]
+        return replace(masks, capacity=max(1, 2 ** _absorbed_bits(slots, masks, absorbed, bits) - 1))
     return None
 
 
-def _swallowed_bits(slots: Slots, masks: Masks, swallowed: list[Sparse], most: int) -> int:
-    """The largest k for which the masks of these probes swallow 2^k units as they do one."""
+def _absorbed_bits(slots: Slots, masks: Masks, absorbed: list[Sparse], most: int) -> int:
+    """The largest k for which the masks of these probes absorb 2^k units as they do one."""
 
-    def swallows(bits: int) -> bool:
-        return not any(slots.sparse([[*terms[:2], masks.units(terms[2].leaf, 2**bits)] for terms in swallowed]))
+    def absorbs(bits: int) -> bool:
+        return not any(slots.sparse([[*terms[:2], masks.units(terms[2].leaf, 2**bits)] for terms in absorbed]))
 
-    if swallows(most):
+    if absorbs(most):
         return most
     good, bad = 0, most
     while bad - good > 1:
         middle = (good + bad) // 2
-        good, bad = (middle, bad) if swallows(middle) else (good, middle)
+        good, bad = (middle, bad) if absorbs(middle) else (good, middle)
     return good

@@ -58,8 +58,8 @@ class Masks:
     #: The parts of those two that the second factor carries, where the first alone lacks the range.
     y_exponents: tuple[int, int] = (0, 0)
     scale: float = 1.0  #: the result over the sum, as nearly as the result's type can tell
-    sign: int = 1  #: of units; rounding upward swallows only negative ones
-    capacity: int = 1  #: units that one probe can both swallow and count
+    sign: int = 1  #: of units; rounding upward absorbs only negative ones
+    capacity: int = 1  #: units that one probe can both absorb and count
     #: Rounding toward zero leaves part of a mask behind whenever a unit meets the negative one.
     leaves_residue: bool = False
     #: A format whose range x must keep to, if the target narrows its factors to one.
@@ -67,7 +67,7 @@ class Masks:
     #: What the target multiplies the first factor of each term by. Every x is given divided by it.
     weight: float = 1.0
     mask_significand: float = 1.0
-    #: If the result is too coarse to show as many units as the masks swallow. The capacity is then that of residues.
+    #: If the result is too coarse to show as many units as the masks absorb. The capacity is then that of residues.
     blur: Blur = SHARP
 
     @property

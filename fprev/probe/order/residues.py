@@ -1,4 +1,4 @@
-"""Masks for a result so coarse that it shows only a few of the units that they swallow, such as a float16 mean.
+"""Masks for a result so coarse that it shows only a few of the units that they absorb, such as a float16 mean.
 
 The search then counts by residues, as native/search/residues.hpp explains.
 """
@@ -33,7 +33,7 @@ def _step(masks: Masks) -> float:
 
 
 def _last_bit(masks: Masks) -> float:
-    """A mask's last bit in float32. Narrower additions swallow enough without residues, and wider ones nothing."""
+    """A mask's last bit in float32. Narrower additions absorb enough without residues, and wider ones nothing."""
     return 2.0 ** (masks.mask_exponent + 1 - FLOAT32.precision)
 
 
@@ -43,7 +43,7 @@ def _is_float16_mean(masks: Masks) -> bool:
 
 
 def candidate_like(plain: Masks) -> Masks | None:
-    """Masks to try, with the largest units that they swallow, unless the result shows smaller ones with ease."""
+    """Masks to try, with the largest units that they absorb, unless the result shows smaller ones with ease."""
     if not _is_float16_mean(plain) or _step(plain) > _last_bit(plain) / 2:
         return None
     unit_exponent = min(plain.unit_exponent, math.ceil(math.log2(max(_step(plain), _last_bit(plain) / 4))))
@@ -58,7 +58,7 @@ def reading_steps(masks: Masks) -> Masks:
 
 
 def calibrated(slots: Slots, masks: Masks, triples: list[list[int]], random: np.random.Generator) -> Masks | None:
-    """Masks that count by residues, from ones that swallow one unit; or None, if the target gives no residues."""
+    """Masks that count by residues, from ones that absorb one unit; or None, if the target gives no residues."""
     if masks.leaves_residue or not _rounds_to_last_bit(slots, masks, triples):
         return None
     doubt = _PRECISE_DOUBT if _scales_precisely(slots, masks, random) else _ROUGH_DOUBT

@@ -15,7 +15,7 @@ from fprev.model.errors import FprevError
 from fprev.model.numerics.formats import Array
 from fprev.model.summation.tree import Tree
 from fprev.model.system.core import core
-from fprev.probe.calling.sharing import Inquiry, Probe
+from fprev.probe.calling.sharing import Probe, SharedExperiment
 from fprev.probe.order.masks import Masks
 
 #: The usual numbers of lanes, the likeliest first.
@@ -44,7 +44,7 @@ def items_of(known: Tree, length: int) -> list[Array]:
     return sorted(np.split(order, np.flatnonzero(np.diff(keys[order])) + 1), key=lambda item: item[0])
 
 
-def search_by_runs(masks: Masks, items: Sequence[Array]) -> Inquiry[Tree | None]:
+def search_by_runs(masks: Masks, items: Sequence[Array]) -> SharedExperiment[Tree | None]:
     """The tree, or None if it is not of that kind. With no ``items``, all are taken to be like the first."""
     try:
         items = items or (yield from _even_items(masks))
@@ -67,7 +67,7 @@ def search_by_runs(masks: Masks, items: Sequence[Array]) -> Inquiry[Tree | None]
         return None
 
 
-def _even_items(masks: Masks) -> Inquiry[list[Array]]:
+def _even_items(masks: Masks) -> SharedExperiment[list[Array]]:
     """Items as wide as the node at which the first two leaves meet, if that is a unit's; or else single leaves."""
     length = masks.domain.length
     (width,) = yield from _sizes(masks, np.arange(min(length, core.WIDEST_NODE + 1)), [(0, 1)])
@@ -75,7 +75,7 @@ def _even_items(masks: Masks) -> Inquiry[list[Array]]:
     return np.split(np.arange(masks.domain.leaves), [*range(size, length, size), *range(length, masks.domain.leaves)])
 
 
-def _sizes(masks: Masks, leaves: Array, pairs: Sequence[tuple[int, int]]) -> Inquiry[list[int]]:
+def _sizes(masks: Masks, leaves: Array, pairs: Sequence[tuple[int, int]]) -> SharedExperiment[list[int]]:
     """How many of the ``leaves`` lie under the lowest common ancestor of each two places among them."""
     probes = []
     for pair in pairs:
@@ -105,7 +105,7 @@ class _RunFinder:
         #: The runs whose first item joins the one before it, and nothing else.
         self.fresh_runs: list[range] = []
 
-    def runs(self) -> Inquiry[list[range]]:
+    def runs(self) -> SharedExperiment[list[range]]:
         """Ranges of items, each of which joins the sum of all before it, with nothing else joining in between."""
         runs: list[range] = []
         is_untried = self.is_free.copy()
@@ -132,10 +132,10 @@ class _RunFinder:
         line = range(item - (before - 1) * stride, item + after * stride, stride)
         return line if min(before, after) > 1 and len(line) >= _SHORTEST_RUN else None
 
-    def _levels(self, line: range, *places: int) -> Inquiry[list[int]]:
+    def _levels(self, line: range, *places: int) -> SharedExperiment[list[int]]:
         return _sizes(self._masks, self._first_leaves, [(line[place - 1], line[place]) for place in places])
 
-    def _run_in(self, line: range, middle: int) -> Inquiry[range | None]:
+    def _run_in(self, line: range, middle: int) -> SharedExperiment[range | None]:
         """The run through this place of the line, if there is one. Along it, each level is one more than the last."""
         level, next_level = yield from self._levels(line, middle, middle + 1)
         if next_level != level + 1:
@@ -151,7 +151,7 @@ class _RunFinder:
         self.fresh_runs.append(line[first : last + 1])
         return self.fresh_runs[-1]
 
-    def _furthest(self, line: range, offset: int, good: int, limit: int) -> Inquiry[int]:
+    def _furthest(self, line: range, offset: int, good: int, limit: int) -> SharedExperiment[int]:
         """The place toward ``limit`` up to which each level is its place plus the offset, or one not far short.
 
         It is found by bisection, which stops early at a place that was likely to be the end and proves to be good.
@@ -174,7 +174,7 @@ class _RunFinder:
         return good
 
 
-def _small_tree(masks: Masks, leaves: Array, heads: Mapping[int, int]) -> Inquiry[Tree]:
+def _small_tree(masks: Masks, leaves: Array, heads: Mapping[int, int]) -> SharedExperiment[Tree]:
     """The tree over the places in ``leaves``. Each set is split by the size at which the others join its first.
 
     ``heads`` has pairs of places that are known to join each other first, so that only one need be asked about.

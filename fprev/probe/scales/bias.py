@@ -118,7 +118,8 @@ def _places(tree: Tree, arithmetic: Arithmetic) -> list[int]:
 
 def _joined(tree: Tree, arithmetic: Arithmetic, beside: int, bias: Step, addition: Step) -> tuple[Tree, Arithmetic]:
     """The sum with one more leaf, which is added to ``beside``. If that is a unit's product, it is the accumulator."""
-    n, parent = tree.n, int(tree.parents[beside])
+    n = tree.n
+    parent = int(tree.parents[beside])
     # The new leaf is number n, and the inner nodes move up to make room.
     parents = np.insert(np.where(tree.parents < 0, -1, tree.parents + 1), n, parent + 1)
     steps = np.insert(arithmetic.step_of_node, n, len(arithmetic.steps))

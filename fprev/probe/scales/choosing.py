@@ -22,9 +22,9 @@ from fprev.probe.symptoms import Why
 log = logging.getLogger(__name__)
 
 _LINES_READ = 8  # as many as the inputs' pools have
-_INPUTS_REPEATED = 8
-_MOST_CHOICES = 4
-_MOST_MORE_CLASSES = 16
+_INPUTS_REPEATED = 8  # to tell a race from a scaling that no candidate has
+_MOST_CHOICES = 4  # each failed check adds an input by which to choose, and costs all the checks again
+_MOST_MORE_CLASSES = 16  # edge tiles make a few; more mean that scaling is not what parts the outputs
 _SCALED = "scales of every size"
 #: Candidates that differ only in the sign of a zero come together, since values rule out most of them at once.
 Candidates = Callable[[OutputClass], Iterable[Sequence[OutputClass]]]
@@ -48,7 +48,8 @@ def completed(
     random: np.random.Generator,
 ) -> Draft:
     """The draft with a candidate for each class that passes the check, or else with no arithmetic, for ``why``."""
-    caller, domain = draft.caller, draft.caller.domain
+    caller = draft.caller
+    domain = draft.caller.domain
 
     def attempt(start: Draft, leaving_out: Why | None) -> Draft | None:
         answers = _answers_of_each_class(start, inputs)
@@ -95,7 +96,10 @@ def _answers_of_each_class(draft: Draft, inputs: Sequence[Picked]) -> list[list[
 
 
 def _chosen(draft: Draft, answers: list[list[_Answer]], candidates: Candidates, why: Why | None) -> Draft | None:
-    """A class that no candidate fits loses its arithmetic, and gets ``why``. With no ``why``, all is lost."""
+    """The draft with the first candidate that fits each class, or None if no class keeps an arithmetic.
+
+    A class that none fits loses its arithmetic, and gets ``why``. With no ``why``, every class must fit.
+    """
     classes = []
     for each, own in zip(draft.classes, answers, strict=True):
         if not (each.found and each.arithmetic):
@@ -116,8 +120,12 @@ def _first_that_fits(
     def fits(candidate: OutputClass, signs_count: bool) -> bool:
         assert candidate.arithmetic
         program = Program(draft.caller.domain, candidate.tree, candidate.arithmetic)
-        pairs = ((program.outputs(*each[:3]), each.results) for each in answers)
-        return program.can_run() and not any((~same_bits(*it) if signs_count else differ(*it)).any() for it in pairs)
+        if not program.can_run():
+            return False
+        pairs = ((program.outputs(each.operands, each.rows, each.columns), each.results) for each in answers)
+        if signs_count:
+            return all(same_bits(*pair).all() for pair in pairs)
+        return not any(differ(*pair).any() for pair in pairs)
 
     for alike in candidates:
         if fits(alike[0], signs_count=False):

@@ -39,7 +39,7 @@ _NODES_CHECK = FinalCheck("single nodes", lambda given: GridInputs(given.checker
 
 
 def with_bias(caller: Caller, terms: Draft, rough: Weights, random: np.random.Generator) -> Draft:
-    """``terms`` is of the terms alone, negated if they count negatively.
+    """The draft with its bias. ``terms`` is that of the terms alone, negated if they count negatively.
 
     Only replay tells where the bias joins, so no arithmetic means no tree.
     """
@@ -67,8 +67,9 @@ def with_bias(caller: Caller, terms: Draft, rough: Weights, random: np.random.Ge
 
 
 def _require_own_bias(caller: Caller, beta: float, random: np.random.Generator) -> None:
-    """With no terms, each output must follow its own element. Signs survive any constant."""
-    domain, port = caller.domain, caller.domain.einsum.bias
+    """Refuses the target unless, with no terms, each output has the sign of its own element of the bias."""
+    domain = caller.domain
+    port = caller.domain.einsum.bias
     assert port
     for _ in range(_ROUNDS_OF_SIGNS):
         bias = random.choice([-1.0, 1.0], port.shape)
@@ -100,7 +101,8 @@ def with_sign(caller: Caller, negated: Draft, random: np.random.Generator) -> Dr
 
 
 def with_scales(view: UnitScales, viewed: Draft, random: np.random.Generator) -> Draft:
-    real, domain = view.real, view.real.domain
+    real = view.real
+    domain = view.real.domain
     found = replace(viewed.changed(view.real_class, Symptom.TOO_FEW_BLOCKS.given()), caller=real)
     if not (found.has_arithmetic and domain.scale_shapes):
         return found
@@ -134,7 +136,7 @@ def with_scales(view: UnitScales, viewed: Draft, random: np.random.Generator) ->
 
 
 def _with_any_floor(view: UnitScales, found: Draft) -> Draft:
-    """It is measured before the other parameters are chosen, since their inputs now and then meet the floor's cut."""
+    """The draft with its unit's floor. That comes first, since the inputs for other parameters may meet it."""
     classes, outputs = found.merged()
     number = next(number for number, each in enumerate(classes) if each.arithmetic)
     (simplest,) = next(view.variants(found.not_observable, classes[number]))

@@ -74,14 +74,16 @@ def _at_the_bottom(domain: Domain, alignment: int) -> Operands:
     exponents = np.zeros((len(inputs), blocks), int)
     for line, (border, share, small, sign, block) in enumerate(inputs):
         half, exponent = math.frexp(border * 2.0**domain.result.least_exponent / share)
-        x[line, :share], y[line, :size] = half * 2.0 ** (top + 1), 2.0**top
+        x[line, :share] = half * 2.0 ** (top + 1)
+        y[line, :size] = 2.0**top
         exponents[line, 0] = exponent - 1 - 2 * top
         if block:
             x[line, size], y[line, size] = sign, 1
             exponents[line, 1] = small
         else:
             left = min(small - exponents[line, 0], 2 * top)
-            x[line, size - 1], y[line, size - 1] = sign * 2.0 ** (left // 2), 2.0 ** (left - left // 2)
+            x[line, size - 1] = sign * 2.0 ** (left // 2)
+            y[line, size - 1] = 2.0 ** (left - left // 2)
     halves = np.clip([exponents // 2, exponents - exponents // 2], scale.least_exponent, scale.max_exponent)
     x, y = (storable(each, element) for each in (x, y))
     bias = np.zeros((len(inputs), len(inputs))) if domain.bias else None

@@ -27,7 +27,7 @@ def ways_to_scale(domain: Domain, given: OutputClass) -> Iterator[list[OutputCla
     span = domain.wiring.scale_spans[Direction.LEAF]
     in_a_block = (first // span == last // span) & (last < domain.length)
     in_a_unit = arithmetic.nodes_where(lambda step: step.unit) | (np.arange(len(first)) < tree.n)
-    places = {tuple(highest(tree, each).tolist()): None for each in (in_a_block, in_a_block & in_a_unit)}
+    places = dict.fromkeys(tuple(highest(tree, each).tolist()) for each in (in_a_block, in_a_block & in_a_unit))
     for nodes, order, is_early, fuses in product(map(list, places), _ORDERS, (True, False), (False, True)):
         scales = [Scale(_SINGLE, by) for by in order]
         if all(arithmetic.step(node).roundings for node in nodes) or len(nodes) < tree.n // 2:

@@ -29,7 +29,8 @@ _FACTORS = (0, 1)
 
 def with_unit_scales(real: Caller) -> "UnitScales":
     """The view of any target. That of one with no scale operands changes nothing."""
-    domain, block = real.domain, real.domain.block
+    domain = real.domain
+    block = real.domain.block
     if block and block.element.max_exponent < _LEAST_RANGE_FOR_MASKS:
         return _BlocksAsTerms(real, block)
     scales = range(len(domain.dtypes), len(domain.operands))
@@ -72,7 +73,8 @@ class _BlocksAsTerms(UnitScales):
 
     def __init__(self, real: Caller, block: BlockFormat) -> None:
         self._block = block
-        whole, factor = real.domain, _carried_format(block)
+        whole = real.domain
+        factor = _carried_format(block)
         shape = whole.resized(whole.summed_dimension, whole.shape[whole.summed_dimension] // block.size)
         domain = replace(whole, shape=shape, dtypes=(factor, factor, *whole.dtypes[2:]), block=None)
         held = {operand: float(operand >= len(whole.dtypes)) for operand in range(len(whole.operands))}
@@ -97,7 +99,8 @@ class _BlocksAsTerms(UnitScales):
         """The target's operands, indices and values that give the view these."""
         if operand not in _FACTORS:
             return [(operand, index, values)]
-        block, whole = self._block, self.real.domain
+        block = self._block
+        whole = self.real.domain
         if block.scale.precision > 1:
             scales = np.abs(values) * np.where(np.abs(values) < 2.0**block.scale.min_exponent, 2, 1)
         else:
@@ -121,7 +124,8 @@ class _BlocksAsTerms(UnitScales):
     def real_class(self, viewed: OutputClass) -> OutputClass:
         """A block's products all join the node that the block joined."""
         tree, arithmetic = viewed.tree, viewed.arithmetic
-        size, blocks = self._block.size, self.domain.length
+        size = self._block.size
+        blocks = self.domain.length
         if tree.n == 1:
             return OutputClass(Tree([size] * size + [-1]), None)
         copies = np.where(np.arange(len(tree.parents)) < blocks, size, 1)
