@@ -93,6 +93,23 @@ def test_links_in_the_docs_lead_somewhere():
             ], (page, anchor)
 
 
+def test_the_files_that_the_architecture_page_names_exist():
+    """A name is the end of a path. In a table that is headed "In FOLDER", that path lies in the folder."""
+    folders = ("fprev", "backends", "tests", "scripts")
+    paths = [f"{path}/" for top in folders for path in (ROOT / top).glob("**/")]
+    paths += [str(path) for top in folders for path in (ROOT / top).rglob("*.py")]
+    missing = []
+    count = 0
+    for block in (ROOT / "docs/architecture.md").read_text().split("\n\n"):
+        heading = re.match(r"\| In `(.*?)`", block)
+        inside = [path for path in paths if not heading or f"/{heading[1]}" in path]
+        for name in re.findall(r"`([\w/]+(?:\.py|/))`", block):
+            count += 1
+            if not any(path.endswith(f"/{name}") for path in inside):
+                missing.append(name)
+    assert count > 80 and missing == []
+
+
 def test_an_option_is_spelled_alike_in_every_command():
     spellings = defaultdict(set)
     for name, command in group.commands.items():
