@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from fprev.analysis.accuracy.audit import Audit, audit_arrays
-from fprev.model.problem.operands import checked_operands, checked_result
+from fprev.model.problem.users_arrays import checked_operands, checked_result
 from fprev.model.spec.spec import Spec, require_arithmetic
 from fprev.targets.registry import on_host
 

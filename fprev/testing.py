@@ -12,7 +12,7 @@ from fprev.analysis.compare.sides import Side
 from fprev.model.causes import Cause
 from fprev.model.errors import FprevError, UnexplainedError
 from fprev.model.numerics.formats import DTYPES, FLOAT64, Array, dtype_format, widen
-from fprev.model.problem.operands import checked_operands, checked_result
+from fprev.model.problem.users_arrays import checked_operands, checked_result
 from fprev.model.spec.spec import Spec, load
 from fprev.model.system.files import PathLike
 from fprev.probe.calling.caller import OtherResultType

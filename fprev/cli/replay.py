@@ -33,7 +33,7 @@ def replay(
     from fprev.cli.outputs import check_outputs
     from fprev.model.loading import load_spec_or_rule
     from fprev.model.numerics.formats import widen
-    from fprev.model.problem.operands import as_keywords
+    from fprev.model.problem.users_arrays import parted_from_scales
     from fprev.model.rules.rule import Rule
     from fprev.model.spec.spec import require_arithmetic
     from fprev.targets.data_files import check_array_path, read_operands, write_arrays
@@ -47,9 +47,9 @@ def replay(
     require_arithmetic(spec, "replay")
     if output:
         check_array_path(output, [spec.domain.result])
-    factors, keywords = as_keywords(spec.domain, read_operands(operands, spec.domain, note))
+    factors, scales = parted_from_scales(spec.domain, read_operands(operands, spec.domain, note))
     try:
-        result = np.asarray(spec.replay(*factors, at=at, **keywords))
+        result = np.asarray(spec.replay(*factors, at=at, scales=scales))
     except UnexplainedError as error:
         if as_json:
             echo_json(refusal_json(error))
@@ -93,7 +93,7 @@ def audit(
       fprev audit gpu.json a.npy b.npy --output c.npy --sample 0.01
     """
     from fprev import auditing
-    from fprev.model.problem.operands import as_keywords
+    from fprev.model.problem.users_arrays import parted_from_scales
     from fprev.model.spec.spec import load, require_arithmetic
     from fprev.render.audit_report import audit_json, audit_text
     from fprev.targets.data_files import ClaimedResult, read_operands
@@ -101,8 +101,8 @@ def audit(
     spec = load(path)
     require_arithmetic(spec, "audit with")
     result = ClaimedResult(claimed, spec.domain, note)
-    factors, keywords = as_keywords(spec.domain, read_operands(operands, spec.domain, note, result.source))
-    found = auditing.audit(spec, *factors, output=result.array, sample=sample, seed=seed, **keywords)
+    factors, scales = parted_from_scales(spec.domain, read_operands(operands, spec.domain, note, result.source))
+    found = auditing.audit(spec, *factors, output=result.array, sample=sample, seed=seed, scales=scales)
     result.require_enough_digits(found.got, found.expected)
     if as_json:
         echo_json(audit_json(found, full) | {"spec_status": spec.evidence.status})

@@ -38,3 +38,8 @@ def unknown(kind: str, name: object, known: Iterable[str]) -> FprevError:
 
 def one_line(error: BaseException) -> str:
     return " ".join(f"{type(error).__name__}: {error}".split()).removesuffix(":")
+
+
+def require_within(what: str, count: int, limit: int) -> None:
+    if count > limit:
+        raise FprevError(f"{count:,} {what} is past the limit of {limit:,}")

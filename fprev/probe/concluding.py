@@ -12,7 +12,7 @@ from fprev.inputs.picked import sampled_lines
 from fprev.model.causes import Cause
 from fprev.model.numerics.formats import Array
 from fprev.model.spec.spec import Spec, fullest_cell
-from fprev.model.summation.evidence import Evidence, Recording, Status, sample_operands
+from fprev.model.summation.evidence import Evidence, SampledResult, Status, sample_operands
 from fprev.probe.calling.caller import Caller
 from fprev.probe.draft import Draft
 from fprev.targets.environment import environment_of
@@ -59,7 +59,7 @@ def spec_of(draft: Draft, label: str, target: Target, method: str, seed: int, st
     return Spec(label, domain, classes, outputs, domain.output(*shown), evidence, environment, draft.inner)
 
 
-def _sample_results(caller: Caller, cells: Sequence[tuple[int, int]], has_replay: bool) -> tuple[Recording, ...]:
+def _sample_results(caller: Caller, cells: Sequence[tuple[int, int]], has_replay: bool) -> tuple[SampledResult, ...]:
     """What these outputs give on fixed inputs, with which an exported program tests itself."""
     domain = caller.domain
     rows, columns = np.array(cells).T
@@ -72,7 +72,9 @@ def _sample_results(caller: Caller, cells: Sequence[tuple[int, int]], has_replay
         else:
             caller.write(sample_operands(domain, seed))
         results = caller.launch(lambda: "a recorded input").at(rows, columns).tolist()
-        samples += [Recording(seed, domain.output(*cell), value) for cell, value in zip(cells, results, strict=True)]
+        samples += [
+            SampledResult(seed, domain.output(*cell), value) for cell, value in zip(cells, results, strict=True)
+        ]
     return tuple(samples)
 
 

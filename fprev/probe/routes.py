@@ -18,9 +18,9 @@ from fprev.model import limits
 from fprev.model.causes import Cause
 from fprev.model.errors import FprevError
 from fprev.model.problem.domain import Domain
+from fprev.model.problem.einsum_wiring import EinsumWiring
 from fprev.model.problem.reductions import Op
 from fprev.model.problem.strands import Wired
-from fprev.model.problem.wiring import EinsumWiring
 from fprev.model.summation.inner import Stage
 from fprev.probe.calling.caller import Caller
 from fprev.probe.calling.views import Rewired

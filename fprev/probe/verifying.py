@@ -12,7 +12,7 @@ from fprev.inputs.seeds import seeded
 from fprev.model.arguments import whole_numbers
 from fprev.model.errors import FprevError
 from fprev.model.numerics.formats import same_bits
-from fprev.model.problem.operands import fits_the_result
+from fprev.model.problem.users_arrays import fits_the_result
 from fprev.model.rules.rule import Rule, spec_by
 from fprev.model.spec.spec import Spec, claim_of, require_arithmetic
 from fprev.probe.calling.caller import Caller, Progress, within

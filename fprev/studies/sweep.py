@@ -18,7 +18,7 @@ from fprev.analysis.plans.plan_outline import outline
 from fprev.model.errors import FprevError, UnexplainedError, unknown
 from fprev.model.numerics.formats import Array, Floats, same_bits
 from fprev.model.plans.building import tree_of
-from fprev.model.problem.wiring import EinsumWiring
+from fprev.model.problem.einsum_wiring import EinsumWiring
 from fprev.model.rules.rule import Rule
 from fprev.model.spec.spec import Spec
 from fprev.model.summation.evidence import Status

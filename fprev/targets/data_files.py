@@ -8,8 +8,8 @@ import numpy as np
 from fprev.model.errors import FprevError
 from fprev.model.numerics.formats import E2M1, Array, Format
 from fprev.model.problem.domain import Domain
-from fprev.model.problem.operands import checked_operands
 from fprev.model.problem.reductions import Op, reduction_of
+from fprev.model.problem.users_arrays import checked_operands
 from fprev.model.problem.wiring import Bias
 from fprev.model.system.files import check_writable, write_atomically
 from fprev.targets import array_files, text_tables

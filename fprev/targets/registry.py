@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from fprev.model.errors import FprevError, one_line, unknown
 from fprev.model.numerics.formats import Array
-from fprev.model.problem.operands import as_array
+from fprev.model.problem.users_arrays import as_array
 from fprev.targets.protocol import Backend
 
 GROUP = "fprev.backends"

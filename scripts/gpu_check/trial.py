@@ -15,7 +15,7 @@ from fprev.model.causes import Cause
 from fprev.model.errors import UnexplainedError
 from fprev.model.numerics.formats import convert, same_bits, widen
 from fprev.model.numerics.rounding import Rounding
-from fprev.model.problem.operands import as_keywords
+from fprev.model.problem.users_arrays import parted_from_scales
 from fprev.model.spec.spec import Spec
 from fprev.probe.calling.caller import Caller
 from fprev.probe.revealing import reveal_request
@@ -83,14 +83,14 @@ def _sample(request: Request, domain: Domain) -> tuple[list[Array], Array]:
     ]
     with request.open() as target, np.errstate(all="ignore"):
         result = Caller(request, target, None).run(arrays, "Gaussian data")
-    return arrays, convert(domain.result_port.array(result), domain.result)
+    return arrays, convert(domain.wiring.result.array(result), domain.result)
 
 
 def _wrong_outputs(spec: Spec, arrays: Sequence[Array], result: Array) -> Array:
     if not spec.exact:
         return np.ones(result.shape, bool)
-    factors, keywords = as_keywords(spec.domain, arrays)
-    return np.asarray(~same_bits(widen(np.asarray(spec.replay(*factors, **keywords))), widen(result)))
+    factors, scales = parted_from_scales(spec.domain, arrays)
+    return np.asarray(~same_bits(widen(np.asarray(spec.replay(*factors, scales=scales))), widen(result)))
 
 
 def _around(wrong: Array, domain: Domain, arrays: Sequence[Array], result: Array) -> tuple[Sequence[Array], Array]:

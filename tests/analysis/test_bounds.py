@@ -12,8 +12,9 @@ from fprev.analysis.accuracy.tolerance import Declared
 from fprev.model.numerics.formats import FLOAT64
 from fprev.model.problem.domain import Domain
 from fprev.model.problem.layout import Layout
-from fprev.model.problem.operands import Operands, as_keywords
+from fprev.model.problem.operands import Operands
 from fprev.model.problem.reductions import Op
+from fprev.model.problem.users_arrays import parted_from_scales
 from fprev.model.problem.wiring import Bias
 from fprev.model.replay.exact import Exact
 from fprev.model.spec.spec import claim_of
@@ -41,8 +42,8 @@ def rational_results(spec, arrays):
 
 def shares_of_bound(spec, arrays):
     """Each output's true error over its bound. Also holds it to the bound for any order."""
-    factors, keywords = as_keywords(spec.domain, arrays)
-    bounds = np.ravel(spec.error_bound(*factors, **keywords))
+    factors, scales = parted_from_scales(spec.domain, arrays)
+    bounds = np.ravel(spec.error_bound(*factors, scales=scales))
     results = specs.replay(spec, arrays).astype(float).ravel()
     for exact, result, bound in zip(rational_results(spec, arrays), results, bounds, strict=True):
         if exact is None or not math.isfinite(result):

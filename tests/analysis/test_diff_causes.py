@@ -254,7 +254,7 @@ def test_a_sum_under_a_map_has_every_cause_and_a_small_witness(other, causes):
 def test_a_new_map_is_compared_like_any_other(monkeypatch):
     monkeypatch.setitem(MAPS, "fourth power", Map("fourth power", lambda x: (x * x, x * x), 4, "{}^4", "fourth power"))
     squares = [fprev.reveal(each, inputs=[(12,)]) for each in ("(x * x).cumsum()[-1]", "(x * x)[::-1].cumsum()[-1]")]
-    domain = squares[0].domain.wired_as(squares[0].domain.op.with_term(MAPS["fourth power"]))
+    domain = squares[0].domain.wired_as(replace(squares[0].domain.op, term=MAPS["fourth power"]))
     a, b = (replace(each, domain=domain) for each in squares)
     assert both_ways(a, b) == different("order") and both_ways(a, a) == (True, ())
     assert fprev.diff(a, squares[0]).note == "A is a sum of fourth powers, and B a sum of squares"

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import fprev
-from fprev.model.problem.operands import as_keywords
+from fprev.model.problem.users_arrays import parted_from_scales
 from fprev.render.picture.spec_scene import spec_scene
 from fprev.render.report import summary
 from tests.support import ROOT, specs
@@ -99,10 +99,10 @@ def use_everywhere(spec, random):
     summary(spec), str(fprev.draw(spec)).encode(), spec_scene(spec)
     if sum(np.prod(shape) for shape, _, _ in spec.domain.operands) > 10**5:
         return
-    factors, keywords = as_keywords(spec.domain, specs.operands(spec.domain, random, random.integers(5)))
+    factors, scales = parted_from_scales(spec.domain, specs.operands(spec.domain, random, random.integers(5)))
     for use in (
-        lambda: fprev.audit(spec, *factors, output=np.zeros_like(spec.replay(*factors, **keywords)), **keywords),
-        lambda: spec.error_bound(*factors, **keywords),
+        lambda: fprev.audit(spec, *factors, output=np.zeros_like(spec.replay(*factors, scales=scales)), scales=scales),
+        lambda: spec.error_bound(*factors, scales=scales),
         lambda: fprev.export_code(spec, "c"),
         lambda: fprev.export_code(spec, "python"),
         lambda: fprev.export_code(spec, "rust"),

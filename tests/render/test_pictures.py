@@ -16,7 +16,9 @@ import fprev
 from fprev.model.numerics.formats import FLOAT16, FLOAT32
 from fprev.model.numerics.rounding import Flush, Rounding
 from fprev.model.problem.domain import Domain
+from fprev.model.problem.graph import Mapped
 from fprev.model.problem.layout import Layout
+from fprev.model.problem.maps import MAPS
 from fprev.model.problem.reductions import Op
 from fprev.model.summation.arithmetic import Arithmetic, Finish, Scaling, Step
 from fprev.model.summation.tree import Tree
@@ -116,7 +118,10 @@ def test_marked_additions_with_one_name_say_how_they_differ():
         (Finish((Rounding(FLOAT32),)), None),
         (Finish((Rounding(FLOAT16),)), "rounded to float16"),
         (Finish((Rounding(FLOAT32),), Scaling.MULTIPLY, 0.25), "multiplied by 0.25 and rounded to float32"),
-        (Finish((Rounding(FLOAT32),), root=(Rounding(FLOAT32),)), "square root, rounded to float32"),
+        (
+            Finish((Rounding(FLOAT32),), maps=(Mapped(MAPS["root"], roundings=(Rounding(FLOAT32),)),)),
+            "square root, rounded to float32",
+        ),
     ],
 )
 def test_the_final_rounding_or_scaling_is_drawn_below_the_root(finish, words):

@@ -12,7 +12,7 @@ from fprev.model.problem.reductions import Op
 from fprev.model.problem.wiring import Bias
 from fprev.model.spec.spec import Spec
 from fprev.model.summation.arithmetic import Arithmetic, Carry, Finish, Scaling, Step
-from fprev.model.summation.evidence import Evidence, Recording, Status, sample_operands
+from fprev.model.summation.evidence import Evidence, SampledResult, Status, sample_operands
 from fprev.model.summation.outputs import OutputMap
 from fprev.model.summation.record import OutputClass
 from fprev.model.summation.tree import Tree
@@ -32,7 +32,9 @@ def make_spec(domain, tree, arithmetic):
         convert(values, format)
         for values, (_, _, format) in zip(sample_operands(domain, 0), domain.operands, strict=True)
     ]
-    return replace(spec, evidence=replace(evidence, recordings=(Recording(0, at, float(replay(spec, arrays)[at])),)))
+    return replace(
+        spec, evidence=replace(evidence, recordings=(SampledResult(0, at, float(replay(spec, arrays)[at])),))
+    )
 
 
 def replay(spec, arrays):

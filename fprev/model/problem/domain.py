@@ -9,15 +9,16 @@ from typing import SupportsInt
 import numpy as np
 
 from fprev.model import limits
-from fprev.model.errors import FprevError
+from fprev.model.errors import FprevError, require_within
 from fprev.model.numerics.formats import E2M1, E4M3, E5M2, E8M0, FLOAT32, RESULT_DTYPES, Array, Format
+from fprev.model.problem.einsum_wiring import EinsumWiring
 from fprev.model.problem.graph import Graph
 from fprev.model.problem.layout import Layout, extent
 from fprev.model.problem.reductions import AnyOp, Op, Reduction, reduction_of
 from fprev.model.problem.scale_tiles import ScaleTiles
 from fprev.model.problem.strand_wiring import StrandWiring
-from fprev.model.problem.strands import TermMap, Wired
-from fprev.model.problem.wiring import Bias, Direction, EinsumWiring, ResultPort, Wiring
+from fprev.model.problem.strands import Wired
+from fprev.model.problem.wiring import Bias, Direction, Wiring
 
 SettingValue = bool | int | str
 
@@ -66,7 +67,7 @@ class Domain:
             raise FprevError(f"this {self.op} needs the shape ({', '.join(names)}), not {self.shape}{advice}")
         if min(self.shape, default=1) < 1:
             raise FprevError(f"every dimension must be at least 1, but the shape is {self.shape_text}")
-        if not self.wired:
+        if not isinstance(self.op, Wired):
             self._check_subscripts()
         elif self.block or self.scales:
             raise FprevError("scales need a matmul's shape, M,K,N, and not inputs")
@@ -75,7 +76,7 @@ class Domain:
         self._check_operands()
 
     def _check_subscripts(self) -> None:
-        if self.scales and (self.block or self.reduction.plainly_lettered != reduction_of(Op.MATMUL).plainly_lettered):
+        if self.scales and (self.block or self.form.signature != reduction_of(Op.MATMUL).signature):
             raise FprevError("only a matmul takes scales, and a block-scaled dtype has its own; give its shape, M,K,N")
         if self.block and not EinsumWiring(self.reduction, self.shape, None, None).has_columns:
             raise FprevError(f"{self.block.name} needs a matmul whose K is a multiple of {self.block.size}")
@@ -96,18 +97,13 @@ class Domain:
         for what, given in (("dtype", self.dtypes), ("layout", self.layouts)):
             if len(given) != operands:
                 raise FprevError(f"this {self.op} has {operands} operand(s), but {len(given)} {what}s were given")
-        _check_limit("terms in a sum", self.length, limits.MOST_TERMS)
-        _check_limit("outputs", math.prod(self.result_shape), limits.MOST_OUTPUTS)
+        require_within("terms in a sum", self.length, limits.MOST_TERMS)
+        require_within("outputs", math.prod(self.result_shape), limits.MOST_OUTPUTS)
         for shape, layout, format in zip(self.operand_shapes, self.layouts, self.dtypes, strict=True):
-            _check_limit("elements in an operand", extent(shape, layout), limits.MOST_OPERAND_ELEMENTS)
-            _check_limit("bytes of offset", layout.offset, limits.MOST_OFFSET_BYTES)
+            require_within("elements in an operand", extent(shape, layout), limits.MOST_OPERAND_ELEMENTS)
+            require_within("bytes of offset", layout.offset, limits.MOST_OFFSET_BYTES)
             if layout.step < 1 or (layout.offset and layout.offset % format.dtype.itemsize):
                 raise FprevError(f"bad layout {layout}: it needs a step of 1 or more, and whole {format} elements")
-
-    @property
-    def wired(self) -> Wired | None:
-        """The op, if it is found from outside and has no subscripts. Its operands are the inputs, in their order."""
-        return self.op if isinstance(self.op, Wired) else None
 
     @cached_property
     def reduction(self) -> Reduction:
@@ -116,22 +112,13 @@ class Domain:
 
     @property
     def form(self) -> Reduction | Wired:
-        """For what both kinds of op can say."""
-        return self.wired or self.reduction
-
-    @cached_property
-    def strands(self) -> StrandWiring:
-        assert isinstance(self.wiring, StrandWiring)
-        return self.wiring
-
-    @property
-    def result_port(self) -> ResultPort:
-        return self.wiring.result
+        """The op, with a named one spelled out. Either kind has a signature, a graph and a shape's template."""
+        return self.op if isinstance(self.op, Wired) else self.reduction
 
     @cached_property
     def plain(self) -> "Domain":
         """What a tree's arithmetic is about: the factors, and then any bias."""
-        return self.one_output(self.length) if self.wired else self
+        return self if isinstance(self.wiring, EinsumWiring) else self.one_output(self.length)
 
     @cached_property
     def wiring(self) -> Wiring:
@@ -171,7 +158,7 @@ class Domain:
     @property
     def length(self) -> int:
         """The number of terms in one output, apart from a bias, which is the leaf of this number."""
-        return self.wired.length if self.wired else self.wiring.length
+        return self.wiring.length
 
     @property
     def leaves(self) -> int:
@@ -184,23 +171,21 @@ class Domain:
 
     @property
     def result_shape(self) -> tuple[int, ...]:
-        return self.wired.result_shape if self.wired else self.wiring.result.shape
+        return self.wiring.result.shape
 
     @property
     def grid(self) -> tuple[int, int]:
         """The result as rows and columns."""
-        return self.result_port.matrix_shape
+        return self.wiring.result.matrix_shape
 
     @property
     def operand_shapes(self) -> tuple[tuple[int, ...], ...]:
         """Of the factors and any bias."""
-        if self.wired:
-            return tuple(self.wired.input_shapes(self.shape))
         return tuple(port.shape for port in self.wiring.operands if port not in self.wiring.scales)
 
     @property
     def factor_dtypes(self) -> tuple[Format, ...]:
-        x, y, _ = self.wired.roles if self.wired else self.wiring.roles
+        x, y, _ = self.wiring.roles
         if y is None or self.graph.term:
             return (self.dtypes[x],) * self.factors
         return self.dtypes[x], self.dtypes[y]
@@ -211,7 +196,7 @@ class Domain:
 
     @property
     def scale_shapes(self) -> tuple[tuple[int, ...], ...]:
-        return () if self.wired else tuple(port.shape for port in self.wiring.scales)
+        return tuple(port.shape for port in self.wiring.scales)
 
     @property
     def scale_format(self) -> Format:
@@ -247,16 +232,11 @@ class Domain:
 
     def one_output(self, length: int) -> "Domain":
         """A lone sum or dot product of such terms."""
-        dtypes = self.dtypes
-        if self.wired:
-            bias = self.wired.roles.bias
-            dtypes = self.factor_dtypes + (() if bias is None else (self.dtypes[bias],))
-        op, layouts = Op.DOT if self.has_products else Op.SUM, (Layout(),) * len(dtypes)
+        bias = self.wiring.roles.bias
+        dtypes = self.factor_dtypes + (() if bias is None else (self.dtypes[bias],))
+        op = Op.DOT if self.has_products else Op.SUM
+        layouts = (Layout(),) * len(dtypes)
         return Domain(op, (length,), dtypes, layouts, self.out_dtype, Bias.FULL if self.bias else None)
-
-    @property
-    def term_map(self) -> TermMap | None:
-        return self.wired.term_map if self.wired else None
 
     def wired_as(self, wired: Wired) -> "Domain":
         return replace(self, op=wired, bias=None if wired.roles.bias is None else Bias.FULL)
@@ -266,7 +246,7 @@ class Domain:
         return self.wiring.terms(row, column)
 
     def without_scales(self) -> "Domain":
-        return self if self.wired else replace(self, block=None, scales=None)
+        return replace(self, block=None, scales=None) if self.wiring.scales else self
 
     def without_bias(self) -> "Domain":
         return replace(self, dtypes=self.factor_dtypes, layouts=self.layouts[: self.factors], bias=None)
@@ -279,20 +259,15 @@ class Domain:
         shape = self.result_shape
         if len(output) != len(shape) or not all(0 <= i < size for i, size in zip(output, shape, strict=True)):
             raise FprevError(f"there is no output {output} in a result of shape {shape}")
-        row, column, _ = self.result_port.position(output)
+        row, column, _ = self.wiring.result.position(output)
         return row, column
 
     def cells(self, outputs: Array | None = None) -> tuple[Array, Array]:
         """The rows and columns of these outputs, or of all. They are numbered in the result's C order."""
         outputs = np.arange(math.prod(self.grid)) if outputs is None else outputs
         index = np.unravel_index(outputs, self.result_shape) if self.result_shape else ()
-        rows, columns, _ = self.result_port.position(index)
+        rows, columns, _ = self.wiring.result.position(index)
         return rows + np.zeros_like(outputs), columns + np.zeros_like(outputs)
 
     def output(self, row: SupportsInt, column: SupportsInt) -> tuple[int, ...]:
-        return self.result_port.index(int(row), int(column))
-
-
-def _check_limit(what: str, value: int, limit: int) -> None:
-    if value > limit:
-        raise FprevError(f"{value:,} {what} is past the limit of {limit:,}")
+        return self.wiring.result.index(int(row), int(column))

@@ -1,17 +1,14 @@
-"""Users' arrays, checked against a domain, and arranged as the compiled core reads them."""
+"""A call's arrays as rows and columns of terms, which is how the compiled core reads them."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fprev.model.errors import FprevError
 from fprev.model.numerics.formats import FLOAT32, FLOAT64, Array, Format, convert, widen
-from fprev.model.problem.complex_parts import as_reals
 
 if TYPE_CHECKING:
     from fprev.model.problem.domain import Domain
@@ -156,87 +153,3 @@ class Operands:
         blocks = np.arange(x.shape[1]) // self.scale_span
         with np.errstate(all="ignore"):
             return Operands(x * widen(self.x_scales)[:, blocks], y * widen(self.y_scales)[:, blocks], bias)
-
-
-def _checked_inputs(domain: Domain, given: Sequence[Any], bias: Any) -> list[Array]:
-    arrays, place = list(given), domain.wiring.roles.bias
-    if bias is not None and place is None:
-        raise FprevError("this spec has no bias, c")
-    if bias is not None and place is not None:
-        arrays.insert(place, bias)
-    if len(arrays) != len(domain.operands):
-        raise FprevError(f"this spec takes {len(domain.operands)} input(s), not {len(arrays)}")
-    for number in domain.wiring.complex_inputs:
-        arrays[number] = as_reals(as_array("an input", arrays[number]))
-    inputs = zip(domain.operand_names, arrays, domain.operands, strict=True)
-    return [checked_array(f"operand {name}", value, shape, format) for name, value, (shape, _, format) in inputs]
-
-
-def checked_operands(domain: Domain, factors: Sequence[Any], bias: Any, scales: Sequence[Any] | None) -> list[Array]:
-    """The arrays, once they are known to lie in the domain."""
-    if domain.wired and scales:
-        raise FprevError("this spec has no scales")
-    if domain.wired:
-        return _checked_inputs(domain, factors, bias)
-    across_ranks = domain.reduction.across_ranks
-    if across_ranks and len(factors) == domain.length and np.ndim(factors[0]) == 1:
-        shape, format = domain.result_shape, domain.dtypes[0]
-        factors = [
-            np.stack([checked_array(f"rank {i}'s buffer", each, shape, format) for i, each in enumerate(factors)])
-        ]
-    if bias is None and len(factors) == domain.factors + 1 and (domain.bias or factors[-1] is None):
-        *factors, bias = factors
-    if len(factors) != domain.factors:
-        ranks = f", or one for each of {domain.length} ranks" if across_ranks else ""
-        raise FprevError(f"this {domain.op} takes {domain.factors} operand(s){ranks}, not {len(factors)}")
-    if (bias is None) != (domain.bias is None):
-        raise FprevError("this spec needs its accumulator or bias, c" if domain.bias else "this spec has no bias, c")
-    if len(scales or ()) != len(domain.scale_shapes):
-        raise FprevError("this spec needs two arrays of scales" if domain.scale_shapes else "this spec has no scales")
-    arrays = [*factors, bias] if domain.bias else list(factors)
-    arrays += map(_as_scales, scales or (), domain.scale_shapes)
-    given = zip(domain.operand_names, arrays, domain.operands, strict=True)
-    return [checked_array(f"operand {name}", value, shape, format) for name, value, (shape, _, format) in given]
-
-
-def _as_scales(value: Any, shape: tuple[int, ...]) -> Array:
-    """A lone scale is usually kept with no axes, and those of rows or columns with one."""
-    array = as_array("a scale", value)
-    return array.reshape(shape) if array.ndim < 2 and array.size == math.prod(shape) == max(shape) else array
-
-
-def as_keywords(domain: Domain, arrays: Sequence[Array]) -> tuple[Sequence[Array], dict[str, Any]]:
-    """From arrays as a target takes them to the factors and the keywords that a spec's methods take."""
-    if domain.wired:
-        return arrays, {}
-    factors = domain.factors
-    return arrays[:factors], {"c": arrays[factors] if domain.bias else None, "scales": arrays[len(domain.dtypes) :]}
-
-
-def as_array(name: str, value: Any) -> Array:
-    if np.ma.isMaskedArray(value):
-        raise FprevError(f"{name} is a masked array; fill it first")
-    try:
-        return np.asarray(value)
-    except (TypeError, ValueError, RuntimeError) as error:
-        raise FprevError(f"{name} is not a NumPy array, and cannot be read as one: {error}") from None
-
-
-def checked_array(name: str, value: Any, shape: tuple[int, ...], format: Format) -> Array:
-    array = as_array(name, value)
-    if array.dtype.name != format.name:
-        raise FprevError(f"{name} is {array.dtype.name}, but the spec is for {format}; fprev never casts operands")
-    if array.shape != shape:
-        raise FprevError(f"{name} has shape {array.shape}, but the spec is for {shape}")
-    return array
-
-
-def fits_the_result(shape: tuple[int, ...], domain: Domain) -> bool:
-    """Axes of size 1 do not count, since `keepdims` leaves some."""
-    return [size for size in shape if size != 1] == [size for size in domain.result_shape if size != 1]
-
-
-def checked_result(domain: Domain, name: str, array: Array) -> Array:
-    array = as_reals(array) if domain.wiring.complex_result else array
-    shaped = array.reshape(domain.result_shape) if fits_the_result(array.shape, domain) else array
-    return checked_array(name, shaped, domain.result_shape, domain.result)

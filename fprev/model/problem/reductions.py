@@ -44,13 +44,9 @@ class Reduction:
         return len(self.factor_axes)
 
     @property
-    def plainly_lettered(self) -> str:
-        """The same for "ij->j" and "mn->n"."""
-        return str(self).translate(str.maketrans(self.axes, string.ascii_lowercase[: len(self.axes)]))
-
-    @property
     def signature(self) -> str:
-        return self.plainly_lettered
+        """Its subscripts with the axes renamed in order, which are the same for "ij->j" and "mn->n"."""
+        return str(self).translate(str.maketrans(self.axes, string.ascii_lowercase[: len(self.axes)]))
 
     @property
     def graph(self) -> Graph:
@@ -106,6 +102,6 @@ def parse_op(given: object) -> AnyOp:
         raise unknown("op", given, [*map(str, Op), "subscripts such as ij->j"])
     reduction = Reduction.of(text)
     for op, named in _NAMED.items():
-        if named.plainly_lettered == reduction.plainly_lettered and not named.across_ranks:
+        if named.signature == reduction.signature and not named.across_ranks:
             return op
     return reduction

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fprev.model import limits
-from fprev.model.errors import FprevError
+from fprev.model.errors import FprevError, require_within
 from fprev.model.numerics.formats import Array, Bools
 from fprev.model.problem.operands import Operands
 from fprev.model.problem.strands import ABSENT, Gaps, Strand, Wired
@@ -61,7 +61,9 @@ class StrandWiring(Wiring):
     result: _ListedResult
 
     def __init__(self, wired: Wired, shape: tuple[int, ...]) -> None:
-        self.wired = wired
+        outputs = math.prod(wired.result_shape)
+        require_within("outputs", outputs, limits.MOST_OUTPUTS)
+        self._term = wired.term
         self.length = wired.length
         self.roles = wired.roles
         self.gaps = wired.gaps
@@ -71,7 +73,6 @@ class StrandWiring(Wiring):
         self.is_known = bool(wired.strands)
         self.operands = list(map(_Input, wired.input_names, wired.input_shapes(shape)))
         # Until the strands are found, each output is a row with no term.
-        outputs = math.prod(wired.result_shape)
         self.strands = wired.strands or (Strand(np.arange(outputs), np.broadcast_to(ABSENT, (outputs, 1))),)
         self.is_column = [self._only_moves_y(strand) for strand in self.strands]
         self._row_shape = [len(it.outputs) for it, is_column in self._marked() if not is_column]
@@ -80,7 +81,7 @@ class StrandWiring(Wiring):
         self.scale_spans = *self.grid, self.length
 
     def _only_moves_y(self, strand: Strand) -> bool:
-        if strand.y is None or self.wired.graph.term or strand.negated is not None or len(strand.x) == 1:
+        if strand.y is None or self._term or strand.negated is not None or len(strand.x) == 1:
             return False
         is_own = (strand.x != ABSENT).all() and np.bincount(strand.y.ravel() + 1).max() == 1
         return bool(is_own and (strand.x == strand.x[0]).all())
@@ -148,13 +149,13 @@ class StrandWiring(Wiring):
     @cached_property
     def batch_of_row(self) -> tuple[Array, Array]:
         """And a row of each batch."""
-        return self.rows_by([_second_factors(it, self.wired.gaps is Gaps.PADDED) for it in self.strands])
+        return self.rows_by([_second_factors(it, self.gaps is Gaps.PADDED) for it in self.strands])
 
     @cached_property
     def y_table(self) -> Array:
         """A line for each column, batch after batch."""
         rows, columns = self.batch_of_row[1], np.arange(self.grid[1])
-        return self.y_of(rows.repeat(len(columns)), np.tile(columns, len(rows)), self.wired.gaps is Gaps.PADDED)
+        return self.y_of(rows.repeat(len(columns)), np.tile(columns, len(rows)), self.gaps is Gaps.PADDED)
 
     @cached_property
     def pattern_of_row(self) -> tuple[Array, Bools]:
@@ -165,7 +166,7 @@ class StrandWiring(Wiring):
         return np.flatnonzero(self.x_of(np.array([row]))[0] != ABSENT)
 
     def terms(self, row: int, column: int) -> list[Array]:
-        roles, cell, present = self.wired.roles, (np.array([row]), np.array([column])), self.present(row)
+        roles, cell, present = self.roles, (np.array([row]), np.array([column])), self.present(row)
         terms = [np.full(len(present) + (roles.bias is not None), ABSENT) for _ in self.operands]
         terms[roles.x][: len(present)] = self.x_of(cell[0])[0, present]
         if roles.y is not None:

@@ -19,13 +19,13 @@ import string
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from fprev.model.numerics.formats import Array, Bools
 from fprev.model.problem.graph import Graph
-from fprev.model.problem.maps import MAPS, Map
+from fprev.model.problem.maps import Map
 
 ABSENT = -1
 #: What expressions and sweeps call the inputs.
@@ -38,13 +38,6 @@ class Gaps(StrEnum):
     SKIPPED = "skipped"
     ZERO = "zero"  #: a term of +0
     PADDED = "padded"  #: +0 times the second factor, as if the first were padded
-
-
-class TermMap(StrEnum):
-    """Applied to x, or where there is a y, to x - y rounded to their dtype."""
-
-    SQUARE = "square"
-    MAGNITUDE = "magnitude"
 
 
 class Roles(NamedTuple):
@@ -70,14 +63,18 @@ class Strand:
 
 @dataclass(frozen=True, eq=False)
 class Wired:
-    """A domain's shape is the sizes of all the inputs' axes, one input after another."""
+    """The op of a target that was given by its inputs.
+
+    Its domain's shape is the sizes of all the inputs' axes, one input after another.
+    """
 
     ranks: tuple[int, ...]
     result_shape: tuple[int, ...] = ()
     #: In the order in which their entries count the leaves, the slowest first. There are none until they are found.
     strands: tuple[Strand, ...] = field(default=(), repr=False)
     roles: Roles = field(default_factory=Roles)
-    term_map: TermMap | None = None
+    #: The map whose values are added. It is applied to x, or where there is a y, to x - y rounded to their dtype.
+    term: Map | None = None
     gaps: Gaps = Gaps.SKIPPED
     #: The last axis of these inputs, and of such a result, holds the two parts of complex numbers.
     complex_inputs: tuple[int, ...] = ()
@@ -87,15 +84,11 @@ class Wired:
 
     @cached_property
     def graph(self) -> Graph:
-        return Graph.of_terms(MAPS[self.term_map] if self.term_map else None, has_y=self.roles.y is not None)
+        return Graph.of_terms(self.term, has_y=self.roles.y is not None)
 
     @property
     def factors(self) -> int:
         return self.graph.factor_count
-
-    def with_term(self, term: Map | None) -> "Wired":  # TRANSITIONAL body
-        name: Any = term and term.name
-        return replace(self, term_map=TermMap(name) if name in list(TermMap) else name)
 
     @property
     def dimensions(self) -> tuple[str, ...]:
@@ -130,24 +123,21 @@ class Wired:
         return replace(self, gaps=gaps)
 
     @cached_property
-    def plainly_lettered(self) -> str:
-        """Equal for two that take the same terms into each output, at one shape."""
-        head = self.ranks, self.result_shape, self.roles, self.term_map, self.complex_inputs, self.complex_result
+    def signature(self) -> str:
+        """A hash that is equal for two that take the same terms into each output. Fingerprints hold it."""
+        term = self.term and self.term.name
+        head = self.ranks, self.result_shape, self.roles, term, self.complex_inputs, self.complex_result
         digest = hashlib.sha256(json.dumps(head).encode())
         for strand in self.strands:
             for name, table in strand.tables.items():
                 digest.update(f"{name}{table.shape}".encode() + table.astype("<i8").tobytes())
         return digest.hexdigest()
 
-    @property
-    def signature(self) -> str:
-        return self.plainly_lettered
-
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Wired) and (self.plainly_lettered, self.gaps) == (other.plainly_lettered, other.gaps)
+        return isinstance(other, Wired) and (self.signature, self.gaps) == (other.signature, other.gaps)
 
     def __hash__(self) -> int:
-        return hash(self.plainly_lettered)
+        return hash(self.signature)
 
     def __str__(self) -> str:
         return "reduction"

@@ -15,7 +15,7 @@ from fprev.model.plans.plan import PlanProgram
 from fprev.model.problem.domain import Domain
 from fprev.model.spec.encoding import Json, to_text
 from fprev.model.spec.spec import ShownInNotebooks, Spec
-from fprev.model.summation.evidence import Evidence, Recording, Status, sample_operands
+from fprev.model.summation.evidence import Evidence, SampledResult, Status, sample_operands
 from fprev.model.summation.outputs import OutputMap
 from fprev.model.summation.record import OutputClass
 from fprev.model.system.files import PathLike, write_atomically
@@ -84,7 +84,7 @@ class Rule(ShownInNotebooks):
 
     def spec(self, n: int) -> Spec:
         spec = replace(spec_by(self.program(n), self.domain, n), target=self.target, environment=self.environment)
-        recordings = (Recording(seed, (), _sampled_result(spec, seed)) for seed in range(_RECORDINGS))
+        recordings = (SampledResult(seed, (), _sampled_result(spec, seed)) for seed in range(_RECORDINGS))
         return replace(spec, evidence=replace(spec.evidence, recordings=tuple(recordings)))
 
     def replay(self, *operands: Any) -> Array:

@@ -37,7 +37,7 @@ def encode(spec: SpecRecord, fingerprint: str) -> Json:
         "fingerprint": fingerprint,
         "domain": encode_domain(spec.domain),
         **without_defaults(
-            wiring=spec.domain.wired and _encode_wiring(spec.domain.wired),
+            wiring=isinstance(spec.domain.op, Wired) and _encode_wiring(spec.domain.op),
             inner=spec.inner and encode_inner(spec.inner),
         ),
         "evidence": encode_evidence(spec.evidence),
@@ -82,7 +82,7 @@ def encode_domain(domain: Domain) -> Json:
         "bias": domain.bias,
         "block": domain.block and domain.block.name,
         **without_defaults(scales=domain.scales and str(domain.scales)),
-        **({"inputs": [list(shape) for shape in domain.operand_shapes]} if domain.wired else {}),
+        **({"inputs": [list(shape) for shape in domain.operand_shapes]} if domain.inputs else {}),
         "device": domain.device,
         "settings": dict(domain.settings),
     }
@@ -93,7 +93,7 @@ def _encode_wiring(wired: Wired) -> Json:
         "ranks": list(wired.ranks),
         "result": list(wired.result_shape),
         "roles": {name: number for name, number in wired.roles._asdict().items() if number is not None},
-        **({"map": wired.graph.term.name} if wired.graph.term else {}),
+        **({"map": wired.term.name} if wired.term else {}),
         **({"complex_inputs": list(wired.complex_inputs)} if wired.complex_inputs else {}),
         **({"complex_result": True} if wired.complex_result else {}),
         "gaps": wired.gaps,

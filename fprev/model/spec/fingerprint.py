@@ -4,6 +4,7 @@ import hashlib
 import json
 
 from fprev.model.problem.reductions import Op
+from fprev.model.problem.strands import Wired
 from fprev.model.spec.encoding import behaviour_version, encode_finish, encode_inner, encode_step
 from fprev.model.summation.record import SpecRecord
 
@@ -16,7 +17,7 @@ def fingerprint(spec: SpecRecord) -> str:
         for each in spec.classes
     ]
     head: list[object] = [
-        domain.op if isinstance(domain.op, Op) else domain.op.plainly_lettered,
+        domain.op if isinstance(domain.op, Op) else domain.op.signature,
         domain.shape,
         [format.name for format in (*domain.dtypes, domain.result)],
         domain.bias,
@@ -25,8 +26,8 @@ def fingerprint(spec: SpecRecord) -> str:
         head.append(domain.block.name)
     if domain.scales:
         head.append(str(domain.scales))
-    if domain.wired:
-        head.append(domain.wired.gaps)
+    if isinstance(domain.op, Wired):
+        head.append(domain.op.gaps)
     if spec.inner:
         head.append(encode_inner(spec.inner))
     if spec.evidence.excepted:

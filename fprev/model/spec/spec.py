@@ -16,7 +16,8 @@ from fprev.model.numerics.formats import Array, Bools, Floats, convert
 from fprev.model.problem.complex_parts import as_complex
 from fprev.model.problem.domain import Domain
 from fprev.model.problem.graph import Graph
-from fprev.model.problem.operands import Cells, Operands, checked_operands
+from fprev.model.problem.operands import Cells, Operands
+from fprev.model.problem.users_arrays import checked_operands
 from fprev.model.replay.claim import Claim
 from fprev.model.spec.documents import check_fingerprint, read_document, reading
 from fprev.model.spec.encoding import FORMAT, VERSION, Json, encode, to_text
@@ -72,7 +73,7 @@ class Spec(SpecRecord, ShownInNotebooks):
     def covered(self) -> Bools:
         """Shaped like the result: the outputs that replay."""
         numbers = [number for number, each in enumerate(self.classes) if each.arithmetic]
-        return self.domain.result_port.array(self.outputs.among(numbers))
+        return self.domain.wiring.result.array(self.outputs.among(numbers))
 
     @cached_property
     def fingerprint(self) -> str:
@@ -99,7 +100,7 @@ class Spec(SpecRecord, ShownInNotebooks):
             _require_covered(self, claim, domain.cells())
         results = claim.results(given)
         require_unexcepted(self, claim.exception(given, results), "replay")
-        result = convert(domain.result_port.array(results), domain.result)
+        result = convert(domain.wiring.result.array(results), domain.result)
         return (as_complex(result) if domain.wiring.complex_result else result)[()]
 
     def error_bound(self, *operands: Any, c: Any = None, scales: Sequence[Any] | None = None) -> Floats:

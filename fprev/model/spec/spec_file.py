@@ -37,9 +37,9 @@ from fprev.model.spec.records import (
     made_from,
 )
 from fprev.model.spec.step_file import StoredFinish, StoredStep
-from fprev.model.spec.wiring_file import StoredWiring, check_wiring_fits
+from fprev.model.spec.wiring_file import StoredWiring
 from fprev.model.summation.arithmetic import Arithmetic, Carry, Step
-from fprev.model.summation.evidence import Evidence, Recording, Status
+from fprev.model.summation.evidence import Evidence, SampledResult, Status
 from fprev.model.summation.folding import Item, Part, Placed, unfold
 from fprev.model.summation.inner import Function, InnerSum, Moments, Normalising, Stage
 from fprev.model.summation.outputs import NO_CLASS, OutputMap
@@ -125,7 +125,7 @@ class StoredEvidence(Struct):
     def decoded(self, domain: Domain) -> Evidence:
         if not set(self.excepted) <= set(EXCEPTABLE):
             raise FprevError(f"`excepted` should list only: {', '.join(EXCEPTABLE)}")
-        recordings = (Recording(it.seed, _output(it.output, domain), hex_float(it.value)) for it in self.recordings)
+        recordings = (SampledResult(it.seed, _output(it.output, domain), hex_float(it.value)) for it in self.recordings)
         cause = None if self.status is Status.EXACT else self.cause or cause_of_stored_reason(self.reason)
         excepted = tuple(kind for kind in EXCEPTABLE if kind in self.excepted)
         return made_from(self, Evidence, recordings=tuple(recordings), cause=cause, excepted=excepted)
@@ -261,9 +261,9 @@ class SpecFile(Struct):
     def decoded(self) -> SpecRecord:
         with at("domain"):
             domain = self.domain.decoded(self.wiring.value if self.wiring else None)
-        if domain.wired:
+        if self.wiring:
             with at("wiring"):
-                check_wiring_fits(domain)
+                self.wiring.check_fits(domain)
         with at("evidence"):
             evidence = self.evidence.decoded(domain)
         if len(self.classes) * domain.length > limits.MOST_SPEC_TERMS:
@@ -294,7 +294,7 @@ def _check_status(spec: SpecRecord) -> None:
         raise FprevError("only a partial spec with no scales can except kinds of input")
     if spec.outputs.class_at(*spec.domain.cell(spec.at)) == NO_CLASS:
         raise FprevError("its output `at` has no tree")
-    if spec.inner and (status is not Status.ORDER_ONLY or not spec.domain.wired):
+    if spec.inner and (status is not Status.ORDER_ONLY or not spec.domain.inputs):
         raise FprevError("a sum inside another function has a wiring, and is order-only")
-    if len({bool(each.arithmetic.finish.root) for each in spec.classes if each.arithmetic}) > 1:
+    if len({tuple(node.map for node in it.arithmetic.finish.maps) for it in spec.classes if it.arithmetic}) > 1:
         raise FprevError("only some of its classes take a root")

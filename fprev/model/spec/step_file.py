@@ -10,6 +10,8 @@ from fprev.model.errors import FprevError, unknown
 from fprev.model.numerics.formats import FLOAT64, arithmetic_format
 from fprev.model.numerics.rounding import Flush, Mode, Rounding
 from fprev.model.problem.domain import Domain
+from fprev.model.problem.graph import Mapped
+from fprev.model.problem.maps import MAPS
 from fprev.model.spec.records import Closed, Decoded, HexFloat, hex_float, made_from
 from fprev.model.summation.arithmetic import (
     MOST_ALIGNMENT,
@@ -137,7 +139,8 @@ class StoredFinish(Decoded):
             raise FprevError("a finish rounds its root other than to nearest, or to more than float64")
         if self.round[0].plus_zero:
             raise FprevError("a finish has plus_zero on its first rounding; only later roundings take it")
-        return Finish(_values(self.round), scaling, constant, self.plus_zero, root)
+        maps = (Mapped(MAPS["root"], roundings=root),) if root else ()
+        return Finish(_values(self.round), scaling, constant, self.plus_zero, maps)
 
     def _scaling(self) -> tuple[Scaling, float]:
         if self.multiply is not None and self.divide is not None:

@@ -1,7 +1,7 @@
 """A wiring that was found from outside, in a spec's file."""
 
 import math
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Annotated
 
 import numpy as np
@@ -88,25 +88,24 @@ class StoredWiring(Decoded):
         if term and not term.is_for_terms:
             raise FprevError(f"a term cannot be a {term.noun}")
         strands = tuple(each.unfolded(roles) for each in self.strands)
-        wired = Wired(
-            self.ranks, self.result, strands, roles, None, self.gaps, self.complex_inputs, self.complex_result
-        )
-        return wired.with_term(term)
+        return Wired(self.ranks, self.result, strands, roles, term, self.gaps, self.complex_inputs, self.complex_result)
 
-
-def check_wiring_fits(domain: Domain) -> None:
-    wiring, wired = domain.strands, domain.strands.wired
-    for name, number in wired.roles._asdict().items():
-        most = -1 if number is None else sum(int(strand.tables[name].max()) for strand in wired.strands)
-        if most >= math.prod(wiring.operands[number or 0].shape):
-            raise FprevError(f"it reads past the end of its {name}")
-    if any(it.y is not None and ((it.y == ABSENT) & (it.x != ABSENT)).any() for it in wired.strands):
-        raise FprevError("it has a term with no second factor")
-    if not np.array_equal(np.sort(wiring.result.flat, axis=None), np.arange(math.prod(wired.result_shape))):
-        raise FprevError("it does not reach each output once")
-    parts = [(domain.operand_shapes[number], domain.dtypes[number]) for number in wired.complex_inputs]
-    for shape, format in parts + [(wired.result_shape, domain.result)] * wired.complex_result:
-        if shape[-1:] != (2,) or format.name not in PARTS.values():
+    def check_fits(self, domain: Domain) -> None:
+        """Refuses a wiring that does not fit the shapes and dtypes of the domain that was made from it."""
+        wired = self.value
+        for name, number in wired.roles._asdict().items():
+            most = -1 if number is None else sum(int(strand.tables[name].max()) for strand in wired.strands)
+            if most >= math.prod(domain.operand_shapes[number or 0]):
+                raise FprevError(f"it reads past the end of its {name}")
+        if any(it.y is not None and ((it.y == ABSENT) & (it.x != ABSENT)).any() for it in wired.strands):
+            raise FprevError("it has a term with no second factor")
+        reached = reduce(np.add.outer, (strand.outputs for strand in wired.strands))
+        if not np.array_equal(np.sort(reached, axis=None), np.arange(math.prod(wired.result_shape))):
+            raise FprevError("it does not reach each output once")
+        parts = [(domain.operand_shapes[number], domain.dtypes[number]) for number in wired.complex_inputs]
+        if wired.complex_result:
+            parts.append((wired.result_shape, domain.result))
+        if any(shape[-1:] != (2,) or format.name not in PARTS.values() for shape, format in parts):
             raise FprevError("it has a complex array that is not pairs of float32 or float64")
-    if (domain.bias is None) != (wired.roles.bias is None):
-        raise FprevError("it does not agree with the domain about a bias")
+        if (domain.bias is None) != (wired.roles.bias is None):
+            raise FprevError("it does not agree with the domain about a bias")

@@ -121,19 +121,13 @@ class Finish:
     scaling: Scaling = Scaling.NONE
     constant: float = 1.0
     plus_zero: bool = False
-    #: If there are any, the exact square root is taken last, and then rounded by these.
-    root: tuple[Rounding, ...] = ()
-    others: tuple[Mapped, ...] = ()  # TRANSITIONAL
+    #: The nodes of the graph that come after the sum, each with its roundings.
+    maps: tuple[Mapped, ...] = ()
 
     @property
-    def maps(self) -> tuple[Mapped, ...]:
-        """The nodes of the graph that come after the sum, each with its roundings."""
-        return (Mapped(MAPS["root"], roundings=self.root),) if self.root else self.others
-
-    def with_maps(self, *maps: Mapped) -> "Finish":
-        if [each.map.name for each in maps] == ["root"]:
-            return replace(self, root=maps[0].roundings, others=())
-        return replace(self, root=(), others=maps)
+    def root(self) -> tuple[Rounding, ...]:
+        """The roundings of the square root that is taken last, if one is."""
+        return next((node.roundings for node in self.maps if node.map is MAPS["root"]), ())
 
 
 @dataclass(frozen=True, eq=False)

@@ -20,7 +20,7 @@ class Status(StrEnum):
 
 
 @dataclass(frozen=True)
-class Recording:
+class SampledResult:
     """What the target returned in one output, for operands made by :func:`sample_values`."""
 
     seed: int
@@ -40,7 +40,7 @@ class Evidence:
     #: Inputs run, by kind. A spec exists only if they all passed.
     checks: Mapping[str, int]
     special_values: tuple[str, ...]
-    recordings: tuple[Recording, ...]
+    recordings: tuple[SampledResult, ...]
     #: Parameters of a fused unit that no operands of this domain can expose. The spec gives them defaults.
     not_observable: tuple[str, ...] = ()
     cause: Cause | None = None  #: the same as ``reason``, for programs

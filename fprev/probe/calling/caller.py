@@ -16,7 +16,8 @@ from fprev.model.causes import Cause
 from fprev.model.errors import FprevError, TargetError, UnexplainedError, one_line
 from fprev.model.numerics.formats import RESULT_DTYPES, Array, Bools, Floats, Format, convert, same_bits, widen
 from fprev.model.problem.complex_parts import as_reals
-from fprev.model.problem.operands import Cells, Operands, fits_the_result
+from fprev.model.problem.operands import Cells, Operands
+from fprev.model.problem.users_arrays import fits_the_result
 from fprev.model.problem.wiring import Port
 from fprev.probe.calling.colours import with_op
 from fprev.probe.calling.journal import Journal

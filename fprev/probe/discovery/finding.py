@@ -10,7 +10,7 @@ import numpy as np
 from fprev.model import limits
 from fprev.model.numerics.formats import Bools
 from fprev.model.problem.domain import Domain
-from fprev.model.problem.strands import ABSENT, Roles, Strand, Wired
+from fprev.model.problem.strands import ABSENT, Roles, Strand
 from fprev.probe.calling.colours import with_op
 from fprev.probe.discovery.asking import Asker
 from fprev.probe.discovery.assembling import Axes, assembled, over_whole_kernels
@@ -36,9 +36,7 @@ class Discovery:
 
 
 def domain_of(ask: Asker, form: Form, strands: tuple[Strand, ...]) -> Domain:
-    domain = with_op(ask.domain, strands=strands, roles=form.roles)
-    assert isinstance(domain.op, Wired)
-    return domain.wired_as(domain.op.with_term(form.term))
+    return with_op(ask.domain, strands=strands, roles=form.roles, term=form.term)
 
 
 def discover(ask: Asker, form: Form, wanted: int = 0) -> Discovery:

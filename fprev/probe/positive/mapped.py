@@ -109,7 +109,7 @@ class _MappedFit:
         for (scaling, constant), format in product(scalings, formats):
             onward = tuple(map(Rounding, dict.fromkeys([format, result])))
             if self._root:
-                yield Finish(onward[:1], scaling, constant).with_maps(Mapped(self._root, roundings=onward))
+                yield Finish(onward[:1], scaling, constant, maps=(Mapped(self._root, roundings=onward),))
             else:
                 yield Finish(onward, scaling, constant)
 

@@ -14,7 +14,7 @@ import numpy as np
 from fprev.model.numerics.formats import Array, Bools, dtype_format
 from fprev.model.problem.resizing import resized
 from fprev.model.spec.spec import Spec
-from fprev.model.summation.evidence import Evidence, Recording, sample_values
+from fprev.model.summation.evidence import Evidence, SampledResult, sample_values
 from fprev.model.summation.outputs import OutputMap
 from fprev.model.summation.record import OutputClass
 from fprev.studies.runs.kernels.samples import fixed_values
@@ -143,13 +143,13 @@ class _Lifting:
             special_values=tuple(it for it in least.special_values if all(it in each.special_values for each in tiles)),
         )
 
-    def _self_test(self, spec: Spec) -> Recording:
+    def _self_test(self, spec: Spec) -> SampledResult:
         """Returns the call's own result for the sample that a spec's file holds. One output needs only its terms."""
         operands = self._inputs[0]
         for number, (array, terms, format) in enumerate(zip(operands, spec.terms(), spec.domain.dtypes, strict=True)):
             array.flat[terms[terms >= 0]] = sample_values(0, number, terms[terms >= 0], format)
         result = self._tiling.whole.call(self._rerun, operands).reshape(spec.domain.result_shape)
-        return Recording(0, spec.at, float(result[spec.at]))
+        return SampledResult(0, spec.at, float(result[spec.at]))
 
 
 def _shapes(tile: Tile) -> list[tuple[int, ...]]:
