@@ -21,3 +21,7 @@ MOST_WINDOW_CALLS = 2**19
 MOST_POSITIVE_TERMS = 2**17
 #: Of a traced run's tensors. The rest go to a temporary folder.
 MOST_TRACE_BYTES_IN_MEMORY = 2**28
+#: Of a function that is more than one sum.
+MOST_NODES = 2**14
+MOST_INSTRUCTIONS = 2**12
+MOST_TABLE_BYTES = 2**28

@@ -41,5 +41,6 @@ void bind_accuracy(nb::module_& module);
 void bind_tree(nb::module_& module);
 void bind_search(nb::module_& module);
 void bind_replay(nb::module_& module);
+void bind_routines(nb::module_& module);
 
 }  // namespace fprev

@@ -27,12 +27,13 @@ def spec_of(draft: Draft, label: str, target: Target, method: str, seed: int, st
     caller = draft.caller
     domain = draft.caller.domain
     classes, outputs = draft.merged()
-    has_replay = draft.has_arithmetic
+    has_replay = draft.has_arithmetic or draft.formula is not None
     # Results are recorded for each class's output with most terms, and for the middle and the last of the grid.
-    best_known = [number for number, each in enumerate(classes) if each.arithmetic or not has_replay]
-    fullest = [fullest_cell(domain, outputs, number) for number in best_known]
+    best_known = [number for number, each in enumerate(classes) if each.arithmetic or not draft.has_arithmetic]
+    fullest = [fullest_cell(domain, outputs, number) for number in best_known] or [(0, 0)]
     rows, columns = domain.grid
-    others = [it for it in ((rows // 2, columns // 2), (rows - 1, columns - 1)) if outputs.class_at(*it) in best_known]
+    spread = (rows // 2, columns // 2), (rows - 1, columns - 1)
+    others = [cell for cell in spread if draft.formula or outputs.class_at(*cell) in best_known]
     with caller.phase("checks"):
         samples = _sample_results(caller, list(dict.fromkeys(fullest + others)), has_replay)
     environment = environment_of(target)
@@ -56,7 +57,8 @@ def spec_of(draft: Draft, label: str, target: Target, method: str, seed: int, st
     # A border's class says less than that of whole windows.
     term_counts = domain.wiring.term_counts
     shown = max(fullest, key=lambda cell: term_counts[cell[0]])
-    return Spec(label, domain, classes, outputs, domain.output(*shown), evidence, environment, draft.inner)
+    at = domain.output(*shown)
+    return Spec(label, domain, classes, outputs, at, evidence, environment, draft.inner, draft.formula)
 
 
 def _sample_results(caller: Caller, cells: Sequence[tuple[int, int]], has_replay: bool) -> tuple[SampledResult, ...]:
@@ -87,7 +89,7 @@ def _keeping(kept: Array, places: int) -> Array:
 
 def _status_of(draft: Draft) -> tuple[Status, Cause | None, str | None]:
     """The status, the cause, and the reason. This is the one place where symptoms become a spec's sentence."""
-    unexplained = [(each.size, each.why) for each in draft.classes if each.why]
+    unexplained = [(each.size, each.why) for each in draft.classes if each.why and not draft.formula]
     if not (unexplained or draft.excepted):
         return Status.EXACT, None, None
     causes = {why.cause for _, why in unexplained} or set(draft.excepted[:1])
@@ -103,4 +105,5 @@ def _status_of(draft: Draft) -> tuple[Status, Cause | None, str | None]:
         listed = " and ".join(filter(None, [", ".join(others[:-1]), others[-1]]))
         sentences.append(f"it treats {listed} in a way that no spec can state")
     sentences += oddities.values()
-    return Status.PARTIAL if draft.has_arithmetic else Status.ORDER_ONLY, cause, "; ".join(sentences)
+    status = Status.PARTIAL if draft.has_arithmetic or draft.formula else Status.ORDER_ONLY
+    return status, cause, "; ".join(sentences)

@@ -4,6 +4,7 @@ import logging
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -19,6 +20,9 @@ from fprev.probe.calling.caller import Caller
 from fprev.probe.checks.checker import Checker
 from fprev.probe.checks.final import why_not_claimed
 from fprev.probe.symptoms import Symptom, Why
+
+if TYPE_CHECKING:
+    from fprev.model.functions.formula import Formula
 
 log = logging.getLogger(__name__)
 
@@ -66,6 +70,8 @@ class Draft:
     not_observable: set[str] = field(default_factory=set)
     excepted: tuple[Cause, ...] = ()
     inner: InnerSum | None = None
+    #: The whole call, if it is more than one sum. The classes then have only the trees of the sum inside, if any.
+    formula: "Formula | None" = None
 
     @property
     def has_arithmetic(self) -> bool:
@@ -89,6 +95,8 @@ class Draft:
                     classes.append(each.found)
                 parts.append(each.outputs)
                 numbers.append(number)
+        if not classes:
+            return (), OutputMap.from_grid(np.full(self.caller.domain.grid, NO_CLASS, np.int8))
         return tuple(classes), OutputMap.union(parts, numbers)
 
     def claim(self, excepted: Sequence[Cause] = ()) -> Claim:

@@ -3,7 +3,7 @@
 einsum's subscripts, given or found ──────────────▶ drafting
 other windows of a sum or a product ─▶ windows ──▶ drafting, for a few at a time
 maps of terms, such as squares ──────▶ windows ──▶ positive.mapped
-a sum inside another function ───────────────────▶ positive.inner
+a sum inside another function ───────────────────▶ functions, with the tree from positive.inner_order
 
 Whatever replays has then passed the one list in `checks/final.py`.
 """
@@ -29,7 +29,6 @@ from fprev.probe.discovery.finding import discover
 from fprev.probe.discovery.form import Form, form_of
 from fprev.probe.draft import Draft
 from fprev.probe.drafting import Drafter
-from fprev.probe.positive.inner_order import draft_inner
 from fprev.probe.positive.mapped import draft_mapped
 from fprev.probe.positive.recognising import recognised
 from fprev.probe.symptoms import Refusal
@@ -70,7 +69,9 @@ class Route(Drafter):
             if not (inner := recognised(ask, self.stage)):
                 raise as_a_sum or refusal from None
             _require_few_terms(inner.domain)
-            return draft_inner(Rewired(caller, inner.domain), inner, wanted, self.random)
+            from fprev.probe.functions.completing import draft_function  # which a plain sum need not wait for
+
+            return draft_function(Rewired(caller, inner.domain), inner, wanted, self.random)
         if as_a_sum and not form.term:
             raise as_a_sum
         if self.stage:

@@ -96,7 +96,6 @@ def verify_request(spec: Spec, request: Request, seed: int, repeat: int, progres
         raise FprevError(f"repeat must be from 1 to {MOST_ROUNDS:,}")
     random = seeded(seed)
     passed = Counter[str]()
-    claim = claim_of(spec, "verify")
     with opened(request) as target:
         real = Caller(request, target, progress)
         real.require_result(spec.domain.result)
@@ -104,15 +103,28 @@ def verify_request(spec: Spec, request: Request, seed: int, repeat: int, progres
             real = _with_the_wiring_of(spec, real, request.label)
         for rounds in range(1, repeat + 1):
             with real.phase(f"round {rounds}" if repeat > 1 else "checks"):
-                mismatch = with_unit_scales(real).run_checks(claim, [STEERED_CHECK, *FINAL_CHECKS], random, passed)
-                if spec.domain.scale_shapes and not mismatch:
-                    checker = Checker(real, claim, random, passed)
-                    mismatch = run_checks(checker, [WIRING_CHECK, SCALES_CHECK]) or check_floor(checker)
+                mismatch = _first_mismatch(spec, real, random, passed)
                 if mismatch:
                     log.info("the check on %s fails; trying that input again", mismatch.check)
                     recurrences, intermittent = _retry(real, mismatch)
                     return Verification(real.calls.total(), passed, mismatch, rounds, recurrences, intermittent)
     return Verification(real.calls.total(), passed, None, repeat)
+
+
+def _first_mismatch(spec: Spec, real: Caller, random: np.random.Generator, passed: Counter[str]) -> Mismatch | None:
+    """Runs one round of the checks."""
+    if spec.formula:
+        from fprev.probe.functions.formula_checks import first_mismatch
+        from fprev.probe.functions.subject import Subject
+
+        function = spec.inner.function if spec.inner else None
+        return first_mismatch(Subject(real, random), spec.formula, function, spec.evidence.excepted, passed)
+    claim = claim_of(spec, "verify")
+    mismatch = with_unit_scales(real).run_checks(claim, [STEERED_CHECK, *FINAL_CHECKS], random, passed)
+    if spec.domain.scale_shapes and not mismatch:
+        checker = Checker(real, claim, random, passed)
+        return run_checks(checker, [WIRING_CHECK, SCALES_CHECK]) or check_floor(checker)
+    return mismatch
 
 
 def _with_the_wiring_of(spec: Spec, caller: Caller, label: str) -> Caller:

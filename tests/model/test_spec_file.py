@@ -96,7 +96,7 @@ DAMAGE = {
     "cut short": lambda document: json.dumps(document)[:400],
     "not JSON": lambda document: "x,y\n1,2\n",
     "not an fprev spec": lambda document: '{"name": "package"}',
-    "upgrade fprev": lambda document: edited(document, version=3),
+    "upgrade fprev": lambda document: edited(document, version=4),
     "missing required field `outputs`": lambda document: json.dumps(
         {name: each for name, each in document.items() if name != "outputs"}
     ),
@@ -170,7 +170,7 @@ def test_a_fingerprint_has_the_oldest_version_that_can_state_a_spec(samples, tmp
     plain, strided = (fprev.reveal("np.cumsum(x)[-1]", n=9, layout=each) for each in ("C", "strides=3"))
     specs = [plain, strided, samples[3], samples[4]]
     assert [each.fingerprint[:2] for each in specs] == ["v1", "v1", "v2", "v1"]
-    assert {each.to_json()["version"] for each in specs} == {2}
+    assert {each.to_json()["version"] for each in specs} == {3}
     assert plain.fingerprint == strided.fingerprint
     (tmp_path / "spec.json").write_text(edited(samples[3].to_json(), version=1))
     with pytest.raises(fprev.FprevError, match="only version 2 can state"):

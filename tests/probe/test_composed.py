@@ -84,7 +84,7 @@ def test_format_2_is_saved_and_exported(name, tmp_path):
     kernel = KERNELS[name]()
     fprev.reveal(kernel, **kernel.options).save(tmp_path / "spec.json")
     spec = fprev.load(tmp_path / "spec.json")
-    assert spec.to_json()["version"] == 2
+    assert spec.to_json()["version"] == 3
     SCHEMA.validate(json.loads((tmp_path / "spec.json").read_text()))
     random = np.random.default_rng(0)
     for exported, calls in ((as_c(spec, tmp_path), 200), (as_python(spec, tmp_path), 6)):

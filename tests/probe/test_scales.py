@@ -320,7 +320,7 @@ def test_bad_requests(options, words):
         ('"multiply": "scale_b"', '"multiply": "scale_a"', "each scale operand once"),
         ('"scales": "row"', '"scales": "1x32,32x1"', "one block's scales to terms of another"),
         ('"multiply": "scale_b"', '"multiply": "scale_b", "factor": 0', "a factor that a node does not have"),
-        ('"version": 2', '"version": 1', "only version 2"),
+        ('"version": 3', '"version": 1', "only version 2"),
     ],
 )
 def test_a_file_whose_scales_make_no_sum_is_refused(old, new, words, tmp_path):

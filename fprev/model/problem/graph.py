@@ -13,7 +13,7 @@ adds one more. A distance is:
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 from fprev.model.numerics.formats import Array, Floats, Format
 from fprev.model.numerics.rounding import Rounding, nearest
@@ -48,7 +48,11 @@ class Summed:
     arguments: tuple[int, ...] = (PREVIOUS,)
 
 
-Node = Mapped | Summed
+class Node(Protocol):
+    """One of those above, or of the nodes over arrays in `model/functions/nodes.py`."""
+
+    @property
+    def arguments(self) -> tuple[int, ...]: ...
 
 
 @dataclass(frozen=True)
@@ -67,12 +71,16 @@ class Graph:
     def then(self, nodes: Sequence[Node]) -> "Graph":
         return Graph((*self.nodes, *nodes))
 
-    def evaluate(self, x: T, y: T, apply: Callable[..., T]) -> T:
-        """The last value, where ``apply(node, *arguments)`` gives each node's. Values may be arrays, words or code."""
-        values = [x, y]
+    def values(self, inputs: Sequence[T], apply: Callable[..., T]) -> list[T]:
+        """All values, where ``apply(node, *arguments)`` gives each node's. They may be arrays, words or code."""
+        values = list(inputs)
         for node in self.nodes:
             values.append(apply(node, *(values[place] for place in node.arguments)))
-        return values[-1]
+        return values
+
+    def evaluate(self, x: T, y: T, apply: Callable[..., T]) -> T:
+        """The last value, from one term's elements."""
+        return self.values((x, y), apply)[-1]
 
     @property
     def _place_of_sum(self) -> int:

@@ -37,6 +37,9 @@ class Claim:
         self.arithmetics = [each.arithmetic for each in self.programs.values()]
         self.covers_all = bool(np.isin(outputs.table, list(self.programs)).all())
 
+    def __reduce__(self) -> tuple[type["Claim"], tuple[object, ...]]:
+        return Claim, (self.domain, self.classes, self.outputs, self.excepted)
+
     @cached_property
     def covered(self) -> Bools:
         """As rows and columns."""

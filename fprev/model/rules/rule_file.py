@@ -45,8 +45,8 @@ from fprev.model.spec.records import (
     made_from,
     read_as,
 )
-from fprev.model.spec.spec_file import StoredDomain
 from fprev.model.spec.step_file import StoredFinish, StoredOperation, StoredRounding
+from fprev.model.spec.sum_file import StoredDomain
 from fprev.model.summation.arithmetic import Scaling
 
 VERSION = 1

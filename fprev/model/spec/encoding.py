@@ -15,15 +15,17 @@ from fprev.model.numerics.rounding import Flush, Mode, Rounding
 from fprev.model.problem.domain import Domain
 from fprev.model.problem.reductions import Op
 from fprev.model.problem.strands import Wired
+from fprev.model.replay.claim import Claim
+from fprev.model.spec.spec_record import SpecRecord
 from fprev.model.summation.arithmetic import Carry, Finish, Multiplier, Scale, Scaling, Step, Unit
 from fprev.model.summation.evidence import Evidence, Status
 from fprev.model.summation.folding import Item, Part, fold
 from fprev.model.summation.inner import InnerSum
-from fprev.model.summation.outputs import NO_CLASS, as_ranges
-from fprev.model.summation.record import OutputClass, SpecRecord
+from fprev.model.summation.outputs import NO_CLASS, OutputMap, as_ranges
+from fprev.model.summation.record import OutputClass
 
 FORMAT = "fprev-spec"
-VERSION = 2
+VERSION = 3
 _LINE = 110
 
 Json = dict[str, Any]
@@ -35,25 +37,39 @@ def encode(spec: SpecRecord, fingerprint: str) -> Json:
         "version": VERSION,
         "target": spec.target,
         "fingerprint": fingerprint,
-        "domain": encode_domain(spec.domain),
-        **without_defaults(
-            wiring=isinstance(spec.domain.op, Wired) and _encode_wiring(spec.domain.op),
-            inner=spec.inner and encode_inner(spec.inner),
-        ),
+        **_encode_problem(spec.domain),
+        **without_defaults(inner=spec.inner and encode_inner(spec.inner)),
         "evidence": encode_evidence(spec.evidence),
         "environment": dict(spec.environment),
         "at": list(spec.at),
+        **_encode_classes(spec.classes, spec.outputs),
+    }
+
+
+def encode_sum(claim: Claim) -> Json:
+    return _encode_problem(claim.domain) | _encode_classes(claim.classes, claim.outputs)
+
+
+def _encode_problem(domain: Domain) -> Json:
+    wiring = {"wiring": _encode_wiring(domain.op)} if isinstance(domain.op, Wired) else {}
+    return {"domain": encode_domain(domain), **wiring}
+
+
+def _encode_classes(classes: Sequence[OutputClass], outputs: OutputMap) -> Json:
+    return {
         "outputs": {
-            "rows": _encode_kinds(spec.outputs.row_kinds),
-            "columns": _encode_kinds(spec.outputs.column_kinds),
-            "classes": [[None if each == NO_CLASS else each for each in row] for row in spec.outputs.table.tolist()],
+            "rows": _encode_kinds(outputs.row_kinds),
+            "columns": _encode_kinds(outputs.column_kinds),
+            "classes": [[None if each == NO_CLASS else each for each in row] for row in outputs.table.tolist()],
         },
-        "classes": [_encode_class(each) for each in spec.classes],
+        "classes": [_encode_class(each) for each in classes],
     }
 
 
 def behaviour_version(spec: SpecRecord) -> int:
     """The oldest format that can state what the target computes, however it was called. It heads a fingerprint."""
+    if spec.formula:
+        return 3
     if spec.evidence.status is Status.PARTIAL or NO_CLASS in spec.outputs.table or not isinstance(spec.domain.op, Op):
         return 2
     if spec.domain.scales:

@@ -6,7 +6,7 @@ import json
 from fprev.model.problem.reductions import Op
 from fprev.model.problem.strands import Wired
 from fprev.model.spec.encoding import behaviour_version, encode_finish, encode_inner, encode_step
-from fprev.model.summation.record import SpecRecord
+from fprev.model.spec.spec_record import SpecRecord
 
 
 def fingerprint(spec: SpecRecord) -> str:
@@ -30,6 +30,10 @@ def fingerprint(spec: SpecRecord) -> str:
         head.append(domain.op.gaps)
     if spec.inner:
         head.append(encode_inner(spec.inner))
+    if spec.formula:
+        from fprev.model.spec.formula_file import formula_digest
+
+        head.append(formula_digest(spec.formula))
     if spec.evidence.excepted:
         head.append(spec.evidence.excepted)
     digest.update(json.dumps([head, arithmetic], sort_keys=True).encode())

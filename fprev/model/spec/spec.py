@@ -1,4 +1,4 @@
-"""The spec: how one reduction, at one shape, adds its terms."""
+"""The spec: how one call, at one shape, computes its result."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -22,11 +22,12 @@ from fprev.model.replay.claim import Claim
 from fprev.model.spec.documents import check_fingerprint, read_document, reading
 from fprev.model.spec.encoding import FORMAT, VERSION, Json, encode, to_text
 from fprev.model.spec.fingerprint import fingerprint
+from fprev.model.spec.spec_record import SpecRecord
 from fprev.model.summation.arithmetic import Arithmetic
 from fprev.model.summation.evidence import Status
 from fprev.model.summation.outputs import NO_CLASS, OutputMap
 from fprev.model.summation.pruning import pruned
-from fprev.model.summation.record import OutputClass, SpecRecord
+from fprev.model.summation.record import OutputClass
 from fprev.model.summation.tree import Tree
 from fprev.model.system.files import PathLike, write_atomically
 
@@ -52,16 +53,24 @@ class Spec(SpecRecord, ShownInNotebooks):
         return self.domain.terms(*cell)
 
     @property
+    def has_tree(self) -> bool:
+        """False for a function that has no sum, or whose sum has no tree, as with Welford's method."""
+        return not self.formula or self.outputs.class_at(*self.domain.cell(self.at)) != NO_CLASS
+
+    @property
     def tree(self) -> Tree:
-        return self.class_at(*self.at).tree
+        """That of the output ``at``; or None, unless it ``has_tree``."""
+        return self.class_at(*self.at).tree if self.has_tree else cast(Tree, None)
 
     @property
     def arithmetic(self) -> Arithmetic | None:
-        return self.class_at(*self.at).arithmetic
+        return self.class_at(*self.at).arithmetic if self.has_tree else None
 
     @property
     def graph(self) -> Graph:
         """All that the call computes for the output ``at``. Without its arithmetic, the graph ends at the sum."""
+        if self.formula:
+            return self.formula.graph
         arithmetic = self.arithmetic
         return self.domain.graph.then(arithmetic.finish.maps if arithmetic else ())
 
@@ -72,6 +81,8 @@ class Spec(SpecRecord, ShownInNotebooks):
     @property
     def covered(self) -> Bools:
         """Shaped like the result: the outputs that replay."""
+        if self.formula:
+            return np.ones(self.domain.result_shape, bool)
         numbers = [number for number, each in enumerate(self.classes) if each.arithmetic]
         return self.domain.wiring.result.array(self.outputs.among(numbers))
 
@@ -88,8 +99,14 @@ class Spec(SpecRecord, ShownInNotebooks):
 
         :raises UnexplainedError: for an output that is not covered, or an input of an excepted kind.
         """
-        claim, domain = claim_of(self, "replay"), self.domain
-        given = Operands.of(domain, checked_operands(domain, operands, c, scales))
+        domain = self.domain
+        require_arithmetic(self, "replay")
+        arrays = checked_operands(domain, operands, c, scales)
+        if self.formula:
+            index = () if at is None else domain.output(*domain.cell(whole_numbers("at", at)))
+            return cast(Array, formula_result(self, arrays, "replay")[index])
+        claim = claim_of(self, "replay")
+        given = Operands.of(domain, arrays)
         if at is not None:
             row, column = domain.cell(whole_numbers("at", at))
             cells = np.array([row]), np.array([column])
@@ -114,7 +131,12 @@ class Spec(SpecRecord, ShownInNotebooks):
 
     def to_json(self) -> Json:
         """What :meth:`save` writes, as Python values."""
-        return encode(self, self.fingerprint)
+        document = encode(self, self.fingerprint)
+        if self.formula:
+            from fprev.model.spec.formula_file import encode_formula
+
+            document["formula"] = encode_formula(self.formula)
+        return document
 
     def save(self, path: PathLike) -> None:
         write_atomically(path, (to_text(self.to_json()) + "\n").encode())
@@ -126,6 +148,8 @@ class Spec(SpecRecord, ShownInNotebooks):
 
 def _class_of(spec: Spec, cell: tuple[int, int]) -> OutputClass:
     number = spec.outputs.class_at(*cell)
+    if number == NO_CLASS and spec.formula:
+        raise FprevError(f"output {spec.domain.output(*cell)} has no summation tree; its spec has a formula")
     if number == NO_CLASS:
         raise refusal_by(spec, f"output {spec.domain.output(*cell)} has no summation tree")
     return spec.classes[number]
@@ -155,8 +179,20 @@ def fullest_cell(domain: Domain, outputs: OutputMap, number: int) -> tuple[int, 
 
 
 def claim_of(spec: Spec, purpose: str) -> Claim:
+    """What the spec of one sum says."""
     require_arithmetic(spec, purpose)
+    if spec.formula:
+        raise FprevError(f"cannot {purpose} the spec of a function that is more than one sum")
     return Claim(spec.domain, spec.classes, spec.outputs, spec.evidence.excepted)
+
+
+def formula_result(spec: Spec, arrays: Sequence[Array], purpose: str) -> Array:
+    """The result of a spec's formula, unless the input is of an excepted kind."""
+    assert spec.formula
+    values = spec.formula.values(arrays)
+    met = spec.formula.kinds_met(values) if spec.evidence.excepted else ()
+    require_unexcepted(spec, next((kind for kind in spec.evidence.excepted if kind in met), None), purpose)
+    return spec.formula.result_among(values)
 
 
 def require_arithmetic(spec: Spec, purpose: str) -> None:
@@ -188,7 +224,9 @@ def require_unexcepted(spec: Spec, met: Cause | None, purpose: str) -> None:
 def showing(spec: Spec, at: Sequence[int] | int) -> Spec:
     """With ``tree`` and ``arithmetic`` those of another output."""
     output = whole_numbers("at", at)
-    spec.class_at(*output)  # which refuses one that does not exist, or has no tree
+    cell = spec.domain.cell(output)  # which refuses one that does not exist
+    if not spec.formula:
+        _class_of(spec, cell)
     return replace(spec, at=output)
 
 

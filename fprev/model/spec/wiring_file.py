@@ -66,7 +66,7 @@ class StoredWiring(Decoded):
     result: Annotated[tuple[Positive, ...], Meta(max_length=_MOST_RANK)]
     roles: StoredRoles
     gaps: Gaps
-    strands: Annotated[tuple[StoredStrand, ...], Meta(min_length=1, max_length=2 * _MOST_RANK)]
+    strands: Annotated[tuple[StoredStrand, ...], Meta(max_length=2 * _MOST_RANK)]  #: none, if it has no sum
     map: TermName | None = None
     complex_inputs: tuple[Count, ...] = ()
     complex_result: bool = False
@@ -80,7 +80,8 @@ class StoredWiring(Decoded):
             raise FprevError("it names an input that does not exist")
         if len(set(inputs)) < len(inputs) or (self.map and roles.bias is not None):
             raise FprevError("it gives an input two roles, or has a bias beside a map")
-        if math.prod(each.size[0] for each in self.strands) != outputs or outputs > limits.MOST_OUTPUTS:
+        lines = math.prod(each.size[0] for each in self.strands) if self.strands else outputs
+        if lines != outputs or outputs > limits.MOST_OUTPUTS:
             raise FprevError("it does not have one choice of lines for each output, or has too many outputs")
         if sum(math.prod(each.size) for each in self.strands) > limits.MOST_GATHERED_TERMS:
             raise FprevError("its strands are past the limit in size")
@@ -99,8 +100,8 @@ class StoredWiring(Decoded):
                 raise FprevError(f"it reads past the end of its {name}")
         if any(it.y is not None and ((it.y == ABSENT) & (it.x != ABSENT)).any() for it in wired.strands):
             raise FprevError("it has a term with no second factor")
-        reached = reduce(np.add.outer, (strand.outputs for strand in wired.strands))
-        if not np.array_equal(np.sort(reached, axis=None), np.arange(math.prod(wired.result_shape))):
+        reached = reduce(np.add.outer, (strand.outputs for strand in wired.strands), np.zeros(1, np.intp))
+        if wired.strands and not np.array_equal(np.sort(reached, axis=None), np.arange(math.prod(wired.result_shape))):
             raise FprevError("it does not reach each output once")
         parts = [(domain.operand_shapes[number], domain.dtypes[number]) for number in wired.complex_inputs]
         if wired.complex_result:

@@ -14,5 +14,7 @@ namespace {
 #include "lanes/coarse.inc"
 #include "lanes/steering.inc"
 
+#include "lanes/routine.inc"
+
 }  // namespace
 }  // namespace fprev

@@ -18,5 +18,5 @@
 #pragma GCC pop_options
 #endif
 
-const fprev::Kernels fprev::kAvx512{"avx512", replay_list, replay_grid, steer};
+const fprev::Kernels fprev::kAvx512{"avx512", replay_list, replay_grid, steer, run_routine};
 #endif

@@ -1,9 +1,13 @@
 // The code that is compiled once for each set of vector instructions. All sets give the same bits.
 #pragma once
 
+#include <stdexcept>
+#include <string>
+
 #include "lanes/plan.hpp"
 #include "replay/batch.hpp"
 #include "replay/steering.hpp"
+#include "routines/routine.hpp"
 
 namespace fprev {
 
@@ -14,6 +18,7 @@ struct Kernels {
   // results[row * width + column] for each output of a grid.
   void (*replay_grid)(const Program&, const LanePlan&, const Batch&, const Threads&, double* results, size_t width);
   void (*steer)(const Program&, const Steering&, uint64_t seed, const Steered&);
+  void (*run_routine)(const Routine&, Registers&, size_t count);
 };
 
 extern const Kernels kPortable, kAvx2, kAvx512;
@@ -30,6 +35,14 @@ inline std::vector<const Kernels*> usable_kernels() {
 #endif
   usable.push_back(&kPortable);
   return usable;
+}
+
+// "scalar" names none.
+inline const Kernels* kernels_named(const std::string& name) {
+  for (const Kernels* kernels : usable_kernels())
+    if (name == kernels->name) return kernels;
+  if (name != "scalar") throw std::invalid_argument("this processor cannot run " + name);
+  return nullptr;
 }
 
 }  // namespace fprev

@@ -96,14 +96,6 @@ void make_program(Replayer* self, const Topology& tree, Input<int32_t> step_of_n
   new (self) Replayer(tree, to_indices(step_of_node), std::move(arithmetic), given_live ? &live : nullptr);
 }
 
-// "scalar" names none.
-const Kernels* kernels_named(const std::string& name) {
-  for (const Kernels* kernels : usable_kernels())
-    if (name == kernels->name) return kernels;
-  if (name != "scalar") throw std::invalid_argument("this processor cannot run " + name);
-  return nullptr;
-}
-
 Output<double> run(const Replayer& self, nb::handle operands, Input<int64_t> rows, Input<int64_t> columns,
                    const std::string& kernels, int threads) {
   const Batch batch = batch_from(operands, rows, columns);

@@ -1,0 +1,71 @@
+"""The checks that make a formula exact. `reveal` and `verify` run the same ones."""
+
+import logging
+import math
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fprev.model.causes import Cause
+from fprev.model.functions.formula import Formula
+from fprev.model.numerics.formats import Array, same_bits, widen
+from fprev.model.summation.inner import Function
+from fprev.probe.checks.checker import Mismatch
+from fprev.probe.functions.subject import Subject
+
+log = logging.getLogger(__name__)
+
+#: Outputs for each kind of ordinary input, within bounds on the calls that this takes.
+_OUTPUTS, _FEWEST_CALLS, _MOST_CALLS = 2**16, 4, 256
+
+
+class Trial(NamedTuple):
+    """An input on which the target must give what the formula gives."""
+
+    check: str
+    arrays: Sequence[Any]
+
+
+#: Makes inputs from nothing but a formula, so that a stored spec can be checked as its reveal checked it.
+Trials = Callable[[Formula, np.random.Generator], Iterator[Trial]]
+
+
+def ordinary_trials(formula: Formula, random: np.random.Generator) -> Iterator[Trial]:
+    shapes = formula.domain.operand_shapes
+    for _ in range(np.clip(_OUTPUTS // math.prod(formula.domain.result_shape), _FEWEST_CALLS, _MOST_CALLS)):
+        yield Trial("ordinary values", [random.standard_normal(shape) for shape in shapes])
+        yield Trial("values of many sizes", [_of_many_sizes(random, shape) for shape in shapes])
+
+
+def _of_many_sizes(random: np.random.Generator, shape: tuple[int, ...]) -> Array:
+    return np.asarray(np.ldexp(random.standard_normal(shape), random.integers(-8, 5, shape, np.int32)))
+
+
+#: For each function, or None for an elementwise one: its inputs, which must reach every node and special case.
+TRIALS: dict[Function | None, Sequence[Trials]] = {}
+
+
+def first_mismatch(
+    subject: Subject, formula: Formula, function: Function | None, excepted: Collection[Cause], passed: Counter[str]
+) -> Mismatch | None:
+    """Runs all the checks, and counts the inputs that pass. Those that meet an ``excepted`` kind prove nothing."""
+    grid = subject.domain.wiring.result.matrix
+    for trials in (ordinary_trials, *TRIALS[function]):
+        for check, arrays in trials(formula, subject.random):
+            example = subject(arrays, check)
+            values = formula.values(example.arrays)
+            if excepted and formula.kinds_met(values) & set(excepted):
+                continue
+            expected = formula.result_among(values)
+            if not _are_equal(expected, example.result):
+                got, expected = grid(widen(example.result)), grid(widen(expected))
+                log.info("the check on %s fails", check)
+                return Mismatch.among(~same_bits(got, expected), subject.domain, check, example.arrays, got, expected)
+            passed[check] += 1
+    return None
+
+
+def _are_equal(a: Array, b: Array) -> bool:
+    return a.tobytes() == b.tobytes() or bool(same_bits(widen(a), widen(b)).all())
