@@ -29,6 +29,10 @@ def export_code(spec: Spec | Rule, language: str) -> str:
         raise unknown("language", language, _LANGUAGES)
     name, of_rule, of_spec = _LANGUAGES[language]
     try:
+        if isinstance(spec, Spec) and spec.formula:
+            from fprev.export.functions.files import file_of  # which a plain sum need not wait for
+
+            return file_of(spec, language)
         return of_rule(spec) if isinstance(spec, Rule) else of_spec(spec)
     except Unexportable as what:
         raise FprevError(f"the {name} exporter does not support {what}") from None

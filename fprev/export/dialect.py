@@ -1,8 +1,8 @@
 """What differs between languages: how a statement or an operation is spelled, and which helpers there are."""
 
 import re
-import textwrap
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import ClassVar, NamedTuple
 
@@ -15,6 +15,7 @@ from fprev.model.problem.domain import Domain
 #: The type of Python's fractions, which hold any value.
 EXACT = Format("fraction", 10**6, -(10**6), 10**6)
 _MOST_ENTRIES = 2**22  # of tables, which then make tens of megabytes of source
+_ENTRIES_IN_A_LINE = 12
 #: Fills a pattern of one language, such as `"min({}, {})".format`.
 Spelling = Callable[..., str]
 
@@ -138,7 +139,14 @@ class Dialect(ABC):
         self.needs: set[str] = set()  #: helpers, modules and types
         self._constants: dict[str, str] = {}
         self._entries = 0  #: in all its tables
+        self._tables: dict[tuple[str, bytes], str] = {}  #: the name of each
+        self._stems = Counter[str]()
         self.lines: list[str] = []  #: the functions so far
+
+    def unique(self, stem: str) -> str:
+        """A name that nothing else in the file has."""
+        self._stems[stem] += 1
+        return stem if self._stems[stem] == 1 else f"{stem}_{self._stems[stem]}"
 
     def type_of(self, *formats: Format) -> Format:
         """The narrowest of the language's types that holds all these formats."""
@@ -181,15 +189,23 @@ class Dialect(ABC):
         self._constants[name] = self.rounding_constant(name, rounding)
         return name
 
-    def looked_up(self, name: str, table: Array, index: str) -> str:
+    def looked_up(self, stem: str, table: Array, index: str, declare: Spelling | None = None) -> str:
         """One entry of a table of whole numbers."""
-        if name not in self._constants:
+        key = stem, table.tobytes()
+        if key not in self._tables:
             self._entries += table.size
             if self._entries > _MOST_ENTRIES:
-                raise Unexportable(f"wirings of more than {_MOST_ENTRIES:,} listed entries")
-            entries = ", ".join(map(str, table.astype(int).ravel().tolist()))
-            self._constants[name] = self.table(name, textwrap.fill(entries, 110, subsequent_indent="    "))
-        return self.entry(name, index)
+                raise Unexportable(f"tables or wirings of more than {_MOST_ENTRIES:,} listed entries")
+            name = self._tables[key] = self.unique(stem)
+            entries = list(map(self.table_entry, table.astype(int).ravel().tolist()))
+            rows = (
+                ", ".join(entries[at : at + _ENTRIES_IN_A_LINE]) for at in range(0, len(entries), _ENTRIES_IN_A_LINE)
+            )
+            self._constants[name] = (declare or self.table)(name, ",\n    ".join(rows))
+        return self.entry(self._tables[key], index)
+
+    def table_entry(self, number: int) -> str:
+        return str(number)
 
     def definitions(self) -> list[str]:
         """The functions that have been written, after the helpers and constants that they need."""
@@ -207,7 +223,7 @@ class Dialect(ABC):
     def block(self, keyword: str, condition: str, *body: str) -> list[str]:
         return self.headed(self.testing(keyword, condition), list(body))
 
-    def counted(self, counter: str, times: int, body: list[str]) -> list[str]:
+    def counted(self, counter: str, times: int | str, body: list[str]) -> list[str]:
         return self.headed(self.counting(counter, times), body)
 
     def rounds(self, condition: str, step: int, body: list[str]) -> list[str]:

@@ -1,7 +1,7 @@
 """The test of whether an input is of a kind that a partial spec excepts, by model/replay/special_cases.py's rules."""
 
 from fprev.export.dialect import Expr
-from fprev.export.lowering import LoweredSpec
+from fprev.export.lowering import LoweredSpec, classifying
 from fprev.model.numerics.formats import FLOAT64
 
 #: For each measure of an array: its first value, when an element's size changes it, and to what.
@@ -57,7 +57,7 @@ def exception_tests(program: LoweredSpec, reading: list[str], result: str, refus
             body += loop if name == "y" and program.indexing.varies_by_row(name) else dialect.block("if", is_new, *loop)
     if notes := noting("out", dialect.float64(result)):
         is_covered = f" {dialect.either} ".join(f"number == {number}" for number in claim.programs)
-        body += [*program.classifying(), *dialect.block("if", is_covered, *notes)]
+        body += [*classifying(dialect, claim.outputs), *dialect.block("if", is_covered, *notes)]
     for kind, conditions in rules:
         tests = [
             f"{it.quantity.replace('.', '_')} {'<' if it.is_below else '>='} {float(it.limit)!r}" for it in conditions

@@ -15,7 +15,9 @@ RUN_IT = "Run it to test it against results recorded from the target."
 
 def header_of(source: Spec | Rule) -> list[str]:
     """The lines that say what a program reproduces, and where that came from."""
-    return _rule_header(source) if isinstance(source, Rule) else _spec_header(source)
+    if isinstance(source, Rule):
+        return _rule_header(source)
+    return _formula_header(source) if source.formula else _spec_header(source)
 
 
 def _opening(source: Spec | Rule, what: str, shape: str) -> list[str]:
@@ -49,6 +51,14 @@ def _spec_header(spec: Spec) -> list[str]:
         lines += [f"  {line}" for line in describe_coverage(spec)]
     if spec.evidence.method == BY_RULE:
         lines += ["", "This spec comes from a rule, and so do the results in its self-test."]
+    return lines
+
+
+def _formula_header(spec: Spec) -> list[str]:
+    what = f"one {spec.inner.function}" if spec.inner else "one elementwise function"
+    lines = _opening(spec, what, spec.domain.shape_text)
+    if not spec.exact:
+        lines += ["", f"PARTIAL: it does not hold for inputs that meet: {', '.join(spec.evidence.excepted)}."]
     return lines
 
 

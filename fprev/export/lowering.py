@@ -5,6 +5,7 @@ Each class of outputs is written from its plan if it has one that the dialect ca
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -20,9 +21,10 @@ from fprev.model.numerics.formats import FLOAT64, Format
 from fprev.model.plans.plan import PlanProgram
 from fprev.model.problem.reductions import Op
 from fprev.model.problem.wiring import Direction
+from fprev.model.replay.claim import Claim
 from fprev.model.rules.rule import Regime, Rule
 from fprev.model.spec.spec import Spec, claim_of
-from fprev.model.summation.outputs import as_ranges
+from fprev.model.summation.outputs import OutputMap, as_ranges
 
 
 class Argument(NamedTuple):
@@ -97,20 +99,9 @@ class LoweredSpec(Lowered):
 
     def _planned_results(self) -> dict[int, Expr]:
         """Writes the classes whose plans the dialect can state, and returns the result of each."""
-        if self.domain.scale_shapes or len(self.claim.programs) > self.dialect.most_planned:
+        if not (programs := writable_plans(self.claim, self.dialect)):
             return {}
-        programs = {number: program_of(self.spec.classes[number], self.domain) for number in self.claim.programs}
-        writable = {number: each for number, each in programs.items() if each and self._can_write(number, each)}
-        return self._write_plans(self.steps, writable) if writable else {}
-
-    def _can_write(self, number: int, program: PlanProgram) -> bool:
-        try:  # in a dialect of its own, so that a refusal leaves nothing in this file
-            self._write_plans(StepWriter(type(self.dialect)(), self.steps.domain), {number: program})
-        except Unsupported:
-            return False
-        return True
-
-    def _write_plans(self, steps: StepWriter, programs: dict[int, PlanProgram]) -> dict[int, Expr]:
+        steps = self.steps
         plans = PlanWriter(steps, are_arrays=self.is_vector or steps.dialect.gathers)
         arguments = steps.dialect.output_arguments(plans.terms)
         results = {}
@@ -139,22 +130,37 @@ class LoweredSpec(Lowered):
             if not has_classes:
                 return [answer]
             cases += dialect.block("if", f"number == {number}", answer)
-        return [*self.classifying(), *cases, dialect.returning(dialect.uncovered)]
+        return [*classifying(dialect, self.spec.outputs), *cases, dialect.returning(dialect.uncovered)]
 
-    def classifying(self) -> list[str]:
-        """Statements that leave the class of the output at `row` and `column` in `number`."""
-        dialect = self.dialect
-        outputs = self.spec.outputs
-        lines = []
-        for variable, kinds in (("row", outputs.row_kinds), ("column", outputs.column_kinds)):
-            lines.append(dialect.declare_counter(f"{variable}_kind", 0))
-            for kind in range(1, kinds.max() + 1):
-                for span in as_ranges(np.flatnonzero(kinds == kind)):
-                    tests = [f"{span.start} <= {variable}"] if span.start else []
-                    tests.append(f"{variable} < {span.stop}")
-                    if span.step > 1:
-                        tests.append(f"{variable} % {span.step} == {span.start % span.step}")
-                    assignment = dialect.assign(f"{variable}_kind", str(kind))
-                    lines += dialect.block("if", f" {dialect.both} ".join(tests), assignment)
-        number = dialect.looked_up("CLASSES", outputs.table, f"row_kind * {outputs.table.shape[1]} + column_kind")
-        return [*lines, dialect.declare_index("number", number)]
+
+def writable_plans(claim: Claim, dialect: Dialect) -> dict[int, PlanProgram]:
+    """The program of each class that has one which the dialect can state."""
+    domain = claim.domain
+    if domain.scale_shapes or len(claim.programs) > dialect.most_planned:
+        return {}
+    programs = {}
+    for number, own in claim.programs.items():
+        if program := program_of(claim.classes[number], domain):
+            # In a dialect of its own, so that a refusal leaves nothing in the file.
+            steps = StepWriter(type(dialect)(), domain.plain)
+            with suppress(Unsupported):
+                steps.finished(PlanWriter(steps).total(program, []), own.arithmetic.finish)
+                programs[number] = program
+    return programs
+
+
+def classifying(dialect: Dialect, outputs: OutputMap) -> list[str]:
+    """Statements that leave the class of the output at `row` and `column` in `number`."""
+    lines = []
+    for variable, kinds in (("row", outputs.row_kinds), ("column", outputs.column_kinds)):
+        lines.append(dialect.declare_counter(f"{variable}_kind", 0))
+        for kind in range(1, kinds.max() + 1):
+            for span in as_ranges(np.flatnonzero(kinds == kind)):
+                tests = [f"{span.start} <= {variable}"] if span.start else []
+                tests.append(f"{variable} < {span.stop}")
+                if span.step > 1:
+                    tests.append(f"{variable} % {span.step} == {span.start % span.step}")
+                assignment = dialect.assign(f"{variable}_kind", str(kind))
+                lines += dialect.block("if", f" {dialect.both} ".join(tests), assignment)
+    number = dialect.looked_up("CLASSES", outputs.table, f"row_kind * {outputs.table.shape[1]} + column_kind")
+    return [*lines, dialect.declare_index("number", number)]

@@ -1,6 +1,5 @@
 """A function for each part of a plan."""
 
-from collections import Counter
 from collections.abc import Sequence
 
 from fprev.export.dialect import Expr, Signature, Summands, Unsupported
@@ -23,7 +22,6 @@ class PlanWriter:
         self._dialect = math.dialect
         self.terms = Summands(("x", "y")[: domain.factors], Rounding(domain.dtypes[0]), None, are_arrays)
         self._written: dict[object, Expr] = {}  #: each function's name and result
-        self._stems = Counter[str]()
 
     def public(self, regimes: Sequence[Regime]) -> Expr:
         """Writes `fprev_sum` or `fprev_dot`, and returns its name and its type."""
@@ -75,16 +73,16 @@ class PlanWriter:
     def _function(self, plan: Plan, terms: Summands, zero: float, start: Expr | None) -> Expr:
         match plan:
             case Loop():
-                name = self._named("sum_in_order" if plan.is_chain else "sum_in_lanes")
+                name = self._dialect.unique("sum_in_order" if plan.is_chain else "sum_in_lanes")
                 body, total = LoopWriter(self._math, terms, zero).body(plan, start)
             case Blocks():
-                name = self._named("sum_in_blocks")
+                name = self._dialect.unique("sum_in_blocks")
                 body, total = self._blocks(plan, terms, zero, start)
             case Halves():
-                name = self._named("sum_by_halves")
+                name = self._dialect.unique("sum_by_halves")
                 body, total = self._halves(plan, terms, zero, name)
             case Cases():
-                name = self._named("sum_by_length")
+                name = self._dialect.unique("sum_by_length")
                 body, total = self._cases(plan, terms, zero)
             case _:
                 raise Unsupported("terms out of index order")
@@ -92,10 +90,6 @@ class PlanWriter:
         signature = Signature(name, terms, start.kind if start else None, function.kind)
         self._dialect.lines += self._dialect.function(signature, body, self._dialect.passed(total, function.kind))
         return function
-
-    def _named(self, stem: str) -> str:
-        self._stems[stem] += 1
-        return stem if self._stems[stem] == 1 else f"{stem}{self._stems[stem]}"
 
     def _halves(self, plan: Halves, terms: Summands, zero: float, name: str) -> tuple[list[str], Expr]:
         dialect = self._dialect

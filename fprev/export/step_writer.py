@@ -158,7 +158,7 @@ class StepWriter(Operations):
         if step.plus_zero:
             lines.append(dialect.push("group", dialect.helper("term", "0.0", 0, _NO_INDEX)))
         if (key := (step.unit, rounding)) not in self._units:
-            self._units[key] = f"fuse{len(self._units) + 1}"
+            self._units[key] = dialect.unique("fuse")
             dialect.lines += UnitWriter(dialect, step.unit).function(self._units[key], rounding)
         total = Expr(self._units[key], FLOAT64, rounding).called([dialect.borrowed("group")])
         return lines + filling, self.settled(total, step)

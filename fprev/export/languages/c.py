@@ -15,7 +15,7 @@ from fprev.model.problem.domain import Domain
 from fprev.model.rules.rule import Rule
 from fprev.model.spec.spec import Spec
 
-_BUILD = "Build: cc -O3 -march=native this.c -lm   (never -ffast-math or -ffp-contract=fast, nor flushed subnormals)"
+BUILD = "Build: cc -O3 -march=native this.c -lm   (never -ffast-math or -ffp-contract=fast, nor flushed subnormals)"
 _SUFFIXES = {FLOAT32: "f", FLOAT64: "", X87: "L"}  # of literals
 
 
@@ -64,6 +64,9 @@ class C(Dialect):
 
     def array_type(self, format: Format, domain: Domain) -> Format:
         return self.type_of(*domain.dtypes)
+
+    def table_entry(self, number: int) -> str:
+        return "INT64_MIN" if number == -(2**63) else str(number)  # whose magnitude no literal can hold
 
     def definitions(self) -> list[str]:
         return [line.replace(C.qualifier, self.qualifier) for line in super().definitions()]
@@ -131,7 +134,7 @@ class C(Dialect):
         return Expr(f"({self.types[kind]}){value.enclosed}", kind, value.rounding)
 
 
-def _self_test(lowered: Lowered, evaluate: str, inputs: Sequence[str], types: list[str]) -> list[str]:
+def self_test(lowered: Lowered, evaluate: str, inputs: Sequence[str], types: list[str]) -> list[str]:
     """The function `main`. After the statements ``inputs``, it computes each recorded result by ``evaluate``."""
     special = {"inf": "INFINITY", "-inf": "-INFINITY", "nan": "NAN"}
     rows = [f"{{{place}, {special.get(value.hex(), value.hex())}}}," for place, value in lowered.recordings()]
@@ -148,12 +151,12 @@ def _self_test(lowered: Lowered, evaluate: str, inputs: Sequence[str], types: li
 def of_rule(rule: Rule) -> str:
     lowered = LoweredRule(rule, C())
     typedef = f"typedef {lowered.dialect.type_name(*rule.domain.dtypes)} input;"
-    test = _self_test(lowered, f"{lowered.name}({', '.join(rule.domain.operand_names)}, n)", [], [typedef])
-    return lowered.file([_BUILD, f"{RUN_IT} -DFPREV_NO_MAIN leaves that out."], template("prelude.c.txt", {}), test)
+    test = self_test(lowered, f"{lowered.name}({', '.join(rule.domain.operand_names)}, n)", [], [typedef])
+    return lowered.file([BUILD, f"{RUN_IT} -DFPREV_NO_MAIN leaves that out."], template("prelude.c.txt", {}), test)
 
 
 def of_spec(spec: Spec) -> str:
-    return CProgram(spec, C()).text(_BUILD, "output(&v, row, column)")
+    return CProgram(spec, C()).text(BUILD, "output(&v, row, column)")
 
 
 class CProgram(LoweredSpec):
@@ -178,7 +181,7 @@ class CProgram(LoweredSpec):
         ]
         if not self.spec.exact:
             usage.append("It returns the number of outputs that it refuses, and leaves as NaN.")
-        entry = [*self._replay(), *more_code, *_self_test(self, evaluate, [f"Inputs v = {self._inputs};"], [])]
+        entry = [*self._replay(), *more_code, *self_test(self, evaluate, [f"Inputs v = {self._inputs};"], [])]
         return self.file([*usage, *more_usage], [*template("prelude.c.txt", {}), *self._declarations()], entry)
 
     def _declarations(self) -> list[str]:

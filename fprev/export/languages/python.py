@@ -14,6 +14,7 @@ from fprev.model.spec.spec import Spec
 #: By the name that needs it. Every file needs `math`.
 _IMPORTS = {
     "array": "from array import array",
+    "struct": "import struct",
     "namedtuple": "from collections import namedtuple",
     "Fraction": "from fractions import Fraction",
     "SimpleNamespace": "from types import SimpleNamespace",

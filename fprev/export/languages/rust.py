@@ -13,7 +13,7 @@ from fprev.model.numerics.formats import FLOAT32, FLOAT64, Format
 from fprev.model.rules.rule import Rule
 from fprev.model.spec.spec import Spec
 
-_USAGE = ["Build: rustc -O -C target-cpu=native this.rs   (Rust 1.63 or later)", RUN_IT]
+USAGE = ["Build: rustc -O -C target-cpu=native this.rs   (Rust 1.63 or later)", RUN_IT]
 
 
 class Rust(Dialect):
@@ -80,7 +80,7 @@ class Rust(Dialect):
         return Expr(f"{value.enclosed} as f32", kind, value.rounding, is_compound=True)
 
 
-def _self_test(lowered: Lowered, gathering: list[str], evaluate: str) -> list[str]:
+def self_test(lowered: Lowered, gathering: list[str], evaluate: str) -> list[str]:
     rows = [f"({place}, 0x{struct.pack('>d', value).hex()})," for place, value in lowered.recordings()]
     inputs = []
     for name, _, format, sampling in lowered.arguments:
@@ -92,7 +92,7 @@ def _self_test(lowered: Lowered, gathering: list[str], evaluate: str) -> list[st
 def of_rule(rule: Rule) -> str:
     lowered = LoweredRule(rule, Rust())
     evaluate = f"{lowered.name}({', '.join(f'&{each.name}' for each in lowered.arguments)})"
-    return lowered.file(_USAGE, [], _self_test(lowered, [], evaluate))
+    return lowered.file(USAGE, [], self_test(lowered, [], evaluate))
 
 
 def of_spec(spec: Spec) -> str:
@@ -117,8 +117,8 @@ def of_spec(spec: Spec) -> str:
     values["refusals"] = exception_tests(
         program, each_column + each_output, computed, "return vec![None; M * N]; // {}"
     )
-    test = _self_test(program, each_column + each_output, "output(v, row, column).unwrap()")
-    return program.file(_USAGE, [], [*template("replay.rs.txt", values), "", *test])
+    test = self_test(program, each_column + each_output, "output(v, row, column).unwrap()")
+    return program.file(USAGE, [], [*template("replay.rs.txt", values), "", *test])
 
 
 def _gathering(program: LoweredSpec) -> tuple[list[str], list[str]]:
