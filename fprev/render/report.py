@@ -136,7 +136,16 @@ def caption(spec: Spec) -> list[str]:
     return [*lines, "each term is one rank's element"] if spec.domain.form.across_ranks else lines
 
 
+def _formula_report(spec: Spec, full: bool) -> str:
+    from fprev.render.formula_report import formula_lines
+
+    lines = [headline(spec), *_warnings(spec), *formula_lines(spec, full), verdict(spec)]
+    return "\n".join(map(printable, lines))
+
+
 def report(spec: Spec, full: bool = False) -> str:
+    if spec.formula:
+        return _formula_report(spec, full)
     notation = Notation(spec)
     lines = [headline(spec), *_warnings(spec), *class_lines(spec, full)]
     if spec.outputs.table.size > 1:
@@ -160,8 +169,8 @@ def _class_json(spec: Spec, number: int) -> dict[str, Any]:
 
 
 def summary(spec: Spec) -> dict[str, Any]:
-    """Returns what `--json` prints."""
-    return {
+    """Returns what `--json` prints. Of a formula, the classes and the wiring are those of the sum inside, if any."""
+    found = {
         "target": spec.target,
         "status": spec.evidence.status,
         "fingerprint": spec.fingerprint,
@@ -172,7 +181,12 @@ def summary(spec: Spec) -> dict[str, Any]:
         "class_at": spec.outputs.class_at(*spec.domain.cell(spec.at)),
         "classes": [_class_json(spec, number) for number in range(len(spec.classes))],
         "covered_outputs": int(np.count_nonzero(spec.covered)),
-        "wiring": _wiring_lines(spec),
+        "wiring": _wiring_lines(spec) if spec.has_tree else [],
         "inner": spec.inner and {name: value for name, value in vars(spec.inner).items() if name != "samples"},
-        "known_units": [str(row) for row in matching_instructions(spec)],
+        "known_units": [str(row) for row in matching_instructions(spec)] if spec.has_tree else [],
     }
+    if spec.formula:
+        from fprev.render.formula_report import steps_json
+
+        found["steps"] = steps_json(spec)
+    return found

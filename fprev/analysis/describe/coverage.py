@@ -12,7 +12,7 @@ def describe_coverage(spec: Spec) -> list[str]:
     """Returns the inputs and the outputs that a partial spec leaves out."""
     lines = [f"does not replay inputs with: {', '.join(spec.evidence.excepted)}"] if spec.evidence.excepted else []
     uncovered = ~spec.outputs.among(number for number, each in enumerate(spec.classes) if each.arithmetic)
-    if uncovered.any():
+    if uncovered.any() and not spec.formula:
         where = class_text(spec.domain, OutputMap.from_grid(uncovered.astype(np.int32)), 1)
         lines.append(f"does not replay {uncovered.sum():,} of {uncovered.size:,} outputs: {where}")
     return lines

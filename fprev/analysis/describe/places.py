@@ -48,6 +48,12 @@ def _boxes(marked: Array) -> Iterator[list[Array]]:
             yield from ([span, *others] for others in _boxes(marked[span[0]]))
 
 
+def marks_text(marked: Array) -> str:
+    """Returns one line that says which elements of an array are marked."""
+    boxes = [box_text(box, marked.shape) for box in islice(_boxes(marked), _MOST_BLOCKS + 1)]
+    return "; ".join(at_most(boxes, _MOST_BLOCKS))
+
+
 def block_texts(domain: Domain, outputs: OutputMap, number: int, most: int = _MOST_RANGES) -> Iterator[str]:
     """Yields the words for each block of a class's outputs, with at most so many ranges along one axis."""
     wiring = domain.wiring

@@ -1,0 +1,106 @@
+"""A formula as the steps that people count: its nodes apart from views, numbered from 1."""
+
+from dataclasses import dataclass, replace
+from enum import StrEnum
+
+import numpy as np
+
+from fprev.analysis.describe.places import marks_text
+from fprev.model.functions.formula import Formula
+from fprev.model.functions.nodes import Applied, Greatest, OrderedSum, Viewed
+from fprev.model.functions.routine import Routine
+from fprev.model.numerics.formats import Array
+from fprev.model.problem.strands import INPUT_LETTERS
+from fprev.model.spec.spec import Spec, fullest_cell
+from fprev.model.summation.evidence import Status
+
+_FEWEST_LANES = 2  # of float64, in 128 bits
+_LONGEST_TAIL = 127  # four vectors of 32 narrow floats are the longest turn of a loop
+
+
+class Part(StrEnum):
+    """Of a loop over elements."""
+
+    BODY = "vector body"
+    TAIL = "scalar tail"
+
+
+@dataclass(frozen=True)
+class FormulaStep:
+    number: int
+    place: int  #: of its value, among the formula's
+    node: Applied | Greatest | OrderedSum
+    shape: tuple[int, ...]
+    reads: tuple[str, ...]  #: its arguments in words, such as "x" and "part of step 2"
+    sources: tuple[int, ...]  #: the places of the inputs and steps that those come from
+
+
+@dataclass(frozen=True)
+class Share:
+    """The elements of a step that one routine computes."""
+
+    routine: Routine
+    part: Part | None
+    elements: int
+    where: str
+
+
+def steps_of(formula: Formula) -> list[FormulaStep]:
+    types = formula.types
+    inputs = len(types) - len(formula.nodes)
+    names = [INPUT_LETTERS[place] if place < len(INPUT_LETTERS) else f"input {place}" for place in range(inputs)]
+    source_of = list(range(inputs))
+    steps: list[FormulaStep] = []
+    for place, node in enumerate(formula.nodes, inputs):
+        sources = tuple(source_of[each] for each in node.arguments)
+        if isinstance(node, Viewed):
+            is_part = types[place].size < types[sources[0]].size
+            names.append(f"part of {names[sources[0]]}" if is_part else names[node.arguments[0]])
+            source_of.append(sources[0])
+            continue
+        reads = tuple(names[each] for each in node.arguments)
+        steps.append(FormulaStep(len(steps) + 1, place, node, types[place].shape, reads, sources))
+        names.append(f"step {len(steps)}")
+        source_of.append(place)
+    return steps
+
+
+def sum_spec(spec: Spec, node: OrderedSum) -> Spec:
+    """Returns one of a formula's sums as a spec of its own, which all that reads a plain sum can take."""
+    claim = node.claim
+    cells = [fullest_cell(claim.domain, claim.outputs, number) for number in np.unique(claim.outputs.table).tolist()]
+    at = claim.domain.output(*max(cells, key=lambda cell: claim.domain.wiring.term_counts[cell[0]]))
+    evidence = replace(spec.evidence, status=Status.EXACT, reason=None, cause=None, excepted=(), recordings=())
+    return Spec(node.label, claim.domain, tuple(claim.classes), claim.outputs, at, evidence)
+
+
+def shares_of(node: Applied, shape: tuple[int, ...]) -> list[Share]:
+    """Returns where each routine of a node is used, in order of their first elements."""
+    places = np.broadcast_to(node.places.values if node.places else 0, shape)
+    parts = parts_of(node)
+    shares = []
+    for number in sorted(range(len(node.routines)), key=lambda each: (places == each).argmax()):
+        own = places == number
+        shares.append(Share(node.routines[number], parts[number], int(own.sum()), marks_text(own)))
+    return shares
+
+
+def parts_of(node: Applied) -> list[Part | None]:
+    """Returns the part of a loop that each routine is, where their places show that. Their names are not asked."""
+    if node.places and len(node.routines) == 2:
+        places = node.places.values
+        body = int(places.flat[0])
+        in_memory = [places, places.T, *(np.moveaxis(places, axis, -1) for axis in range(places.ndim - 1))]
+        if any(_are_tails(each.ravel() != body) for each in in_memory):
+            return [Part.BODY if number == body else Part.TAIL for number in range(2)]
+    return [None] * len(node.routines)
+
+
+def _are_tails(marks: Array) -> bool:
+    """Returns whether the marked elements are short runs, each of which follows whole vectors."""
+    starts = np.flatnonzero(np.append(True, marks[1:] != marks[:-1]))
+    lengths = np.diff(starts, append=len(marks))
+    bodies, tails = lengths[::2], lengths[1::2]
+    vector = int(np.gcd.reduce(bodies))
+    vector &= -vector  # its greatest factor that is a power of two
+    return vector >= _FEWEST_LANES and int(tails.max()) <= min(vector - 1, _LONGEST_TAIL)
