@@ -1,0 +1,204 @@
+"""Candidate orders for a sum whose tree the results hide, and a way to part the candidates that survive.
+
+A family is a few choices and one function that makes a plan of them. Only calls choose among the trees.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from enum import Enum, auto
+from functools import lru_cache
+from itertools import product
+from typing import TypeVar
+
+import numpy as np
+
+from fprev.model.functions.routine import Kind
+from fprev.model.numerics.formats import Array, convert, same_bits, widen
+from fprev.model.plans.building import tree_of
+from fprev.model.plans.plan import Blocks, Cases, Half, Halves, Join, Loop, Plan, Sized, Take
+from fprev.model.problem.domain import Domain
+from fprev.model.problem.layout import Layout
+from fprev.model.problem.operands import Operands
+from fprev.model.problem.reductions import Op
+from fprev.model.replay.program import Program
+from fprev.model.summation.record import OutputClass
+from fprev.model.summation.tree import Tree
+
+Candidate = TypeVar("Candidate")
+
+CHAIN = Loop((Take((0,)),))
+_WARP = 32
+_ASKED_AT_ONCE = 8  # rows on which survivors differ; each of them drops at least one
+
+
+class Fold(Enum):
+    """How several running sums become one."""
+
+    FAR_FIRST = auto()  #: a butterfly at distances ..., 2, 1
+    IN_TURN = auto()
+    NEAR_FIRST = auto()  #: a butterfly at distances 1, 2, ...
+
+    def joins(self, slots: Sequence[int]) -> list[Join]:
+        """The total ends in the first slot. There must be a power of two of them."""
+        if self is Fold.IN_TURN or len(slots) == 1:
+            return [Join(slots[0], each) for each in slots[1:]]
+        half = len(slots) // 2
+        kept, gone = (slots[:half], slots[half:]) if self is Fold.FAR_FIRST else (slots[::2], slots[1::2])
+        return [*map(Join, kept, gone), *self.joins(kept)]
+
+
+class Tail(Enum):
+    """Where the terms go that do not fill a vector."""
+
+    MASKED = auto()  #: to the first lanes
+    LAST = auto()  #: one by one to the total
+    FIRST = auto()  #: to a sum of their own, to which the lanes are then added in turn
+
+
+def vector_loop(
+    lanes: int,
+    fold: Fold,
+    tail: Tail,
+    unrolled: int = 1,
+    merge: Fold = Fold.IN_TURN,
+    merges_early: bool = False,
+    cascade: tuple[int, ...] = (),
+) -> Loop:
+    """So many ``unrolled`` vectors of running sums. Vectors that are left over join the first, or else their merger."""
+    width = lanes * unrolled
+    first = tuple(range(lanes))
+    body = Take(tuple(range(width)), width, cascade=cascade)
+    left_over = Take(first, lanes)
+    merging = [join for lane in first for join in merge.joins(range(lane, width, lanes))]
+    vectors = [body, *merging, left_over] if merges_early else [body, left_over, *merging]
+    endings: dict[Tail, list[Take | Join]] = {
+        Tail.MASKED: [Take(first), *fold.joins(first)],
+        Tail.LAST: [*fold.joins(first), Take((0,))],
+        Tail.FIRST: [Take((width,)), Join(0, width), *fold.joins(first)],
+    }
+    return Loop((*vectors, *endings[tail]))
+
+
+def thread_block(threads: int, run: int, whole_rounds: bool, in_warp: Fold, across_warps: Fold) -> Loop:
+    """Each thread takes a ``run`` of terms at a time. What is left over goes to the threads one term each."""
+    in_runs = Take(tuple(np.arange(threads).repeat(run).tolist()), run * threads if whole_rounds else run)
+    firsts = range(0, threads, _WARP)
+    within = [join for first in firsts for join in in_warp.joins(range(first, first + _WARP))]
+    return Loop((in_runs, Take(tuple(range(threads))), *within, *across_warps.joins(firsts)))
+
+
+def _cascade(n: int, lanes: int, unrolled: int) -> Loop:
+    """ATen's sum. Each lane has four levels, whose blocks grow with the length."""
+    rounds = max(1, n // (lanes * unrolled))
+    step = 2 ** max(4, (rounds - 1).bit_length() // 4)
+    return vector_loop(lanes, Fold.IN_TURN, Tail.FIRST, unrolled, cascade=(step, step**2, step**3))
+
+
+def _cascade_of_pairs(n: int, lanes: int) -> Tree:
+    """ATen's sum of 16-bit terms, which adds the two halves of each vector as it loads them."""
+    pairs = n // (2 * lanes) * lanes
+    tail = np.arange(2 * pairs, n)
+    body = vector_loop(lanes, Fold.IN_TURN, Tail.FIRST, 4, cascade=_cascade(pairs, lanes, 4).takes[0].cascade)
+    # The tail may be longer than a vector of pairs, so it stands in as one term.
+    upper = tree_of(body, pairs + bool(len(tail))).parents
+    lower = tree_of(CHAIN, max(1, len(tail))).parents
+    start = n + max(0, len(tail) - 2)  # of the upper tree's nodes
+    parents = np.append(np.zeros(start, int), np.where(upper < 0, -1, upper + start))
+    terms = np.arange(2 * pairs)
+    parents[terms] = start + terms // (2 * lanes) * lanes + terms % lanes
+    if len(tail) == 1:
+        parents[tail] = parents[start + pairs]
+        parents = np.delete(parents - (parents > start + pairs), start + pairs)
+    elif len(tail):
+        nodes = np.append(np.arange(2 * pairs, start), start + pairs)
+        parents[nodes[:-1]] = nodes[lower[:-1]]
+    return Tree(parents)
+
+
+def _windows(n: int, size: int) -> Plan:
+    """XLA's: chains over windows that are centred on the terms, and then the same over their totals."""
+    return Blocks(Sized((size,), centred=True), CHAIN, _windows(-(-n // size), size)) if n > size else CHAIN
+
+
+def _usual_plans(n: int) -> Iterator[Plan]:
+    yield CHAIN
+    for lanes, fold, tail in product((16, 8, 4, 32, 2, 64), Fold, Tail):
+        yield vector_loop(lanes, fold, tail)
+    pairwise = Halves(128, Half.DOWN, 8, Cases((7,), (CHAIN, vector_loop(8, Fold.NEAR_FIRST, Tail.LAST))))
+    yield pairwise
+    yield Blocks(Sized((8192,)), pairwise, CHAIN)
+    for lanes, unrolled in ((8, 4), (4, 4), (16, 4), (1, 4), (1, 1)):
+        yield _cascade(n, lanes, unrolled)
+    yield _windows(n, 32)
+    for half in Half:
+        yield Halves(1, half, 1, CHAIN)
+
+
+def _rarer_plans(n: int) -> Iterator[Plan]:
+    unrollings = [(2, Fold.IN_TURN), *product([4], Fold)]
+    for lanes, (unrolled, merge), merges_early in product((16, 8, 4), unrollings, (False, True)):
+        for fold, tail in product(Fold, (Tail.MASKED, Tail.LAST)):
+            yield vector_loop(lanes, fold, tail, unrolled, merge, merges_early)
+    folds = [(Fold.FAR_FIRST, Fold.FAR_FIRST), (Fold.FAR_FIRST, Fold.IN_TURN), (Fold.IN_TURN, Fold.IN_TURN)]
+    for threads, run in product((32, 64, 128, 256, 512, 1024), (1, 2, 4, 8)):
+        if threads * run < 2 * n:
+            for whole_rounds, (in_warp, across_warps) in product({run == 1, True}, folds):
+                yield thread_block(threads, run, whole_rounds, in_warp, across_warps)
+            if run == 1:
+                yield vector_loop(threads, Fold.FAR_FIRST, Tail.MASKED)
+
+
+@lru_cache(maxsize=4)
+def usual_trees(n: int) -> tuple[Tree, ...]:
+    """The distinct trees of n terms that plain vector loops, a warp, NumPy, ATen and XLA give."""
+    trees = [tree_of(plan, n) for plan in _usual_plans(n)]
+    trees += [_cascade_of_pairs(n, lanes) for lanes in (8, 16) if n >= 2 * lanes]
+    return tuple(dict.fromkeys(trees))
+
+
+@lru_cache(maxsize=2)
+def candidate_trees(n: int) -> tuple[Tree, ...]:
+    """The usual trees, and then those of unrolled loops and of blocks of threads."""
+    return tuple(dict.fromkeys([*usual_trees(n), *(tree_of(plan, n) for plan in _rarer_plans(n))]))
+
+
+def totals(order: OutputClass, *factors: Array) -> Array:
+    """The sum of each row of a float32 or float64 matrix, or of the products of two, as a formula's node gives it."""
+    assert order.arithmetic
+    result = order.arithmetic.finish.roundings[-1].format
+    formats = tuple(Kind(each.dtype.name).as_format for each in factors)
+    domain = Domain(Op.SUM if len(factors) == 1 else Op.DOT, (order.tree.n,), formats, (Layout(),) * len(factors))
+    program = Program(domain.returning(result), order.tree, order.arithmetic)
+    operands = Operands.of_dots(program.domain, factors[0], factors[-1])
+    return convert(program.outputs(operands, *operands.diagonal()), Kind.holding(result).as_format)
+
+
+def parted(
+    candidates: Sequence[Candidate],
+    batches: Iterable[Array],
+    predict: Callable[[Candidate, Array], Array],
+    ask: Callable[[Array], Array],
+) -> list[Candidate]:
+    """The candidates that are right wherever they differ. Those that are left agree on all of these rows.
+
+    ``predict`` and ``ask`` give a candidate's and the target's results for some rows of a batch, along their first
+    axis. The target is asked only about rows on which candidates differ, so batches can be large.
+    """
+    left = list(candidates)
+    for rows in batches:
+        predicted = [predict(each, rows) for each in left]
+        while len(left) > 1:
+            differs = np.any([_rows_that_differ(predicted[0], each) for each in predicted[1:]], axis=0)
+            telling = np.flatnonzero(differs)[:_ASKED_AT_ONCE]
+            if not len(telling):
+                break
+            got = ask(rows[telling])
+            kept = [number for number, each in enumerate(predicted) if not _rows_that_differ(each[telling], got).any()]
+            left = [left[number] for number in kept]
+            predicted = [predicted[number] for number in kept]
+        if len(left) < 2:
+            break
+    return left
+
+
+def _rows_that_differ(a: Array, b: Array) -> Array:
+    return np.asarray(~same_bits(widen(a), widen(b)).reshape(len(a), -1).all(axis=1))

@@ -1,0 +1,50 @@
+"""Candidate orders: real libraries' sums are among them, and survivors are parted."""
+
+import numpy as np
+import pytest
+import torch
+
+from fprev.model.functions.building import plain_order
+from fprev.model.numerics.formats import FLOAT32
+from fprev.probe.functions.orders import candidate_trees, parted, totals, usual_trees
+
+
+def added(tree, rows):
+    return totals(plain_order(tree, FLOAT32), rows)
+
+
+def two_vectors_of_eight(rows):
+    first, second = np.add.accumulate(rows[:, :96].reshape(-1, 6, 2, 8), axis=1)[:, -1].transpose(1, 0, 2)
+    lanes = first + second
+    while lanes.shape[1] > 1:
+        lanes = np.add(*np.split(lanes, 2, axis=1))
+    return np.add.accumulate(np.hstack([lanes, rows[:, 96:]]), axis=1)[:, -1]
+
+
+@pytest.mark.parametrize(
+    "add", [lambda rows: rows.sum(axis=1), lambda rows: rows.cumsum(1)[:, -1], two_vectors_of_eight]
+)
+def test_one_candidate_is_left_and_is_right_on_fresh_rows(add):
+    *batches, fresh = np.random.default_rng(0).standard_normal((3, 200, 101), np.float32)
+    (tree,) = parted(candidate_trees(101), batches, added, add)
+    assert np.array_equal(added(tree, fresh), add(fresh))
+
+
+def test_no_candidate_is_left_for_a_shuffled_order():
+    random = np.random.default_rng(0)
+    shuffle = random.permutation(101)
+    batches = random.standard_normal((2, 200, 101), np.float32)
+    assert not parted(candidate_trees(101), batches, added, lambda rows: rows[:, shuffle].cumsum(1)[:, -1])
+
+
+@pytest.mark.parametrize("n", [1, 2, 5, 16, 17, 18, 45, 1000, 2061])
+def test_pytorchs_sums_are_among_the_usual_trees(n):
+    rows = np.random.default_rng(n).standard_normal((12, n), np.float32)
+    got = torch.from_numpy(rows).sum(1).numpy()
+    assert any(np.array_equal(added(tree, rows), got) for tree in usual_trees(n))
+
+    # Terms that cancel lay bare the float32 roundings under a bfloat16 result.
+    halves = torch.from_numpy(rows[:, : n // 2] * np.exp2(np.arange(n // 2, dtype=np.float32) % 24)).bfloat16()
+    terms = torch.cat([halves, -halves.roll(1, 1), torch.zeros(12, n % 2).bfloat16()], 1)
+    results = (torch.from_numpy(added(tree, terms.float().numpy())).bfloat16() for tree in usual_trees(n))
+    assert any(torch.equal(each, terms.sum(1)) for each in results)
