@@ -68,6 +68,9 @@ class Routine:
         self, arguments: Sequence[NDArray[Any]], results: Sequence[NDArray[Any]], kernels: str, threads: int
     ) -> None: ...
 
+def fold_rows(
+    routines: Sequence[Routine], steps: NDArray[Any], rows: NDArray[Any], parts: NDArray[Any], kernels: str, threads: int
+) -> None: ...
 def error_bounds(
     program: Program, operands: object, rows: _Lines, columns: _Lines, scale_doubt: float, threads: int
 ) -> _Floats: ...

@@ -24,4 +24,5 @@ MOST_TRACE_BYTES_IN_MEMORY = 2**28
 #: Of a function that is more than one sum.
 MOST_NODES = 2**14
 MOST_INSTRUCTIONS = 2**12
+MOST_FOLDED_PARTS = 2**14
 MOST_TABLE_BYTES = 2**28

@@ -11,6 +11,7 @@ NORMALISING = {Normalising.DIVISION: "divides", Normalising.RECIPROCAL: "multipl
 MOMENTS = {
     Moments.TWO_PASSES: "takes the mean first, and then the squares of the distances from it",
     Moments.ONE_PASS: "takes the mean of the squares, less the square of the mean",
+    Moments.WELFORD: "updates a running mean, by Welford's method",
 }
 
 

@@ -83,6 +83,11 @@ class FormulaBuilder:
         shape = (*array.shape[:axis], stop - start, *array.shape[axis + 1 :])
         return self.viewed(array, shape, strides, start * strides[axis])
 
+    def part(self, array: Handle, number: int) -> Handle:
+        """The array at this index of the first axis."""
+        strides = _c_strides(array.shape)
+        return self.viewed(array, array.shape[1:], strides[1:], number * strides[0])
+
     def viewed(self, array: Handle, shape: Sequence[int], strides: Sequence[int], start: int = 0) -> Handle:
         if (tuple(shape), tuple(strides), start) == (array.shape, _c_strides(array.shape), 0):
             return array

@@ -16,12 +16,13 @@ import numpy as np
 from msgspec import Meta, Struct
 from numpy.lib.stride_tricks import as_strided
 
-from fprev.model.errors import FprevError
-from fprev.model.functions.routine import Kind, Routine, Table
+from fprev.model import limits
+from fprev.model.errors import FprevError, require_within
+from fprev.model.functions.routine import KERNELS, Kind, Routine, Table
 from fprev.model.numerics.formats import Array, convert
 from fprev.model.problem.operands import Operands
 from fprev.model.replay.claim import Claim
-from fprev.model.system.core import core
+from fprev.model.system.core import THREADS, core
 
 _MOST_AXES = 32
 Count = Annotated[int, Meta(ge=0, le=2**31 - 1)]
@@ -139,7 +140,64 @@ class OrderedSum(ArrayNode, frozen=True, tag="sum"):
         return convert(totals, Kind.holding(domain.result).as_format).reshape(self.shape)
 
 
-AnyNode = Applied | Viewed | Greatest | OrderedSum
+class Folded(ArrayNode, frozen=True, tag="folded"):
+    """Accumulators of several parts, as in Welford's method, which take in the elements along some axes.
+
+    All parts start at +0. A step is three numbers: a routine, an accumulator and a source. The routine is given the
+    accumulator's parts, and gives its new ones. If it takes one more input, that is the element ``source``, counted in
+    C order. Otherwise it also takes the parts of the accumulator ``source``, which then go back to +0.
+
+    Its value is the parts of accumulator 0, stacked on a new first axis. The folded axes stay with a size of 1.
+    """
+
+    axes: Counts
+    routines: Annotated[tuple[Routine, ...], Meta(min_length=1, max_length=127)]
+    steps: Table  #: of int32, with a line for each step
+
+    @property
+    def parts(self) -> int:
+        return len(self.routines[0].results)
+
+    def takes_element(self, routine: Routine) -> bool:
+        return len(routine.input_kinds) == self.parts + 1
+
+    def type_of(self, *arguments: ArrayType) -> ArrayType:
+        if len(arguments) != 1 or not arguments[0].kind.is_float or list(self.axes) != sorted(self.axes):
+            raise FprevError("a fold takes one array of floats, and axes in rising order")
+        shape, kind = arguments[0]
+        state = [kind] * self.parts
+        for each in self.routines:
+            if self.parts < 2 or each.result_kinds != state or each.input_kinds not in ([*state, kind], 2 * state):
+                raise FprevError(f"the routine {each.name!r} neither updates nor merges the parts of its fold")
+        kept = reduced_shape(shape, self.axes)
+        self._check_steps(math.prod(shape) // math.prod(kept))
+        return ArrayType((self.parts, *kept), kind)
+
+    def _check_steps(self, length: int) -> None:
+        steps = self.steps.values
+        if steps.dtype != np.int32 or steps.shape[1:] != (3,) or not steps.size or steps.min() < 0:
+            raise FprevError("the steps of a fold should be lines of three int32, none of them negative")
+        routines, accumulators, sources = steps.T
+        if routines.max() >= len(self.routines):
+            raise FprevError("a step names a routine that does not exist")
+        is_update = np.array([self.takes_element(each) for each in self.routines])[routines]
+        if np.count_nonzero(is_update) != length or not np.array_equal(np.sort(sources[is_update]), np.arange(length)):
+            raise FprevError("a fold should take each element once")
+        if (sources == accumulators)[~is_update].any():
+            raise FprevError("a step merges an accumulator with itself")
+        last = int(max(accumulators.max(), sources[~is_update].max(initial=0)))
+        require_within("parts in a fold's accumulators", (last + 1) * self.parts, limits.MOST_FOLDED_PARTS)
+
+    def value(self, *arguments: Array) -> Array:
+        kept = reduced_shape(arguments[0].shape, self.axes)
+        last = np.moveaxis(arguments[0], self.axes, range(-len(self.axes), 0))
+        rows = np.require(last.reshape(math.prod(kept), -1), requirements="A")
+        parts = np.empty((self.parts, *kept), rows.dtype)
+        core.fold_rows([each.native for each in self.routines], self.steps.values, rows, parts, KERNELS, THREADS)
+        return parts
+
+
+AnyNode = Applied | Viewed | Greatest | OrderedSum | Folded
 
 
 def reduced_shape(shape: tuple[int, ...], axes: tuple[int, ...]) -> tuple[int, ...]:

@@ -30,10 +30,11 @@ class Normalising(Word):
 
 
 class Moments(Word):
-    """How a variance is taken. Welford's method has no tree, and so no spec."""
+    """How a variance is taken."""
 
     TWO_PASSES = "two passes"  #: the squares of the distances from the mean
     ONE_PASS = "one pass"  #: the mean of the squares, less the square of the mean
+    WELFORD = "Welford's method"  #: a running mean, which has no tree
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "lanes/kernels.hpp"
+#include "routines/folder.hpp"
 #include "routines/strided.hpp"
 
 namespace fprev {
@@ -120,6 +121,31 @@ void run(const Compiled& self, const std::vector<AnyInput>& arguments, const std
   });
 }
 
+// Fills `parts` with the first accumulator of each row. The node Folded, in model/functions/nodes.py, has checked all.
+void fold_rows(const std::vector<const Compiled*>& compiled, nb::ndarray<const int32_t, nb::c_contig> steps,
+               const AnyInput& rows, const AnyOutput& parts, const std::string& kernels_name, int threads) {
+  const Kernels* kernels = kernels_named(kernels_name);
+  Fold fold{{}, steps.data(), steps.shape(0), (kernels ? kernels : &kPortable)->run_routine};
+  for (const Compiled* each : compiled) fold.routines.push_back(&each->routine);
+  const std::vector<Slot>& state = fold.routines.at(0)->results;
+  require_kind(rows, state[0].kind);
+  require_kind(parts, state[0].kind);
+  const size_t count = rows.shape(0);
+  if (rows.ndim() != 2 || parts.size() != count * state.size()) throw std::invalid_argument("a fold's sizes disagree");
+
+  const nb::gil_scoped_release unlocked;
+  with_type(state[0].kind, [&](auto zero) {
+    using T = decltype(zero);
+    const T* values = static_cast<const T*>(rows.data());
+    const FoldedRows<T> folded{values, count, rows.shape(1), rows.stride(0), rows.stride(1)};
+    run_tasks((count + kBlock - 1) / kBlock, interruptible(rows.size() > kTaskElements ? threads : 1), [&] {
+      return [&, folder = Folder<T>(fold, folded)](size_t task) mutable {
+        folder.run(task * kBlock, static_cast<T*>(parts.data()));
+      };
+    });
+  });
+}
+
 }  // namespace
 
 void bind_routines(nb::module_& module) {
@@ -127,6 +153,8 @@ void bind_routines(nb::module_& module) {
   nb::class_<Compiled>(module, "Routine")
       .def("__init__", compile)
       .def("run", run, "arguments"_a, "results"_a.noconvert(), "kernels"_a, "threads"_a);
+  module.def("fold_rows", fold_rows, "routines"_a, "steps"_a, "rows"_a, "parts"_a.noconvert(), "kernels"_a,
+             "threads"_a);
 }
 
 }  // namespace fprev
