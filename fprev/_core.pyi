@@ -69,7 +69,12 @@ class Routine:
     ) -> None: ...
 
 def fold_rows(
-    routines: Sequence[Routine], steps: NDArray[Any], rows: NDArray[Any], parts: NDArray[Any], kernels: str, threads: int
+    routines: Sequence[Routine],
+    steps: NDArray[Any],
+    rows: NDArray[Any],
+    parts: NDArray[Any],
+    kernels: str,
+    threads: int,
 ) -> None: ...
 def error_bounds(
     program: Program, operands: object, rows: _Lines, columns: _Lines, scale_doubt: float, threads: int

@@ -11,6 +11,8 @@ from fprev.model.summation.inner import Function
 from fprev.probe.calling.caller import Caller
 from fprev.probe.draft import Draft
 from fprev.probe.functions.formula_checks import first_mismatch
+from fprev.probe.functions.norms.fitting import fit_norm
+from fprev.probe.functions.norms.outline import OF_SQUARES
 from fprev.probe.functions.subject import Subject
 from fprev.probe.positive.inner_order import draft_inner
 from fprev.probe.positive.recognising import Recognised
@@ -20,7 +22,9 @@ log = logging.getLogger(__name__)
 
 #: Proposes drafts with a formula, the likeliest first. It is given any trees that the sum inside has shown.
 Fitter = Callable[[Subject, Recognised, Draft], Iterator[Draft]]
-FITTERS: dict[Function, Fitter] = {}
+FITTERS: dict[Function, Fitter] = {
+    **dict.fromkeys(OF_SQUARES, fit_norm),
+}
 
 
 def draft_function(caller: Caller, inner: Recognised, wanted: int, random: np.random.Generator) -> Draft:

@@ -4,7 +4,7 @@ import logging
 import math
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
-from typing import Any, NamedTuple
+from functools import partial
 
 import numpy as np
 
@@ -13,19 +13,14 @@ from fprev.model.functions.formula import Formula
 from fprev.model.numerics.formats import Array, same_bits, widen
 from fprev.model.summation.inner import Function
 from fprev.probe.checks.checker import Mismatch
-from fprev.probe.functions.subject import Subject
+from fprev.probe.functions.norms.outline import OF_SQUARES
+from fprev.probe.functions.norms.trials import norm_trials
+from fprev.probe.functions.subject import Subject, Trial
 
 log = logging.getLogger(__name__)
 
 #: Outputs for each kind of ordinary input, within bounds on the calls that this takes.
 _OUTPUTS, _FEWEST_CALLS, _MOST_CALLS = 2**16, 4, 256
-
-
-class Trial(NamedTuple):
-    """An input on which the target must give what the formula gives."""
-
-    check: str
-    arrays: Sequence[Any]
 
 
 #: Makes inputs from nothing but a formula, so that a stored spec can be checked as its reveal checked it.
@@ -44,7 +39,9 @@ def _of_many_sizes(random: np.random.Generator, shape: tuple[int, ...]) -> Array
 
 
 #: For each function, or None for an elementwise one: its inputs, which must reach every node and special case.
-TRIALS: dict[Function | None, Sequence[Trials]] = {}
+TRIALS: dict[Function | None, Sequence[Trials]] = {
+    **{function: [partial(norm_trials, function)] for function in OF_SQUARES},
+}
 
 
 def first_mismatch(

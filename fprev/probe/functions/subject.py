@@ -18,6 +18,13 @@ class Example(NamedTuple):
     result: Array
 
 
+class Trial(NamedTuple):
+    """An input on which the target must give what the formula gives."""
+
+    check: str
+    arrays: Sequence[Any]
+
+
 class Subject:
     def __init__(self, caller: Caller, random: np.random.Generator) -> None:
         self.caller = caller

@@ -1,0 +1,102 @@
+"""The recipes that a search starts from, and the values that each choice may take."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import product
+from typing import Any
+
+from fprev.model.functions.routine import Kind
+from fprev.model.numerics.formats import FLOAT64, Format
+from fprev.model.numerics.rounding import Rounding
+from fprev.model.summation.inner import Function, Moments
+from fprev.model.summation.tree import Tree
+from fprev.probe.functions.norms.finishing import Applying, Form, Fusing, Grouping, Root, Spread
+from fprev.probe.functions.norms.outline import Outline
+from fprev.probe.functions.norms.recipe import Method, Recipe
+from fprev.probe.functions.norms.search import Change
+from fprev.probe.functions.norms.steps import Averaging
+from fprev.probe.functions.norms.sums import Sums
+from fprev.probe.functions.norms.welford import MERGED_SQUARES, UPDATES, MergedMean, Welford, usual_forms
+
+_EITHER = (False, True)
+
+
+def _formats(outline: Outline) -> list[Format]:
+    return list(dict.fromkeys([outline.work, outline.own, FLOAT64]))
+
+
+def plain_recipe(outline: Outline, method: Method) -> Recipe:
+    root = None if outline.function is Function.VARIANCE else Root(is_inverted=outline.is_norm)
+    spread = Spread(outline.divisors[0], root, outline.epsilons[0], outline.is_epsilon_outside)
+    applying = Applying(outline.work, outline.weight.offset if outline.weight else 0.0)
+    return Recipe(method, spread, applying if outline.is_norm else None)
+
+
+def narrow_recipe(outline: Outline, method: Sums) -> Recipe:
+    """As when a function is written out in an array library, which stores each step."""
+    own = outline.own
+    plain = plain_recipe(outline, method._replace(squares=own, mean=own, distances=own))
+    spread = plain.spread._replace(variance=own, with_epsilon=own, rooted=own, last=own)
+    return plain._replace(spread=spread, applying=plain.applying and plain.applying._replace(steps=own))
+
+
+def _of(part: str, **choice: Sequence[Any]) -> Change:
+    """Changes one field of one part of a recipe."""
+    ((field, values),) = choice.items()
+
+    def change(recipe: Recipe) -> Iterator[Recipe]:
+        for value in dict.fromkeys(values):
+            yield recipe._replace(**{part: getattr(recipe, part)._replace(**{field: value})})
+
+    return change
+
+
+def _each_of(part: str, **choices: Sequence[Any]) -> list[Change]:
+    return [_of(part, **{field: values}) for field, values in choices.items()]
+
+
+def _averagings(outline: Outline) -> list[Averaging]:
+    return [*(Averaging(None, wide) for wide in _EITHER), *(Averaging(it, it == FLOAT64) for it in _formats(outline))]
+
+
+def finishing_changes(outline: Outline, roots: Iterable[Root] = ()) -> list[Change]:
+    """Those of all that follows the moments. ``roots`` are any that the library has lent."""
+    formats = _formats(outline)
+    stored = [None, *formats]
+    changes = []
+    if outline.is_norm:
+        forms = [Form(*each) for each in product(Grouping, _EITHER, _EITHER)]
+        forms = [it for it in forms if it.grouping in (Grouping.SHIFTED, Grouping.ONE_LINE) or not it.fuses_shift]
+        changes += _each_of("applying", form=forms, steps=formats, mean=stored, affine=stored[:3], adds_zero=_EITHER)
+        rounded = [float(Rounding(outline.own).apply(each)) for each in outline.epsilons]
+        changes += _each_of("spread", epsilon=[*outline.epsilons, *rounded], with_epsilon=stored)
+    if outline.function is not Function.VARIANCE:
+        nearest = [Root(False), Root(outline.is_norm)]
+        changes += _each_of("spread", root=[*nearest, *roots], rooted=stored, last=stored)
+    changes += _each_of("spread", divisor=outline.divisors, total=stored, averaging=_averagings(outline))
+    changes += _each_of("spread", variance=stored, fusing=list(Fusing), clamps=_EITHER)
+    return [*changes, lambda recipe: [recipe._replace(flushes=not recipe.flushes)]]
+
+
+def welford_changes(outline: Outline) -> list[Change]:
+    forms = list(usual_forms(Kind.holding(outline.own)))
+    means = list(MergedMean)
+    return [
+        lambda recipe: (recipe._replace(method=each) for each in forms),
+        *_each_of("method", update=UPDATES, tail_update=UPDATES, lane_mean=means, chunk_mean=means),
+        *_each_of("method", lane_squares=MERGED_SQUARES, chunk_squares=MERGED_SQUARES),
+    ]
+
+
+def first_welford(outline: Outline) -> Welford:
+    return next(usual_forms(Kind.holding(outline.own)))
+
+
+def sums_changes(outline: Outline, trees: Sequence[Tree], mean_trees: Sequence[Tree]) -> list[Change]:
+    formats = _formats(outline)
+    stored = [None, *formats]
+    changes = _each_of("method", tree=trees, adder=formats, squares=formats, fused=(None, 1, 0), joins_widely=_EITHER)
+    if outline.is_centred:
+        changes.insert(0, _of("method", moments=(Moments.TWO_PASSES, Moments.ONE_PASS)))
+        changes += _each_of("method", mean_tree=[None, *mean_trees], mean_adder=stored, mean_total=stored)
+        changes += _each_of("method", averaging=_averagings(outline), mean=stored, distances=stored)
+    return changes

@@ -1,0 +1,64 @@
+"""From a target that is known to be a variance or a norm, to a draft with its formula."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from fprev.model.causes import Cause
+from fprev.model.functions.formula import Formula
+from fprev.model.summation.inner import InnerSum, Moments
+from fprev.model.summation.tree import Tree
+from fprev.probe.draft import Draft
+from fprev.probe.functions.norms import choices
+from fprev.probe.functions.norms.inputs import special
+from fprev.probe.functions.norms.outline import Outline, outline_of
+from fprev.probe.functions.norms.recipe import Recipe
+from fprev.probe.functions.norms.search import Change, Search
+from fprev.probe.functions.norms.sums import Sums
+from fprev.probe.functions.orders import usual_trees
+from fprev.probe.functions.subject import Subject, wrong_outputs
+from fprev.probe.positive.recognising import Recognised
+
+
+def fit_norm(subject: Subject, inner: Recognised, ordered: Draft) -> Iterator[Draft]:
+    outline = outline_of(lambda arrays: subject(arrays, "ordinary values").result, subject.domain, inner.function)
+    if not outline:
+        return
+    search = Search(subject, outline)
+    finishing = choices.finishing_changes(outline)
+    for start, changes in _starts(outline, ordered):
+        if recipe := search.settled(start, [*changes[:1], *finishing, *changes[1:]]):
+            formula = recipe.formula(outline)
+            if (excepted := _excepted(subject, outline, formula)) is not None:
+                known = ordered.inner or InnerSum(inner.function)
+                found = replace(known, moments=recipe.method.moments)
+                yield replace(ordered, formula=formula, inner=found, excepted=excepted)
+
+
+def _starts(outline: Outline, ordered: Draft) -> Iterator[tuple[Recipe, list[Change]]]:
+    shown = list(dict.fromkeys(each.found.tree for each in ordered.classes if each.found))
+    if outline.is_centred and not shown:
+        yield choices.plain_recipe(outline, choices.first_welford(outline)), choices.welford_changes(outline)
+    usual: list[Tree] = list(usual_trees(outline.windows.length))
+    trees = shown or usual
+    method = Sums(Moments.TWO_PASSES if outline.is_centred else None, trees[0], outline.work, outline.work)
+    changes = choices.sums_changes(outline, trees, usual)
+    yield choices.plain_recipe(outline, method), changes
+    if outline.own != outline.work:
+        yield choices.narrow_recipe(outline, method), changes
+
+
+def _excepted(subject: Subject, outline: Outline, formula: Formula) -> tuple[Cause, ...] | None:
+    """The kinds of special value on which the formula is wrong. None if it is wrong on an input that has none."""
+    excepted: list[Cause] = []
+    for kind, batch in special(outline, subject.random):
+        for arrays in batch.calls():
+            example = subject(arrays, str(kind))
+            if np.any(wrong_outputs(formula, example)):
+                met = formula.kinds_met(formula.values(example.arrays))
+                if not met:
+                    return None
+                if met.isdisjoint(excepted):
+                    excepted.append(kind if kind in met else min(met))
+    return tuple(excepted)

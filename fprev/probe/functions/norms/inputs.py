@@ -1,0 +1,256 @@
+"""Inputs for a variance or a norm.
+
+On ordinary rows a wrong step seldom shows, and behind a narrower result hardly ever. So each kind of row magnifies
+some step, and a few small elements in it then put a total, a variance, a root or an output on a tie.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from fprev.model.causes import Cause
+from fprev.model.numerics.formats import FLOAT64, Array, Floats, Format
+from fprev.model.numerics.rounding import Mode, Rounding, nearest, storable
+from fprev.model.summation.inner import Function
+from fprev.probe.functions.norms.outline import Outline, Parameter
+
+#: Of a row's places, in a random order. The first has the output that is aimed, and the second may hold the mean.
+_WATCHED = 16
+#: The first windows of a batch of special values, which have them in each way.
+SPECIAL_ROWS = 4
+_SINGLES = 2  # elements that bring a sum to its tie
+_MOST_PAIRS = 4  # each brings a total closer to its tie by the precision of x, less a bit
+
+
+class Batch(NamedTuple):
+    """The inputs of some calls."""
+
+    arrays: list[Floats]  #: for each input, its values in each call
+    watched: Array  #: for each window of each call, the places whose outputs tell most
+
+    def calls(self) -> Iterator[list[Floats]]:
+        return map(list, zip(*self.arrays, strict=True))
+
+    def only(self, calls: Array) -> "Batch":
+        watched = self.watched.reshape(len(self.arrays[0]), -1, self.watched.shape[1])[calls]
+        return Batch([each[calls] for each in self.arrays], np.concatenate(watched))
+
+
+def _pairs_in(length: int) -> int:
+    return min(_MOST_PAIRS, (length - 2) // 2)
+
+
+def _tie_below(values: Floats, format: Format, steps_up: Array | int = 0) -> Floats:
+    unit = np.ldexp(1.0, np.maximum(np.frexp(values)[1], format.min_exponent + 1) - format.precision)
+    return np.asarray((np.floor(values / unit - 0.5) + 0.5 + steps_up) * unit)
+
+
+class _Rows:
+    """Draws rows of about unit size."""
+
+    def __init__(self, outline: Outline, random: np.random.Generator, places: Array) -> None:
+        self._format = outline.own
+        self._random = random
+        self._places = places
+        self._count, self._length = places.shape
+
+    def _for_each_row(self, low: float, high: float) -> Floats:
+        """Sizes between these powers of two."""
+        return 2 ** self._random.uniform(low, high, (self._count, 1))
+
+    def ordinary(self) -> Floats:
+        return self._random.standard_normal(self._places.shape)
+
+    def of_many_sizes(self) -> Floats:
+        """Even their sum in a wider format is not exact."""
+        return np.asarray(self.ordinary() * 2 ** (-self._random.random(self._places.shape) * self._for_each_row(1, 5)))
+
+    def sparse(self) -> Floats:
+        """Each of the few steps that round has a large share in the total."""
+        kept = self._random.random(self._places.shape) < self._for_each_row(1, 4) / self._length
+        np.put_along_axis(kept, self._places[:, :1], True, axis=1)
+        return np.where(kept, self.ordinary(), 0)
+
+    def in_stripes(self) -> Floats:
+        """Lanes and chunks have different means, so their merges make much of the variance."""
+        widths = self._random.integers(self._length.bit_length(), size=(self._count, 1))
+        stripes = (np.arange(self._length) >> widths) % 8
+        levels = np.take_along_axis(self._random.standard_normal((self._count, 8)), stripes, axis=1)
+        return np.asarray(levels + self.ordinary() * self._for_each_row(-6, 0))
+
+    def with_a_sum_on_a_tie(self) -> Floats:
+        """Or else their mean. Where that is narrowed, nothing else shows the order of its sum."""
+        rows = np.abs(storable(self.of_many_sizes(), self._format))
+        spare = self._places[:, max(2, self._length - 2 * _pairs_in(self._length) - _SINGLES) :]
+        np.put_along_axis(rows, spare, 0, axis=1)
+        divisors = self._random.choice([1, self._length], self._count)
+        total = rows.sum(axis=1)
+        gap = _tie_below(total / divisors, self._format) * divisors - total
+        for places in spare[:, :_SINGLES].T:
+            rows[np.arange(self._count), places] = step = storable(gap, self._format)
+            gap -= step
+        return rows
+
+    def far_from_zero(self) -> Floats:
+        """The errors of the mean are large beside the distances from it."""
+        return np.asarray(
+            self._for_each_row(-1, 0) + self.ordinary() * self._for_each_row(3 - self._format.precision, 0)
+        )
+
+    def balanced(self, centre: Floats | float = 0.0, spread: Floats | float = 1.0) -> Floats:
+        """One element is the true mean, so its output is nothing but the error of the mean."""
+        pairs = (self._length - 1) // 2
+        half = storable(centre + spread * np.abs(self.of_many_sizes()[:, :pairs]), self._format) - centre
+        middle = np.zeros((self._count, self._length - 2 * pairs))
+        mirrored = np.stack([half, -half], axis=2).reshape(self._count, -1)
+        rows = np.empty(self._places.shape)
+        np.put_along_axis(rows, self._places, np.hstack([mirrored[:, :1], middle, mirrored[:, 1:]]), axis=1)
+        return rows + centre
+
+    def balanced_far_from_zero(self) -> Floats:
+        return self.balanced(storable(self._for_each_row(-1, 0), self._format), self._for_each_row(-6, 0))
+
+
+#: With whether it can be aimed, which takes elements near zero.
+_KINDS: list[tuple[Callable[[_Rows], Floats], bool]] = [
+    (_Rows.ordinary, True),
+    (_Rows.of_many_sizes, True),
+    (_Rows.sparse, True),
+    (_Rows.in_stripes, True),
+    (_Rows.balanced, True),
+    (_Rows.with_a_sum_on_a_tie, True),
+    (_Rows.far_from_zero, False),
+    (_Rows.balanced_far_from_zero, False),
+]
+
+
+def drawn(outline: Outline, random: np.random.Generator, rows: int) -> Batch:
+    """Calls with at least so many windows in all, of every kind."""
+    windows = outline.windows
+    calls = -(-rows // windows.count)
+    count = calls * windows.count
+    places = random.permuted(np.broadcast_to(np.arange(windows.length), (count, windows.length)), axis=1)
+    kinds = random.integers(len(_KINDS), size=count)
+    x = np.empty(places.shape)
+    for number, (kind, _) in enumerate(_KINDS):
+        if (own := kinds == number).any():
+            x[own] = kind(_Rows(outline, random, places[own]))
+    exponents = random.integers(-1, 3, count)
+    if epsilon := outline.epsilons[0]:
+        level = np.log2(epsilon) * (1 if outline.is_epsilon_outside else 0.5)
+        exponents = np.where(random.random(count) < 0.25, round(level) + random.integers(-1, 5, count), exponents)
+    x = storable(np.ldexp(x, exponents.astype(np.int32)[:, None]), outline.own)
+    batch = Batch([windows.arrays(x), *_other_inputs(outline, random, calls)], places[:, :_WATCHED])
+    if outline.domain.result != FLOAT64:
+        aimed = np.flatnonzero(np.array([can_be for _, can_be in _KINDS])[kinds])
+        weight, bias = np.ones(len(aimed)), np.zeros(len(aimed))
+        if outline.weight:
+            weight = watched_of(outline, batch, outline.weight)[aimed, 0] + outline.weight.offset
+        if outline.bias:
+            bias = watched_of(outline, batch, outline.bias)[aimed, 0]
+        x[aimed] = _aimed(outline, random, x[aimed], places[aimed], weight, bias)
+        batch.arrays[0] = windows.arrays(x)
+    return batch
+
+
+def _other_inputs(outline: Outline, random: np.random.Generator, calls: int) -> list[Floats]:
+    """In a third of the calls they change nothing, so that an output's tie is also that of a narrowed value."""
+    is_neutral = np.arange(calls) % 3 == 2
+    arrays = []
+    for (shape, _, format), neutral in zip(outline.domain.operands[1:], outline.neutral(is_neutral)[1:], strict=True):
+        arrays.append(storable(random.standard_normal((calls, *shape)), format))
+        arrays[-1][is_neutral] = neutral
+    return arrays
+
+
+def watched_of(outline: Outline, batch: Batch, parameter: Parameter) -> Floats:
+    """Its value for each of the watched outputs."""
+    rows = outline.windows.rows(batch.arrays[parameter.number].reshape(-1, *parameter.shape))
+    return np.take_along_axis(rows, batch.watched, axis=1)
+
+
+def _aimed(
+    outline: Outline, random: np.random.Generator, x: Floats, places: Array, weight: Floats, bias: Floats
+) -> Floats:
+    """The rows with some pairs t and -t in them. Each adds 2t² to the squares, and leaves the mean as it is."""
+    count, length = x.shape
+    row = np.arange(count)
+    pairs = _pairs_in(length)
+    x[row[:, None], places[:, length - 2 * pairs :]] = 0
+    distances = x - x.mean(axis=1, keepdims=True) * outline.is_centred
+    squares = distances**2
+    rounds_squares = random.random(count) < 0.2
+    squares[rounds_squares] = nearest(squares[rounds_squares], outline.own)
+    total = squares.sum(axis=1)
+    gap = _total_at_a_tie(outline, random, total, distances[row, places[:, 0]] * weight, bias) - total
+    gap = np.where((gap > 0) & (gap < total), gap, 0)
+    for pair in range(pairs):
+        size = Rounding(outline.own, Mode.TOWARD_ZERO).apply(np.sqrt(np.maximum(gap, 0) / 2))
+        x[row, places[:, -1 - 2 * pair]] = size
+        x[row, places[:, -2 - 2 * pair]] = -size
+        gap -= 2 * np.where(rounds_squares, nearest(size**2, outline.own), size**2)
+    return x
+
+
+def _total_at_a_tie(
+    outline: Outline, random: np.random.Generator, total: Floats, numerator: Floats, bias: Floats
+) -> Floats:
+    """The next total at which some value, ``factor * (total / divisor + epsilon) ** power + shift``, is on a tie."""
+    divisor = random.choice(outline.divisors, len(total))
+    epsilon = 0.0 if outline.is_epsilon_outside else outline.epsilons[0]
+    of_total, of_variance, of_root = (divisor, 0, 1, 0), (1, 0, 1, 0), (1, epsilon, 0.5, 0)
+    aims: list[tuple[Floats | float, ...]] = [of_total, of_variance]
+    if outline.is_norm:
+        aims += [(1, epsilon, -0.5, 0), *[(numerator, epsilon, -0.5, bias)] * 5]
+    else:
+        aims += [of_root if outline.function is Function.DEVIATION else of_variance] * 3
+    chosen = random.integers(len(aims), size=len(total))
+    factor, added, power, shift = (np.choose(chosen, part) for part in zip(*aims, strict=True))
+    with np.errstate(all="ignore"):
+        value = factor * (total / divisor + added) ** power + shift
+        tie = _tie_below(value, outline.domain.result, steps_up=factor * power > 0)
+        return np.asarray((((tie - shift) / factor) ** (1 / power) - added) * divisor)
+
+
+def special(outline: Outline, random: np.random.Generator) -> Iterator[tuple[Cause, Batch]]:
+    """Calls with one kind of special value in one input: in a few elements, in half of them, and in all."""
+    windows = outline.windows
+    calls = -(-SPECIAL_ROWS // windows.count)
+    rows = calls * windows.count
+    shares = np.resize([2 / windows.length, 0.5, 1, 1], (rows, 1))
+    for number, format in enumerate(outline.domain.dtypes):
+        for kind, values in _special_values(format, is_x=not number).items():
+            for value in values:
+                x = storable(random.standard_normal((calls, *windows.whole)), outline.own)
+                arrays = [x, *_other_inputs(outline, random, calls)]
+                shape = arrays[number].shape
+                chances = windows.arrays(np.repeat(shares, windows.length, axis=1)) if not number else 0.5
+                with np.errstate(over="ignore"):
+                    planted = storable(value(arrays[number]), format)
+                arrays[number] = np.where(random.random(shape) < chances, planted, arrays[number])
+                yield kind, Batch(arrays, random.integers(windows.length, size=(rows, _WATCHED)))
+
+
+def _special_values(format: Format, is_x: bool) -> dict[Cause, list[Callable[[Floats], Floats]]]:
+    """Each makes some from ordinary values."""
+    top, bottom = format.max_exponent, format.min_exponent
+    large, small = [top - 1], [bottom - 2]
+    constants = []
+    if is_x:
+        # At these exponents, sums or squares leave the range.
+        large += [top - 8, *range(top // 2 - 6, top // 2 + 2)]
+        small += [bottom + 2, *range(bottom // 2 - 6, bottom // 2 + 4, 2)]
+        constants = [1.0, 0.7, 1.5 * 2.0 ** (top // 2), 1.5 * 2.0 ** (top - 1)]
+
+    def all_of(*values: float) -> list[Callable[[Floats], Floats]]:
+        return [partial(np.full_like, fill_value=each) for each in values]
+
+    return {
+        Cause.NAN: all_of(np.nan),
+        Cause.INFINITIES: [*all_of(np.inf), partial(np.copysign, np.inf)],
+        Cause.OVERFLOW: [*(partial(np.multiply, 2.0**each) for each in large), *all_of(*constants[2:])],
+        Cause.SUBNORMALS: [partial(np.multiply, 2.0**each) for each in small],
+        Cause.SIGNED_ZEROS: [*all_of(0.0, -0.0, *constants[:2]), partial(np.copysign, 0.0)],
+    }

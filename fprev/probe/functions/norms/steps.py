@@ -1,0 +1,41 @@
+"""Single steps that kernels take in more than one way."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from fprev.model.functions.expressions import Value, fma, narrowed
+from fprev.model.functions.routine import Kind
+from fprev.model.numerics.formats import FLOAT32, FLOAT64, Format
+from fprev.model.numerics.rounding import Rounding
+
+
+def stored(value: Value, format: Format | None) -> Value:
+    """The nearest number of this format, in the kind that holds it. With no format it stays as it is."""
+    return value if format is None else narrowed(value, format).to(Kind.holding(format))
+
+
+def computed(format: Format | None, operation: Callable[..., Value], *operands: Value) -> Value:
+    """One operation, in the widest of its operands' kinds and this format, and then stored in this format."""
+    is_wide = format == FLOAT64 or any(each.kind is Kind.FLOAT64 for each in operands)
+    kind = Kind.holding(FLOAT64 if is_wide else FLOAT32)
+    return stored(operation(*(each.to(kind) for each in operands)), format)
+
+
+def product_plus(a: Value, b: Value, c: Value, is_fused: bool) -> Value:
+    return fma(a, b, c) if is_fused else a * b + c
+
+
+class Averaging(NamedTuple):
+    """How a total is divided by a count."""
+
+    #: If it is multiplied instead, the format of the count's reciprocal.
+    reciprocal: Format | None = None
+    is_wide: bool = False  #: in float64, whatever the total's format
+
+    def factor(self, count: float) -> float:
+        assert self.reciprocal
+        return float(Rounding(self.reciprocal).apply(1 / count))
+
+    def __call__(self, total: Value, count: float) -> Value:
+        total = total.to(Kind.FLOAT64) if self.is_wide else total
+        return total * self.factor(count) if self.reciprocal else total / count
