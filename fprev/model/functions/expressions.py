@@ -199,6 +199,16 @@ _FLUSHING = {Primitive.ADD, Primitive.SUBTRACT, Primitive.MULTIPLY, Primitive.DI
 _FLUSHING |= {Primitive.RINT, Primitive.FLOOR, Primitive.LESS, Primitive.LESS_EQUAL, Primitive.EQUAL, Primitive.CONVERT}
 
 
+def _under_flush_to_zero(instruction: Instruction, arguments: Sequence[Value]) -> Value:
+    """One primitive on normal numbers. A result just under the least of them is flushed, and not rounded up to it."""
+    result = Value(instruction, *arguments)
+    if instruction.primitive not in (Primitive.MULTIPLY, Primitive.DIVIDE, Primitive.FMA) or not result.kind.is_float:
+        return flushed(result) if result.kind.is_float else result
+    # Twice that result is normal, and so is rounded as the processor does before it decides.
+    doubled = Value(instruction, *(each if place == 1 else each + each for place, each in enumerate(arguments)))
+    return select(abs(doubled) < 2 * float(np.finfo(result.kind.dtype).tiny), result * 0.0, result)
+
+
 def inlined(routine: Routine, *arguments: Value, flushing: bool = False) -> Value:
     """The routine's first result on these values. If ``flushing``, its arithmetic takes subnormal numbers for zeros."""
     return all_inlined(routine, *arguments, flushing=flushing)[0]
@@ -219,7 +229,8 @@ def all_inlined(routine: Routine, *arguments: Value, flushing: bool = False) -> 
     for each in routine.instructions[len(arguments) :]:
         read = [values[place] for place in each.arguments]
         if flushing and each.primitive in _FLUSHING:
-            values.append(made_normal(Value(each, *map(made_normal, read))))
+            values.append(_under_flush_to_zero(each, [made_normal(value) for value in read]))
+            normal.add(values[-1])
         else:
             values.append(Value(each, *read))
     return [values[place] for place in routine.results]

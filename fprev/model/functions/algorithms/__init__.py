@@ -5,15 +5,29 @@ There is a module for each library. The prober chooses among them by calls, so t
 
 from functools import cache
 
-from fprev.model.functions.algorithms import aten, glibc, numpy_simd, onednn, sleef, xla
+from fprev.model.functions.algorithms import (
+    activations,
+    arithmetic,
+    aten,
+    fdlibm,
+    glibc,
+    numpy_simd,
+    onednn,
+    sleef,
+    svml,
+    xla,
+)
 from fprev.model.functions.routine import Kind, Routine
 
-_ALGORITHMS = [each for library in (sleef, glibc, numpy_simd, aten, onednn, xla) for each in library.ALGORITHMS]
+_MODULES = (arithmetic, sleef, glibc, fdlibm, numpy_simd, svml, aten, onednn, activations, xla)
+_ALGORITHMS = [each for module in _MODULES for each in module.ALGORITHMS]
 
 FUNCTIONS = tuple(dict.fromkeys(each.function for each in _ALGORITHMS))
+#: Inputs that, with either sign, part the algorithms that differ too seldom for any sample to show it.
+TELLING: dict[Kind, tuple[float, ...]] = {Kind.FLOAT32: glibc.PARTING_BUILDS, Kind.FLOAT64: ()}
 
 
 @cache
 def known(function: str, kind: Kind) -> list[Routine]:
-    """The routines for one of `FUNCTIONS`, whose arguments and result are of this kind."""
-    return [each.routine(kind) for each in _ALGORITHMS if each.function == function and kind in each.kinds]
+    """The routines for a function, whose arguments and result are of this kind. A scalar is the last argument."""
+    return [each.routine() for each in _ALGORITHMS if each.function == function and each.kind is kind]

@@ -3,8 +3,9 @@
 from functools import partial
 
 from fprev.model.functions import expressions as e
-from fprev.model.functions.algorithms import onednn
-from fprev.model.functions.algorithms.algorithm import LOG2_E, Algorithm, horner, saturated
+from fprev.model.functions.algorithms import onednn, sleef
+from fprev.model.functions.algorithms.algorithm import Algorithm
+from fprev.model.functions.algorithms.steps import LOG2_E, horner, saturated
 from fprev.model.functions.expressions import Value, fma
 from fprev.model.functions.routine import Kind
 
@@ -22,4 +23,5 @@ def fexp_u20(x: Value) -> Value:
 ALGORITHMS = [
     Algorithm("exp", "PyTorch's exp_u20", partial(onednn.expf, multiply_add=fma)),
     Algorithm("exp", "PyTorch's fexp_u20", fexp_u20),
+    Algorithm("erf", "PyTorch's polynomial erf", partial(onednn.erf_by_exp, exp=sleef.expf)),
 ]

@@ -2,10 +2,12 @@
 
 from collections import defaultdict
 from enum import Enum, auto
+from functools import cache, wraps
 
 from fprev.model.functions import expressions as e
+from fprev.model.functions.algorithms.algorithm import Writer
 from fprev.model.functions.expressions import Value
-from fprev.model.functions.routine import Primitive, Routine
+from fprev.model.functions.routine import Kind, Primitive, Routine
 
 _SUMS = (Primitive.ADD, Primitive.SUBTRACT)
 
@@ -48,3 +50,17 @@ def contracted(routine: Routine, compiler: Compiler) -> Routine:
         return [values[place] for place in routine.results]
 
     return e.traced(routine.name, write, *routine.input_kinds)
+
+
+def compiled(write: Writer, compiler: Compiler) -> Writer:
+    """The function as this compiler builds it, by itself, for a processor that has FMA."""
+
+    @cache
+    def routine(*kinds: Kind) -> Routine:
+        return contracted(e.traced("", write, *kinds), compiler)
+
+    @wraps(write)
+    def built(*arguments: Value) -> Value:
+        return e.inlined(routine(*(each.kind for each in arguments)), *arguments)
+
+    return built

@@ -1,104 +1,202 @@
-"""The float32 functions of glibc since 2.28 that work in float64, from small tables. They came from Arm's routines."""
+"""The functions that glibc took from Arm's routines in release 2.28. Those of float32 work in float64.
 
-from decimal import Decimal
+Each is built with FMA and without. On no float32 do the two builds of exp2f, logf or log2f differ.
+"""
 
-import numpy as np
+import math
+from decimal import Context, Decimal, localcontext
+from functools import cache
 
 from fprev.model.functions import expressions as e
-from fprev.model.functions.algorithms.algorithm import (
-    LN2,
-    LOG2_E,
-    Algorithm,
-    from_hex,
-    saturated,
-    split,
-    with_and_without_fma,
-    with_ends_of_log,
-)
-from fprev.model.functions.algorithms.contraction import Compiler
-from fprev.model.functions.expressions import Value
+from fprev.model.functions.algorithms import steps
+from fprev.model.functions.algorithms.algorithm import Algorithm, Writer
+from fprev.model.functions.algorithms.contraction import Compiler, compiled
+from fprev.model.functions.algorithms.steps import LN2, LOG2_E, as_integer, from_bits, horner, saturated
+from fprev.model.functions.expressions import Value, fma
 from fprev.model.functions.routine import Kind, Table
 
-_STEPS = 32  # of the table of powers, from 1 to 2
-_POWERS = Table([float(2 ** (Decimal(step) / _STEPS)) for step in range(_STEPS)])
-_EXP2 = from_hex("1.c6af84b912394p-5 1.ebfce50fac4f3p-3 1.62e42ff0c52d6p-1")
-_SHIFTER = 1.5 * 2.0**52  # whose last bit is worth one
+#: The only two inputs on which the builds of expf differ, then one of 6 for sinf and one of 11 for cosf.
+PARTING_BUILDS = tuple(from_bits("4202422f c27c65d9 4255b0a9 418a3adb"))
 
-_LEAST_FRACTION = float.fromhex("1.66p-1")
-#: For each of 16 intervals of the fraction: the inverse of a point near its middle, and that point's logarithms.
-_INVERSES, _LOGS, _LOG2S = map(
-    Table,
-    np.reshape(
-        from_hex("""
-        1.661ec79f8f3bep+0 -1.57bf7808caadep-2 -1.efec65b963019p-2
-        1.571ed4aaf883dp+0 -1.2bef0a7c06ddbp-2 -1.b0b6832d4fca4p-2
-        1.49539f0f010b0p+0 -1.01eae7f513a67p-2 -1.7418b0a1fb77bp-2
-        1.3c995b0b80385p+0 -1.b31d8a68224e9p-3 -1.39de91a6dcf7bp-2
-        1.30d190c8864a5p+0 -1.6574f0ac07758p-3 -1.01d9bf3f2b631p-2
-        1.25e227b0b8ea0p+0 -1.1aa2bc79c8100p-3 -1.97c1d1b3b7af0p-3
-        1.1bb4a4a1a343fp+0 -1.a4e76ce8c0e5ep-4 -1.2f9e393af3c9fp-3
-        1.12358f08ae5bap+0 -1.1973c5a611cccp-4 -1.960cbbf788d5cp-4
-        1.0953f419900a7p+0 -1.252f438e10c1ep-5 -1.a6f9db6475fcep-5
-        1 0 0
-        1.e608cfd9a47acp-1 1.aa5aa5df25984p-5 1.338ca9f24f53dp-4
-        1.ca4b31f026aa0p-1 1.c5e53aa362eb4p-4 1.476a9543891bap-3
-        1.b2036576afce6p-1 1.526e57720db08p-3 1.e840b4ac4e4d2p-3
-        1.9c2d163a1aa2dp-1 1.bc2860d224770p-3 1.40645f0c6651cp-2
-        1.886e6037841edp-1 1.1058bc8a07ee1p-2 1.88e9c2c1b9ff8p-2
-        1.767dcf5534862p-1 1.4043057b6ee09p-2 1.ce0a44eb17bccp-2
-        """),
-        (-1, 3),
-    ).T,
+_EXP2F = from_bits("3fac6af84b912394 3fcebfce50fac4f3 3fe62e42ff0c52d6")
+_LOGF = from_bits("bfd00ea348b88334 3fd5575b0be00b6a bfdffffef20a4123")
+_LOG2F = from_bits("bfd712b6f70a7e4d 3fdecabf496832e0 bfe715479ffae3de 3ff715475f35c8b8")
+_LOG2_IN_POWF = from_bits("3fd27616c9496e0b bfd71969a075c67a 3fdec70a6ca7badd bfe7154748bef6c8 3ff71547652ab82b")
+_SINF = from_bits("bf2994eb3774cf24 3f81107605230bc4 bfc555545995a603")
+_COSF = from_bits("3ef99343027bf8c3 bf56c087e89a359d 3fa55553e1068f19 bfdffffffd0c621c 3ff0000000000000")
+_TWO_OVER_PI = 0xA2F9836E_4E441529_FC2757D1_F534DDC0_DB629599_3C439041  # the first 192 bits
+_WINDOWS = Table([(_TWO_OVER_PI >> shift) % 2**32 for shift in range(184, -8, -8)])
+
+_LN2_PARTS_IN_EXP = from_bits("3f762e42fefa0000 3d0cf79abc9e3b3a")  # of ln 2 / 128
+_EXP = from_bits("3f81111167a4d017 3fa55555cf172b91 3fc555555555543c 3fdffffffffffdbd")
+_LN2_PARTS_IN_LOG = from_bits("3fe62e42fefa3800 3d2ef35793c76730")
+_LOG = from_bits("bfc55575e506c89f 3fc999b324f10111 bfcfffffffeb4590 3fd555555551305b bfe0000000000001")
+_LOG_NEAR_ONE = from_bits(
+    "bfb5521375d145cd 3fb78182f7afd085 bfb999eb43b068ff 3fbc7184282ad6ca bfbfffffa4423d65 "
+    "3fc24924a344de30 bfc55555556745a7 3fc999999995dd0c bfcffffffffffdcb 3fd5555555555577"
 )
-_LOG = from_hex("-1.00ea348b88334p-2 1.5575b0be00b6ap-2 -1.ffffef20a4123p-2")
-_LOG2 = from_hex("-1.712b6f70a7e4dp-2 1.ecabf496832e0p-2 -1.715479ffae3dep-1 1.715475f35c8b8p+0")
 
 
-def _power_of_two(steps: Value) -> Value:
-    """Two to the power of so many 32nds, rounded to float32."""
-    shifted = steps + _SHIFTER
-    rest = steps - (shifted - _SHIFTER)
-    whole = shifted.reinterpreted()
-    tabled = e.lookup(_POWERS, (whole & (_STEPS - 1)).to(Kind.INT32))
-    scale = (tabled.reinterpreted() + ((whole >> 5) << 52)).reinterpreted()
-    upper = rest * (_EXP2[0] / _STEPS**3) + _EXP2[1] / _STEPS**2
-    lower = rest * (_EXP2[2] / _STEPS) + 1.0
-    return ((upper * (rest * rest) + lower) * scale).to(Kind.FLOAT32)
+@cache
+def _powers(count: int) -> tuple[Table, Table]:
+    """Two to the power of each multiple of 1 / count under one, and the relative error of each."""
+    with localcontext(Context(prec=50)):
+        exact = [(Decimal(2).ln() * step / count).exp() for step in range(count)]
+        errors = [float(each / Decimal(float(each)) - 1) for each in exact]
+    return Table([float(each) for each in exact]), Table(errors)
+
+
+def _power_of_32nds(x: Value, factor: float) -> Value:
+    """Two to the power x * factor / 32, rounded to float32."""
+    whole = steps.nearest_whole(x, factor, steps.unfused)
+    rest = x * factor - whole
+    tabled = e.lookup(_powers(32)[0], whole.to(Kind.INT32) & 31)
+    upper = rest * (_EXP2F[0] / 32**3) + _EXP2F[1] / 32**2
+    lower = rest * (_EXP2F[2] / 32) + 1.0
+    return ((upper * (rest * rest) + lower) * steps.with_exponent_raised(tabled, as_integer(whole) >> 5)).to(
+        Kind.FLOAT32
+    )
 
 
 def expf(x: Value) -> Value:
-    return saturated(x, _power_of_two(x.to(Kind.FLOAT64) * (LOG2_E * _STEPS)), -104.0, 89.0)
+    return saturated(x, _power_of_32nds(x.to(Kind.FLOAT64), 32 * LOG2_E), -104.0, 89.0)
 
 
 def exp2f(x: Value) -> Value:
-    return saturated(x, _power_of_two(x.to(Kind.FLOAT64) * _STEPS), -150.0, 128.0)
+    return saturated(x, _power_of_32nds(x.to(Kind.FLOAT64), 32.0), -150.0, 128.0)
 
 
-def _reduced_for_log(x: Value) -> tuple[Value, Value, Value]:
-    """The exponent, the fraction's interval, and how far the fraction is from that interval's point."""
-    fraction, exponent = split(x, _LEAST_FRACTION)
-    interval = (fraction.reinterpreted() - e.constant(_LEAST_FRACTION, x.kind).reinterpreted()) >> 19
-    return exponent.to(Kind.FLOAT64), interval, fraction.to(Kind.FLOAT64) * e.lookup(_INVERSES, interval) - 1.0
+def _split_for_logf(x: Value) -> tuple[Value, Value, Value]:
+    """The natural and binary logarithms of a tabled point near x, and x over that point, less one."""
+    least = 0.69921875
+    fraction, exponent = steps.split(x, least)
+    inverse, natural, binary = steps.row_of("glibc_logf", steps.interval_of(fraction, least, 4))
+    whole = exponent.to(Kind.FLOAT64)
+    return natural + whole * LN2, binary + whole, fraction.to(Kind.FLOAT64) * inverse - 1.0
 
 
 def logf(x: Value) -> Value:
-    exponent, interval, rest = _reduced_for_log(x)
-    square = rest * rest
-    leading = e.lookup(_LOGS, interval) + exponent * LN2
-    curve = square * _LOG[0] + (rest * _LOG[1] + _LOG[2])
-    return with_ends_of_log(x, (curve * square + (leading + rest)).to(x.kind))
+    leading, _, rest = _split_for_logf(x)
+    logarithm = horner(rest * rest, [_LOGF[0], horner(rest, _LOGF[1:]), leading + rest])
+    return steps.with_ends_of_log(x, logarithm.to(x.kind))
 
 
 def log2f(x: Value) -> Value:
-    exponent, interval, rest = _reduced_for_log(x)
-    square = rest * rest
-    leading = e.lookup(_LOG2S, interval) + exponent
-    curve = square * _LOG2[0] + (rest * _LOG2[1] + _LOG2[2])
-    return with_ends_of_log(x, (curve * square + (rest * _LOG2[3] + leading)).to(x.kind))
+    _, leading, rest = _split_for_logf(x)
+    logarithm = horner(rest * rest, [_LOG2F[0], horner(rest, _LOG2F[1:3]), rest * _LOG2F[3] + leading])
+    return steps.with_ends_of_log(x, logarithm.to(x.kind))
 
+
+def powf_of_positive(x: Value, y: Value) -> Value:
+    _, leading, rest = _split_for_logf(x)
+    square = rest * rest
+    lower = horner(rest, _LOG2_IN_POWF[2:4]) * square + (rest * _LOG2_IN_POWF[4] + leading)
+    exponent = y.to(Kind.FLOAT64) * (horner(rest, _LOG2_IN_POWF[:2]) * (square * square) + lower)
+    power = e.select(exponent <= -150.0, 0.0, _power_of_32nds(exponent, 32.0))
+    return e.select(exponent > 127.99999995700433, math.inf, power)
+
+
+def powf(x: Value, y: Value) -> Value:
+    return steps.with_ends_of_pow(x, y, powf_of_positive(abs(x), y))
+
+
+def _quarter_turns_of_large(x: Value) -> tuple[Value, Value]:
+    """The nearest number of quarter turns in |x|, modulo four, and the angle that is left. By Payne and Hanek."""
+    bits = x.reinterpreted()
+    digits = ((bits & 0x7FFFFF) | 0x800000).to(Kind.INT64) << ((bits >> 23) & 7).to(Kind.INT64)
+    high, middle, low = (digits * e.lookup(_WINDOWS, ((bits >> 26) & 15) + start) for start in (0, 4, 8))
+    turns = (high << 32) + middle + (low >> 32)  # with two bits before the point
+    whole = (turns + 2**61) >> 62
+    return whole.to(Kind.INT32), (turns - (whole << 62)).to(Kind.FLOAT64) * (math.pi / 2**63)
+
+
+def _sine_ahead(x: Value, quarter_turns: int) -> Value:
+    """The sine of an angle that is so many quarter turns past |x|."""
+    size = abs(x).to(Kind.FLOAT64)
+    near = ((size * (2**25 / math.pi)).to(Kind.INT32) + 2**23) >> 24
+    far, far_rest = _quarter_turns_of_large(x)
+    quadrant = e.select(size < 120.0, near, far) + quarter_turns
+    rest = e.select(size < 120.0, size - near.to(Kind.FLOAT64) * (math.pi / 2), far_rest)
+    square = rest * rest
+    cube = rest * square
+    fourth = square * square
+    sine = (rest + cube * _SINF[2]) + cube * square * horner(square, _SINF[:2])
+    cosine = (horner(square, _COSF[3:]) + fourth * _COSF[2]) + fourth * square * horner(square, _COSF[:2])
+    result = e.select(quadrant & 1, cosine, sine).to(x.kind)
+    return e.select(size < math.inf, e.select(quadrant & 2, -result, result), math.nan)
+
+
+def sinf(x: Value) -> Value:
+    return steps.times_sign(_sine_ahead(x, 0), x)
+
+
+def cosf(x: Value) -> Value:
+    return _sine_ahead(x, 1)
+
+
+def exp(x: Value) -> Value:
+    whole = steps.nearest_whole(x, 128 * LOG2_E)
+    rest = fma(whole, -_LN2_PARTS_IN_EXP[1], fma(whole, -_LN2_PARTS_IN_EXP[0], x))
+    tabled, error = (e.lookup(table, whole.to(Kind.INT32) & 127) for table in _powers(128))
+    square = rest * rest
+    excess = fma(square * square, horner(rest, _EXP[:2], fma), fma(square, horner(rest, _EXP[2:], fma), error + rest))
+    exponent = as_integer(whole) >> 7
+    power = steps.scaled(fma(tabled, excess, tabled), exponent)
+
+    # Far below zero it counts in least normal numbers, and rounds a subnormal result once, by adding one.
+    scale = steps.with_exponent_raised(tabled, exponent + 1022)
+    small = scale + scale * excess
+    lifted = 1.0 + small
+    subnormal = (lifted + ((1.0 - lifted + small) + (scale - small + scale * excess))) - 1.0
+    far_below = e.select(small < 1.0, subnormal, small) * 2.0**-1022
+    return saturated(x, e.select(x <= -512.0, far_below, power), -746.0, 710.0)
+
+
+def _log_near_one(rest: Value) -> Value:
+    square = rest * rest
+    cube = rest * square
+    groups = [_LOG_NEAR_ONE[start : start + 3] for start in (1, 4, 7)]
+    series = horner(cube, [_LOG_NEAR_ONE[0], *(horner(rest, each[1:]) + square * each[0] for each in groups)])
+    head = rest + rest * 2.0**27 - rest * 2.0**27
+    curve = head * head * -0.5
+    high = rest + curve
+    low = (rest - high + curve) + (rest - head) * -0.5 * (head + rest)
+    return cube * series + low + high
+
+
+def log(x: Value) -> Value:
+    least = 0.6875
+    fraction, exponent = steps.split(x, least)
+    inverse, tabled = steps.row_of("glibc_log", steps.interval_of(fraction, least, 7))
+    whole = exponent.to(x.kind)
+    rest = fma(fraction, inverse, -1.0)
+    square = rest * rest
+    leading = whole * _LN2_PARTS_IN_LOG[0] + tabled
+    high = leading + rest
+    low = leading - high + rest + whole * _LN2_PARTS_IN_LOG[1]
+    series = horner(rest, _LOG[2:4]) + square * horner(rest, _LOG[:2])
+    logarithm = low + square * _LOG[4] + rest * square * series + high
+    is_near_one = (x >= 1 - 1 / 16) & (x < 1 + 265 / 4096)
+    return steps.with_ends_of_log(x, e.select(is_near_one, _log_near_one(x - 1.0), logarithm))
+
+
+def _with_fma(write: Writer) -> Writer:
+    return compiled(write, Compiler.GCC)
+
+
+expf_with_fma = _with_fma(expf)
+sinf_with_fma = _with_fma(sinf)
+cosf_with_fma = _with_fma(cosf)
 
 ALGORITHMS = [
-    built
-    for function, write in {"exp": expf, "exp2": exp2f, "log": logf, "log2": log2f}.items()
-    for built in with_and_without_fma(Algorithm(function, f"glibc's {function}f", write), Compiler.GCC)
+    Algorithm("exp", "glibc's expf, with FMA", expf_with_fma),
+    Algorithm("exp", "glibc's expf, without FMA", expf),
+    Algorithm("exp2", "glibc's exp2f", _with_fma(exp2f)),
+    Algorithm("log", "glibc's logf", _with_fma(logf)),
+    Algorithm("log2", "glibc's log2f", _with_fma(log2f)),
+    Algorithm("pow", "glibc's powf, with FMA", _with_fma(powf)),
+    Algorithm("sin", "glibc's sinf, with FMA", sinf_with_fma),
+    Algorithm("cos", "glibc's cosf, with FMA", cosf_with_fma),
+    Algorithm("exp", "glibc's exp, with FMA", exp, Kind.FLOAT64),
+    Algorithm("log", "glibc's log, with FMA", _with_fma(log), Kind.FLOAT64),
 ]

@@ -19,6 +19,9 @@ class Pair(NamedTuple):
     def rounded(self) -> Value:
         return self.high + self.low
 
+    def negated(self) -> "Pair":
+        return Pair(-self.high, -self.low)
+
     def scaled(self, power_of_two: Operand) -> "Pair":
         return Pair(self.high * power_of_two, self.low * power_of_two)
 
@@ -56,8 +59,22 @@ def product(x: Pair, y: Pair | Operand) -> Pair:
     return Pair(high, fma(x.high, y.low, low) if isinstance(y, Pair) else low)
 
 
+def square(x: Pair) -> Pair:
+    high = x.high * x.high
+    return Pair(high, fma(x.high + x.high, x.low, fma(x.high, x.high, -high)))
+
+
+def _inverse_and_shortfall(x: Pair) -> tuple[Value, Value]:
+    inverse = 1.0 / x.high
+    return inverse, fma(-x.low, inverse, fma(-x.high, inverse, 1.0))
+
+
+def reciprocal(x: Pair) -> Pair:
+    inverse, shortfall = _inverse_and_shortfall(x)
+    return Pair(inverse, inverse * shortfall)
+
+
 def quotient(x: Pair, y: Pair) -> Pair:
-    inverse = 1.0 / y.high
+    inverse, shortfall = _inverse_and_shortfall(y)
     high = x.high * inverse
-    shortfall = fma(-y.low, inverse, fma(-y.high, inverse, 1.0))
     return Pair(high, fma(high, shortfall, fma(x.low, inverse, fma(inverse, x.high, -high))))
