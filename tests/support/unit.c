@@ -6,13 +6,26 @@ typedef struct {
     int width, alignment, cuts_downward, normalises, floor, precision, truncates, flushes, c_last, least_exponent;
 } Parameters;
 
-static int exponent(double value, int least) { return ilogb(value) > least ? ilogb(value) : least; }
+// These two spare calls to ilogb and ldexp, which took most of the time. No value here is a subnormal double.
+typedef union {
+    double value;
+    int64_t bits;
+} Double;
+
+static int exponent(double value, int least) {
+    const int own = (int)((Double){value}.bits >> 52 & 2047) - 1023;
+    return own > least ? own : least;
+}
+
+static double times_two_to(double value, int power) {
+    return power < -1022 || power > 1023 ? ldexp(value, power) : value * (Double){.bits = (int64_t)(power + 1023) << 52}.value;
+}
 
 static double step(const Parameters *p, double accumulator, const double *x, const double *y, int count) {
     double terms[65] = {accumulator}, plain = accumulator;
     int top = accumulator != 0 && isfinite(accumulator) && exponent(accumulator, -126) > p->floor ? exponent(accumulator, -126) : p->floor;
     for (int k = 0; k < count; k++) {
-        const double least = ldexp(p->flushes, p->least_exponent);
+        const double least = times_two_to(p->flushes, p->least_exponent);
         const double term = terms[k + 1] = (fabs(x[k]) < least ? 0 : x[k]) * (fabs(y[k]) < least ? 0 : y[k]);
         plain += term;
         if (term == 0 || !isfinite(term)) continue;
@@ -22,13 +35,13 @@ static double step(const Parameters *p, double accumulator, const double *x, con
     if (!isfinite(plain)) return plain;
     int64_t sum = 0;
     for (int k = 0; k <= count; k++) {
-        const double scaled = ldexp(terms[k], p->alignment - top);
+        const double scaled = times_two_to(terms[k], p->alignment - top);
         sum += (int64_t)(p->cuts_downward ? floor(scaled) : scaled);
     }
     if (sum == 0) return 0;
-    const double exact = ldexp(sum, top - p->alignment);
+    const double exact = times_two_to(sum, top - p->alignment);
     const int last = exponent(exact, -126) - p->precision + 1;
-    const double result = ldexp(p->truncates ? trunc(ldexp(exact, -last)) : nearbyint(ldexp(exact, -last)), last);
+    const double result = times_two_to(p->truncates ? trunc(times_two_to(exact, -last)) : nearbyint(times_two_to(exact, -last)), last);
     return fabs(result) >= 0x1p128 ? result * INFINITY : result;
 }
 
