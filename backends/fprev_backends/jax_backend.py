@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from importlib import metadata
-from operator import getitem
+from operator import attrgetter, getitem
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,11 @@ from fprev_backends import reductions
 from fprev_backends.cuda_facts import cublas_facts
 from fprev_backends.held_settings import cannot_act
 from fprev_backends.libraries import jax, jaxlib
+
+
+def _call(name: str, *inputs: Any) -> Any:
+    return attrgetter(name)(jax)(*inputs)
+
 
 #: Each one's name in jax.numpy, and its argument for the result's type.
 _FUNCTIONS = {
@@ -40,6 +45,11 @@ _REDUCTIONS: dict[str, Callable[..., Any]] = {
     "logsumexp": lambda x: jax.nn.logsumexp(x, axis=-1),
     "layer_norm": lambda x: jax.nn.standardize(x),
     "attention": lambda *inputs: jax.nn.dot_product_attention(*(x.swapaxes(-2, -3) for x in inputs)).swapaxes(-2, -3),
+    **{name: partial(_call, f"numpy.{name}") for name in (*reductions.FUNCTIONS, "pow")},
+    **{name: partial(_call, f"lax.{name}") for name in ("rsqrt", "erf")},
+    **{name: partial(_call, f"nn.{name}") for name in ("sigmoid", "silu", "softplus")},
+    "gelu": lambda x: jax.nn.gelu(x, approximate=False),
+    "gelu_tanh": lambda x: jax.nn.gelu(x, approximate=True),
 }
 _RESULT_DTYPES = ("float64", "float32", "float16", "bfloat16")
 _DETERMINISM = "--xla_gpu_exclude_nondeterministic_ops=true"

@@ -27,6 +27,7 @@ _REDUCTIONS: dict[str, Callable[..., Any]] = {
     "norm": np.linalg.norm,
     "var": partial(np.var, axis=-1),
     "std": partial(np.std, axis=-1),
+    **{name: getattr(np, name) for name in (*reductions.FUNCTIONS, "pow")},
 }
 _VARIABLES = (
     "OPENBLAS_CORETYPE",

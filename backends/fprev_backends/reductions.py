@@ -15,7 +15,19 @@ def _found(inputs: Callable[[int], list[tuple[int, ...]]], default_n: int = Oper
     return Operation(Op.SUM, inputs=inputs, default_n=default_n)
 
 
+def _elementwise(arguments: int) -> Operation:
+    """Returns an operation on n elements. By default they do not fill whole vectors, so that any tail is among them."""
+    return Operation(Op.SUM, inputs=lambda n: [(n,)] * arguments, default_n=1004, is_surveyed=False)
+
+
+#: Elementwise functions that NumPy, PyTorch and JAX all have under one name, and those that networks add.
+FUNCTIONS = ("exp", "exp2", "expm1", "log", "log2", "log1p", "tanh", "sin", "cos", "sqrt", "reciprocal")
+_OF_NETWORKS = ("rsqrt", "erf", "sigmoid", "silu", "gelu", "gelu_tanh", "softplus")
+
 _OPERATIONS = {
+    **dict.fromkeys([*FUNCTIONS, *_OF_NETWORKS], _elementwise(1)),
+    "pow": _elementwise(2),
+    **dict.fromkeys(["addcmul", "addcdiv", "lerp"], _elementwise(3)),
     "sum": Operation(Op.SUM),
     "mean": Operation(Op.SUM),
     "dot": Operation(Op.DOT),

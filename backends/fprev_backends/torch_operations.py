@@ -19,6 +19,11 @@ def _along_the_last_axis(name: str) -> Callable[..., Any]:
     return lambda x: getattr(torch, name)(x, dim=-1)
 
 
+def _named(module: Any, name: str) -> Callable[..., Any]:
+    """Returns one that is looked up when it is called, so that listing it imports nothing."""
+    return lambda *inputs: getattr(module, name)(*inputs)
+
+
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "sum": lambda x, **options: torch.sum(x, **options),
     "mean": lambda x, **options: torch.mean(x, **options),
@@ -41,6 +46,10 @@ _REDUCTIONS: dict[str, Callable[..., Any]] = {
     "rms_norm": lambda x, *weight: functional.rms_norm(x, x.shape[-1:], *weight),
     "layer_norm": lambda x, *weight_and_bias: functional.layer_norm(x, x.shape[-1:], *weight_and_bias),
     "attention": lambda *inputs: functional.scaled_dot_product_attention(*inputs),
+    **{name: _named(torch, name) for name in (*reductions.FUNCTIONS, "rsqrt", "erf", "sigmoid")},
+    **{name: _named(functional, name) for name in ("silu", "gelu", "softplus")},
+    "gelu_tanh": lambda x: functional.gelu(x, approximate="tanh"),
+    **{name: _named(torch, name) for name in ("pow", "addcmul", "addcdiv", "lerp")},
 }
 OPERATIONS = {
     **reductions.operations(*_FUNCTIONS, "scaled_mm"),

@@ -89,9 +89,9 @@ def _keeping(kept: Array, places: int) -> Array:
 
 def _status_of(draft: Draft) -> tuple[Status, Cause | None, str | None]:
     """The status, the cause, and the reason. This is the one place where symptoms become a spec's sentence."""
-    unexplained = [(each.size, each.why) for each in draft.classes if each.why and not draft.formula]
-    if not (unexplained or draft.excepted):
+    if draft.is_exact:
         return Status.EXACT, None, None
+    unexplained = [(each.size, each.why) for each in draft.classes if each.why and not draft.formula]
     causes = {why.cause for _, why in unexplained} or set(draft.excepted[:1])
     cause = causes.pop() if len(causes) == 1 else Cause.SEVERAL
 

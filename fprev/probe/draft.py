@@ -78,6 +78,10 @@ class Draft:
         return any(each.arithmetic for each in self.classes)
 
     @property
+    def is_exact(self) -> bool:
+        return not self.excepted and (self.formula is not None or not any(each.why for each in self.classes))
+
+    @property
     def oddities(self) -> list[Why]:
         return [why for each in self.classes for why in each.oddities]
 

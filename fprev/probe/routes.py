@@ -4,11 +4,13 @@ einsum's subscripts, given or found ──────────────�
 other windows of a sum or a product ─▶ windows ──▶ drafting, for a few at a time
 maps of terms, such as squares ──────▶ windows ──▶ positive.mapped
 a sum inside another function ───────────────────▶ functions, with the tree from positive.inner_order
+no sum at all ───────────────────────────────────▶ functions.elementwise
 
-Whatever replays has then passed the one list in `checks/final.py`.
+A sum that replays has then passed the list in `checks/final.py`, and a formula that in `functions/formula_checks.py`.
 """
 
 import logging
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -66,6 +68,8 @@ class Route(Drafter):
         try:
             form = form_of(ask)
         except Refusal as refusal:
+            if not as_a_sum and (draft := self._elementwise(caller)):
+                return draft
             if not (inner := recognised(ask, self.stage)):
                 raise as_a_sum or refusal from None
             _require_few_terms(inner.domain)
@@ -76,7 +80,29 @@ class Route(Drafter):
             raise as_a_sum
         if self.stage:
             raise FprevError("only attention has stages")
-        return self._of_form(ask, form, wanted)
+        try:
+            draft = self._of_form(ask, form, wanted)
+        except Refusal:
+            if not as_a_sum and (draft := self._elementwise(caller)):
+                return draft
+            raise
+        # A function such as x * y is also a sum of one term, and stays one if that explains all of it.
+        if not draft.is_exact and draft.caller.domain.length == 1:
+            with suppress(Refusal):
+                return self._elementwise(caller) or draft
+        return draft
+
+    def _elementwise(self, caller: Caller) -> Draft | None:
+        from fprev.probe.functions.elementwise.fitting import draft_elementwise
+        from fprev.probe.functions.elementwise.independence import is_elementwise
+        from fprev.probe.functions.subject import Subject
+
+        # With a generator of its own, it changes no input that another route makes.
+        subject = Subject(caller, self.random.spawn(1)[0])
+        with caller.phase("wiring"):
+            if self.stage or not is_elementwise(subject):
+                return None
+        return draft_elementwise(subject)
 
     def _of_form(self, ask: Asker, form: Form, wanted: int) -> Draft:
         found = discover(ask, form, wanted)

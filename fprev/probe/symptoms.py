@@ -17,6 +17,7 @@ _UNABSORBED = (
     "order matters, but large terms do not absorb small ones: the sum is compensated (as by Neumaier's method)"
 )
 _OR_TOO_WIDE = ", or added in a format too wide for {format} values to mask each other"
+_ELEMENTWISE = "it is an elementwise function that is no known algorithm, and "
 _NO_TREE = "; the order may depend on the values, or the sum may be compensated"
 
 
@@ -134,6 +135,22 @@ class Symptom(Enum):
         Cause.WELFORD,
         "it computes {function} by Welford's method, which updates a running mean: two opposite elements among zeros, "
         "whose sums are all exact, give results that depend on where they stand",
+    )
+    NO_ALGORITHM = Cause.FUNCTION, _ELEMENTWISE + "no table can be read for {what}"
+    NO_REFERENCE = Cause.FUNCTION, _ELEMENTWISE + "it is near no function from which a table could hold its distance"
+    TABLE_TOO_LARGE = (
+        Cause.FUNCTION,
+        _ELEMENTWISE + "it differs from {reference} on about {count:,} inputs, which is past a table's {limit:,}",
+    )
+    TOO_SMALL_TO_READ = (
+        Cause.FUNCTION,
+        _ELEMENTWISE + "a table would take too many calls: {outputs:,} output(s) are computed so, at this shape alone",
+    )
+    NO_ROUTINE_HOLDS = Cause.FUNCTION, "it is an elementwise function, but each routine that was tried fails a check"
+    NOT_ITS_OWN = (
+        Cause.VALUE_DEPENDENT,
+        "it seems to be an elementwise function, but an output gave two results for the same arguments, so it depends "
+        "on other elements or on earlier calls",
     )
     MAGNITUDES_HIDE_ORDER = (
         Cause.MAGNITUDES,

@@ -98,7 +98,9 @@ class SurveyScope:
                     # The standard shape is in no name, so that it compares with any other survey's.
                     suffix = dtype if shape == standard else f"{dtype}-{_joined(shape, 'x')}"
                     yield name, suffix, replace(options, shape=shape, dtype=dtype)
-        yield from ((name, "float32", options) for name, operation in backend.operations.items() if operation.inputs)
+        for name, operation in backend.operations.items():
+            if operation.inputs and operation.is_surveyed:
+                yield name, "float32", options
 
     def _settings_of(self, backend: Backend) -> dict[str, dict[str, object]]:
         """Returns each combination of settings, under the ending that it gives the names of its cases."""

@@ -84,6 +84,7 @@ class Operation:
     default_n: int = 256
     #: In place of ``dtype``, where the target fixes that of each input.
     input_dtypes: Callable[[], Sequence[str]] | None = None
+    is_surveyed: bool = True  #: false for one that may take a minute, as a function does that becomes a table
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "op", parse_op(self.op))

@@ -184,19 +184,20 @@ class Worker:
 
     @contextmanager
     def open(self, text: str, options: dict[str, Any]) -> Iterator["RemoteTarget"]:
-        takes_series = self._ask_about(text, "open", options)
+        number, takes_series = self._ask_about(text, "open", options)
         try:
-            yield RemoteSeriesTarget(self) if takes_series else RemoteTarget(self)
+            yield RemoteSeriesTarget(self, number) if takes_series else RemoteTarget(self, number)
         finally:
             if self._process:
-                self.ask("close")
+                self.ask("close", number)
 
 
 class RemoteTarget:
     """Changes travel with the next call."""
 
-    def __init__(self, worker: Worker) -> None:
+    def __init__(self, worker: Worker, number: int) -> None:
         self._worker = worker
+        self._number = number
         self._changes: list[Change] = []
 
     def write(self, operand: int, values: Array) -> None:
@@ -207,13 +208,13 @@ class RemoteTarget:
 
     def _ask_for_results(self, name: str, *arguments: Any) -> Array:
         changes, self._changes = self._changes, []
-        return unpack(self._worker.ask(name, changes, *arguments))
+        return unpack(self._worker.ask(name, self._number, changes, *arguments))
 
     def call(self) -> Array:
         return self._ask_for_results("call")
 
     def environment(self) -> dict[str, str]:
-        return dict(self._worker.ask("environment"))
+        return dict(self._worker.ask("environment", self._number))
 
 
 class RemoteSeriesTarget(RemoteTarget):

@@ -54,6 +54,21 @@ class Request:
             raise FprevError("an all_reduce runs in the job's own processes; set variables before torchrun")
         return self
 
+    def on_inputs(self, shape: tuple[int, ...], layout: Layout, dtypes: Sequence[Format]) -> "Request":
+        """Returns a request for the same function, device and settings, on inputs that have one shape and layout."""
+        count = len(dtypes)
+        wired = Wired((len(shape),) * count)
+        domain = replace(self.domain, op=wired, shape=shape * count, dtypes=tuple(dtypes), layouts=(layout,) * count)
+        options = replace(self.options, n=None, shape=None, op=None, inputs=[shape] * count, layout=str(layout))
+        return replace(self, domain=domain, options=replace(options, dtype=[format.name for format in dtypes]))
+
+    def for_built_in(self, name: str) -> "Request":
+        """Returns a request for one of the same backend's operations, which returns its inputs' dtype."""
+        label = f"{self.backend_name}.{name}"
+        domain = replace(self.domain, out_dtype=None, out_dtype_asked=False)
+        options = replace(self.options, out_dtype=None)
+        return replace(self, label=label, text=label, function=name, domain=domain, options=options)
+
     def afresh(self) -> AbstractContextManager[None]:
         """Returns a context in which a target that has a worker starts as in a new process, and leaves no trace."""
         return self.worker.afresh(self.text, self._plain_options()) if self.worker else nullcontext()

@@ -8,7 +8,7 @@ import pickle
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from functools import cache
-from typing import Any, BinaryIO, cast
+from typing import Any, BinaryIO, NamedTuple, cast
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from fprev.targets import registry
 from fprev.targets.environment import environment_of
 from fprev.targets.forking import can_fork, run_in_copy
 from fprev.targets.options import Options
-from fprev.targets.protocol import SeriesTarget
+from fprev.targets.protocol import SeriesTarget, Target
 from fprev.targets.remote import Change, Packed, pack, unpack
 from fprev.targets.request import Request, resolve
 from fprev.targets.user_code import load_user_code
@@ -34,11 +34,17 @@ def _request(text: str, options: dict[str, Any]) -> Request:
     return resolve(text, Options(**options), load=_user_code)
 
 
+class _OpenTarget(NamedTuple):
+    text: str
+    target: Target
+    stack: ExitStack
+
+
 class _Server:
     """Each public method answers the message of its name."""
 
     def __init__(self) -> None:
-        self._stack = ExitStack()
+        self._opened: list[_OpenTarget] = []
 
     def describe(self, text: str) -> tuple[int | None, frozenset[str]]:
         code = _user_code(text)
@@ -50,44 +56,47 @@ class _Server:
         registry.require_library(request.backend_name, request.backend)
         return _can_fork()
 
-    def open(self, text: str, options: dict[str, Any]) -> bool:
-        """Says if the target takes a series of calls."""
-        self._text = text
-        self._target = self._stack.enter_context(_request(text, options).open())
-        return hasattr(self._target, "call_series")
+    def open(self, text: str, options: dict[str, Any]) -> tuple[int, bool]:
+        """Returns the target's number, and whether it takes a series of calls. Others may be open already."""
+        stack = ExitStack()
+        target = stack.enter_context(_request(text, options).open())
+        self._opened.append(_OpenTarget(text, target, stack))
+        return len(self._opened) - 1, hasattr(target, "call_series")
 
-    def close(self) -> None:
-        self._stack.close()
+    def close(self, number: int) -> None:
+        """Closes this target, and any that were opened after it."""
+        while len(self._opened) > number:
+            self._opened.pop().stack.close()
 
-    def _apply(self, changes: list[Change]) -> None:
+    def _changed(self, number: int, changes: list[Change]) -> Target:
+        target = self._opened[number].target
         for operand, index, values in changes:
             if index is None:
-                self._target.write(operand, unpack(values))
+                target.write(operand, unpack(values))
             else:
-                self._target.scatter(operand, tuple(map(unpack, index)), unpack(values))
+                target.scatter(operand, tuple(map(unpack, index)), unpack(values))
+        return target
 
-    def call(self, changes: list[Change]) -> Packed:
-        self._apply(changes)
-        returned = self._target.call()
+    def call(self, number: int, changes: list[Change]) -> Packed:
+        returned = self._changed(number, changes).call()
         result = np.asarray(returned)
         if result.dtype.kind in "OSU":
             raise UnexplainedError(
-                f"{self._text} returns {type(returned).__name__}, which is no floating-point number",
+                f"{self._opened[number].text} returns {type(returned).__name__}, which is no floating-point number",
                 cause=Cause.NOT_A_SUM,
             )
         return pack(result)
 
     def call_series(
-        self, changes: list[Change], index: list[Packed], values: Packed, ends: Packed, outputs: list[Packed]
+        self, number: int, changes: list[Change], index: list[Packed], values: Packed, ends: Packed, at: list[Packed]
     ) -> Packed:
-        self._apply(changes)
-        results = cast(SeriesTarget, self._target).call_series(
-            tuple(map(unpack, index)), unpack(values), unpack(ends), tuple(map(unpack, outputs))
+        results = cast(SeriesTarget, self._changed(number, changes)).call_series(
+            tuple(map(unpack, index)), unpack(values), unpack(ends), tuple(map(unpack, at))
         )
         return pack(np.asarray(results))
 
-    def environment(self) -> dict[str, str]:
-        return environment_of(self._target)
+    def environment(self, number: int) -> dict[str, str]:
+        return environment_of(self._opened[number].target)
 
 
 def _answer(server: object, name: str, arguments: list[Any]) -> tuple[str, Any]:

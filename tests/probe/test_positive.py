@@ -292,7 +292,9 @@ def built_in_names():
     from fprev.targets.registry import load_backend
 
     backends = {name: load_backend(name).operations for name in ("numpy", "torch", "jax")}
-    return [f"{name}.{each}" for name, own in backends.items() for each, it in own.items() if it.inputs]
+    return [
+        f"{name}.{each}" for name, own in backends.items() for each, it in own.items() if it.inputs and it.is_surveyed
+    ]
 
 
 #: On a CPU these keep a running mean, in float32 or in float64.

@@ -42,10 +42,19 @@ class _ListedResult:
         cells[self.flat.ravel()] = np.arange(self.flat.size)
         return cells.reshape(self.shape)
 
+    @cached_property
+    def _is_in_order(self) -> bool:
+        """Whether cells and outputs are numbered alike. A copy is then several times quicker than picking."""
+        return bool((np.diff(self.flat.ravel()) == 1).all())
+
     def matrix(self, array: Array) -> Array:
+        if self._is_in_order:
+            return array.copy().reshape(self.matrix_shape)
         return np.asarray(array.reshape(-1).take(self.flat))
 
     def array(self, matrix: Array) -> Array:
+        if self._is_in_order:
+            return np.broadcast_to(matrix, self.matrix_shape).copy().reshape(self.shape)
         return np.asarray(np.broadcast_to(matrix, self.matrix_shape).reshape(-1).take(self._cells))
 
     def index(self, row: Any, column: Any) -> tuple[Any, ...]:

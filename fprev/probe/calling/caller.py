@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import pairwise, starmap
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 import numpy as np
 
@@ -103,6 +103,19 @@ class Caller:
             yield
         finally:
             self._tally.phase = outer
+
+    @property
+    def request(self) -> Request:
+        return self._request
+
+    @contextmanager
+    def beside(self, request: Request) -> Iterator["Caller"]:
+        """Opens another target while this one stays open. Its calls count with these."""
+        with cast(Any, self._target).beside(request) as target:
+            other = Caller(request, target, None)
+            self._tally.add(other.calls.total())
+            other._tally = self._tally
+            yield other
 
     def leave_out(self, racing: Bools) -> None:
         """Asks nothing more of these outputs, and forgets what was answered so far."""

@@ -5,7 +5,7 @@ make a subnormal input nor tell one from zero.
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any, cast
 
@@ -42,6 +42,15 @@ class _InItsOwnEnvironment:
     def __getattr__(self, name: str) -> Any:
         method = vars(self)[name] = getattr(self._target, name)
         return method
+
+    @contextmanager
+    def beside(self, request: Request) -> Iterator[Target]:
+        """Opens another target, which runs under the same settings as this one."""
+        stack = ExitStack()
+        try:
+            yield cast(Target, _InItsOwnEnvironment(self._run(stack.enter_context, request.open()), self._put_aside))
+        finally:
+            self._run(stack.close)
 
     def _run(self, function: Callable[..., Any], *arguments: Any) -> Any:
         self._put_aside.swap()

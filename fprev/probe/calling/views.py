@@ -46,6 +46,7 @@ class View(Caller):
         self._held = held or {}
         self._owner = None
         self._request = real._request
+        self._target = real._target
         self._tally = real._tally
         self._result_type = real._result_type
 

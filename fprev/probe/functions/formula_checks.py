@@ -13,6 +13,7 @@ from fprev.model.functions.formula import Formula
 from fprev.model.numerics.formats import Array, same_bits, widen
 from fprev.model.summation.inner import Function
 from fprev.probe.checks.checker import Mismatch
+from fprev.probe.functions.elementwise.trials import elementwise_trials
 from fprev.probe.functions.norms.outline import OF_SQUARES
 from fprev.probe.functions.norms.trials import norm_trials
 from fprev.probe.functions.subject import Subject, Trial
@@ -40,6 +41,7 @@ def _of_many_sizes(random: np.random.Generator, shape: tuple[int, ...]) -> Array
 
 #: For each function, or None for an elementwise one: its inputs, which must reach every node and special case.
 TRIALS: dict[Function | None, Sequence[Trials]] = {
+    None: [elementwise_trials],
     **{function: [partial(norm_trials, function)] for function in OF_SQUARES},
 }
 
