@@ -32,6 +32,8 @@ _MEANINGS = {
 def cause_clauses(found: Diff, cause: Difference) -> list[str]:
     """Returns clauses of which each is true and whole by itself, the weightiest first."""
     clauses = found.reasons(cause)
+    if clauses and found.a.formula and found.b.formula:
+        return clauses
     sums = list(found.showing(cause) or ())
     classes = [each.output_class for each in sums if each.output_class]
     if len(classes) == 2 and cause is Difference.ORDER:

@@ -121,7 +121,7 @@ def _inputs_text(inputs: Sequence[Array], is_one_output: bool) -> str:
             shown.append(f"{letter}{index or ''} = {_number(float(widen(array[tuple(index)])))}")
     if not 0 < len(shown) <= _MOST_TERMS:
         return "whole inputs (--witness saves them)"
-    return f"{', '.join(shown)}; other elements are 0{', or 1 in a second factor' if len(inputs) > 1 else ''}"
+    return f"{', '.join(shown)}; other elements are 0{', or 1 in a second factor' if is_one_output and len(inputs) > 1 else ''}"
 
 
 def shown_classes(found: Diff) -> list[OutputClass | None]:
@@ -243,12 +243,13 @@ def diff_text(found: Diff) -> str:
     lines = _opening_lines(found)
     for name, side, shown in zip("AB", (found.a, found.b), shown_classes(found), strict=True):
         lines.append(f"{name}  {side_title(side)}")
-        if shown:
+        if shown and (not side.formula or found.site):
             lines.append(f"   {describe_order(shown.tree, bool(side.domain.bias))}")
         spec = side.spec
         if (
             spec
             and len(spec.classes) == 1
+            and not spec.formula
             and (loops := describe_loops(spec.domain, spec.domain.cell(spec.at), spec.tree))
         ):
             lines.append(f"   {loops}")

@@ -8,7 +8,6 @@
      16 lanes, combined pairwise
 """
 
-import json
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
@@ -18,10 +17,9 @@ from fprev.analysis.describe.arithmetic import describe_arithmetic
 from fprev.analysis.describe.order import describe_order
 from fprev.analysis.describe.phrases import counted, listed, plural
 from fprev.analysis.describe.places import marks_text
-from fprev.analysis.describe.steps import FormulaStep, Share, shares_of, steps_of, sum_spec
+from fprev.analysis.describe.steps import FormulaStep, Share, fold_words, method_of, shares_of, steps_of, sum_spec
 from fprev.model.causes import EXCEPTABLE
-from fprev.model.functions.nodes import Applied, Greatest, OrderedSum
-from fprev.model.spec.encoding import encode_sum
+from fprev.model.functions.nodes import Applied, Folded, Greatest, OrderedSum
 from fprev.model.spec.spec import Spec, alone, fullest_cell
 from fprev.render.outline import Notation, outline
 
@@ -82,6 +80,11 @@ def _sum_lines(spec: Spec, node: OrderedSum, full: bool) -> list[str]:
     return lines if len(classes) == len(numbers) else [*lines, f"... ({len(numbers):,} classes in all)"]
 
 
+def _length(node: Folded) -> int:
+    updates = [number for number, each in enumerate(node.routines) if node.takes_element(each)]
+    return int(np.isin(node.steps.values[:, 0], updates).sum())
+
+
 def step_lines(spec: Spec, step: FormulaStep, full: bool = False) -> list[str]:
     """Returns what a step computes and from what, and then how."""
     node = step.node
@@ -95,6 +98,9 @@ def step_lines(spec: Spec, step: FormulaStep, full: bool = False) -> list[str]:
         terms = counted(domain.length, "product" if domain.has_products else "term")
         most = "up to " if domain.wiring.has_gaps else ""
         return [f"{head}, over {most}{terms} of {reads}:", *_sum_lines(spec, node, full)]
+    if isinstance(node, Folded):
+        names = dict.fromkeys(each.name for each in node.routines)
+        return [f"{head}, over {counted(_length(node), 'element')} of {reads}:", fold_words(node), "; ".join(names)]
     if not node.places:
         return [f"{head}, from {reads}: {node.routines[0].name}"]
     lines = list(map(_share_line, shares_of(node, step.shape)))
@@ -103,20 +109,10 @@ def step_lines(spec: Spec, step: FormulaStep, full: bool = False) -> list[str]:
     return [f"{head}, from {reads}:", *lines]
 
 
-def _method(step: FormulaStep) -> Hashable:
-    """Returns what is equal for two steps that compute alike, whatever they read and are called."""
-    node = step.node
-    if isinstance(node, Applied):
-        return node.routines, node.places
-    if isinstance(node, Greatest):
-        return node.axes
-    return json.dumps(encode_sum(node.claim))
-
-
 def folded(steps: Sequence[FormulaStep]) -> list[FormulaStep | Repeat]:
     """Returns the steps with the later rounds of a loop left out, such as attention's over its blocks of keys."""
     numbers: dict[Hashable, int] = {}
-    methods = [numbers.setdefault(_method(step), len(numbers)) for step in steps]
+    methods = [numbers.setdefault(method_of(step.node), len(numbers)) for step in steps]
 
     def repeated(start: int, period: int) -> int:
         """Returns the number of steps from this one that are whole copies of the ``period`` steps before it."""
@@ -175,6 +171,9 @@ def _step_json(spec: Spec, step: FormulaStep) -> dict[str, Any]:
         own = sum_spec(spec, node)
         classes = [_class_json(own, number, node.shape) for number in _class_numbers(node)]
         return common | {"kind": "sum", "terms": own.domain.length, "classes": classes}
+    if isinstance(node, Folded):
+        names = [{"name": each.name} for each in node.routines]
+        return common | {"kind": "fold", "terms": _length(node), "order": fold_words(node), "routines": names}
     routines = [
         {"name": each.routine.name, "part": each.part, "elements": each.elements, "where": each.where}
         for each in shares_of(node, step.shape)

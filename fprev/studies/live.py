@@ -54,7 +54,8 @@ def diff_of(given: Sequence[Spec | Request], progress: Progress | None = None) -
 
     first = at_stage(next((each.inner.stage for each in given if isinstance(each, Spec) and each.inner), None))
     is_attention = all(side.inner and side.inner.stage for side in (first.a, first.b))
-    if not is_attention or any(isinstance(each, Spec) or each.options.stage for each in given):
+    has_formulas = first.a.formula and first.b.formula  # which hold every stage
+    if not is_attention or has_formulas or any(isinstance(each, Spec) or each.options.stage for each in given):
         return first
     stages = {stage: first if stage is Stage.WEIGHTS else at_stage(stage) for stage in Stage}
     if not (telling := {stage: found for stage, found in stages.items() if set(found.causes) - _VAGUE}):

@@ -119,7 +119,7 @@ def _doubts(inquiry: Inquiry) -> list[str]:
     doubts = [f"{name} is not exact: {side.reason}" for name, side in (("A", a), ("B", b)) if not side.exact]
     if not doubts:
         return ["their specs differ, but no input that was tried shows it"]
-    if a.claim and b.claim and inquiry.replays_agree:
+    if a.replays and b.replays and inquiry.replays_agree:
         return ["they agree wherever both replay", *doubts]
     if inquiry.pairing.can_run:
         return ["they gave the same bits on every input that was tried", *doubts]

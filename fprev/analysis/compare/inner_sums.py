@@ -26,7 +26,7 @@ def compare_inner(pairing: PairedSides, a: OutputSum, b: OutputSum, kind: Output
     assert ours and theirs and a.output_class and b.output_class
     trees = a.output_class.tree, b.output_class.tree
     site = order_site(*trees, matching_nodes(*trees))
-    reasons = list(_other_traits(ours, theirs))
+    reasons = list(other_traits(ours, theirs))
     aimed: Iterator[Sequence[Array]] = iter(())
     if ours.stage is not Stage.SCORES:
         placing = Placing(a.side.domain, a.cells[0], ours.function, ours.stage, None)
@@ -45,20 +45,26 @@ def compare_inner(pairing: PairedSides, a: OutputSum, b: OutputSum, kind: Output
     return OutputDiff(causes, example, site, reasons)
 
 
-def _other_traits(ours: InnerSum, theirs: InnerSum) -> Iterator[Note]:
+def other_traits(ours: InnerSum, theirs: InnerSum) -> Iterator[Note]:
     if ours.normalising and theirs.normalising and ours.normalising != theirs.normalising:
         own, other = NORMALISING[ours.normalising], NORMALISING[theirs.normalising]
         yield Note(f"to normalise, A {own}, and B {other}", Difference.SCALING)
     if ours.moments and theirs.moments and ours.moments != theirs.moments:
         yield Note(f"A {MOMENTS[ours.moments]}, and B {MOMENTS[theirs.moments]}", Difference.METHOD)
-    if abs(ours.scale / theirs.scale - 1) > _SCALES_DIFFER:
-        yield Note(f"the scores are multiplied by {ours.scale:.3g} and by {theirs.scale:.3g}", Difference.SCALING)
+    if scales := other_scales(ours, theirs):
+        yield scales
     if ours.block != theirs.block:
         own, other = (
             f"rescales its sum after {each.block:,} terms" if each.block else "shows no such block"
             for each in (ours, theirs)
         )
         yield Note(f"A {own}, and B {other}", Difference.METHOD)
+
+
+def other_scales(ours: InnerSum, theirs: InnerSum) -> Note | None:
+    if abs(ours.scale - theirs.scale) <= _SCALES_DIFFER * abs(theirs.scale):
+        return None
+    return Note(f"the scores are multiplied by {ours.scale:.3g} and by {theirs.scale:.3g}", Difference.SCALING)
 
 
 def _masked(placing: Placing, inner: InnerSum, own: OutputSum, site: Site | None) -> Iterator[Sequence[Array]]:

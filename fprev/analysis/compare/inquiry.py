@@ -15,6 +15,7 @@ from fprev.analysis.compare.sides import Side
 from fprev.analysis.compare.witness import dense_inputs, whole_witness, whole_witnesses
 from fprev.model.causes import Cause
 from fprev.model.numerics.formats import Array
+from fprev.model.summation.inner import Moments
 
 #: Once a difference is known, two limits bound the time. After so many searches, classes are not searched again.
 _MOST_PATTERNS = 16
@@ -55,13 +56,41 @@ class Inquiry:
             self.is_settled = self.replays_agree = False
             self._compare_whole_inputs(np.arange(len(self.pairing)))
             return
+        if self.pairing.a.formula and self.pairing.b.formula and self.pairing.shares_inputs:
+            self._compare_formulas()
+            return
         for kind in self.pairing.kinds:
             self._compare_kind(kind)
         if self._open_kinds:
             self._compare_whole_inputs(self.pairing.places(*self._open_kinds))
 
+    def _compare_formulas(self) -> None:
+        from fprev.analysis.compare.formulas.search import FormulaSearch
+
+        search = FormulaSearch(self.pairing)
+        search.run()
+        self.findings += search.findings
+        self.differs = search.differs
+        self.is_settled = self.replays_agree = not search.is_open.any()
+        if self.differs.any() and (Difference.METHOD in self.causes or not self.causes):
+            self._compare_inner_sums()
+
+    def _compare_inner_sums(self) -> None:
+        """Adds what the trees and the traits show, where two formulas' steps could not all be set side by side."""
+        kind = self.pairing.kinds[0]
+        a, b = self.pairing.sums_at(kind.first)
+        ours, theirs = a.side.inner, b.side.inner
+        is_one_sum = ours and theirs and ours.stage == theirs.stage and len(a.present) == len(b.present)
+        if is_one_sum and a.whole_class and b.whole_class and (sums := self.pairing.with_shared_terms(a, b)):
+            found = compare_inner(self.pairing, *sums, kind)
+            if new := found.causes - self.causes:
+                reasons = [each for each in found.reasons if each.explains in new]
+                self.findings.append(OutputDiff(new, None, found.site, reasons, sums))
+
     def _other_function(self) -> OutputDiff | None:
         a, b = self.pairing.a, self.pairing.b
+        if _may_be_one_function(a, b) or _may_be_one_function(b, a):
+            return None
         # Format 1 could not say whether the terms were squares or magnitudes.
         is_unsaid = any(own.cause is Cause.MAGNITUDES and other.term_maps for own, other in ((a, b), (b, a)))
         if (is_unsaid and not (a.inner or b.inner)) or not (a.spec and b.spec) or _function(a) == _function(b):
@@ -72,6 +101,8 @@ class Inquiry:
     def _other_elements(self) -> OutputDiff | None:
         pairing = self.pairing
         a, b = pairing.a, pairing.b
+        if a.formula and b.formula:
+            return None
         if pairing.is_by_index or not (a.spec and b.spec and a.term_maps == b.term_maps and pairing.shares_inputs):
             return None
         self.differs = pairing.with_other_totals()
@@ -84,7 +115,9 @@ class Inquiry:
         has_trees = bool(a.whole_class and b.whole_class)
         counts = len(a.present), len(b.present)
         # Without a tree, only a wiring that both sides state says which terms an output has.
-        is_stated = self.pairing.is_by_index and any(counts) and not (a.side.inner or b.side.inner)
+        is_stated = (
+            self.pairing.is_by_index and any(counts) and not any(it.side.inner or it.side.formula for it in (a, b))
+        )
         if not (has_trees or is_stated):
             self._leave_open(kind, a, b)
         elif not any(counts):
@@ -169,17 +202,36 @@ def _gaps(output: OutputSum) -> object:
 
 def _function(side: Side) -> object:
     """Returns what a side computes, up to the end of its sum."""
-    inner = side.inner
-    return (inner.function, inner.stage) if inner else (side.domain.graph, bool(side.domain.bias))
+    if inner := side.inner:
+        return inner.function, inner.stage
+    return "a formula" if side.formula else (side.domain.graph, bool(side.domain.bias))
+
+
+def _may_be_one_function(side: Side, other: Side) -> bool:
+    """Whether a formula may compute what another side does, though their specs put it in other terms."""
+    if not side.formula:
+        return False
+    if side.inner and other.inner:
+        return bool(other.formula) and side.inner.function is other.inner.function
+    # A sum of two terms or a lone product is an elementwise function too.
+    return not (side.inner or other.inner) and other.domain.length <= 2
 
 
 def _function_text(side: Side) -> str:
     domain = side.domain
     if inner := side.inner:
-        return f"the {inner.stage} of attention" if inner.stage else f"a {inner.function}"
+        return f"the {inner.stage} of attention" if inner.stage and not side.formula else f"a {inner.function}"
+    if side.formula:
+        return "an elementwise function"
     terms = " of ".join(f"{each.noun}s" for each in reversed(side.term_maps))
     terms = terms or ("products" if domain.has_products else "elements")
     return f"a sum of {terms} with a bias" if domain.bias else f"a sum of {terms}"
+
+
+def _method(side: Side) -> Cause | None:
+    if side.inner and side.inner.moments is Moments.WELFORD:
+        return Cause.WELFORD
+    return side.cause if side.cause in _METHODS else None
 
 
 def _other_methods(a: Side, b: Side) -> OutputDiff:
@@ -187,8 +239,9 @@ def _other_methods(a: Side, b: Side) -> OutputDiff:
     reasons = []
     for name, side, other in (("A", a, b), ("B", b, a)):
         # A function whose order is hidden has passed the test that shows Welford's method.
-        if side.cause in _METHODS and (other.spec or other.cause is Cause.FUNCTION):
-            reason = f"{name} {_METHODS[side.cause]}, and the other's results show no sign of that"
+        method = _method(side)
+        if method and method is not _method(other) and (other.spec or other.cause is Cause.FUNCTION):
+            reason = f"{name} {_METHODS[method]}, and the other's results show no sign of that"
             reasons.append(Note(reason, Difference.METHOD))
     causes = {Difference.METHOD} if reasons else set()
     if a.races or b.races:

@@ -107,7 +107,9 @@ class OutputSum:
         if self.is_whole:
             return replace(whole, at=self.output)
         outputs = OutputMap.from_grid(np.zeros((1, 1), int))
-        return replace(whole, domain=self.domain, classes=(self.output_class,), outputs=outputs, at=(), inner=None)
+        return replace(
+            whole, domain=self.domain, classes=(self.output_class,), outputs=outputs, at=(), inner=None, formula=None
+        )
 
     @property
     def replays(self) -> bool:
@@ -119,7 +121,7 @@ class OutputSum:
 
     @property
     def can_run(self) -> bool:
-        return self.replays or self.side.run is not None
+        return self.replays or bool(self.side.run or self.side.formula)
 
     def inputs(self, dot: Dot, scales: Sequence[Floats] = ()) -> tuple[Array, ...]:
         """Returns the side's operands for a dot. ``scales`` are those of each factor for each block, if not 1."""

@@ -62,10 +62,10 @@ class PairedSides:
         if not self.is_by_index:
             return self._nearest_outputs()
         if self._is_one_reduction:
-            return self._shared(ours.result_shape, theirs.result_shape)
+            return self.shared_elements(ours.result_shape, theirs.result_shape)
         return _leading(*(each.wiring.result.matrix(_numbered(each.result_shape)) for each in (ours, theirs)))
 
-    def _shared(self, ours: Shape, theirs: Shape) -> Shared:
+    def shared_elements(self, ours: Shape, theirs: Shape) -> Shared:
         return _leading(_numbered(ours), _numbered(theirs)) if self.is_by_index else _by_shapes(ours, theirs)
 
     def __len__(self) -> int:
@@ -84,7 +84,7 @@ class PairedSides:
         """Returns the pairing with the nearest values. Shapes cannot tell a reshape from a transpose or a padding."""
         shapes = self.a.domain.result_shape, self.b.domain.result_shape
         by_shapes = _by_shapes(*shapes)
-        rivals = _rearrangements(*shapes)
+        rivals = rearrangements(*shapes)
         if not (rivals and self.shares_inputs and (self.can_run or (self.a.spec and self.b.spec))):
             return by_shapes
         own, other = self.for_both(self.normal(np.random.default_rng(0)))
@@ -191,7 +191,7 @@ class PairedSides:
             other_shape, _, other_format = self.b.domain.operands[number]
             own = other = values = held_by_both(array, format, other_format)
             if shape != other_shape:
-                own_elements, other_elements = self._shared(shape, other_shape)
+                own_elements, other_elements = self.shared_elements(shape, other_shape)
                 own, other = np.zeros(shape), np.zeros(other_shape)
                 own.flat[own_elements] = other.flat[other_elements] = values.take(own_elements)
             ours.append(own)
@@ -294,7 +294,7 @@ def _without_batch(elements: Array, other: Shape) -> Array:
     return np.asarray(elements.reshape(*other, -1)[..., 0] if comes_last else elements[(0,) * extra])
 
 
-def _rearrangements(ours: Shape, theirs: Shape) -> list[Shared]:
+def rearrangements(ours: Shape, theirs: Shape) -> list[Shared]:
     """Returns the pairing as a reshape, and that as each transpose that fits."""
     ours, theirs = squeezed(ours), squeezed(theirs)
     if ours == theirs or math.prod(ours) != math.prod(theirs):

@@ -3,11 +3,12 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from fprev.model.causes import Cause
-from fprev.model.numerics.formats import Array, Bools, Floats, same_bits
+from fprev.model.numerics.formats import Array, Bools, Floats, same_bits, widen
 from fprev.model.problem.domain import Domain
 from fprev.model.problem.maps import Map
 from fprev.model.problem.operands import Cells, Operands
@@ -16,6 +17,9 @@ from fprev.model.spec.spec import Spec, claim_of
 from fprev.model.summation.evidence import Status
 from fprev.model.summation.inner import InnerSum
 from fprev.model.summation.outputs import NO_CLASS
+
+if TYPE_CHECKING:
+    from fprev.model.functions.formula import Formula
 
 Cell = tuple[int, int]
 
@@ -63,9 +67,18 @@ class Side:
         """What is applied to the elements before they are added, in turn."""
         return self.domain.graph.maps
 
+    @property
+    def formula(self) -> "Formula | None":
+        return self.spec.formula if self.spec else None
+
+    @property
+    def replays(self) -> bool:
+        return bool(self.claim or self.formula)
+
     @cached_property
     def claim(self) -> Claim | None:
-        if self.spec is None or self.spec.evidence.status is Status.ORDER_ONLY:
+        """Of a plain sum that replays."""
+        if self.spec is None or self.spec.evidence.status is Status.ORDER_ONLY or self.formula:
             return None
         return claim_of(self.spec, "replay")
 
@@ -75,7 +88,7 @@ class Side:
 
     @property
     def can_run(self) -> bool:
-        return bool(self.run or self.claim)
+        return bool(self.run or self.replays)
 
     def class_number(self, cell: Cell) -> int:
         return self.spec.outputs.class_at(*cell) if self.spec else NO_CLASS
@@ -84,12 +97,17 @@ class Side:
         """Returns some outputs, from the target if there is one or else by replay, and which of them are known."""
         if self.run:
             return self.run(arrays, description)[cells], np.ones(len(cells[0]), bool)
+        if formula := self.formula:
+            values = formula.values(arrays)
+            is_known = not (self.excepted and formula.kinds_met(values) & set(self.excepted))
+            results = self.domain.wiring.result.matrix(widen(formula.result_among(values)))
+            return results[cells], np.full(len(cells[0]), is_known)
         assert self.claim
         operands = Operands.of(self.domain, arrays)
         return self.claim.results_at(operands, cells), self.claim.holds_at(operands, cells)
 
     def look_for_a_race(self, arrays: Sequence[Array], cells: Cells, earlier: Floats) -> None:
         """Asks again for outputs that were ``earlier``. A side that replays has been checked already."""
-        if self.run and not (self.claim or self.races):
+        if self.run and not (self.replays or self.races):
             repeats = (self.run(arrays, "an input that it had before")[cells] for _ in range(_REPEATS))
             self.seen_to_race = not all(same_bits(each, earlier).all() for each in repeats)

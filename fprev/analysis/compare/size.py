@@ -133,7 +133,8 @@ def _by_whole_inputs(pairing: PairedSides, random: np.random.Generator) -> Size 
     elements = max(sum(map(math.prod, side.domain.operand_shapes)) for side in sides)
     if elements > _MOST_ELEMENTS or not pairing.can_run:
         return None
-    replayed = max((side.domain.length for side in sides if not side.run), default=1)
+    # A formula gives all its outputs at once.
+    replayed = max((side.domain.length for side in sides if not (side.run or side.formula)), default=1)
     wanted = min(len(pairing), max(_MOST_TERMS // replayed, _FEWEST_RESULTS))
     results = []
     for _ in range(min(math.ceil(_ENOUGH_RESULTS / wanted), _MOST_INPUTS, _MOST_ELEMENTS // elements)):

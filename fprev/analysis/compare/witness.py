@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice, product
 
 import numpy as np
 
@@ -164,10 +165,10 @@ class DotTrials:
                 return
 
 
-def shrink(dot: Dot, differs: Callable[[Dot], bool]) -> Dot:
+def shrink(dot: Dot, differs: Callable[[Dot], bool], most_trials: int = _MOST_SHRINKS) -> Dot:
     """Zeroes ever smaller shares of the terms, for as long as the difference stays."""
     x, y = dot
-    budget = _MOST_SHRINKS
+    budget = min(most_trials, _MOST_SHRINKS)
     pieces = 2
     while budget and len(live := np.flatnonzero(x)) > 1:
         for share in np.array_split(live, min(pieces, len(live)))[:budget]:
@@ -209,7 +210,35 @@ def with_real_scales(a: OutputSum, b: OutputSum) -> Counterexample | None:
     return None
 
 
+def varied_inputs(pairing: PairedSides) -> Iterator[list[Floats]]:
+    """Yields finite inputs for a function, without end. On the first, no mean is near 0 and no variance near 1."""
+    random = np.random.default_rng(0)
+    yield [1.7 * each + 0.6 for each in pairing.normal(random)]
+    while True:
+        yield pairing.normal(random)
+        yield [4 * each for each in pairing.normal(random)]
+        yield [np.abs(each) for each in pairing.normal(random)]
+        yield [np.ldexp(each, random.integers(-12, 6, each.shape, np.int32)) for each in pairing.normal(random)]
+
+
+def special_inputs(pairing: PairedSides) -> Iterator[list[Floats]]:
+    """Yields inputs for a function near the ends of the range, and with a few or many special values."""
+    random = np.random.default_rng(0)
+    format = pairing.a.domain.dtypes[0]
+    exponents = [5, 7, format.max_exponent // 2, format.max_exponent - 2, format.min_exponent // 2, format.min_exponent]
+    for exponent in exponents:
+        x, *others = pairing.normal(random)
+        yield [np.ldexp(x, exponent), *others]
+    for special, share in product([0.0, -0.0, -np.inf, np.inf, np.nan], [0.05, 1]):
+        x, *others = pairing.normal(random)
+        yield [np.where(random.random(x.shape) < share, special, x), *others]
+
+
 def dense_inputs(pairing: PairedSides) -> Iterator[list[Floats]]:
+    if pairing.a.formula or pairing.b.formula:
+        yield from islice(varied_inputs(pairing), _MOST_DENSE_INPUTS)
+        yield from special_inputs(pairing)
+        return
     random = np.random.default_rng(0)
     terms = len(pairing) * pairing.a.domain.length
     for _ in range(min(_MOST_DENSE_INPUTS, math.ceil(_MOST_DENSE_TERMS / terms))):

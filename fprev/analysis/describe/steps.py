@@ -1,18 +1,22 @@
 """A formula as the steps that people count: its nodes apart from views, numbered from 1."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
 import numpy as np
 
+from fprev.analysis.describe.phrases import counted
 from fprev.analysis.describe.places import marks_text
 from fprev.model.functions.formula import Formula
-from fprev.model.functions.nodes import Applied, Greatest, OrderedSum, Viewed
+from fprev.model.functions.nodes import Applied, Folded, Greatest, OrderedSum, Viewed
 from fprev.model.functions.routine import Routine
 from fprev.model.numerics.formats import Array
+from fprev.model.problem.domain import Domain
 from fprev.model.problem.strands import INPUT_LETTERS
 from fprev.model.spec.spec import Spec, fullest_cell
 from fprev.model.summation.evidence import Status
+from fprev.model.summation.record import OutputClass
 
 _FEWEST_LANES = 2  # of float64, in 128 bits
 _LONGEST_TAIL = 127  # four vectors of 32 narrow floats are the longest turn of a loop
@@ -29,7 +33,7 @@ class Part(StrEnum):
 class FormulaStep:
     number: int
     place: int  #: of its value, among the formula's
-    node: Applied | Greatest | OrderedSum
+    node: Applied | Folded | Greatest | OrderedSum
     shape: tuple[int, ...]
     reads: tuple[str, ...]  #: its arguments in words, such as "x" and "part of step 2"
     sources: tuple[int, ...]  #: the places of the inputs and steps that those come from
@@ -63,6 +67,35 @@ def steps_of(formula: Formula) -> list[FormulaStep]:
         names.append(f"step {len(steps)}")
         source_of.append(place)
     return steps
+
+
+def method_of(node: Applied | Folded | Greatest | OrderedSum) -> Hashable:
+    """Returns what is equal for two steps that compute alike, whatever they read and are called."""
+    if isinstance(node, Applied):
+        return node.routines, node.places
+    if isinstance(node, Folded):
+        return node.routines, node.steps
+    if isinstance(node, Greatest):
+        return None
+    claim = node.claim
+    places = claim.outputs.grid().tobytes() if len(claim.classes) > 1 else None
+    return tuple(class_method(claim.domain, each) for each in claim.classes), places
+
+
+def class_method(domain: Domain, given: OutputClass) -> Hashable:
+    """Returns all that decides what a class of a sum makes of its terms."""
+    own = given.arithmetic
+    arithmetic = own and (own.steps, own.step_of_node.tobytes(), own.finish)
+    operands = domain.dtypes, domain.graph, domain.wiring.roles, domain.wiring.gaps, domain.block, domain.scales
+    return given.tree, arithmetic, operands, domain.result
+
+
+def fold_words(node: Folded) -> str:
+    """Returns words such as "16 accumulators, merged in 63 steps"."""
+    routines, accumulators, _ = node.steps.values.T
+    is_update = np.array(list(map(node.takes_element, node.routines)))[routines]
+    count, merges = len(np.unique(accumulators[is_update])), np.count_nonzero(~is_update)
+    return counted(count, "accumulator") + (f", merged in {counted(int(merges), 'step')}" if merges else "")
 
 
 def sum_spec(spec: Spec, node: OrderedSum) -> Spec:

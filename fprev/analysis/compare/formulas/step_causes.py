@@ -1,0 +1,277 @@
+"""What two stretches differ in, once one in the other's place has changed a result: the causes, with their words."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from fprev.analysis.compare.comparison import Comparison
+from fprev.analysis.compare.contrasts import contrasts
+from fprev.analysis.compare.differences import MINOR_CAUSES, Difference
+from fprev.analysis.compare.formulas.lone_routines import aspects_between, lone_routine
+from fprev.analysis.compare.formulas.twins import NEAR, Stretch, distance
+from fprev.analysis.compare.inner_sums import other_scales, other_traits
+from fprev.analysis.compare.outcome import Note, OutputDiff, in_order
+from fprev.analysis.compare.output_sums import OutputSum
+from fprev.analysis.compare.sides import Side
+from fprev.analysis.describe.order import contrast, order_of
+from fprev.analysis.describe.phrases import counted, listed
+from fprev.analysis.describe.steps import FormulaStep, Part, fold_words, parts_of, sum_spec
+from fprev.model.errors import FprevError
+from fprev.model.functions.nodes import Applied, Folded, OrderedSum
+from fprev.model.functions.routine import Kind, Primitive, Routine
+from fprev.model.numerics.formats import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, Array, Format, same_bits, widen
+from fprev.model.numerics.rounding import nearest
+from fprev.model.problem.strands import ABSENT
+from fprev.model.spec.spec import Spec
+
+#: Of a stretch that is read as one routine. A longer one is another method.
+_MOST_STEPS = 8
+#: So many values do not all fit a narrower format by chance.
+_ENOUGH_VALUES = 4
+_MOST_ROUTINES = 128
+
+
+def routine_numbers(stretch: Stretch, pairs: Array) -> Array:
+    """Returns for some pairs of a stretch's elements a number that says which routine gave each of the two."""
+    ours, theirs = (_routines_at(stretch, side, pairs) for side in range(2))
+    return np.asarray(ours * _MOST_ROUTINES + theirs)
+
+
+def _routines_at(stretch: Stretch, side: int, pairs: Array) -> Array:
+    steps = stretch.steps[side]
+    if not (steps and steps[-1].place == stretch.places[side] and isinstance(node := steps[-1].node, Applied)):
+        return np.zeros_like(pairs)
+    places = np.broadcast_to(node.places.values if node.places else 0, steps[-1].shape)
+    return np.asarray(places.flat[stretch.elements[side][pairs]], np.intp)
+
+
+def causes_in(
+    specs: Sequence[Spec], stretch: Stretch, pair: int, values: Sequence[Sequence[Array]]
+) -> list[OutputDiff]:
+    """Returns the causes that part one pair of a stretch's elements. ``values`` are each side's on some input."""
+    return _Reading(specs, stretch, pair, values).findings()
+
+
+def located(specs: Sequence[Spec], stretch: Stretch, note: Note) -> Note:
+    """Adds the step to a note about one, unless that is all of both formulas."""
+    cores = [_cores(own) for own in stretch.steps]
+    is_whole = all(spec.formula and len(spec.formula.nodes) == 1 for spec in specs)
+    if is_whole or not all(stretch.steps) or len(cores[0]) != len(cores[1]) or note.explains is Difference.METHOD:
+        return note
+    step, partner = (own[-1] for own in (cores if len(cores[0]) == 1 else stretch.steps))
+    whose = "" if step.number == partner.number else "A's "
+    return note._replace(text=f"in {whose}step {step.number} ({step.node.label}), {note.text}")
+
+
+def _cores(steps: Sequence[FormulaStep]) -> list[FormulaStep]:
+    """Returns the steps that are not elementwise."""
+    return [step for step in steps if not isinstance(step.node, Applied)]
+
+
+class _Reading:
+    def __init__(self, specs: Sequence[Spec], stretch: Stretch, pair: int, values: Sequence[Sequence[Array]]) -> None:
+        self._specs = specs
+        self._stretch = stretch
+        self._pair = pair
+        self._values = values
+        self._ends = [each[place] for each, place in zip(values, stretch.places, strict=True)]
+        self._cores = [_cores(own) for own in stretch.steps]
+
+    def findings(self) -> list[OutputDiff]:
+        ours, theirs = self._cores
+        if not (ours or theirs) and max(map(len, self._stretch.steps)) <= _MOST_STEPS:
+            return list(self._elementwise())
+        found: list[OutputDiff] = []
+        if len(ours) == len(theirs) == 1:
+            a, b = ours[0].node, theirs[0].node
+            if isinstance(a, OrderedSum) and isinstance(b, OrderedSum):
+                found += self._sums(a, b)
+            elif isinstance(a, Folded) and isinstance(b, Folded):
+                found += _folds(a, b)
+        return found or [self._other_steps()]
+
+    def _elementwise(self) -> Iterator[OutputDiff]:
+        aspects = None
+        with suppress(FprevError):  # as one routine they may be past the limit on instructions
+            routines = list(map(self._lone_routine, range(2)))
+            aspects = aspects_between(*routines)
+        parts = self._parts_text()
+        for cause in aspects or ():
+            yield OutputDiff.because(cause, "; ".join(filter(None, [parts, _aspect_text(cause, *routines)])))
+        if not aspects and (formats := self._other_formats()):
+            yield OutputDiff.because(Difference.PRECISION, "A gives {} values, and B {} ones".format(*formats))
+        elif not aspects:
+            yield OutputDiff.because(Difference.FUNCTION, "; ".join(filter(None, [parts, self._names_text()])))
+
+    def _lone_routine(self, side: int) -> Routine:
+        stretch, formula = self._stretch, self._specs[side].formula
+        assert formula
+        return lone_routine(formula, stretch.places[side], stretch.elements[side][self._pair], stretch.leaves[side])
+
+    def _routine_of(self, side: int, step: FormulaStep) -> tuple[Routine, Part | None]:
+        """Returns the routine that gave the element, if the step ends its stretch; or else its commonest."""
+        assert isinstance(step.node, Applied)
+        is_last = step.place == self._stretch.places[side]
+        number = int(_routines_at(self._stretch, side, np.array([self._pair]))[0]) if is_last else 0
+        return step.node.routines[number], parts_of(step.node)[number] if is_last else None
+
+    def _parts_text(self) -> str | None:
+        """Returns that a vector body meets a scalar tail, if the places of either side's routines show it."""
+        if not all(self._stretch.steps):
+            return None
+        steps = [own[-1] for own in self._stretch.steps]
+        routines, parts = map(list, zip(*(self._routine_of(side, steps[side]) for side in range(2)), strict=True))
+        words = [part and f"in its {part}" for part in parts]
+        for side, name in enumerate("BA"):
+            other = steps[1 - side].node
+            assert isinstance(other, Applied)
+            if not parts[side] and routines[side] in other.routines:
+                parts[side] = parts_of(other)[other.routines.index(routines[side])]
+                words[side] = f"as {name}'s {parts[side]} does"
+        if all(parts) and parts[0] != parts[1]:
+            return f"A computes some elements {words[0]}, and B computes them {words[1]}"
+        return f"their {'scalar tails' if parts[0] is Part.TAIL else 'vector bodies'} differ" if all(parts) else None
+
+    def _names_text(self) -> str:
+        ours, theirs = (
+            ", then ".join(self._routine_of(side, step)[0].name for step in self._stretch.steps[side]) or "no step"
+            for side in range(2)
+        )
+        return f"A uses {ours}, and B {theirs}" if ours != theirs else f"they use two forms of {ours}"
+
+    def _other_formats(self) -> list[Format] | None:
+        """Returns the narrowest formats that hold each side's values, if those differ."""
+        formats = []
+        for end, elements in zip(self._ends, self._stretch.elements, strict=True):
+            values = widen(end.take(elements))
+            holding = (it for it in (BFLOAT16, FLOAT16, FLOAT32) if same_bits(nearest(values, it), values).all())
+            formats.append(next(holding, FLOAT64))
+        is_telling = len(np.unique(values)) >= _ENOUGH_VALUES and self._is_near
+        return formats if is_telling and formats[0] != formats[1] else None
+
+    @property
+    def _is_near(self) -> bool:
+        return distance(self._ends[0], self._ends[1], self._stretch.elements) <= NEAR
+
+    def _sums(self, *nodes: OrderedSum) -> Iterator[OutputDiff]:
+        a, b = (self._output_sum(side, node) for side, node in enumerate(nodes))
+        if len(a.present) != len(b.present):  # as under a mask, or with padding
+            a, b = (self._without_zeros(side, each) for side, each in enumerate((a, b)))
+        if a.domain.leaves != b.domain.leaves or not (a.domain.length and self._is_near):
+            return
+        assert a.output_class and b.output_class
+        classes = [a.output_class, b.output_class]
+        if a.domain.factors == b.domain.factors and a.domain.bias == b.domain.bias:
+            found = Comparison(a, b).run()
+        else:
+            found = OutputDiff({Difference.ORDER} if classes[0].tree != classes[1].tree else set())
+            if any(map(_fuses, (a, b))):
+                yield OutputDiff.because(Difference.FMA, _FUSING.format(*("AB" if _fuses(a) else "BA")))
+        causes = found.causes - {Difference.UNKNOWN}
+        reasons = []
+        for cause in in_order(causes - MINOR_CAUSES.keys() or causes):
+            if cause is Difference.ORDER:
+                clauses = [contrast(*(order_of(each.tree, bool(a.domain.bias)) for each in classes))]
+            else:
+                clauses = contrasts(cause, [a.domain, b.domain], classes) or [f"their sums differ in {cause}"]
+            reasons += [Note(each, cause) for each in clauses]
+        if reasons:
+            causes = {each.explains for each in reasons if each.explains}
+            yield OutputDiff(causes, None, found.site, reasons, (replace(a), replace(b)))
+
+    def _output_sum(self, side: int, node: OrderedSum) -> OutputSum:
+        """Returns the sum behind the element; or a typical one, if later steps have changed the elements' number."""
+        own = sum_spec(self._specs[side], node)
+        if self._ends[side].size != np.prod(node.shape):
+            return OutputSum(Side.of(own), own.domain.cell(own.at))
+        rows, columns = own.domain.cells(self._stretch.elements[side][[self._pair]])
+        return OutputSum(Side.of(own), (int(rows[0]), int(columns[0])))
+
+    def _without_zeros(self, side: int, output: OutputSum) -> OutputSum:
+        arguments = [self._values[side][place] for place in self._cores[side][0].node.arguments]
+        count = len(output.present)
+        is_live = np.ones(count, bool)
+        for array, elements in zip(arguments, output.side.domain.terms(*output.cell), strict=True):
+            is_live &= (elements[:count] == ABSENT) | (array.take(elements[:count]) != 0)
+        return replace(output, chosen=np.flatnonzero(is_live))
+
+    def _other_steps(self) -> OutputDiff:
+        """Returns the cause where the steps cannot be set side by side."""
+        a, b = self._specs
+        traits = list(other_traits(a.inner, b.inner)) if a.inner and b.inner else []
+        if not self._is_near:
+            if a.domain.operand_shapes != b.domain.operand_shapes:
+                return OutputDiff.because(Difference.SHAPE, "they do not add the same terms")
+            if a.inner and b.inner and a.inner.stage == b.inner.stage and a.domain.op != b.domain.op:
+                return OutputDiff.because(Difference.WIRING, "they take other elements of the same inputs")
+            if a.inner and b.inner and (scales := other_scales(a.inner, b.inner)):
+                return OutputDiff({Difference.SCALING}, reasons=[scales])
+            return OutputDiff.because(Difference.FUNCTION, "their results lie further apart than rounding explains")
+        if known := [each for each in traits if each.explains is Difference.METHOD]:
+            return OutputDiff({Difference.METHOD}, reasons=known)
+        ours, theirs = map(_steps_text, self._stretch.steps)
+        return OutputDiff.because(Difference.METHOD, f"A takes {ours}, where B takes {theirs}")
+
+
+_FUSING = "{} fuses a product into an addition, where {} rounds it first"
+
+
+def _fuses(output: OutputSum) -> bool:
+    own = output.output_class
+    assert own and own.arithmetic
+    is_rounded = own.arithmetic.nodes_where(lambda step: step.roundings)[: output.domain.length]
+    return output.domain.has_products and not is_rounded.all()
+
+
+def _folds(a: Folded, b: Folded) -> Iterator[OutputDiff]:
+    kinds = [node.routines[0].input_kinds[0] for node in (a, b)]
+    if kinds[0] is not kinds[1]:
+        yield OutputDiff.because(Difference.PRECISION, "A keeps its moments in {}, and B in {}".format(*kinds))
+    ours, theirs = (node.steps.values for node in (a, b))
+    is_update = [np.array(list(map(node.takes_element, node.routines)))[node.steps.values[:, 0]] for node in (a, b)]
+    if not (np.array_equal(ours[:, 1:], theirs[:, 1:]) and np.array_equal(*is_update)):
+        own, other = fold_words(a), fold_words(b)
+        words = f"A has {own}, and B {other}" if own != other else "they take in and merge the elements in other orders"
+        if np.count_nonzero(is_update[0]) == np.count_nonzero(is_update[1]):
+            yield OutputDiff.because(Difference.ORDER, words)
+        return
+    for own_number, other_number in np.unique([ours[:, 0], theirs[:, 0]], axis=1).T.tolist():
+        first, second = a.routines[own_number], b.routines[other_number]
+        aspects = aspects_between(first, second)
+        for cause in set(aspects or ()) - {Difference.PRECISION}:
+            yield OutputDiff.because(cause, _aspect_text(cause, first, second))
+        if aspects is None:
+            yield OutputDiff.because(Difference.FUNCTION, f"A uses {first.name}, and B {second.name}")
+
+
+def _aspect_text(cause: Difference, a: Routine, b: Routine) -> str:
+    def count(routine: Routine) -> int:
+        """Returns how often a routine does what the cause is about."""
+        if cause is Difference.PRECISION:
+            return sum(each.kind is Kind.FLOAT64 for each in routine.instructions)
+        primitive = Primitive.FMA if cause is Difference.FMA else Primitive.MULTIPLY
+        return sum(each.primitive is primitive for each in routine.instructions)
+
+    if count(a) == count(b):
+        return _AT_OTHER_PLACES[cause]
+    return _ASPECTS[cause].format(*("AB" if count(a) > count(b) else "BA"))
+
+
+_ASPECTS = {
+    Difference.FMA: _FUSING,
+    Difference.SCALING: "{} multiplies by a reciprocal, where {} divides",
+    Difference.PRECISION: "{} computes in float64, where {} rounds to float32",
+}
+_AT_OTHER_PLACES = {
+    Difference.FMA: "they fuse other products into their additions",
+    Difference.SCALING: "they take reciprocals at other places",
+    Difference.PRECISION: "they round to float32 at other places",
+}
+
+
+def _steps_text(steps: Sequence[FormulaStep]) -> str:
+    labels = list(dict.fromkeys(step.node.label for step in steps))
+    shown = listed(labels) if len(labels) <= 4 else f"from {labels[0]} to {labels[-1]}"
+    return f"{counted(len(steps), 'step')} ({shown})" if steps else "no step"
