@@ -51,10 +51,13 @@ def error_text(sides: Sequence[Side], measurements: Sequence[Measurement]) -> st
     for name, side in zip("AB", sides, strict=False):
         lines.append(f"{name}  {side_title(side)}")
         if not side.exact:
-            lines.append(f"   {'partial' if side.claim else 'no bound'}: {side.reason}")
+            lines.append(f"   {'partial' if side.replays else 'no bound'}: {side.reason}")
+    if reference := measurements[0].reference:
+        lines.append(f"measured against {reference}")
     for found in measurements:
         results = counted(found.results, "sampled result" if found.sampled else "result")
-        lines += ["", f"{found.data}: {results}, condition number {_figure(found.condition)}"]
+        condition = "" if found.condition is None else f", condition number {_figure(found.condition)}"
+        lines += ["", f"{found.data}: {results}{condition}"]
         lines += [f"  {line}" for line in _measurement_lines(found)]
     return "\n".join(map(printable, lines))
 
@@ -63,6 +66,7 @@ def error_json(sides: Sequence[Side], measurements: Sequence[Measurement]) -> di
     return {
         "targets": [side.label for side in sides],
         "shape": list(sides[0].domain.shape),
+        **({"reference": measurements[0].reference} if measurements[0].reference else {}),
         "measurements": [
             {
                 "data": found.data,

@@ -7,7 +7,8 @@ import numpy as np
 
 from fprev.analysis.accuracy.audit import Audit
 from fprev.analysis.describe.phrases import counted
-from fprev.model.numerics.formats import Format
+from fprev.model.numerics.formats import Format, widen
+from fprev.model.replay.exact import Exact
 from fprev.render.text import table
 
 _MOST_IN_TEXT = 20  # mismatches, so that a report fits a screen
@@ -45,6 +46,8 @@ def _surely_caught(found: Audit) -> int:
 
 def _weak_inputs_text(found: Audit) -> str:
     tried = found.alike_in_other_orders
+    if found.could_be_rounding is None:
+        return "But these inputs could not tell it from the true value rounded once, which has the same bits here."
     finding = "could not" if tried == found.audited else "may not"
     where = "" if tried == found.audited else f" in all {tried:,} outputs where they were tried"
     return (
@@ -53,22 +56,37 @@ def _weak_inputs_text(found: Audit) -> str:
     )
 
 
+def _size_text(found: Audit, number: int) -> str:
+    if found.could_be_rounding is not None:
+        return "could be another order" if found.could_be_rounding[number] else "cannot be rounding"
+    got, expected = (widen(each[[number]]) for each in (found.got, found.expected))
+    if not np.isfinite([got, expected]).all():
+        return "not finite"
+    ulps = abs(got - expected)[0] / Exact(expected, expected, expected).ulp(found.domain.result)[0]
+    return f"{ulps:.3g} {'ulp' if ulps == 1 else 'ulps'}"
+
+
 def _mismatch_lines(found: Audit, full: bool) -> list[str]:
     count = len(found.got)
     rows = [["output", "claimed", "replayed", "flipped", "size"]]
     for i, mask in enumerate(found.flipped[: None if full else _MOST_IN_TEXT].tolist()):
         values = repr(float(found.got[i])), repr(float(found.expected[i]))
-        size = "could be another order" if found.could_be_rounding[i] else "cannot be rounding"
-        rows.append([str(found.index(i)), *values, _bits_text(mask, found.domain.result), size])
+        rows.append([str(found.index(i)), *values, _bits_text(mask, found.domain.result), _size_text(found, i)])
     lines = table(rows)
     if count > _MOST_IN_TEXT and not full:
         lines.append(f"... {count - _MOST_IN_TEXT:,} more; --full lists them")
     patterns = _patterns(found)
     if count > 1 and not (found.left_out or patterns):
         patterns = ["none stands out"]
+    lines += ["", *(f"pattern: {text}" for text in patterns)]
+    if found.could_be_rounding is None:
+        return [
+            "",
+            *lines,
+            "size: fprev has no bound for a function, so it cannot say which of these rounding explains",
+        ]
     small = np.count_nonzero(found.could_be_rounding)
     size = f"size: {count - small:,} too large for any order in the spec's precision"
-    lines += ["", *(f"pattern: {text}" for text in patterns)]
     return ["", *lines, f"{size}, {small:,} within the reach of another order"]
 
 
@@ -93,13 +111,14 @@ def audit_text(found: Audit, full: bool = False) -> str:
 
 
 def audit_json(found: Audit, full: bool = False) -> dict[str, Any]:
+    is_small = found.could_be_rounding
     return {
         "matches": bool(found),
         "outputs": found.outputs,
         "audited": found.audited,
         "left_out": found.left_out,
         "wrong": len(found.got),
-        "too_large_for_rounding": int(np.count_nonzero(~found.could_be_rounding)),
+        "too_large_for_rounding": None if is_small is None else int(np.count_nonzero(~is_small)),
         "patterns": _patterns(found),
         "tells_devices_apart": found.tells_devices_apart,
         "chance_of_missing_one": found.chance_of_missing(),
@@ -109,7 +128,7 @@ def audit_json(found: Audit, full: bool = False) -> dict[str, Any]:
                 "got": float(found.got[i]).hex(),
                 "expected": float(found.expected[i]).hex(),
                 "flipped_bits": _bits(int(mask)),
-                "could_be_rounding": bool(found.could_be_rounding[i]),
+                "could_be_rounding": None if is_small is None else bool(is_small[i]),
             }
             for i, mask in enumerate(found.flipped[: None if full else _MOST_IN_JSON])
         ],

@@ -121,7 +121,8 @@ def _inputs_text(inputs: Sequence[Array], is_one_output: bool) -> str:
             shown.append(f"{letter}{index or ''} = {_number(float(widen(array[tuple(index)])))}")
     if not 0 < len(shown) <= _MOST_TERMS:
         return "whole inputs (--witness saves them)"
-    return f"{', '.join(shown)}; other elements are 0{', or 1 in a second factor' if is_one_output and len(inputs) > 1 else ''}"
+    ones = ", or 1 in a second factor" if is_one_output and len(inputs) > 1 else ""
+    return f"{', '.join(shown)}; other elements are 0{ones}"
 
 
 def shown_classes(found: Diff) -> list[OutputClass | None]:

@@ -2,16 +2,18 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 
 import numpy as np
 
+from fprev.analysis.accuracy.reference import Reference, reference_of
+from fprev.analysis.compare.outcome import shapes_text
 from fprev.analysis.compare.sides import Side
 from fprev.inputs.seeds import seeded
 from fprev.model.causes import Cause
 from fprev.model.errors import FprevError, UnexplainedError
-from fprev.model.numerics.formats import Array, Floats, convert, same_bits, widen
+from fprev.model.numerics.formats import BFLOAT16, FLOAT64, Array, Floats, convert, same_bits, widen
 from fprev.model.numerics.rounding import storable
 from fprev.model.problem.domain import Domain
 from fprev.model.problem.operands import Cells, Operands
@@ -60,13 +62,15 @@ class Measurement:
     data: str
     results: int
     sampled: bool
-    condition: float  #: the median of the sum of the terms' magnitudes over the magnitude of their sum
+    #: The median of the sum of the terms' magnitudes over the magnitude of their sum. None for a function.
+    condition: float | None
     sides: tuple[Errors, ...]
     #: For two sides: on how many results each is closer, and which is the more accurate if either is.
     wins: _Wins | None
     better: int | None
     #: If there is a single result: the exact one, and each side's.
     values: tuple[float, ...] | None
+    reference: str | None = None  #: for a function: what stands for the exact result
 
 
 class Gauge:
@@ -75,6 +79,10 @@ class Gauge:
     def __init__(self, given: Sequence[Spec | Request], seed: int = 0, progress: Progress | None = None) -> None:
         self._random = seeded(seed)
         self.sides = [side_of(each, progress) for each in given]
+        self._reference = _reference_for(self.sides) if any(side.formula for side in self.sides) else None
+        if self._reference:
+            self.domains = tuple(side.domain for side in self.sides)
+            return
         self.domains, weights = zip(*map(_domain_and_weights, self.sides, given), strict=True)
         self._weights = weights[0]
         if len(given) == 1:
@@ -110,6 +118,8 @@ class Gauge:
         return [
             self._measure(name, [self._drawn(draw) for _ in range(count)], by_chance=True)
             for name, draw in DISTRIBUTIONS.items()
+            # That one makes a sum's errors pile up. A variance of it is zero, which has no relative error.
+            if not (self._reference and name == "all equal")
         ]
 
     def _drawn(self, draw: _Draw) -> list[Array]:
@@ -128,8 +138,11 @@ class Gauge:
             arrays.append(convert(values, format))
         return arrays
 
-    def _exact(self, operands: Operands, cells: Cells) -> Exact:
+    def _exact(self, arrays: Sequence[Array], chosen: Array) -> Exact:
+        if self._reference:
+            return Exact(*(each[chosen] for each in vars(self._reference(arrays)).values()))
         claim = self.sides[0].claim
+        operands, cells = Operands.of(self.domains[0], arrays), self.domains[0].cells(chosen)
         return claim.exact_at(operands, cells) if claim else Exact.weighted(operands, *cells, self._weights)
 
     def _measure(self, name: str, inputs: list[list[Array]], by_chance: bool) -> Measurement:
@@ -139,9 +152,9 @@ class Gauge:
         observed = []  # for each input and side: its results, whether they are known, and their bounds
         for arrays in inputs:
             chosen = np.sort(self._random.choice(outputs, size, replace=False))
-            places = [(Operands.of(each, arrays), each.cells(chosen)) for each in self.domains]
-            exacts.append(self._exact(*places[0]))
-            observed.append([_observed(side, arrays, *own) for side, own in zip(self.sides, places, strict=True)])
+            exacts.append(self._exact(arrays, chosen))
+            sides_with_domains = zip(self.sides, self.domains, strict=True)
+            observed.append([_observed(side, arrays, domain.cells(chosen)) for side, domain in sides_with_domains])
         got, known, bounds = np.concatenate(observed, axis=-1).swapaxes(0, 1)
         exact = Exact.joined(exacts)
         if not np.isfinite(exact.value).any():
@@ -158,7 +171,27 @@ class Gauge:
         # Equal rows and columns give one result many times over, which must not count as many trials.
         repeats = len(exact.value) / len(np.unique(exact.value)) if by_chance or size < outputs else None
         wins, better = _contest(sides, errors, repeats) if len(sides) == 2 else (None, None)
-        return Measurement(name, len(exact.value), size < outputs, float(condition), sides, wins, better, values)
+        found = Measurement(name, len(exact.value), size < outputs, float(condition), sides, wins, better, values)
+        return replace(found, condition=None, reference=str(self._reference)) if self._reference else found
+
+
+def _reference_for(sides: Sequence[Side]) -> Reference:
+    """Returns the true values of a function that some side has a formula for, and that every side computes."""
+    specs = [side.spec for side in sides if side.spec and side.formula]
+    if not (reference := next(filter(None, map(reference_of, specs)), None)):
+        why = "it has a step that fprev knows by its bits alone, and not as a mathematical function"
+        if specs[0].domain.result == FLOAT64:
+            why += " in more than float64"
+        raise UnexplainedError(f"{specs[0].target} has no exact result that fprev knows: {why}", cause=Cause.FUNCTION)
+    if len({_operands_of(side.domain) for side in sides}) > 1:
+        raise FprevError(f"the two take different operands: {shapes_text(*(side.domain for side in sides))}")
+    for side in sides:
+        if side.spec and not side.can_run:
+            raise refusal_by(side.spec, "cannot measure the error of an order-only spec")
+        arrays = [storable(each, BFLOAT16) for each in sample_operands(side.domain, 0)]
+        if not reference.is_near(arrays, side.results_at(arrays, side.domain.cells(), "a sample")[0]):
+            raise FprevError("the two compute different things: they would differ even with no rounding")
+    return reference
 
 
 def _operands_of(domain: Domain) -> tuple[object, ...]:
@@ -177,10 +210,11 @@ def _require_same_exact_results(claims: Sequence[Claim], have_one_wiring: bool) 
         raise FprevError("the two compute different things: they would differ even with no rounding")
 
 
-def _observed(side: Side, arrays: Sequence[Array], operands: Operands, cells: Cells) -> list[Array]:
+def _observed(side: Side, arrays: Sequence[Array], cells: Cells) -> list[Array]:
     """Returns a side's results, whether each is known, and its bound or else NaN."""
     bounds = np.full(len(cells[0]), np.nan)
     if side.claim:
+        operands = Operands.of(side.domain, arrays)
         bounds = np.where(side.claim.holds_at(operands, cells), side.claim.bounds_at(operands, cells), np.nan)
     return [*side.results_at(arrays, cells, "the data whose error is measured"), bounds]
 

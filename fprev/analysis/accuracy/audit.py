@@ -17,7 +17,7 @@ from fprev.model.numerics.rounding import nearest
 from fprev.model.problem.domain import Domain
 from fprev.model.problem.operands import Cells, Operands
 from fprev.model.replay.claim import Claim
-from fprev.model.spec.spec import Spec, claim_of, refusal_by, require_unexcepted
+from fprev.model.spec.spec import Spec, claim_of, formula_result, refusal_by, require_unexcepted
 
 # Other orders are tried on this much at most, since each is one more replay.
 _MOST_RIVAL_OUTPUTS = 2**16
@@ -35,8 +35,9 @@ class Audit:
     _cells: tuple[Array, Array]
     got: Array
     expected: Array
-    #: Whether some other order, in the spec's arithmetic, could lie so far from the exact result.
-    could_be_rounding: Bools
+    #: Whether some other order, in the spec's arithmetic, could lie so far from the exact result. None for a
+    #: function, which has no bound.
+    could_be_rounding: Bools | None
     #: What the mismatches have in common, in words, beyond what chance would give.
     patterns: tuple[str, ...]
     #: Outputs that were to be audited, but that a partial spec does not cover.
@@ -78,15 +79,16 @@ class Audit:
 
 def audit_arrays(spec: Spec, arrays: Sequence[Array], output: Array, sample: float | None, seed: int) -> Audit:
     """Audits a result, given arrays that are known to lie in the spec's domain."""
+    size = _sample_size(sample, output.size)
+    chosen = np.arange(size) if size == output.size else np.sort(seeded(seed).choice(output.size, size, replace=False))
+    if spec.formula:
+        return _audit_by_formula(spec, arrays, output, chosen)
     claim = claim_of(spec, "audit with")
     domain = spec.domain
     given = Operands.of(domain, arrays)
-    size = _sample_size(sample, output.size)
     if size == output.size:
-        chosen = np.arange(size)
         expected = domain.wiring.result.array(claim.results(given)).ravel()
     else:
-        chosen = np.sort(seeded(seed).choice(output.size, size, replace=False))
         expected = claim.results_at(given, domain.cells(chosen))
     require_unexcepted(spec, claim.exception(given), "audit")
     if not claim.covers_all:
@@ -109,6 +111,22 @@ def audit_arrays(spec: Spec, arrays: Sequence[Array], output: Array, sample: flo
         left_out=size - len(chosen),
         alike_in_other_orders=0 if wrong.any() else _alike_in_other_orders(claim, given, chosen, expected),
     )
+
+
+def _audit_by_formula(spec: Spec, arrays: Sequence[Array], output: Array, chosen: Array) -> Audit:
+    from fprev.analysis.accuracy.reference import reference_of
+
+    domain = spec.domain
+    expected = formula_result(spec, arrays, "audit").take(chosen)
+    got = convert(output, domain.result).take(chosen)
+    wrong = ~same_bits(widen(got), widen(expected))
+    cells = domain.cells(chosen[wrong])
+    is_nearest = False
+    if not wrong.any() and (reference := reference_of(spec)):
+        is_nearest = not differ(nearest(reference(arrays).value[chosen], domain.result), widen(got)).any()
+    patterns = tuple(patterns_among(spec, cells, len(chosen)))
+    alike = len(chosen) if is_nearest else 0
+    return Audit(domain, len(chosen), output.size, cells, got[wrong], expected[wrong], None, patterns, 0, alike)
 
 
 def _sample_size(sample: float | None, outputs: int) -> int:

@@ -37,6 +37,8 @@ def patterns_among(spec: Spec, wrong: Cells, audited: int) -> list[str]:
     else:
         nouns = nouns if len(spec.domain.result_shape) > 1 else ("output", "")
         found = [each for lines in zip(wrong, grid, nouns, strict=True) for each in _lines(*lines)]
+    if spec.formula:
+        return found
     first, *others = np.unique(spec.outputs.classes_at(*wrong)).tolist()
     if not others and _is_rare(count, count, spec.outputs.count(first) / math.prod(grid), len(spec.classes)):
         found.append(f"all are in class {first + 1} of the spec's outputs")

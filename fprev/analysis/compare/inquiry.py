@@ -115,9 +115,8 @@ class Inquiry:
         has_trees = bool(a.whole_class and b.whole_class)
         counts = len(a.present), len(b.present)
         # Without a tree, only a wiring that both sides state says which terms an output has.
-        is_stated = (
-            self.pairing.is_by_index and any(counts) and not any(it.side.inner or it.side.formula for it in (a, b))
-        )
+        is_a_function = any(each.side.inner or each.side.formula for each in (a, b))
+        is_stated = self.pairing.is_by_index and any(counts) and not is_a_function
         if not (has_trees or is_stated):
             self._leave_open(kind, a, b)
         elif not any(counts):

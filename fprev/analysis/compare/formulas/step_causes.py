@@ -10,7 +10,7 @@ from fprev.analysis.compare.comparison import Comparison
 from fprev.analysis.compare.contrasts import contrasts
 from fprev.analysis.compare.differences import MINOR_CAUSES, Difference
 from fprev.analysis.compare.formulas.lone_routines import aspects_between, lone_routine
-from fprev.analysis.compare.formulas.twins import NEAR, Stretch, distance
+from fprev.analysis.compare.formulas.twins import NEAR, Counterparts, Stretch, distance
 from fprev.analysis.compare.inner_sums import other_scales, other_traits
 from fprev.analysis.compare.outcome import Note, OutputDiff, in_order
 from fprev.analysis.compare.output_sums import OutputSum
@@ -33,34 +33,33 @@ _ENOUGH_VALUES = 4
 _MOST_ROUTINES = 128
 
 
-def routine_numbers(stretch: Stretch, pairs: Array) -> Array:
-    """Returns for some pairs of a stretch's elements a number that says which routine gave each of the two."""
-    ours, theirs = (_routines_at(stretch, side, pairs) for side in range(2))
+def routine_numbers(pair: Counterparts, entries: Array) -> Array:
+    """Returns for some entries of the paired elements a number that says which routine gave each side's."""
+    ours, theirs = (_routines_at(each, entries) for each in pair)
     return np.asarray(ours * _MOST_ROUTINES + theirs)
 
 
-def _routines_at(stretch: Stretch, side: int, pairs: Array) -> Array:
-    steps = stretch.steps[side]
-    if not (steps and steps[-1].place == stretch.places[side] and isinstance(node := steps[-1].node, Applied)):
-        return np.zeros_like(pairs)
+def _routines_at(stretch: Stretch, entries: Array) -> Array:
+    steps = stretch.steps
+    if not (steps and steps[-1].place == stretch.place and isinstance(node := steps[-1].node, Applied)):
+        return np.zeros_like(entries)
     places = np.broadcast_to(node.places.values if node.places else 0, steps[-1].shape)
-    return np.asarray(places.flat[stretch.elements[side][pairs]], np.intp)
+    return np.asarray(places.flat[stretch.elements[entries]], np.intp)
 
 
-def causes_in(
-    specs: Sequence[Spec], stretch: Stretch, pair: int, values: Sequence[Sequence[Array]]
-) -> list[OutputDiff]:
-    """Returns the causes that part one pair of a stretch's elements. ``values`` are each side's on some input."""
-    return _Reading(specs, stretch, pair, values).findings()
+def causes_in(specs: Sequence[Spec], pair: Counterparts, entry: int, values: Sequence[list[Array]]) -> list[OutputDiff]:
+    """Returns the causes that part one entry of the paired elements. ``values`` are each side's on some input."""
+    return _Reading(specs, pair, entry, values).findings()
 
 
-def located(specs: Sequence[Spec], stretch: Stretch, note: Note) -> Note:
+def located(specs: Sequence[Spec], pair: Counterparts, note: Note) -> Note:
     """Adds the step to a note about one, unless that is all of both formulas."""
-    cores = [_cores(own) for own in stretch.steps]
+    steps = [each.steps for each in pair]
+    cores = list(map(_cores, steps))
     is_whole = all(spec.formula and len(spec.formula.nodes) == 1 for spec in specs)
-    if is_whole or not all(stretch.steps) or len(cores[0]) != len(cores[1]) or note.explains is Difference.METHOD:
+    if is_whole or not all(steps) or len(cores[0]) != len(cores[1]) or note.explains is Difference.METHOD:
         return note
-    step, partner = (own[-1] for own in (cores if len(cores[0]) == 1 else stretch.steps))
+    step, partner = (own[-1] for own in (cores if len(cores[0]) == 1 else steps))
     whose = "" if step.number == partner.number else "A's "
     return note._replace(text=f"in {whose}step {step.number} ({step.node.label}), {note.text}")
 
@@ -71,17 +70,18 @@ def _cores(steps: Sequence[FormulaStep]) -> list[FormulaStep]:
 
 
 class _Reading:
-    def __init__(self, specs: Sequence[Spec], stretch: Stretch, pair: int, values: Sequence[Sequence[Array]]) -> None:
+    def __init__(self, specs: Sequence[Spec], pair: Counterparts, entry: int, values: Sequence[list[Array]]) -> None:
         self._specs = specs
-        self._stretch = stretch
         self._pair = pair
+        self._entry = entry
         self._values = values
-        self._ends = [each[place] for each, place in zip(values, stretch.places, strict=True)]
-        self._cores = [_cores(own) for own in stretch.steps]
+        self._ends = [own[each.place] for own, each in zip(values, pair, strict=True)]
+        self._steps = [each.steps for each in pair]
+        self._cores = list(map(_cores, self._steps))
 
     def findings(self) -> list[OutputDiff]:
         ours, theirs = self._cores
-        if not (ours or theirs) and max(map(len, self._stretch.steps)) <= _MOST_STEPS:
+        if not (ours or theirs) and max(map(len, self._steps)) <= _MOST_STEPS:
             return list(self._elementwise())
         found: list[OutputDiff] = []
         if len(ours) == len(theirs) == 1:
@@ -106,22 +106,22 @@ class _Reading:
             yield OutputDiff.because(Difference.FUNCTION, "; ".join(filter(None, [parts, self._names_text()])))
 
     def _lone_routine(self, side: int) -> Routine:
-        stretch, formula = self._stretch, self._specs[side].formula
+        stretch, formula = self._pair[side], self._specs[side].formula
         assert formula
-        return lone_routine(formula, stretch.places[side], stretch.elements[side][self._pair], stretch.leaves[side])
+        return lone_routine(formula, stretch.place, stretch.elements[self._entry], stretch.leaves)
 
     def _routine_of(self, side: int, step: FormulaStep) -> tuple[Routine, Part | None]:
         """Returns the routine that gave the element, if the step ends its stretch; or else its commonest."""
         assert isinstance(step.node, Applied)
-        is_last = step.place == self._stretch.places[side]
-        number = int(_routines_at(self._stretch, side, np.array([self._pair]))[0]) if is_last else 0
+        is_last = step.place == self._pair[side].place
+        number = int(_routines_at(self._pair[side], np.array([self._entry]))[0]) if is_last else 0
         return step.node.routines[number], parts_of(step.node)[number] if is_last else None
 
     def _parts_text(self) -> str | None:
         """Returns that a vector body meets a scalar tail, if the places of either side's routines show it."""
-        if not all(self._stretch.steps):
+        if not all(self._steps):
             return None
-        steps = [own[-1] for own in self._stretch.steps]
+        steps = [own[-1] for own in self._steps]
         routines, parts = map(list, zip(*(self._routine_of(side, steps[side]) for side in range(2)), strict=True))
         words = [part and f"in its {part}" for part in parts]
         for side, name in enumerate("BA"):
@@ -136,7 +136,7 @@ class _Reading:
 
     def _names_text(self) -> str:
         ours, theirs = (
-            ", then ".join(self._routine_of(side, step)[0].name for step in self._stretch.steps[side]) or "no step"
+            ", then ".join(self._routine_of(side, step)[0].name for step in self._steps[side]) or "no step"
             for side in range(2)
         )
         return f"A uses {ours}, and B {theirs}" if ours != theirs else f"they use two forms of {ours}"
@@ -144,8 +144,8 @@ class _Reading:
     def _other_formats(self) -> list[Format] | None:
         """Returns the narrowest formats that hold each side's values, if those differ."""
         formats = []
-        for end, elements in zip(self._ends, self._stretch.elements, strict=True):
-            values = widen(end.take(elements))
+        for end, stretch in zip(self._ends, self._pair, strict=True):
+            values = widen(end.take(stretch.elements))
             holding = (it for it in (BFLOAT16, FLOAT16, FLOAT32) if same_bits(nearest(values, it), values).all())
             formats.append(next(holding, FLOAT64))
         is_telling = len(np.unique(values)) >= _ENOUGH_VALUES and self._is_near
@@ -153,7 +153,7 @@ class _Reading:
 
     @property
     def _is_near(self) -> bool:
-        return distance(self._ends[0], self._ends[1], self._stretch.elements) <= NEAR
+        return distance(self._ends[0], self._ends[1], (self._pair[0].elements, self._pair[1].elements)) <= NEAR
 
     def _sums(self, *nodes: OrderedSum) -> Iterator[OutputDiff]:
         a, b = (self._output_sum(side, node) for side, node in enumerate(nodes))
@@ -186,7 +186,7 @@ class _Reading:
         own = sum_spec(self._specs[side], node)
         if self._ends[side].size != np.prod(node.shape):
             return OutputSum(Side.of(own), own.domain.cell(own.at))
-        rows, columns = own.domain.cells(self._stretch.elements[side][[self._pair]])
+        rows, columns = own.domain.cells(self._pair[side].elements[[self._entry]])
         return OutputSum(Side.of(own), (int(rows[0]), int(columns[0])))
 
     def _without_zeros(self, side: int, output: OutputSum) -> OutputSum:
@@ -211,7 +211,7 @@ class _Reading:
             return OutputDiff.because(Difference.FUNCTION, "their results lie further apart than rounding explains")
         if known := [each for each in traits if each.explains is Difference.METHOD]:
             return OutputDiff({Difference.METHOD}, reasons=known)
-        ours, theirs = map(_steps_text, self._stretch.steps)
+        ours, theirs = map(_steps_text, self._steps)
         return OutputDiff.because(Difference.METHOD, f"A takes {ours}, where B takes {theirs}")
 
 

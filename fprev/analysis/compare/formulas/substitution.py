@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from fprev.analysis.compare.formulas.step_causes import causes_in, located, routine_numbers
-from fprev.analysis.compare.formulas.twins import Stretch, stretches_of
+from fprev.analysis.compare.formulas.twins import Counterparts, counterparts
 from fprev.analysis.compare.outcome import Note, OutputDiff
 from fprev.analysis.compare.pairing import Shared
 from fprev.model.functions.formula import Formula
@@ -34,9 +34,9 @@ class Substitution:
         self._specs = specs
         self._formulas = [each.formula for each in specs if each.formula]
         self._outputs = outputs
-        self._stretches = stretches_of(self._formulas, values, outputs)
+        self._pairs = counterparts(self._formulas, values, outputs)
         self._first_values = values
-        self._suspects = [each for each in self._stretches if each.methods[0] != each.methods[1]]
+        self._suspects = [each for each in self._pairs if each[0].method != each[1].method]
         self._proved: set[tuple[Hashable, Hashable]] = set()  # methods, and the routines among them
         self._reasons: set[Note] = set()
         self.findings: list[OutputDiff] = []
@@ -44,50 +44,50 @@ class Substitution:
     @property
     def has_suspects(self) -> bool:
         """Whether the two differ in some steps that no input has yet shown to matter."""
-        return bool({each.methods for each in self._suspects} - {methods for methods, _ in self._proved})
+        return bool(set(map(_methods, self._suspects)) - {methods for methods, _ in self._proved})
 
     def try_on(self, values: Sequence[Values]) -> None:
         """Tries each side's steps in the other, so that it does not matter which is A."""
         for host in range(2):
             offered = self._forced(1 - host, values)
-            for stretch in self._suspects:
-                self._substitute(stretch, host, values, offered[stretch.places[1 - host]])
+            for pair in self._suspects:
+                self._substitute(pair, host, values, offered[pair[1 - host].place])
 
     def _forced(self, guest: int, values: Sequence[Values]) -> dict[int, Array]:
         """Returns what one side gives at the end of each stretch, if it starts that from the other's values."""
         formula, host = self._formulas[guest], 1 - guest
-        ends = {each.places[guest]: each for each in self._stretches}
+        ends = {each[guest].place: each for each in self._pairs}
         forced = values[guest][: len(formula.domain.operands)]
         offered = {}
         for place, node in enumerate(formula.nodes, len(forced)):
             value = offered[place] = node.value(*(forced[each] for each in node.arguments))
-            if stretch := ends.get(place):
-                theirs = values[host][stretch.places[host]].take(stretch.elements[host])
-                value = _with(value, stretch.elements[guest], theirs)
+            if pair := ends.get(place):
+                theirs = values[host][pair[host].place].take(pair[host].elements)
+                value = _with(value, pair[guest].elements, theirs)
             forced.append(value)
         offered[place] = widen(formula.result_among([offered[place]]))
         return offered
 
-    def _substitute(self, stretch: Stretch, host: int, values: Sequence[Values], offered: Array) -> None:
-        place = stretch.places[host]
-        own, other = stretch.elements[host], stretch.elements[1 - host]
+    def _substitute(self, pair: Counterparts, host: int, values: Sequence[Values], offered: Array) -> None:
+        place = pair[host].place
+        own, other = pair[host].elements, pair[1 - host].elements
         differing = np.flatnonzero(unequal(values[host][place], offered, (own, other)))
-        routines = routine_numbers(stretch, differing)
-        for pair in np.unique(routines).tolist():
-            if (stretch.methods, pair) in self._proved:
+        routines = routine_numbers(pair, differing)
+        for number in np.unique(routines).tolist():
+            if (_methods(pair), number) in self._proved:
                 continue
-            some = differing[routines == pair]
+            some = differing[routines == number]
             changed = _with(values[host][place], own[some], offered.take(other[some]))
             if self._changes_the_result(host, values[host], place, changed):
-                self._proved.add((stretch.methods, pair))
-                self._keep(stretch, causes_in(self._specs, stretch, int(some[0]), self._first_values))
+                self._proved.add((_methods(pair), number))
+                self._keep(pair, causes_in(self._specs, pair, int(some[0]), self._first_values))
 
-    def _keep(self, stretch: Stretch, findings: Sequence[OutputDiff]) -> None:
+    def _keep(self, pair: Counterparts, findings: Sequence[OutputDiff]) -> None:
         """Keeps each reason once, with the first step that showed it."""
         for each in findings:
             if new := [reason for reason in each.reasons if reason not in self._reasons]:
                 self._reasons.update(new)
-                self.findings.append(replace(each, reasons=[located(self._specs, stretch, it) for it in new]))
+                self.findings.append(replace(each, reasons=[located(self._specs, pair, it) for it in new]))
 
     def _changes_the_result(self, side: int, values: Values, place: int, changed: Array) -> bool:
         formula = self._formulas[side]
@@ -108,3 +108,7 @@ def _with(array: Array, elements: Array, values: Array) -> Array:
     with np.errstate(all="ignore"):
         copy.reshape(-1)[elements] = values
     return copy
+
+
+def _methods(pair: Counterparts) -> Hashable:
+    return pair[0].method, pair[1].method

@@ -5,7 +5,7 @@ The twins cut both graphs into *stretches*: the steps that make one twin from ea
 
 import math
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,15 +21,18 @@ _SAMPLE = 64  # elements by which a pairing is judged
 _MOST_OFFSETS = 4  # at which a part is sought within a whole
 
 
-@dataclass(frozen=True, eq=False)
-class Stretch:
-    """Each field has A's, and then B's."""
+class Stretch(NamedTuple):
+    """The steps of one formula that make a twin."""
 
-    places: tuple[int, int]  #: of the twins at its end
-    elements: Shared
-    steps: tuple[list[FormulaStep], list[FormulaStep]]
-    leaves: tuple[list[int], list[int]]  #: the places of the inputs and twins that it starts from, partners first
-    methods: tuple[Hashable, Hashable]  #: equal if the two take the same steps
+    place: int  #: of the twin
+    elements: Array  #: those of the twin that have partners, flat
+    steps: list[FormulaStep]
+    leaves: list[int]  #: the places of the inputs and twins that it starts from; first those whose partners are too
+    method: Hashable  #: equal for two that take the same steps
+
+
+#: A's stretch, and B's.
+Counterparts = tuple[Stretch, Stretch]
 
 
 def distance(ours: Array, theirs: Array, elements: Shared) -> float:
@@ -84,33 +87,25 @@ def _parts(small: Array, large: Array) -> Iterator[Shared]:
         yield np.arange(small.size), np.ravel_multi_index(box, large_shape).ravel()
 
 
-def stretches_of(formulas: Sequence[Formula], values: Sequence[Sequence[Array]], outputs: Shared) -> list[Stretch]:
+def counterparts(formulas: Sequence[Formula], values: Sequence[Sequence[Array]], outputs: Shared) -> list[Counterparts]:
     """Cuts two formulas at their twins, given all their values on one input. The results are always twins."""
     twins = _twins(formulas, *values) | {(len(values[0]) - 1, len(values[1]) - 1): outputs}
     inputs = min(len(each.domain.operands) for each in formulas)
     partners = [(place, place) for place in range(inputs)] + list(twins)
     steps = [{step.place: step for step in steps_of(each)} for each in formulas]
     cuts = [{pair[side] for pair in twins} for side in range(2)]
-    stretches = []
-    for places, elements in sorted(twins.items(), key=lambda twin: twin[0]):
+
+    def pair_at(places: tuple[int, int]) -> Iterator[Stretch]:
         inside, reached = zip(*map(_stretch_to, formulas, places, cuts), strict=True)
         read = [pair for pair in partners if pair[0] in reached[0] and pair[1] in reached[1]]
-        leaves = [list(dict.fromkeys([*(pair[side] for pair in read), *sorted(reached[side])])) for side in range(2)]
-        own = [[steps[side][place] for place in sorted(inside[side]) if place in steps[side]] for side in range(2)]
-        methods = [tuple(method_of(step.node) for step in each) for each in own]
-        results = [
-            each.domain.result if place == len(it) - 1 else None for each, place, it in zip(formulas, places, values)
-        ]
-        stretches.append(
-            Stretch(
-                places,
-                elements,
-                (own[0], own[1]),
-                (leaves[0], leaves[1]),
-                ((methods[0], results[0]), (methods[1], results[1])),
-            )
-        )
-    return stretches
+        for side, place in enumerate(places):
+            leaves = dict.fromkeys([*(pair[side] for pair in read), *sorted(reached[side])])
+            own = [steps[side][each] for each in sorted(inside[side]) if each in steps[side]]
+            result = formulas[side].domain.result if place == len(values[side]) - 1 else None
+            method = tuple(method_of(step.node) for step in own), result
+            yield Stretch(place, twins[places][side], own, list(leaves), method)
+
+    return [(ours, theirs) for ours, theirs in map(pair_at, sorted(twins))]
 
 
 def _stretch_to(formula: Formula, end: int, cuts: set[int]) -> tuple[set[int], set[int]]:
