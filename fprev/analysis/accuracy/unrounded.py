@@ -27,8 +27,9 @@ def _sigmoid(x: Array) -> Any:
     return 1 / (1 + np.exp(-x))
 
 
+_IN_NUMPY = ("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "sin", "cos", "tan", "tanh", "sinh", "cosh")
 FUNCTIONS: dict[str, Callable[[Array], Any]] = {
-    **{name: getattr(np, name) for name in ["exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "sin", "cos", "tan", "tanh", "sinh", "cosh"]},
+    **{name: getattr(np, name) for name in _IN_NUMPY},
     "sqrt": np.sqrt,
     "rsqrt": lambda x: 1 / np.sqrt(x),
     "reciprocal": lambda x: 1 / x,
@@ -72,7 +73,7 @@ class _Meaning(NamedTuple):
 
 
 def mean_gap(values: Array, true: Array) -> float:
-    """Returns how far values lie from the true ones, as a share of their size, or of the typical size if that is more."""
+    """Returns how far values lie from the true ones, on average, as a share of their size or the typical one."""
     is_finite = np.isfinite(true)
     if not is_finite.any() or np.mean(np.isfinite(values) != is_finite) > 1 / 64:
         return math.inf
@@ -167,7 +168,7 @@ class Unrounded:
 
 
 def _intended(constant: Instruction) -> np.floating:
-    """Returns a constant's value; or 1/n or its root, of which it is the nearest float, as in a mean or in attention."""
+    """Returns a constant's value; or 1/n or its root, if it is the nearest float to that, as in a mean."""
     value = constant.constant
     for power in (1, 2):
         if _LONGEST_MEAN**-1 <= abs(WIDE(value)) ** power < 1:

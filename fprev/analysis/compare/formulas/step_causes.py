@@ -155,11 +155,18 @@ class _Reading:
     def _is_near(self) -> bool:
         return distance(self._ends[0], self._ends[1], (self._pair[0].elements, self._pair[1].elements)) <= NEAR
 
+    @property
+    def _have_other_shapes(self) -> bool:
+        return len({spec.domain.operand_shapes for spec in self._specs}) > 1
+
     def _sums(self, *nodes: OrderedSum) -> Iterator[OutputDiff]:
         a, b = (self._output_sum(side, node) for side, node in enumerate(nodes))
         if len(a.present) != len(b.present):  # as under a mask, or with padding
             a, b = (self._without_zeros(side, each) for side, each in enumerate((a, b)))
-        if a.domain.leaves != b.domain.leaves or not (a.domain.length and self._is_near):
+        counts = a.domain.leaves, b.domain.leaves
+        if counts[0] != counts[1] and self._have_other_shapes:
+            yield OutputDiff.because(Difference.SHAPE, "they add {:,} terms against {:,}".format(*counts))
+        if counts[0] != counts[1] or not (a.domain.length and self._is_near):
             return
         assert a.output_class and b.output_class
         classes = [a.output_class, b.output_class]
@@ -202,7 +209,7 @@ class _Reading:
         a, b = self._specs
         traits = list(other_traits(a.inner, b.inner)) if a.inner and b.inner else []
         if not self._is_near:
-            if a.domain.operand_shapes != b.domain.operand_shapes:
+            if self._have_other_shapes:
                 return OutputDiff.because(Difference.SHAPE, "they do not add the same terms")
             if a.inner and b.inner and a.inner.stage == b.inner.stage and a.domain.op != b.domain.op:
                 return OutputDiff.because(Difference.WIRING, "they take other elements of the same inputs")
@@ -212,7 +219,8 @@ class _Reading:
         if known := [each for each in traits if each.explains is Difference.METHOD]:
             return OutputDiff({Difference.METHOD}, reasons=known)
         ours, theirs = map(_steps_text, self._steps)
-        return OutputDiff.because(Difference.METHOD, f"A takes {ours}, where B takes {theirs}")
+        words = f"A takes {ours}, where B takes {theirs}" if ours != theirs else f"each takes {ours} in its own way"
+        return OutputDiff.because(Difference.METHOD, words)
 
 
 _FUSING = "{} fuses a product into an addition, where {} rounds it first"

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from fprev.analysis.compare.differences import Difference
 from fprev.analysis.compare.formulas.step_causes import causes_in, located, routine_numbers
 from fprev.analysis.compare.formulas.twins import Counterparts, counterparts
 from fprev.analysis.compare.outcome import Note, OutputDiff
@@ -85,6 +86,8 @@ class Substitution:
     def _keep(self, pair: Counterparts, findings: Sequence[OutputDiff]) -> None:
         """Keeps each reason once, with the first step that showed it."""
         for each in findings:
+            if Difference.METHOD in each.causes and any(Difference.METHOD in it.causes for it in self.findings):
+                continue  # where the methods differ, so does all that follows
             if new := [reason for reason in each.reasons if reason not in self._reasons]:
                 self._reasons.update(new)
                 self.findings.append(replace(each, reasons=[located(self._specs, pair, it) for it in new]))

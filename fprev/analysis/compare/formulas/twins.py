@@ -28,7 +28,7 @@ class Stretch(NamedTuple):
     elements: Array  #: those of the twin that have partners, flat
     steps: list[FormulaStep]
     leaves: list[int]  #: the places of the inputs and twins that it starts from; first those whose partners are too
-    method: Hashable  #: equal for two that take the same steps
+    method: Hashable  #: equal to its counterpart's, unless the two may differ on equal arguments
 
 
 #: A's stretch, and B's.
@@ -98,11 +98,14 @@ def counterparts(formulas: Sequence[Formula], values: Sequence[Sequence[Array]],
     def pair_at(places: tuple[int, int]) -> Iterator[Stretch]:
         inside, reached = zip(*map(_stretch_to, formulas, places, cuts), strict=True)
         read = [pair for pair in partners if pair[0] in reached[0] and pair[1] in reached[1]]
+        ends = values[0][places[0]], values[1][places[1]]
         for side, place in enumerate(places):
             leaves = dict.fromkeys([*(pair[side] for pair in read), *sorted(reached[side])])
             own = [steps[side][each] for each in sorted(inside[side]) if each in steps[side]]
             result = formulas[side].domain.result if place == len(values[side]) - 1 else None
-            method = tuple(method_of(step.node) for step in own), result
+            # Equal steps still differ if they read other things, or give other things.
+            is_apart = len(leaves) > len(read) or distance(*ends, twins[places]) > NEAR
+            method = tuple(method_of(step.node) for step in own), result, is_apart and side + 1
             yield Stretch(place, twins[places][side], own, list(leaves), method)
 
     return [(ours, theirs) for ours, theirs in map(pair_at, sorted(twins))]
