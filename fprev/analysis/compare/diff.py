@@ -87,7 +87,8 @@ def _causes_and_notes(inquiry: Inquiry) -> tuple[set[Difference], list[Note]]:
         causes.add(Difference.NONDETERMINISTIC)
     if Difference.WIRING in causes:
         causes.discard(Difference.UNKNOWN)
-    if causes <= {Difference.SHAPE} and any(each.example for each in inquiry.findings):
+    is_proved = causes and a.formula and b.formula
+    if causes <= {Difference.SHAPE} and any(each.example for each in inquiry.findings) and not is_proved:
         causes.add(Difference.UNKNOWN)
 
     if not inquiry.has_same_terms:
