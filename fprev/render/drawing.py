@@ -49,12 +49,16 @@ class Drawing:
         if suffix == ".txt":
             return f"{self._text(True)}\n".encode()
         if suffix == ".graphml":
-            return _graphml(self._subject)
+            return _graphml(_with_one_tree(self._subject))
         if suffix == ".html":
             from fprev.render.page.html import page_of
 
             return page_of(self._subject, self._subtree).encode()
-        if isinstance(self._subject, Spec):
+        if isinstance(self._subject, Spec) and self._subject.formula:
+            from fprev.render.picture.formula_scene import formula_scene
+
+            scene = formula_scene(self._subject)
+        elif isinstance(self._subject, Spec):
             from fprev.render.picture.spec_scene import spec_scene
 
             scene = spec_scene(self._subject, self._subtree)
@@ -91,7 +95,8 @@ def draw(
     """
     if isinstance(subject, Spec):
         spec = subject if at is None else showing(subject, at)
-        return Drawing(spec, SPEC_SUFFIXES, partial(report, spec), _node(spec, subtree))
+        drawn = spec if subtree is None else _with_one_tree(spec)
+        return Drawing(drawn, SPEC_SUFFIXES, partial(report, spec), _node(drawn, subtree))
     from fprev.analysis.compare.diff import Diff
     from fprev.analysis.compare.rules import RuleDiff
     from fprev.render import diff_report, rule_report, run_report
@@ -107,6 +112,14 @@ def draw(
         case RuleDiff() as rules, None, None:
             return Drawing(rules, (".txt",), lambda _: rule_report.rule_diff_text(rules))
     raise FprevError("draw takes a spec, or a diff, a rule or a model's report with no other argument")
+
+
+def _with_one_tree(spec: Spec) -> Spec:
+    if not spec.formula:
+        return spec
+    from fprev.analysis.describe.steps import main_sum
+
+    return main_sum(spec)
 
 
 def _node(spec: Spec, subtree: Sequence[int] | int | None) -> int | None:

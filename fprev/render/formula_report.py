@@ -15,9 +15,19 @@ import numpy as np
 
 from fprev.analysis.describe.arithmetic import describe_arithmetic
 from fprev.analysis.describe.order import describe_order
-from fprev.analysis.describe.phrases import counted, listed, plural
+from fprev.analysis.describe.phrases import at_most, counted, listed, plural
 from fprev.analysis.describe.places import marks_text
-from fprev.analysis.describe.steps import FormulaStep, Share, fold_words, method_of, shares_of, steps_of, sum_spec
+from fprev.analysis.describe.steps import (
+    FormulaStep,
+    Share,
+    distinct_sums,
+    fold_words,
+    method_of,
+    shares_of,
+    steps_of,
+    sum_spec,
+    updates_of,
+)
 from fprev.model.causes import EXCEPTABLE
 from fprev.model.functions.nodes import Applied, Folded, Greatest, OrderedSum
 from fprev.model.spec.spec import Spec, alone, fullest_cell
@@ -80,11 +90,6 @@ def _sum_lines(spec: Spec, node: OrderedSum, full: bool) -> list[str]:
     return lines if len(classes) == len(numbers) else [*lines, f"... ({len(numbers):,} classes in all)"]
 
 
-def _length(node: Folded) -> int:
-    updates = [number for number, each in enumerate(node.routines) if node.takes_element(each)]
-    return int(np.isin(node.steps.values[:, 0], updates).sum())
-
-
 def step_lines(spec: Spec, step: FormulaStep, full: bool = False) -> list[str]:
     """Returns what a step computes and from what, and then how."""
     node = step.node
@@ -100,7 +105,11 @@ def step_lines(spec: Spec, step: FormulaStep, full: bool = False) -> list[str]:
         return [f"{head}, over {most}{terms} of {reads}:", *_sum_lines(spec, node, full)]
     if isinstance(node, Folded):
         names = dict.fromkeys(each.name for each in node.routines)
-        return [f"{head}, over {counted(_length(node), 'element')} of {reads}:", fold_words(node), "; ".join(names)]
+        return [
+            f"{head}, over {counted(int(updates_of(node).sum()), 'element')} of {reads}:",
+            fold_words(node),
+            "; ".join(names),
+        ]
     if not node.places:
         return [f"{head}, from {reads}: {node.routines[0].name}"]
     lines = list(map(_share_line, shares_of(node, step.shape)))
@@ -144,6 +153,16 @@ def formula_heading(spec: Spec) -> str:
     return f"{function}, in {counted(len(steps), 'step')}:"
 
 
+def formula_gist(spec: Spec) -> str:
+    """Returns one line: how its sums and folds go, or else which routines it has."""
+    assert spec.formula
+    nodes = spec.formula.nodes
+    orders = [describe_order(own.tree, bool(own.domain.bias)) for _, own in distinct_sums(spec)]
+    orders += [fold_words(node) for node in nodes if isinstance(node, Folded)]
+    names = [each.name for node in nodes if isinstance(node, Applied) for each in node.routines]
+    return " | ".join(at_most(list(dict.fromkeys(orders or names)), _MOST_WAYS))
+
+
 def formula_lines(spec: Spec, full: bool = False) -> list[str]:
     """Returns the steps in order. In ``full``, none is left out, and each sum has its listing."""
     assert spec.formula
@@ -173,7 +192,12 @@ def _step_json(spec: Spec, step: FormulaStep) -> dict[str, Any]:
         return common | {"kind": "sum", "terms": own.domain.length, "classes": classes}
     if isinstance(node, Folded):
         names = [{"name": each.name} for each in node.routines]
-        return common | {"kind": "fold", "terms": _length(node), "order": fold_words(node), "routines": names}
+        return common | {
+            "kind": "fold",
+            "terms": int(updates_of(node).sum()),
+            "order": fold_words(node),
+            "routines": names,
+        }
     routines = [
         {"name": each.routine.name, "part": each.part, "elements": each.elements, "where": each.where}
         for each in shares_of(node, step.shape)

@@ -76,7 +76,7 @@ def class_lines(spec: Spec, full: bool = False) -> list[str]:
             order = describe_order(_typical(spec, number)[1].tree, bool(spec.domain.bias))
         else:
             order = f"the order of class {twin + 1}, with other arithmetic"
-        if spec.evidence.status is Status.PARTIAL and not each.arithmetic:
+        if spec.evidence.status is Status.PARTIAL and not (each.arithmetic or spec.formula):
             order += " (arithmetic unknown)"
         lines += [*_members(spec, number, f"{number + 1}.", full), f"     {order}"]
     if len(spec.classes) > _MOST_CLASSES and not full:
@@ -95,7 +95,7 @@ def _members(spec: Spec, number: int, lead: str, full: bool) -> list[str]:
     return [f"{head} {blocks[0]}"] if len(blocks) == 1 else [head, *(f"       {each}" for each in blocks)]
 
 
-def _warnings(spec: Spec) -> list[str]:
+def warning_lines(spec: Spec) -> list[str]:
     lines = [f"SIMULATED: {spec.environment['simulated']}"] if "simulated" in spec.environment else []
     if spec.evidence.status is Status.PARTIAL:
         lines += [f"PARTIAL: {spec.evidence.reason}", *(f"  {line}" for line in describe_coverage(spec))]
@@ -107,7 +107,7 @@ def _wiring_lines(spec: Spec) -> list[str]:
     cell = spec.domain.cell(spec.at)
     lines = describe_inner(spec.inner) if spec.inner else []
     lines += describe_terms(spec.domain, cell, "has a sum over" if spec.inner else "adds")
-    lines += describe_borders(spec.domain, spec.evidence.status is not Status.ORDER_ONLY)
+    lines += describe_borders(spec.domain, any(each.arithmetic for each in spec.classes))
     loops = describe_loops(spec.domain, cell, spec.tree)
     return [*lines, loops] if loops else lines
 
@@ -123,7 +123,7 @@ def unit_lines(spec: Spec) -> list[str]:
 
 def _arithmetic_lines(spec: Spec, domain: Domain, shown: OutputClass) -> list[str]:
     if shown.arithmetic is None:
-        return [f"arithmetic unknown: {spec.evidence.reason}"]
+        return [] if spec.formula else [f"arithmetic unknown: {spec.evidence.reason}"]
     # The domain of a lone output has no maps, so the spec's own is asked.
     return describe_arithmetic(domain, shown.tree, shown.arithmetic, unsaid_kinds(spec.domain, spec.evidence.excepted))
 
@@ -131,7 +131,7 @@ def _arithmetic_lines(spec: Spec, domain: Domain, shown: OutputClass) -> list[st
 def caption(spec: Spec) -> list[str]:
     """Returns what stands above the tree in a picture."""
     domain, shown = alone(spec, spec.domain.cell(spec.at))
-    lines = [*_warnings(spec), *_wiring_lines(spec), describe_order(shown.tree, bool(domain.bias))]
+    lines = [*warning_lines(spec), *_wiring_lines(spec), describe_order(shown.tree, bool(domain.bias))]
     lines += _arithmetic_lines(spec, domain, shown)
     return [*lines, "each term is one rank's element"] if spec.domain.form.across_ranks else lines
 
@@ -139,7 +139,7 @@ def caption(spec: Spec) -> list[str]:
 def _formula_report(spec: Spec, full: bool) -> str:
     from fprev.render.formula_report import formula_lines
 
-    lines = [headline(spec), *_warnings(spec), *formula_lines(spec, full), verdict(spec)]
+    lines = [headline(spec), *warning_lines(spec), *formula_lines(spec, full), verdict(spec)]
     return "\n".join(map(printable, lines))
 
 
@@ -147,7 +147,7 @@ def report(spec: Spec, full: bool = False) -> str:
     if spec.formula:
         return _formula_report(spec, full)
     notation = Notation(spec)
-    lines = [headline(spec), *_warnings(spec), *class_lines(spec, full)]
+    lines = [headline(spec), *warning_lines(spec), *class_lines(spec, full)]
     if spec.outputs.table.size > 1:
         lines.append(f"output {spec.at} is in class {spec.outputs.class_at(*spec.domain.cell(spec.at)) + 1}:")
     lines += [*_wiring_lines(spec), describe_order(notation.shown.tree, bool(spec.domain.bias))]

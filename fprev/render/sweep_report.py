@@ -7,8 +7,10 @@ from typing import Any
 from fprev.analysis.compare.diff import diff
 from fprev.analysis.compare.differences import Difference
 from fprev.analysis.describe.order import describe_order
+from fprev.model.spec.spec import Spec
 from fprev.model.summation.evidence import Status
 from fprev.render.diff_report import VERDICTS
+from fprev.render.formula_report import formula_gist
 from fprev.render.text import printable
 from fprev.studies.fixed_inputs import INPUTS
 from fprev.studies.sweep import Sweep
@@ -48,9 +50,9 @@ def _group_lines(found: Sweep) -> Iterator[str]:
     orders = []
     for number, group in enumerate(found.groups):
         spec = group.specs[shown]
-        orders.append(describe_order(spec.tree, bool(spec.domain.bias)) if spec else "no spec")
+        orders.append(_gist(spec) if spec else "no spec")
         line = f"  {number + 1}. {found.knob.name}={group.values[shown]}: {orders[-1]}"
-        if spec and len(spec.classes) > 1:
+        if spec and len(spec.classes) > 1 and not spec.formula:
             line += f" (and {len(spec.classes) - 1} more class(es) of outputs)"
         # The reader needs most to tell it from an earlier group that reads the same.
         like = orders.index(orders[-1])
@@ -59,6 +61,10 @@ def _group_lines(found: Sweep) -> Iterator[str]:
         elif number and not (found.by_plan or found.by_bits):
             line += _contrast(found, number, 0)
         yield line if group.status is Status.EXACT else f"{line} [{group.status}]"
+
+
+def _gist(spec: Spec) -> str:
+    return formula_gist(spec) if spec.formula else describe_order(spec.tree, bool(spec.domain.bias))
 
 
 def _contrast(found: Sweep, later: int, earlier: int) -> str:

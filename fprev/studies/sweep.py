@@ -14,8 +14,10 @@ import numpy as np
 from fprev.analysis.compare.diff import diff
 from fprev.analysis.compare.differences import Difference
 from fprev.analysis.describe.order import order_of
+from fprev.analysis.describe.steps import accumulators_of, distinct_sums
 from fprev.analysis.plans.plan_outline import outline
 from fprev.model.errors import FprevError, UnexplainedError, unknown
+from fprev.model.functions.nodes import Folded
 from fprev.model.numerics.formats import Array, Floats, same_bits
 from fprev.model.plans.building import tree_of
 from fprev.model.problem.einsum_wiring import EinsumWiring
@@ -227,7 +229,7 @@ def _by_plan(
 
 def _rule_over(specs: list[Spec], request_at: Callable[[int], Request], progress: Progress | None) -> Rule | None:
     """Returns a rule that gives the tree of each spec, if one is found."""
-    if not all(spec.exact for spec in specs):
+    if not all(spec.exact and not spec.formula for spec in specs):
         return None
     trees = [(spec.domain.length, spec.tree) for spec in specs]
     with suppress(UnexplainedError):
@@ -245,12 +247,21 @@ def _stage(rule: Rule, n: int) -> Hashable:
 
 def _outlines(spec: Spec) -> Hashable:
     """Returns the outline of each class's plan. A tree that has no plan is like no other."""
-    outlines = set()
+    outlines: set[Hashable] = set()
+    if spec.formula:
+        return _formula_outline(spec)
     for each in spec.classes:
         plan = order_of(each.tree, bool(spec.domain.bias)).plan
         terms = each.tree.n - bool(spec.domain.bias)
         outlines.add(outline(plan, terms) if plan else each.tree)
     return frozenset(outlines)
+
+
+def _formula_outline(spec: Spec) -> Hashable:
+    """Returns what a formula keeps at other lengths: its sums' outlines, and how many accumulators its folds have."""
+    assert spec.formula
+    folds = [node for node in spec.formula.nodes if isinstance(node, Folded)]
+    return frozenset([*(_outlines(own) for _, own in distinct_sums(spec)), *map(accumulators_of, folds)])
 
 
 def _by_behaviour(knob: Knob, trials: list[_Trial]) -> Sweep:
@@ -292,6 +303,8 @@ def _have_the_same_classes(a: tuple[object, Array], b: tuple[object, Array]) -> 
 
 def _differ_only_in_shape(a: Spec, b: Spec) -> bool:
     found = diff(a, b)
+    if a.formula and b.formula and a.exact and b.exact and not found.same_where_shared:
+        return False  # their formulas differ, even if no input has shown it
     return set(found.causes) <= {Difference.SHAPE} and found.example is None and a.domain.result == b.domain.result
 
 

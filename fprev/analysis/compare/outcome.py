@@ -36,6 +36,7 @@ class OutputDiff:
     reasons: Sequence[Note] = ()
     #: The outputs that were compared. The site and any dot are about these.
     sums: tuple[OutputSum, OutputSum] | None = None
+    places: tuple[int, int] | None = None  #: in two formulas: of the values in which it showed
 
     @staticmethod
     def because(cause: Difference, reason: str) -> "OutputDiff":

@@ -8,10 +8,11 @@ import numpy as np
 
 from fprev.analysis.describe.phrases import counted
 from fprev.analysis.describe.places import marks_text
+from fprev.model.errors import FprevError
 from fprev.model.functions.formula import Formula
 from fprev.model.functions.nodes import Applied, Folded, Greatest, OrderedSum, Viewed
 from fprev.model.functions.routine import Routine
-from fprev.model.numerics.formats import Array
+from fprev.model.numerics.formats import Array, Bools
 from fprev.model.problem.domain import Domain
 from fprev.model.problem.strands import INPUT_LETTERS
 from fprev.model.spec.spec import Spec, fullest_cell
@@ -49,10 +50,14 @@ class Share:
     where: str
 
 
+def input_name(place: int) -> str:
+    return INPUT_LETTERS[place] if place < len(INPUT_LETTERS) else f"input {place}"
+
+
 def steps_of(formula: Formula) -> list[FormulaStep]:
     types = formula.types
     inputs = len(types) - len(formula.nodes)
-    names = [INPUT_LETTERS[place] if place < len(INPUT_LETTERS) else f"input {place}" for place in range(inputs)]
+    names = list(map(input_name, range(inputs)))
     source_of = list(range(inputs))
     steps: list[FormulaStep] = []
     for place, node in enumerate(formula.nodes, inputs):
@@ -90,12 +95,20 @@ def class_method(domain: Domain, given: OutputClass) -> Hashable:
     return given.tree, arithmetic, operands, domain.result
 
 
+def updates_of(node: Folded) -> Bools:
+    """Returns for each step of a fold whether it takes in an element. The others merge."""
+    return np.asarray(np.array(list(map(node.takes_element, node.routines)))[node.steps.values[:, 0]])
+
+
+def accumulators_of(node: Folded) -> int:
+    """Returns how many take in elements."""
+    return len(np.unique(node.steps.values[updates_of(node), 1]))
+
+
 def fold_words(node: Folded) -> str:
     """Returns words such as "16 accumulators, merged in 63 steps"."""
-    routines, accumulators, _ = node.steps.values.T
-    is_update = np.array(list(map(node.takes_element, node.routines)))[routines]
-    count, merges = len(np.unique(accumulators[is_update])), np.count_nonzero(~is_update)
-    return counted(count, "accumulator") + (f", merged in {counted(int(merges), 'step')}" if merges else "")
+    merges = int(np.count_nonzero(~updates_of(node)))
+    return counted(accumulators_of(node), "accumulator") + (f", merged in {counted(merges, 'step')}" if merges else "")
 
 
 def sum_spec(spec: Spec, node: OrderedSum) -> Spec:
@@ -105,6 +118,28 @@ def sum_spec(spec: Spec, node: OrderedSum) -> Spec:
     at = claim.domain.output(*max(cells, key=lambda cell: claim.domain.wiring.term_counts[cell[0]]))
     evidence = replace(spec.evidence, status=Status.EXACT, reason=None, cause=None, excepted=(), recordings=())
     return Spec(node.label, claim.domain, tuple(claim.classes), claim.outputs, at, evidence)
+
+
+def distinct_sums(spec: Spec) -> list[tuple[FormulaStep, Spec]]:
+    """Returns each sum of a formula as a spec, with its step; but of sums that add alike, only the first."""
+    assert spec.formula
+    sums: dict[Hashable, tuple[FormulaStep, OrderedSum]] = {}
+    for step in steps_of(spec.formula):
+        if isinstance(step.node, OrderedSum):
+            sums.setdefault(method_of(step.node), (step, step.node))
+    return [(step, sum_spec(spec, node)) for step, node in sums.values()]
+
+
+def main_sum(spec: Spec) -> Spec:
+    """Returns the sum of a formula that has the spec's own tree, or else its first."""
+    sums = [own for _, own in distinct_sums(spec)]
+    if not sums:
+        raise FprevError("this function has no sum, and so no summation tree")
+    for own in sums:
+        for number, each in enumerate(own.classes):
+            if spec.has_tree and own.outputs.count(number) and each.tree == spec.tree:
+                return replace(own, at=own.domain.output(*fullest_cell(own.domain, own.outputs, number)))
+    return sums[0]
 
 
 def shares_of(node: Applied, shape: tuple[int, ...]) -> list[Share]:

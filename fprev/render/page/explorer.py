@@ -90,10 +90,10 @@ def class_view(spec: Spec, subtree: int | None = None, room: Room = WHOLE_WIDTH)
     return paragraphs([*scene.text, *unit_lines(spec)]) + heading + figure(pane) + classes
 
 
-def figure(pane: Pane) -> str:
+def figure(pane: Pane, description: str = "The summation tree") -> str:
     """Returns the image of a tree, and its legend."""
     svg, width = paint_tree(pane)
-    image = f'<img alt="The summation tree" width="{width * _PIXELS_PER_POINT:.0f}" src="{_data_url(svg)}">'
+    image = f'<img alt="{description}" width="{width * _PIXELS_PER_POINT:.0f}" src="{_data_url(svg)}">'
     keys = ""
     for sample, words in legend([pane]):
         if repr(sample) not in _painted_samples:

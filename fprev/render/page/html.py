@@ -3,14 +3,17 @@
 from fprev.analysis.compare.diff import Diff
 from fprev.analysis.compare.differences import Difference
 from fprev.analysis.compare.surveys import SurveyDiff
+from fprev.analysis.describe.steps import distinct_sums
 from fprev.model.spec.spec import Spec
 from fprev.model.summation.tree import Tree
 from fprev.render import run_report
 from fprev.render.diff_report import diff_text, side_title, verdict_line
 from fprev.render.page.explorer import Column, class_view, explorer, figure
 from fprev.render.page.markup import listing, page, paragraphs, table, text
-from fprev.render.picture.diff_scene import can_draw, diff_scene, drawn_specs
+from fprev.render.picture.diff_scene import can_draw, diff_scene, drawn_specs, shows_steps
+from fprev.render.picture.formula_scene import steps_pane
 from fprev.render.report import class_lines, headline, verdict
+from fprev.render.report import report as spec_report
 from fprev.render.survey_report import case_size, case_verdict, survey_summary
 from fprev.studies.runs.report import Report
 
@@ -21,7 +24,7 @@ _MOST_PICTURES_IN_A_CASE = 4
 
 def page_of(subject: Spec | Diff | Report, subtree: int | None) -> str:
     if isinstance(subject, Spec):
-        return _spec_page(subject, subtree)
+        return _formula_page(subject) if subject.formula else _spec_page(subject, subtree)
     if isinstance(subject, Report):
         return _run_page(subject)
     title = f"{subject.a.label} against {subject.b.label}: {verdict_line(subject)}"
@@ -35,9 +38,20 @@ def _spec_page(spec: Spec, subtree: int | None) -> str:
     body = [paragraphs([verdict(spec)]), explorer([column], _MOST_PICTURES)]
     if classes := class_lines(spec):
         body.append(f"<h2>Outputs</h2>{listing(classes)}")
-    if facts := [f"{name}: {value}" for name, value in spec.environment.items()]:
-        body.append(f"<h2>Environment</h2>{listing(facts)}")
-    return page(headline(spec), body)
+    return page(headline(spec), [*body, _environment(spec)])
+
+
+def _formula_page(spec: Spec) -> str:
+    body = [listing(spec_report(spec).splitlines()[1:]), figure(steps_pane(spec, []), "The steps")]
+    for step, own in distinct_sums(spec)[:_MOST_PICTURES]:
+        body.append(f"<h2>{text(f'Step {step.number}: {step.node.label}')}</h2>")
+        body.append(explorer([Column(own)], _MOST_PICTURES_IN_A_CASE))
+    return page(headline(spec), [*body, _environment(spec)])
+
+
+def _environment(spec: Spec) -> str:
+    facts = [f"{name}: {value}" for name, value in spec.environment.items()]
+    return f"<h2>Environment</h2>{listing(facts)}" if facts else ""
 
 
 def _meeting_at(tree: Tree, node: int) -> tuple[int, ...]:
@@ -87,6 +101,9 @@ def _case(number: int, title: str, found: Diff) -> str:
 
 def _diff_body(found: Diff, most_pictures: int) -> str:
     """Returns a diff's report, and below it the tree of each side that has one."""
+    if shows_steps(found):
+        figures = (paragraphs(pane.heading) + figure(pane, "The steps") for pane in diff_scene(found).panels)
+        return listing(diff_text(found).splitlines()) + "<h2>Steps</h2>" + "".join(figures)
     panes = diff_scene(found).panels if can_draw(found) else []
     views = [paragraphs(pane.heading[1:]) + figure(pane) for pane in panes] or ["", ""]
     columns = [_column(found, index, spec, views[index]) for index, spec in enumerate(drawn_specs(found)) if spec]

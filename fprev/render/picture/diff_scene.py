@@ -16,6 +16,7 @@ from fprev.model.errors import FprevError
 from fprev.model.spec.spec import Spec
 from fprev.model.summation.record import OutputClass
 from fprev.render.diff_report import outcome_lines, place, shown_classes, side_title, verdict_line
+from fprev.render.picture.formula_scene import steps_pane
 from fprev.render.picture.glyphs import Glyphs
 from fprev.render.picture.scene import Glyph, Pane, Scene
 from fprev.render.picture.spec_scene import HALF_WIDTH, tree_glyph
@@ -26,6 +27,20 @@ _MOST_BESIDE = 2
 
 def can_draw(found: Diff) -> bool:
     return all(shown_classes(found))
+
+
+def shows_steps(found: Diff) -> bool:
+    """Whether it is drawn as two formulas. Where a sum of theirs differs, that is drawn instead."""
+    return bool(found.a.formula and found.b.formula and not found.site)
+
+
+def _steps_scene(found: Diff) -> Scene:
+    panels = []
+    for index, side in enumerate((found.a, found.b)):
+        assert side.spec
+        marked = [each.places[index] for each in found.findings if each.places]
+        panels.append(steps_pane(side.spec, [f"{'AB'[index]}  {side_title(side)}"], marked))
+    return Scene(verdict_line(found), outcome_lines(found), panels)
 
 
 def drawn_specs(found: Diff) -> list[Spec | None]:
@@ -41,8 +56,10 @@ def drawn_specs(found: Diff) -> list[Spec | None]:
 
 
 def diff_scene(found: Diff) -> Scene:
+    if shows_steps(found):
+        return _steps_scene(found)
     if not can_draw(found):
-        raise FprevError("a diff can be drawn only if both sides have a tree")
+        raise FprevError("a diff can be drawn only if both sides have a tree, or both a formula")
     classes = [spec.class_at(*spec.at) for spec in drawn_specs(found) if spec]
     panels = []
     for index, words in enumerate(_at_the_site(found, classes)):

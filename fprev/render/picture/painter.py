@@ -79,6 +79,11 @@ def paint_sample(sample: Glyph) -> bytes:
     return canvas.render(width + 2 * _RIM + 8 * sample.is_loop, height + 2 * _RIM, "svg")
 
 
+def _octagon(w: float, h: float) -> list[Point]:
+    upper = [(-w, 4 - h), (4 - w, -h), (w - 4, -h), (w, 4 - h)]
+    return upper + [(-x, -y) for x, y in upper]
+
+
 class _Canvas:
     """A figure to paint on. A method that returns a number returns the bottom of what it painted."""
 
@@ -117,6 +122,8 @@ class _Canvas:
             Symbol.UNIT: [(-w, -h), (w, -h), (w - cut, h), (cut - w, h)],
             Symbol.CLOSED: [(-w, -h), (w - 7, -h), (w, 7 - h), (w, h), (-w, h)],
             Symbol.ENDING: [(-w, -h), (w, -h), (w, h - 3), (0, h + 3), (-w, h - 3)],
+            Symbol.STEP: _octagon(w, h),
+            Symbol.VALUE: [(3 - w, -h), (w, -h), (w - 3, h), (-w, h)],
         }
         self._axes.add_artist(Polygon([(x + dx, y + dy) for dx, dy in corners[symbol]], **style))
 

@@ -23,6 +23,8 @@ class Symbol(_Look, Enum):
     UNIT = "+", "fused unit: all inputs in one step", "#fdf0d5", "invtrapezium", 32
     CLOSED = "#", "closed subtree: --subtree opens it", "#eeeeee", "note", 16
     ENDING = "=", "from the total to the result", "#efe6f7", "invhouse", 16
+    STEP = "1.", "step of a formula", "#e3ecfa", "octagon", 18
+    VALUE = "x", "input, or a step that is drawn elsewhere", "#ffffff", "parallelogram", 14
 
 
 @dataclass(eq=False)
@@ -96,6 +98,6 @@ def legend(panes: Sequence[Pane]) -> list[Key]:
         keys.append((Glyph(Symbol.ADDITION, ["+"], is_odd=True), "other precision or rounding"))
     keys += [key for pane in panes for key in pane.keys]
     if marked := [each.symbol for each in glyphs if each.is_marked]:
-        symbol = Symbol.ENDING if Symbol.ENDING in marked else Symbol.ADDITION
+        symbol = next((each for each in (Symbol.ENDING, Symbol.STEP) if each in marked), Symbol.ADDITION)
         keys.append((Glyph(symbol, [symbol.sample], is_marked=True), "where they part"))
     return keys

@@ -17,7 +17,7 @@ from fprev.analysis.compare.output_sums import OutputSum
 from fprev.analysis.compare.sides import Side
 from fprev.analysis.describe.order import contrast, order_of
 from fprev.analysis.describe.phrases import counted, listed
-from fprev.analysis.describe.steps import FormulaStep, Part, fold_words, parts_of, sum_spec
+from fprev.analysis.describe.steps import FormulaStep, Part, fold_words, parts_of, sum_spec, updates_of
 from fprev.model.errors import FprevError
 from fprev.model.functions.nodes import Applied, Folded, OrderedSum
 from fprev.model.functions.routine import Kind, Primitive, Routine
@@ -238,7 +238,7 @@ def _folds(a: Folded, b: Folded) -> Iterator[OutputDiff]:
     if kinds[0] is not kinds[1]:
         yield OutputDiff.because(Difference.PRECISION, "A keeps its moments in {}, and B in {}".format(*kinds))
     ours, theirs = (node.steps.values for node in (a, b))
-    is_update = [np.array(list(map(node.takes_element, node.routines)))[node.steps.values[:, 0]] for node in (a, b)]
+    is_update = [updates_of(a), updates_of(b)]
     if not (np.array_equal(ours[:, 1:], theirs[:, 1:]) and np.array_equal(*is_update)):
         own, other = fold_words(a), fold_words(b)
         words = f"A has {own}, and B {other}" if own != other else "they take in and merge the elements in other orders"

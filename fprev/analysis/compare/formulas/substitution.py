@@ -90,7 +90,8 @@ class Substitution:
                 continue  # where the methods differ, so does all that follows
             if new := [reason for reason in each.reasons if reason not in self._reasons]:
                 self._reasons.update(new)
-                self.findings.append(replace(each, reasons=[located(self._specs, pair, it) for it in new]))
+                reasons = [located(self._specs, pair, reason) for reason in new]
+                self.findings.append(replace(each, reasons=reasons, places=(pair[0].place, pair[1].place)))
 
     def _changes_the_result(self, side: int, values: Values, place: int, changed: Array) -> bool:
         formula = self._formulas[side]
