@@ -21,7 +21,7 @@ _TANH_INTERVALS = {Kind.FLOAT32: (0.046875, 2), Kind.FLOAT64: (0.125, 1)}
 
 
 def expf(x: Value) -> Value:
-    whole = steps.nearest_whole(x, LOG2_E)
+    whole = e.rint(x * LOG2_E)
     rest = fma(whole, -_LN2_PARTS[1], fma(whole, -_LN2_PARTS[0], x))
     power = horner(rest, _EXP_ABOVE, fma) / horner(rest, _EXP_BELOW, fma)
     return steps.saturated(x, steps.scaled(power, as_integer(whole)), -103.97207641601562, 88.72283172607422)
