@@ -11,9 +11,9 @@ from fprev.model.numerics.formats import Array, Floats
 from fprev.model.numerics.rounding import storable
 from fprev.model.problem.domain import Domain
 from fprev.model.problem.strands import ABSENT
-from fprev.model.summation.inner import Function, Stage
+from fprev.model.summation.inner import SOFTMAX_AND_KIN, Function, Stage
 
-EXPONENTIAL = (Function.SOFTMAX, Function.LOG_SOFTMAX, Function.LOGSUMEXP, Function.ATTENTION)
+EXPONENTIAL = (*SOFTMAX_AND_KIN, Function.ATTENTION)
 CENTRED = (Function.VARIANCE, Function.DEVIATION, Function.LAYER_NORM)
 #: The terms that a probe of a centred sum takes.
 LEAST_CENTRED = 5

@@ -32,7 +32,7 @@ from fprev.probe.discovery.form import Form, form_of
 from fprev.probe.draft import Draft
 from fprev.probe.drafting import Drafter
 from fprev.probe.positive.mapped import draft_mapped
-from fprev.probe.positive.recognising import recognised
+from fprev.probe.positive.recognising import Recognised, recognised
 from fprev.probe.symptoms import Refusal
 from fprev.probe.windows import draft_windows
 
@@ -70,9 +70,8 @@ class Route(Drafter):
         except Refusal as refusal:
             if not as_a_sum and (draft := self._elementwise(caller)):
                 return draft
-            if not (inner := recognised(ask, self.stage)):
+            if not (inner := self._inner_function(ask)):
                 raise as_a_sum or refusal from None
-            _require_few_terms(inner.domain)
             from fprev.probe.functions.completing import draft_function  # which a plain sum need not wait for
 
             return draft_function(Rewired(caller, inner.domain), inner, wanted, self.random)
@@ -103,6 +102,15 @@ class Route(Drafter):
             if self.stage or not is_elementwise(subject):
                 return None
         return draft_elementwise(subject)
+
+    def _inner_function(self, ask: Asker) -> Recognised | None:
+        from fprev.probe.functions.softmax.spotting import spotted
+
+        if not self.stage and (found := spotted(ask)):
+            return found
+        if inner := recognised(ask, self.stage):
+            _require_few_terms(inner.domain)
+        return inner
 
     def _of_form(self, ask: Asker, form: Form, wanted: int) -> Draft:
         found = discover(ask, form, wanted)

@@ -129,7 +129,33 @@ class Symptom(Enum):
     ORDER_HIDDEN = (
         Cause.FUNCTION,
         "it computes {function}, and its results do not show the order of the sum inside, as when that is added in a "
-        "wider format than the result's, which float64 inputs may undo",
+        "wider format than the result's",
+    )
+    NO_EXPONENTIAL = (
+        Cause.FUNCTION,
+        "it computes {function}, and no known exponential, logarithm and last steps give its results for two terms",
+    )
+    NO_KNOWN_ORDER = (
+        Cause.FUNCTION,
+        "it computes {function}, and a formula gives its results for two terms, but with no order that was tried does "
+        "it give those for many, as when the sum is rescaled or compensated",
+    )
+    RIVALS_LEFT = Cause.INCONCLUSIVE, "it computes {function}, and its results did not choose among several formulas"
+    WINDOWS_UNLIKE = (
+        Cause.FUNCTION,
+        "it computes {function} in more ways, from window to window, than one formula holds",
+    )
+    ODD_WINDOWS = (
+        Cause.FUNCTION,
+        "it computes {function}, but fprev replays that only of one input, along whole axes, with no later step",
+    )
+    LOSSES_UNORDERED = (
+        Cause.FUNCTION,
+        "it computes cross-entropy, and each loss is explained, but {left} known orders fit their total, and not one",
+    )
+    FORMULA_FAILS = (
+        Cause.FUNCTION,
+        "it computes {function}, and the one formula that fits chosen inputs fails on others",
     )
     WELFORD = (
         Cause.WELFORD,

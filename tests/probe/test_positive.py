@@ -150,8 +150,8 @@ def test_the_sum_inside_has_its_planted_order(name, total, tmp_path):
     assert spec.inner.function == name and spec.tree == fprev.reveal(total, n=N).tree
     assert spec.terms((1, 0))[0].tolist() == list(range(N, 2 * N)) and spec.inner.block is None
     assert spec.inner.normalising == ("division" if name in ("softmax", "RMS norm", "layer norm") else None)
-    with pytest.raises(fprev.UnexplainedError, match="inside another function"):
-        spec.replay(*dense([(2, N)]))
+    (x,) = dense([(2, N)])
+    assert spec.exact and np.array_equal(spec.replay(x), PLANTED[name](x, total))
 
 
 @pytest.mark.parametrize(

@@ -124,11 +124,12 @@ def sum_domain(axes: Sequence[int], factors: Sequence[Handle], result: Format) -
     return Domain(op, shape, tuple(each.kind.as_format for each in factors), (Layout(),) * len(factors), result)
 
 
-def plain_order(tree: Tree, adder: Format, product: Format | None = None) -> OutputClass:
+def plain_order(tree: Tree, adder: Format, product: Format | None = None, result: Format | None = None) -> OutputClass:
     """A sum from +0 whose additions all round to one format. Any products are fused, or else rounded first."""
     steps = [Step((Rounding(product),) if product else ()), Step((Rounding(adder),))]
     is_inner = (np.arange(len(tree.parents)) >= tree.n).astype(np.int32)
-    return OutputClass(tree, Arithmetic.canonical(steps, is_inner, Finish((Rounding(adder),), plus_zero=True)))
+    finish = Finish(tuple(map(Rounding, dict.fromkeys([adder, result or adder]))), plus_zero=True)
+    return OutputClass(tree, Arithmetic.canonical(steps, is_inner, finish))
 
 
 def _places(handles: Sequence[Handle]) -> tuple[int, ...]:

@@ -9,11 +9,15 @@ class Function(Word):
     SOFTMAX = "softmax"
     LOG_SOFTMAX = "log-softmax"
     LOGSUMEXP = "logsumexp"
+    CROSS_ENTROPY = "cross-entropy"
     VARIANCE = "variance"
     DEVIATION = "standard deviation"
     RMS_NORM = "RMS norm"
     LAYER_NORM = "layer norm"
     ATTENTION = "attention"
+
+
+SOFTMAX_AND_KIN = (Function.SOFTMAX, Function.LOG_SOFTMAX, Function.LOGSUMEXP, Function.CROSS_ENTROPY)
 
 
 class Stage(Word):

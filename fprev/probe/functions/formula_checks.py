@@ -5,17 +5,19 @@ import math
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
+from itertools import chain
 
 import numpy as np
 
 from fprev.model.causes import Cause
 from fprev.model.functions.formula import Formula
 from fprev.model.numerics.formats import Array, same_bits, widen
-from fprev.model.summation.inner import Function
+from fprev.model.summation.inner import SOFTMAX_AND_KIN, Function
 from fprev.probe.checks.checker import Mismatch
 from fprev.probe.functions.elementwise.trials import elementwise_trials
 from fprev.probe.functions.norms.outline import OF_SQUARES
 from fprev.probe.functions.norms.trials import norm_trials
+from fprev.probe.functions.softmax.trials import softmax_trials
 from fprev.probe.functions.subject import Subject, Trial
 
 log = logging.getLogger(__name__)
@@ -42,6 +44,7 @@ def _of_many_sizes(random: np.random.Generator, shape: tuple[int, ...]) -> Array
 #: For each function, or None for an elementwise one: its inputs, which must reach every node and special case.
 TRIALS: dict[Function | None, Sequence[Trials]] = {
     None: [elementwise_trials],
+    **{function: [partial(softmax_trials, function)] for function in SOFTMAX_AND_KIN},
     **{function: [partial(norm_trials, function)] for function in OF_SQUARES},
 }
 
@@ -51,8 +54,9 @@ def first_mismatch(
 ) -> Mismatch | None:
     """Runs all the checks, and counts the inputs that pass. Those that meet an ``excepted`` kind prove nothing."""
     grid = subject.domain.wiring.result.matrix
-    for trials in (ordinary_trials, *TRIALS[function]):
-        for check, arrays in trials(formula, subject.random):
+    fresh = (trials(formula, subject.random) for trials in (ordinary_trials, *TRIALS[function]))
+    for trials in chain([list(subject.failures)], fresh):
+        for check, arrays in trials:
             example = subject(arrays, check)
             values = formula.values(example.arrays)
             if excepted and formula.kinds_met(values) & set(excepted):
@@ -61,6 +65,7 @@ def first_mismatch(
             if not _are_equal(expected, example.result):
                 got, expected = grid(widen(example.result)), grid(widen(expected))
                 log.info("the check on %s fails", check)
+                subject.failures.append(Trial(check, example.arrays))
                 return Mismatch.among(~same_bits(got, expected), subject.domain, check, example.arrays, got, expected)
             passed[check] += 1
     return None

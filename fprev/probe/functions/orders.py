@@ -5,9 +5,9 @@ A family is a few choices and one function that makes a plan of them. Only calls
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from enum import Enum, auto
-from functools import lru_cache
+from functools import lru_cache, reduce
 from itertools import product
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from fprev.model.plans.building import tree_of
 from fprev.model.plans.plan import Blocks, Cases, Half, Halves, Join, Loop, Plan, Sized, Take
 from fprev.model.problem.domain import Domain
 from fprev.model.problem.layout import Layout
-from fprev.model.problem.operands import Operands
+from fprev.model.problem.operands import Operands, carrier_of
 from fprev.model.problem.reductions import Op
 from fprev.model.replay.program import Program
 from fprev.model.summation.record import OutputClass
@@ -114,6 +114,17 @@ def _cascade_of_pairs(n: int, lanes: int) -> Tree:
     return Tree(parents)
 
 
+def counter_cascade(n: int, counted: Array) -> Tree:
+    """ATen's sum of losses. A level passes its sum up after each ``counted`` term at a multiple of its step."""
+    steps = [16**level for level in range(1, 8)]
+    levels, ends = [], np.arange(1, n + 1)
+    for step in steps:
+        own = np.union1d(counted[counted % step == 0] + 1, [n])
+        levels.append(Sized(tuple(np.diff(np.searchsorted(ends, own) + 1, prepend=0).tolist())))
+        ends = own
+    return tree_of(reduce(lambda outer, cut: Blocks(cut, CHAIN, outer), reversed(levels), cast(Plan, CHAIN)), n)
+
+
 def _windows(n: int, size: int) -> Plan:
     """XLA's: chains over windows that are centred on the terms, and then the same over their totals."""
     return Blocks(Sized((size,), centred=True), CHAIN, _windows(-(-n // size), size)) if n > size else CHAIN
@@ -168,7 +179,8 @@ def totals(order: OutputClass, *factors: Array) -> Array:
     formats = tuple(Kind(each.dtype.name).as_format for each in factors)
     domain = Domain(Op.SUM if len(factors) == 1 else Op.DOT, (order.tree.n,), formats, (Layout(),) * len(factors))
     program = Program(domain.returning(result), order.tree, order.arithmetic)
-    operands = Operands.of_dots(program.domain, factors[0], factors[-1])
+    carried = [convert(each, carrier_of(program.domain)) for each in factors]
+    operands = Operands.of_dots(program.domain, carried[0], carried[-1])
     return convert(program.outputs(operands, *operands.diagonal()), Kind.holding(result).as_format)
 
 

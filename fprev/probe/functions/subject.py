@@ -31,6 +31,8 @@ class Subject:
         self.random = random
         self.domain = caller.domain
         self.shapes = caller.domain.operand_shapes
+        #: Inputs on which a candidate has failed a check. A fault may be so rare that new checks would miss it.
+        self.failures: list[Trial] = []
 
     def __call__(self, arrays: Sequence[Any], description: str) -> Example:
         """Calls the target on these values, each rounded to its input's dtype and broadcast to its shape."""

@@ -41,6 +41,11 @@ class Recognised:
     scale: float = 1.0
     keys: Array | None = None
 
+    @property
+    def can_be_searched(self) -> bool:
+        """Whether triples of terms can be put into its sum, and their total read."""
+        return True
+
 
 def _logsumexp(x: Floats) -> Floats:
     return np.asarray(np.logaddexp.reduce(x, axis=-1, keepdims=True))

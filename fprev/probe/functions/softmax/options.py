@@ -1,0 +1,146 @@
+"""What is tried for each field of a recipe."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from fprev.model.functions.algorithms import known
+from fprev.model.numerics.formats import FLOAT64, Format
+from fprev.model.numerics.rounding import nearest
+from fprev.model.summation.inner import Function
+from fprev.model.summation.tree import Tree
+from fprev.probe.functions.orders import candidate_trees, counter_cascade, usual_trees
+from fprev.probe.functions.softmax.machines import kind_of
+from fprev.probe.functions.softmax.recipe import (
+    NORMALISING,
+    Closing,
+    Elementwise,
+    Ending,
+    Form,
+    Order,
+    Recipe,
+    ScalarTail,
+    Scale,
+    Shift,
+)
+from fprev.probe.functions.softmax.spotting import Spotted
+
+_OF_LOGS = (Ending.DIFFERENCE, Ending.LESS_LOGSUMEXP, Ending.LOG_OF_QUOTIENT)
+_ENDINGS = {
+    Function.SOFTMAX: (Ending.PRODUCT, Ending.QUOTIENT, Ending.EXP_OF_DIFFERENCE),
+    Function.LOG_SOFTMAX: _OF_LOGS,
+    Function.LOGSUMEXP: (Ending.LOGSUMEXP, Ending.LOG1P),
+    Function.CROSS_ENTROPY: _OF_LOGS,
+}
+_VECTOR_SIZES = (16, 8, 4, 32, 64)
+
+
+class Options:
+    def __init__(self, found: Spotted, shown: Sequence[Tree]) -> None:
+        """``shown`` are the trees that a search has found. With none, all known orders are tried."""
+        self._found = found
+        self._shown = shown
+        kind = kind_of(found)
+        self._wide = kind.as_format
+        self._formats = list(dict.fromkeys([self._wide, found.domain.dtypes[0]]))
+        self._adders = list(dict.fromkeys([*self._formats, FLOAT64]))
+        #: By their names.
+        self.functions: dict[str, list[Elementwise]] = {it: list(known(it, kind)) for it in ("exp", "log", "log1p")}
+
+    @property
+    def has_functions(self) -> bool:
+        return bool(self.functions["exp"] and next(self._forms(), None))
+
+    def first(self) -> Recipe:
+        exp, log, log1p = (next(iter(each), None) for each in self.functions.values())
+        assert exp
+        closing = next(self._closings(), None)
+        return Recipe(next(self._forms()), next(self._scales()), self.orders()[0], exp, None, log, log1p, closing)
+
+    def variants(self, recipe: Recipe, field: str, with_rare_orders: bool) -> list[Recipe]:
+        """The recipe with each choice for this field, if it has any use for that."""
+        ending = recipe.form.ending
+        choices: dict[str, Callable[[], Iterable[Any]]] = {
+            "form": self._forms,
+            "scale": self._scales,
+            "order": lambda: self.orders(with_rare_orders),
+            "exp": lambda: self.functions["exp"],
+            "tail": lambda: [None, *self._tails(recipe)],
+            "log": lambda: [] if ending in NORMALISING else self.functions["log"],
+            "log1p": lambda: self.functions["log1p"] if ending is Ending.LOG1P else [],
+            "closing": self._closings,
+            "shift": lambda: Shift,
+            "flushes": lambda: [False, True],
+            "adds_mask": lambda: [] if self._found.live.all() else [False, True],
+        }
+        return [recipe._replace(**{field: each}) for each in choices[field]()]
+
+    def orders(self, with_rare: bool = False) -> list[Order]:
+        if self._shown:
+            return [Order(*each) for each in product(self._shown, self._adders)]
+        return self._known_orders(self._found.slices.length, with_rare)
+
+    def orders_across(self) -> list[Order]:
+        """Those in which the windows' losses may be added."""
+        count = self._found.slices.count
+        by_counter = product([counter_cascade(count, self._found.counted)], self._adders)
+        return [*(Order(*each) for each in by_counter), *self._known_orders(count, True)]
+
+    def _known_orders(self, length: int, with_rare: bool) -> list[Order]:
+        trees = candidate_trees(length) if with_rare else usual_trees(length)
+        others = product(usual_trees(length), self._adders[1:])
+        return [Order(*each) for each in [*product(trees, self._adders[:1]), *others]]
+
+    def _forms(self) -> Iterator[Form]:
+        found, wide = self._found, self._wide
+        for ending in _ENDINGS[found.function]:
+            if ending is Ending.LOG1P and not self.functions["log1p"]:
+                continue
+            if ending not in NORMALISING and not self.functions["log"]:
+                continue
+            of_total = [wide] if ending is Ending.QUOTIENT else self._formats
+            kept = [wide] if found.function is Function.LOGSUMEXP else self._formats
+            loss = self._formats if found.is_total else [wide]
+            yield from (Form(ending, *each) for each in product(*[self._formats] * 3, of_total, kept, loss))
+
+    def _tails(self, recipe: Recipe) -> list[ScalarTail]:
+        length = self._found.slices.length
+        starts = dict.fromkeys(length - length % size for size in _VECTOR_SIZES)
+        exps = [each for each in self.functions["exp"] if each is not recipe.exp]
+        return [ScalarTail(start, exp) for start, exp in product(starts, exps) if 0 < start < length]
+
+    def _closings(self) -> Iterator[Closing]:
+        found = self._found
+        if found.labels is not None:
+            count = float(len(found.counted) if found.is_mean else 1)
+            counts = dict.fromkeys(_nearest(count, each) for each in self._formats)
+            formats = self._formats if found.is_mean else [self._wide]
+            for each in product(formats, counts, (True, False) if found.is_mean else [True], (True, False)):
+                yield Closing(*each)
+
+    def _scales(self) -> Iterator[Scale | None]:
+        if self._found.scale == 1:
+            yield None
+            return
+        for divides in (False, True):
+            for factor in self._constants(self._found.scale ** (-1 if divides else 1)):
+                yield from (Scale(factor, divides, each) for each in self._formats)
+                if not divides:
+                    yield Scale(factor, divides, self._wide, is_fused=True)
+
+    def _constants(self, measured: float) -> list[float]:
+        """Numbers that people write, which are near this one; and then its neighbours in the input's format."""
+        element = self._formats[-1]
+        ulp = math.ldexp(1, math.frexp(measured)[1] - element.precision)
+        written = [float(f"{measured:.{digits}g}") for digits in (1, 2, 3)]
+        written += [1 / float(f"{1 / measured:.{digits}g}") for digits in (1, 2, 3)]
+        written += [max(1, round(measured**power)) ** (1 / power) for power in (2, -2)]
+        near = [_nearest(each, self._wide) for each in written if abs(each - measured) < 3 * ulp]
+        return list(dict.fromkeys([*near, *(_nearest(measured + steps * ulp, element) for steps in (0, -1, 1, -2, 2))]))
+
+
+def _nearest(value: float, format: Format) -> float:
+    return float(nearest(np.array(value), format))
