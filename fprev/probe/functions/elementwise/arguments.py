@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from fprev.model.functions import algorithms
+from fprev.model.functions.algorithms import TELLING
 from fprev.model.functions.routine import Kind, Primitive, Routine
 from fprev.model.functions.tables import every_value
 from fprev.model.numerics.formats import Array, Bools, Format, convert
@@ -34,7 +34,8 @@ def joined(*parts: Columns) -> list[Array]:
     return [np.concatenate(each) for each in zip(*parts, strict=True)]
 
 
-def _stored(values: Sequence[float] | Array, format: Format) -> Array:
+def stored(values: Sequence[float] | Array, format: Format) -> Array:
+    """The nearest values of a dtype, in the kind that holds it."""
     return convert(convert(values, format), Kind.holding(format).as_format)
 
 
@@ -45,7 +46,7 @@ def _patterns(format: Format, count: int, random: np.random.Generator) -> Array:
 
 def scattered(formats: Sequence[Format], count: int, random: np.random.Generator) -> list[Array]:
     """Random bits, and so values of every binade. All NaNs are quiet."""
-    columns = [_stored(_patterns(format, count, random).view(format.dtype), format) for format in formats]
+    columns = [stored(_patterns(format, count, random).view(format.dtype), format) for format in formats]
     for column in columns:
         column[np.isnan(column)] = np.nan
     return columns
@@ -61,7 +62,7 @@ def moderate(formats: Sequence[Format], count: int, random: np.random.Generator)
         bits = _patterns(held, count, random)
         bits &= (1 << (8 * bits.itemsize - 1)) | ((16 << fraction) - 1)
         bits += (held.max_exponent - 9) << fraction
-        columns.append(_stored(bits.view(held.dtype), format))
+        columns.append(stored(bits.view(held.dtype), format))
     return columns
 
 
@@ -73,7 +74,7 @@ def in_volume(formats: Sequence[Format], batch: int, random: np.random.Generator
 
 
 def _with_both_signs(sizes: Sequence[float] | Array, format: Format) -> Array:
-    return _stored(np.stack([sizes, np.negative(sizes)], axis=1).ravel(), format)
+    return stored(np.stack([sizes, np.negative(sizes)], axis=1).ravel(), format)
 
 
 def specials(formats: Sequence[Format]) -> list[Array]:
@@ -93,7 +94,7 @@ def hard_cases(routines: Sequence[Routine], formats: Sequence[Format]) -> list[A
     (format,) = formats
     if is_narrow(formats):
         return joined(specials(formats), [every_value(format)])
-    telling = _with_both_signs(getattr(algorithms, "TELLING", {}).get(Kind.holding(format), ()), format)
+    telling = _with_both_signs(TELLING[Kind.holding(format)], format)
     powers = np.ldexp(1.0, np.arange(format.least_exponent, format.max_exponent + 1))
     # A range reduction turns at these, often with no condition to show it.
     halves = np.arange(1, 320) / 2

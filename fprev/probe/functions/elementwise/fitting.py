@@ -129,7 +129,7 @@ class _Fitting:
         for each, routine in zip(classes, known, strict=True):
             if not routine and each.sampler not in self._readers:
                 self._require_a_table_is_possible()
-                self._readers[each.sampler] = TableReader(each.sampler)
+                self._readers[each.sampler] = TableReader(each.sampler, self._candidates)
         return [routine or self._tabulated(each) for each, routine in zip(classes, known, strict=True)]
 
     def _listed(self, outputs: _Alike) -> Routine:

@@ -1,10 +1,11 @@
 """Reading a float32 function of one argument over every input, as its distance from a reference.
 
-A sample of the same fractions in every binade chooses the reference, and says whether the table will fit.
+That is the nearest result, or a known algorithm that the function almost is. A sample of the same fractions in every
+binade chooses the reference, and says whether the table will fit.
 """
 
 import logging
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -60,15 +61,17 @@ class _Estimate(NamedTuple):
 class TableReader:
     """It refuses at once a function that is near no reference, or whose table would be too large."""
 
-    def __init__(self, sampler: Sampler) -> None:
+    def __init__(self, sampler: Sampler, near_algorithms: Sequence[Routine]) -> None:
         self._sampler = sampler
         self._random = sampler.subject.random
-        nearest = self._near_function()
+        functions = self._near_functions()
+        if not (functions or near_algorithms):
+            raise Refusal(Symptom.NO_REFERENCE)
         fractions = self._random.integers(2**FRACTION_BITS, size=2**_SAMPLED_BITS, dtype=np.uint32)
         self._sample = ((np.arange(BINADES, dtype=np.uint32)[:, None] << FRACTION_BITS) | fractions).view(np.float32)
         self._results = sampler([self._sample.ravel()], "values of every binade").result.reshape(BINADES, -1)
-        self._estimate = self._best([reference(nearest)])
-        self._is_learnt = nearest == "exp2" and not self._estimate.fits
+        self._estimate = self._best([*map(reference, functions), *near_algorithms])
+        self._is_learnt = "exp2" in functions and not self._estimate.fits
         if self._is_learnt:
             self._estimate = self._best(self._powers_of_two())
         if not self._estimate.fits:
@@ -76,12 +79,10 @@ class TableReader:
         if sampler.dealer.size < _FEWEST_OUTPUTS:
             raise Refusal(Symptom.TOO_SMALL_TO_READ, outputs=sampler.dealer.size)
 
-    def _near_function(self) -> str:
+    def _near_functions(self) -> list[str]:
         (x,), results = self._sampler(moderate([FLOAT32], 256, self._random), "ordinary values")
-        for function in REFERENCES:
-            if np.quantile(np.abs(distance_from(reference(function))(x, results).astype(float)), 0.9) <= _NEAR:
-                return function
-        raise Refusal(Symptom.NO_REFERENCE)
+        distances = {each: distance_from(reference(each))(x, results).astype(float) for each in REFERENCES}
+        return [each for each in REFERENCES if np.quantile(np.abs(distances[each]), 0.9) <= _NEAR]
 
     def _best(self, references: Iterable[Routine]) -> _Estimate:
         estimates = []
