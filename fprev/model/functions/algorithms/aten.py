@@ -21,7 +21,6 @@ def fexp_u20(x: Value) -> Value:
 
 
 ALGORITHMS = [
-    Algorithm("exp", "PyTorch's exp_u20", partial(onednn.expf, multiply_add=fma)),
     Algorithm("exp", "PyTorch's fexp_u20", fexp_u20),
     Algorithm("erf", "PyTorch's polynomial erf", partial(onednn.erf_by_exp, exp=sleef.expf)),
 ]

@@ -8,7 +8,7 @@ from fprev.model.functions import expressions as e
 from fprev.model.functions.algorithms import glibc, steps
 from fprev.model.functions.algorithms.algorithm import Algorithm, Writer
 from fprev.model.functions.algorithms.contraction import Compiler, compiled
-from fprev.model.functions.algorithms.steps import LOG2_E, from_bits, horner, power_of_two, times_sign
+from fprev.model.functions.algorithms.steps import LOG2_E, MultiplyAdd, from_bits, horner, power_of_two, times_sign
 from fprev.model.functions.expressions import Value
 from fprev.model.functions.routine import Kind
 
@@ -19,29 +19,58 @@ class _Expm1(NamedTuple):
     least_reduced: float  #: just over half of ln 2
     least_rounded: float  #: about 1.5 ln 2; under it, the multiple of ln 2 is at most one
     greatest: float  #: whose result is finite
-    ln2_parts: list[float]
     series: list[float]
     least_large_exponent: int
 
 
-_LN2_HIGH, _LN2_LOW = from_bits("3f317180 3717f7d1")
-_EXPM1F = from_bits("b457edbb 36867e54 b8a670cd 3ad00d01 bd088889 3f800000")
-_EXPM1 = from_bits(
-    "be8afdb76e09c32d 3ed0cfca86e65239 bf14ce199eaadbb7 3f5a01a019fe5585 bfa11111111110f4 3ff0000000000000"
-)
-_EXPM1_OF = {
-    Kind.FLOAT32: _Expm1(0.34657362, 1.0397208, 88.72283172607422, [_LN2_HIGH, _LN2_LOW], _EXPM1F, 23),
+class _Log1p(NamedTuple):
+    """The constants of log1p for one kind."""
+
+    least_fraction: float  #: of 1 + x
+    unsplit: list[float]  #: the lowest and highest x that go into the series as they are
+    near_power: list[float]  #: the lowest and highest fractions, less one, that take a shorter series
+    series: list[float]
+
+
+_LN2_PARTS = {
+    Kind.FLOAT32: from_bits("3f317180 3717f7d1"),
+    Kind.FLOAT64: from_bits("3fe62e42fee00000 3dea39ef35793c76"),
+}
+_EXPM1 = {
+    Kind.FLOAT32: _Expm1(
+        least_reduced=0.34657362,
+        least_rounded=1.0397208,
+        greatest=88.72283172607422,
+        series=from_bits("b457edbb 36867e54 b8a670cd 3ad00d01 bd088889 3f800000"),
+        least_large_exponent=23,
+    ),
     Kind.FLOAT64: _Expm1(
-        0.3465735912322998,
-        1.0397205352783203,
-        709.782712893384,
-        from_bits("3fe62e42fee00000 3dea39ef35793c76"),
-        _EXPM1,
-        20,
+        least_reduced=0.3465735912322998,
+        least_rounded=1.0397205352783203,
+        greatest=709.782712893384,
+        series=from_bits(
+            "be8afdb76e09c32d 3ed0cfca86e65239 bf14ce199eaadbb7 3f5a01a019fe5585 bfa11111111110f4 3ff0000000000000"
+        ),
+        least_large_exponent=20,
     ),
 }
-_LOG1P = from_bits("3e178897 3e1cd04f 3e3a3325 3e638e29 3e924925 3ecccccd 3f2aaaab")
-_LEAST_FRACTION, _LOWEST_UNSPLIT, _HIGHEST_UNSPLIT = from_bits("3f3504f7 be95f61f 3ed413d6")
+_LOG1P = {
+    Kind.FLOAT32: _Log1p(
+        least_fraction=0.707107,
+        unsplit=from_bits("be95f61f 3ed413d6"),
+        near_power=[-3 * 2.0**-24, 0.0],
+        series=from_bits("3e178897 3e1cd04f 3e3a3325 3e638e29 3e924925 3ecccccd 3f2aaaab"),
+    ),
+    Kind.FLOAT64: _Log1p(
+        least_fraction=0.7071065902709961,
+        unsplit=from_bits("bfd2bec3ffffffff 3fda8279ffffffff"),
+        near_power=[-3 * 2.0**-21, 2.0**-20 - 2.0**-52],
+        series=from_bits(
+            "3fc2f112df3e5244 3fc39a09d078c69f 3fc7466496cb03de 3fcc71c51d8e78af "
+            "3fd2492494229359 3fd999999997fa04 3fe5555555555593"
+        ),
+    ),
+}
 
 #: Numerators and denominators of erf's rational functions, each for a range of |x|.
 _ERF_UNDER_ONE = (
@@ -64,7 +93,7 @@ _ERF_AT_ONE, _NEARLY_THREE = from_bits("3f58560b 4036db6e")
 
 
 def _expm1_series(x: Value) -> Value:
-    series = _EXPM1_OF[x.kind].series
+    series = _EXPM1[x.kind].series
     if x.kind is Kind.FLOAT32:
         return horner(x, series)
     square = x * x
@@ -72,12 +101,12 @@ def _expm1_series(x: Value) -> Value:
 
 
 def expm1(x: Value) -> Value:
-    own = _EXPM1_OF[x.kind]
+    own = _EXPM1[x.kind]
     nearest = steps.as_integer(x * LOG2_E + e.copysign(e.constant(0.5, x.kind), x))
     unit_step = steps.as_integer(e.copysign(e.constant(1.0, x.kind), x))
     exponent = e.select(abs(x) < own.least_reduced, 0, e.select(abs(x) < own.least_rounded, unit_step, nearest))
-    high = x - exponent.to(x.kind) * own.ln2_parts[0]
-    low = exponent.to(x.kind) * own.ln2_parts[1]
+    high = x - exponent.to(x.kind) * _LN2_PARTS[x.kind][0]
+    low = exponent.to(x.kind) * _LN2_PARTS[x.kind][1]
     rest = high - low
     lost = (high - rest) - low
     half_square = rest * (rest * 0.5)
@@ -109,22 +138,35 @@ def tanh(x: Value, expm1: Writer = expm1) -> Value:
     return times_sign(e.select(abs(x) >= 22.0, 1.0, size), x)
 
 
-def log1pf(x: Value) -> Value:
+def _log1p_series(x: Value, multiply_add: MultiplyAdd) -> Value:
+    series = _LOG1P[x.kind].series
+    if x.kind is Kind.FLOAT32:
+        return x * horner(x, series)
+    square = x * x
+    fourth = square * square
+    high, middle, low = (multiply_add(x, *series[start : start + 2]) for start in (0, 2, 4))
+    return multiply_add(fourth * square, high, multiply_add(fourth, middle, multiply_add(x, series[6], square * low)))
+
+
+def log1p(x: Value, multiply_add: MultiplyAdd = steps.unfused) -> Value:
+    own = _LOG1P[x.kind]
+    ln2_high, ln2_low = _LN2_PARTS[x.kind]
     is_huge = x >= 2.0**53
-    total = x + 1.0
+    total = e.select(is_huge, x, x + 1.0)
     lost = e.select(is_huge, 0.0, e.select(total >= 2.0, 1.0 - (total - x), x - (total - 1.0)) / total)
-    fraction, exponent = steps.split(total, _LEAST_FRACTION)
-    is_unsplit = (x >= _LOWEST_UNSPLIT) & (x <= _HIGHEST_UNSPLIT)
+    fraction, exponent = steps.split(total, own.least_fraction)
+    is_unsplit = (x >= own.unsplit[0]) & (x <= own.unsplit[1])
     whole = e.select(is_unsplit, 0.0, exponent.to(x.kind))
     rest = e.select(is_unsplit, x, fraction - 1.0)
     half_square = 0.5 * rest * rest
     ratio = rest / (2.0 + rest)
-    series = ratio * (half_square + ratio * ratio * horner(ratio * ratio, _LOG1P))
-    low = whole * _LN2_LOW + lost
-    is_near_power = (is_unsplit ^ 1) & (rest <= 0.0) & (rest > -(2.0**-22))
-    curve = e.select(is_near_power, half_square * (1.0 - rest * (2 / 3)) - low, half_square - (series + low))
-    result = e.select(e.equal(whole, 0.0), rest - (half_square - series), whole * _LN2_HIGH - (curve - rest))
-    return steps.with_ends_of_log(total, e.select(abs(x) < 2.0**-29, x, result))
+    series = ratio * (half_square + _log1p_series(ratio * ratio, multiply_add))
+    low = multiply_add(whole, ln2_low, lost)
+    is_near_power = (rest >= own.near_power[0]) & (rest <= own.near_power[1])
+    curve = e.select(is_near_power, half_square * multiply_add(rest, -2 / 3, 1.0) - low, half_square - (series + low))
+    of_split = multiply_add(whole, ln2_high, rest - curve)
+    result = e.select(e.equal(whole, 0.0), rest - (half_square - series), of_split)
+    return steps.with_ends_of_log(total, e.select(abs(x) < 2.0**-29, x - x * x * 0.5, result))
 
 
 def _rational(x: Value, polynomials: tuple[list[float], list[float]]) -> Value:
@@ -148,11 +190,13 @@ _expm1_with_fma = compiled(expm1, Compiler.GCC)
 
 ALGORITHMS = [
     Algorithm("expm1", "glibc's expm1f", expm1),
-    Algorithm("log1p", "glibc's log1pf", log1pf),
+    Algorithm("log1p", "glibc's log1pf", log1p),
     Algorithm("tanh", "glibc's tanhf", tanh),
     Algorithm("erf", "glibc's erff", erff),
     Algorithm("expm1", "glibc's expm1, with FMA", _expm1_with_fma, Kind.FLOAT64),
     Algorithm("expm1", "glibc's expm1, without FMA", expm1, Kind.FLOAT64),
+    Algorithm("log1p", "glibc's log1p, with FMA", partial(log1p, multiply_add=e.fma), Kind.FLOAT64),
+    Algorithm("log1p", "glibc's log1p, without FMA", log1p, Kind.FLOAT64),
     Algorithm("tanh", "glibc's tanh, with FMA", partial(tanh, expm1=_expm1_with_fma), Kind.FLOAT64),
     Algorithm("tanh", "glibc's tanh, without FMA", tanh, Kind.FLOAT64),
 ]

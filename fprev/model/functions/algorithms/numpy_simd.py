@@ -7,6 +7,9 @@ from fprev.model.functions.algorithms.steps import LN2, LOG2_E, as_integer, from
 from fprev.model.functions.expressions import Value, fma
 from fprev.model.functions.routine import Kind
 
+#: Inputs on which exp would differ if a compiler fused its first product into the rounding.
+PARTING_BUILDS = (7.278045654296875, 36.390228271484375)
+
 _LN2_PARTS = (6.93145752e-1, 1.42860677e-6)
 _EXP_ABOVE = (5.0827625276e-4, 6.7578969905e-3, 5.1145120816e-2, 0.24736154349, 0.72576646132, 1.0)
 _EXP_BELOW = (2.1595093757e-2, -0.27423353904, 1.0)

@@ -3,7 +3,7 @@
 from fprev.model.functions import expressions as e
 from fprev.model.functions.algorithms import steps
 from fprev.model.functions.algorithms.algorithm import Algorithm, Writer
-from fprev.model.functions.algorithms.steps import LN2, LOG2_E, MultiplyAdd, from_bits, horner, times_sign
+from fprev.model.functions.algorithms.steps import LN2, LOG2_E, from_bits, horner, times_sign
 from fprev.model.functions.expressions import Value, fma
 
 LOG_OF_LEAST, LOG_OF_GREATEST = from_bits("c2aeac50 42b17218")  # of the normal numbers
@@ -12,10 +12,10 @@ _ERF = (1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592)
 _TANH_IS_X, _TANH_IS_ONE, _GELU_IS_LINEAR = from_bits("39ddb3d7 41102cb3 40b15cee")
 
 
-def expf(x: Value, multiply_add: MultiplyAdd = steps.unfused) -> Value:
+def expf(x: Value) -> Value:
     """It takes NaN for a large number, and gives zero for results under about 2^-125.5."""
     held = e.at_least(e.select(x < LOG_OF_GREATEST, x, LOG_OF_GREATEST), LOG_OF_LEAST)
-    whole = e.floor(multiply_add(held, LOG2_E, 0.5))
+    whole = e.floor(held * LOG2_E + 0.5)
     return horner(fma(whole, -LN2, held), _EXP, fma) * steps.power_of_two(steps.as_integer(whole) - 1) * 2.0
 
 
@@ -50,7 +50,7 @@ def gelu_by_table(x: Value) -> Value:
 
 
 ALGORITHMS = [
-    Algorithm("exp", "oneDNN's exp", expf),
+    Algorithm("exp", "PyTorch's exp_u20, which is oneDNN's exp", expf),
     Algorithm("tanh", "oneDNN's tanh", tanhf),
     Algorithm("sigmoid", "oneDNN's sigmoid", sigmoid),
     Algorithm("gelu", "oneDNN's GELU for AVX-512", gelu_by_table),

@@ -1,9 +1,9 @@
-"""The float64 exponential and logarithm of Intel's SVML, which NumPy calls under AVX-512."""
+"""The exponential and logarithms of Intel's SVML, which NumPy calls under AVX-512."""
 
 from fprev.model.functions import expressions as e
 from fprev.model.functions.algorithms import steps
 from fprev.model.functions.algorithms.algorithm import Algorithm
-from fprev.model.functions.algorithms.pairs import quick_sum
+from fprev.model.functions.algorithms.pairs import Pair, quick_sum
 from fprev.model.functions.algorithms.steps import LN2, LOG2_E, as_integer, from_bits, horner, scaled
 from fprev.model.functions.expressions import Value, fma
 from fprev.model.functions.routine import Kind
@@ -20,6 +20,9 @@ _LOG = from_bits(
     "3fbc81cd309d7c70 bfc007357e93af62 3fc249229cee81ef bfc55553fb28db06 "
     "3fc9999999cc9f5c bfd00000000c05bd 3fd5555555555466 bfdfffffffffffc6"
 )
+_LOG1PF = from_bits("3e0d84ed be1ad9e3 3e0fcb12 be28ad37 3e4ce190 be80058e 3eaaaa94 bf000000")
+#: Scalar code takes the last binade of log1pf. Its results are correctly rounded, but for being an ulp low on these.
+_ROUNDED_DOWN = from_bits("7f0988cf 7f28443f 7f34a357 7f5f5199 7f606c0f 7f6cd440 7f7d47fd")
 
 
 def _far_exp(x: Value) -> Value:
@@ -51,18 +54,52 @@ def exp(x: Value) -> Value:
     return e.select(abs(x) >= _FAR, _far_exp(x), power)
 
 
-def log(x: Value) -> Value:
+def _log_of_sum(x: Value, lost: Value) -> Value:
+    """The logarithm of x and of what was lost when it was rounded."""
     fraction, exponent = steps.split(x, 1.0)
-    inverse = e.constant(32, Kind.INT32)  # of the fraction, in 32nds
+    in_32nds = e.constant(32, Kind.INT32)
     for threshold in steps.columns("svml_log")[2].values:
-        inverse -= fraction >= threshold
-    whole = exponent.to(x.kind) + (inverse < 24).to(x.kind)
-    rest = fma(fraction, inverse.to(x.kind) * (1 / 32), -1.0)
-    high, low, _ = steps.row_of("svml_log", inverse & 15)
+        in_32nds -= fraction >= threshold
+    inverse = in_32nds.to(x.kind) * (1 / 32)
+    whole = exponent.to(x.kind) + (in_32nds < 24).to(x.kind)
+    main = fma(fraction, inverse, -1.0)
+    extra = inverse * scaled(lost, -exponent)
+    rest = main + extra
+    high, low, _ = steps.row_of("svml_log", in_32nds & 15)
     leading = fma(whole, _LN2_PARTS_IN_LOG[0], high)
+    trailing = fma(whole, _LN2_PARTS_IN_LOG[1], low + (extra - (rest - main)))
     total = leading + rest
     curve = fma(steps.estrin(rest, _LOG), rest * rest, rest - (total - leading))
-    return steps.with_ends_of_log(x, total + (curve + fma(whole, _LN2_PARTS_IN_LOG[1], low)))
+    return steps.with_ends_of_log(x, total + (curve + trailing))
 
 
-ALGORITHMS = [Algorithm("exp", "SVML's exp", exp, Kind.FLOAT64), Algorithm("log", "SVML's log", log, Kind.FLOAT64)]
+def log(x: Value) -> Value:
+    return _log_of_sum(x, e.constant(0.0, x.kind))
+
+
+def _one_plus(x: Value) -> Pair:
+    return quick_sum(e.at_least(x, 1.0), e.at_most(x, 1.0))
+
+
+def log1p(x: Value) -> Value:
+    return e.copysign(_log_of_sum(*_one_plus(x)), x)
+
+
+def log1pf(x: Value) -> Value:
+    total, lost = _one_plus(x)
+    fraction, exponent = steps.split(total, 2 / 3)
+    rest = (fraction - 1.0) + lost * steps.power_of_two(-exponent)
+    logarithm = fma(exponent.to(x.kind), LN2, fma(horner(rest, _LOG1PF, fma) * rest, rest, rest))
+    bits = log(x.to(Kind.FLOAT64)).to(x.kind).reinterpreted()
+    for each in _ROUNDED_DOWN:
+        bits -= e.equal(x, each)
+    logarithm = e.select(total < 2.0**127, logarithm, bits.reinterpreted())
+    return steps.with_ends_of_log(total, e.copysign(logarithm, x))
+
+
+ALGORITHMS = [
+    Algorithm("log1p", "SVML's log1pf", log1pf),
+    Algorithm("exp", "SVML's exp", exp, Kind.FLOAT64),
+    Algorithm("log", "SVML's log", log, Kind.FLOAT64),
+    Algorithm("log1p", "SVML's log1p", log1p, Kind.FLOAT64),
+]
