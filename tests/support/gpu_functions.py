@@ -175,7 +175,7 @@ _ELEMENTWISE = {"exp": exp, "exp2": exp2, "log": log, "rsqrt": rsqrt}
 
 
 def _open(function, domain):
-    run = _ELEMENTWISE.get(function, function)
+    run = function if callable(function) else _ELEMENTWISE[function]
     return nullcontext(SimpleNamespace(run=run, environment=lambda: {"library": "an imitation of a GPU's"}))
 
 
