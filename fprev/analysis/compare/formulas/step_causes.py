@@ -136,7 +136,7 @@ class _Reading:
 
     def _names_text(self) -> str:
         ours, theirs = (
-            ", then ".join(self._routine_of(side, step)[0].name for step in self._steps[side]) or "no step"
+            " and then ".join(f'"{self._routine_of(side, step)[0].name}"' for step in self._steps[side]) or "no step"
             for side in range(2)
         )
         return f"A uses {ours}, and B {theirs}" if ours != theirs else f"they use two forms of {ours}"
@@ -251,7 +251,7 @@ def _folds(a: Folded, b: Folded) -> Iterator[OutputDiff]:
         for cause in set(aspects or ()) - {Difference.PRECISION}:
             yield OutputDiff.because(cause, _aspect_text(cause, first, second))
         if aspects is None:
-            yield OutputDiff.because(Difference.FUNCTION, f"A uses {first.name}, and B {second.name}")
+            yield OutputDiff.because(Difference.FUNCTION, f'A uses "{first.name}", and B "{second.name}"')
 
 
 def _aspect_text(cause: Difference, a: Routine, b: Routine) -> str:
