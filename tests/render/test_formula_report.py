@@ -61,3 +61,31 @@ def test_attention_over_many_blocks_fits_a_screen_whatever_its_labels():
 def test_labels_stay_text():
     spec = relabelled(elementwise((20,), exponential(6)), "\x1b[2J\nexact")
     assert "\\x1b[2J\\nexact, from x" in str(fprev.draw(spec))
+
+
+@pytest.mark.parametrize("suffix", [".svg", ".html", ".dot"])
+def test_a_picture_has_the_steps_and_each_sums_tree(tmp_path, suffix):
+    path = tmp_path / f"picture{suffix}"
+    fprev.draw(relabelled(attention(2, 24, 4, 8), '<b>"$x$')).save(path)
+    content = path.read_text()
+    assert "as steps 3-6" in content and content.count("Step " if suffix == ".html" else "step 5: ") >= 1
+    assert '<b>"' not in content
+    assert suffix != ".html" or content.count('class="explorer"') == 3
+
+
+def test_a_subtree_is_of_the_sum_if_there_is_one(tmp_path):
+    fprev.draw(softmax((3, 43)), subtree=(0, 8)).save(tmp_path / "part.dot")
+    assert "subtree #" in (tmp_path / "part.dot").read_text()
+    with pytest.raises(fprev.FprevError, match="has no sum"):
+        fprev.draw(elementwise((20,), exponential(6)), subtree=3)
+
+
+def test_a_diff_marks_the_steps_or_the_trees_that_differ(tmp_path):
+    def drawn(other):
+        found = fprev.diff(softmax((3, 43)), other)
+        fprev.draw(found).save(tmp_path / "diff.html")
+        fprev.draw(found).save(tmp_path / "diff.dot")
+        return [line for line in (tmp_path / "diff.dot").read_text().splitlines() if "penwidth=3" in line]
+
+    assert ["2. the exponentials" in line for line in drawn(softmax((3, 43), degree=7))] == [True, True, False]
+    assert not any("octagon" in line for line in drawn(softmax((3, 43), lanes=4)))

@@ -163,7 +163,9 @@ class Unrounded:
             gaps = {name: mean_gap(own, true) for name, true in self._true[each].items()}
             fits += [(gap, each, name) for name, gap in gaps.items() if gap <= _NEAR < floor]
         if fits:
-            _, argument, name = min(fits)
+            # Of those that fit about as well, the earliest argument has the fewest rounded constants in it.
+            least = min(fits)[0]
+            argument, _, name = min((each, gap, name) for gap, each, name in fits if gap <= 1.25 * least)
             yield _Meaning(FUNCTIONS[name], (argument,), name)
 
 

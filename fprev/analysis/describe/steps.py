@@ -20,7 +20,7 @@ from fprev.model.summation.evidence import Status
 from fprev.model.summation.record import OutputClass
 
 _FEWEST_LANES = 2  # of float64, in 128 bits
-_LONGEST_TAIL = 127  # four vectors of 32 narrow floats are the longest turn of a loop
+LONGEST_TAIL = 127  # four vectors of 32 narrow floats are the longest turn of a loop
 
 
 class Part(StrEnum):
@@ -171,4 +171,4 @@ def _are_tails(marks: Array) -> bool:
     bodies, tails = lengths[::2], lengths[1::2]
     vector = int(np.gcd.reduce(bodies))
     vector &= -vector  # its greatest factor that is a power of two
-    return vector >= _FEWEST_LANES and int(tails.max()) <= min(vector - 1, _LONGEST_TAIL)
+    return vector >= _FEWEST_LANES and int(tails.max()) <= min(vector - 1, LONGEST_TAIL)

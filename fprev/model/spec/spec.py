@@ -182,7 +182,7 @@ def claim_of(spec: Spec, purpose: str) -> Claim:
     """What the spec of one sum says."""
     require_arithmetic(spec, purpose)
     if spec.formula:
-        raise FprevError(f"cannot {purpose} the spec of a function: that takes the spec of a plain sum or product")
+        raise FprevError(f"cannot {purpose} a spec that has a formula, only that of a plain sum or product")
     return Claim(spec.domain, spec.classes, spec.outputs, spec.evidence.excepted)
 
 

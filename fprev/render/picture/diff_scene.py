@@ -30,16 +30,17 @@ def can_draw(found: Diff) -> bool:
 
 
 def shows_steps(found: Diff) -> bool:
-    """Whether it is drawn as two formulas. Where a sum of theirs differs, that is drawn instead."""
-    return bool(found.a.formula and found.b.formula and not found.site)
+    """Whether it is drawn as its formulas. Where two sums differ, their trees are drawn instead."""
+    formulas = [side.formula for side in (found.a, found.b)]
+    return all(formulas) and not found.site if can_draw(found) else any(formulas)
 
 
 def _steps_scene(found: Diff) -> Scene:
     panels = []
     for index, side in enumerate((found.a, found.b)):
-        assert side.spec
         marked = [each.places[index] for each in found.findings if each.places]
-        panels.append(steps_pane(side.spec, [f"{'AB'[index]}  {side_title(side)}"], marked))
+        if side.spec and side.formula:
+            panels.append(steps_pane(side.spec, [f"{'AB'[index]}  {side_title(side)}"], marked))
     return Scene(verdict_line(found), outcome_lines(found), panels)
 
 
@@ -59,7 +60,7 @@ def diff_scene(found: Diff) -> Scene:
     if shows_steps(found):
         return _steps_scene(found)
     if not can_draw(found):
-        raise FprevError("a diff can be drawn only if both sides have a tree, or both a formula")
+        raise FprevError("a diff can be drawn only if both sides have a tree, or one a formula")
     classes = [spec.class_at(*spec.at) for spec in drawn_specs(found) if spec]
     panels = []
     for index, words in enumerate(_at_the_site(found, classes)):

@@ -17,7 +17,7 @@ from fprev.analysis.compare.output_sums import OutputSum
 from fprev.analysis.compare.sides import Side
 from fprev.analysis.describe.order import contrast, order_of
 from fprev.analysis.describe.phrases import counted, listed
-from fprev.analysis.describe.steps import FormulaStep, Part, fold_words, parts_of, sum_spec, updates_of
+from fprev.analysis.describe.steps import LONGEST_TAIL, FormulaStep, Part, fold_words, parts_of, sum_spec, updates_of
 from fprev.model.errors import FprevError
 from fprev.model.functions.nodes import Applied, Folded, OrderedSum
 from fprev.model.functions.routine import Kind, Primitive, Routine
@@ -103,7 +103,9 @@ class _Reading:
         if not aspects and (formats := self._other_formats()):
             yield OutputDiff.because(Difference.PRECISION, "A gives {} values, and B {} ones".format(*formats))
         elif not aspects:
-            yield OutputDiff.because(Difference.FUNCTION, "; ".join(filter(None, [parts, self._names_text()])))
+            yield OutputDiff.because(
+                Difference.FUNCTION, "; ".join(filter(None, [parts, self._names_text(), self._guess()]))
+            )
 
     def _lone_routine(self, side: int) -> Routine:
         stretch, formula = self._pair[side], self._specs[side].formula
@@ -132,7 +134,17 @@ class _Reading:
                 words[side] = f"as {name}'s {parts[side]} does"
         if all(parts) and parts[0] != parts[1]:
             return f"A computes some elements {words[0]}, and B computes them {words[1]}"
-        return f"their {'scalar tails' if parts[0] is Part.TAIL else 'vector bodies'} differ" if all(parts) else None
+        return "their scalar tails differ" if parts == [Part.TAIL] * 2 else None
+
+    def _guess(self) -> str | None:
+        """Returns what may part two forms of a function if each side has only one, and so no places tell."""
+        nodes = [step.node for own in self._steps for step in own]
+        if not self._is_near or len(nodes) != 2 or any(isinstance(it, Applied) and it.places for it in nodes):
+            return None
+        (few, short), (many, long) = sorted(zip((each.size for each in self._ends), "AB", strict=True))
+        if not few < (many & -many) or few > LONGEST_TAIL:
+            return None
+        return f"{short} has only {counted(few, 'element')}, which may all be a {Part.TAIL}, and {long}'s a {Part.BODY}"
 
     def _names_text(self) -> str:
         ours, theirs = (
