@@ -18,11 +18,11 @@ from fprev.export.parts import PartWriter
 from fprev.export.plan_functions import PlanWriter
 from fprev.export.step_writer import StepWriter
 from fprev.model.numerics.formats import FLOAT64, Format
-from fprev.model.plans.plan import PlanProgram
+from fprev.model.plans.plan import PlanProgram, Regime
 from fprev.model.problem.reductions import Op
 from fprev.model.problem.wiring import Direction
 from fprev.model.replay.claim import Claim
-from fprev.model.rules.rule import Regime, Rule
+from fprev.model.rules.rule import Rule
 from fprev.model.spec.spec import Spec, claim_of
 from fprev.model.summation.outputs import OutputMap, as_ranges
 

@@ -7,8 +7,19 @@ from fprev.export.operations import changes_nothing
 from fprev.export.plan_loops import LoopWriter, holding
 from fprev.export.step_writer import StepWriter
 from fprev.model.numerics.rounding import Rounding
-from fprev.model.plans.plan import BiasPlace, Blocks, Cases, Half, Halves, Loop, Plan, PlanProgram, Shared, Sized
-from fprev.model.rules.rule import Regime
+from fprev.model.plans.plan import (
+    BiasPlace,
+    Blocks,
+    Cases,
+    Half,
+    Halves,
+    Loop,
+    Plan,
+    PlanProgram,
+    Regime,
+    Shared,
+    Sized,
+)
 
 
 class PlanWriter:

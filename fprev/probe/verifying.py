@@ -13,7 +13,7 @@ from fprev.model.arguments import whole_numbers
 from fprev.model.errors import FprevError
 from fprev.model.numerics.formats import same_bits
 from fprev.model.problem.users_arrays import fits_the_result
-from fprev.model.rules.rule import Rule, spec_by
+from fprev.model.rules.rule import Rule
 from fprev.model.spec.spec import Spec, claim_of, require_arithmetic
 from fprev.probe.calling.caller import Caller, Progress, within
 from fprev.probe.calling.opening import opened
@@ -81,7 +81,7 @@ def _verify_rule(
     random = seeded(seed)
     for first, last, program in rule.regimes:
         for n in hard_lengths(program.plan, first, last, random):
-            spec = spec_by(program, rule.domain, n)
+            spec = rule.bare_spec(n)
             request = request_like(spec.domain, target, options)
             own = verify_request(spec, request, seed, repeat, within(progress, f"n={n}"))
             checks = Counter(total.checks) + Counter(own.checks)

@@ -13,8 +13,8 @@ from fprev.analysis.describe.order import describe_order, order_of
 from fprev.model.numerics.formats import FLOAT32, FLOAT64, dtype_format, same_bits
 from fprev.model.numerics.rounding import Flush, Rounding
 from fprev.model.plans.building import tree_of
-from fprev.model.plans.plan import Blocks, Cases, Half, Halves, Join, Loop, PlanProgram, Shared, Sized, Take
-from fprev.model.rules.rule import Regime, Result, Rule, RuleEvidence
+from fprev.model.plans.plan import Blocks, Cases, Half, Halves, Join, Loop, PlanProgram, Regime, Shared, Sized, Take
+from fprev.model.rules.rule import Result, Rule, RuleEvidence
 from fprev.model.summation.arithmetic import Finish, Scaling
 from fprev.model.summation.tree import Tree
 from tests.support import exported, length_kernels, trees

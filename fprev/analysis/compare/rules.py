@@ -47,6 +47,10 @@ class RuleDiff(ShownInNotebooks):
 
 
 def diff_rules(a: Rule, b: Rule, diff: Callable[[Spec, Spec], Diff]) -> RuleDiff:
+    if a.function or b.function:
+        raise FprevError(
+            "the rules of functions are compared one length at a time: make each one's spec with `show -n`"
+        )
     if (a.domain.op, a.domain.dtypes) != (b.domain.op, b.domain.dtypes):
         kinds = (f"a {each.domain.op} of {each.domain.dtype_text}" for each in (a, b))
         raise FprevError("one rule is for {}, and the other for {}".format(*kinds))

@@ -5,10 +5,11 @@ Where only the order is known, every adder is None.
 
 import math
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -182,6 +183,18 @@ class PlanProgram:
     from_zero: bool = False  #: running sums start from +0, and not from their first term
     divides_by_length: bool = False  #: in place of the finish's constant
     bias: tuple[BiasPlace, Rounding] | None = None
+
+
+class Regime(NamedTuple):
+    """A stretch of lengths, both ends included, with one program."""
+
+    first: int
+    last: int
+    program: PlanProgram
+
+
+def program_at(regimes: Sequence[Regime], n: int) -> PlanProgram:
+    return next(each.program for each in regimes if n <= each.last)
 
 
 def parts_of(plan: Plan) -> Iterator[Plan]:

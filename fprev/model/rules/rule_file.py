@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import pairwise
@@ -11,6 +12,7 @@ from msgspec import Meta, Struct
 
 from fprev.model import limits
 from fprev.model.errors import FprevError
+from fprev.model.functions.nodes import OrderedSum, Shape
 from fprev.model.numerics.rounding import Rounding
 from fprev.model.plans.plan import (
     Blocks,
@@ -21,6 +23,7 @@ from fprev.model.plans.plan import (
     Loop,
     Plan,
     PlanProgram,
+    Regime,
     Shared,
     Sized,
     Take,
@@ -28,12 +31,23 @@ from fprev.model.plans.plan import (
 )
 from fprev.model.problem.domain import Domain
 from fprev.model.problem.reductions import Op
-from fprev.model.rules.rule import Regime, Result, Rule, RuleEvidence
+from fprev.model.problem.strands import Wired
+from fprev.model.rules.function_rule import FunctionRule, OfLength, Varying
+from fprev.model.rules.rule import Result, Rule, RuleEvidence
 from fprev.model.spec.documents import RULE, check_fingerprint
-from fprev.model.spec.encoding import Json, encode_domain, encode_finish, encode_roundings, without_defaults
+from fprev.model.spec.encoding import (
+    Json,
+    encode_domain,
+    encode_finish,
+    encode_inner,
+    encode_roundings,
+    without_defaults,
+)
+from fprev.model.spec.formula_file import StoredFormula, encode_formula, formula_digest
 from fprev.model.spec.records import (
     Calls,
     Closed,
+    Count,
     Decoded,
     HexFloat,
     NonEmpty,
@@ -45,30 +59,51 @@ from fprev.model.spec.records import (
     made_from,
     read_as,
 )
+from fprev.model.spec.spec_file import StoredInner
 from fprev.model.spec.step_file import StoredFinish, StoredOperation, StoredRounding
 from fprev.model.spec.sum_file import StoredDomain
 from fprev.model.summation.arithmetic import Scaling
 
-VERSION = 1
+VERSION = 2
 # These are far past what the search makes, and keep a damaged file from taking long.
 _DEEPEST, _MOST_ENTRIES, _MOST_SLOTS = 8, 64, 2**17
 
 
 def encode_rule(rule: Rule) -> Json:
-    domain = encode_domain(rule.domain)
-    regimes = [{"lengths": [it.first, it.last], **_encode_program(it.program)} for it in rule.regimes]
-    behaviour = json.dumps([domain["op"], domain["dtypes"], regimes], sort_keys=True)
+    domain = encode_domain(rule.function.example.domain if rule.function else rule.domain)
+    regimes = _encode_regimes(rule.regimes)
+    behaviour = [domain["op"], domain["dtypes"], regimes]
+    function = {"function": _encode_function(rule.function)} if rule.function else {}
+    if rule.function:
+        later_sums = function["function"]["later_sums"]
+        behaviour += [formula_digest(rule.function.example), rule.function.varying, later_sums]
+    digest = hashlib.sha256(json.dumps(behaviour, sort_keys=True).encode()).hexdigest()
     evidence = {name: _listed(value) for name, value in vars(rule.evidence).items()}
     evidence["results"] = [[n, seed, value.hex()] for n, seed, value in rule.evidence.results]
     return {
         "format": RULE,
         "version": VERSION,
         "target": rule.target,
-        "fingerprint": f"r1:{hashlib.sha256(behaviour.encode()).hexdigest()[:32]}",
+        "fingerprint": f"r{2 if function else 1}:{digest[:32]}",
         "domain": domain,
         "regimes": regimes,
+        **function,
         "evidence": evidence,
         "environment": dict(rule.environment),
+    }
+
+
+def _encode_regimes(regimes: Sequence[Regime]) -> list[Json]:
+    return [{"lengths": [it.first, it.last], **_encode_program(it.program)} for it in regimes]
+
+
+def _encode_function(function: FunctionRule) -> Json:
+    return {
+        "result": list(function.example.domain.result_shape),
+        "inner": encode_inner(function.inner),
+        "varying": [list(each) for each in function.varying],
+        "later_sums": [_encode_regimes(each) for each in function.sums[1:]],
+        "formula": encode_formula(function.example),
     }
 
 
@@ -262,6 +297,44 @@ class StoredRegime(Closed):
         return Regime(first, last, PlanProgram(self.plan.value, finish, factor, self.from_zero, self.divides_by_length))
 
 
+Regimes = Annotated[tuple[StoredRegime, ...], Meta(min_length=1, max_length=_MOST_ENTRIES)]
+
+
+def _decoded_regimes(stored: Regimes, domain: Domain, place: str) -> tuple[Regime, ...]:
+    regimes = []
+    for number, each in enumerate(stored):
+        with at(f"{place}[{number}]"):
+            regimes.append(each.decoded(domain))
+    if any(a.last + 1 != b.first for a, b in pairwise(regimes)):
+        raise FprevError("its regimes should follow each other")
+    return tuple(regimes)
+
+
+class StoredFunction(Closed):
+    """What surrounds the sum. The rule's domain is then that of this formula, and its regimes are the first sum's."""
+
+    result: Shape
+    inner: StoredInner
+    varying: tuple[tuple[Count, Count, OfLength], ...]
+    later_sums: tuple[Regimes, ...]
+    formula: StoredFormula
+
+    def decoded(self, stored_domain: StoredDomain, first_sum: Regimes) -> FunctionRule:
+        with at("domain"):
+            if not 1 <= len(stored_domain.shape) <= limits.MOST_INPUTS:
+                raise FprevError("it has too many inputs, or none")
+            domain = stored_domain.decoded(Wired((1,) * len(stored_domain.shape), self.result))
+        formula = self.formula.decoded(domain)
+        domains = [node.claim.domain for node in formula.nodes if isinstance(node, OrderedSum)]
+        if len(domains) != 1 + len(self.later_sums):
+            raise FprevError("it should have regimes for each of its sums")
+        stored = zip([first_sum, *self.later_sums], domains, strict=True)
+        sums = tuple(_decoded_regimes(regimes, own, "regimes") for regimes, own in stored)
+        if len({(each[0].first, each[-1].last) for each in sums}) > 1:
+            raise FprevError("its sums should hold for the same lengths")
+        return FunctionRule(formula, self.inner.value, tuple(Varying(*each) for each in self.varying), sums)
+
+
 class StoredRuleEvidence(Struct):
     up_to: Length
     reason: str | None
@@ -281,28 +354,33 @@ class StoredRuleEvidence(Struct):
 
 
 class RuleFile(Struct):
-    """An fprev rule, in format version 1."""
+    """An fprev rule, in format version 1 or 2."""
 
     format: Literal["fprev-rule"]
     version: Annotated[int, Meta(ge=1, le=VERSION)]
     target: str
     fingerprint: str | None
     domain: StoredDomain
-    regimes: Annotated[tuple[StoredRegime, ...], Meta(min_length=1, max_length=_MOST_ENTRIES)]
+    regimes: Regimes
     evidence: StoredRuleEvidence
     environment: dict[str, str]
+    function: StoredFunction | None = None
 
     def decoded(self) -> Rule:
+        function = self.function.decoded(self.domain, self.regimes) if self.function else None
+        domain, regimes = (
+            (function.domain_at(function.sums[0][-1].last), function.sums[0]) if function else self._plain()
+        )
+        with at("evidence"):
+            evidence = self.evidence.decoded(range(regimes[0].first, regimes[-1].last + 1))
+        return Rule(self.target, domain, regimes, evidence, self.environment, function)
+
+    def _plain(self) -> tuple[Domain, tuple[Regime, ...]]:
         with at("domain"):
             domain = self.domain.decoded()
             if domain.op not in (Op.SUM, Op.DOT) or domain.bias or domain.scale_shapes:
                 raise FprevError("it should be of a plain sum or dot product")
-        regimes = []
-        for number, each in enumerate(self.regimes):
-            with at(f"regimes[{number}]"):
-                regimes.append(each.decoded(domain))
-        if any(a.last + 1 != b.first for a, b in pairwise(regimes)) or regimes[-1].last != domain.length:
+        regimes = _decoded_regimes(self.regimes, domain, "regimes")
+        if regimes[-1].last != domain.length:
             raise FprevError("its regimes should follow each other, and end at the domain's length")
-        with at("evidence"):
-            evidence = self.evidence.decoded(range(regimes[0].first, domain.length + 1))
-        return Rule(self.target, domain, tuple(regimes), evidence, self.environment)
+        return domain, regimes

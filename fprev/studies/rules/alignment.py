@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import product
 
 from fprev.model.errors import FprevError
-from fprev.model.rules.rule import Rule, spec_by
+from fprev.model.rules.rule import Rule
 from fprev.probe.calling.caller import Progress, within
 from fprev.probe.verifying import verify_request
 from fprev.targets.memory import ALIGNMENT
@@ -27,12 +27,12 @@ def with_alignment(rule: Rule, request_at: Callable[[int, list[str]], Request], 
     def holds_when_moved(distance: int) -> bool:
         nonlocal calls
         # One operand at a time, since a kernel may go by either address, or by their difference.
-        for n, operand in product(_lengths(rule), range(rule.domain.factors)):
+        for n, operand in product(_lengths(rule), range(len(rule.domain.dtypes))):
             if distance % rule.domain.dtypes[operand].dtype.itemsize:
                 continue
             layouts = list(rule.domain.layouts)
             layouts[operand] = replace(layouts[operand], offset=layouts[operand].offset + distance)
-            spec = spec_by(rule.program(n), replace(rule.domain, layouts=tuple(layouts)), n)
+            spec = rule.bare_spec(n)
             try:
                 request = request_at(n, list(map(str, layouts)))
                 outcome = verify_request(spec, request, evidence.seed + 1, 1, within(progress, f"unaligned, n={n}"))

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from fprev.analysis.plans.example import Example
 from fprev.analysis.plans.programs import beyond_plans
+from fprev.model import limits
 from fprev.model.causes import Cause
 from fprev.model.errors import UnexplainedError
 from fprev.model.plans.plan import PlanProgram
@@ -29,12 +30,15 @@ class Sample(NamedTuple):
 class Trials:
     """Reveals a target and checks programs against it, at any length."""
 
+    longest_revealed = limits.MOST_TERMS
+
     def __init__(self, request_at: Callable[[int], Request], seed: int, progress: Progress | None) -> None:
         self._request_at = request_at
         self._seed = seed
         self._progress = progress
         self._verdicts: dict[PlanProgram, dict[int, bool]] = {}
         self._passed: dict[str, bool] = {}  #: by a spec's fingerprint
+        self.specs: dict[int, Spec] = {}  #: of the target, at each revealed length
         self.samples: dict[int, Sample] = {}
         self.problems: dict[int, UnexplainedError] = {}  #: why no plan can give each of the other revealed lengths
         self.calls = 0
@@ -51,31 +55,47 @@ class Trials:
                 self.problems[n] = error
         return self.samples.get(n)
 
-    def _sample(self, n: int) -> Sample:
-        log.info("rule: revealing n=%d", n)
-        spec = reveal_request(self._request_at(n), seed=self._seed, progress=within(self._progress, f"n={n}"))
+    def revealed_spec(self, n: int) -> Spec:
+        if n not in self.specs:
+            log.info("rule: revealing n=%d", n)
+            progress = within(self._progress, f"n={n}")
+            self.specs[n] = reveal_request(self._request_at(n), seed=self._seed, progress=progress)
+            self.calls += self.specs[n].evidence.calls
+        return self.specs[n]
+
+    def exact_spec(self, n: int) -> Spec:
+        spec = self.revealed_spec(n)
         evidence = spec.evidence
-        self.calls += evidence.calls
-        if not (spec.exact and spec.arithmetic):
+        if not spec.exact:
             problem = f"its spec is {evidence.status}: {evidence.reason}"
             raise UnexplainedError(problem, cause=evidence.cause or Cause.NO_RULE)
+        return spec
+
+    def _sample(self, n: int) -> Sample:
+        spec = self.exact_spec(n)
+        if not spec.arithmetic:
+            raise UnexplainedError("it is more than one sum", cause=Cause.FUNCTION)
         if beyond := beyond_plans(spec.arithmetic):
             raise UnexplainedError(f"it has {beyond}, which no rule can state", cause=Cause.NO_RULE)
         return Sample(spec, Example.of(spec.classes[0]))
+
+    def spec_by(self, program: PlanProgram, n: int) -> Spec:
+        """The target's spec for n terms, if this program holds."""
+        return spec_by(program, next(iter(self.samples.values())).spec.domain, n)
 
     def holds(self, program: PlanProgram, n: int) -> bool:
         """Whether the program gives the target's bits for n terms."""
         verdicts = self._verdicts.setdefault(program, {})
         if n not in verdicts:
-            spec = spec_by(program, next(iter(self.samples.values())).spec.domain, n)
+            spec = self.spec_by(program, n)
+            is_as_revealed = n in self.samples and self.samples[n].spec.classes == spec.classes
             # Other steps than those revealed may give the same bits, so the target has the last word.
-            verdicts[n] = (n in self.samples and self.samples[n].spec.classes == spec.classes) or self._passes(spec)
+            verdicts[n] = is_as_revealed or self._passes(spec, n)
         return verdicts[n]
 
-    def _passes(self, spec: Spec) -> bool:
+    def _passes(self, spec: Spec, n: int) -> bool:
         """Whether the target passes a spec's checks. Many programs give one spec at a short length."""
         if spec.fingerprint not in self._passed:
-            n = spec.domain.length
             progress = within(self._progress, f"trying the rule at n={n}")
             try:
                 outcome = verify_request(spec, self._request_at(n), self._seed + 1, 1, progress)

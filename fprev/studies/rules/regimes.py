@@ -11,8 +11,7 @@ from fprev.analysis.plans.reading import plan_of
 from fprev.inputs.lengths import first_lengths, hard_lengths, period_of
 from fprev.model.causes import Cause
 from fprev.model.errors import UnexplainedError
-from fprev.model.plans.plan import Cases, PlanProgram
-from fprev.model.rules.rule import Regime
+from fprev.model.plans.plan import Cases, PlanProgram, Regime
 from fprev.studies.rules.length_trials import Trials
 
 #: A regime of fewer lengths only lists them, and so is no sign of a rule.
@@ -62,7 +61,7 @@ class RegimeSearch:
 
     def _reveal_first(self) -> None:
         failures = 0  # in a row
-        for n in first_lengths(self._up_to):
+        for n in first_lengths(min(self._up_to, self._trials.longest_revealed)):
             sample = self._trials.reveal(n)
             failures = 0 if sample else failures + 1
             if failures > 2 and n > 4:
