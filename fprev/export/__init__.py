@@ -29,7 +29,7 @@ def export_code(spec: Spec | Rule, language: str) -> str:
         raise unknown("language", language, _LANGUAGES)
     name, of_rule, of_spec = _LANGUAGES[language]
     try:
-        if isinstance(spec, Spec) and spec.formula:
+        if (isinstance(spec, Spec) and spec.formula) or (isinstance(spec, Rule) and spec.function):
             from fprev.export.functions.files import file_of  # which a plain sum need not wait for
 
             return file_of(spec, language)

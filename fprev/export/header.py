@@ -66,5 +66,6 @@ def _rule_header(rule: Rule) -> list[str]:
     lengths = rule.lengths
     evidence = rule.evidence
     shape = f"n from {lengths[0]:,} to {lengths[-1]:,}"
-    lines = _opening(rule, f"a {rule.domain.op} of any length in a range", shape)
+    what = rule.function.inner.function if rule.function else rule.domain.op
+    lines = _opening(rule, f"a {what} of any length in a range", shape)
     return [*lines, f"It was found from {len(evidence.revealed)} lengths, and checked at {len(evidence.checked)} more."]

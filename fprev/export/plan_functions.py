@@ -38,7 +38,7 @@ class PlanWriter:
         """Writes `fprev_sum` or `fprev_dot`, and returns its name and its type."""
         dialect = self._dialect
         domain = self._math.domain
-        function = dialect.typed(f"fprev_{domain.op}", Rounding(domain.result))
+        function = dialect.typed(dialect.unique(f"fprev_{domain.op}"), Rounding(domain.result))
         results = []
         for _, _, program in regimes:
             total = self.total(program, dialect.arguments(self.terms))

@@ -6,7 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fprev.export.dialect import Dialect, Unexportable
+from fprev.export.dialect import Dialect
+from fprev.export.functions.folds import fold_statements
+from fprev.export.functions.indices import broadcast_index, index_at, index_in_row
 from fprev.export.functions.routines import RoutineWriter
 from fprev.export.functions.spellings import ArraySpelling
 from fprev.export.functions.sums import SumWriter
@@ -14,9 +16,10 @@ from fprev.model.causes import Cause
 from fprev.model.functions import expressions
 from fprev.model.functions.expressions import Value, is_nan, narrowed, select, traced
 from fprev.model.functions.formula import Formula
-from fprev.model.functions.nodes import AnyNode, Applied, ArrayType, Greatest, OrderedSum, Viewed
+from fprev.model.functions.nodes import AnyNode, Applied, ArrayType, Folded, Greatest, OrderedSum, Viewed
 from fprev.model.functions.routine import Kind
 from fprev.model.numerics.formats import FLOAT32, Format
+from fprev.model.rules.function_rule import FunctionRule
 
 
 class NamedArray(NamedTuple):
@@ -32,8 +35,13 @@ class NamedArray(NamedTuple):
 class NodeWriter:
     """``body`` computes ``result`` from the arrays that the domain names. ``made`` are the arrays that it allocates."""
 
-    def __init__(self, formula: Formula, dialect: Dialect, spelling: ArraySpelling) -> None:
+    def __init__(
+        self, formula: Formula, dialect: Dialect, spelling: ArraySpelling, rule: FunctionRule | None = None
+    ) -> None:
+        """Given a ``rule``, whose example the formula is, the arrays of the example's length have `n` elements."""
         self._formula = formula
+        self._rule = rule
+        self._regimes = iter(rule.sums if rule else ())
         self._dialect = dialect
         self._spelling = spelling
         self._routines = RoutineWriter(dialect, spelling)
@@ -51,9 +59,12 @@ class NodeWriter:
         self.made = self._values[len(self.inputs) :]
         self.result = self.made[-1]
 
+    def size(self, count: int) -> str:
+        return "n" if self._rule and count == self._rule.length else str(count)
+
     def _add(self, node: AnyNode, own: ArrayType) -> None:
         value = NamedArray(f"v{len(self._values)}", *own)
-        allocation = self._spelling.new_array(value.name, self._spelling.types[value.kind], value.size)
+        allocation = self._spelling.new_array(value.name, self._spelling.types[value.kind], self.size(value.size))
         self.body += [self._routines.remark(node.label), self._routines.using(allocation)]
         self.body += self._filling(node, value, [self._values[place] for place in node.arguments])
         self._values.append(value)
@@ -63,25 +74,34 @@ class NodeWriter:
             case Applied():
                 statements = self._applied(node, value, arguments)
             case Viewed():
-                index = self._index("i", node.shape, node.strides, node.start)
+                index = index_at(self._dialect, "i", node.shape, node.strides, node.start)
                 statements = [self._dialect.assign(f"{value.name}[i]", f"{arguments[0].name}[{index}]")]
             case Greatest():
                 statements = self._greatest(node, value, arguments[0])
+            case OrderedSum() if self._rule:
+                total = self.sums.by_rule(node.claim.domain, next(self._regimes), [each.name for each in arguments])
+                return [self._dialect.assign(f"{value.name}[0]", total)]
             case OrderedSum():
                 return [self.sums.call(node.claim, [each.name for each in arguments], value.name)]
-            case _:
-                raise Unexportable(f"a node of the type {type(node).__name__}")
-        return self._dialect.counted("i", value.size, statements)
+            case Folded():
+                return fold_statements(
+                    self._routines, node, arguments[0].name, ArrayType(*arguments[0][1:]), value.name
+                )
+        return self._dialect.counted("i", self.size(value.size), statements)
 
     def _applied(self, node: Applied, value: NamedArray, arguments: list[NamedArray]) -> list[str]:
         dialect = self._dialect
-        elements = [f"{each.name}[{self._broadcast_index(value.shape, each.shape)}]" for each in arguments]
-        stores = [dialect.assign(f"{value.name}[i]", self._routines.call(each, elements)) for each in node.routines]
+        routines = node.routines
+        elements = [f"{each.name}[{broadcast_index(dialect, value.shape, each.shape)}]" for each in arguments]
+        if self._rule and (taking_n := self._rule.routine_of_length(len(self._values) - len(self.inputs))):
+            routines = (taking_n,)
+            elements.append(dialect.length(self._spelling.types[Kind.FLOAT64]))
+        stores = [dialect.assign(f"{value.name}[i]", self._routines.call(each, elements)) for each in routines]
         if not node.places:
             return stores
         places = node.places.values
         place = self._routines.entry(
-            "PLACES", places.astype(np.int32), self._broadcast_index(value.shape, places.shape)
+            "PLACES", places.astype(np.int32), broadcast_index(dialect, value.shape, places.shape)
         )
         return [line for number, it in enumerate(stores) for line in dialect.block("if", f"{place} == {number}", it)]
 
@@ -89,37 +109,12 @@ class NodeWriter:
         def greater(a: Value, b: Value) -> Value:
             return select(is_nan(a) | (a > b), a, b) + 0.0
 
-        strides = _c_strides(array.shape)
-        along = [size if axis in node.axes else 1 for axis, size in enumerate(array.shape)]
-        first = self._index("i", value.shape, strides)
-        other = f"{array.name}[{first} + {self._index('k', along, strides)}]"
+        dialect = self._dialect
+        own = f"{value.name}[i]"
+        element = f"{array.name}[{index_in_row(dialect, array.shape, node.axes, 'k')}]"
         routine = traced("the greater of two", greater, value.kind, value.kind)
-        step = self._dialect.assign(f"{value.name}[i]", self._routines.call(routine, [f"{value.name}[i]", other]))
-        start = self._dialect.assign(f"{value.name}[i]", f"{array.name}[{first}]")
-        return [start, *self._dialect.counted("k", math.prod(along), [step])]
-
-    def _broadcast_index(self, whole: tuple[int, ...], own: tuple[int, ...]) -> str:
-        padded = (1,) * (len(whole) - len(own)) + own
-        return self._index(
-            "i", whole, [it if size > 1 else 0 for size, it in zip(padded, _c_strides(padded), strict=True)]
-        )
-
-    def _index(self, counter: str, shape: Sequence[int], strides: Sequence[int], start: int = 0) -> str:
-        """The flat index of the element at this count, in the C order of a shape whose axes have these strides."""
-        merged: list[tuple[int, int]] = []
-        for size, stride in zip(shape, strides, strict=True):
-            if merged and merged[-1][1] == size * stride:
-                merged[-1] = merged[-1][0] * size, stride
-            elif size > 1:
-                merged.append((size, stride))
-        addends = [str(start)] if start else []
-        for axis, (size, stride) in enumerate(merged):
-            inner = math.prod(later for later, _ in merged[axis + 1 :])
-            text = counter if inner == 1 else f"{counter} {self._dialect.divide} {inner}"
-            text += f" % {size}" if axis else ""
-            if stride:
-                addends.append(text if stride == 1 else f"{text} * {stride}")
-        return " + ".join(addends) or "0"
+        step = self._routines.call(routine, [dialect.choice("k == 0", element, own), element])
+        return dialect.counted("k", self.size(array.size // value.size), [dialect.assign(own, step)])
 
     def refusals(self, excepted: Sequence[Cause], refusal: str) -> list[str]:
         """Statements that run ``refusal``, with its kind, on an input that `Formula.kinds_met` would except."""
@@ -147,7 +142,3 @@ class NodeWriter:
 
 def _is_subnormal(format: Format) -> Callable[[Value], Value]:
     return lambda x: (abs(x) > 0.0) & (abs(x) < 2.0**format.min_exponent)
-
-
-def _c_strides(shape: Sequence[int]) -> list[int]:
-    return [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]

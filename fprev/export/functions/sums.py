@@ -10,7 +10,7 @@ from fprev.export.parts import PartWriter
 from fprev.export.plan_functions import PlanWriter
 from fprev.export.step_writer import StepWriter
 from fprev.model.functions.routine import Kind
-from fprev.model.numerics.formats import Format
+from fprev.model.plans.plan import Regime
 from fprev.model.problem.domain import Domain
 from fprev.model.replay.claim import Claim
 
@@ -22,7 +22,7 @@ class SumWriter:
         self._routines = routines
         self._dialect = routines.dialect
         self._spelling = routines.spelling
-        self._writers: dict[tuple[tuple[Format, ...], int], tuple[StepWriter, PlanWriter]] = {}
+        self._writers: dict[object, tuple[StepWriter, PlanWriter]] = {}
         #: The one type of the terms and biases that are read through `v`, if any are.
         self.kind_in_v: Kind | None = None
 
@@ -31,9 +31,15 @@ class SumWriter:
         lent = [*map(self._spelling.lent, arguments), self._spelling.lent_for_writing(result)]
         return f"{self._define(claim)}({', '.join(lent)}){self._dialect.end}"
 
-    def writers(self, domain: Domain) -> tuple[StepWriter, PlanWriter]:
+    def by_rule(self, domain: Domain, regimes: Sequence[Regime], arguments: Sequence[str]) -> str:
+        """An expression for the sum of `n` terms."""
+        function = self._writers_for(domain.one_output(domain.length))[1].public(regimes)
+        lent = list(map(self._spelling.lent, arguments))
+        return function.called([*lent, "n"] if self._spelling.passes_lengths else lent).text
+
+    def _writers_for(self, domain: Domain) -> tuple[StepWriter, PlanWriter]:
         """Sums of the same dtypes share these, and so share the functions of equal plans."""
-        key = domain.plain.dtypes, domain.factors
+        key = domain.plain.dtypes, domain.factors, domain.result
         if key not in self._writers:
             steps = StepWriter(self._dialect, domain.plain)
             self._writers[key] = steps, PlanWriter(steps)
@@ -44,7 +50,7 @@ class SumWriter:
         if domain.scale_shapes:
             raise Unsupported("scale operands within a function")
         name = dialect.unique("sum")
-        indexing = Indexing(domain, self.writers(domain)[0])
+        indexing = Indexing(domain, self._writers_for(domain)[0])
         factors = dict(zip("xy", indexing.factors(), strict=False))
         result = Kind.holding(domain.result)
         totals, reads_v = self._totals(claim, name)
@@ -75,7 +81,7 @@ class SumWriter:
 
     def _totals(self, claim: Claim, name: str) -> tuple[dict[int, Expr], bool]:
         """The result of each class, from the terms in `x` and `y`; and whether any of those reads `v`."""
-        steps, plans = self.writers(claim.domain)
+        steps, plans = self._writers_for(claim.domain)
         planned = writable_plans(claim, self._dialect)
         arguments = [self._spelling.lent(each) for each in plans.terms.names]
         if self._spelling.passes_lengths:

@@ -9,10 +9,10 @@ import numpy as np
 
 from fprev.model.causes import Word
 from fprev.model.errors import FprevError
-from fprev.model.functions.expressions import constant
+from fprev.model.functions.expressions import Value, constant, traced
 from fprev.model.functions.formula import Formula
 from fprev.model.functions.nodes import AnyNode, Applied, Greatest, OrderedSum, Viewed
-from fprev.model.functions.routine import Primitive, Routine
+from fprev.model.functions.routine import Kind, Primitive, Routine
 from fprev.model.plans.building import class_of
 from fprev.model.plans.plan import Regime, program_at
 from fprev.model.problem.domain import Domain
@@ -98,6 +98,24 @@ class FunctionRule:
                 changes = {"claim": Claim(lone, [own], OutputMap.from_grid(np.zeros((1, 1), int)))}
             nodes.append(msgspec.structs.replace(node, **changes))
         return Formula(self.domain_at(n), tuple(nodes))
+
+    def routine_of_length(self, node: int) -> Routine | None:
+        """A node's routine with the length as a last input, in float64; or None, if that does not depend on it."""
+        varying = {each.instruction: each.value for each in self.varying if each.node == node}
+        if not varying:
+            return None
+        applied = self.example.nodes[node]
+        assert isinstance(applied, Applied)
+        routine = applied.routines[0]
+
+        def computed(*inputs: Value) -> Value:
+            *values, n = inputs
+            for place, each in list(enumerate(routine.instructions))[len(values) :]:
+                read = (values[argument] for argument in each.arguments)
+                values.append(varying[place].at(n).to(each.kind) if place in varying else Value(each, *read))
+            return values[routine.results[0]]
+
+        return traced(routine.name, computed, *routine.input_kinds, Kind.FLOAT64)
 
     def _resized(self, sizes: tuple[int, ...], n: int) -> tuple[int, ...]:
         return tuple(n if each == self.length else each for each in sizes)
