@@ -22,7 +22,7 @@ from fprev.cli.shared import (
 from fprev.model.errors import UnexplainedError
 
 
-@click.command(short_help="Find how a sum or dot product adds at every length.")
+@click.command(short_help="Find how a sum, dot product, softmax or variance adds at every length.")
 @target_argument()
 @click.option("--up-to", type=COUNT, default="1,000,000", show_default=True, help="The longest length.")
 @click.option("--dtype", shell_complete=completion.dtypes, help="Of the operands.  [default: float32]")

@@ -79,19 +79,25 @@ def _verify_rule(
 ) -> Verification:
     total = Verification(0, Counter(), None)
     random = seeded(seed)
-    for first, last, program in rule.regimes:
-        for n in hard_lengths(program.plan, first, last, random):
-            spec = rule.bare_spec(n)
-            request = request_like(spec.domain, target, options)
-            own = verify_request(spec, request, seed, repeat, within(progress, f"n={n}"))
-            checks = Counter(total.checks) + Counter(own.checks)
-            total = replace(own, calls=total.calls + own.calls, checks=checks, lengths=(*total.lengths, n))
-            if not total:
-                return total
+    lengths = [n for first, last, program in rule.regimes for n in hard_lengths(program.plan, first, last, random)]
+    # All that surrounds the sum of a function is checked at one length.
+    example = rule.function.length if rule.function else 0
+    in_full = min(lengths, key=lambda n: abs(n - example))
+    for n in lengths:
+        spec = rule.bare_spec(n)
+        request = request_like(spec.domain, target, options)
+        own = verify_request(spec, request, seed, repeat, within(progress, f"n={n}"), only_the_order=n != in_full)
+        checks = Counter(total.checks) + Counter(own.checks)
+        total = replace(own, calls=total.calls + own.calls, checks=checks, lengths=(*total.lengths, n))
+        if not total:
+            break
     return total
 
 
-def verify_request(spec: Spec, request: Request, seed: int, repeat: int, progress: Progress | None) -> Verification:
+def verify_request(
+    spec: Spec, request: Request, seed: int, repeat: int, progress: Progress | None, only_the_order: bool = False
+) -> Verification:
+    """As ``verify``. For a function of vectors, ``only_the_order`` of its sums may be checked, which is far quicker."""
     if not 1 <= whole_numbers("repeat", [repeat])[0] <= MOST_ROUNDS:
         raise FprevError(f"repeat must be from 1 to {MOST_ROUNDS:,}")
     random = seeded(seed)
@@ -103,7 +109,7 @@ def verify_request(spec: Spec, request: Request, seed: int, repeat: int, progres
             real = _with_the_wiring_of(spec, real, request.label)
         for rounds in range(1, repeat + 1):
             with real.phase(f"round {rounds}" if repeat > 1 else "checks"):
-                mismatch = _first_mismatch(spec, real, random, passed)
+                mismatch = _first_mismatch(spec, real, random, passed, only_the_order)
                 if mismatch:
                     log.info("the check on %s fails; trying that input again", mismatch.check)
                     recurrences, intermittent = _retry(real, mismatch)
@@ -111,12 +117,17 @@ def verify_request(spec: Spec, request: Request, seed: int, repeat: int, progres
     return Verification(real.calls.total(), passed, None, repeat)
 
 
-def _first_mismatch(spec: Spec, real: Caller, random: np.random.Generator, passed: Counter[str]) -> Mismatch | None:
+def _first_mismatch(
+    spec: Spec, real: Caller, random: np.random.Generator, passed: Counter[str], only_the_order: bool
+) -> Mismatch | None:
     """Runs one round of the checks."""
     if spec.formula:
-        from fprev.probe.functions.formula_checks import first_mismatch
+        from fprev.probe.functions.formula_checks import first_mismatch, mismatch_among
+        from fprev.probe.functions.order_trials import order_trials
         from fprev.probe.functions.subject import Subject
 
+        if only_the_order:
+            return mismatch_among([order_trials], Subject(real, random), spec.formula, (), passed)
         function = spec.inner.function if spec.inner else None
         return first_mismatch(Subject(real, random), spec.formula, function, spec.evidence.excepted, passed)
     claim = claim_of(spec, "verify")

@@ -6,7 +6,7 @@ from fprev.analysis.compare.rules import RuleDiff, Stretch
 from fprev.analysis.describe.coverage import describe_alignment
 from fprev.analysis.describe.order import contrast, order_of
 from fprev.analysis.describe.phrases import at_most, counted
-from fprev.model.rules.rule import Rule, spec_by
+from fprev.model.rules.rule import Rule, spec_by, spec_of_formula
 from fprev.render.diff_report import VERDICTS, diff_json, diff_text
 from fprev.render.pseudocode import pseudocode
 from fprev.render.report import headline
@@ -28,9 +28,15 @@ def rule_text(rule: Rule, full: bool = False) -> str:
     lines = [_headline(rule), *describe_alignment(rule)]
     if evidence.reason:
         lines.append(f"PARTIAL: it does not hold for all of {_span(1, evidence.up_to)}: {evidence.reason}")
+    if rule.function:
+        from fprev.render.formula_report import formula_lines  # which a plain sum need not wait for
+
+        example = spec_of_formula(rule.function.example, rule.function.inner)
+        lines += ["", f"at n = {rule.function.length:,}, for example:", *formula_lines(example, full)]
+        lines += ["", "at any length, each of its sums adds as this one does:"]
     for first, last, program in rule.regimes:
         lines += ["", f"for {_span(first, last)}:"] if len(rule.regimes) > 1 else [""]
-        lines += (f"  {line}" for line in pseudocode(program, rule.domain))
+        lines += (f"  {line}" for line in pseudocode(program, rule.sum_domain))
     found = f"found from {counted(len(evidence.revealed), 'length')}, and checked at {len(evidence.checked):,} more"
     lines += ["", f"{found}  {evidence.calls:,} calls  {evidence.seconds:.1f} s  fingerprint {rule.fingerprint}"]
     if evidence.alignment is None:
@@ -46,7 +52,7 @@ def rule_json(rule: Rule) -> dict[str, Any]:
         "status": "partial" if rule.evidence.reason else "holds",
         "lengths": [rule.lengths[0], rule.lengths[-1]],
         "regimes": [
-            {"lengths": [each.first, each.last], "pseudocode": pseudocode(each.program, rule.domain)}
+            {"lengths": [each.first, each.last], "pseudocode": pseudocode(each.program, rule.sum_domain)}
             for each in rule.regimes
         ],
         **{name: stored[name] for name in ("target", "fingerprint", "domain", "evidence", "environment")},

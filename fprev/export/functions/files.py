@@ -1,6 +1,5 @@
 """The file of a formula in each language: its entry point and its self-test."""
 
-
 import numpy as np
 
 from fprev.export.dialect import Dialect, Unexportable, Unsupported

@@ -1,5 +1,6 @@
 """A function of vectors at any length: its formula at one length, and what in that changes with the length."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -16,7 +17,7 @@ from fprev.model.functions.routine import Kind, Primitive, Routine
 from fprev.model.plans.building import class_of
 from fprev.model.plans.plan import Regime, program_at
 from fprev.model.problem.domain import Domain
-from fprev.model.problem.strands import Wired
+from fprev.model.problem.strands import Strand, Wired
 from fprev.model.replay.claim import Claim
 from fprev.model.summation.inner import InnerSum
 from fprev.model.summation.outputs import OutputMap
@@ -78,9 +79,16 @@ class FunctionRule:
         """That of the example."""
         return self.example.domain.shape[0]
 
+    @property
+    def first_sum(self) -> Claim:
+        return next(node.claim for node in self.example.nodes if isinstance(node, OrderedSum))
+
     def domain_at(self, n: int) -> Domain:
         domain = self.example.domain
-        op = Wired((1,) * len(domain.dtypes), self._resized(domain.result_shape, n))
+        result_shape = self._resized(domain.result_shape, n)
+        outputs = np.arange(math.prod(result_shape))
+        each_takes_all = Strand(outputs, np.zeros((len(outputs), 1), int)), Strand(outputs[:1], np.arange(n)[None])
+        op = Wired((1,) * len(domain.dtypes), result_shape, each_takes_all)
         return replace(domain, op=op, shape=(n,) * len(domain.dtypes))
 
     def at(self, n: int) -> Formula:

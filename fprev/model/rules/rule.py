@@ -75,6 +75,11 @@ class Rule(ShownInNotebooks):
         return range(self.regimes[0].first, self.regimes[-1].last + 1)
 
     @property
+    def sum_domain(self) -> Domain:
+        """That of the sum whose plans the regimes hold."""
+        return self.function.first_sum.domain if self.function else self.domain
+
+    @property
     def fingerprint(self) -> str:
         return str(self.to_json()["fingerprint"])
 

@@ -53,8 +53,14 @@ def first_mismatch(
     subject: Subject, formula: Formula, function: Function | None, excepted: Collection[Cause], passed: Counter[str]
 ) -> Mismatch | None:
     """Runs all the checks, and counts the inputs that pass. Those that meet an ``excepted`` kind prove nothing."""
+    return mismatch_among((ordinary_trials, *TRIALS[function]), subject, formula, excepted, passed)
+
+
+def mismatch_among(
+    checks: Sequence[Trials], subject: Subject, formula: Formula, excepted: Collection[Cause], passed: Counter[str]
+) -> Mismatch | None:
     grid = subject.domain.wiring.result.matrix
-    fresh = (trials(formula, subject.random) for trials in (ordinary_trials, *TRIALS[function]))
+    fresh = (trials(formula, subject.random) for trials in checks)
     for trials in chain([list(subject.failures)], fresh):
         for check, arrays in trials:
             example = subject(arrays, check)

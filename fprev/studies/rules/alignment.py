@@ -35,7 +35,9 @@ def with_alignment(rule: Rule, request_at: Callable[[int, list[str]], Request], 
             spec = rule.bare_spec(n)
             try:
                 request = request_at(n, list(map(str, layouts)))
-                outcome = verify_request(spec, request, evidence.seed + 1, 1, within(progress, f"unaligned, n={n}"))
+                outcome = verify_request(
+                    spec, request, evidence.seed + 1, 1, within(progress, f"unaligned, n={n}"), only_the_order=True
+                )
             except FprevError:  # some kernels refuse unaligned data, or crash on it
                 return False
             calls += outcome.calls

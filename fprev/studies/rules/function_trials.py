@@ -13,6 +13,7 @@ from fprev.model.functions.expressions import constant
 from fprev.model.functions.formula import Formula
 from fprev.model.functions.nodes import Applied, OrderedSum
 from fprev.model.functions.routine import Instruction, Primitive
+from fprev.model.numerics.formats import FLOAT32
 from fprev.model.plans.plan import Blocks, Cases, Halves, Loop, Plan, PlanProgram, Regime, Take, parts_of
 from fprev.model.replay.claim import Claim
 from fprev.model.rules.function_rule import FunctionRule, OfLength, Varying, beyond_rules
@@ -38,6 +39,10 @@ class FunctionTrials(Trials):
     def learn_what_surrounds_it(self) -> None:
         first, second = (self._with_a_formula(n) for n in _EXAMPLE_LENGTHS)
         assert first.formula and second.formula
+        if not first.domain.result.holds(FLOAT32):
+            raise UnexplainedError(
+                "a 16-bit result hides its order, at all but the lengths revealed", cause=Cause.NO_RULE
+            )
         self.example = first
         self._varying = _varying(first.formula, second.formula)
         programs = [program_of(each.classes[0], each.domain) for each in _claims(first.formula)]
@@ -71,6 +76,12 @@ class FunctionTrials(Trials):
         ]
         inner = replace(self.example.inner, samples=(), block=None)
         return FunctionRule(self.example.formula, inner, self._varying, tuple(sums))
+
+    def extended_down(self, regime: Regime) -> Regime:
+        # Any function fits so few elements, so a reveal cannot recognise it there.
+        while regime.first > 1 and self.holds(regime.program, regime.first - 1):
+            regime = regime._replace(first=regime.first - 1)
+        return regime
 
     def spec_by(self, program: PlanProgram, n: int) -> Spec:
         rule = self.function_rule([Regime(n, n, program)])

@@ -9,7 +9,7 @@ from fprev.analysis.plans.programs import beyond_plans
 from fprev.model import limits
 from fprev.model.causes import Cause
 from fprev.model.errors import UnexplainedError
-from fprev.model.plans.plan import PlanProgram
+from fprev.model.plans.plan import PlanProgram, Regime
 from fprev.model.rules.rule import spec_by
 from fprev.model.spec.spec import Spec
 from fprev.probe.calling.caller import OtherResultType, Progress, within
@@ -98,13 +98,17 @@ class Trials:
         if spec.fingerprint not in self._passed:
             progress = within(self._progress, f"trying the rule at n={n}")
             try:
-                outcome = verify_request(spec, self._request_at(n), self._seed + 1, 1, progress)
+                outcome = verify_request(spec, self._request_at(n), self._seed + 1, 1, progress, only_the_order=True)
                 self._passed[spec.fingerprint] = bool(outcome)
                 self.calls += outcome.calls
             except OtherResultType:
                 self._passed[spec.fingerprint] = False
             log.info("rule: at n=%d it %s", n, "holds" if self._passed[spec.fingerprint] else "fails")
         return self._passed[spec.fingerprint]
+
+    def extended_down(self, regime: Regime) -> Regime:
+        """The first regime, with any shorter lengths that have no spec of their own, and yet follow it."""
+        return regime
 
     def passed(self, program: PlanProgram) -> list[int]:
         """The lengths at which a program is known to hold."""

@@ -113,6 +113,9 @@ def _searched(trials: Trials, label: str, up_to: int, seed: int, started: float)
     if not (regimes := tuple(search.regimes)):
         assert problem
         raise UnexplainedError(f"{label} has no rule: {problem}", cause=problem.cause)
+    shortest = trials.samples[regimes[0].first].spec
+    spec = trials.specs[regimes[0].first]
+    regimes = (trials.extended_down(regimes[0]), *regimes[1:])
     first, last = regimes[0].first, regimes[-1].last
     reasons = [f"at n = {first - 1:,}, {trials.problems[first - 1]}" if first > 1 else None, problem]
     revealed = [n for n in trials.revealed if first <= n <= last]
@@ -127,9 +130,8 @@ def _searched(trials: Trials, label: str, up_to: int, seed: int, started: float)
         calls=trials.calls,
         seconds=round(time.perf_counter() - started, 3),
     )
-    spec = trials.specs[first]
     return Rule(
-        spec.target, replace(trials.samples[first].spec.domain, shape=(last,)), regimes, evidence, spec.environment
+        spec.target, replace(shortest.domain, shape=(last,)), regimes, evidence, spec.environment
     )
 
 
