@@ -116,3 +116,17 @@ def test_what_a_partial_spec_excepts_is_refused(build, tmp_path):
                 replay([np.float32([2, value])])
         else:
             assert np.isnan(replay([np.float32([2, value])])).all()
+
+
+@pytest.fixture(scope="module", params=["torch.layer_norm", "torch.var", "torch.log_softmax", "torch.attention"])
+def of_a_library(request):
+    shapes = [(1, 2, 5, 8)] * 3 if request.param == "torch.attention" else [(2, 37)]
+    return fprev.reveal(request.param, inputs=shapes)
+
+
+def test_the_functions_of_a_library(build, of_a_library, tmp_path):
+    replay = build(of_a_library, tmp_path)
+    for seed in range(5):
+        random = np.random.default_rng(seed)
+        arrays = [random.standard_normal(shape, np.float32) for shape in of_a_library.domain.operand_shapes]
+        assert_same(np.float32(replay(arrays)), of_a_library.replay(*arrays))

@@ -130,9 +130,7 @@ def _searched(trials: Trials, label: str, up_to: int, seed: int, started: float)
         calls=trials.calls,
         seconds=round(time.perf_counter() - started, 3),
     )
-    return Rule(
-        spec.target, replace(shortest.domain, shape=(last,)), regimes, evidence, spec.environment
-    )
+    return Rule(spec.target, replace(shortest.domain, shape=(last,)), regimes, evidence, spec.environment)
 
 
 def can_have_a_rule(request: Request) -> bool:
