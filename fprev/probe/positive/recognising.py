@@ -13,7 +13,7 @@ import numpy as np
 
 from fprev.inputs.inner import beside
 from fprev.model.errors import FprevError, TargetError
-from fprev.model.numerics.formats import Array, Bools, Floats, differ
+from fprev.model.numerics.formats import FLOAT32, Array, Bools, Floats, differ
 from fprev.model.problem.domain import Domain
 from fprev.model.problem.strands import ABSENT, Roles, Strand
 from fprev.model.summation.inner import Function, Stage
@@ -25,7 +25,8 @@ from fprev.probe.discovery.form import Form
 from fprev.probe.symptoms import Refusal
 
 _INPUTS, _OUTPUTS_HELD = 8, 16
-_NUDGE = 16.0  # so far that every output that an element feeds changes, even in 16 bits
+#: So far that every output that an element feeds changes. One of 16 bits may stay by chance, so it takes them all.
+_NUDGES = (16.0, 64.0, 128.0, 256.0)
 _FEWEST_TERMS = 3  # any formula fits fewer, given a constant factor and an offset
 _MOST_LISTED = 1024  # calls that a function of another kind may waste on one axis
 _ORDINARY = "ordinary values"
@@ -99,10 +100,12 @@ def _of_one_input(ask: Asker) -> Recognised | None:
     results = [run(each) for each in inputs]
     if not np.isfinite(results).all() or differ(run(inputs[0]), results[0]).any():
         return None
-    nudged = ask.stored(0, inputs[0] + drawn(_NUDGE, 2))
+    nudges = _NUDGES if ask.domain.result.precision < FLOAT32.precision else _NUDGES[:1]
+    nudged = [ask.stored(0, inputs[0] + drawn(each, each / 8)) for each in nudges]
 
     def fed(axis: int, index: int) -> Bools:
-        return differ(run(np.where(ask.slab(0, axis, index) > 0, nudged, inputs[0])), results[0])
+        slab = ask.slab(0, axis, index) > 0
+        return np.asarray(np.any([differ(run(np.where(slab, each, inputs[0])), results[0]) for each in nudged], axis=0))
 
     def searches(number: int) -> list[AxisSearch]:
         live = np.ones(ask.result_shape, bool)

@@ -24,19 +24,28 @@ def _formats(outline: Outline) -> list[Format]:
     return list(dict.fromkeys([outline.work, outline.own, FLOAT64]))
 
 
-def plain_recipe(outline: Outline, method: Method) -> Recipe:
+def _first_recipe(outline: Outline, method: Method) -> Recipe:
     root = None if outline.function is Function.VARIANCE else Root(is_inverted=outline.is_norm)
     spread = Spread(outline.divisors[0], root, outline.epsilons[0], outline.is_epsilon_outside)
     applying = Applying(outline.work, outline.weight.offset if outline.weight else 0.0)
     return Recipe(method, spread, applying if outline.is_norm else None)
 
 
-def narrow_recipe(outline: Outline, method: Sums) -> Recipe:
-    """As when a function is written out in an array library, which stores each step."""
-    own = outline.own
-    plain = plain_recipe(outline, method._replace(squares=own, mean=own, distances=own))
-    spread = plain.spread._replace(variance=own, with_epsilon=own, rooted=own, last=own)
-    return plain._replace(spread=spread, applying=plain.applying and plain.applying._replace(steps=own))
+def welford_start(outline: Outline) -> Recipe:
+    return _first_recipe(outline, next(usual_forms(Kind.holding(outline.own))))
+
+
+def sums_starts(outline: Outline, tree: Tree) -> Iterator[Recipe]:
+    """Recipes that take most steps in one format, since to change just one of those may have no effect."""
+    for format in _formats(outline):
+        adder = FLOAT64 if format == FLOAT64 else outline.work
+        moments = Moments.TWO_PASSES if outline.is_centred else None
+        recipe = _first_recipe(outline, Sums(moments, tree, adder, format, mean=format, distances=format))
+        spread = recipe.spread._replace(total=adder)
+        if format != adder:
+            # A function that is written out in an array library stores each step.
+            spread = spread._replace(variance=format, with_epsilon=format, rooted=format, last=format)
+        yield recipe._replace(spread=spread, applying=recipe.applying and recipe.applying._replace(steps=format))
 
 
 def _of(part: str, **choice: Sequence[Any]) -> Change:
@@ -87,16 +96,12 @@ def welford_changes(outline: Outline) -> list[Change]:
     ]
 
 
-def first_welford(outline: Outline) -> Welford:
-    return next(usual_forms(Kind.holding(outline.own)))
-
-
 def sums_changes(outline: Outline, trees: Sequence[Tree], mean_trees: Sequence[Tree]) -> list[Change]:
     formats = _formats(outline)
     stored = [None, *formats]
     changes = _each_of("method", tree=trees, adder=formats, squares=formats, fused=(None, 1, 0), joins_widely=_EITHER)
     if outline.is_centred:
-        changes.insert(0, _of("method", moments=(Moments.TWO_PASSES, Moments.ONE_PASS)))
+        changes += _each_of("method", moments=(Moments.TWO_PASSES, Moments.ONE_PASS))
         changes += _each_of("method", mean_tree=[None, *mean_trees], mean_adder=stored, mean_total=stored)
         changes += _each_of("method", averaging=_averagings(outline), mean=stored, distances=stored)
     return changes

@@ -16,7 +16,7 @@ from fprev.probe.functions.norms.outline import Outline, outline_of
 from fprev.probe.functions.norms.recipe import Recipe
 from fprev.probe.functions.norms.search import Change, Search
 from fprev.probe.functions.norms.sums import Sums
-from fprev.probe.functions.orders import usual_trees
+from fprev.probe.functions.norms.trees import likely_trees, tree_of_the_mean
 from fprev.probe.functions.subject import Subject, wrong_outputs
 from fprev.probe.positive.recognising import Recognised
 
@@ -25,28 +25,32 @@ def fit_norm(subject: Subject, inner: Recognised, ordered: Draft) -> Iterator[Dr
     outline = outline_of(lambda arrays: subject(arrays, "ordinary values").result, subject.domain, inner.function)
     if not outline:
         return
+    for recipe in _recipes(subject, outline, ordered):
+        formula = recipe.formula(outline)
+        if (excepted := _excepted(subject, outline, formula)) is not None:
+            found = replace(ordered.inner or InnerSum(inner.function), moments=recipe.method.moments)
+            yield replace(ordered, formula=formula, inner=found, excepted=excepted)
+
+
+def _recipes(subject: Subject, outline: Outline, ordered: Draft) -> Iterator[Recipe]:
     search = Search(subject, outline)
     finishing = choices.finishing_changes(outline)
-    for start, changes in _starts(outline, ordered):
-        if recipe := search.settled(start, [*changes[:1], *finishing, *changes[1:]]):
-            formula = recipe.formula(outline)
-            if (excepted := _excepted(subject, outline, formula)) is not None:
-                known = ordered.inner or InnerSum(inner.function)
-                found = replace(known, moments=recipe.method.moments)
-                yield replace(ordered, formula=formula, inner=found, excepted=excepted)
+    for start, changes in _starts(subject, outline, ordered):
+        if recipe := search.settled(start, changes + finishing):
+            yield recipe
 
 
-def _starts(outline: Outline, ordered: Draft) -> Iterator[tuple[Recipe, list[Change]]]:
+def _starts(subject: Subject, outline: Outline, ordered: Draft) -> Iterator[tuple[Recipe, list[Change]]]:
+    """Each with the changes that its method may undergo."""
     shown = list(dict.fromkeys(each.found.tree for each in ordered.classes if each.found))
     if outline.is_centred and not shown:
-        yield choices.plain_recipe(outline, choices.first_welford(outline)), choices.welford_changes(outline)
-    usual: list[Tree] = list(usual_trees(outline.windows.length))
-    trees = shown or usual
-    method = Sums(Moments.TWO_PASSES if outline.is_centred else None, trees[0], outline.work, outline.work)
-    changes = choices.sums_changes(outline, trees, usual)
-    yield choices.plain_recipe(outline, method), changes
-    if outline.own != outline.work:
-        yield choices.narrow_recipe(outline, method), changes
+        yield choices.welford_start(outline), choices.welford_changes(outline)
+    likely = likely_trees(outline.windows)
+    for start in choices.sums_starts(outline, (shown or likely)[0]):
+        yield start, choices.sums_changes(outline, shown or likely, likely)
+    if (tree := tree_of_the_mean(subject, outline)) and tree not in likely + shown:
+        for start in choices.sums_starts(outline, (shown or [tree])[0]):
+            yield start, choices.sums_changes(outline, shown or [tree, *likely], [tree])
 
 
 def _excepted(subject: Subject, outline: Outline, formula: Formula) -> tuple[Cause, ...] | None:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -53,6 +54,12 @@ class Windows:
     @property
     def count(self) -> int:
         return math.prod(self.whole) // self.length
+
+    @property
+    def run(self) -> int:
+        """The number of a window's elements that are neighbours in C order."""
+        last = takewhile(lambda part: part[2], reversed(self._parts))
+        return math.prod(size for _, size, _ in last)
 
     def split(self, shape: Shape) -> Shape:
         """What becomes of the shape of x, or of one with 1 in place of some of its sizes."""

@@ -22,6 +22,7 @@ _STEERING = 96, 768, 2**19
 _PARTING = 256, 4096, 2**21
 _MOST_BATCHES = 8  # of the latter, for rivals that differ but have not yet shown it
 _ASKED_FOR_A_RIVAL = 4
+_LEAST_SHARE = 1 / 4  # of the greatest gain, for a change to be made in the same round
 
 
 def rows_within(outline: Outline, fewest: int, most: int, elements: int) -> int:
@@ -35,24 +36,33 @@ class Search:
         rows = rows_within(outline, *_STEERING)
         self._ordinary = Answered.asking(subject, outline, drawn(outline, subject.random, rows), np.arange(rows))
         self._special: Answered | None = None
+        self._distances: dict[Recipe, float] = {}
 
     def distance(self, recipe: Recipe) -> float:
-        return self._ordinary.distance(recipe)
+        if recipe not in self._distances:
+            self._distances[recipe] = self._ordinary.distance(recipe)
+        return self._distances[recipe]
 
     def descended(self, recipe: Recipe, changes: list[Change]) -> Recipe:
-        """The recipe after the best of each change in turn, until it is right or none helps."""
+        """The recipe after the changes that help, until it is right or none does.
+
+        While a large fault is left, small gains are chance, and may lead where the real remedy has no effect.
+        """
         start = recipe
         least = self.distance(recipe)
-        unhelpful = 0
-        turn = 0
-        while least and unhelpful < len(changes):
-            unhelpful += 1
-            for each in list(changes[turn % len(changes)](recipe)):
-                if least and (distance := self.distance(each)) < least:
-                    recipe, least, unhelpful = each, distance, 1
-            turn += 1
+        while least:
+            gains = [least - self._best(recipe, change)[1] for change in changes]
+            if max(gains) <= 0:
+                break
+            for number in np.argsort(gains)[::-1]:
+                if least and gains[number] >= max(gains) * _LEAST_SHARE:
+                    recipe, least = self._best(recipe, changes[number])
         log.debug("the distance is %.1f after the changes %s", least, recipe.changes_from(start))
         return recipe
+
+    def _best(self, recipe: Recipe, change: Change) -> tuple[Recipe, float]:
+        best = min([recipe, *change(recipe)], key=self.distance)
+        return best, self.distance(best)
 
     def settled(self, recipe: Recipe, changes: list[Change]) -> Recipe | None:
         """A recipe that is right on all that was asked, and has no rival that is known to compute something else."""
@@ -80,6 +90,7 @@ class Search:
                 self._ordinary = Answered.joined(
                     [self._ordinary, Answered.asking(self._subject, outline, batch, asked)]
                 )
+                self._distances.clear()
         log.info("two ways to compute it give the same outputs on all that was tried")
         return None
 
