@@ -1,6 +1,7 @@
 """The recipes that a search starts from, and the values that each choice may take."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from itertools import product
 from typing import Any
 
@@ -15,7 +16,7 @@ from fprev.probe.functions.norms.recipe import Method, Recipe
 from fprev.probe.functions.norms.search import Change
 from fprev.probe.functions.norms.steps import Averaging
 from fprev.probe.functions.norms.sums import Sums
-from fprev.probe.functions.norms.welford import MERGED_SQUARES, UPDATES, MergedMean, Welford, usual_forms
+from fprev.probe.functions.norms.welford import MERGED_SQUARES, UPDATES, MergedMean, Shares, usual_forms
 
 _EITHER = (False, True)
 
@@ -31,8 +32,18 @@ def _first_recipe(outline: Outline, method: Method) -> Recipe:
     return Recipe(method, spread, applying if outline.is_norm else None)
 
 
-def welford_start(outline: Outline) -> Recipe:
-    return _first_recipe(outline, next(usual_forms(Kind.holding(outline.own))))
+def welford_starts(outline: Outline) -> Iterator[tuple[Recipe, list[Change]]]:
+    """In each kind that it may compute in, with the changes that the method may undergo."""
+    means = list(MergedMean)
+    changes = _each_of("method", update=UPDATES, tail_update=UPDATES, lane_mean=means, chunk_mean=means)
+    changes += _each_of("method", lane_squares=MERGED_SQUARES, chunk_squares=MERGED_SQUARES)
+    for kind in dict.fromkeys([Kind.holding(outline.own), Kind.FLOAT64]):
+        forms = [each for each in usual_forms(kind) if kind.as_format == outline.work or type(each.schedule) is Shares]
+        yield _first_recipe(outline, forms[0]), [partial(_with_each_method, forms), *changes]
+
+
+def _with_each_method(methods: Sequence[Method], recipe: Recipe) -> list[Recipe]:
+    return [recipe._replace(method=each) for each in methods]
 
 
 def sums_starts(outline: Outline, tree: Tree) -> Iterator[Recipe]:
@@ -75,7 +86,8 @@ def finishing_changes(outline: Outline, roots: Iterable[Root] = ()) -> list[Chan
     if outline.is_norm:
         forms = [Form(*each) for each in product(Grouping, _EITHER, _EITHER)]
         forms = [it for it in forms if it.grouping in (Grouping.SHIFTED, Grouping.ONE_LINE) or not it.fuses_shift]
-        changes += _each_of("applying", form=forms, steps=formats, mean=stored, affine=stored[:3], adds_zero=_EITHER)
+        changes += _each_of("applying", form=forms, steps=[outline.work, outline.own], adds_zero=_EITHER)
+        changes += _each_of("applying", mean=[None, outline.work, outline.own], affine=[None, outline.own])
         rounded = [float(Rounding(outline.own).apply(each)) for each in outline.epsilons]
         changes += _each_of("spread", epsilon=[*outline.epsilons, *rounded], with_epsilon=stored)
     if outline.function is not Function.VARIANCE:
@@ -86,16 +98,6 @@ def finishing_changes(outline: Outline, roots: Iterable[Root] = ()) -> list[Chan
     return [*changes, lambda recipe: [recipe._replace(flushes=not recipe.flushes)]]
 
 
-def welford_changes(outline: Outline) -> list[Change]:
-    forms = list(usual_forms(Kind.holding(outline.own)))
-    means = list(MergedMean)
-    return [
-        lambda recipe: (recipe._replace(method=each) for each in forms),
-        *_each_of("method", update=UPDATES, tail_update=UPDATES, lane_mean=means, chunk_mean=means),
-        *_each_of("method", lane_squares=MERGED_SQUARES, chunk_squares=MERGED_SQUARES),
-    ]
-
-
 def sums_changes(outline: Outline, trees: Sequence[Tree], mean_trees: Sequence[Tree]) -> list[Change]:
     formats = _formats(outline)
     stored = [None, *formats]
@@ -104,4 +106,12 @@ def sums_changes(outline: Outline, trees: Sequence[Tree], mean_trees: Sequence[T
         changes += _each_of("method", moments=(Moments.TWO_PASSES, Moments.ONE_PASS))
         changes += _each_of("method", mean_tree=[None, *mean_trees], mean_adder=stored, mean_total=stored)
         changes += _each_of("method", averaging=_averagings(outline), mean=stored, distances=stored)
-    return changes
+    return [partial(_only_sensible, each) for each in changes]
+
+
+def _only_sensible(change: Change, recipe: Recipe) -> Iterator[Recipe]:
+    """No kernel takes its terms in float64, and then adds them in less."""
+    for each in change(recipe):
+        assert isinstance(each.method, Sums)
+        if each.method.adder == FLOAT64 or FLOAT64 not in (each.method.squares, each.method.distances):
+            yield each

@@ -7,15 +7,16 @@ import numpy as np
 
 from fprev.model.causes import Cause
 from fprev.model.functions.formula import Formula
-from fprev.model.summation.inner import InnerSum, Moments
-from fprev.model.summation.tree import Tree
+from fprev.model.functions.routine import Kind
+from fprev.model.summation.inner import Function, InnerSum
 from fprev.probe.draft import Draft
+from fprev.probe.functions.library import own_routines
 from fprev.probe.functions.norms import choices
+from fprev.probe.functions.norms.finishing import Root
 from fprev.probe.functions.norms.inputs import special
 from fprev.probe.functions.norms.outline import Outline, outline_of
 from fprev.probe.functions.norms.recipe import Recipe
 from fprev.probe.functions.norms.search import Change, Search
-from fprev.probe.functions.norms.sums import Sums
 from fprev.probe.functions.norms.trees import likely_trees, tree_of_the_mean
 from fprev.probe.functions.subject import Subject, wrong_outputs
 from fprev.probe.positive.recognising import Recognised
@@ -33,18 +34,37 @@ def fit_norm(subject: Subject, inner: Recognised, ordered: Draft) -> Iterator[Dr
 
 
 def _recipes(subject: Subject, outline: Outline, ordered: Draft) -> Iterator[Recipe]:
+    """Those that are right on all that the search has asked."""
     search = Search(subject, outline)
     finishing = choices.finishing_changes(outline)
+    ends: list[tuple[Recipe, list[Change]]] = []
     for start, changes in _starts(subject, outline, ordered):
-        if recipe := search.settled(start, changes + finishing):
-            yield recipe
+        ends.append((search.settled(start, changes + finishing), changes))
+        if not search.distance(ends[-1][0]):
+            yield ends[-1][0]
+    # Reading a library's own roots takes seconds, so they come last.
+    if roots := _own_roots(subject, outline):
+        finishing = choices.finishing_changes(outline, roots)
+        for start, changes in sorted(ends, key=lambda each: search.distance(each[0])):
+            if not search.distance(recipe := search.settled(start, changes + finishing)):
+                yield recipe
+
+
+def _own_roots(subject: Subject, outline: Outline) -> list[Root]:
+    kind = Kind.holding(outline.own)
+    roots = []
+    if outline.function is not Function.VARIANCE:
+        roots += [Root(each, it) for it in own_routines(subject, "sqrt", kind) for each in {False, outline.is_norm}]
+    if outline.is_norm:
+        roots += [Root(True, it, is_routine_inverted=True) for it in own_routines(subject, "rsqrt", kind)]
+    return roots
 
 
 def _starts(subject: Subject, outline: Outline, ordered: Draft) -> Iterator[tuple[Recipe, list[Change]]]:
     """Each with the changes that its method may undergo."""
     shown = list(dict.fromkeys(each.found.tree for each in ordered.classes if each.found))
     if outline.is_centred and not shown:
-        yield choices.welford_start(outline), choices.welford_changes(outline)
+        yield from choices.welford_starts(outline)
     likely = likely_trees(outline.windows)
     for start in choices.sums_starts(outline, (shown or likely)[0]):
         yield start, choices.sums_changes(outline, shown or likely, likely)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fprev.model.causes import Cause
-from fprev.model.numerics.formats import FLOAT64, Array, Floats, Format
+from fprev.model.numerics.formats import FLOAT32, FLOAT64, Array, Floats, Format
 from fprev.model.numerics.rounding import Mode, Rounding, nearest, storable
 from fprev.model.summation.inner import Function
 from fprev.probe.functions.norms.outline import Outline, Parameter
@@ -21,7 +21,6 @@ _WATCHED = 16
 #: The first windows of a batch of special values, which have them in each way.
 SPECIAL_ROWS = 4
 _SINGLES = 2  # elements that bring a sum to its tie
-_MOST_PAIRS = 4  # each brings a total closer to its tie by the precision of x, less a bit
 
 
 class Batch(NamedTuple):
@@ -38,8 +37,9 @@ class Batch(NamedTuple):
         return Batch([each[calls] for each in self.arrays], np.concatenate(watched))
 
 
-def _pairs_in(length: int) -> int:
-    return min(_MOST_PAIRS, (length - 2) // 2)
+def _pairs_in(length: int, format: Format) -> int:
+    """Each brings a total closer to its tie by the precision of x, until float64 cannot tell them apart."""
+    return min(FLOAT64.precision // format.precision + 1, max(length // 3, min(2, (length - 2) // 2)))
 
 
 def _tie_below(values: Floats, format: Format, steps_up: Array | int = 0) -> Floats:
@@ -83,7 +83,7 @@ class _Rows:
     def with_a_sum_on_a_tie(self) -> Floats:
         """Or else their mean. Where that is narrowed, nothing else shows the order of its sum."""
         rows = np.abs(storable(self.of_many_sizes(), self._format))
-        spare = self._places[:, max(2, self._length - 2 * _pairs_in(self._length) - _SINGLES) :]
+        spare = self._places[:, max(2, self._length - 2 * _pairs_in(self._length, self._format) - _SINGLES) :]
         np.put_along_axis(rows, spare, 0, axis=1)
         divisors = self._random.choice([1, self._length], self._count)
         total = rows.sum(axis=1)
@@ -126,12 +126,47 @@ _KINDS: list[tuple[Callable[[_Rows], Floats], bool]] = [
 ]
 
 
-def drawn(outline: Outline, random: np.random.Generator, rows: int) -> Batch:
-    """Calls with at least so many windows in all, of every kind."""
+def rows_within(outline: Outline, fewest: int, most: int, elements: int) -> int:
+    """The number of windows that have so many elements, within these bounds."""
+    return int(np.clip(elements // outline.windows.length, fewest, most))
+
+
+def drawn(outline: Outline, random: np.random.Generator, rows: int, seeds: Floats | None = None) -> Batch:
+    """Calls with at least so many windows in all. They are of every kind, or else these ``seeds``, aimed anew."""
     windows = outline.windows
     calls = -(-rows // windows.count)
     count = calls * windows.count
     places = random.permuted(np.broadcast_to(np.arange(windows.length), (count, windows.length)), axis=1)
+    x, aimed = _of_every_kind(outline, random, places) if seeds is None else (seeds.copy(), np.arange(count))
+    batch = Batch([windows.arrays(x), *_other_inputs(outline, random, calls)], places[:, :_WATCHED])
+    if outline.domain.result == FLOAT64:
+        return batch
+    weight, bias = np.ones(batch.watched.shape), np.zeros(batch.watched.shape)
+    if outline.weight:
+        weight = watched_of(outline, batch, outline.weight) + outline.weight.offset
+    if outline.bias:
+        bias = watched_of(outline, batch, outline.bias)
+    x[aimed] = _aimed(outline, random, x[aimed], places[aimed], weight[aimed, 0], bias[aimed, 0])
+    batch.arrays[0] = windows.arrays(x)
+    if outline.bias and outline.domain.result.precision < FLOAT32.precision:
+        _cancel_outputs(outline, outline.bias, batch, x, weight)
+    return batch
+
+
+def _cancel_outputs(outline: Outline, bias: Parameter, batch: Batch, x: Floats, weight: Floats) -> None:
+    """In a third of the calls, has the bias take away the leading bits of watched outputs, so that later ones show."""
+    biases = batch.arrays[bias.number]
+    rows = np.flatnonzero(np.arange(len(x)) // outline.windows.count % 3 == 1)
+    elements = outline.windows.rows(np.arange(biases.size).reshape(-1, *bias.shape))[rows[:, None], batch.watched[rows]]
+    distances = x[rows] - x[rows].mean(axis=1, keepdims=True) * outline.is_centred
+    roots = np.sqrt((distances**2).sum(axis=1, keepdims=True) / outline.divisors[0] + outline.epsilons[0])
+    outputs = np.take_along_axis(distances, batch.watched[rows], axis=1) * weight[rows] / np.where(roots, roots, 1)
+    biases.reshape(-1)[elements] = storable(-outputs, outline.domain.dtypes[bias.number])
+
+
+def _of_every_kind(outline: Outline, random: np.random.Generator, places: Array) -> tuple[Floats, Array]:
+    """Rows, some so small that any epsilon matters, and the numbers of those that can be aimed."""
+    count = len(places)
     kinds = random.integers(len(_KINDS), size=count)
     x = np.empty(places.shape)
     for number, (kind, _) in enumerate(_KINDS):
@@ -142,17 +177,7 @@ def drawn(outline: Outline, random: np.random.Generator, rows: int) -> Batch:
         level = np.log2(epsilon) * (1 if outline.is_epsilon_outside else 0.5)
         exponents = np.where(random.random(count) < 0.25, round(level) + random.integers(-1, 5, count), exponents)
     x = storable(np.ldexp(x, exponents.astype(np.int32)[:, None]), outline.own)
-    batch = Batch([windows.arrays(x), *_other_inputs(outline, random, calls)], places[:, :_WATCHED])
-    if outline.domain.result != FLOAT64:
-        aimed = np.flatnonzero(np.array([can_be for _, can_be in _KINDS])[kinds])
-        weight, bias = np.ones(len(aimed)), np.zeros(len(aimed))
-        if outline.weight:
-            weight = watched_of(outline, batch, outline.weight)[aimed, 0] + outline.weight.offset
-        if outline.bias:
-            bias = watched_of(outline, batch, outline.bias)[aimed, 0]
-        x[aimed] = _aimed(outline, random, x[aimed], places[aimed], weight, bias)
-        batch.arrays[0] = windows.arrays(x)
-    return batch
+    return x, np.flatnonzero(np.array([can_be for _, can_be in _KINDS])[kinds])
 
 
 def _other_inputs(outline: Outline, random: np.random.Generator, calls: int) -> list[Floats]:
@@ -177,7 +202,7 @@ def _aimed(
     """The rows with some pairs t and -t in them. Each adds 2t² to the squares, and leaves the mean as it is."""
     count, length = x.shape
     row = np.arange(count)
-    pairs = _pairs_in(length)
+    pairs = _pairs_in(length, outline.own)
     x[row[:, None], places[:, length - 2 * pairs :]] = 0
     distances = x - x.mean(axis=1, keepdims=True) * outline.is_centred
     squares = distances**2
@@ -211,6 +236,10 @@ def _total_at_a_tie(
     with np.errstate(all="ignore"):
         value = factor * (total / divisor + added) ** power + shift
         tie = _tie_below(value, outline.domain.result, steps_up=factor * power > 0)
+        if outline.domain.result.precision < FLOAT32.precision:
+            # A float64 that is rounded to float32 on its way turns at a neighbouring tie of that format.
+            second = _tie_below(tie, FLOAT32, steps_up=nearest(tie, outline.domain.result) < tie)
+            tie = np.where(random.random(len(total)) < 0.3, second, tie)
         return np.asarray((((tie - shift) / factor) ** (1 / power) - added) * divisor)
 
 

@@ -64,9 +64,13 @@ def _kinds_of(arrays: Sequence[Array]) -> list[Kind]:
     return [Kind.FLOAT32 if each.dtype == np.float32 else Kind.FLOAT64 for each in arrays]
 
 
-class Answered(NamedTuple):
-    sheet: Sheet
-    outputs: Floats
+class Answered:
+    """Some windows, with the target's watched outputs."""
+
+    def __init__(self, sheet: Sheet, outputs: Floats) -> None:
+        self.sheet = sheet
+        self.outputs = outputs
+        self._scores: dict[Recipe, tuple[float, int]] = {}
 
     @staticmethod
     def asking(subject: Subject, outline: Outline, batch: Batch, rows: Array) -> "Answered":
@@ -89,17 +93,23 @@ class Answered(NamedTuple):
         return Answered(sheet, np.concatenate([each.outputs for each in parts]))
 
     def distance(self, recipe: Recipe) -> float:
-        """About the number of output bits that are wrong. It falls with each step that is got right."""
-        expected = self.sheet.predicted(recipe).outputs
-        wrong = differ(expected, self.outputs)
-        return float(_wrong_bits(expected[wrong], self.outputs[wrong], self.sheet.outline.domain.result).sum())
+        """How wrong the outputs are. It falls with each step that is got right."""
+        return self._score(recipe)[0]
 
     def misses(self, recipe: Recipe) -> int:
         """The number of windows with an output that is wrong, if only in the sign of a zero."""
-        return int(np.count_nonzero(~same_bits(self.sheet.predicted(recipe).outputs, self.outputs).all(axis=1)))
+        return self._score(recipe)[1]
+
+    def _score(self, recipe: Recipe) -> tuple[float, int]:
+        if recipe not in self._scores:
+            expected = self.sheet.predicted(recipe).outputs
+            wrong = differ(expected, self.outputs)
+            distance = _wrongness(expected[wrong], self.outputs[wrong], self.sheet.outline.domain.result).sum()
+            self._scores[recipe] = float(distance), int((~same_bits(expected, self.outputs)).any(axis=1).sum())
+        return self._scores[recipe]
 
 
-def _wrong_bits(a: Floats, b: Floats, format: Format) -> Floats:
+def _wrongness(a: Floats, b: Floats, format: Format) -> Floats:
     """From 1 for neighbours. An output that is all error must not outweigh many that are nearly right."""
     with np.errstate(all="ignore"):
         relative = np.nan_to_num(np.abs(a - b) / np.maximum(np.abs(a), np.abs(b)), nan=1.0)

@@ -1,16 +1,18 @@
 """A descent through the recipes, one choice at a time, and then the parting of those that fit as well."""
 
 import logging
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
+from functools import cached_property
 
 import numpy as np
 
-from fprev.model.numerics.formats import FLOAT32, Array, convert, differ
-from fprev.probe.functions.norms.inputs import SPECIAL_ROWS, drawn, special
+from fprev.model.numerics.formats import FLOAT32, Array, Bools, Floats, convert, differ, widen
+from fprev.probe.functions.norms.inputs import SPECIAL_ROWS, drawn, rows_within, special
 from fprev.probe.functions.norms.outline import Outline
 from fprev.probe.functions.norms.recipe import Recipe
 from fprev.probe.functions.norms.scoring import Answered, Sheet
 from fprev.probe.functions.subject import Subject
+from fprev.probe.symptoms import Symptom, Unmodelled
 
 log = logging.getLogger(__name__)
 
@@ -18,15 +20,11 @@ log = logging.getLogger(__name__)
 Change = Callable[[Recipe], Iterable[Recipe]]
 
 #: Bounds on the windows that steer the descent, and on those in which rivals must agree, and the elements in them.
-_STEERING = 96, 768, 2**19
+_STEERING = 96, 768, 2**18
 _PARTING = 256, 4096, 2**21
-_MOST_BATCHES = 8  # of the latter, for rivals that differ but have not yet shown it
+_MOST_BATCHES = 10  # of the latter
 _ASKED_FOR_A_RIVAL = 4
 _LEAST_SHARE = 1 / 4  # of the greatest gain, for a change to be made in the same round
-
-
-def rows_within(outline: Outline, fewest: int, most: int, elements: int) -> int:
-    return int(np.clip(elements // outline.windows.length, fewest, most))
 
 
 class Search:
@@ -34,14 +32,16 @@ class Search:
         self._subject = subject
         self._outline = outline
         rows = rows_within(outline, *_STEERING)
-        self._ordinary = Answered.asking(subject, outline, drawn(outline, subject.random, rows), np.arange(rows))
-        self._special: Answered | None = None
-        self._distances: dict[Recipe, float] = {}
+        self._ordinary = [Answered.asking(subject, outline, drawn(outline, subject.random, rows), np.arange(rows))]
+
+    @cached_property
+    def _special(self) -> Answered:
+        batches = (batch for _, batch in special(self._outline, self._subject.random))
+        rows = np.arange(SPECIAL_ROWS)
+        return Answered.joined([Answered.asking(self._subject, self._outline, each, rows) for each in batches])
 
     def distance(self, recipe: Recipe) -> float:
-        if recipe not in self._distances:
-            self._distances[recipe] = self._ordinary.distance(recipe)
-        return self._distances[recipe]
+        return sum(each.distance(recipe) for each in self._ordinary)
 
     def descended(self, recipe: Recipe, changes: list[Change]) -> Recipe:
         """The recipe after the changes that help, until it is right or none does.
@@ -49,73 +49,77 @@ class Search:
         While a large fault is left, small gains are chance, and may lead where the real remedy has no effect.
         """
         start = recipe
-        least = self.distance(recipe)
-        while least:
-            gains = [least - self._best(recipe, change)[1] for change in changes]
+        while least := self.distance(recipe):
+            gains = [least - self.distance(self._best(recipe, change)) for change in changes]
             if max(gains) <= 0:
                 break
             for number in np.argsort(gains)[::-1]:
-                if least and gains[number] >= max(gains) * _LEAST_SHARE:
-                    recipe, least = self._best(recipe, changes[number])
+                if gains[number] >= max(gains) * _LEAST_SHARE and self.distance(recipe):
+                    recipe = self._best(recipe, changes[number])
         log.debug("the distance is %.1f after the changes %s", least, recipe.changes_from(start))
         return recipe
 
-    def _best(self, recipe: Recipe, change: Change) -> tuple[Recipe, float]:
-        best = min([recipe, *change(recipe)], key=self.distance)
-        return best, self.distance(best)
+    def _best(self, recipe: Recipe, change: Change) -> Recipe:
+        return min([recipe, *change(recipe)], key=self.distance)
 
-    def settled(self, recipe: Recipe, changes: list[Change]) -> Recipe | None:
-        """A recipe that is right on all that was asked, and has no rival that is known to compute something else."""
-        outline, random = self._outline, self._subject.random
+    def settled(self, recipe: Recipe, changes: list[Change]) -> Recipe:
+        """Where the descent ends. If that is right, so is no rival that is known to compute something else."""
+        alike: set[tuple[Recipe, Recipe]] = set()
+        seeds = None
         for _ in range(_MOST_BATCHES):
             recipe = self.descended(recipe, changes)
             if self.distance(recipe):
-                return None
-            recipe, rivals = self._best_on_special_values(recipe, changes)
-            batch = drawn(outline, random, rows_within(outline, *_PARTING))
-            sheet = Sheet.of(outline, batch)
-            own = sheet.predicted(recipe)
-            telling: list[Array] = []
-            is_in_doubt = False
-            for rival in rivals:
-                other = sheet.predicted(rival)
-                rows = np.flatnonzero(differ(own.outputs, other.outputs).any(axis=1))
-                telling.append(rows[:_ASKED_FOR_A_RIVAL])
-                if len(rows) or _totals_differ(own.total, other.total):
-                    log.debug("a rival shows in %d rows: %s", len(rows), rival.changes_from(recipe))
-                    is_in_doubt = True
-            if not is_in_doubt:
                 return recipe
-            if len(asked := np.unique(np.concatenate(telling))):
-                self._ordinary = Answered.joined(
-                    [self._ordinary, Answered.asking(self._subject, outline, batch, asked)]
-                )
-                self._distances.clear()
-        log.info("two ways to compute it give the same outputs on all that was tried")
-        return None
+            recipe, rivals = self._best_on_special_values(recipe, changes)
+            rivals = [each for each in rivals if (recipe, each) not in alike]
+            unlike, new_seeds = self._parted(recipe, rivals, seeds)
+            if seeds is None:
+                alike |= {(recipe, each) for each in rivals if each not in unlike}
+                if not unlike:
+                    return recipe
+            seeds = new_seeds
+        raise Unmodelled(Symptom.RIVALS_LEFT, function=self._outline.function)
+
+    def _parted(self, recipe: Recipe, rivals: list[Recipe], seeds: Floats | None) -> tuple[list[Recipe], Floats | None]:
+        """Asks the target about new rows on which rivals show a difference.
+
+        Returns the rivals that differ, and any rows on which they do without showing it, to be aimed anew.
+        """
+        outline = self._outline
+        batch = drawn(outline, self._subject.random, rows_within(outline, *_PARTING), seeds)
+        sheet = Sheet.of(outline, batch)
+        own = sheet.predicted(recipe)
+        unlike: list[Recipe] = []
+        telling: list[int] = []
+        hiding: list[Array] = []
+        for rival in rivals:
+            other = sheet.predicted(rival)
+            shown = np.flatnonzero(differ(own.outputs, other.outputs).any(axis=1))
+            hidden = np.flatnonzero(_totals_differ(own.total, other.total))
+            if len(shown) or len(hidden):
+                log.debug("a rival shows in %d of %d rows: %s", len(shown), len(hidden), rival.changes_from(recipe))
+                unlike.append(rival)
+                telling += shown[:_ASKED_FOR_A_RIVAL].tolist()
+            if len(hidden) and not len(shown):
+                hiding.append(self._subject.random.choice(hidden, len(sheet.x)))
+        if telling:
+            # A sheet needs two rows to be a matrix.
+            self._ordinary.append(Answered.asking(self._subject, outline, batch, np.unique([0, 1, *telling])))
+        return unlike, widen(sheet.x[self._subject.random.choice(np.ravel(hiding), len(sheet.x))]) if hiding else None
 
     def _best_on_special_values(self, recipe: Recipe, changes: list[Change]) -> tuple[Recipe, list[Recipe]]:
-        """With the rivals that are right on ordinary values. Flushing, clamping and zeros show only here."""
-        if not self._special:
-            batches = (batch for _, batch in special(self._outline, self._subject.random))
-            rows = np.arange(SPECIAL_ROWS)
-            parts = [Answered.asking(self._subject, self._outline, each, rows) for each in batches]
-            self._special = Answered.joined(parts)
-        misses = self._special.misses
+        """With its rivals, which are right on ordinary values. Flushing, clamping and zeros show only here."""
         while True:
-            rivals = list(self._rivals(recipe, changes))
-            best = min([recipe, *rivals], key=lambda each: misses(each) + self._ordinary.misses(each))
+            others = dict.fromkeys(each for change in changes for each in change(recipe) if each != recipe)
+            rivals = [each for each in others if not any(part.distance(each) for part in self._ordinary)]
+            best = min([recipe, *rivals], key=lambda each: self._special.misses(each) + self._ordinary[0].misses(each))
             if best is recipe:
                 return recipe, rivals
             recipe = best
 
-    def _rivals(self, recipe: Recipe, changes: list[Change]) -> Iterator[Recipe]:
-        others = dict.fromkeys(each for change in changes for each in change(recipe) if each != recipe)
-        return (each for each in others if not self.distance(each))
 
-
-def _totals_differ(a: Array, b: Array) -> bool:
+def _totals_differ(a: Array, b: Array) -> Bools:
     """Later steps that differ do so on many rows, and show on those that are aimed. Totals may differ seldom."""
     if a.dtype != b.dtype:
         a, b = convert(a, FLOAT32), convert(b, FLOAT32)
-    return bool(differ(a, b).any())
+    return differ(a, b)

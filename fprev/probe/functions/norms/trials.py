@@ -8,9 +8,8 @@ from fprev.model.errors import FprevError
 from fprev.model.functions.formula import Formula
 from fprev.model.numerics.formats import convert
 from fprev.model.summation.inner import Function
-from fprev.probe.functions.norms.inputs import drawn, special
+from fprev.probe.functions.norms.inputs import drawn, rows_within, special
 from fprev.probe.functions.norms.outline import outline_of
-from fprev.probe.functions.norms.search import rows_within
 from fprev.probe.functions.subject import Trial
 
 #: Bounds on the windows, and the elements in them.

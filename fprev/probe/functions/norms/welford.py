@@ -232,8 +232,8 @@ def usual_forms(kind: Kind) -> Iterator[Welford]:
         vector = Update(False, fused, fused)
         step = MergedMean.FUSED_STEP if fused else MergedMean.STEP
         others = scalar, MergedMean.STEP, MergedSquares("a distance with each", True, fused)
-        for each_kind, threads in product(dict.fromkeys([kind, Kind.FLOAT64]), (1, 2, 4)):
-            yield Welford(Shares(threads), each_kind, scalar, step, MergedSquares("count, share", True, fused), *others)
+        for threads in (1, 2, 4):
+            yield Welford(Shares(threads), kind, scalar, step, MergedSquares("count, share", True, fused), *others)
         for lanes, (vectors, chunk) in product((2, 4, 8, 16), [(1, 16), (2, 16), (1, None)]):
             squares = MergedSquares("share, count", False, fused)
             yield Welford(Vectors(lanes, vectors, chunk), kind, vector, step, squares, *others)
