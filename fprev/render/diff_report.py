@@ -244,7 +244,7 @@ def diff_text(found: Diff) -> str:
     lines = _opening_lines(found)
     for name, side, shown in zip("AB", (found.a, found.b), shown_classes(found), strict=True):
         lines.append(f"{name}  {side_title(side)}")
-        if shown and (not side.formula or found.site):
+        if shown and (found.site or not (found.a.formula and found.b.formula)):
             lines.append(f"   {describe_order(shown.tree, bool(side.domain.bias))}")
         spec = side.spec
         if (

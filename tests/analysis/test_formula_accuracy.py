@@ -38,6 +38,10 @@ def tanh_by_a_fraction(x):
 TRUE = {
     "a rough exp": (elementwise((200,), exponential(3), EXP), np.exp),
     "plain arithmetic that approximates": (of(lambda x: tanh_by_a_fraction(x * 0.5)), lambda x: np.tanh(x / 2)),
+    "a mask": (
+        elementwise((20,), EXP, traced("masked", lambda x: x * 0, F32)),
+        lambda x: np.exp(x) * (np.arange(20) < 16),
+    ),
     "SiLU": (of(lambda x: x / (1 + inlined(EXP, -x))), lambda x: x / (1 + np.exp(-x))),
     "a rounding inside": (of(lambda x: narrowed(inlined(EXP, x), BFLOAT16) * x + 3), lambda x: np.exp(x) * x + 3),
     "a mean's constant": (of(lambda x: x * (1 / 768)), lambda x: x / 768),

@@ -8,9 +8,10 @@ import pytest
 from msgspec.structs import replace as changed
 
 import fprev
+from fprev.model.functions.expressions import traced
 from fprev.model.functions.formula import Formula
 from fprev.render.report import report, summary
-from tests.support.formulas import attention, builder_for, elementwise, exponential, softmax, spec_of
+from tests.support.formulas import F32, attention, builder_for, elementwise, exponential, softmax, spec_of
 
 
 def relabelled(spec, label):
@@ -47,6 +48,13 @@ def test_only_the_places_make_a_tail(second, parts):
     (step,) = json.loads(json.dumps(summary(spec_of(builder))))["steps"]
     assert [each["part"] for each in step["routines"]] == parts
     assert [each["elements"] for each in step["routines"]] == [40 - second.sum(), second.sum()]
+
+
+def test_a_mask_is_no_tail():
+    builder = builder_for([(20,)], (20,))
+    masked = traced("masked", lambda x: x - np.inf, F32)
+    builder.apply_each("the result", [exponential(6), masked], np.arange(20) >= 16, *builder.inputs)
+    assert "4 elements, [16-19]: masked" in report(spec_of(builder))
 
 
 def test_attention_over_many_blocks_fits_a_screen_whatever_its_labels():

@@ -41,10 +41,14 @@ class Reference:
         return mean_gap(widen(results).ravel(), self(arrays).value) <= _NEAR
 
     def _value(self, node: AnyNode, *arguments: Array) -> Array:
-        if isinstance(node, Applied):  # a body and a tail stand for one function
-            shape = np.broadcast_shapes(node.places.values.shape if node.places else (), *map(np.shape, arguments))
-            return np.broadcast_to(self._routines[node.routines[0]](*arguments), shape)
-        return _REDUCTIONS.get(type(node), type(node).value)(node, *arguments)
+        if not isinstance(node, Applied):
+            return _REDUCTIONS.get(type(node), type(node).value)(node, *arguments)
+        places, *whole = np.broadcast_arrays(node.places.values if node.places else 0, *arguments)
+        values = np.empty(places.shape, WIDE if node.routines[0].result_kinds[0].is_float else np.int64)
+        for number, routine in enumerate(node.routines):
+            own = places == number
+            values[own] = self._routines[routine](*(each[own] for each in whole))
+        return values
 
 
 def _total(node: OrderedSum, *arguments: Array) -> Array:
@@ -74,10 +78,11 @@ def reference_of(spec: Spec) -> Reference | None:
         return None
     inputs = _typical_inputs(formula)
     runs = list(map(formula.values, inputs))
-    routines = {}
+    routines: dict[Routine, Unrounded] = {}
     for node in formula.nodes:
-        if isinstance(node, Applied) and node.routines[0] not in routines:
-            routines[node.routines[0]] = Unrounded(node.routines[0], _arguments_of(node, runs))
+        if isinstance(node, Applied) and (new := [each for each in node.routines if each not in routines]):
+            samples = _arguments_of(node, runs)
+            routines |= {each: Unrounded(each, samples) for each in new}
     if not all(routines.values()):
         return None
     reference = Reference(formula, routines)

@@ -155,13 +155,20 @@ def shares_of(node: Applied, shape: tuple[int, ...]) -> list[Share]:
 
 def parts_of(node: Applied) -> list[Part | None]:
     """Returns the part of a loop that each routine is, where their places show that. Their names are not asked."""
-    if node.places and len(node.routines) == 2:
+    if node.places and len(node.routines) == 2 and _are_near(*node.routines):
         places = node.places.values
         body = int(places.flat[0])
         in_memory = [places, places.T, *(np.moveaxis(places, axis, -1) for axis in range(places.ndim - 1))]
         if any(_are_tails(each.ravel() != body) for each in in_memory):
             return [Part.BODY if number == body else Part.TAIL for number in range(2)]
     return [None] * len(node.routines)
+
+
+def _are_near(a: Routine, b: Routine) -> bool:
+    """Returns whether two routines are forms of one function. Those of a mask are not."""
+    random = np.random.default_rng(0)
+    arguments = [random.uniform(0.25, 1, 16).astype(kind.dtype) for kind in a.input_kinds]
+    return bool(np.allclose(a(*arguments), b(*arguments), rtol=1 / 64, atol=1 / 256, equal_nan=True))
 
 
 def _are_tails(marks: Array) -> bool:

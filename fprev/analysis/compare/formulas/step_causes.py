@@ -30,7 +30,9 @@ from fprev.model.spec.spec import Spec
 _MOST_STEPS = 8
 #: So many values do not all fit a narrower format by chance.
 _ENOUGH_VALUES = 4
-_MOST_ROUTINES = 128
+_MOST_ROUTINES = 128  # of one step
+#: These are no single step's.
+_OF_THE_WHOLE = (Difference.METHOD, Difference.WIRING)
 
 
 def routine_numbers(pair: Counterparts, entries: Array) -> Array:
@@ -57,7 +59,7 @@ def located(specs: Sequence[Spec], pair: Counterparts, note: Note) -> Note:
     steps = [each.steps for each in pair]
     cores = list(map(_cores, steps))
     is_whole = all(spec.formula and len(spec.formula.nodes) == 1 for spec in specs)
-    if is_whole or not all(steps) or len(cores[0]) != len(cores[1]) or note.explains is Difference.METHOD:
+    if is_whole or not all(steps) or len(cores[0]) != len(cores[1]) or note.explains in _OF_THE_WHOLE:
         return note
     step, partner = (own[-1] for own in (cores if len(cores[0]) == 1 else steps))
     whose = "" if step.number == partner.number else "A's "
@@ -251,7 +253,7 @@ def _folds(a: Folded, b: Folded) -> Iterator[OutputDiff]:
         yield OutputDiff.because(Difference.PRECISION, "A keeps its moments in {}, and B in {}".format(*kinds))
     ours, theirs = (node.steps.values for node in (a, b))
     is_update = [updates_of(a), updates_of(b)]
-    if not (np.array_equal(ours[:, 1:], theirs[:, 1:]) and np.array_equal(*is_update)):
+    if not (np.array_equal(ours[:, 1:], theirs[:, 1:]) and np.array_equal(is_update[0], is_update[1])):
         own, other = fold_words(a), fold_words(b)
         words = f"A has {own}, and B {other}" if own != other else "they take in and merge the elements in other orders"
         if np.count_nonzero(is_update[0]) == np.count_nonzero(is_update[1]):

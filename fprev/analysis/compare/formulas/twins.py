@@ -130,7 +130,7 @@ def _twins(
 ) -> dict[tuple[int, int], Shared]:
     """Returns the twins before the results. The nearest pair first, and of equally near ones those that are in line."""
     scored = []
-    for own, other in _possible_twins(*formulas, ours, theirs):
+    for own, other in _possible_twins(formulas[0], formulas[1], ours, theirs):
         if found := nearest_pairing(ours[own], theirs[other]):
             scored.append((found[0], abs(own / len(ours) - other / len(theirs)), own, other, found[1]))
     twins: dict[tuple[int, int], Shared] = {}
