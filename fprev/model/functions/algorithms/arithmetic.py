@@ -12,6 +12,11 @@ def _lerp_from_nearer_end(x: Value, y: Value, weight: Value, multiply_add: Multi
     return multiply_add(e.select(is_small, weight, weight - 1.0), y - x, e.select(is_small, x, y))
 
 
+def _lerp_back_from_y(x: Value, y: Value, weight: Value, multiply_add: MultiplyAdd) -> Value:
+    """It differs from the one above only in the sign of a zero, at a weight of 1."""
+    return e.select(abs(weight) < 0.5, multiply_add(weight, y - x, x), multiply_add(-(y - x), 1.0 - weight, y))
+
+
 def _first_if(condition: Value, x: Value, y: Value) -> Value:
     """NaN in either gives NaN, if the condition compares them."""
     return e.select(condition | e.is_nan(x), x, y)
@@ -64,6 +69,8 @@ _FORMULAS: dict[str, dict[str, Writer]] = {
     "lerp": {
         "lerp from the nearer end, with FMA": lambda x, y, weight: _lerp_from_nearer_end(x, y, weight, fma),
         "lerp from the nearer end, without FMA": lambda x, y, weight: _lerp_from_nearer_end(x, y, weight, unfused),
+        "lerp on from x or back from y, with FMA": lambda x, y, weight: _lerp_back_from_y(x, y, weight, fma),
+        "lerp on from x or back from y, without FMA": lambda x, y, weight: _lerp_back_from_y(x, y, weight, unfused),
         "x + weight * (y - x)": lambda x, y, weight: x + weight * (y - x),
         "fma(weight, y - x, x)": lambda x, y, weight: fma(weight, y - x, x),
     },

@@ -117,9 +117,24 @@ class _Fitting:
         count = min(_EXAMPLES, _EXAMPLE_CALLS * own.dealer.size)
         drawn = own(arguments.moderate(self._formats, count, self._random), "ordinary values")
         example = Example(joined(told.arrays, drawn.arrays), np.append(told.result, drawn.result))
+        stand_ins = (self._stand_in(each, example) for each in self._larger)
+        sampler = next(filter(None, stand_ins), own)
+        return _Alike(first, own.dealer.size, example, sampler)
+
+    def _stand_in(self, larger: Sampler, example: Example) -> Sampler | None:
+        """The outputs of a larger shape that give what a class gives, if most do. That shape may have a tail too."""
+        members = np.ones(LARGE, bool)
+        for turn in self._grouping.splits:
+            result = larger.subject([each[turn] for each in example.arrays], ALIKE).result
+            members &= ~unlike(result.ravel(), example.result[turn : turn + 1])
+        if members.mean() < 0.5:
+            return None
+        sampler = larger if members.all() else Sampler(larger.subject, members)
         *columns, expected = (np.resize(each, LARGE) for each in (*example.arrays, example.result))
-        alike = (each for each in self._larger if not unlike(each(columns, "ordinary values").result, expected).any())
-        return _Alike(first, own.dealer.size, example, next(alike, own))
+        return None if unlike(sampler(columns, "ordinary values").result, expected).any() else sampler
+
+    def _is_larger(self, sampler: Sampler) -> bool:
+        return sampler.subject is not self._subject
 
     def _routines(self, classes: Sequence[_Alike]) -> list[Routine]:
         if is_narrow(self._formats):
@@ -136,7 +151,7 @@ class _Fitting:
         values = every_value(self._formats[0])
         size = outputs.sampler.dealer.size
         calls = -(-len(values) // size)
-        if outputs.sampler not in self._larger and not self._can_afford(calls):
+        if not self._is_larger(outputs.sampler) and not self._can_afford(calls):
             raise Refusal(Symptom.TOO_SMALL_TO_READ, outputs=size)
         routine = listing(self._formats[0], outputs.sampler([values], "every input").result)
         if unlike(routine(*outputs.example.arrays), outputs.example.result).any():
@@ -170,7 +185,7 @@ class _Fitting:
             left = self._confirmed(left, sampler, sampler(columns, "values of every binade"))
             calls += -(-len(columns[0]) // sampler.dealer.size)
             values += len(columns[0])
-        if len(left) > 1 and sampler not in self._larger:
+        if len(left) > 1 and not self._is_larger(sampler):
             left = self._parted(left, outputs.first)
         if left:
             self._note(outputs, f"{values:,} values of every binade", calls)
@@ -184,10 +199,11 @@ class _Fitting:
             if not len(wrong):
                 left.append(candidate)
                 continue
-            again = sampler([each[wrong] for each in example.arrays], ALIKE)
-            if sampler in self._larger and unlike(again.result, example.result[wrong]).any():
+            columns = [each[wrong] for each in example.arrays]
+            self._grouping.tell(columns)
+            again = [self._grouping.example(first).result[-1:] for first in self._grouping.firsts]
+            if unlike(np.concatenate([*again, sampler(columns, ALIKE).result]), example.result[wrong]).all():
                 raise Refusal(Symptom.NOT_ITS_OWN)
-            self._grouping.tell(again.arrays)
         return left
 
     def _parted(self, survivors: Sequence[Routine], output: int) -> list[Routine]:
@@ -201,7 +217,7 @@ class _Fitting:
 
     def _note(self, outputs: _Alike, what: str, calls: int) -> None:
         whose = f" for {outputs.size:,} of the outputs" if len(self._grouping.firsts) > 1 else ""
-        where = ", at a larger shape" if outputs.sampler in self._larger else ""
+        where = ", at a larger shape" if self._is_larger(outputs.sampler) else ""
         self._checks[f"{what}{whose}{where}"] += calls
 
     def _learn_from(self, mismatch: Mismatch) -> None:

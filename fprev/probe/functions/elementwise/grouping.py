@@ -26,6 +26,8 @@ class Grouping:
         self.firsts = np.zeros(1, np.intp)  #: an output of each class
         self._columns = [np.empty(0, Kind.holding(each).dtype) for each in subject.domain.dtypes]
         self._results = np.empty((1, 0), Kind.holding(subject.domain.result).dtype)
+        #: The calls that set outputs apart, by their places in an example.
+        self.splits: list[int] = []
 
     def example(self, output: int) -> Example:
         """All arguments that have been tried, and what this output gave."""
@@ -43,6 +45,7 @@ class Grouping:
                 if unlike(result, self._subject(arguments, ALIKE).result.ravel()).any():
                     raise Refusal(Symptom.UNSTEADY)
                 self._split(result)
+                self.splits.append(turn)
             self._results[:, turn] = result[self.firsts]
 
     def _split(self, result: Array) -> None:

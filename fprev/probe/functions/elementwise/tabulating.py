@@ -24,6 +24,7 @@ from fprev.probe.symptoms import Refusal, Symptom
 log = logging.getLogger(__name__)
 
 _SAMPLED_BITS = 12  # fractions in each binade
+_NOISE = 2**14  # departures that a sample may miss
 #: A reference is near if it is within so many steps of nine in ten results.
 _NEAR = 64
 #: Fewer would take too many calls.
@@ -85,14 +86,19 @@ class TableReader:
         return [each for each in REFERENCES if np.quantile(np.abs(distances[each]), 0.9) <= _NEAR]
 
     def _best(self, references: Iterable[Routine]) -> _Estimate:
+        """An earlier one is taken unless a later one is much nearer, so that the sample's luck does not choose."""
         estimates = []
         for each in references:
-            for variant in (each, _flushing_its_ends(each)):
-                distances = distance_from(variant)(self._sample, self._results)
-                firsts: dict[bytes, int] = {}
-                alike = [firsts.setdefault(row.tobytes(), binade) for binade, row in enumerate(distances)]
-                estimates.append(_Estimate(variant, distances, np.array(alike)))
-        return min(estimates, key=lambda each: each.departures)
+            both = map(self._estimated, [each, _flushing_its_ends(each)])
+            estimates.append(min(both, key=lambda it: it.departures))
+        fewest = min(each.departures for each in estimates)
+        return next(each for each in estimates if each.departures <= 2 * fewest + _NOISE)
+
+    def _estimated(self, base: Routine) -> _Estimate:
+        distances = distance_from(base)(self._sample, self._results)
+        firsts: dict[bytes, int] = {}
+        alike = [firsts.setdefault(row.tobytes(), binade) for binade, row in enumerate(distances)]
+        return _Estimate(base, distances, np.array(alike))
 
     def _powers_of_two(self) -> Iterator[Routine]:
         """References for an exp2 that first rounds its argument to a fixed point, and so has a period of 1."""
