@@ -36,7 +36,7 @@ def test_every_command_reads_a_formula(cli, name):
     assert [cli(f"audit {each}.json w.npz --output result.npy").status for each in "ab"] == [0, 1]
     (run,) = json.loads(cli("error a.json b.json --json").out)["runs"]
     assert all(0 < side["relative"] < 1e-4 for each in run["measurements"] for side in each["sides"])
-    refusal = cli("check x --spec a.json")
+    refusal = cli("check np.exp(x) --spec a.json")
     assert refusal.status == 2 and "use verify or error" in refusal.err
 
 
