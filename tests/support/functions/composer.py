@@ -115,7 +115,18 @@ def composed(number):
     library = draw.choice(["PyTorch", "PyTorch", "CUDA", None, None, None, None, None])
     if function in WHOLE_KERNELS.get(library, ()) and (library != "CUDA" or _fits_cuda(function, shapes, dtype)):
         recipe = replace(recipe, kernel=library, causal=recipe.causal and library != "CUDA")
-    return _planted(Kernel(shapes, dtype, recipe, recipe), family, draw)
+    kernel = _planted(Kernel(shapes, dtype, recipe, recipe), family, draw)
+    return replace(kernel, plain=_without_idle_choices(kernel.plain), changed=_without_idle_choices(kernel.changed))
+
+
+def _without_idle_choices(recipe):
+    """A library's whole kernel heeds few choices, and the others would mislead in its description."""
+    if recipe.kernel == "composed":
+        return recipe
+    heeded = ["kernel", "epsilon", "correction", "causal", "flushes"]
+    if recipe.kernel == "CUDA" and recipe.function == "attention":
+        heeded += ["block", "fuses_last"]
+    return Recipe(recipe.function, **{name: getattr(recipe, name) for name in heeded})
 
 
 def _shapes(function, draw):
