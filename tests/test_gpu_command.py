@@ -208,6 +208,21 @@ def test_a_recording_gives_the_spec_that_its_target_gave(case, tmp_path):
     assert played.environment == dict(live.environment) | {"played_back": "from a recording of calls"}
 
 
+def test_a_function_passes_and_only_its_own_calls_are_recorded(tmp_path):
+    request = request_for("np.maximum(x,0) --input 3,20", "cpu")
+    with (tmp_path / "calls").open("wb") as file:
+        assert try_case(Recorder(file).watching(request), "case", tmp_path, tmp_path) is None
+    made = list(calls(tmp_path / "calls", request.domain))
+    assert made and all(np.array_equal(np.maximum(x, 0), result, equal_nan=True) for (x,), result in made)
+
+
+def test_a_recording_of_a_softmax_gives_its_spec(tmp_path):
+    request = request_for("scipy.special.softmax(x,axis=-1) --input 2,20", "cpu")
+    live = recorded(request, tmp_path / "calls")
+    played = reveal_request(Playback(tmp_path / "calls", request.domain).standing_in(request))
+    assert live.formula and played.fingerprint == live.fingerprint
+
+
 def test_a_recording_never_guesses(tmp_path):
     request = request_for("numpy.sum -n 40", "cpu")
     recorded(request, tmp_path / "whole")

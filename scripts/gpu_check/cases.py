@@ -43,6 +43,17 @@ def _scaled(scales: str, shape: str = "128,512,256") -> str:
     return f"torch.scaled_mm --dtype e4m3 --out-dtype bfloat16 --shape {shape} --scales {scales}"
 
 
+def _inputs(*shapes: str) -> str:
+    return " ".join(f"--input {shape}" for shape in shapes)
+
+
+_ROWS = _inputs("4,1000")
+_HIDDEN = _inputs("4,768", "768", "768")
+#: Two whole blocks of keys, and a part of a third.
+_HEAD = _inputs("1,1,4,64", "1,1,272,64", "1,1,272,64")
+_FLASH = "gpu_check.flash"
+_ELEMENTWISE = ("exp", "log", "tanh", "erf", "sigmoid", "silu", "gelu", "gelu_tanh", "addcmul", "lerp")
+
 _TRITON = "gpu_check.triton_matmul"
 _ATOMIC = f"{_TRITON}:atomic_split_k --backend torch --dtype float16 --shape 64,1024,64"
 _SPLITTING = [
@@ -68,6 +79,12 @@ _BY_WORTH = [
     f"cublas.matmul --dtype bfloat16 {_SMALL}",
     "cupy.sum --dtype float32 -n 3000",
     f"{_TRITON}:matmul --backend torch --dtype float16 --shape 40,200,40",
+    # The hardware's own tables, and then the kernels that are built on them.
+    "torch.exp2",
+    "torch.rsqrt",
+    *(f"torch.softmax --dtype {dtype} {_ROWS}" for dtype in ("float32", "bfloat16")),
+    *(f"torch.layer_norm --dtype {dtype} {_HIDDEN}" for dtype in ("float32", "bfloat16")),
+    *(f"{_FLASH}:attention --backend torch --dtype {dtype} {_HEAD}" for dtype in _NARROW),
     # Split-K; and with one product over, which may be a part or a residue of its own.
     *(f"torch.matmul --dtype float16 {_LONG} --set reduced_precision_reduction={each}" for each in ("true", "false")),
     *_products("bfloat16", "64,16384,64", "16,4097,16"),
@@ -84,6 +101,15 @@ _BY_WORTH = [
     *map(_scaled, ("tensor", "row", "1x128,128x128")),
     "torch.mean --dtype float16 -n 10000",
     *ALLOWED_CAUSES,
+    # More functions. A softmax of 3,000 takes a whole block, and plain attention whichever kernel PyTorch prefers.
+    f"torch.softmax {_inputs('2,3000')}",
+    f"torch.log_softmax {_ROWS}",
+    f"torch.rms_norm {_inputs('4,768', '768')}",
+    f"{_FLASH}:causal_attention --backend torch --dtype float16 {_inputs('1,2,24,32', '1,1,24,32', '1,1,24,32')}",
+    *(f"torch.attention --dtype {dtype} {_HEAD}" for dtype in ("bfloat16", "float32")),
+    *(f"torch.{name} --dtype bfloat16" for name in ("silu", "gelu")),
+    *(f"torch.{name}" for name in _ELEMENTWISE),
+    f"jax.softmax {_ROWS}",
     # The rest.
     *_every_operation("torch"),
     f"torch.matmul --dtype float16 {_SMALL} --set fp16_accumulation=true",
@@ -107,7 +133,7 @@ CASES = [case for case in EVERY_CASE if case.startswith(("torch.", "jax.", "cubl
 
 def name_of(case: str) -> str:
     """Fit for a file: "torch.sum --dtype float16 -n 9" is "torch.sum-float16-n-9"."""
-    return "-".join(re.findall(r"\w[\w.]*", re.sub(r"--(dtype|shape|set|backend) |\S*/", "", case)))
+    return "-".join(re.findall(r"\w[\w.]*", re.sub(r"--(dtype|shape|set|backend|input) |\S*/", "", case)))
 
 
 def needs_cuda(case: str) -> bool:

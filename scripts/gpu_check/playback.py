@@ -3,17 +3,17 @@
 import hashlib
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from fprev.probe.calling.caller import spans
-from fprev.targets import Domain, FprevError, HostOperands
-from fprev.targets.private import Array
+from fprev.targets import Domain, FprevError, HostOperands, Target
+from fprev.targets.private import Array, Function
 from fprev.targets.request import Request
-from gpu_check.recording import Event, Kind, read_events
+from gpu_check.recording import Event, Kind, is_own, read_events
 
 
 def _digest(arrays: Sequence[Array]) -> bytes:
@@ -91,8 +91,13 @@ class Playback:
     def standing_in(self, request: Request) -> Request:
         """The same request, which now needs neither its library nor its device."""
         kind = _PlayedSeries if self._has_series else _Played
-        backend = replace(request.backend, module="numpy", open=lambda _, domain: nullcontext(kind(domain, self)))
-        return replace(request, backend=backend)
+
+        def open_played(function: Function, domain: Domain) -> AbstractContextManager[Target]:
+            if not is_own(request, function, domain):
+                raise FprevError("a recording holds no calls of another function, or at another shape")
+            return nullcontext(kind(domain, self))
+
+        return replace(request, backend=replace(request.backend, module="numpy", open=open_played))
 
 
 class _Played(HostOperands):

@@ -56,6 +56,11 @@ def read_events(path: Path) -> Iterator[Event]:
             yield Event(Kind(kind), note, arrays)
 
 
+def is_own(request: Request, function: Function, domain: Domain) -> bool:
+    """Whether this is the request's target, rather than one that the prober opens beside it."""
+    return function == request.function and domain.operands == request.domain.operands
+
+
 class Recorder:
     def __init__(self, file: BinaryIO, most_bytes: int = MOST_BYTES) -> None:
         self._file, self._most_bytes, self.is_full = file, most_bytes, False
@@ -71,11 +76,17 @@ class Recorder:
         self._file.flush()
 
     def watching(self, request: Request) -> Request:
-        """The same request, with all its calls recorded."""
+        """The same request, with its calls recorded.
+
+        Those that the prober makes beside it, of another function or at a larger shape, would fill the file at once.
+        """
 
         @contextmanager
         def open_recorded(function: Function, domain: Domain) -> Iterator[Target]:
             with request.backend.open(function, domain) as target:
+                if not is_own(request, function, domain):
+                    yield with_operands(target, domain)
+                    return
                 has_series = hasattr(target, "call_series")
                 self.add(Kind.OPEN, has_series)
                 yield (_RecordedSeries if has_series else _Recorded)(with_operands(target, domain), self)
