@@ -23,7 +23,7 @@ _MODULES = (arithmetic, sleef, glibc, fdlibm, numpy_simd, svml, aten, onednn, ac
 _ALGORITHMS = [each for module in _MODULES for each in module.ALGORITHMS]
 
 FUNCTIONS = tuple(dict.fromkeys(each.function for each in _ALGORITHMS))
-#: Inputs that, with either sign, part the algorithms that differ too seldom for any sample to show it.
+#: Inputs that, with either sign, part two builds of an algorithm that differ too seldom for any sample to show it.
 TELLING: dict[Kind, tuple[float, ...]] = {
     Kind.FLOAT32: glibc.PARTING_BUILDS + numpy_simd.PARTING_BUILDS,
     Kind.FLOAT64: (),

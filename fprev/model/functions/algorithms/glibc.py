@@ -1,6 +1,6 @@
 """The functions that glibc took from Arm's routines in release 2.28. Those of float32 work in float64.
 
-Each is built with FMA and without. On no float32 do the two builds of exp2f, logf or log2f differ.
+glibc has a build of each with FMA, and one for old processors. Those of exp2f, logf and log2f differ on no input.
 """
 
 import math

@@ -1,5 +1,7 @@
 """The functions that oneDNN writes into its kernels, for AVX2 and AVX-512. PyTorch's exact GELU is one of them."""
 
+import math
+
 from fprev.model.functions import expressions as e
 from fprev.model.functions.algorithms import steps
 from fprev.model.functions.algorithms.algorithm import Algorithm, Writer
@@ -10,6 +12,7 @@ LOG_OF_LEAST, LOG_OF_GREATEST = from_bits("c2aeac50 42b17218")  # of the normal 
 _EXP = from_bits("3c07cfce 3d2b9d0d 3e2aad40 3efffee3 3f7ffffb 3f800000")
 _ERF = (1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592)
 _TANH_IS_X, _TANH_IS_ONE, _GELU_IS_LINEAR = from_bits("39ddb3d7 41102cb3 40b15cee")
+_GELU_INTERVALS_START = 0.12500001  # the next float32 after an eighth: each interval holds its upper end
 
 
 def expf(x: Value) -> Value:
@@ -45,7 +48,7 @@ def gelu_by_exp(x: Value) -> Value:
 
 def gelu_by_table(x: Value) -> Value:
     size = abs(x)
-    interval = e.select(size > _GELU_IS_LINEAR, 22, steps.interval_of(size, 0.12500001, 2))
+    interval = steps.interval_of(e.select(size > _GELU_IS_LINEAR, math.inf, size), _GELU_INTERVALS_START, 2)
     return x * (times_sign(horner(size, steps.row_of("onednn_gelu", interval), fma), x) + 1.0) * 0.5
 
 
