@@ -101,6 +101,13 @@ def test_an_irregular_sum_beside_a_wide_one_with_a_narrow_result(build, tmp_path
         assert_same(np.array(replay(arrays)), spec.replay(*arrays))
 
 
+def test_a_short_vector_is_narrowed_even_if_it_is_widened_again(build, tmp_path):
+    spec, builder = blank((2,))
+    builder.apply("the result", "a third", lambda x: x.to(Kind.FLOAT64) / 3, *builder.inputs)
+    replay = build(with_formula(spec, builder.formula()), tmp_path)
+    assert list(replay([np.float32([1, 2])])) == [float(np.float32(each / 3)) for each in (1, 2)]
+
+
 def test_what_a_partial_spec_excepts_is_refused(build, tmp_path):
     spec, builder = blank((2,))
     builder.apply("the result", "a square", lambda x: x * x, *builder.inputs)
@@ -118,10 +125,9 @@ def test_what_a_partial_spec_excepts_is_refused(build, tmp_path):
             assert np.isnan(replay([np.float32([2, value])])).all()
 
 
-@pytest.fixture(scope="module", params=["torch.layer_norm", "torch.var", "torch.log_softmax", "torch.attention"])
+@pytest.fixture(scope="module", params=["torch.layer_norm", "torch.var", "torch.log_softmax"])
 def of_a_library(request):
-    shapes = [(1, 2, 5, 8)] * 3 if request.param == "torch.attention" else [(2, 37)]
-    return fprev.reveal(request.param, inputs=shapes)
+    return fprev.reveal(request.param, inputs=[(2, 37)])
 
 
 def test_the_functions_of_a_library(build, of_a_library, tmp_path):

@@ -64,6 +64,7 @@ C = ArraySpelling(
         "shift_left": "({type})((u{type}){0} << ({1} & {last}))",
         "shift_right": "{0} >> ({1} & {last})",
         "convert": "({type}){0}",
+        "convert:float32:float64": "single({0}) @single",
         "convert:int:float": "fabs({0}) < {half}.0 ? ({type}){0} : INT{bits}_MIN",
         "reinterpret:int": "bits{bits}({0}) @bits{bits}",
         "reinterpret:float": "from_bits{bits}({0}) @from_bits{bits}",

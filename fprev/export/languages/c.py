@@ -131,6 +131,8 @@ class C(Dialect):
         return (repr(value) if value.is_integer() else value.hex()) + _SUFFIXES[kind]
 
     def cast(self, value: Expr, kind: Format) -> Expr:
+        if kind == FLOAT32 and value.kind == FLOAT64 and not kind.holds(value.format):
+            return Expr(self.helper("single", value.text), kind, value.rounding)
         return Expr(f"({self.types[kind]}){value.enclosed}", kind, value.rounding)
 
 
