@@ -141,7 +141,7 @@ def test_a_tail_is_a_class_and_the_evidence_says_how_far_it_was_tried():
         for name in spec.evidence.checks
         if " for " in name
     }
-    assert counts["997 of the outputs"] >= 2**24 > counts["3 of the outputs"]
+    assert counts["997 of the outputs, at a larger shape"] >= 2**24 > counts["3 of the outputs"]
 
 
 def test_a_tail_that_differs_only_on_subnormal_numbers_is_found():

@@ -115,6 +115,10 @@ class _Fitting:
         first = int(members.argmax())
         told = self._grouping.example(first)
         count = min(_EXAMPLES, _EXAMPLE_CALLS * own.dealer.size)
+        if len(self._formats) == 1:
+            mixed = self._random.permutation(len(told.result))[:count]
+            if unlike(own([told.arrays[0][mixed]], "special values").result, told.result[mixed]).any():
+                raise Refusal(Symptom.NOT_ITS_OWN)
         drawn = own(arguments.moderate(self._formats, count, self._random), "ordinary values")
         example = Example(joined(told.arrays, drawn.arrays), np.append(told.result, drawn.result))
         stand_ins = (self._stand_in(each, example) for each in self._larger)
