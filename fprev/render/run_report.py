@@ -50,7 +50,7 @@ def groups(sources: Sequence[Source]) -> list[list[Source]]:
     return list(found.values())
 
 
-def group_title(group: Sequence[Source]) -> str:
+def _group_title(group: Sequence[Source]) -> str:
     first = group[0]
     shapes = len({each.shapes for each in group})
     if first.is_opaque:
@@ -95,7 +95,7 @@ def _group_lines(group: Sequence[Source]) -> list[str]:
         lines.append(f"it differs by up to {size_text(max(gaps, key=lambda gap: gap.relative))}")
     if not first.observed:
         lines.append("their inputs differed too, so this is known from their specs, or from fixed inputs")
-    return [group_title(group), *(f"  {line}" for line in lines if line)]
+    return [_group_title(group), *(f"  {line}" for line in lines if line)]
 
 
 def size_text(gap: Gap) -> str:
@@ -156,7 +156,7 @@ def _fix_row(fix: TriedFix) -> list[str]:
     return [f"  {fix.fix}", f"{left}, at {cost} times the time"]
 
 
-def summary_lines(report: Report) -> list[str]:
+def _summary_lines(report: Report) -> list[str]:
     lines = []
     for name, label, baseline in zip("AB", report.labels, report.baselines, strict=True):
         origin = ", ".join(baseline.environment[key] for key in ("library", "hardware") if key in baseline.environment)
@@ -171,7 +171,11 @@ def summary_lines(report: Report) -> list[str]:
 
 
 def run_text(report: Report, full: bool = False) -> str:
-    lines = [verdict_line(report), *summary_lines(report)]
+    return "\n".join([verdict_line(report), *lines_below_the_verdict(report, full)])
+
+
+def lines_below_the_verdict(report: Report, full: bool = False) -> list[str]:
+    lines = _summary_lines(report)
     found = groups(report.sources)
     shown = len(found) if full else _MOST_GROUPS
     for group in found[:shown]:
@@ -183,7 +187,7 @@ def run_text(report: Report, full: bool = False) -> str:
     if report.fixes:
         ranked = sorted(report.fixes, key=lambda fix: (fix.sources is None, fix.sources, fix.cost))
         lines += ["fixes, each run on both sides:", *table(list(map(_fix_row, ranked)))]
-    return "\n".join(map(printable, lines))
+    return list(map(printable, lines))
 
 
 def _gap_json(gap: Gap | None) -> dict[str, Any] | None:

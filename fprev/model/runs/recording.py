@@ -51,7 +51,7 @@ class RecordingFile:
     format: str
     version: Annotated[int, Meta(ge=1, le=VERSION)]
     label: str
-    conduct: Baseline
+    conduct: Baseline  #: the baseline, under the key that stored files have
     trace: Trace
     profiles: Mapping[str, TiledProfile]  #: only in version 1 do they have tiles
     specs: Mapping[str, Any]

@@ -75,9 +75,8 @@ def _run_page(report: Report) -> str:
         rows.append([text(source.module), text(source.op), causes, text(shapes), text(size), text(source.note or "")])
     headings = ["Module", "Operator", "Causes", "Inputs", "Differs by", "Note"]
     sources = f"<h2>Sources</h2>{table(headings, rows)}" if rows else ""
-    title = run_report.verdict_line(report)
-    summary = listing(line for line in run_report.run_text(report).splitlines() if line != title)
-    return page(title, [f'<section id="cases">{summary}{sources}</section>', *sections])
+    summary = listing(run_report.lines_below_the_verdict(report))
+    return page(run_report.verdict_line(report), [f'<section id="cases">{summary}{sources}</section>', *sections])
 
 
 def _case(number: int, title: str, found: Diff) -> str:
