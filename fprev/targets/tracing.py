@@ -162,7 +162,8 @@ class WatchedRun(Generic[T]):
 class Rerun(Protocol):
     """One call outside its run, with its real shapes, strides and switches. Its inputs start as zeros."""
 
-    def write(self, name: str, index: Index, values: Array) -> None: ...
+    def write(self, name: str, index: Index, values: Array) -> None:
+        """Sets some elements of an input. The values are repeated along any axis where they have size 1."""
 
     def call(self) -> Mapping[str, Value]:
         """Returns its results, by their names. The inputs are left as they were."""

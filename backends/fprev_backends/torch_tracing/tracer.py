@@ -124,7 +124,7 @@ class TorchRerun:
 
     def write(self, name: str, index: Index, values: Array) -> None:
         tensor = self._inputs[name]
-        given = from_numpy(values, copy=False).to(tensor.device, tensor.dtype)
+        given = from_numpy(values, copy=False).to(tensor.device, tensor.dtype).expand(tuple(map(len, index)))
         lines = []
         for axis, (own, stride) in enumerate(zip(index, tensor.stride(), strict=True)):
             lines.append(own if stride else range(min(1, len(own))))

@@ -4,11 +4,13 @@ import numpy as np
 import pytest
 import torch
 from fprev_backends.torch_tracing import operators
+from fprev_backends.torch_tracing.tracer import TorchTracer
 from torch.nn import functional
 
 import fprev
 from fprev.model import limits
 from fprev.model.runs.trace import Kind
+from fprev.targets.tracing import Dependence
 from tests.support.models import in_turn, randn
 
 COLUMNS = 1000
@@ -28,8 +30,9 @@ def wide(x: torch.Tensor, w: torch.Tensor, odd: list[int]) -> torch.Tensor:
 
 @pytest.fixture(autouse=True)
 def as_a_product(monkeypatch):
-    monkeypatch.setitem(operators._PRODUCTS, "planted.wide", ("x", "w"))
-    monkeypatch.setitem(operators._KIND_OF, "planted.wide", Kind.SUM)
+    for name in ("planted.wide", "planted.odd_block", "planted.crossed"):
+        monkeypatch.setitem(operators._PRODUCTS, name, ("x", "w"))
+        monkeypatch.setitem(operators._KIND_OF, name, Kind.SUM)
 
 
 def spec_of(run):
@@ -93,13 +96,14 @@ def test_past_the_limits_of_a_spec_one_tile_is_the_proof(monkeypatch):
     "function, shapes",
     [
         (lambda x, w, c: torch.addmm(c, x, w), [(2, 8), (8, 600), (600,)]),
+        (lambda x, w, c: torch.addmm(c, x, w), [(70, 8), (8, 300), (70, 1)]),
         (torch.bmm, [(3, 2, 8), (3, 8, 4)]),
         (lambda x, w, c: torch.baddbmm(c, x, w), [(3, 2, 8), (3, 8, 4), (3, 2, 4)]),
         (lambda x: x.sum(1, keepdim=True), [(600, 5)]),
         (lambda x: torch.linalg.vector_norm(x, dim=1), [(6, 5)]),
         (lambda x, w, c: functional.conv1d(x, w, c, padding=1), [(2, 2, 6), (300, 2, 3), (300,)]),
     ],
-    ids=["addmm", "bmm", "baddbmm", "sum", "norm", "convolution"],
+    ids=["addmm", "a bias for each row", "bmm", "baddbmm", "sum", "norm", "convolution"],
 )
 def test_the_spec_of_a_real_call_replays_other_inputs_and_can_be_saved(tmp_path, function, shapes):
     given = [randn(*shape) for shape in shapes]
@@ -108,3 +112,102 @@ def test_the_spec_of_a_real_call_replays_other_inputs_and_can_be_saved(tmp_path,
     others = [randn(*shape, seed=seed) for seed, shape in enumerate(shapes, 5)]
     replayed = spec.replay(*(each.numpy() for each in others))
     assert np.array_equal(replayed.ravel(), function(*others).numpy().ravel())
+
+
+def swapped(terms, place):
+    order = list(range(len(terms)))
+    order[place : place + 2] = place + 1, place
+    return sum(terms[order])
+
+
+def in_halves(terms):
+    return sum(map(sum, terms.chunk(2)))
+
+
+#: How most outputs add their terms, and how the odd ones do.
+ODD_SUMS = {
+    "an early swap": (sum, lambda terms: swapped(terms, 2)),
+    "a late swap": (sum, lambda terms: swapped(terms, len(terms) - 2)),
+    "within halves": (in_halves, lambda terms: in_halves(terms.flip(0))),
+    "flushing": (sum, lambda terms: sum(terms.where(~(terms.abs() < 2.0**-126), 0))),
+    "no NaN": (sum, lambda terms: sum(terms.where(~terms.isnan(), 0))),
+    "no first zero": (sum, lambda terms: sum(terms[1:], terms[0])),
+}
+
+
+@torch.library.custom_op("planted::odd_block", mutates_args=())
+def odd_block(x: torch.Tensor, w: torch.Tensor, kind: str, rows: list[int], columns: list[int]) -> torch.Tensor:
+    """A product in float32, in which one block of outputs is added in another way."""
+    terms = x.float().T[:, :, None] * w.float()[:, None]
+    usual, odd = ODD_SUMS[kind]
+    result = usual(terms)
+    result[slice(*rows), slice(*columns)] = odd(terms[:, slice(*rows), slice(*columns)])
+    return result.to(x.dtype)
+
+
+@pytest.mark.parametrize(
+    "kind, dtype, shape, rows, columns",
+    [
+        ("an early swap", torch.float32, (1, 48, 600), [0, 1], [300, 301]),
+        ("an early swap", torch.bfloat16, (2, 16, 600), [0, 2], [0, 1]),
+        ("a late swap", torch.float32, (70, 8, 300), [20, 21], [10, 11]),
+        ("a late swap", torch.float16, (70, 8, 300), [33, 34], [0, 300]),
+        ("a late swap", torch.bfloat16, (70, 8, 300), [30, 34], [20, 22]),
+        ("within halves", torch.bfloat16, (1, 16, 600), [0, 1], [300, 301]),
+        ("flushing", torch.float32, (1, 8, 600), [0, 1], [300, 301]),
+        ("no NaN", torch.float32, (1, 8, 600), [0, 1], [300, 301]),
+        ("no first zero", torch.float32, (1, 8, 600), [0, 1], [300, 301]),
+    ],
+)
+def test_a_slight_difference_far_from_the_first_tile_is_not_missed(kind, dtype, shape, rows, columns):
+    x, w = randn(*shape[:2]).to(dtype), randn(*shape[1:], seed=2).to(dtype)
+    spec = spec_of(lambda: odd_block(x, w, kind, rows, columns))
+    assert spec.domain.shape == shape
+    if kind == "no NaN":
+        assert spec.evidence.excepted == ("nan",)
+        return
+    is_odd = np.zeros(spec.domain.result_shape, bool)
+    is_odd[slice(*rows), slice(*columns)] = True
+    classes = spec.outputs.grid()
+    assert spec.exact and np.array_equal(classes != classes[-1, -1], is_odd)
+
+
+@torch.library.custom_op("planted::windows", mutates_args=())
+def windows(x: torch.Tensor, w: torch.Tensor) -> torch.Tensor:
+    """A padded convolution in float32. In the first sample, channel 20 adds its terms backwards."""
+    elements = functional.pad(x.float(), (1, 1)).unfold(2, 3, 1)
+    terms = (elements.permute(1, 3, 0, 2)[:, :, :, None] * w.float().permute(1, 2, 0)[:, :, None, :, None]).flatten(
+        0, 1
+    )
+    result = sum(terms)
+    result[0, 20] = sum(terms[:, 0, 20].flip(0))
+    return result.to(x.dtype)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_an_odd_channel_of_a_convolution_is_not_missed(monkeypatch, dtype):
+    dependence = Dependence("convolution", ("x", "w"), {0: {"x": 0}, 1: {"w": 0}})
+    monkeypatch.setattr(TorchTracer, "dependence", staticmethod(lambda call, result: dependence))
+    monkeypatch.setitem(operators._KIND_OF, "planted.windows", Kind.SUM)
+    x, w = randn(2, 2, 5).to(dtype), randn(300, 2, 3, seed=2).to(dtype)
+    spec = spec_of(lambda: windows(x, w))
+    assert spec.exact and spec.domain.result_shape == (2, 300, 5)
+    usual = spec.class_at(1, 299, 2)
+    assert [line for line in np.ndindex(2, 300) if spec.class_at(*line, 2) != usual] == [(0, 20)]
+
+
+@torch.library.custom_op("planted::crossed", mutates_args=())
+def crossed(x: torch.Tensor, w: torch.Tensor) -> torch.Tensor:
+    """Column 300 takes the weights of column 301."""
+    result = in_turn(x, w, range(len(w)))
+    result[:, 300] = result[:, 301]
+    return result
+
+
+def test_a_column_that_takes_anothers_terms_leaves_the_call_with_a_tiles_spec():
+    (profile,) = (each for each in fprev.record(lambda: crossed(X, W)).profiles.values() if each.trees)
+    assert profile.spec is None
+
+
+def test_a_lifted_spec_passes_all_the_checks_of_a_revealed_one():
+    assert fprev.verify(spec_of(lambda: wide(X[:1], W, [300])), lambda x, w: wide(x, w, [300]), backend="torch")

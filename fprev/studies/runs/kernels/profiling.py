@@ -22,7 +22,7 @@ from fprev.model.summation.inner import Stage
 from fprev.probe.calling.caller import Progress, within
 from fprev.probe.revealing import reveal
 from fprev.studies.runs.kernels import samples
-from fprev.studies.runs.kernels.lifting import lifted
+from fprev.studies.runs.kernels.lifting import lifted, lifted_from_another_call
 from fprev.studies.runs.kernels.tiles import Tile, Tiling, not_replayed
 from fprev.studies.runs.tensors.placing import take, whole
 from fprev.targets.tracing import Dependence, Index, Rerun, Tracer
@@ -31,8 +31,6 @@ log = logging.getLogger(__name__)
 
 #: Of a call that is made again to see if it races.
 _REPEATS = 16
-#: To tell two orders apart surely, on a few inputs.
-_ENOUGH_OUTPUTS = 1024
 _WITH_A_SUM = (Kind.SUM, Kind.NORM, Kind.ATTENTION, Kind.INNER, Kind.OTHER)
 _WITH_AN_EXPONENTIAL = (Kind.ATTENTION, Kind.INNER)
 #: A larger one would overflow, and a bound is as good as infinite by then.
@@ -133,20 +131,20 @@ class Profiler:
         # A model's products mostly share one order, so the spec of a like tile is tried before any search.
         likeness = repr([call.op, call.arguments, call.state, sorted(call.float_dtypes), tile.options])
         like = self._solved.get(likeness)
-        may_share = not scope.is_for_a_recording and block.whole.size >= max(_ENOUGH_OUTPUTS, 2 * tile.size)
-        if like and may_share and (spec := self._lifted(like, tile, block, lambda _: None)):
+        may_share = not scope.is_for_a_recording and block.whole.size >= 2 * tile.size
+        if like and may_share and (spec := self._lifted(lifted_from_another_call, like, tile, block)):
             return _Kernel({"": self._key(replace(like, target=tile.label))}, spec)
         if first := self._reveal(kernel, tile):
             kernel.trees = {"": self._key(first)}
-            kernel.spec = self._lifted(first, tile, block, partial(self._reveal, kernel))
+            kernel.spec = self._lifted(partial(lifted, reveal=partial(self._reveal, kernel)), first, tile, block)
             if len(first.classes) == 1:
                 self._solved[likeness] = first
         return kernel
 
-    def _lifted(self, first: Spec, tile: Tile, block: Tiling, reveal: Callable[[Tile], Spec | None]) -> str | None:
+    def _lifted(self, lift: Callable[..., Spec | None], first: Spec, tile: Tile, block: Tiling) -> str | None:
         try:
             with self._around_the_operands(tile) as rerun:
-                spec = lifted(first, tile, block, rerun, reveal)
+                spec = lift(first, tile, block, rerun)
         except Exception as error:  # as when the call is past the limits of a spec
             log.info("%s has no spec at its real shape: %s", tile.of_call.op, one_line(error))
             return None

@@ -6,7 +6,6 @@ So a layer with 50,000 outputs costs little more to reveal than the calls themse
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import product
 from typing import Any
 
 import numpy as np
@@ -61,7 +60,8 @@ class Tile:
         """The call; and where these outputs lie in its result, unless it is all of the call."""
         call = self.of_call
         inputs = [each for each in call.inputs if each.name in self.operands]
-        text = f"{call.op}({', '.join('x'.join(map(str, each.shape)) for each in inputs)})"
+        shapes = ("x".join(map(str, each.shape)) or "()" for each in inputs)
+        text = f"{call.op}({', '.join(shapes)})"
         if self.result != whole(call.result(self.name).shape):
             return f"{text}[{', '.join(map(_lines_text, self.result))}]"
         return text if all(self.operands[each.name] == whole(each.shape) for each in inputs) else f"{text}, in part"
@@ -70,11 +70,13 @@ class Tile:
         """Returns its part of the call's operands."""
         return [take(arrays[name], index) for name, index in self.operands.items()]
 
-    def call(self, rerun: Rerun, operands: Sequence[Array], written: Sequence[Array] = ()) -> Array:
-        """Returns its outputs, with the call's operands set to these. Those that are ``written`` are there already."""
+    def call(self, rerun: Rerun, operands: Sequence[Array]) -> Array:
+        """Returns its outputs, with its part of the call's operands set to these."""
         for (name, index), array in zip(self.operands.items(), operands, strict=True):
-            if not any(array is each for each in written):
-                rerun.write(name, index, array.reshape(shape_of(index)))
+            rerun.write(name, index, array.reshape(shape_of(index)))
+        return self.outputs(rerun)
+
+    def outputs(self, rerun: Rerun) -> Array:
         return take(rerun.call()[self.name].read(), self.result)
 
 
@@ -130,10 +132,10 @@ class Tiling:
         parts = map(_part_around, self.shared[self._result], map(int, place), self._sizes)
         return self._tile(tuple(parts))
 
-    def places(self) -> list[tuple[slice, ...]]:
-        """Returns where each tile lies among the shared outputs. Here the last along an axis may be shorter."""
-        starts = product(*(range(0, total, size) for total, size in zip(self.shape, self._sizes, strict=True)))
-        return [tuple(slice(it, it + size) for it, size in zip(each, self._sizes, strict=True)) for each in starts]
+    def first_line(self) -> Tile:
+        """Returns the outputs at the start of every free axis."""
+        free_axes = self.dependence.free_axes
+        return self._tile(tuple(it[:1] if axis in free_axes else it for axis, it in enumerate(self.whole.result)))
 
     def _tile(self, result: Index) -> Tile:
         operands = {name: list(self.shared[name]) for name in self.dependence.operands}
