@@ -3,12 +3,14 @@
 import numpy as np
 import pytest
 import torch
+from fprev_backends.torch_tracing.steps import TorchStep
 from fprev_backends.torch_tracing.tracer import TorchTracer
 from torch.nn import functional
 
 import fprev
+from fprev.studies.runs.fixes import _Padding, _PaddingHook
 from fprev.targets.tracing import Widening
-from tests.support.models import randn
+from tests.support.models import by_batch, randn
 
 X = randn(3, 4)
 SEVENS = np.full((3, 4), 7, np.float32)
@@ -127,3 +129,39 @@ def test_gradients_flow_through_a_result_that_was_given():
 def test_results_that_do_not_fit_are_refused(given, message):
     with pytest.raises(fprev.FprevError, match=message):
         watched(lambda: X.max(1), giving("aten.max", given))
+
+
+@pytest.fixture
+def substituted(monkeypatch):
+    """The operators whose results a hook has replaced."""
+    operators = []
+    substitute = TorchStep._substitute
+
+    def noting(step, given):
+        operators.append(step.operator.op)
+        return substitute(step, given)
+
+    monkeypatch.setattr(TorchStep, "_substitute", noting)
+    return operators
+
+
+def test_forcing_is_a_hook(substituted):
+    w = randn(4, 64)
+    report = fprev.explain(lambda: by_batch(X[:1], w) * 3, lambda: by_batch(X, w)[:1] * 3, causes=False)
+    assert report.complete and set(substituted) == {"planted.by_batch"}
+
+
+def test_padding_is_a_hook_and_makes_only_the_padded_call(substituted, capsys):
+    hook = _PaddingHook({("planted.loud", ((3, 4),)): _Padding({"x": 0}, axis=0, own=3, other=8)}, size=8)
+    shapes = []
+    (result,) = watched(lambda: loud(X), hook, lambda step: shapes.append(step.inputs[0].described.shape))
+    assert np.array_equal(result, X * 2) and shapes == [(8, 4)]
+    assert substituted == ["planted.loud"] and capsys.readouterr().out == "ran\n"
+
+
+def test_the_float64_run_is_a_hook(substituted):
+    def run():
+        return torch.ones(1) + 2.0**-30 - 1
+
+    assert watched(run, widening=Widening())[0] == 0 and not substituted
+    assert watched(run, widening=Widening(decides=True))[0] == 2.0**-30 and "aten.sub" in substituted
