@@ -10,6 +10,7 @@ from torch.nn import functional
 import fprev
 from fprev.model import limits
 from fprev.model.runs.trace import Kind
+from fprev.studies.runs.kernels import profiling
 from fprev.targets.tracing import Dependence
 from tests.support.models import in_turn, randn
 
@@ -30,7 +31,7 @@ def wide(x: torch.Tensor, w: torch.Tensor, odd: list[int]) -> torch.Tensor:
 
 @pytest.fixture(autouse=True)
 def as_a_product(monkeypatch):
-    for name in ("planted.wide", "planted.odd_block", "planted.crossed"):
+    for name in ("planted.wide", "planted.odd_block", "planted.crossed", "planted.by_width"):
         monkeypatch.setitem(operators._PRODUCTS, name, ("x", "w"))
         monkeypatch.setitem(operators._KIND_OF, name, Kind.SUM)
 
@@ -211,3 +212,17 @@ def test_a_column_that_takes_anothers_terms_leaves_the_call_with_a_tiles_spec():
 
 def test_a_lifted_spec_passes_all_the_checks_of_a_revealed_one():
     assert fprev.verify(spec_of(lambda: wide(X[:1], W, [300])), lambda x, w: wide(x, w, [300]), backend="torch")
+
+
+@torch.library.custom_op("planted::by_width", mutates_args=())
+def by_width(x: torch.Tensor, w: torch.Tensor, least: int) -> torch.Tensor:
+    """For a single row, it adds backwards if there are at least so many columns."""
+    return in_turn(x, w, range(len(w))[:: -1 if len(x) == 1 and w.shape[1] >= least else 1])
+
+
+@pytest.mark.parametrize("least", [1, 5000])
+def test_the_spec_of_a_smaller_call_is_believed_only_if_it_fits_the_real_one(monkeypatch, least):
+    monkeypatch.setattr(profiling, "_TERMS_OF_A_SLOW_CALL", 1)
+    w = randn(8, 5000)
+    (source,) = fprev.explain(lambda: by_width(X[:1], w, least), lambda: by_width(X, w, least)[:1]).sources
+    assert source.proof == "replay" and source.diff.affected.all() and source.diff.a.domain.shape == (1, 8, 5000)

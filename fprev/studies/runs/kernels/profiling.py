@@ -31,6 +31,8 @@ log = logging.getLogger(__name__)
 
 #: Of a call that is made again to see if it races.
 _REPEATS = 16
+#: Such a call takes over ten milliseconds, and revealing one tile makes it hundreds of times.
+_TERMS_OF_A_SLOW_CALL = 2**28
 _WITH_A_SUM = (Kind.SUM, Kind.NORM, Kind.ATTENTION, Kind.INNER, Kind.OTHER)
 _WITH_AN_EXPONENTIAL = (Kind.ATTENTION, Kind.INNER)
 #: A larger one would overflow, and a bound is as good as infinite by then.
@@ -130,9 +132,9 @@ class Profiler:
             return replace(kernel, trees={stage: self._key(spec) for stage, spec in trees.items() if spec})
         # A model's products mostly share one order, so the spec of a like tile is tried before any search.
         likeness = repr([call.op, call.arguments, call.state, sorted(call.float_dtypes), tile.options])
-        like = self._solved.get(likeness)
-        may_share = not scope.is_for_a_recording and block.whole.size >= 2 * tile.size
-        if like and may_share and (spec := self._lifted(lifted_from_another_call, like, tile, block)):
+        may_guess = not scope.is_for_a_recording and block.whole.size >= 2 * tile.size
+        like = (self._solved.get(likeness) or self._of_a_smaller_call(tile)) if may_guess else None
+        if like and (spec := self._lifted(lifted_from_another_call, like, tile, block)):
             return _Kernel({"": self._key(replace(like, target=tile.label))}, spec)
         if first := self._reveal(kernel, tile):
             kernel.trees = {"": self._key(first)}
@@ -140,6 +142,16 @@ class Profiler:
             if len(first.classes) == 1:
                 self._solved[likeness] = first
         return kernel
+
+    def _of_a_smaller_call(self, tile: Tile) -> Spec | None:
+        """Returns a guess at a tile of a large product: the one class of the same tile in a smaller call."""
+        if not tile.is_product:
+            return None
+        first_factor = next(iter(tile.operands.values()))
+        if tile.of_call.result(tile.name).size * len(first_factor[-1]) < _TERMS_OF_A_SLOW_CALL:
+            return None
+        spec = self._reveal(_Kernel(), tile.in_a_smaller_call())
+        return spec if spec and len(spec.classes) == 1 else None
 
     def _lifted(self, lift: Callable[..., Spec | None], first: Spec, tile: Tile, block: Tiling) -> str | None:
         try:

@@ -5,14 +5,14 @@ So a layer with 50,000 outputs costs little more to reveal than the calls themse
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from fprev.model.errors import FprevError
 from fprev.model.numerics.formats import Array, Bools
-from fprev.model.runs.trace import Call, Kind
+from fprev.model.runs.trace import Call, Kind, Tensor
 from fprev.model.spec.spec import Spec
 from fprev.studies.runs.tensors.gaps import differing
 from fprev.studies.runs.tensors.placing import shape_of, take, whole
@@ -24,6 +24,8 @@ _MOST_ELEMENTS = 2**17
 #: Along one axis: enough to hold one of a kernel's own blocks, and more would only repeat those.
 _FEWEST_LINES = 8
 _MOST_LINES = 256
+#: Along each axis. For a call of just one tile, a library often takes another kernel.
+_TILES_OF_A_SMALLER_CALL = 16
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,19 @@ class Tile:
         if self.result != whole(call.result(self.name).shape):
             return f"{text}[{', '.join(map(_lines_text, self.result))}]"
         return text if all(self.operands[each.name] == whole(each.shape) for each in inputs) else f"{text}, in part"
+
+    def in_a_smaller_call(self) -> "Tile":
+        """Returns the first such tile of a product with the same strides, and only a few tiles along each axis."""
+        shapes = {name: shape_of(index) for name, index in {**self.operands, self.name: self.result}.items()}
+
+        def cut(tensor: Tensor) -> Tensor:
+            sizes = zip(tensor.shape, shapes.get(tensor.name, tensor.shape), strict=True)
+            return replace(tensor, shape=tuple(min(real, _TILES_OF_A_SMALLER_CALL * own) for real, own in sizes))
+
+        real = self.of_call
+        call = replace(real, inputs=tuple(map(cut, real.inputs)), results=tuple(map(cut, real.results)))
+        operands = {name: whole(shapes[name]) for name in self.operands}
+        return replace(self, of_call=call, result=whole(shapes[self.name]), operands=operands)
 
     def of(self, arrays: Mapping[str, Array]) -> list[Array]:
         """Returns its part of the call's operands."""
