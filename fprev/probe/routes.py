@@ -68,7 +68,7 @@ class Route(Drafter):
         try:
             form = form_of(ask)
         except Refusal as refusal:
-            if not as_a_sum and (draft := self._elementwise(caller)):
+            if not as_a_sum and (draft := self._running_norm(caller) or self._elementwise(caller)):
                 return draft
             if not (inner := self._inner_function(ask)):
                 raise as_a_sum or refusal from None
@@ -90,6 +90,11 @@ class Route(Drafter):
             with suppress(Refusal):
                 return self._elementwise(caller) or draft
         return draft
+
+    def _running_norm(self, caller: Caller) -> Draft | None:
+        from fprev.probe.functions.completing import draft_running_norm
+
+        return None if self.stage else draft_running_norm(caller, self.random.spawn(1)[0])
 
     def _elementwise(self, caller: Caller) -> Draft | None:
         from fprev.probe.functions.elementwise.fitting import draft_elementwise

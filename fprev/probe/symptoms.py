@@ -140,6 +140,7 @@ class Symptom(Enum):
         "it computes {function}, and a formula gives its results for two terms, but with no order that was tried does "
         "it give those for many, as when the sum is rescaled or compensated",
     )
+    NO_LAST_STEPS = Cause.FUNCTION, "it computes {function}, and no known steps give all its results"
     RIVALS_LEFT = Cause.INCONCLUSIVE, "it computes {function}, and its results did not choose among several formulas"
     WINDOWS_UNLIKE = (
         Cause.FUNCTION,

@@ -14,6 +14,7 @@ class Function(Word):
     DEVIATION = "standard deviation"
     RMS_NORM = "RMS norm"
     LAYER_NORM = "layer norm"
+    RUNNING_NORM = "batch norm in inference"  #: which is given its mean and its variance, and so has no sum
     ATTENTION = "attention"
 
 

@@ -3,6 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -11,13 +12,13 @@ from fprev.model.summation.inner import SOFTMAX_AND_KIN, Function
 from fprev.probe.calling.caller import Caller
 from fprev.probe.draft import Draft
 from fprev.probe.functions.formula_checks import first_mismatch
-from fprev.probe.functions.norms.fitting import fit_norm
+from fprev.probe.functions.norms.fitting import fit_norm, running_drafts
 from fprev.probe.functions.norms.outline import OF_SQUARES
 from fprev.probe.functions.softmax.fitting import fit_softmax
 from fprev.probe.functions.subject import Subject
 from fprev.probe.positive.inner_order import draft_inner
 from fprev.probe.positive.recognising import Recognised
-from fprev.probe.symptoms import Refusal, Unmodelled, Why
+from fprev.probe.symptoms import Refusal, Symptom, Unmodelled, Why
 
 log = logging.getLogger(__name__)
 
@@ -53,6 +54,18 @@ def draft_function(caller: Caller, inner: Recognised, wanted: int, random: np.ra
         return fitted
     classes = [replace(each, why=fitted) if fitted and each.found else each for each in ordered.classes]
     return replace(ordered, classes=classes)
+
+
+def draft_running_norm(caller: Caller, random: np.random.Generator) -> Draft | None:
+    """None unless the target is a batch norm in inference. That has no sum, and so is refused if it has no formula."""
+    subject = Subject(caller, random)
+    with caller.phase("wiring"):
+        if (drafts := running_drafts(subject)) is None:
+            return None
+    with suppress(Unmodelled):
+        if draft := first_that_holds(subject, drafts):
+            return draft
+    raise Refusal(Symptom.NO_LAST_STEPS, function=Function.RUNNING_NORM)
 
 
 def _fitted(subject: Subject, inner: Recognised, shown: Draft) -> Draft | Why | None:

@@ -45,7 +45,7 @@ def _of_many_sizes(random: np.random.Generator, shape: tuple[int, ...]) -> Array
 TRIALS: dict[Function | None, Sequence[Trials]] = {
     None: [elementwise_trials],
     **{function: [partial(softmax_trials, function)] for function in SOFTMAX_AND_KIN},
-    **{function: [partial(norm_trials, function)] for function in OF_SQUARES},
+    **{function: [partial(norm_trials, function)] for function in (*OF_SQUARES, Function.RUNNING_NORM)},
 }
 
 

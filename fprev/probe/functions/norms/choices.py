@@ -13,6 +13,7 @@ from fprev.model.summation.tree import Tree
 from fprev.probe.functions.norms.finishing import Applying, Form, Fusing, Grouping, Root, Spread
 from fprev.probe.functions.norms.outline import Outline
 from fprev.probe.functions.norms.recipe import Method, Recipe
+from fprev.probe.functions.norms.running import Running
 from fprev.probe.functions.norms.search import Change
 from fprev.probe.functions.norms.steps import Averaging
 from fprev.probe.functions.norms.sums import Sums
@@ -51,12 +52,21 @@ def sums_starts(outline: Outline, tree: Tree) -> Iterator[Recipe]:
     for format in _formats(outline):
         adder = FLOAT64 if format == FLOAT64 else outline.work
         moments = Moments.TWO_PASSES if outline.is_centred else None
-        recipe = _first_recipe(outline, Sums(moments, tree, adder, format, mean=format, distances=format))
-        spread = recipe.spread._replace(total=adder)
-        if format != adder:
-            # A function that is written out in an array library stores each step.
-            spread = spread._replace(variance=format, with_epsilon=format, rooted=format, last=format)
-        yield recipe._replace(spread=spread, applying=recipe.applying and recipe.applying._replace(steps=format))
+        yield _all_in(format, outline, Sums(moments, tree, adder, format, mean=format, distances=format))
+
+
+def running_starts(outline: Outline) -> Iterator[Recipe]:
+    assert outline.running
+    return (_all_in(format, outline, Running(*outline.running, outline.windows)) for format in _formats(outline))
+
+
+def _all_in(format: Format, outline: Outline, method: Method) -> Recipe:
+    recipe = _first_recipe(outline, method)
+    spread = recipe.spread._replace(total=Kind.holding(format).as_format)
+    if format != spread.total:
+        # A function that is written out in an array library stores each step.
+        spread = spread._replace(variance=format, with_epsilon=format, rooted=format, last=format)
+    return recipe._replace(spread=spread, applying=recipe.applying and recipe.applying._replace(steps=format))
 
 
 def _of(part: str, **choice: Sequence[Any]) -> Change:

@@ -6,17 +6,21 @@ from dataclasses import replace
 import numpy as np
 
 from fprev.model.causes import Cause
+from fprev.model.errors import TargetError
 from fprev.model.functions.formula import Formula
 from fprev.model.functions.routine import Kind
-from fprev.model.summation.inner import Function, InnerSum
-from fprev.probe.draft import Draft
+from fprev.model.summation.inner import Function, InnerSum, Normalising
+from fprev.model.summation.record import OutputClass
+from fprev.probe.draft import ClassDraft, Draft
 from fprev.probe.functions.library import own_routines
 from fprev.probe.functions.norms import choices
 from fprev.probe.functions.norms.finishing import Root
 from fprev.probe.functions.norms.inputs import special
 from fprev.probe.functions.norms.outline import Outline, outline_of
 from fprev.probe.functions.norms.recipe import Recipe
+from fprev.probe.functions.norms.running import running_outline
 from fprev.probe.functions.norms.search import Change, Search
+from fprev.probe.functions.norms.sums import Sums
 from fprev.probe.functions.norms.trees import likely_trees, tree_of_the_mean
 from fprev.probe.functions.subject import Subject, wrong_outputs
 from fprev.probe.positive.recognising import Recognised
@@ -24,13 +28,35 @@ from fprev.probe.positive.recognising import Recognised
 
 def fit_norm(subject: Subject, inner: Recognised, ordered: Draft) -> Iterator[Draft]:
     outline = outline_of(lambda arrays: subject(arrays, "ordinary values").result, subject.domain, inner.function)
-    if not outline:
-        return
+    return _drafts(subject, outline, ordered) if outline else iter(())
+
+
+def running_drafts(subject: Subject) -> Iterator[Draft] | None:
+    """None unless the target is a batch norm in inference."""
+    try:
+        outline = running_outline(lambda arrays: subject(arrays, "ordinary values").result, subject.domain)
+    except TargetError:  # a function of another kind may not take these values
+        return None
+    return _drafts(subject, outline, Draft(subject.caller)) if outline else None
+
+
+def _drafts(subject: Subject, outline: Outline, ordered: Draft) -> Iterator[Draft]:
     for recipe in _recipes(subject, outline, ordered):
         formula = recipe.formula(outline)
         if (excepted := _excepted(subject, outline, formula)) is not None:
-            found = replace(ordered.inner or InnerSum(inner.function), moments=recipe.method.moments)
-            yield replace(ordered, formula=formula, inner=found, excepted=excepted)
+            yield replace(_described(ordered, outline, recipe), formula=formula, excepted=excepted)
+
+
+def _described(ordered: Draft, outline: Outline, recipe: Recipe) -> Draft:
+    """The draft with what the recipe says of the sum inside."""
+    inner = replace(ordered.inner or InnerSum(outline.function), moments=recipe.method.moments)
+    if outline.is_norm and recipe.spread.root:
+        is_inverted = recipe.spread.root.is_inverted
+        inner = replace(inner, normalising=Normalising.RECIPROCAL if is_inverted else Normalising.DIVISION)
+    classes = []
+    if isinstance(recipe.method, Sums):
+        classes.append(ClassDraft.of(np.ones(outline.domain.grid, bool), OutputClass(recipe.method.tree, None), None))
+    return replace(ordered, classes=classes, inner=inner)
 
 
 def _recipes(subject: Subject, outline: Outline, ordered: Draft) -> Iterator[Recipe]:
@@ -62,6 +88,9 @@ def _own_roots(subject: Subject, outline: Outline) -> list[Root]:
 
 def _starts(subject: Subject, outline: Outline, ordered: Draft) -> Iterator[tuple[Recipe, list[Change]]]:
     """Each with the changes that its method may undergo."""
+    if outline.running:
+        yield from ((each, []) for each in choices.running_starts(outline))
+        return
     shown = list(dict.fromkeys(each.found.tree for each in ordered.classes if each.found))
     if outline.is_centred and not shown:
         yield from choices.welford_starts(outline)

@@ -6,7 +6,7 @@ some step, and a few small elements in it then put a total, a variance, a root o
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from fprev.model.numerics.formats import FLOAT32, FLOAT64, Array, Floats, Format
 from fprev.model.numerics.rounding import Mode, Rounding, nearest, storable
 from fprev.model.summation.inner import Function
 from fprev.probe.functions.norms.outline import Outline, Parameter
+from fprev.probe.functions.norms.running import near_ties
 
 #: Of a row's places, in a random order. The first has the output that is aimed, and the second may hold the mean.
 _WATCHED = 16
@@ -31,6 +32,10 @@ class Batch(NamedTuple):
 
     def calls(self) -> Iterator[list[Floats]]:
         return map(list, zip(*self.arrays, strict=True))
+
+    def some_rows(self, count: int) -> Array:
+        """The numbers of so many of its windows, spread over all the calls."""
+        return np.arange(count) * len(self.watched) // count
 
     def only(self, calls: Array) -> "Batch":
         watched = self.watched.reshape(len(self.arrays[0]), -1, self.watched.shape[1])[calls]
@@ -71,6 +76,13 @@ class _Rows:
         """Each of the few steps that round has a large share in the total."""
         kept = self._random.random(self._places.shape) < self._for_each_row(1, 4) / self._length
         np.put_along_axis(kept, self._places[:, :1], True, axis=1)
+        return np.where(kept, self.ordinary(), 0)
+
+    def in_a_part(self) -> Floats:
+        """All is zero but a stretch of one lane, so that the first steps there are not lost among later ones."""
+        widths, strides = self._random.integers(self._length.bit_length(), size=(2, self._count, 1))
+        onward = (np.arange(self._length) - self._places[:, :1]) % self._length
+        kept = (onward < 4 << np.maximum(widths, strides)) & (onward % (1 << np.minimum(widths, strides)) == 0)
         return np.where(kept, self.ordinary(), 0)
 
     def in_stripes(self) -> Floats:
@@ -118,6 +130,7 @@ _KINDS: list[tuple[Callable[[_Rows], Floats], bool]] = [
     (_Rows.ordinary, True),
     (_Rows.of_many_sizes, True),
     (_Rows.sparse, True),
+    (_Rows.in_a_part, True),
     (_Rows.in_stripes, True),
     (_Rows.balanced, True),
     (_Rows.with_a_sum_on_a_tie, True),
@@ -134,10 +147,14 @@ def rows_within(outline: Outline, fewest: int, most: int, elements: int) -> int:
 def drawn(outline: Outline, random: np.random.Generator, rows: int, seeds: Floats | None = None) -> Batch:
     """Calls with at least so many windows in all. They are of every kind, or else these ``seeds``, aimed anew."""
     windows = outline.windows
-    calls = -(-rows // windows.count)
+    calls = max(3, -(-rows // windows.count))  # one for each kind of weight and bias
     count = calls * windows.count
-    places = random.permuted(np.broadcast_to(np.arange(windows.length), (count, windows.length)), axis=1)
-    x, aimed = _of_every_kind(outline, random, places) if seeds is None else (seeds.copy(), np.arange(count))
+    if outline.running:
+        return _of_one_value_for_a_window(outline, near_ties(outline, random, count))
+    places = _shuffled(random, count, windows.length)
+    x, aimed = (
+        _of_every_kind(outline, random, places) if seeds is None else (np.resize(seeds, places.shape), np.arange(count))
+    )
     batch = Batch([windows.arrays(x), *_other_inputs(outline, random, calls)], places[:, :_WATCHED])
     if outline.domain.result == FLOAT64:
         return batch
@@ -151,6 +168,36 @@ def drawn(outline: Outline, random: np.random.Generator, rows: int, seeds: Float
     if outline.bias and outline.domain.result.precision < FLOAT32.precision:
         _cancel_outputs(outline, outline.bias, batch, x, weight)
     return batch
+
+
+def _of_one_value_for_a_window(outline: Outline, values: list[Floats]) -> Batch:
+    """Each window has its own entry of every input, and all its elements are the same."""
+    assert outline.running
+    whole, *shapes = outline.domain.operand_shapes
+    x = values[0].reshape(-1, *outline.running[0].shape)
+    others = [each.reshape(-1, *shape) for each, shape in zip(values[1:], shapes, strict=True)]
+    return Batch([np.broadcast_to(x, (len(x), *whole)), *others], np.zeros((len(values[0]), 1), np.intp))
+
+
+def for_all_outputs(outline: Outline, random: np.random.Generator, calls: int) -> Iterator[list[Any]]:
+    """Calls that aim half of all outputs at once, in case just one is computed otherwise.
+
+    Each window has the same row, and half of that row is one value.
+    """
+    windows = outline.windows
+    if outline.running:
+        yield from map(list, zip(*near_ties(outline, random, calls), strict=True))
+        return
+    places = _shuffled(random, calls, windows.length)
+    x, aimed = _of_every_kind(outline, random, places)
+    if outline.is_norm:
+        x = np.where(random.random(x.shape) < 0.5, np.take_along_axis(x, places[:, :1], axis=1), x)
+    for row in _aimed(outline, random, x[aimed], places[aimed], np.ones(len(aimed)), np.zeros(len(aimed))):
+        yield outline.neutral(windows.arrays(np.broadcast_to(row, (windows.count, windows.length)))[0])
+
+
+def _shuffled(random: np.random.Generator, count: int, length: int) -> Array:
+    return random.permuted(np.broadcast_to(np.arange(length), (count, length)), axis=1)
 
 
 def _cancel_outputs(outline: Outline, bias: Parameter, batch: Batch, x: Floats, weight: Floats) -> None:
@@ -187,6 +234,9 @@ def _other_inputs(outline: Outline, random: np.random.Generator, calls: int) -> 
     for (shape, _, format), neutral in zip(outline.domain.operands[1:], outline.neutral(is_neutral)[1:], strict=True):
         arrays.append(storable(random.standard_normal((calls, *shape)), format))
         arrays[-1][is_neutral] = neutral
+    if outline.running:
+        variances = arrays[outline.running[0].number - 1]
+        np.abs(variances, out=variances)
     return arrays
 
 

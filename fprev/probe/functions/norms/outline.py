@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fprev.inputs.inner import CENTRED, beside
+from fprev.inputs.inner import beside
 from fprev.model.functions.routine import Kind
 from fprev.model.numerics.formats import Array, Floats, Format, widen
 from fprev.model.numerics.rounding import storable
@@ -95,6 +95,7 @@ class Outline:
     windows: Windows
     weight: Parameter | None = None
     bias: Parameter | None = None
+    running: tuple[Parameter, Parameter] | None = None  #: a variance and a mean that are given
     #: What the sum of squares may be divided by, and what may be added to the variance, the likeliest first.
     divisors: tuple[float, ...] = ()
     epsilons: tuple[float, ...] = (0.0,)
@@ -106,7 +107,7 @@ class Outline:
 
     @property
     def is_centred(self) -> bool:
-        return self.function in CENTRED
+        return self.function is not Function.RMS_NORM
 
     @property
     def own(self) -> Format:
@@ -238,8 +239,12 @@ def _with_epsilons(outline: Outline, call: Call, random: np.random.Generator) ->
     predicted = [variances + inside[-1], (np.sqrt(variances) + outside[-1]) ** 2]
     is_outside = bool(np.abs(np.log(predicted / sums)).sum(axis=1).argmin())
     estimate = float((outside if is_outside else inside)[-1])
-    # People write a power of two, or few digits.
+    return replace(outline, epsilons=written_as(outline, estimate), is_epsilon_outside=is_outside)
+
+
+def written_as(outline: Outline, estimate: float) -> tuple[float, ...]:
+    """The constants that may have given this estimate. People write a power of two, or few digits."""
     written = [2.0 ** round(math.log2(estimate)), *(float(f"{estimate:.{digits}e}") for digits in range(7))]
     near = [each for each in dict.fromkeys(written) if abs(each / estimate - 1) < 2 * _uncertainty(outline)]
     near.sort(key=lambda each: abs(each / estimate - 1) > _uncertainty(outline) / 2)
-    return replace(outline, epsilons=tuple(near[:3]) or (estimate,), is_epsilon_outside=is_outside)
+    return tuple(near[:3]) or (estimate,)

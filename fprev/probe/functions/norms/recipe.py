@@ -11,10 +11,11 @@ from fprev.model.functions.routine import Kind, Routine
 from fprev.model.summation.inner import Moments
 from fprev.probe.functions.norms.finishing import Applying, Spread
 from fprev.probe.functions.norms.outline import Outline
+from fprev.probe.functions.norms.running import Running
 from fprev.probe.functions.norms.sums import Sums
 from fprev.probe.functions.norms.welford import Welford
 
-Method = Sums | Welford
+Method = Sums | Welford | Running
 
 
 class Recipe(NamedTuple):
@@ -57,7 +58,7 @@ class Recipe(NamedTuple):
 
         x = builder.reshaped(builder.inputs[0], windows.split(windows.whole))
         total, *means = self.method.write(builder, x, windows.axes, self.flushes)
-        label = "the variance" if self.method.moments else "the mean square"
+        label = "the variance" if outline.is_centred else "the mean square"
         if self.spread.root:
             label = f"the {'reciprocal ' if self.spread.root.is_inverted else ''}root of {label}"
         root = apply(label, self.spread_routine, total, *(means if self.is_one_pass else []))

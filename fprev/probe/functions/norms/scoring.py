@@ -25,7 +25,7 @@ class Sheet:
 
     def __init__(self, outline: Outline, x: Array, watched: Sequence[Array]) -> None:
         self.outline = outline
-        self.x = x
+        self.x = x  #: or the variance and the mean, where those are given
         self.watched = watched
         self._moments: dict[tuple[Method, bool], list[Array]] = {}
 
@@ -36,7 +36,10 @@ class Sheet:
 
         x = held(outline.windows.rows(batch.arrays[0]), 0)
         others = [held(watched_of(outline, batch, each), each.number) for each in outline.parameters]
-        return Sheet(outline, x, [np.take_along_axis(x, batch.watched, axis=1), *others])
+        watched = [np.take_along_axis(x, batch.watched, axis=1), *others]
+        if outline.running:
+            x = np.hstack([held(watched_of(outline, batch, each)[:, :1], each.number) for each in outline.running])
+        return Sheet(outline, x, watched)
 
     def only(self, rows: Array) -> "Sheet":
         return Sheet(self.outline, self.x[rows], [each[rows] for each in self.watched])
@@ -51,6 +54,8 @@ class Sheet:
         return Prediction(total, nearest(widen(values), self.outline.domain.result))
 
     def _moments_by(self, method: Method, flushes: bool) -> list[Array]:
+        if self.outline.running:
+            return [self.x[:, :1], self.x[:, 1:]]
         if (method, flushes) not in self._moments:
             x = Handle(0, self.x.shape, *_kinds_of([self.x]))
             builder = FormulaBuilder(sum_domain([1], [x], x.kind.as_format))

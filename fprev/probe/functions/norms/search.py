@@ -20,8 +20,8 @@ log = logging.getLogger(__name__)
 Change = Callable[[Recipe], Iterable[Recipe]]
 
 #: Bounds on the windows that steer the descent, and on those in which rivals must agree, and the elements in them.
-_STEERING = 96, 768, 2**18
-_PARTING = 256, 4096, 2**21
+_STEERING = 64, 768, 2**18
+_PARTING = 128, 4096, 2**21
 _MOST_BATCHES = 10  # of the latter
 _ASKED_FOR_A_RIVAL = 4
 _LEAST_SHARE = 1 / 4  # of the greatest gain, for a change to be made in the same round
@@ -32,7 +32,8 @@ class Search:
         self._subject = subject
         self._outline = outline
         rows = rows_within(outline, *_STEERING)
-        self._ordinary = [Answered.asking(subject, outline, drawn(outline, subject.random, rows), np.arange(rows))]
+        batch = drawn(outline, subject.random, rows)
+        self._ordinary = [Answered.asking(subject, outline, batch, batch.some_rows(rows))]
 
     @cached_property
     def _special(self) -> Answered:
@@ -86,8 +87,10 @@ class Search:
         Returns the rivals that differ, and any rows on which they do without showing it, to be aimed anew.
         """
         outline = self._outline
-        batch = drawn(outline, self._subject.random, rows_within(outline, *_PARTING), seeds)
-        sheet = Sheet.of(outline, batch)
+        count = rows_within(outline, *_PARTING)
+        batch = drawn(outline, self._subject.random, count, seeds)
+        rows = batch.some_rows(count)
+        sheet = Sheet.of(outline, batch).only(rows)
         own = sheet.predicted(recipe)
         unlike: list[Recipe] = []
         telling: list[int] = []
@@ -101,11 +104,11 @@ class Search:
                 unlike.append(rival)
                 telling += shown[:_ASKED_FOR_A_RIVAL].tolist()
             if len(hidden) and not len(shown):
-                hiding.append(self._subject.random.choice(hidden, len(sheet.x)))
+                hiding.append(self._subject.random.choice(hidden, count))
         if telling:
             # A sheet needs two rows to be a matrix.
-            self._ordinary.append(Answered.asking(self._subject, outline, batch, np.unique([0, 1, *telling])))
-        return unlike, widen(sheet.x[self._subject.random.choice(np.ravel(hiding), len(sheet.x))]) if hiding else None
+            self._ordinary.append(Answered.asking(self._subject, outline, batch, rows[np.unique([0, 1, *telling])]))
+        return unlike, widen(sheet.x[self._subject.random.choice(np.ravel(hiding), count)]) if hiding else None
 
     def _best_on_special_values(self, recipe: Recipe, changes: list[Change]) -> tuple[Recipe, list[Recipe]]:
         """With its rivals, which are right on ordinary values. Flushing, clamping and zeros show only here."""

@@ -38,4 +38,6 @@ class Averaging(NamedTuple):
 
     def __call__(self, total: Value, count: float) -> Value:
         total = total.to(Kind.FLOAT64) if self.is_wide else total
+        if count == 1:
+            return total
         return total * self.factor(count) if self.reciprocal else total / count
