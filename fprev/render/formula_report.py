@@ -34,7 +34,7 @@ from fprev.model.spec.spec import Spec, alone, fullest_cell
 from fprev.render.outline import Notation, outline
 
 # So that a report fits a screen.
-_MOST_LINES = 44
+_MOST_LINES = 50
 _MOST_WAYS = 3  # routines of one step, or classes of one sum
 _LONGEST_PERIOD = 64  # steps, in the search for those that repeat
 
@@ -102,6 +102,9 @@ def step_lines(spec: Spec, step: FormulaStep, full: bool = False) -> list[str]:
         domain = node.claim.domain
         terms = counted(domain.length, "product" if domain.has_products else "term")
         most = "up to " if domain.wiring.has_gaps else ""
+        if (bias := domain.wiring.roles.bias) is not None:
+            factors = dict.fromkeys(each for number, each in enumerate(step.reads) if number != bias)
+            reads = f"{listed(list(factors))}, with {step.reads[bias]} as the bias"
         return [f"{head}, over {most}{terms} of {reads}:", *_sum_lines(spec, node, full)]
     if isinstance(node, Folded):
         names = dict.fromkeys(each.name for each in node.routines)

@@ -92,6 +92,9 @@ class _Reading:
                 found += self._sums(a, b)
             elif isinstance(a, Folded) and isinstance(b, Folded):
                 found += _folds(a, b)
+            # As when one normalises the weights, and the other their weighted sum.
+            if found and len({own[-1] is cores[0] for own, cores in zip(self._steps, self._cores, strict=True)}) > 1:
+                found.append(self._other_steps())
         return found or [self._other_steps()]
 
     def _elementwise(self) -> Iterator[OutputDiff]:

@@ -5,6 +5,7 @@ The twins cut both graphs into *stretches*: the steps that make one twin from ea
 
 import math
 from collections.abc import Hashable, Iterator, Sequence
+from fractions import Fraction
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ from fprev.model.numerics.formats import Array, widen
 NEAR = 1 / 32
 _SAMPLE = 64  # elements by which a pairing is judged
 _MOST_OFFSETS = 4  # at which a part is sought within a whole
+_MOST_DRIFT = 24  # steps between twins, counted from the start or from the end; this keeps the search linear
 
 
 class Stretch(NamedTuple):
@@ -150,11 +152,17 @@ def _possible_twins(a: Formula, b: Formula, ours: Sequence[Array], theirs: Seque
     # Among more elements than a batch explains, a few would find near ones by chance.
     shapes = zip(a.domain.operand_shapes, b.domain.operand_shapes, strict=False)
     most = math.prod(_ratio(math.prod(first), math.prod(second)) for first, second in shapes)
-    return [(i, j) for i in own for j in other if _ratio(ours[i].size, theirs[j].size) <= most * (1 + 2**-20)]
+    lead = len(own) - len(other)
+    return [
+        (first, second)
+        for i, first in enumerate(own)
+        for j, second in enumerate(other)
+        if min(abs(i - j), abs(i - j - lead)) <= _MOST_DRIFT and _ratio(ours[first].size, theirs[second].size) <= most
+    ]
 
 
-def _ratio(a: int, b: int) -> float:
-    return max(a, b) / min(a, b)
+def _ratio(a: int, b: int) -> Fraction:
+    return Fraction(max(a, b), min(a, b))
 
 
 def _worth_pairing(formula: Formula) -> list[int]:
