@@ -193,6 +193,10 @@ def test_a_partial_spec_is_never_the_same_and_gives_no_excepted_witness():
 def test_other_functions_and_sums():
     assert fprev.diff(softmax(ROWS), elementwise(ROWS, EXP)).causes == ("function",)
     assert fprev.diff(softmax(ROWS), softmax((3, 40))).causes == ("shape",)
+    assert fprev.diff(attention(4, 64, 8, 16), attention(4, 8, 8, 8, degree=7)).causes == ("shape",)
+    plain = fprev.reveal(lambda x, y: x * y, inputs=[(40,), (40,)])
+    assert fprev.diff(of(lambda x, y: x * y, 2), plain).same is not False
+    assert fprev.diff(of(lambda x, y: x / y, 2), plain).causes == ("function",)
     found = fprev.diff(elementwise((40,), EXP), fprev.reveal("numpy.sum", n=40))
     assert found.same is False and "A is an elementwise function, and B a sum of elements" in found.note
 

@@ -242,7 +242,9 @@ def _other_methods(a: Side, b: Side) -> OutputDiff:
         if method and method is not _method(other) and (other.spec or other.cause is Cause.FUNCTION):
             reason = f"{name} {_METHODS[method]}, and the other's results show no sign of that"
             reasons.append(Note(reason, Difference.METHOD))
-    causes = {Difference.METHOD} if reasons else set()
+    if any(own.formula and other.claim and _may_be_one_function(own, other) for own, other in ((a, b), (b, a))):
+        reasons.append(Note(f"A is {_function_text(a)}, and B {_function_text(b)}", Difference.FUNCTION))
+    causes = {each.explains for each in reasons if each.explains}
     if a.races or b.races:
         causes.add(Difference.NONDETERMINISTIC)
     return OutputDiff(causes, reasons=reasons)

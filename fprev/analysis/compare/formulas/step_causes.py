@@ -143,7 +143,7 @@ class _Reading:
 
     def _guess(self) -> str | None:
         """Returns what may part two forms of a function if each side has only one, and so no places tell."""
-        nodes = [step.node for own in self._steps for step in own]
+        nodes = [node for spec in self._specs if spec.formula for node in spec.formula.nodes]
         if not self._is_near or len(nodes) != 2 or any(isinstance(it, Applied) and it.places for it in nodes):
             return None
         (few, short), (many, long) = sorted(zip((each.size for each in self._ends), "AB", strict=True))

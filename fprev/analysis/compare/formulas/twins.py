@@ -71,7 +71,10 @@ def _pairings(ours: Array, theirs: Array) -> Iterator[Shared]:
 def _parts(small: Array, large: Array) -> Iterator[Shared]:
     """Yields the boxes within the larger array that have the smaller one's most telling element at its place."""
     finite = np.nan_to_num(widen(small), nan=0, posinf=0, neginf=0)
-    anchor = int(np.abs(finite).argmax())
+    telling = np.where(np.abs(finite) == 1, 0, np.abs(finite))  # every softmax has ones, and so does its rescaling
+    anchor = int(telling.argmax())
+    if not telling.flat[anchor]:
+        return
     with np.errstate(all="ignore"):
         gaps = np.abs(widen(large) - finite.flat[anchor])
     rank = max(small.ndim, large.ndim)
@@ -91,7 +94,10 @@ def _parts(small: Array, large: Array) -> Iterator[Shared]:
 
 def counterparts(formulas: Sequence[Formula], values: Sequence[Sequence[Array]], outputs: Shared) -> list[Counterparts]:
     """Cuts two formulas at their twins, given all their values on one input. The results are always twins."""
-    twins = _twins(formulas, *values) | {(len(values[0]) - 1, len(values[1]) - 1): outputs}
+    twins = {(len(values[0]) - 1, len(values[1]) - 1): outputs}
+    have_one_shape = formulas[0].domain.operand_shapes == formulas[1].domain.operand_shapes
+    if have_one_shape or distance(values[0][-1], values[1][-1], outputs) <= NEAR:  # or they take other terms
+        twins |= _twins(formulas, *values)
     inputs = min(len(each.domain.operands) for each in formulas)
     partners = [(place, place) for place in range(inputs)] + list(twins)
     steps = [{step.place: step for step in steps_of(each)} for each in formulas]
