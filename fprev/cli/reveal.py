@@ -36,6 +36,7 @@ def reveal(
 
     TARGET is a name from `fprev list`, module:function, file.py:function, or an expression in x, y and a bias c.
     With --input, it can be any reduction of x, y and z: a sum over axes, a convolution, a norm, a softmax.
+    It can also be a function of each element, such as tanh.
 
     \b
     Examples:

@@ -12,7 +12,7 @@ from fprev.model.functions.routine import Kind, Table
 from fprev.model.numerics.formats import BFLOAT16
 from fprev.render.audit_report import audit_json, audit_text
 from fprev.studies.true_error import Gauge
-from tests.support.formulas import F32, attention, elementwise, exponential, layer_norm, softmax
+from tests.support.formulas import F32, attention, elementwise, exponential, layer_norm, softmax, welford
 
 EXP = exponential(6)
 
@@ -51,6 +51,7 @@ TRUE = {
         layer_norm((3, 43), two_passes=False),
         lambda x, w, b: (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + 1e-5) * w + b,
     ),
+    "Welford": (welford((3, 43)), lambda x: x.var(-1)),
     "attention": (attention(4, 32, 8, 8), lambda q, k, v: true_softmax(q @ k.T / 8**0.5) @ v),
 }
 
@@ -61,12 +62,6 @@ def test_the_reference_is_the_mathematical_function(name):
     arrays = inputs_of(spec)
     true = function(*(each.astype(float) for each in arrays)).ravel()
     assert np.allclose(reference_of(spec)(arrays).value, true, rtol=1e-11, atol=1e-13)
-
-
-def test_welfords_method_has_the_variance_as_its_reference():
-    spec = fprev.reveal(lambda x: x.var(-1), inputs=[(2, 24)], backend="torch")
-    (x,) = inputs_of(spec)
-    assert not spec.formula or np.allclose(reference_of(spec)([x]).value, x.astype(float).var(-1, ddof=1), 1e-13, 0)
 
 
 def test_the_better_exponential_is_the_more_accurate():

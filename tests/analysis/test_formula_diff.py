@@ -27,6 +27,7 @@ from tests.support.formulas import (
     layer_norm,
     softmax,
     spec_of,
+    welford,
 )
 from tests.support.hidden import bits
 
@@ -61,6 +62,8 @@ PLANTED = {
     ),
     "fused": (layer_norm(ROWS), layer_norm(ROWS, fused=False), ["fma"], "A fuses a product into an addition"),
     "moments": (layer_norm(ROWS), layer_norm(ROWS, two_passes=False), ["method"], "the sum of squares"),
+    "a fold's lanes": (welford(ROWS), welford(ROWS, lanes=8), ["order"], "B 8 accumulators, merged in 7 steps"),
+    "a fold's product": (welford(ROWS), welford(ROWS, fused=False), ["fma"], "(the moments), A fuses"),
     "epsilon": (layer_norm(ROWS), layer_norm(ROWS, epsilon=1e-6), ["function"], "(the scale)"),
     "lanes in each block": (attention(4, 32, 8, 16), attention(4, 32, 8, 16, lanes=2), ["order"], "B uses 2"),
     "blocks": (attention(4, 32, 8, 16), attention(4, 32, 8, 8), ["method"], "steps"),
@@ -104,6 +107,7 @@ def test_a_witness_is_small():
         (softmax(ROWS), softmax((1, 43))),
         (softmax(ROWS), softmax((43,))),
         (softmax(ROWS, tail_degree=7), softmax((43, 3), axis=0, tail_degree=7)),
+        (welford((1, 40)), welford((5, 40))),
         (layer_norm((1, 40)), layer_norm((5, 40))),
         (attention(4, 32, 8, 16), attention(1, 32, 8, 16)),
         (elementwise((2, 16), EXP, OTHER_EXP), elementwise((5, 16), EXP)),

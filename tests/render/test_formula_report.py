@@ -11,7 +11,7 @@ import fprev
 from fprev.model.functions.expressions import traced
 from fprev.model.functions.formula import Formula
 from fprev.render.report import report, summary
-from tests.support.formulas import F32, attention, builder_for, elementwise, exponential, softmax, spec_of
+from tests.support.formulas import F32, attention, builder_for, elementwise, exponential, softmax, spec_of, welford
 
 
 def relabelled(spec, label):
@@ -48,6 +48,12 @@ def test_only_the_places_make_a_tail(second, parts):
     (step,) = json.loads(json.dumps(summary(spec_of(builder))))["steps"]
     assert [each["part"] for each in step["routines"]] == parts
     assert [each["elements"] for each in step["routines"]] == [40 - second.sum(), second.sum()]
+
+
+def test_a_fold_has_its_accumulators():
+    spec = welford((2, 43))
+    assert "over 43 elements of x:\n       4 accumulators, merged in 3 steps" in report(spec)
+    assert [each["kind"] for each in summary(spec)["steps"]] == ["fold", "elementwise"]
 
 
 def test_a_mask_is_no_tail():

@@ -6,14 +6,15 @@ import numpy as np
 
 from fprev.model.functions.building import FormulaBuilder, plain_order
 from fprev.model.functions.expressions import at_least, fma, inlined, rint, sqrt, traced
-from fprev.model.functions.routine import Kind
+from fprev.model.functions.nodes import Folded
+from fprev.model.functions.routine import Kind, Table
 from fprev.model.numerics.formats import DTYPES, FLOAT32
 from fprev.model.problem.domain import Domain
 from fprev.model.problem.layout import Layout
 from fprev.model.problem.strands import Strand, Wired
 from fprev.model.spec.spec import Spec
 from fprev.model.summation.evidence import Evidence, SampledResult, Status, sample_operands
-from fprev.model.summation.inner import Function, InnerSum, Stage
+from fprev.model.summation.inner import Function, InnerSum, Moments, Stage
 from fprev.model.summation.outputs import NO_CLASS, OutputMap
 from fprev.model.summation.tree import Tree
 
@@ -115,6 +116,26 @@ def layer_norm(shape, lanes=8, two_passes=True, fused=True, epsilon=1e-5):
     affine = (lambda c, r, w, b: fma(c * r, w, b)) if fused else (lambda c, r, w, b: c * r * w + b)
     builder.apply("the result", "a line", affine, centred, scale, weight, bias)
     return spec_of(builder, InnerSum(Function.LAYER_NORM))
+
+
+def welford(shape, lanes=4, fused=True):
+    """A variance, whose lanes are merged from left to right."""
+    rows, n = shape
+
+    def update(count, mean, squares, x):
+        new = mean + (x - mean) / (count + 1)
+        return count + 1, new, fma(x - mean, x - new, squares) if fused else (x - mean) * (x - new) + squares
+
+    def merge(count, mean, squares, other_count, other_mean, other_squares):
+        step = (other_mean - mean) * (other_count / (count + other_count))
+        return count + other_count, mean + step, squares + other_squares + step * (other_mean - mean) * count
+
+    routines = traced("an update", update, *[F32] * 4), traced("a merge", merge, *[F32] * 6)
+    steps = [(0, each % lanes, each) for each in range(n)] + [(1, 0, lane) for lane in range(1, lanes)]
+    builder = builder_for([shape], (rows,))
+    moments = builder.add(Folded("the moments", (0,), (1,), routines, Table(np.int32(steps))))
+    builder.apply("the variance", "a division", lambda squares: squares / n, builder.sliced(moments, 0, 2, 3))
+    return spec_of(builder, InnerSum(Function.VARIANCE, moments=Moments.WELFORD))
 
 
 def attention(queries, keys, width, block, lanes=4, degree=6):

@@ -80,7 +80,7 @@ class _Terms:
         self._constants: dict[int, np.floating] = {}
         self._negated: dict[int, int] = {}  # for each negation, its operand
 
-    def of(self, routine: Routine) -> int:
+    def of(self, routine: Routine) -> list[int]:
         terms: list[int] = []
         for each in routine.instructions:
             kinds = [routine.instructions[place].kind for place in each.arguments]
@@ -88,7 +88,7 @@ class _Terms:
             arguments = [terms[place] for place in each.arguments]
             is_ignored = only_rounds and Difference.PRECISION in self._ignored
             terms.append(arguments[0] if is_ignored else self._term(each, arguments))
-        return terms[routine.results[0]]
+        return [terms[place] for place in routine.results]
 
     def _term(self, instruction: Instruction, arguments: list[int]) -> int:
         primitive, kind = instruction.primitive, instruction.kind
