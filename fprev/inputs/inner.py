@@ -57,6 +57,7 @@ class Placing:
         shapes = self.domain.operand_shapes
         if self.function is Function.ATTENTION:
             arrays = self._attention(elements, weighed or {max(elements, key=elements.__getitem__): 1.0})
+            arrays += map(np.zeros, shapes[3:])  # a mask that hides nothing
         else:
             background = FAR_BELOW if self.function in EXPONENTIAL else 0.0
             arrays = [self._filled(shapes[0], elements, background), *beside(shapes)]
@@ -68,7 +69,7 @@ class Placing:
         return array
 
     def _attention(self, elements: Mapping[int, float], weighed: Mapping[int, float]) -> list[Floats]:
-        queries, keys, values = (np.zeros(shape) for shape in self.domain.operand_shapes)
+        queries, keys, values = (np.zeros(shape) for shape in self.domain.operand_shapes[:3])
         width = values.shape[-1]
         if self.stage is Stage.VALUES:
             return [queries, keys, self._filled(values.shape, elements)]

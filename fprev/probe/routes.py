@@ -109,11 +109,12 @@ class Route(Drafter):
         return draft_elementwise(subject)
 
     def _inner_function(self, ask: Asker) -> Recognised | None:
+        from fprev.probe.functions.attention.recognising import recognised_attention
         from fprev.probe.functions.softmax.spotting import spotted
 
         if not self.stage and (found := spotted(ask)):
             return found
-        if inner := recognised(ask, self.stage):
+        if inner := recognised_attention(ask, self.stage or Stage.WEIGHTS) or recognised(ask, self.stage):
             _require_few_terms(inner.domain)
         return inner
 

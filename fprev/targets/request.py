@@ -264,7 +264,7 @@ def _domain(name: str, backend: Backend, operation: Operation, shape: tuple[int,
         raise FprevError(f"the {name} backend has no {'block-scaled formats' if block else 'scale operands'}")
     out_dtype = None if options.out_dtype is None else dtype_format(options.out_dtype)
     layouts = _for_each(options.layout or operation.layouts, operation.op.factors + bool(operation.bias))
-    return Domain(
+    domain = Domain(
         op=operation.op,
         shape=shape,
         dtypes=_dtypes(block.element if block else options.dtype, out_dtype, operation),
@@ -277,3 +277,6 @@ def _domain(name: str, backend: Backend, operation: Operation, shape: tuple[int,
         block=block,
         scales=ScaleTiles.parse(options.scales) if options.scales else None,
     )
+    if domain.bias and domain.einsum.batches > 1:
+        raise FprevError("a batched product has no bias here; give its inputs (--input) in place of a shape")
+    return domain

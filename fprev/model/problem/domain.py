@@ -81,8 +81,8 @@ class Domain:
         if self.block and not EinsumWiring(self.reduction, self.shape, None, None).has_columns:
             raise FprevError(f"{self.block.name} needs a matmul whose K is a multiple of {self.block.size}")
         wiring = self.einsum
-        if (self.bias and self.reduction.across_ranks) or (wiring.batches > 1 and (self.bias or self.block)):
-            raise FprevError("an all_reduce or a batched product has no bias, and no block scales")
+        if (self.bias and self.reduction.across_ranks) or (wiring.batches > 1 and self.block):
+            raise FprevError("an all_reduce has no bias, and a batched product no block scales")
         if self.bias is Bias.ROW and not wiring.has_columns:
             raise FprevError("only a matmul can have a row bias")
         if self.block and self.shape[self.summed_dimension] % self.block.size:

@@ -28,7 +28,7 @@ def with_subscripts(domain: Domain, axes: Axes, pairs: list[AxisPair] | None) ->
     factors = [str(letters[name]) for name in "xy" if name in letters]
     try:
         return _domain(domain, factors, _LETTERS[: len(domain.result_shape)], letters.get("bias"))
-    except FprevError:  # it sums nothing, or is batched and has a bias
+    except FprevError:  # it sums nothing
         return None
 
 
@@ -58,4 +58,6 @@ def _domain(domain: Domain, factors: list[str], result: str, bias_letters: str |
     if bias_letters not in biases:
         return None
     found = replace(domain, op=op, shape=tuple(sizes.values()), bias=biases[bias_letters])
+    if found.bias and found.einsum.batches > 1:  # which replays, but is probed only by windows
+        return None
     return found if (found.operand_shapes, found.result_shape) == (domain.operand_shapes, domain.result_shape) else None

@@ -11,6 +11,7 @@ import numpy as np
 from fprev.model.summation.inner import SOFTMAX_AND_KIN, Function
 from fprev.probe.calling.caller import Caller
 from fprev.probe.draft import Draft
+from fprev.probe.functions.attention.fitting import fit_attention
 from fprev.probe.functions.formula_checks import first_mismatch
 from fprev.probe.functions.norms.fitting import fit_norm, running_drafts
 from fprev.probe.functions.norms.outline import OF_SQUARES
@@ -26,11 +27,12 @@ log = logging.getLogger(__name__)
 #: end by raising `Unmodelled`, to say why there are no more.
 Fitter = Callable[[Subject, Recognised, Draft], Iterator[Draft]]
 FITTERS: dict[Function, Fitter] = {
+    Function.ATTENTION: fit_attention,
     **dict.fromkeys(SOFTMAX_AND_KIN, fit_softmax),
     **dict.fromkeys(OF_SQUARES, fit_norm),
 }
 #: Their fitters try known orders before the search, which takes thousands of calls. Their trials test each addition.
-_FITTED_FIRST = {*SOFTMAX_AND_KIN}
+_FITTED_FIRST = {Function.ATTENTION, *SOFTMAX_AND_KIN}
 
 
 def draft_function(caller: Caller, inner: Recognised, wanted: int, random: np.random.Generator) -> Draft:
@@ -49,7 +51,7 @@ def draft_function(caller: Caller, inner: Recognised, wanted: int, random: np.ra
         if isinstance(unordered, Draft):
             return unordered
         raise Refusal.of(unordered) if unordered else refusal from None
-    fitted = _fitted(subject, inner, ordered)
+    fitted = _fitted(subject, inner, ordered) or guessed
     if isinstance(fitted, Draft):
         return fitted
     classes = [replace(each, why=fitted) if fitted and each.found else each for each in ordered.classes]

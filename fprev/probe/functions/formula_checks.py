@@ -14,6 +14,7 @@ from fprev.model.functions.formula import Formula
 from fprev.model.numerics.formats import Array, same_bits, widen
 from fprev.model.summation.inner import SOFTMAX_AND_KIN, Function
 from fprev.probe.checks.checker import Mismatch
+from fprev.probe.functions.attention.trials import attention_trials
 from fprev.probe.functions.elementwise.trials import elementwise_trials
 from fprev.probe.functions.norms.outline import OF_SQUARES
 from fprev.probe.functions.norms.trials import norm_trials
@@ -44,6 +45,7 @@ def _of_many_sizes(random: np.random.Generator, shape: tuple[int, ...]) -> Array
 #: For each function, or None for an elementwise one: its inputs, which must reach every node and special case.
 TRIALS: dict[Function | None, Sequence[Trials]] = {
     None: [elementwise_trials],
+    Function.ATTENTION: [attention_trials],
     **{function: [partial(softmax_trials, function)] for function in SOFTMAX_AND_KIN},
     **{function: [partial(norm_trials, function)] for function in (*OF_SQUARES, Function.RUNNING_NORM)},
 }

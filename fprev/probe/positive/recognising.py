@@ -1,9 +1,8 @@
-"""Whether a function is a softmax, a variance, a norm or attention, and of which elements.
+"""Whether a function is a softmax, a variance or a norm, and of which elements.
 
 Its wiring shows in the outputs that change when a slab does. Then its results are held to each formula, in float64.
 """
 
-import math
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,14 +14,13 @@ from fprev.inputs.inner import beside
 from fprev.model.errors import FprevError, TargetError
 from fprev.model.numerics.formats import FLOAT32, Array, Bools, Floats, differ
 from fprev.model.problem.domain import Domain
-from fprev.model.problem.strands import ABSENT, Roles, Strand
+from fprev.model.problem.strands import Roles
 from fprev.model.summation.inner import Function, Stage
 from fprev.probe.discovery.asking import Asker
 from fprev.probe.discovery.assembling import assembled
 from fprev.probe.discovery.axes import AxisSearch
-from fprev.probe.discovery.finding import axes_in_turn, discover, domain_of
+from fprev.probe.discovery.finding import axes_in_turn, domain_of
 from fprev.probe.discovery.form import Form
-from fprev.probe.symptoms import Refusal
 
 _INPUTS, _OUTPUTS_HELD = 8, 16
 #: So far that every output that an element feeds changes. One of 16 bits may stay by chance, so it takes them all.
@@ -68,17 +66,15 @@ _FORMULAS: dict[Function, Callable[[Floats], Floats]] = {
 
 
 def recognised(ask: Asker, stage: Stage | None) -> Recognised | None:
-    with suppress(TargetError, Refusal):  # a function of another kind may not take these inputs
-        if found := _attention(ask, stage or Stage.WEIGHTS):
-            return found
-    with suppress(TargetError):
+    with suppress(TargetError):  # a function of another kind may not take these inputs
         if (found := _of_one_input(ask)) and stage:
             raise FprevError(f"only attention has stages, and this is a {found.function}")
         return found
     return None
 
 
-def _slack(ask: Asker) -> float:
+def slack_of(ask: Asker) -> float:
+    """How far a result may lie from the true one, as a share of it."""
     return max(2.0**-9, 2.0 ** (4 - min(each.precision for each in (*ask.domain.dtypes, ask.domain.result))))
 
 
@@ -137,69 +133,4 @@ def _fits(
         got, expected = np.log(got + least), np.log(expected + least)
     got, expected = got - got.mean(), expected - expected.mean(axis=0)
     slopes = (got * expected).sum(axis=0) / (expected * expected).sum(axis=0)
-    return bool(np.abs(got - slopes * expected).max(axis=0).min() < _slack(ask) * np.abs(got).max())
-
-
-def _attention(ask: Asker, stage: Stage) -> Recognised | None:
-    """The inputs are queries, keys and values, each with its features last. A zero query weighs its keys alike."""
-    if len(ask.shapes) != 3 or min(map(len, ask.shapes)) < 2:
-        return None
-    queries, keys, values = ask.shapes
-    if (queries[-1], keys[:-1], (*queries[:-1], values[-1])) != (keys[-1], values[:-1], ask.result_shape):
-        return None
-    if not np.allclose(ask({2: 1.0}, "values of one"), 1, rtol=_slack(ask)):
-        return None
-    discovery = discover(ask, Form(Roles(2)))
-    domain = discovery.domain
-    if discovery.left_out is not None or domain.length < 2:
-        return None
-    patterns, present = domain.wiring.pattern_of_row
-    fullest = np.flatnonzero(patterns == present.sum(axis=1).argmax())
-    seen = domain.wiring.x_of(fullest) // values[-1]
-    two_keys = np.unique(seen[:, seen[0] != ABSENT][:, :2], axis=0)
-    scale = _scale(ask, domain, int(fullest[0]), int(seen[0][seen[0] != ABSENT][0]))
-    if not (scale > 0 and _attends(ask, domain, scale)):
-        return None
-    # So that two targets with one scale are given the same inputs.
-    usual = queries[-1] ** -0.5
-    scale = usual if math.isclose(scale, usual, rel_tol=_slack(ask)) else float(f"{scale:.3g}")
-    own = _of_queries(ask) if stage is Stage.SCORES else domain
-    return Recognised(own, Function.ATTENTION, stage, scale, two_keys)
-
-
-def _scale(ask: Asker, domain: Domain, row: int, key: int) -> float:
-    """The factor on the scores, from the weight of one key whose score is 4 while the others' are 0."""
-    keys, values = (np.zeros(shape) for shape in ask.shapes[1:])
-    keys.reshape(-1, keys.shape[-1])[key, 0] = 4
-    values.reshape(-1, values.shape[-1])[key] = 1
-    weight = ask({0: 1.0, 1: keys, 2: values}, "one key that is not zero")[domain.output(row, 0)]
-    return float(np.log(weight * (len(domain.wiring.present(row)) - 1) / (1 - weight)) / 4)
-
-
-def _attends(ask: Asker, domain: Domain, scale: float) -> bool:
-    spread = (scale * ask.shapes[0][-1] ** 0.5) ** -0.5
-    given = {
-        number: ask.stored(number, ask.random.normal(0, spread if number < 2 else 1, shape))
-        for number, shape in enumerate(ask.shapes)
-    }
-    got = ask(given, _ORDINARY)
-    queries, keys, values = given.values()
-    for row in _some_rows(ask, domain).tolist():
-        elements = domain.terms(row, 0)[2]
-        output = domain.output(row, 0)
-        scores = keys.reshape(-1, keys.shape[-1])[elements // values.shape[-1]] @ queries[output[:-1]] * scale
-        if abs(_FORMULAS[Function.SOFTMAX](scores) @ values.reshape(-1)[elements] - got[output]) > 2 * _slack(ask):
-            return False
-    return True
-
-
-def _of_queries(ask: Asker) -> Domain:
-    """The wiring of the scores: each output takes the features of its query."""
-    features, width = ask.shapes[0][-1], ask.result_shape[-1]
-    queries = np.arange(math.prod(ask.result_shape[:-1]))
-    strands = (
-        Strand(queries * width, queries[:, None] * features),
-        Strand(np.arange(width), np.zeros((width, 1), np.intp)),
-        Strand(np.zeros(1, np.intp), np.arange(features)[None]),
-    )
-    return domain_of(ask, _ONE_INPUT, strands)
+    return bool(np.abs(got - slopes * expected).max(axis=0).min() < slack_of(ask) * np.abs(got).max())

@@ -1,0 +1,297 @@
+"""Learning how each output of attention's two products is summed, from calls of the attention itself.
+
+All outputs are first given the same terms, which cancel and leave their rounding errors. An order explains the outputs
+whose errors it gives. For an output that no order explains, masks find the tree, as in a plain product.
+"""
+
+import logging
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from itertools import chain, product
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from fprev.model.functions.routine import Kind
+from fprev.model.numerics.formats import Array, Bools, Floats, Ints, convert, widen
+from fprev.model.numerics.rounding import Mode
+from fprev.model.summation.arithmetic import Unit
+from fprev.model.summation.pruning import lifted
+from fprev.model.summation.record import OutputClass
+from fprev.model.summation.tree import Tree
+from fprev.model.system.core import core
+from fprev.probe.calling.caller import spans
+from fprev.probe.functions.attention import inputs
+from fprev.probe.functions.attention.geometry import Geometry, Run
+from fprev.probe.functions.attention.products import Edges, Order, Product, block_class, chain_over
+from fprev.probe.functions.attention.recipe import Recipe, Scaling, formula_of, scaled_factors
+from fprev.probe.functions.orders import totals
+from fprev.probe.order.masks import CAPACITY_FOR_GUESSES, SHARP
+
+log = logging.getLogger(__name__)
+
+_MOST_ORDERS = 24
+_MOST_SLOTS = 256
+_SCORE_READINGS, _VALUE_READINGS = 12, 32
+#: Past this, a weight might leave the range of float16.
+_WIDEST_SCORE = 4.0
+#: Bits that a unit keeps of its terms, beyond the leading one of the largest.
+_ALIGNMENTS = (25, 24, 23, 26)
+#: A head, a query and a column.
+Cell = tuple[int, int, int]
+
+
+class Probe(NamedTuple):
+    """Some outputs that are summed alike, each of which can be given terms of its own."""
+
+    leaves: Array  #: those that they have
+    slots: int
+    #: Takes a line of first factors for each slot, and gives the totals in about those terms. If it is told so, the
+    #: second factors are such that products are inexact.
+    ask: Callable[[Floats, bool], Floats]
+    mask: float
+    unit: float
+    capacity: int  #: units that a mask absorbs, and that can be counted
+    inexact: float  #: a term so large that its rounding error shows
+
+
+class Reading(Protocol):
+    """What all the outputs of one product gave for the same terms."""
+
+    length: int
+    #: For each output: more, the more terms it has. Zero if its order cannot matter.
+    priority: Array
+
+    def explained_by(self, order: Order) -> Bools: ...
+
+    def probe(self, cell: Cell) -> Probe: ...
+
+
+def learned(reading: Reading, in_turn: Array, random: np.random.Generator, may_search: bool = True) -> Product | None:
+    """The order of each output. Chains that take the terms ``in_turn`` are tried before any search."""
+    plain = chain_over(in_turn)
+    usual = [Order(plain), Order(plain, frozenset(in_turn.tolist()))]
+    numbers = np.zeros(reading.priority.shape, np.int8)
+    left = reading.priority > 0
+    orders: list[Order] = []
+    while left.any():
+        head, row, column = map(int, np.unravel_index(np.argmax(reading.priority * left), left.shape))
+        cell = head, row, column
+        searched = _searched_orders(reading, cell, random) if may_search else ()
+        for order in chain(usual, searched) if len(orders) < _MOST_ORDERS else ():
+            if (explained := reading.explained_by(order))[cell]:
+                break
+        else:
+            log.debug("no order explains output %s", cell)
+            return None
+        numbers[left & explained] = len(orders)
+        left &= ~explained
+        orders.append(order)
+    return Product(tuple(orders), numbers) if len(orders) > 1 else Product.alike([*orders, *usual][0])
+
+
+def _searched_orders(reading: Reading, cell: Cell, random: np.random.Generator) -> Iterator[Order]:
+    probe = reading.probe(cell)
+    for may_guess in (True, False):
+        if not (tree := _searched_tree(probe, may_guess, random)):
+            continue
+        whole = lifted(OutputClass(tree, None), probe.leaves, reading.length).tree
+        if tree.arities.max() > 2:
+            for alignment, mode in product(_ALIGNMENTS, (Mode.TOWARD_ZERO, Mode.NEAREST_EVEN)):
+                yield Order(whole, unit=Unit(alignment), mode=mode)
+            continue
+        measured, none = _rounded_products(probe, tree, random), np.zeros(tree.n, bool)
+        # Products that are exact seem to be rounded, and are more often fused.
+        for is_rounded in (none, measured) if measured.all() else (measured, none, ~none):
+            yield Order(whole, frozenset(probe.leaves[is_rounded].tolist()))
+
+
+def _searched_tree(probe: Probe, may_guess: bool, random: np.random.Generator) -> Tree | None:
+    length = len(probe.leaves)
+    if length < 3:
+        return chain_over(np.arange(length))
+    terms = np.zeros((probe.slots, length))
+
+    def oracle(slots: Ints, leaves: Ints, codes: Ints, ends: Ints, probes: int) -> Ints:
+        values = np.where(codes < 0, np.where(codes == core.PLUS_MASK, probe.mask, -probe.mask), codes * probe.unit)
+        counts = []
+        for span in spans(ends):
+            terms[slots[span], leaves[span]] = values[span]
+            counts.append(np.rint(probe.ask(terms, False) / probe.unit))
+        found = np.concatenate(counts)[:probes]
+        return np.where((found >= 0) & (found <= probe.capacity), found, -1).astype(np.int32)
+
+    seed, suspects = int(random.integers(2**63)), np.zeros(0, np.int32)
+    try:
+        return Tree(
+            core.search_on_demand(oracle, probe.slots, probe.capacity, SHARP, length, seed, may_guess, suspects)[0]
+        )
+    except core.Contradiction:
+        return None
+
+
+def _rounded_products(probe: Probe, tree: Tree, random: np.random.Generator) -> Bools:
+    """A product that meets its rounded opposite leaves its own rounding error if it is fused, and otherwise zero."""
+    leaves = np.arange(tree.n)
+    terms = np.zeros((tree.n, tree.n))
+    terms[leaves, leaves] = probe.inexact * random.uniform(1, 2)
+    terms[leaves, [tree.leaf_beside(leaf) for leaf in leaves.tolist()]] = -terms[0, 0]
+    errors = np.concatenate([probe.ask(terms[at : at + probe.slots], True) for at in range(0, tree.n, probe.slots)])
+    signs = np.sign(errors) * (np.abs(errors) > np.abs(errors).max() / 8)
+    # Where two products meet, the other may be the fused one. The error then has the other sign.
+    joins_a_sum = tree.sizes[tree.parents[: tree.n]] > 2
+    return np.asarray(signs != (np.sign(signs[joins_a_sum].sum()) or 1))
+
+
+class ScoreReading:
+    """A score shows in the logarithm of its key's weight, beside that of keys whose scores are zero."""
+
+    def __init__(self, geometry: Geometry, run: Run, scaling: Scaling, random: np.random.Generator) -> None:
+        self._geometry, self._run = geometry, run
+        self.scaling = scaling  #: by which orders are judged. It may be changed
+        self.length = geometry.features
+        self._slack = 2.0 ** max(-7, 4 - min(geometry.format.precision, geometry.domain.result.precision))
+        lines = [self._noisy(turn % 4, random) for turn in range(_SCORE_READINGS)]
+        self._queries, self._keys = np.array(lines, Kind.holding(geometry.format).dtype).swapaxes(0, 1)
+        self._scores = np.full((len(lines), *geometry.visible.shape), np.nan, np.float16)
+        stride = max(2, math.ceil(geometry.keys / (geometry.width - 1)))
+        for (scores, (query, key)), first in product(zip(self._scores, lines, strict=True), range(stride)):
+            read = self._read(query, key, np.arange(first, geometry.keys, stride))
+            scores[..., first::stride] = np.clip(read, -_WIDEST_SCORE, _WIDEST_SCORE)
+        self.priority = geometry.visible & ~np.isnan(self._scores).all(axis=0)
+
+    def _noisy(self, turn: int, random: np.random.Generator) -> tuple[Floats, Floats]:
+        """A query and a key that are so large that a chain's errors come to about 1."""
+        format, dtype = self._geometry.format, Kind.holding(self._geometry.format).dtype
+        x, y = np.array([inputs.cancelling(self.length, turn, format, random) for _ in range(16)], dtype).swapaxes(0, 1)
+        usual = np.abs(self._totals(Order(chain_over(np.arange(self.length))), x, y)).mean()
+        ulp = 2.0 ** -Kind.holding(format).as_format.precision
+        size = 2.0 ** round(-math.log2(max(usual, ulp * self._geometry.scale)) / 2)
+        return widen(x[0]) * size, widen(y[0]) * size
+
+    def _totals(self, order: Order, queries: Array, keys: Array) -> Floats:
+        queries, keys = scaled_factors(self.scaling, self._geometry.format, queries, keys)
+        rest = 1 if self.scaling.comes_first else self._geometry.scale
+        adder = Kind(queries.dtype.name).as_format
+        return widen(totals(block_class(order, Edges(), adder, range(self.length), ()), queries, keys)) * rest
+
+    def _read(self, queries: Floats, key: Floats, shown: Array) -> Floats:
+        """The scaled scores of the ``shown`` keys, which are all this one. NaN where a query sees no other."""
+        geometry = self._geometry
+        keys, values = (np.zeros(shape[-2:]) for shape in geometry.shapes[1:3])
+        keys[shown] = key
+        values[:, 0] = 1024
+        values[shown] = 1024 * np.eye(len(shown), geometry.width, 1)
+        results = geometry.results(self._run, queries, keys, values)
+        others = geometry.counts - geometry.visible[..., shown].sum(axis=2)
+        return np.asarray(np.log(results[..., 1 : 1 + len(shown)] / results[..., :1] * others[..., None]))
+
+    def _near(self, scores: Floats) -> Bools:
+        is_near = np.ones(self.priority.shape, bool)
+        for read, score in zip(self._scores, np.clip(scores, -_WIDEST_SCORE, _WIDEST_SCORE).tolist(), strict=True):
+            is_near &= np.abs(read.astype(np.float32) - score) <= self._slack
+        return is_near
+
+    def explained_by(self, order: Order) -> Bools:
+        return self._near(self._totals(order, self._queries, self._keys))
+
+    def probe(self, cell: Cell) -> Probe:
+        geometry, column = self._geometry, cell[2]
+        is_alike = (self.priority & self._near(widen(self._scores[(slice(None), *cell)])))[..., column]
+        is_alike[cell[:2]] = True
+        rows = np.flatnonzero(is_alike)[:_MOST_SLOTS]
+        # A mask cancels only if its product is exact, so the key must be a power of two once it is scaled.
+        one = np.ones(1, self._keys.dtype)
+        key = 2.0**13 / math.frexp(float(scaled_factors(self.scaling, geometry.format, one, one)[1][0]))[0]
+
+        def ask(terms: Floats, is_inexact: bool) -> Floats:
+            queries = np.zeros(geometry.shapes[0])
+            queries.reshape(-1, self.length)[rows[: len(terms)]] = terms
+            own = key * (math.pi / 4 if is_inexact else 1)
+            scores = self._read(queries, np.full(self.length, own), np.array([column])).ravel()[rows[: len(terms)]]
+            return np.asarray(np.where(np.abs(scores) > self._slack / 8, scores, 0) / own / geometry.scale)
+
+        bits = Kind.holding(geometry.format).as_format.precision
+        mask = 2.0 ** min(geometry.format.max_exponent, 2 * bits)
+        unit = 2.0 ** round(math.log2(max(2 * self._slack, 2.0**-5) / key / geometry.scale))
+        capacity = int(np.clip(mask / unit / 2.0 ** (bits + 2), 1, CAPACITY_FOR_GUESSES))
+        return Probe(np.arange(self.length), len(rows), ask, mask, unit, capacity, 2.0**bits / key / geometry.scale)
+
+
+class ValueReading:
+    """The recipe must be right in all but the product with the values. Its outputs are then compared bit for bit."""
+
+    def __init__(self, geometry: Geometry, run: Run, recipe: Recipe, random: np.random.Generator) -> None:
+        self._geometry, self._run = geometry, run
+        self.length = geometry.keys
+        self._in_turn = recipe.keys_in_turn
+        # One key has the greatest score, so that the others' weights are inexact.
+        self._rise = random.uniform(0.2, 0.6) / geometry.scale
+        keys = self._keys_with_top(self._seen_by(geometry.fullest)[0])
+        lines = [inputs.cancelling_values(geometry, it, random) for it in range(_VALUE_READINGS)]
+        self._results = np.array([geometry.results(run, 1.0, keys, it[:, None]) for it in lines], geometry.kind.dtype)
+        self.priority = np.broadcast_to(
+            np.where(geometry.counts > 1, geometry.counts, 0)[..., None], self._results.shape[1:]
+        )
+
+        # Queries that see the same keys need to be replayed only once.
+        seen = np.packbits(geometry.visible.reshape(-1, self.length), axis=1)
+        _, firsts, patterns = np.unique(seen.view(f"V{seen.shape[1]}"), return_index=True, return_inverse=True)
+        self._patterns = patterns.reshape(geometry.counts.shape)
+        self._small = geometry.resized(geometry.visible.reshape(1, -1, self.length)[:, firsts], len(lines))
+        self._arrays = list(map(convert, [1.0, keys, np.transpose(lines), 0.0], geometry.domain.dtypes))
+        self._recipe = replace(recipe, scores=Product.alike(recipe.scores.orders[0]), skipped=None)
+        self._explained: dict[Order, Bools] = {}
+
+    def _seen_by(self, query: Sequence[int]) -> Array:
+        return np.asarray(self._in_turn[self._geometry.visible[query[0], query[1], self._in_turn]])
+
+    def _keys_with_top(self, top: int) -> Floats:
+        keys = np.zeros(self._geometry.shapes[1][-2:])
+        keys[top, 0] = self._rise
+        return keys
+
+    def explained_by(self, order: Order) -> Bools:
+        if order not in self._explained:
+            formula = formula_of(self._small, replace(self._recipe, values=Product.alike(order)))
+            expected = convert(formula.result(self._arrays)[0].T, self._geometry.kind.as_format)
+            self._explained[order] = (self._results == expected[:, self._patterns, None]).all(axis=0)
+        return self._explained[order]
+
+    def probe(self, cell: Cell) -> Probe:
+        geometry, (head, row, _) = self._geometry, cell
+        is_alike = (self._results[:, :, row] == self._results[(slice(None), *cell, None, None)]).all(axis=0)
+        is_alike &= self._patterns[:, row, None] == self._patterns[head, row]
+        is_alike[cell[::2]] = True
+        heads, columns = np.nonzero(is_alike)
+        # Heads that share their values cannot be given different terms.
+        own = np.unique(geometry.key_heads[heads] * geometry.width + columns, return_index=True)[1][:_MOST_SLOTS]
+        heads, columns = heads[own], columns[own]
+        seen = self._seen_by(cell)
+        leaves = np.sort(seen)
+
+        def totals_of(terms: Floats, keys: Floats | float) -> Floats:
+            values = np.zeros(geometry.shapes[2])
+            index = geometry.key_heads[heads[: len(terms), None]], leaves, columns[: len(terms), None]
+            values.reshape(-1, *values.shape[-2:])[index] = terms
+            return np.asarray(geometry.results(self._run, 1.0, keys, values)[heads, row, columns][: len(terms)])
+
+        def ask(terms: Floats, is_inexact: bool) -> Floats:
+            if not is_inexact:
+                return totals_of(terms, 0.0) * len(leaves)
+            # The key with the greatest score must be one that has no term.
+            found = np.zeros(len(terms))
+            for top in seen[:3].tolist():
+                is_free = terms[:, np.searchsorted(leaves, top)] == 0
+                found = np.where(is_free, totals_of(terms, self._keys_with_top(top)), found)
+            return found
+
+        format, bits = geometry.domain.dtypes[2], geometry.kind.as_format.precision
+        mask = 2.0 ** min(format.max_exponent, 2 * bits)
+        # A result of float16 must still show one unit, once that is divided by the total.
+        result = geometry.domain.result
+        least = 2.0 ** (result.min_exponent - result.precision + 2 + (len(leaves) - 1).bit_length())
+        unit = max(mask / 2.0 ** (bits + 8), least)
+        capacity = int(np.clip(mask / unit / 2.0 ** (bits + 2), 1, CAPACITY_FOR_GUESSES))
+        return Probe(leaves, len(heads), ask, mask, unit, capacity, 2.0**14)
