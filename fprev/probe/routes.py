@@ -94,7 +94,9 @@ class Route(Drafter):
     def _running_norm(self, caller: Caller) -> Draft | None:
         from fprev.probe.functions.completing import draft_running_norm
 
-        return None if self.stage else draft_running_norm(caller, self.random.spawn(1)[0])
+        if self.stage or not caller.request.seeks_formulas:
+            return None
+        return draft_running_norm(caller, self.random.spawn(1)[0])
 
     def _elementwise(self, caller: Caller) -> Draft | None:
         from fprev.probe.functions.elementwise.fitting import draft_elementwise
@@ -104,7 +106,7 @@ class Route(Drafter):
         # With a generator of its own, it changes no input that another route makes.
         subject = Subject(caller, self.random.spawn(1)[0])
         with caller.phase("wiring"):
-            if self.stage or not is_elementwise(subject):
+            if self.stage or not caller.request.seeks_formulas or not is_elementwise(subject):
                 return None
         return draft_elementwise(subject)
 
@@ -112,7 +114,7 @@ class Route(Drafter):
         from fprev.probe.functions.attention.recognising import recognised_attention
         from fprev.probe.functions.softmax.spotting import spotted
 
-        if not self.stage and (found := spotted(ask)):
+        if not self.stage and ask.caller.request.seeks_formulas and (found := spotted(ask)):
             return found
         if inner := recognised_attention(ask, self.stage or Stage.WEIGHTS) or recognised(ask, self.stage):
             _require_few_terms(inner.domain)

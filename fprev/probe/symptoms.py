@@ -166,6 +166,7 @@ class Symptom(Enum):
         "whose sums are all exact, give results that depend on where they stand",
     )
     NO_ALGORITHM = Cause.FUNCTION, _ELEMENTWISE + "no table can be read for {what}"
+    TABLE_NOT_ASKED_FOR = Cause.FUNCTION, _ELEMENTWISE + "only `fprev reveal` takes the time to read a table of it"
     NO_REFERENCE = Cause.FUNCTION, _ELEMENTWISE + "it is near no function from which a table could hold its distance"
     TABLE_TOO_LARGE = (
         Cause.FUNCTION,

@@ -44,6 +44,10 @@ class Request:
     rank: int = 0
     is_collective: bool = False
     worker: "Worker | None" = None
+    #: If not, a function with a sum inside stays order-only, and an elementwise one is refused.
+    seeks_formulas: bool = True
+    #: Whether a float32 function that is no known algorithm may be read over every input, which takes half a minute.
+    reads_tables: bool = True
 
     def run_by(self, worker: "Worker") -> "Request":
         if not self.text:

@@ -72,7 +72,7 @@ def draft_running_norm(caller: Caller, random: np.random.Generator) -> Draft | N
 
 def _fitted(subject: Subject, inner: Recognised, shown: Draft) -> Draft | Why | None:
     """A draft that passes the checks, or else any reason that the fitter gives."""
-    fit = FITTERS.get(inner.function)
+    fit = FITTERS.get(inner.function) if subject.caller.request.seeks_formulas else None
     try:
         return first_that_holds(subject, fit(subject, inner, shown)) if fit else None
     except Unmodelled as unmodelled:

@@ -92,6 +92,8 @@ class _Fitting:
             raise Refusal(Symptom.NO_ALGORITHM, what=f"{len(self._formats)} arguments")
         if not is_narrow(self._formats) and {*self._formats, domain.result} != {FLOAT32}:
             raise Refusal(Symptom.NO_ALGORITHM, what=domain.dtype_text)
+        if not is_narrow(self._formats) and not self._subject.caller.request.reads_tables:
+            raise Refusal(Symptom.TABLE_NOT_ASKED_FOR)
 
     def _telling_arguments(self) -> Columns:
         """Those that may show a class which ordinary ones do not: where candidates, or the larger shapes, disagree."""

@@ -11,7 +11,7 @@ from functools import cache, partial
 import numpy as np
 
 from fprev.model import limits
-from fprev.model.errors import UnexplainedError, one_line
+from fprev.model.errors import FprevError, UnexplainedError, one_line
 from fprev.model.numerics.formats import Array, dtype_format
 from fprev.model.runs.profile import Profile, Repeat
 from fprev.model.runs.store import Store
@@ -20,11 +20,13 @@ from fprev.model.spec.encoding import Json
 from fprev.model.spec.spec import Spec
 from fprev.model.summation.inner import Stage
 from fprev.probe.calling.caller import Progress, within
-from fprev.probe.revealing import reveal
+from fprev.probe.revealing import reveal_request
 from fprev.studies.runs.kernels import samples
 from fprev.studies.runs.kernels.lifting import lifted, lifted_from_another_call
 from fprev.studies.runs.kernels.tiles import Tile, Tiling, not_replayed
 from fprev.studies.runs.tensors.placing import take, whole
+from fprev.targets.options import Options
+from fprev.targets.request import resolve
 from fprev.targets.tracing import Dependence, Index, Rerun, Tracer
 
 log = logging.getLogger(__name__)
@@ -157,7 +159,7 @@ class Profiler:
         try:
             with self._around_the_operands(tile) as rerun:
                 spec = lift(first, tile, block, rerun)
-        except Exception as error:  # as when the call is past the limits of a spec
+        except FprevError as error:  # as when the call is past the limits of a spec
             log.info("%s has no spec at its real shape: %s", tile.of_call.op, one_line(error))
             return None
         return self._key(spec) if spec else None
@@ -182,13 +184,10 @@ class Profiler:
                     return tile.call(rerun, arrays)
 
                 target.__name__ = tile.label  # for a refusal's sentence too
-                spec = reveal(
-                    target,
-                    **tile.options,
-                    dtype=[dtypes[name] for name in tile.operands],
-                    stage=stage,
-                    progress=within(self._progress, f"{call.op} in {call.module}".removesuffix(" in ")),
-                )
+                options = Options(**tile.options, dtype=[dtypes[name] for name in tile.operands], stage=stage)
+                request = replace(resolve(target, options), seeks_formulas=False, reads_tables=False)
+                progress = within(self._progress, f"{call.op} in {call.module}".removesuffix(" in "))
+                spec = reveal_request(request, progress=progress)
         except UnexplainedError as error:
             kernel.refusal = error
             return None

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from fprev.model.errors import FprevError
+from fprev.model.errors import FprevError, TargetError, one_line
 from fprev.model.numerics.formats import Array, Bools
 from fprev.model.runs.trace import Call, Kind, Tensor
 from fprev.model.spec.spec import Spec
@@ -92,7 +92,11 @@ class Tile:
         return self.outputs(rerun)
 
     def outputs(self, rerun: Rerun) -> Array:
-        return take(rerun.call()[self.name].read(), self.result)
+        try:
+            result = rerun.call()[self.name].read()
+        except Exception as error:
+            raise TargetError(f"{self.label} raised {one_line(error)}") from error
+        return take(result, self.result)
 
 
 def not_replayed(spec: Spec, operands: Sequence[Array], expected: Array) -> Bools:
