@@ -47,7 +47,7 @@ def fit_softmax(subject: Subject, found: Recognised, shown: Draft) -> Iterator[D
     """Proposes one draft, or says why there is none. ``shown`` has any trees that a search has found."""
     if not isinstance(found, Spotted):
         raise Unmodelled(Symptom.ODD_WINDOWS, function=found.function)
-    options = Options(found, [each.found.tree for each in shown.classes if each.found])
+    options = Options(subject, found, [each.found.tree for each in shown.classes if each.found])
     search = _Search(subject, found, options)
     recipes = search.recipes()
     classes = search.answers.classes
@@ -55,6 +55,7 @@ def fit_softmax(subject: Subject, found: Recognised, shown: Draft) -> Iterator[D
     if len(endings) > 1 and not endings <= NORMALISING.keys():
         raise Unmodelled(Symptom.WINDOWS_UNLIKE, function=found.function)
     across = _order_across(subject, found, recipes[0], options) if found.is_total else None
+    recipes = [options.with_routines(each) for each in recipes]
     formula = formula_of(found, recipes, classes, across)
     inner = _inner_sum(found, recipes[classes[0]])
     trees = [] if found.is_total else [_class_draft(found, classes == it, own) for it, own in enumerate(recipes)]

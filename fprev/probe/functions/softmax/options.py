@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 
 from fprev.model.functions.algorithms import known
+from fprev.model.functions.routine import Kind, Routine
 from fprev.model.numerics.formats import FLOAT64, Format
 from fprev.model.numerics.rounding import nearest
 from fprev.model.summation.inner import Function
 from fprev.model.summation.tree import Tree
+from fprev.probe.functions.library import own_function, own_routines
 from fprev.probe.functions.orders import candidate_trees, counter_cascade, usual_trees
 from fprev.probe.functions.softmax.machines import kind_of
 from fprev.probe.functions.softmax.recipe import (
@@ -27,6 +29,8 @@ from fprev.probe.functions.softmax.recipe import (
     Shift,
 )
 from fprev.probe.functions.softmax.spotting import Spotted
+from fprev.probe.functions.subject import Subject
+from fprev.probe.symptoms import Symptom, Unmodelled
 
 _OF_LOGS = (Ending.DIFFERENCE, Ending.LESS_LOGSUMEXP, Ending.LOG_OF_QUOTIENT)
 _ENDINGS = {
@@ -35,11 +39,12 @@ _ENDINGS = {
     Function.LOGSUMEXP: (Ending.LOGSUMEXP, Ending.LOG1P),
     Function.CROSS_ENTROPY: _OF_LOGS,
 }
+_FUNCTIONS = ("exp", "log", "log1p")
 _VECTOR_SIZES = (16, 8, 4, 32, 64)
 
 
 class Options:
-    def __init__(self, found: Spotted, shown: Sequence[Tree]) -> None:
+    def __init__(self, subject: Subject, found: Spotted, shown: Sequence[Tree]) -> None:
         """``shown`` are the trees that a search has found. With none, all known orders are tried."""
         self._found = found
         self._shown = shown
@@ -47,8 +52,12 @@ class Options:
         self._wide = kind.as_format
         self._formats = list(dict.fromkeys([self._wide, found.domain.dtypes[0]]))
         self._adders = list(dict.fromkeys([*self._formats, FLOAT64]))
-        #: By their names.
-        self.functions: dict[str, list[Elementwise]] = {it: list(known(it, kind)) for it in ("exp", "log", "log1p")}
+        self._subject = subject
+        #: By their names. The library's own comes last, since it may take a table, which is slow to read.
+        self.functions: dict[str, list[Elementwise]] = {}
+        for name in _FUNCTIONS:
+            own = own_function(subject, name, kind) if kind is Kind.FLOAT32 else None
+            self.functions[name] = [*known(name, kind), *([own] if own else [])]
 
     @property
     def has_functions(self) -> bool:
@@ -77,6 +86,15 @@ class Options:
             "adds_mask": lambda: [] if self._found.live.all() else [False, True],
         }
         return [recipe._replace(**{field: each}) for each in choices[field]()]
+
+    def with_routines(self, recipe: Recipe) -> Recipe:
+        """The recipe with a routine in place of each live function that it uses."""
+        for name in _FUNCTIONS:
+            if self.variants(recipe, name, False) and not isinstance(getattr(recipe, name), Routine):
+                if not (routines := own_routines(self._subject, name, kind_of(self._found))):
+                    raise Unmodelled(Symptom.UNTABULATED, function=self._found.function, inside=name)
+                recipe = recipe._replace(**{name: routines[0]})
+        return recipe
 
     def orders(self, with_rare: bool = False) -> list[Order]:
         if self._shown:
@@ -109,7 +127,7 @@ class Options:
     def _tails(self, recipe: Recipe) -> list[ScalarTail]:
         length = self._found.slices.length
         starts = dict.fromkeys(length - length % size for size in _VECTOR_SIZES)
-        exps = [each for each in self.functions["exp"] if each is not recipe.exp]
+        exps = [each for each in known("exp", kind_of(self._found)) if each is not recipe.exp]
         return [ScalarTail(start, exp) for start, exp in product(starts, exps) if 0 < start < length]
 
     def _closings(self) -> Iterator[Closing]:
