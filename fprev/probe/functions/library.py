@@ -15,8 +15,8 @@ import numpy as np
 
 from fprev.model.functions.nodes import Applied
 from fprev.model.functions.routine import Kind, Routine
-from fprev.model.functions.tables import searching
-from fprev.model.numerics.formats import Array, convert
+from fprev.model.functions.tables import every_value, listing, searching
+from fprev.model.numerics.formats import Array, Format, convert
 from fprev.model.problem.layout import Layout
 from fprev.probe.functions.elementwise.arguments import joined, moderate, scattered, unlike
 from fprev.probe.functions.elementwise.fitting import draft_elementwise
@@ -33,10 +33,10 @@ _REVEALED: dict[Hashable, list[Routine]] = {}
 class OwnFunction:
     """One of a backend's elementwise operations, on the subject's device and with its settings."""
 
-    def __init__(self, subject: Subject, name: str, kind: Kind) -> None:
+    def __init__(self, subject: Subject, name: str, format: Format) -> None:
         self._subject = subject
         self._name = name
-        self._format = kind.as_format
+        self._format = format
 
     @contextmanager
     def opened(self) -> Iterator[Sampler | None]:
@@ -59,9 +59,19 @@ class OwnFunction:
 
 def own_function(subject: Subject, name: str, kind: Kind = Kind.FLOAT32) -> OwnFunction | None:
     """None if the subject's backend has no such operation for this kind."""
+    return _own_function(subject, name, kind.as_format)
+
+
+def own_listing(subject: Subject, name: str, format: Format) -> Routine | None:
+    """The backend's operation on a format of 16 bits, which one call reads whole."""
+    own = _own_function(subject, name, format)
+    return listing(format, own(every_value(format))) if own else None
+
+
+def _own_function(subject: Subject, name: str, format: Format) -> OwnFunction | None:
     if name not in subject.caller.request.backend.operations:
         return None
-    own = OwnFunction(subject, name, kind)
+    own = OwnFunction(subject, name, format)
     with own.opened() as sampler:
         return own if sampler else None
 

@@ -37,8 +37,8 @@ class Sample(NamedTuple):
     kinds: list[Cause | None]
 
     def wrong(self, recipe: Recipe) -> Array:
-        """For each row, the number of outputs that the recipe gets wrong."""
-        return np.asarray((~same_bits(widen(self.rehearsal(recipe)), self.results)).sum(axis=1))
+        """For each row, whether the recipe gets any output wrong."""
+        return np.asarray((~same_bits(widen(self.rehearsal(recipe)), self.results)).any(axis=1))
 
 
 class Answers:
@@ -62,7 +62,7 @@ class Answers:
         formats = domain.dtypes[0], domain.result, kind_of(found).as_format
         return RowMaker(found.function, found.scale, *formats, found.live[windows], labels, random), windows
 
-    def columns(self, rows: Rows, windows: Array) -> Array:
+    def _columns(self, rows: Rows, windows: Array) -> Array:
         """The outputs of each row that are read."""
         found = self._found
         if found.labels is not None:
@@ -72,13 +72,16 @@ class Answers:
         others = self._subject.random.integers(found.slices.length, size=(len(windows), _OTHER_COLUMNS))
         return np.hstack([rows.places[:, :2], others])
 
-    def rehearsal(self, x: Array, windows: Array, columns: Array) -> Rehearsal:
-        return Rehearsal(self._found, x, self._found.live[windows], columns)
+    def rehearsal(self, x: Array, windows: Array, columns: Array | None = None) -> Rehearsal:
+        labels = self._found.labels
+        return Rehearsal(
+            self._found, x, self._found.live[windows], columns if labels is None else labels[windows, None]
+        )
 
     def ask(self, rows: Rows, windows: Array, kind: Cause | None = None) -> None:
         found = self._found
         held = convert(rows.x, kind_of(found).as_format)
-        for x, window, columns in zip(held, windows.tolist(), self.columns(rows, windows), strict=True):
+        for x, window, columns in zip(held, windows.tolist(), self._columns(rows, windows), strict=True):
             results = self._results(x, window, columns)
             if found.is_uniform:
                 bits = np.where(np.isnan(results), np.nan, results).view(np.int64)

@@ -26,6 +26,7 @@ from fprev.probe.functions.softmax.recipe import (
     routine_of,
     summed,
 )
+from fprev.probe.functions.softmax.rows import FirstPass
 from fprev.probe.functions.softmax.spotting import IGNORED, Spotted
 
 _REMEMBERED = 24  # values, which is about two recipes' worth
@@ -37,13 +38,14 @@ class _Known(NamedTuple):
 
 
 class Rehearsal:
-    """Gives the outputs at some ``columns`` of each row. It remembers the steps that two recipes in a row share."""
+    """Gives each row's outputs, or those in its ``columns``. It remembers the steps that recipes share."""
 
-    def __init__(self, found: Spotted, rows: Array, live: Bools, columns: Array) -> None:
+    def __init__(self, found: Spotted, rows: Array, live: Bools, columns: Array | None = None) -> None:
         self._result = found.domain.result
         self._kind = kind_of(found)
         self._rows = _Known(0, convert(rows, self._kind.as_format))
         self._live = live
+        self._is_whole = live.all()
         self._columns = columns
         self._memory: OrderedDict[Hashable, _Known] = OrderedDict()
         self._made = 0
@@ -60,11 +62,10 @@ class Rehearsal:
         self._follow(recipe)
         return exponentiated(self, self._rows)[-1].values
 
-    def totals(self, recipe: Recipe) -> Array:
-        """Each row's sum, before any rounding to 16 bits."""
+    def first_pass(self, recipe: Recipe) -> FirstPass:
         self._follow(recipe)
         scores, shift, _, exponentials = exponentiated(self, self._rows)
-        return summed(self, scores, shift, exponentials).values[:, 0]
+        return FirstPass(scores.values, exponentials.values, summed(self, scores, shift, exponentials).values[:, 0])
 
     def _follow(self, recipe: Recipe) -> None:
         self._recipe = recipe
@@ -99,6 +100,8 @@ class Rehearsal:
         return self._once((start, id(exp)), lambda e, x: np.hstack([e[:, :start], exp(x[:, start:])]), body, shifted)
 
     def masked(self, x: _Known) -> _Known:
+        if self._is_whole:
+            return x
         adds = self._recipe.adds_mask
         return self._once(("mask", adds), lambda x: np.where(self._live, x, x - np.inf if adds else -np.inf), x)
 
@@ -111,7 +114,9 @@ class Rehearsal:
         return self._once(order, lambda x: totals(plain_order(*order, result=format), x)[:, None], terms)
 
     def picked(self, array: _Known) -> _Known:
-        return self._once("picked", lambda x: np.take_along_axis(x, self._columns, axis=1), array)
+        if (columns := self._columns) is None:
+            return array
+        return self._once("picked", lambda x: np.take_along_axis(x, columns, axis=1), array)
 
 
 def close(recipe: Recipe, totals: Array) -> Array:

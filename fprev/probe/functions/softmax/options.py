@@ -13,7 +13,7 @@ from fprev.model.numerics.formats import FLOAT64, Format
 from fprev.model.numerics.rounding import nearest
 from fprev.model.summation.inner import Function
 from fprev.model.summation.tree import Tree
-from fprev.probe.functions.library import own_function, own_routines
+from fprev.probe.functions.library import own_function, own_listing, own_routines
 from fprev.probe.functions.orders import candidate_trees, counter_cascade, usual_trees
 from fprev.probe.functions.softmax.machines import kind_of
 from fprev.probe.functions.softmax.recipe import (
@@ -34,11 +34,13 @@ from fprev.probe.symptoms import Symptom, Unmodelled
 
 _OF_LOGS = (Ending.DIFFERENCE, Ending.LESS_LOGSUMEXP, Ending.LOG_OF_QUOTIENT)
 _ENDINGS = {
-    Function.SOFTMAX: (Ending.PRODUCT, Ending.QUOTIENT, Ending.EXP_OF_DIFFERENCE),
+    Function.SOFTMAX: (Ending.QUOTIENT, Ending.PRODUCT, Ending.EXP_OF_DIFFERENCE),
     Function.LOG_SOFTMAX: _OF_LOGS,
     Function.LOGSUMEXP: (Ending.LOGSUMEXP, Ending.LOG1P),
     Function.CROSS_ENTROPY: _OF_LOGS,
 }
+#: In the order in which they are fitted: those that change most come first.
+FIELDS = ("scale", "form", "closing", "shift", "flushes", "adds_mask", "order", "exp", "log", "log1p", "tail")
 _FUNCTIONS = ("exp", "log", "log1p")
 _VECTOR_SIZES = (16, 8, 4, 32, 64)
 
@@ -56,8 +58,11 @@ class Options:
         #: By their names. The library's own comes last, since it may take a table, which is slow to read.
         self.functions: dict[str, list[Elementwise]] = {}
         for name in _FUNCTIONS:
-            own = own_function(subject, name, kind) if kind is Kind.FLOAT32 else None
-            self.functions[name] = [*known(name, kind), *([own] if own else [])]
+            self.functions[name] = list(known(name, kind))
+            element = found.domain.dtypes[0]
+            if kind is Kind.FLOAT32:
+                listed = own_listing(subject, name, element) if element.dtype.itemsize == 2 else None
+                self.functions[name] += filter(None, [listed, own_function(subject, name, kind)])
 
     @property
     def has_functions(self) -> bool:
@@ -70,22 +75,30 @@ class Options:
         return Recipe(next(self._forms()), next(self._scales()), self.orders()[0], exp, None, log, log1p, closing)
 
     def variants(self, recipe: Recipe, field: str, with_rare_orders: bool) -> list[Recipe]:
-        """The recipe with each choice for this field, if it has any use for that."""
+        """The recipe with each choice for one of the `FIELDS`, if it has any use for that."""
+        if field == "tail":
+            return [recipe._replace(tail=None), *self._with_tails(recipe)]
         ending = recipe.form.ending
         choices: dict[str, Callable[[], Iterable[Any]]] = {
-            "form": self._forms,
             "scale": self._scales,
-            "order": lambda: self.orders(with_rare_orders),
-            "exp": lambda: self.functions["exp"],
-            "tail": lambda: [None, *self._tails(recipe)],
-            "log": lambda: [] if ending in NORMALISING else self.functions["log"],
-            "log1p": lambda: self.functions["log1p"] if ending is Ending.LOG1P else [],
+            "form": self._forms,
             "closing": self._closings,
             "shift": lambda: Shift,
             "flushes": lambda: [False, True],
             "adds_mask": lambda: [] if self._found.live.all() else [False, True],
+            "order": lambda: self.orders(with_rare_orders),
+            "exp": lambda: self.functions["exp"],
+            "log": lambda: [] if ending in NORMALISING else self.functions["log"],
+            "log1p": lambda: self.functions["log1p"] if ending is Ending.LOG1P else [],
         }
         return [recipe._replace(**{field: each}) for each in choices[field]()]
+
+    def restarts(self, recipe: Recipe) -> list[Recipe]:
+        """Recipes from which to search again, which have none of this one's rarer choices."""
+        plain = recipe._replace(tail=None, shift=Shift.GREATEST)
+        endings = NORMALISING if recipe.form.ending in NORMALISING else [recipe.form.ending]
+        forms = [recipe.form._replace(ending=each) for each in endings]
+        return [plain._replace(exp=exp, form=form) for exp, form in product(self.functions["exp"], forms)]
 
     def with_routines(self, recipe: Recipe) -> Recipe:
         """The recipe with a routine in place of each live function that it uses."""
@@ -124,11 +137,15 @@ class Options:
             loss = self._formats if found.is_total else [wide]
             yield from (Form(ending, *each) for each in product(*[self._formats] * 3, of_total, kept, loss))
 
-    def _tails(self, recipe: Recipe) -> list[ScalarTail]:
+    def _with_tails(self, recipe: Recipe) -> Iterator[Recipe]:
+        """The exponential that fits best so far may be the body's or the tail's."""
         length = self._found.slices.length
         starts = dict.fromkeys(length - length % size for size in _VECTOR_SIZES)
-        exps = [each for each in known("exp", kind_of(self._found)) if each is not recipe.exp]
-        return [ScalarTail(start, exp) for start, exp in product(starts, exps) if 0 < start < length]
+        for start, other in product(starts, known("exp", kind_of(self._found))):
+            if 0 < start < length and other is not recipe.exp:
+                yield recipe._replace(tail=ScalarTail(start, other))
+                if not recipe.tail and isinstance(recipe.exp, Routine):
+                    yield recipe._replace(exp=other, tail=ScalarTail(start, recipe.exp))
 
     def _closings(self) -> Iterator[Closing]:
         found = self._found
@@ -155,7 +172,7 @@ class Options:
         ulp = math.ldexp(1, math.frexp(measured)[1] - element.precision)
         written = [float(f"{measured:.{digits}g}") for digits in (1, 2, 3)]
         written += [1 / float(f"{1 / measured:.{digits}g}") for digits in (1, 2, 3)]
-        written += [max(1, round(measured**power)) ** (1 / power) for power in (2, -2)]
+        written += [max(1, round(measured**power) + step) ** (1 / power) for power in (2, -2) for step in (0, -1, 1)]
         near = [_nearest(each, self._wide) for each in written if abs(each - measured) < 3 * ulp]
         return list(dict.fromkeys([*near, *(_nearest(measured + steps * ulp, element) for steps in (0, -1, 1, -2, 2))]))
 

@@ -132,11 +132,11 @@ def routine_of(step: Step, kind: Kind, arguments: int) -> Routine | None:
 def exponentiated(machine: Machine[T], x: T) -> tuple[T, T, T, T]:
     """The scores, the shift, the shifted scores, and their exponentials."""
     x = machine.masked(x)
-    scores = machine.apply("the scores", lambda it: (_scaled, it.scale), x)
+    scores = machine.apply("the scores", lambda it: (_scaled, it.scale, it.flushes), x)
     shift = machine.apply("the shift", lambda it: (_guarded, it.shift), machine.greatest(scores))
     shows_sign = machine.ending is Ending.DIFFERENCE
     shifted = machine.apply(
-        "the shifted scores", lambda it: (_shifted, it.scale, it.form.shifted, shows_sign), x, shift
+        "the shifted scores", lambda it: (_shifted, it.scale, it.flushes, it.form.shifted, shows_sign), x, shift
     )
     return scores, shift, shifted, machine.exponentials(shifted)
 
@@ -170,7 +170,7 @@ def outputs(machine: Machine[T], x: T) -> T:
         return _by_log1p(machine, scores, shift, total)
     log = machine.function("its logarithm", lambda it: it.log, total)
     if ending in (Ending.LOGSUMEXP, Ending.LESS_LOGSUMEXP):
-        whole = machine.apply("the logsumexp", lambda it: (_added, it.form.of_total, it.flushes), log, shift)
+        whole = machine.apply("the logsumexp", lambda it: (_added, it.form.of_total), log, shift)
         if ending is Ending.LOGSUMEXP:
             return whole
         return machine.apply("the log-weights", lambda it: (_less, it.form.kept), machine.picked(scores), whole)
@@ -199,11 +199,16 @@ def _to(format: Format, x: Value) -> str:
     return "" if format.holds(x.kind.as_format) else f", rounded to {format}"
 
 
-def _scaled(scale: Scale | None, x: Value) -> Named:
+def _flushed_if(flushes: bool, x: Value) -> Value:
+    return flushed(x) if flushes else x
+
+
+def _scaled(scale: Scale | None, flushes: bool, x: Value) -> Named:
+    x = _flushed_if(flushes, x)
     if not scale:
-        return "", x
+        return "zero in place of a subnormal number", x
     name = f"a {'division' if scale.divides else 'product'} by {scale.factor:.9g}{_to(scale.format, x)}"
-    return name, narrowed(x / scale.factor if scale.divides else x * scale.factor, scale.format)
+    return name, narrowed(_flushed_if(flushes, x / scale.factor if scale.divides else x * scale.factor), scale.format)
 
 
 def _guarded(shift: Shift, greatest: Value) -> Named:
@@ -212,16 +217,20 @@ def _guarded(shift: Shift, greatest: Value) -> Named:
     return shift.value, choices[shift]
 
 
-def _shifted(scale: Scale | None, format: Format, shows_sign: bool, x: Value, shift: Value) -> Named:
+def _shifted(scale: Scale | None, flushes: bool, format: Format, shows_sign: bool, x: Value, shift: Value) -> Named:
     """A formula's maximum is never -0, but a kernel's may be, and the greatest score less itself is then +0."""
+    name = "a difference"
     if scale and scale.is_fused:
-        return "a fused product and difference" + _to(format, x), narrowed(fma(x, scale.factor, 0 - shift), format)
-    score = _scaled(scale, x)[1]
-    return "a difference" + _to(format, x), narrowed(score + (0 - shift) if shows_sign else score - shift, format)
+        name = "a fused product and difference"
+        shifted = fma(_flushed_if(flushes, x), scale.factor, 0 - shift)
+    else:
+        score = _scaled(scale, flushes, x)[1]
+        shifted = score + (0 - shift) if shows_sign else score - shift
+    return name + _to(format, x), narrowed(_flushed_if(flushes, shifted), format)
 
 
 def _rounded(format: Format, flushes: bool, x: Value) -> Named:
-    return f"a rounding to {format}" + " that flushes" * flushes, narrowed(flushed(x) if flushes else x, format)
+    return f"a rounding to {format}" + " that flushes" * flushes, narrowed(_flushed_if(flushes, x), format)
 
 
 def _inverted(ending: Ending, format: Format, total: Value) -> Named:
@@ -234,12 +243,11 @@ def _normalised(ending: Ending, format: Format, flushes: bool, exponential: Valu
     kept = _rounded(format, flushes, exponential)[1]
     weight = kept * divisor if ending is Ending.PRODUCT else kept / divisor
     name = "a product" if ending is Ending.PRODUCT else "a division"
-    return name + _to(format, kept).replace(",", " of the exponential,"), flushed(weight) if flushes else weight
+    return name + _to(format, kept).replace(",", " of the exponential,"), _flushed_if(flushes, weight)
 
 
-def _added(format: Format, flushes: bool, log: Value, shift: Value) -> Named:
-    whole = narrowed(log, format) + shift
-    return "a sum" + _to(format, log).replace(",", " with the logarithm,"), flushed(whole) if flushes else whole
+def _added(format: Format, log: Value, shift: Value) -> Named:
+    return "a sum" + _to(format, log).replace(",", " with the logarithm,"), narrowed(log, format) + shift
 
 
 def _less(format: Format, x: Value, offset: Value) -> Named:

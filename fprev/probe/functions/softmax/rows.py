@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -28,6 +29,14 @@ class Rows:
     x: Floats
     #: For each row, some elements: the greatest, one whose output is watched, and then those to spare.
     places: Array
+
+
+class FirstPass(NamedTuple):
+    """What a formula makes of some rows, up to the sum of each."""
+
+    scores: Array
+    terms: Array
+    totals: Array
 
 
 @dataclass(frozen=True)
@@ -158,33 +167,41 @@ class RowMaker:
             np.put_along_axis(x, rows.places[:, :1], greatest, axis=1)
         return Rows(storable(x, self.element), rows.places)
 
-    def aimed(self, make: Callable[["RowMaker"], Rows], totals: Callable[[Floats], Array]) -> Rows:
+    def one_among_quiet(self, rows: Rows) -> Floats:
+        """One of these rows, where the others have a loss of zero."""
+        assert self.labels is not None
+        is_label = np.arange(self.live.shape[1]) == self.labels[:, None]
+        x = np.where(is_label, 0.0, FAR_BELOW / self.scale)
+        kept = self.random.integers(len(x))
+        x[kept] = rows.x[kept]
+        return x
+
+    def aimed(self, make: Callable[["RowMaker"], Rows], first_pass: Callable[[Floats], FirstPass]) -> Rows:
         """Rows in which one ulp of a sum or of an exponential decides a rounding to the result's format.
 
-        Spare elements raise each sum, as ``totals`` gives it, until a watched output or the sum itself is at a tie.
+        Spare elements raise each sum, as ``first_pass`` gives it, until a watched output or the sum itself is at a tie.
         """
         if not self.hides_steps:
             return make(self)
-        count = len(self.live)
+        count, length = self.live.shape
         aims_sum = self.random.random(count) < 0.25
-        rows = make(self) if self.live.shape[1] >= 2 + _SPARES else self._best_of_many(make, aims_sum)
-        x, lines = rows.x, np.arange(count)
-        spares = rows.places[:, 2:].T if self.live.shape[1] >= 2 + _SPARES else ()
-        for spare in spares:
-            x[lines, spare] = storable(np.array(FAR_BELOW / self.scale), self.element)
-        greatest = x[lines, rows.places[:, 0]] * self.scale
+        if length < 2 + _SPARES:
+            return self._best_of_many(make, aims_sum)
+        rows = make(self)
+        spares = rows.places[:, 2:]
+        np.put_along_axis(rows.x, spares, storable(np.array(FAR_BELOW / self.scale), self.element), axis=1)
         ulp = 2.0 ** (1 - self.inside.precision)
         short = self.random.uniform(-ulp, ulp, count) / 2  # so that they land on both sides
-        for spare in spares:
-            sums = widen(totals(x))
-            wanted = sums * (self._growth(rows, sums, aims_sum) - short)
-            is_far = wanted > sums * ulp / 4
-            if not is_far.any():
+        for spare in spares.T:
+            passed = first_pass(rows.x)
+            growth = self._growth(rows, passed, aims_sum) - short
+            if not (is_far := growth > ulp / 4).any():
                 break
-            depths = -np.log(np.clip(wanted[is_far], ulp / 4, 1))
-            # The roundings of the element and of its difference must not make its term too large.
-            depths += (depths + np.abs(greatest[is_far])) * 2.0**-self.element.precision
-            x[is_far, spare[is_far]] = storable((greatest[is_far] - depths) / self.scale, self.element)
+            greatest = widen(passed.scores[is_far, rows.places[is_far, 0]])
+            depths = -np.log(np.clip(growth[is_far] * passed.totals[is_far], ulp / 4, 1))
+            # The roundings of the element and of its score must not make its term too large.
+            depths += (depths + np.abs(greatest)) * 2.0 ** ((self.scale != 1) - self.element.precision)
+            rows.x[is_far, spare[is_far]] = storable((greatest - depths) / self.scale, self.element)
         return rows
 
     def _best_of_many(self, make: Callable[["RowMaker"], Rows], aims_sum: Bools) -> Rows:
@@ -192,26 +209,26 @@ class RowMaker:
         labels = None if self.labels is None else self.labels.repeat(_POOL)
         many = replace(self, live=self.live.repeat(_POOL, axis=0), labels=labels)
         pool = make(many)
-        greatest = np.take_along_axis(pool.x, pool.places[:, :1], axis=1)
+        scores = np.where(many.live, storable(pool.x * self.scale, self.element), -np.inf)
         with np.errstate(all="ignore"):
-            sums = (np.exp((pool.x - greatest) * self.scale) * many.live).sum(axis=1)
-        growth = np.abs(many._growth(pool, sums, aims_sum.repeat(_POOL))).reshape(count, _POOL)
-        best = np.arange(count) * _POOL + np.nan_to_num(growth, nan=1).argmin(axis=1)
+            terms = np.exp(scores - scores.max(axis=1, keepdims=True))
+        growth = many._growth(pool, FirstPass(scores, terms, terms.sum(axis=1)), aims_sum.repeat(_POOL))
+        best = np.arange(count) * _POOL + np.nan_to_num(np.abs(growth), nan=1).reshape(count, _POOL).argmin(axis=1)
         return Rows(pool.x[best], pool.places[best])
 
-    def _growth(self, rows: Rows, sums: Floats, aims_sum: Bools) -> Floats:
+    def _growth(self, rows: Rows, passed: FirstPass, aims_sum: Bools) -> Floats:
         """By what share of itself each sum must grow to reach the next tie. One that is just past it has arrived."""
+        sums = widen(passed.totals)
         lines = np.arange(len(sums))
-        greatest = rows.x[lines, rows.places[:, 0]] * self.scale
-        watched = rows.places[:, int(self.function is Function.SOFTMAX)] if self.labels is None else self.labels
-        depths = greatest - rows.x[lines, watched] * self.scale
         back = 2.0 ** (3 - self.inside.precision)
         with np.errstate(all="ignore"):
             if self.function is Function.SOFTMAX:
-                weights = np.exp(-depths) / sums
+                weights = passed.terms[lines, rows.places[:, 1]] / sums
                 growth = weights / -self._next_tie(-weights * (1 + back)) - 1
             else:
-                logs = np.log(sums) + (greatest if self.function is Function.LOGSUMEXP else depths)
+                logs = np.log(sums) + passed.scores[lines, rows.places[:, 0]]
+                if self.function is not Function.LOGSUMEXP:
+                    logs -= passed.scores[lines, rows.places[:, 0] if self.labels is None else self.labels]
                 growth = np.expm1(self._next_tie(logs - back * np.maximum(np.abs(logs), 1) / 2) - logs)
             return np.where(aims_sum, self._next_tie(sums * (1 - back)) / sums - 1, growth)
 

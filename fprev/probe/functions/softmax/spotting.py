@@ -27,6 +27,7 @@ IGNORED = -1
 POINTWISE = (Function.SOFTMAX, Function.LOG_SOFTMAX)
 #: Tried in turn as the distance between two elements, until the scale makes it a few units.
 _GAPS = (1.0, 2.0**-6, 2.0**-12)
+_AVERAGED = 32
 _SCORES = "chosen scores"
 
 
@@ -201,10 +202,12 @@ def _with_scale(ask: Asker, found: Spotted) -> Spotted | None:
         if math.isfinite(scale) and scale > 0:
             widest = 6 if ask.domain.result.max_exponent < 127 else 60  # whose exponential is still normal
             gap = 2.0 ** math.floor(math.log2(widest / scale))
-            scale = _distance(ask, found, gap) / gap
+            # A product that is rounded to 16 bits shows its factor only on average.
+            gaps = [gap] if ask.domain.dtypes[0].precision > 16 else gap * (1 - np.arange(_AVERAGED) / (2 * _AVERAGED))
+            scale = float(np.mean([_distance(ask, found, each) / each for each in gaps]))
             if not (math.isfinite(scale) and scale > 0):
                 return None
-            return replace(found, scale=1.0 if abs(scale - 1) < 2.0 ** (2 - ask.domain.result.precision) else scale)
+            return replace(found, scale=1.0 if abs(scale - 1) < 2.0 ** (1 - ask.domain.result.precision) else scale)
     return None
 
 

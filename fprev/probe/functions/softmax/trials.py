@@ -14,7 +14,7 @@ from fprev.model.functions.nodes import Greatest, OrderedSum
 from fprev.model.numerics.formats import Array, Floats
 from fprev.model.summation.inner import Function
 from fprev.model.summation.tree import Tree
-from fprev.probe.functions.softmax.rows import RowMaker, Rows
+from fprev.probe.functions.softmax.rows import FirstPass, RowMaker, Rows
 from fprev.probe.functions.softmax.spotting import Slices
 from fprev.probe.functions.subject import Trial
 
@@ -25,6 +25,8 @@ _SPECIAL_ROWS = 64
 _MOST_TRIPLES = 1024
 #: Every window gets rows of its own, however many there are; and calls on few or on long windows stay within bounds.
 _FEWEST_CALLS, _MOST_CALLS, _MOST_ELEMENTS = 12, 512, 2**23
+#: A call shows one row of a total, and so a total gets this many times fewer rows.
+_SHARE_OF_TOTALS = 8
 
 
 def softmax_trials(function: Function, formula: Formula, random: np.random.Generator) -> Iterator[Trial]:
@@ -33,8 +35,10 @@ def softmax_trials(function: Function, formula: Formula, random: np.random.Gener
 
     def trials(check: str, make: Callable[[RowMaker], Rows], rows: int, aims: bool = True) -> Iterator[Trial]:
         for _ in range(reading.calls_for(rows)):
-            made = maker.aimed(make, reading.totals) if aims else make(maker)
+            made = maker.aimed(make, reading.first_pass) if aims else make(maker)
             yield Trial(check, [reading.slices.array(made.x)])
+            if reading.is_total:
+                yield Trial(f"{check}, in one window", [reading.slices.array(maker.one_among_quiet(made))])
 
     for kind in EXCEPTABLE:
         yield from trials(f"scores with {kind}", partial(RowMaker.special, kind=kind), _SPECIAL_ROWS, aims=False)
@@ -56,14 +60,18 @@ class _Reading:
 
     def __init__(self, formula: Formula) -> None:
         self._formula = formula
+        self._kind = formula.types[0].kind
         self._maxima = [each for each in formula.nodes if isinstance(each, Greatest)]
         place, self._sum = next((it, each) for it, each in enumerate(formula.nodes) if isinstance(each, OrderedSum))
         self._up_to_the_sum = replace(formula.graph, nodes=formula.nodes[: place + 1])
         self.slices = Slices(formula.domain.operand_shapes[0], self._maxima[0].axes)
+        #: A total hides what each window does, unless the others add nothing.
+        self.is_total = self.slices.count > math.prod(formula.domain.result_shape)
 
     def calls_for(self, rows: int) -> int:
         most = min(_MOST_CALLS, _MOST_ELEMENTS // math.prod(self.slices.shape))
-        return max(_FEWEST_CALLS, min(math.ceil(rows / self.slices.count), most))
+        seen_at_once = min(self.slices.count, _SHARE_OF_TOTALS) if self.is_total else self.slices.count
+        return max(_FEWEST_CALLS, min(math.ceil(rows / seen_at_once), most))
 
     def maker(self, function: Function, random: np.random.Generator) -> RowMaker:
         domain = self._formula.domain
@@ -73,9 +81,11 @@ class _Reading:
         formats = domain.dtypes[0], domain.result, self._formula.types[-1].kind.as_format
         return RowMaker(function, float(scores.max()), *formats, np.isfinite(scores), labels, random)
 
-    def totals(self, rows: Floats) -> Array:
-        x = np.ascontiguousarray(self.slices.array(rows), self._formula.types[0].kind.dtype)
-        return self._up_to_the_sum.values([x], lambda node, *arguments: node.value(*arguments))[-1].ravel()
+    def first_pass(self, rows: Floats) -> FirstPass:
+        x = np.ascontiguousarray(self.slices.array(rows), self._kind.dtype)
+        values = self._up_to_the_sum.values([x], lambda node, *arguments: node.value(*arguments))
+        scores, terms = (self.slices.matrix(values[each.arguments[0]]) for each in (self._maxima[0], self._sum))
+        return FirstPass(scores, terms, values[-1].ravel())
 
     def triples(self, random: np.random.Generator) -> Iterator[Array]:
         """Yields a triple for each window, without end. Those of one class take their tree's in turn."""
