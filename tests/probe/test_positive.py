@@ -191,9 +191,10 @@ def test_an_online_softmax_has_its_block_and_a_reciprocal_is_seen():
 
 def test_welfords_method_is_named():
     for target, backend in ((welford, None), ("torch.layer_norm", None)):
-        with pytest.raises(fprev.UnexplainedError, match="Welford") as refusal:
-            fprev.reveal(target, inputs=[(N,)], backend=backend)
-        assert refusal.value.cause == "welford"
+        assert fprev.reveal(target, inputs=[(N,)], backend=backend).inner.moments == "Welford's method"
+    with pytest.raises(fprev.UnexplainedError, match="Welford") as refusal:
+        fprev.reveal(lambda x: welford(np.roll(x, 7)), inputs=[(N,)])
+    assert refusal.value.cause == "welford"
     found = live_diff(welford, variance, [(N,)])
     assert found.causes == ("method",) and is_a_witness(found, welford, variance)
 
@@ -297,17 +298,8 @@ def built_in_names():
     ]
 
 
-#: On a CPU these keep a running mean, in float32 or in float64.
-WITH_NO_TREE = {"torch.layer_norm": "welford", "torch.var": "function", "torch.std": "function"}
-
-
 @pytest.mark.parametrize("name", built_in_names())
 @pytest.mark.one_in(12)
 def test_each_built_in_name_is_explained(name):
-    if name in WITH_NO_TREE:
-        with pytest.raises(fprev.UnexplainedError) as refusal:
-            fprev.reveal(name, n=24)
-        assert refusal.value.cause == WITH_NO_TREE[name]
-    else:
-        spec = fprev.reveal(name, n=6 if "conv" in name else 24)
-        assert spec.inner or (spec.covered.all() and fprev.verify(spec, name)), spec.evidence.reason
+    spec = fprev.reveal(name, n=6 if "conv" in name else 24)
+    assert spec.inner or (spec.covered.all() and fprev.verify(spec, name)), spec.evidence.reason

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 from fprev.model.functions.routine import Kind
 from fprev.model.numerics.formats import FLOAT64, Format
@@ -22,6 +22,14 @@ from fprev.probe.functions.norms.welford import MERGED_SQUARES, UPDATES, MergedM
 _EITHER = (False, True)
 
 
+class Start(NamedTuple):
+    """A first recipe, and the changes that its method may undergo."""
+
+    recipe: Recipe
+    changes: list[Change]
+    rare_changes: list[Change]
+
+
 def _formats(outline: Outline) -> list[Format]:
     return list(dict.fromkeys([outline.work, outline.own, FLOAT64]))
 
@@ -33,31 +41,33 @@ def _first_recipe(outline: Outline, method: Method) -> Recipe:
     return Recipe(method, spread, applying if outline.is_norm else None)
 
 
-def welford_starts(outline: Outline) -> Iterator[tuple[Recipe, list[Change]]]:
-    """In each kind that it may compute in, with the changes that the method may undergo."""
+def welford_starts(outline: Outline) -> Iterator[Start]:
+    """In each kind that it may compute in."""
     means = list(MergedMean)
     changes = _each_of("method", update=UPDATES, tail_update=UPDATES, lane_mean=means, chunk_mean=means)
     changes += _each_of("method", lane_squares=MERGED_SQUARES, chunk_squares=MERGED_SQUARES)
     for kind in dict.fromkeys([Kind.holding(outline.own), Kind.FLOAT64]):
         forms = [each for each in usual_forms(kind) if kind.as_format == outline.work or type(each.schedule) is Shares]
-        yield _first_recipe(outline, forms[0]), [partial(_with_each_method, forms), *changes]
+        yield Start(_first_recipe(outline, forms[0]), [partial(_with_each_method, forms)], changes)
 
 
 def _with_each_method(methods: Sequence[Method], recipe: Recipe) -> list[Recipe]:
     return [recipe._replace(method=each) for each in methods]
 
 
-def sums_starts(outline: Outline, tree: Tree) -> Iterator[Recipe]:
+def sums_starts(outline: Outline, trees: Sequence[Tree], mean_trees: Sequence[Tree]) -> Iterator[Start]:
     """Recipes that take most steps in one format, since to change just one of those may have no effect."""
     for format in _formats(outline):
         adder = FLOAT64 if format == FLOAT64 else outline.work
         moments = Moments.TWO_PASSES if outline.is_centred else None
-        yield _all_in(format, outline, Sums(moments, tree, adder, format, mean=format, distances=format))
+        method = Sums(moments, trees[0], adder, format, mean=format, distances=format)
+        yield Start(_all_in(format, outline, method), _sums_changes(outline, trees, mean_trees), [])
 
 
-def running_starts(outline: Outline) -> Iterator[Recipe]:
+def running_starts(outline: Outline) -> Iterator[Start]:
     assert outline.running
-    return (_all_in(format, outline, Running(*outline.running, outline.windows)) for format in _formats(outline))
+    method = Running(*outline.running, outline.windows)
+    return (Start(_all_in(format, outline, method), [], []) for format in _formats(outline))
 
 
 def _all_in(format: Format, outline: Outline, method: Method) -> Recipe:
@@ -108,7 +118,7 @@ def finishing_changes(outline: Outline, roots: Iterable[Root] = ()) -> list[Chan
     return [*changes, lambda recipe: [recipe._replace(flushes=not recipe.flushes)]]
 
 
-def sums_changes(outline: Outline, trees: Sequence[Tree], mean_trees: Sequence[Tree]) -> list[Change]:
+def _sums_changes(outline: Outline, trees: Sequence[Tree], mean_trees: Sequence[Tree]) -> list[Change]:
     formats = _formats(outline)
     stored = [None, *formats]
     changes = _each_of("method", tree=trees, adder=formats, squares=formats, fused=(None, 1, 0), joins_widely=_EITHER)

@@ -40,6 +40,19 @@ class Spread(NamedTuple):
     rooted: Format | None = None
     last: Format | None = None
 
+    @property
+    def name(self) -> str:
+        steps = []
+        if self.divisor != 1:
+            steps.append(f"{'times 1/' if self.averaging.reciprocal else 'divided by '}{self.divisor:g}")
+        added = [f"plus {self.epsilon:g}"] if self.epsilon else []
+        if self.root:
+            root = [self.root.routine.name if self.root.routine else "the root"]
+            steps += root + added if self.is_epsilon_outside else added + root
+            if self.root.is_inverted != self.root.is_routine_inverted:
+                steps.append("its reciprocal")
+        return ", ".join(steps) or "a copy"
+
     def __call__(self, total: Value, mean: Value | None = None) -> Value:
         """The variance, its root or the reciprocal of that. The mean is given if the squares are not centred yet."""
         total = stored(total, self.total)
@@ -100,6 +113,13 @@ class Applying(NamedTuple):
     #: Of the steps with the weight and the bias, and of what they take, if it is narrower than that of the others.
     affine: Format | None = None
     adds_zero: bool = False  #: in place of a bias
+
+    def name(self, is_inverted: bool, has_mean: bool, has_weight: bool, has_bias: bool) -> str:
+        words = "multiplied by the reciprocal root" if is_inverted else "divided by the root"
+        words = f"less the mean, {words}" if has_mean else words
+        words += ", times the weight" if has_weight else ""
+        words += ", plus the bias" if has_bias else ""
+        return words if self.form.grouping is Grouping.IN_TURN else f"{words}, as {self.form.grouping.value}"
 
     def __call__(
         self, is_inverted: bool, x: Value, root: Value, mean: Value | None, weight: Value | None, bias: Value | None

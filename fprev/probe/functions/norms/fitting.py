@@ -14,16 +14,19 @@ from fprev.model.summation.record import OutputClass
 from fprev.probe.draft import ClassDraft, Draft
 from fprev.probe.functions.library import own_routines
 from fprev.probe.functions.norms import choices
+from fprev.probe.functions.norms.choices import Start
 from fprev.probe.functions.norms.finishing import Root
 from fprev.probe.functions.norms.inputs import special
 from fprev.probe.functions.norms.outline import Outline, outline_of
 from fprev.probe.functions.norms.recipe import Recipe
 from fprev.probe.functions.norms.running import running_outline
-from fprev.probe.functions.norms.search import Change, Search
+from fprev.probe.functions.norms.search import Search
 from fprev.probe.functions.norms.sums import Sums
 from fprev.probe.functions.norms.trees import likely_trees, tree_of_the_mean
 from fprev.probe.functions.subject import Subject, wrong_outputs
 from fprev.probe.positive.recognising import Recognised
+
+_PURSUED = 2  # of the descents that end with some outputs wrong
 
 
 def fit_norm(subject: Subject, inner: Recognised, ordered: Draft) -> Iterator[Draft]:
@@ -63,17 +66,20 @@ def _recipes(subject: Subject, outline: Outline, ordered: Draft) -> Iterator[Rec
     """Those that are right on all that the search has asked."""
     search = Search(subject, outline)
     finishing = choices.finishing_changes(outline)
-    ends: list[tuple[Recipe, list[Change]]] = []
-    for start, changes in _starts(subject, outline, ordered):
-        ends.append((search.settled(start, changes + finishing), changes))
-        if not search.distance(ends[-1][0]):
-            yield ends[-1][0]
-    # Reading a library's own roots takes seconds, so they come last.
-    if roots := _own_roots(subject, outline):
-        finishing = choices.finishing_changes(outline, roots)
-        for start, changes in sorted(ends, key=lambda each: search.distance(each[0])):
-            if not search.distance(recipe := search.settled(start, changes + finishing)):
-                yield recipe
+    ends: list[Start] = []
+    for start in _starts(subject, outline, ordered):
+        recipe = search.descended(start.recipe, start.changes + finishing)
+        if not search.distance(recipe):
+            recipe = search.settled(recipe, start.changes + start.rare_changes + finishing)
+        if search.distance(recipe):
+            ends.append(start._replace(recipe=recipe))
+        else:
+            yield recipe
+    # Rare changes are many, and reading a library's own roots takes seconds.
+    finishing = choices.finishing_changes(outline, _own_roots(subject, outline)) if ends else []
+    for end in sorted(ends, key=lambda each: search.distance(each.recipe))[:_PURSUED]:
+        if not search.distance(recipe := search.settled(end.recipe, end.changes + end.rare_changes + finishing)):
+            yield recipe
 
 
 def _own_roots(subject: Subject, outline: Outline) -> list[Root]:
@@ -86,20 +92,17 @@ def _own_roots(subject: Subject, outline: Outline) -> list[Root]:
     return roots
 
 
-def _starts(subject: Subject, outline: Outline, ordered: Draft) -> Iterator[tuple[Recipe, list[Change]]]:
-    """Each with the changes that its method may undergo."""
+def _starts(subject: Subject, outline: Outline, ordered: Draft) -> Iterator[Start]:
     if outline.running:
-        yield from ((each, []) for each in choices.running_starts(outline))
+        yield from choices.running_starts(outline)
         return
     shown = list(dict.fromkeys(each.found.tree for each in ordered.classes if each.found))
     if outline.is_centred and not shown:
         yield from choices.welford_starts(outline)
     likely = likely_trees(outline.windows)
-    for start in choices.sums_starts(outline, (shown or likely)[0]):
-        yield start, choices.sums_changes(outline, shown or likely, likely)
+    yield from choices.sums_starts(outline, shown or likely, likely)
     if (tree := tree_of_the_mean(subject, outline)) and tree not in likely + shown:
-        for start in choices.sums_starts(outline, (shown or [tree])[0]):
-            yield start, choices.sums_changes(outline, shown or [tree, *likely], [tree])
+        yield from choices.sums_starts(outline, shown or [tree, *likely], [tree])
 
 
 def _excepted(subject: Subject, outline: Outline, formula: Formula) -> tuple[Cause, ...] | None:

@@ -5,13 +5,14 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from fprev.model.functions.building import FormulaBuilder, Handle
-from fprev.model.functions.expressions import Value, flushing, traced
+from fprev.model.functions.expressions import Value
 from fprev.model.functions.formula import Formula
 from fprev.model.functions.routine import Kind, Routine
 from fprev.model.summation.inner import Moments
 from fprev.probe.functions.norms.finishing import Applying, Spread
 from fprev.probe.functions.norms.outline import Outline
 from fprev.probe.functions.norms.running import Running
+from fprev.probe.functions.norms.steps import routine_of
 from fprev.probe.functions.norms.sums import Sums
 from fprev.probe.functions.norms.welford import Welford
 
@@ -71,8 +72,7 @@ class Recipe(NamedTuple):
 
 @lru_cache(maxsize=256)
 def _spread_routine(spread: Spread, flushes: bool, kinds: tuple[Kind, ...]) -> Routine:
-    routine = traced("an average, and its root" if spread.root else "an average", spread, *kinds)
-    return flushing(routine) if flushes else routine
+    return routine_of(spread.name, spread, kinds, flushes)
 
 
 @lru_cache(maxsize=256)
@@ -83,5 +83,4 @@ def _applying_routine(
         given = iter(others)
         return applying(is_inverted, x, root, *(next(given) if each else None for each in present))
 
-    routine = traced(applying.form.grouping.value, function, *kinds)
-    return flushing(routine) if flushes else routine
+    return routine_of(applying.name(is_inverted, *present), function, kinds, flushes)

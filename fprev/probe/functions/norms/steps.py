@@ -1,12 +1,19 @@
 """Single steps that kernels take in more than one way."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from fprev.model.functions.expressions import Value, fma, narrowed
-from fprev.model.functions.routine import Kind
+from fprev.model.functions.expressions import Value, flushing, fma, narrowed, traced
+from fprev.model.functions.routine import Kind, Routine
 from fprev.model.numerics.formats import FLOAT32, FLOAT64, Format
 from fprev.model.numerics.rounding import Rounding
+
+
+def routine_of(
+    name: str, function: Callable[..., Value | Sequence[Value]], kinds: Sequence[Kind], flushes: bool
+) -> Routine:
+    routine = traced(name, function, *kinds)
+    return flushing(routine) if flushes else routine
 
 
 def stored(value: Value, format: Format | None) -> Value:

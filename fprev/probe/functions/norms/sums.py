@@ -1,18 +1,19 @@
 """The mean and the sum of squares, each by a tree of additions: in two passes, or in one."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from fprev.model.functions.building import FormulaBuilder, Handle
-from fprev.model.functions.expressions import Value, flushing, traced
+from fprev.model.functions.expressions import Value
 from fprev.model.numerics.formats import FLOAT64, Format
 from fprev.model.numerics.rounding import Flush, Rounding
 from fprev.model.summation.arithmetic import Arithmetic, Finish, Step
 from fprev.model.summation.inner import Moments
 from fprev.model.summation.record import OutputClass
 from fprev.model.summation.tree import Tree
-from fprev.probe.functions.norms.steps import Averaging, computed, stored
+from fprev.probe.functions.norms.steps import Averaging, computed, routine_of, stored
 
 
 class Sums(NamedTuple):
@@ -37,10 +38,9 @@ class Sums(NamedTuple):
     def write(self, builder: FormulaBuilder, x: Handle, axes: tuple[int, ...], flushes: bool) -> list[Handle]:
         """Adds the nodes, and returns the sum of squares and any mean."""
 
-        def apply(label: str, name: str, function: object, *arguments: Handle) -> Handle:
-            assert callable(function)
-            routine = traced(name, function, *(each.kind for each in arguments))
-            return builder.apply_each(label, [flushing(routine) if flushes else routine], 0, *arguments)
+        def apply(label: str, name: str, function: Callable[..., Value], *arguments: Handle) -> Handle:
+            routine = routine_of(name, function, [each.kind for each in arguments], flushes)
+            return builder.apply_each(label, [routine], 0, *arguments)
 
         means = []
         terms = x

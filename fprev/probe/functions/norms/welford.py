@@ -2,18 +2,18 @@
 
 from collections.abc import Callable, Iterator
 from enum import Enum, IntEnum, auto
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 
 from fprev.model.functions.building import FormulaBuilder, Handle
-from fprev.model.functions.expressions import Value, flushing, fma, traced
+from fprev.model.functions.expressions import Value, fma
 from fprev.model.functions.nodes import Folded
 from fprev.model.functions.routine import Kind, Routine, Table
 from fprev.model.summation.inner import Moments
-from fprev.probe.functions.norms.steps import product_plus
+from fprev.probe.functions.norms.steps import product_plus, routine_of
 
 _WARP = 32
 
@@ -211,18 +211,26 @@ class Welford(NamedTuple):
             x = builder.apply("the elements, widened", "a conversion", lambda each: each.to(self.kind), x)
         steps = _steps_of(self.schedule, int(np.prod([x.shape[axis] for axis in axes]))).values.copy()
         moves, steps[:, 0] = np.unique(steps[:, 0], return_inverse=True)
-        routines = [self._routine(Move(each)) for each in moves]
-        routines = [flushing(each) for each in routines] if flushes else routines
-        state = builder.add(Folded("the count, the mean and the squares", (x.place,), axes, (*routines,), Table(steps)))
+        routines = tuple(self._routine(Move(each), flushes) for each in moves)
+        state = builder.add(Folded("the count, the mean and the squares", (x.place,), axes, routines, Table(steps)))
         return [builder.part(state, number) for number in (2, 1)]
 
-    def _routine(self, move: Move) -> Routine:
+    def _routine(self, move: Move, flushes: bool) -> Routine:
         if move in (Move.UPDATE, Move.TAIL_UPDATE):
-            return traced("Welford's update", self.tail_update if move else self.update, *[self.kind] * 4)
-        ways = (
-            (self.chunk_mean, self.chunk_squares) if move is Move.CHUNK_MERGE else (self.lane_mean, self.lane_squares)
-        )
-        return traced("Welford's merge", partial(_merged, *ways), *[self.kind] * 6)
+            return _update_routine(self.update if move is Move.UPDATE else self.tail_update, self.kind, flushes)
+        if move is Move.CHUNK_MERGE:
+            return _merge_routine(self.chunk_mean, self.chunk_squares, self.kind, flushes)
+        return _merge_routine(self.lane_mean, self.lane_squares, self.kind, flushes)
+
+
+@cache
+def _update_routine(update: Update, kind: Kind, flushes: bool) -> Routine:
+    return routine_of("Welford's update", update, [kind] * 4, flushes)
+
+
+@cache
+def _merge_routine(of_mean: MergedMean, of_squares: MergedSquares, kind: Kind, flushes: bool) -> Routine:
+    return routine_of("Welford's merge", partial(_merged, of_mean, of_squares), [kind] * 6, flushes)
 
 
 def usual_forms(kind: Kind) -> Iterator[Welford]:
