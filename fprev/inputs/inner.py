@@ -44,11 +44,11 @@ class Placing:
         self.domain = domain
         self.function = function
         self.stage = stage
-        table = domain.wiring.x_of(rows)
-        self.leaves = np.flatnonzero(table[0] != ABSENT)
+        self.leaves = np.flatnonzero(domain.wiring.x_of(rows[:1])[0] != ABSENT)
+        starts = domain.wiring.x_at(rows, int(self.leaves[0]))
         #: Rows of one window have the same sum, and so are read together.
-        firsts, self.window_of_row = np.unique(table[:, self.leaves[0]], return_index=True, return_inverse=True)[1:]
-        self._elements = table[firsts][:, self.leaves]
+        firsts, self.window_of_row = np.unique(starts, return_index=True, return_inverse=True)[1:]
+        self._elements = domain.wiring.x_of(rows[firsts])[:, self.leaves]
         #: For the scores: the rows of K and V of two keys that all can see, in each head.
         self._keys = keys
 

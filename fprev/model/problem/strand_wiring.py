@@ -121,6 +121,11 @@ class StrandWiring(Wiring):
     def x_of(self, rows: Array) -> Array:
         return combined([it.x[lines] for it, lines in zip(self.strands, self._lines_of(rows), strict=True)])
 
+    def x_at(self, rows: Array, leaf: int) -> Array:
+        entries = np.unravel_index(leaf, [each.x.shape[1] for each in self.strands])
+        parts = zip(self.strands, self._lines_of(rows), entries, strict=True)
+        return combined([strand.x[lines, entry, None] for strand, lines, entry in parts])[:, 0]
+
     def y_of(self, rows: Array, columns: Array, with_padding: bool = False) -> Array:
         """Only ``with_padding`` does it go on where x is absent."""
         sizes = [len(it.outputs) for it, is_column in self._marked() if is_column]

@@ -163,6 +163,10 @@ class Wiring(ABC):
         An entry of ``ABSENT`` means no element. Those of "negated" add up to the times that a term's sign is turned.
         """
 
+    def x_at(self, rows: Array, leaf: int) -> Array:
+        """One column of ``x_of``."""
+        return self.x_of(rows)[:, leaf]
+
     def negated_of(self, rows: Array) -> Bools | None:
         """For each of these rows, the leaves whose sign is turned; or None if no row has any."""
         return None

@@ -15,6 +15,7 @@ from fprev.probe.functions.attention.fitting import fit_attention
 from fprev.probe.functions.formula_checks import first_mismatch
 from fprev.probe.functions.norms.fitting import fit_norm, running_drafts
 from fprev.probe.functions.norms.outline import OF_SQUARES
+from fprev.probe.functions.orders import usual_trees
 from fprev.probe.functions.softmax.fitting import fit_softmax
 from fprev.probe.functions.subject import Subject
 from fprev.probe.positive.inner_order import draft_inner
@@ -45,7 +46,7 @@ def draft_function(caller: Caller, inner: Recognised, wanted: int, random: np.ra
     if guessed and not inner.can_be_searched:
         raise Refusal.of(guessed)
     try:
-        ordered = draft_inner(caller, inner, wanted, random)
+        ordered = draft_inner(caller, inner, wanted, random, usual_trees)
     except Refusal as refusal:
         unordered = guessed if is_fitted_first else _fitted(subject, inner, Draft(caller))
         if isinstance(unordered, Draft):

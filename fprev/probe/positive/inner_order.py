@@ -1,5 +1,6 @@
 """The order of the sum inside a softmax, a variance, a norm or attention."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -18,10 +19,13 @@ from fprev.probe.positive.traits import InnerReader, measured, online_block
 from fprev.probe.positive.triples import TripleProbe, chain_of, tree_by_triples, working_probe
 from fprev.probe.symptoms import Refusal, Symptom, Why
 
+#: Gives trees of so many terms that are worth testing before a search, which takes ten times the calls.
+Guesses = Callable[[int], Iterable[Tree]]
+
 _MOST_SEARCHES = 16  # a causal mask has a kind of row for each length, and each search takes thousands of calls
 
 
-def draft_inner(caller: Caller, inner: Recognised, wanted: int, random: np.random.Generator) -> Draft:
+def draft_inner(caller: Caller, inner: Recognised, wanted: int, random: np.random.Generator, guesses: Guesses) -> Draft:
     """``wanted`` is an output, flat, which is searched even if there are too many kinds for all to be."""
     domain = caller.domain
     colouring = Colouring(domain)
@@ -44,7 +48,7 @@ def draft_inner(caller: Caller, inner: Recognised, wanted: int, random: np.rando
         if not (sizes * left).any():
             break
         read = reader_for(wanted_row if turn and left[wanted_row] else int((sizes * left).argmax()))
-        order = _order(read, random)
+        order = _order(read, random, guesses)
         if not (order or turn):
             raise Refusal(Symptom.ORDER_HIDDEN, function=inner.function)
         if not order:
@@ -62,7 +66,7 @@ def draft_inner(caller: Caller, inner: Recognised, wanted: int, random: np.rando
     return draft
 
 
-def _order(read: InnerReader, random: np.random.Generator) -> tuple[Tree, Bools] | None:
+def _order(read: InnerReader, random: np.random.Generator, guesses: Guesses) -> tuple[Tree, Bools] | None:
     """The tree of the first row, and the rows that have it."""
     inner = read.inner
     if read.length < 3:
@@ -71,7 +75,7 @@ def _order(read: InnerReader, random: np.random.Generator) -> tuple[Tree, Bools]
         return None
     candidates = candidate_masks(read.caller.domain, inner.function, inner.stage, inner.scale)
     probe = working_probe((_probe(read, each) for each in candidates), read.length, random)
-    return tree_by_triples(read.caller, probe, read.length, random) if probe else None
+    return tree_by_triples(read.caller, probe, read.length, random, guesses(read.length)) if probe else None
 
 
 def _probe(read: InnerReader, values: TripleValues) -> TripleProbe:

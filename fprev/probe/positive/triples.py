@@ -40,9 +40,13 @@ def working_probe(candidates: Iterable[P], leaves: int, random: np.random.Genera
 
 
 def tree_by_triples(
-    caller: Caller, probe: TripleProbe, leaves: int, random: np.random.Generator
+    caller: Caller, probe: TripleProbe, leaves: int, random: np.random.Generator, guesses: Iterable[Tree] = ()
 ) -> tuple[Tree, Bools] | None:
     """The tree of the first output, and the outputs that have it. Every node is tested, so guesses are safe."""
+    with caller.phase("checks"):
+        for guess in guesses:
+            if (members := _agreeing(probe, guess, random))[0]:
+                return guess, members
     for may_guess in (True, False):
         with caller.phase("order"):
             tree = _searched(probe, leaves, may_guess, random)
@@ -82,7 +86,7 @@ def _agreeing(probe: TripleProbe, tree: Tree, random: np.random.Generator) -> Bo
     for leaves in random_triples(tree, random, _RANDOM_TRIPLES):
         joins = [tree.lca(i, j) for i, j, _ in _rotations(leaves)]
         questions += [(each, join < max(joins)) for each, join in zip(_rotations(leaves), joins, strict=True)]
-    for i, j, k in defining_triples(tree):
+    for i, j, k in reversed(defining_triples(tree)):  # near misses mostly differ by the root
         questions += [((i, j, k), True), ((i, k, j), False)]
     for triple, expected in questions:
         members = members & (probe(triple) == expected)

@@ -53,7 +53,7 @@ class Spread(NamedTuple):
                 steps.append("its reciprocal")
         return ", ".join(steps) or "a copy"
 
-    def __call__(self, total: Value, mean: Value | None = None) -> Value:
+    def of(self, total: Value, mean: Value | None = None) -> Value:
         """The variance, its root or the reciprocal of that. The mean is given if the squares are not centred yet."""
         total = stored(total, self.total)
         variance = self._variance(total, mean)
@@ -121,7 +121,7 @@ class Applying(NamedTuple):
         words += ", plus the bias" if has_bias else ""
         return words if self.form.grouping is Grouping.IN_TURN else f"{words}, as {self.form.grouping.value}"
 
-    def __call__(
+    def of(
         self, is_inverted: bool, x: Value, root: Value, mean: Value | None, weight: Value | None, bias: Value | None
     ) -> Value:
         def step(value: Value) -> Value:

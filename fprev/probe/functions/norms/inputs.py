@@ -299,17 +299,19 @@ def special(outline: Outline, random: np.random.Generator) -> Iterator[tuple[Cau
     calls = -(-SPECIAL_ROWS // windows.count)
     rows = calls * windows.count
     shares = np.resize([2 / windows.length, 0.5, 1, 1], (rows, 1))
-    for number, format in enumerate(outline.domain.dtypes):
+    x = storable(random.standard_normal((calls, *windows.whole)), outline.own)
+    ordinary = [x, *_other_inputs(outline, random, calls)]
+    watched = random.integers(windows.length, size=(rows, _WATCHED))
+    for number, (own, format) in enumerate(zip(ordinary, outline.domain.dtypes, strict=True)):
+        if number:
+            where = np.arange(own.size).reshape(own.shape) % 3 != 1
+        else:
+            where = windows.arrays(random.random((rows, windows.length)) < shares)
         for kind, values in _special_values(format, is_x=not number).items():
             for value in values:
-                x = storable(random.standard_normal((calls, *windows.whole)), outline.own)
-                arrays = [x, *_other_inputs(outline, random, calls)]
-                shape = arrays[number].shape
-                chances = windows.arrays(np.repeat(shares, windows.length, axis=1)) if not number else 0.5
                 with np.errstate(over="ignore"):
-                    planted = storable(value(arrays[number]), format)
-                arrays[number] = np.where(random.random(shape) < chances, planted, arrays[number])
-                yield kind, Batch(arrays, random.integers(windows.length, size=(rows, _WATCHED)))
+                    planted = np.where(where, storable(value(own), format), own)
+                yield kind, Batch([*ordinary[:number], planted, *ordinary[number + 1 :]], watched)
 
 
 def _special_values(format: Format, is_x: bool) -> dict[Cause, list[Callable[[Floats], Floats]]]:

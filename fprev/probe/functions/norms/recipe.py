@@ -72,7 +72,7 @@ class Recipe(NamedTuple):
 
 @lru_cache(maxsize=256)
 def _spread_routine(spread: Spread, flushes: bool, kinds: tuple[Kind, ...]) -> Routine:
-    return routine_of(spread.name, spread, kinds, flushes)
+    return routine_of(spread.name, spread.of, kinds, flushes)
 
 
 @lru_cache(maxsize=256)
@@ -81,6 +81,6 @@ def _applying_routine(
 ) -> Routine:
     def function(x: Value, root: Value, *others: Value) -> Value:
         given = iter(others)
-        return applying(is_inverted, x, root, *(next(given) if each else None for each in present))
+        return applying.of(is_inverted, x, root, *(next(given) if each else None for each in present))
 
     return routine_of(applying.name(is_inverted, *present), function, kinds, flushes)

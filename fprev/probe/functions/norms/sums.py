@@ -27,6 +27,7 @@ class Sums(NamedTuple):
     fused: int | None = None
     #: Whether threads' sums are added in float64. Those are the last additions that take no single term.
     joins_widely: bool = False
+    starts_at_zero: bool = True  #: so that a sum of -0 is +0
     #: Of the mean, where they are not those of the squares.
     mean_tree: Tree | None = None
     mean_adder: Format | None = None
@@ -75,5 +76,5 @@ class Sums(NamedTuple):
         while self.joins_widely and node >= tree.n and children[:, node - tree.n].min() >= tree.n:
             step_of_node[node] = 3
             node = children[0, node - tree.n]
-        finish = Finish(rounding(FLOAT64 if self.joins_widely else adder), plus_zero=True)
+        finish = Finish(rounding(FLOAT64 if self.joins_widely else adder), plus_zero=self.starts_at_zero)
         return OutputClass(tree, Arithmetic.canonical(steps, step_of_node, finish))

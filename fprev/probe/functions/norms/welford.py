@@ -120,7 +120,7 @@ class Update(NamedTuple):
     fuses_mean: bool
     fuses_squares: bool
 
-    def __call__(self, count: Value, mean: Value, squares: Value, x: Value) -> list[Value]:
+    def of(self, count: Value, mean: Value, squares: Value, x: Value) -> list[Value]:
         count = count + 1
         distance = x - mean
         mean = mean + distance / count if self.divides else product_plus(distance, 1 / count, mean, self.fuses_mean)
@@ -225,7 +225,7 @@ class Welford(NamedTuple):
 
 @cache
 def _update_routine(update: Update, kind: Kind, flushes: bool) -> Routine:
-    return routine_of("Welford's update", update, [kind] * 4, flushes)
+    return routine_of("Welford's update", update.of, [kind] * 4, flushes)
 
 
 @cache
