@@ -137,7 +137,7 @@ def _branch_points(routine: Routine) -> Array:
 
 def parting(columns: Columns, results: Sequence[Array]) -> list[Array]:
     """A few of these arguments for each two lists of results that differ on them."""
-    disputed = np.flatnonzero(np.any([unlike(results[0], each) for each in results], axis=0)) if results else []
+    disputed = np.flatnonzero(np.any([unlike(results[0], each) for each in results], axis=0))
     chosen: set[int] = set()
     for a, b in itertools.combinations([each[disputed] for each in results], 2):
         differing = np.flatnonzero(unlike(a, b))

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import chain
 from typing import NamedTuple
 
@@ -35,11 +36,26 @@ _EXAMPLES, _EXAMPLE_CALLS = 2**14, 32
 
 def draft_elementwise(subject: Subject, trusts_periods: bool = False) -> Draft | None:
     """None if its outputs are computed in too many ways. If it ``trusts_periods``, binades that repeat are not read."""
-    try:
-        with subject.caller.phase("arithmetic"), larger_samplers(subject) as larger:
-            return _Fitting(subject, larger, trusts_periods).draft()
-    except TooManyClasses:
-        return None
+    with subject.caller.phase("arithmetic"), suppress(TooManyClasses):
+        grouping = Grouping(subject)
+        grouping.tell(arguments.moderate(subject.domain.dtypes, _ORDINARY_CALLS, subject.random))
+        candidates = near_candidates(subject.domain, grouping.examples)
+        if not candidates:
+            _require_room_for_a_table(subject)
+        # Only now, since another shape may change a target that compiles itself.
+        with larger_samplers(subject) as larger:
+            return _Fitting(subject, grouping, candidates, larger, trusts_periods).draft()
+    return None
+
+
+def _require_room_for_a_table(subject: Subject) -> None:
+    domain = subject.domain
+    if len(domain.dtypes) > 1:
+        raise Refusal(Symptom.NO_ALGORITHM, what=f"{len(domain.dtypes)} arguments")
+    if not is_narrow(domain.dtypes) and {*domain.dtypes, domain.result} != {FLOAT32}:
+        raise Refusal(Symptom.NO_ALGORITHM, what=domain.dtype_text)
+    if not is_narrow(domain.dtypes) and not subject.caller.request.reads_tables:
+        raise Refusal(Symptom.TABLE_NOT_ASKED_FOR)
 
 
 class _Alike(NamedTuple):
@@ -52,23 +68,27 @@ class _Alike(NamedTuple):
 
 
 class _Fitting:
-    def __init__(self, subject: Subject, larger: Sequence[Sampler], trusts_periods: bool) -> None:
+    def __init__(
+        self,
+        subject: Subject,
+        grouping: Grouping,
+        candidates: list[Routine],
+        larger: list[Sampler],
+        trusts_periods: bool,
+    ) -> None:
         self._subject = subject
+        self._grouping = grouping
+        self._candidates = candidates
         self._larger = larger
         self._trusts_periods = trusts_periods
         self._formats = subject.domain.dtypes
         self._random = subject.random
-        self._grouping = Grouping(subject)
-        self._candidates: list[Routine] = []
         self._readers: dict[Sampler, TableReader] = {}
         self._checks = Counter[str]()
 
     def draft(self) -> Draft:
+        """Starts again whenever a check shows another class, or refutes a routine."""
         grouping = self._grouping
-        grouping.tell(arguments.moderate(self._formats, _ORDINARY_CALLS, self._random))
-        self._candidates = near_candidates(self._subject.domain, list(map(grouping.example, grouping.firsts)))
-        if not self._candidates:
-            self._require_a_table_is_possible()
         grouping.tell(self._telling_arguments())
         for _ in range(_ATTEMPTS):
             self._checks = Counter()
@@ -85,15 +105,6 @@ class _Fitting:
                 self._checks[ALIKE] = len(grouping.example(0).result)
                 return Draft(self._subject.caller, checks=self._checks, formula=formula)
         raise Refusal(Symptom.NO_ROUTINE_HOLDS)
-
-    def _require_a_table_is_possible(self) -> None:
-        domain = self._subject.domain
-        if len(self._formats) > 1:
-            raise Refusal(Symptom.NO_ALGORITHM, what=f"{len(self._formats)} arguments")
-        if not is_narrow(self._formats) and {*self._formats, domain.result} != {FLOAT32}:
-            raise Refusal(Symptom.NO_ALGORITHM, what=domain.dtype_text)
-        if not is_narrow(self._formats) and not self._subject.caller.request.reads_tables:
-            raise Refusal(Symptom.TABLE_NOT_ASKED_FOR)
 
     def _telling_arguments(self) -> Columns:
         """Those that may show a class which ordinary ones do not: where candidates, or the larger shapes, disagree."""
@@ -117,7 +128,7 @@ class _Fitting:
         first = int(members.argmax())
         told = self._grouping.example(first)
         count = min(_EXAMPLES, _EXAMPLE_CALLS * own.dealer.size)
-        if len(self._formats) == 1:
+        if len(self._formats) == 1:  # what all outputs were given at once must give the same side by side
             mixed = self._random.permutation(len(told.result))[:count]
             if unlike(own([told.arrays[0][mixed]], "special values").result, told.result[mixed]).any():
                 raise Refusal(Symptom.NOT_ITS_OWN)
@@ -149,7 +160,7 @@ class _Fitting:
         # Whatever can be refused quickly is, before any table is read.
         for each, routine in zip(classes, known, strict=True):
             if not routine and each.sampler not in self._readers:
-                self._require_a_table_is_possible()
+                _require_room_for_a_table(self._subject)
                 self._readers[each.sampler] = TableReader(each.sampler, self._candidates)
         return [routine or self._tabulated(each) for each, routine in zip(classes, known, strict=True)]
 
@@ -182,9 +193,8 @@ class _Fitting:
         most_calls = min(_MOST_TAIL_CALLS if is_tail else _MOST_CALLS, _MOST_ELEMENTS // sampler.dealer.outputs)
         batch = sampler.dealer.size * int(np.clip(LARGE // sampler.dealer.size, 1, 2**8))
         calls = values = 0
-        for columns in chain(
-            [hard_cases(left, self._formats)], arguments.in_volume(self._formats, batch, self._random)
-        ):
+        volume = arguments.in_volume(self._formats, batch, self._random)
+        for columns in chain([hard_cases(left, self._formats)], volume):
             if not left or calls >= most_calls:
                 break
             columns = [each[: most_calls * sampler.dealer.size] for each in columns]
@@ -207,7 +217,7 @@ class _Fitting:
                 continue
             columns = [each[wrong] for each in example.arrays]
             self._grouping.tell(columns)
-            again = [self._grouping.example(first).result[-1:] for first in self._grouping.firsts]
+            again = [each.result[-1:] for each in self._grouping.examples]
             if unlike(np.concatenate([*again, sampler(columns, ALIKE).result]), example.result[wrong]).all():
                 raise Refusal(Symptom.NOT_ITS_OWN)
         return left

@@ -33,6 +33,11 @@ class Grouping:
         """All arguments that have been tried, and what this output gave."""
         return Example(self._columns, self._results[self.places[output]])
 
+    @property
+    def examples(self) -> list[Example]:
+        """One for each class."""
+        return [Example(self._columns, each) for each in self._results]
+
     def tell(self, columns: Columns) -> None:
         """Makes a call for each of these arguments."""
         start = self._results.shape[1]

@@ -72,9 +72,10 @@ class TableReader:
         self._sample = ((np.arange(BINADES, dtype=np.uint32)[:, None] << FRACTION_BITS) | fractions).view(np.float32)
         self._results = sampler([self._sample.ravel()], "values of every binade").result.reshape(BINADES, -1)
         self._estimate = self._best([*map(reference, functions), *near_algorithms])
-        self._is_learnt = "exp2" in functions and not self._estimate.fits
-        if self._is_learnt:
-            self._estimate = self._best(self._powers_of_two())
+        self._is_learnt = False
+        if "exp2" in functions and not self._estimate.fits and (learnt := self._best(self._powers_of_two())).fits:
+            self._estimate = learnt
+            self._is_learnt = True
         if not self._estimate.fits:
             raise _too_large(self._estimate.reference, self._estimate.departures)
         if sampler.dealer.size < _FEWEST_OUTPUTS:
@@ -124,7 +125,7 @@ class TableReader:
         departs = distances.any(axis=1)
         is_repeated = np.bincount(alike)[alike] >= _PERIOD_SHOWN
         is_regular = (departs & is_repeated) | np.isnan(self._results).all(axis=1)
-        is_odd = departs if self._is_learnt else ~is_regular
+        is_odd = np.asarray(departs if self._is_learnt else ~is_regular)
         if np.count_nonzero(is_odd) > _ODD_BINADES:
             return None
         sources = {int(each): int(each if is_odd[each] else alike[each]) for each in np.flatnonzero(departs | is_odd)}

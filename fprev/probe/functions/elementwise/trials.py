@@ -13,7 +13,7 @@ from fprev.probe.functions.elementwise.sampling import Dealer
 from fprev.probe.functions.subject import Trial
 
 #: For each kind of input. A large array takes no more calls than `VOLUME` needs.
-_MOST_CALLS = 2**10
+_MOST_CALLS = 2**12
 _FEWEST_CALLS = 8
 
 
