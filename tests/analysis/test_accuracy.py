@@ -237,7 +237,7 @@ def test_error_refuses_another_ending_or_other_terms(cli, other):
 @pytest.mark.parametrize(
     "line, status, message",
     [
-        ("np.log(np.exp(x).sum()) -n 9", 3, "no exact result"),
+        ("np.log(np.cosh(x).sum()) -n 9", 3, "no exact result"),
         ("np.sort(x).cumsum()[-1] (x*x).sum() -n 16", 3, "no exact result"),
         ("numpy.sum numpy.mean -n 9", 2, "different things"),
         ("numpy.sum numpy.dot -n 9", 2, "different operands"),

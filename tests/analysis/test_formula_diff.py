@@ -68,6 +68,12 @@ PLANTED = {
     "lanes in each block": (attention(4, 32, 8, 16), attention(4, 32, 8, 16, lanes=2), ["order"], "B uses 2"),
     "blocks": (attention(4, 32, 8, 16), attention(4, 32, 8, 8), ["method"], "steps"),
     "a lone product": (of(fma, 3), of(line, 3), ["fma"], "where B rounds it first"),
+    "fused, and by a reciprocal": (
+        of(lambda x, y: fma(x * (1 / y), x, y), 2),
+        of(lambda x, y: x / y * x + y, 2),
+        ["fma", "scaling"],
+        "A multiplies by a reciprocal",
+    ),
     "a constant": (of(lambda x: x / 3), of(lambda x: x * (1 / 3)), ["scaling"], "where A divides"),
     "float64": (
         of(line, 3),
@@ -198,6 +204,7 @@ def test_other_functions_and_sums():
     assert fprev.diff(softmax(ROWS), elementwise(ROWS, EXP)).causes == ("function",)
     assert fprev.diff(softmax(ROWS), softmax((3, 40))).causes == ("shape",)
     assert fprev.diff(attention(4, 64, 8, 16), attention(4, 8, 8, 8, degree=7)).causes == ("shape",)
+    assert fprev.diff(welford((3, 200)), welford((3, 199))).causes == ("shape",)
     plain = fprev.reveal(lambda x, y: x * y, inputs=[(40,), (40,)])
     assert fprev.diff(of(lambda x, y: x * y, 2), plain).same is not False
     assert fprev.diff(of(lambda x, y: x / y, 2), plain).causes == ("function",)

@@ -33,6 +33,18 @@ _ENOUGH_VALUES = 4
 _MOST_ROUTINES = 128  # of one step
 #: These are no single step's.
 _OF_THE_WHOLE = (Difference.METHOD, Difference.WIRING)
+_FUSING = "{} fuses a product into an addition, where {} rounds it first"
+#: For each aspect: the words where one side has more of it, which is named first; and where both have as much.
+_ASPECTS = {
+    Difference.FMA: _FUSING,
+    Difference.SCALING: "{} multiplies by a reciprocal, where {} divides",
+    Difference.PRECISION: "{} computes in float64, where {} rounds to float32",
+}
+_AT_OTHER_PLACES = {
+    Difference.FMA: "they fuse other products into their additions",
+    Difference.SCALING: "they take reciprocals at other places",
+    Difference.PRECISION: "they round to float32 at other places",
+}
 
 
 def routine_numbers(pair: Counterparts, entries: Array) -> Array:
@@ -191,7 +203,7 @@ class _Reading:
             found = Comparison(a, b).run()
         else:
             found = OutputDiff({Difference.ORDER} if classes[0].tree != classes[1].tree else set())
-            if any(map(_fuses, (a, b))):
+            if _fuses(a) != _fuses(b):
                 yield OutputDiff.because(Difference.FMA, _FUSING.format(*("AB" if _fuses(a) else "BA")))
         causes = found.causes - {Difference.UNKNOWN}
         reasons = []
@@ -240,9 +252,6 @@ class _Reading:
         return OutputDiff.because(Difference.METHOD, words)
 
 
-_FUSING = "{} fuses a product into an addition, where {} rounds it first"
-
-
 def _fuses(output: OutputSum) -> bool:
     own = output.output_class
     assert own and own.arithmetic
@@ -251,16 +260,18 @@ def _fuses(output: OutputSum) -> bool:
 
 
 def _folds(a: Folded, b: Folded) -> Iterator[OutputDiff]:
+    is_update = [updates_of(a), updates_of(b)]
+    if len(set(counts := list(map(np.count_nonzero, is_update)))) > 1:
+        yield OutputDiff.because(Difference.SHAPE, "they take {:,} elements against {:,}".format(*counts))
+        return
     kinds = [node.routines[0].input_kinds[0] for node in (a, b)]
     if kinds[0] is not kinds[1]:
         yield OutputDiff.because(Difference.PRECISION, "A keeps its moments in {}, and B in {}".format(*kinds))
     ours, theirs = (node.steps.values for node in (a, b))
-    is_update = [updates_of(a), updates_of(b)]
     if not (np.array_equal(ours[:, 1:], theirs[:, 1:]) and np.array_equal(is_update[0], is_update[1])):
         own, other = fold_words(a), fold_words(b)
         words = f"A has {own}, and B {other}" if own != other else "they take in and merge the elements in other orders"
-        if np.count_nonzero(is_update[0]) == np.count_nonzero(is_update[1]):
-            yield OutputDiff.because(Difference.ORDER, words)
+        yield OutputDiff.because(Difference.ORDER, words)
         return
     for own_number, other_number in np.unique([ours[:, 0], theirs[:, 0]], axis=1).T.tolist():
         first, second = a.routines[own_number], b.routines[other_number]
@@ -276,24 +287,12 @@ def _aspect_text(cause: Difference, a: Routine, b: Routine) -> str:
         """Returns how often a routine does what the cause is about."""
         if cause is Difference.PRECISION:
             return sum(each.kind is Kind.FLOAT64 for each in routine.instructions)
-        primitive = Primitive.FMA if cause is Difference.FMA else Primitive.MULTIPLY
-        return sum(each.primitive is primitive for each in routine.instructions)
+        primitives = [Primitive.FMA] if cause is Difference.FMA else [Primitive.FMA, Primitive.MULTIPLY]
+        return sum(each.primitive in primitives for each in routine.instructions)
 
     if count(a) == count(b):
         return _AT_OTHER_PLACES[cause]
     return _ASPECTS[cause].format(*("AB" if count(a) > count(b) else "BA"))
-
-
-_ASPECTS = {
-    Difference.FMA: _FUSING,
-    Difference.SCALING: "{} multiplies by a reciprocal, where {} divides",
-    Difference.PRECISION: "{} computes in float64, where {} rounds to float32",
-}
-_AT_OTHER_PLACES = {
-    Difference.FMA: "they fuse other products into their additions",
-    Difference.SCALING: "they take reciprocals at other places",
-    Difference.PRECISION: "they round to float32 at other places",
-}
 
 
 def _steps_text(steps: Sequence[FormulaStep]) -> str:
