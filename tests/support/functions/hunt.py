@@ -8,10 +8,11 @@ import numpy as np
 
 import fprev
 from tests.support import gpu_functions as gpu
-from tests.support.functions.composer import FAMILIES, composed
+from tests.support.functions.composer import composed
 from tests.support.functions.inputs import ORDINARY, drawn, first_error, fresh_inputs, unequal
 
 _ROWS_AT_ONCE = 2048
+_ROWS_KEPT = 8
 
 
 class Outcome(NamedTuple):
@@ -24,20 +25,34 @@ class Outcome(NamedTuple):
     seconds: float  #: of processor, for the reveal
 
 
+def _shows_the_change(kernel, arrays):
+    differs = unequal(kernel.plain(*arrays), kernel.changed(*arrays))
+    return differs[:, kernel.place[1]] if kernel.place and differs.ndim == 2 else differs
+
+
+def _is_at_a_tie(kernel, arrays):
+    bits = np.ascontiguousarray(kernel.changed.unrounded(*arrays)).view(np.int32)
+    with np.errstate(all="ignore"):
+        return unequal(*((bits + step).view(np.float32).astype(arrays[0].dtype) for step in (-1, 1)))
+
+
 def telling_inputs(kernel, batches):
-    """Yields inputs on which the planted change shows. A 16-bit result may hide it in all but one row of thousands."""
-    if not kernel.plant or kernel.plain.function in FAMILIES["attention"]:
-        return
+    """Yields inputs made of one telling row, picked from many. A 16-bit result hides most changes in most rows."""
+    if kernel.plain.causal:
+        return  # a row's result depends on its place
+    aims = {"a row that shows the change": _shows_the_change} if kernel.plant else {}
+    if kernel.dtype != "float32":
+        aims["a row at a tie"] = _is_at_a_tie
+    rows, length = kernel.shapes[0]
+    has_rows = [shape == (rows, length) for shape in kernel.shapes]
+    if kernel.plain.function == "attention":
+        has_rows = [True, False, False]
+    many = [(_ROWS_AT_ONCE, length) if it else shape for it, shape in zip(has_rows, kernel.shapes, strict=True)]
     random = np.random.default_rng(26)
-    many = [(_ROWS_AT_ONCE, shape[1]) if len(shape) == 2 else shape for shape in kernel.shapes]
-    for _ in range(batches):
+    for (name, is_telling), _ in itertools.product(aims.items(), range(batches)):
         _, arrays = drawn(random, many, kernel.dtype, ORDINARY)
-        differs = unequal(kernel.plain(*arrays), kernel.changed(*arrays))
-        if kernel.place and differs.ndim == 2:
-            differs = differs[:, kernel.place[1]]
-        for row in np.flatnonzero(differs.reshape(_ROWS_AT_ONCE, -1).any(axis=1))[:4]:
-            rows = np.full(kernel.shapes[0][0], row)
-            yield "aimed at the change", [each[rows] if each.ndim == 2 else each for each in arrays]
+        for row in np.flatnonzero(is_telling(kernel, arrays).reshape(_ROWS_AT_ONCE, -1).any(axis=1))[:_ROWS_KEPT]:
+            yield name, [each[[row] * rows] if it else each for it, each in zip(has_rows, arrays, strict=True)]
 
 
 def error_in(spec, kernel, calls):

@@ -46,10 +46,15 @@ class Recipe:
             elif self.kernel == "CUDA":
                 result = _CUDA[self.function](self, *arrays)
             else:
-                result = _COMPOSED[self.function](_Steps(self, dtype), *(each.astype(F32) for each in arrays))
+                result = self.unrounded(*arrays)
             if self.flushes:
                 result = np.where(np.abs(result.astype(F32)) < 2.0**-126, np.copysign(0, result.astype(F32)), result)
             return result.astype(dtype)
+
+    def unrounded(self, *arrays):
+        """The float32 result of the composed steps."""
+        with np.errstate(all="ignore"):
+            return _COMPOSED[self.function](_Steps(self, arrays[0].dtype), *(each.astype(F32) for each in arrays))
 
 
 class _Steps:
