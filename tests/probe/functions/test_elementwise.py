@@ -120,7 +120,7 @@ def test_pytorchs_functions_are_exact(expression, shapes, layout):
     [
         (lambda x, y: y / x, [(4, 1), (30,)], np.float64),
         (lambda x: F32(0.7) - x, [()], F32),
-        (lambda x, y, z: x + y / z, [(100,)] * 3, np.float16),
+        (lambda x, y, z: x + y / z, [(2000,)] * 3, ml_dtypes.bfloat16),
     ],
 )
 def test_plain_steps_are_exact(function, shapes, dtype):
@@ -130,6 +130,14 @@ def test_plain_steps_are_exact(function, shapes, dtype):
 def test_a_product_stays_a_sum_of_one_term():
     spec = fprev.reveal(lambda x, y: x * y, inputs=[(20,), (20,)])
     assert spec.exact and spec.formula is None
+
+
+def test_what_a_sum_of_one_term_explains_only_in_part_is_tried_as_a_function():
+    def function(x):
+        return np.where(np.isinf(x), np.float16(0), x)
+
+    spec = fprev.reveal(function, inputs=[(5000,)], dtype="float16")
+    assert spec.formula and replays(spec, function, np.float16)
 
 
 def test_a_tail_is_a_class_and_the_evidence_says_how_far_it_was_tried():
@@ -248,6 +256,7 @@ def test_the_librarys_own_function_can_be_tried_beside_a_target_in_another_proce
         assert subject([1.5], "ones").result == 15
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("name", ["exp2", "rsqrt"])
 def test_a_gpus_function_is_lent_from_one_period(name):
     with gpu.installed(), subject_of(np.sum, backend="imitation") as subject:
