@@ -170,4 +170,5 @@ class Choices:
         if unit := own.orders[0].unit:
             yield from (own.with_edges(floor=floor - unit.alignment) for floor in _UNIT_FLOORS)
         elif self._geometry.is_coarse:
-            yield own.with_edges(fuses_all=True)
+            yield own.with_edges(fuses_all=not own.edges.fuses_all)
+            yield from (own.with_edges(rounds_last=not own.edges.rounds_last, zero=zero) for zero in Zero)

@@ -40,6 +40,7 @@ log = logging.getLogger(__name__)
 
 #: Queries on which the weights are judged, for each kind of input, within a bound on the calls.
 _QUERIES, _MOST_REPEATS = 32, 6
+_AIMS = 3
 _MOST_AMENDMENTS = 6
 #: Arguments among which two exponentials are searched for a difference, and how many of those are kept.
 _ARGUMENTS, _TELLING = 2**19, 8
@@ -87,7 +88,7 @@ def fit_attention(subject: Subject, inner: Recognised, found: Draft) -> Iterator
 class _Fit:
     def __init__(self, subject: Subject, geometry: Geometry, scale: float, trees: Sequence[Tree]) -> None:
         self._subject = subject
-        self._geometry = geometry
+        self._geometry = replace(geometry, blocks=blocks_of(geometry, self._run))
         self._random = subject.random
         self._choices = Choices(geometry, scale, trees)
         self._evidence = Evidence(geometry, subject.random)
@@ -104,7 +105,7 @@ class _Fit:
     def recipe(self) -> Recipe:
         geometry = self._geometry
         scores = self._scores()
-        blocks = blocks_of(geometry, self._run)
+        blocks = geometry.blocks
         exponential = self._choices.exponentials["exp"][0]
         values = Product.alike(Order(chain_over(np.concatenate(blocks))))
         start = Recipe(*scores, values, blocks, exponential, exponential, exponential)
@@ -131,7 +132,7 @@ class _Fit:
         geometry, random = self._geometry, self._random
         kinds = [(1.0, 0.0), (3.0, 0.0), (40.0, 0.0), (1.0, 2.0**10), (1.0, 2.0**17)] * self._repeats
         given = [inputs.weighing(geometry, random, *each) for each in kinds]
-        for _ in range(2 * self._repeats if geometry.is_coarse else 0):
+        for _ in range(_AIMS * self._repeats if geometry.is_coarse else 0):
             given += inputs.aimed_weighing(geometry, self._run, random)
         self._observe(given)
         recipe, faults = self._best_for_weights(recipe)

@@ -29,6 +29,8 @@ class Geometry:
     scale: float = 1.0  #: as nearly as the results tell
     #: Where heads share their keys: whether those that do come in turns, and not side by side.
     interleaved: bool = False
+    #: Of keys, in the order in which they are taken. There are none until they have been found.
+    blocks: tuple[range, ...] = ()
 
     @cached_property
     def shapes(self) -> tuple[tuple[int, ...], ...]:

@@ -25,6 +25,7 @@ LEAST_FEATURES = _FIRST_TUNING + TUNING_GROUPS
 _SILENT, _FAR_BELOW = -40.0, -800.0
 #: No floor of a mask is overcome by scores within this size.
 SAFE_SCORE = 2.0**12
+_FIRST_KEYS = 8
 _LAST_KEYS = 4  # which are always shown, since a scalar tail may be that short
 
 
@@ -47,8 +48,12 @@ def weighing(geometry: Geometry, random: np.random.Generator, spread: float, off
     """
     arrays = queries, keys, values, *_ = geometry.zeros()
     queries[..., 0] = random.uniform(1, 2, queries.shape[:-1])
-    # Scores rise or fall along the keys, so that the maximum changes from block to block.
-    slope = np.linspace(*random.permutation([0.0, 3.0]), geometry.keys)
+    # Scores mostly rise from block to block, so that the maximum changes.
+    slope = np.zeros(geometry.keys)
+    for block, depth in zip(
+        geometry.blocks[::-1], np.cumsum(random.uniform(-0.2, 1, len(geometry.blocks))), strict=True
+    ):
+        slope[block] = depth / math.sqrt(len(geometry.blocks))
     keys[..., 0] = -(np.abs(random.normal(0, spread, keys.shape[:-1])) + slope) / geometry.scale
     if offset:
         root = math.sqrt(offset / geometry.scale)
@@ -56,8 +61,8 @@ def weighing(geometry: Geometry, random: np.random.Generator, spread: float, off
         keys[..., -1] += root
         arrays[3:] = ordinary(geometry, random)[3:]
     seen = np.flatnonzero(geometry.visible.any(axis=(0, 1)))
-    last = seen[-min(_LAST_KEYS, geometry.width // 2 + 1) :]
-    shown = np.array(list(dict.fromkeys([*random.permutation(last)[1:], *random.permutation(seen)])))[: geometry.width]
+    wanted = random.permutation([seen[0], *seen[-_LAST_KEYS:]])[: geometry.width // 2]
+    shown = np.array(list(dict.fromkeys([*wanted, *random.permutation(seen)])))[: geometry.width]
     values[..., shown, np.arange(len(shown))] = random.uniform(1, 2, len(shown))
     return arrays
 
@@ -120,7 +125,14 @@ def aimed_weighing(geometry: Geometry, run: Run, random: np.random.Generator) ->
     stride = int(np.clip(geometry.counts.max(), TUNING_GROUPS + 1, _TUNING_STRIDE))
     seen = np.flatnonzero(geometry.visible.any(axis=(0, 1)))
     tuning = [seen[first::stride] for first in random.permutation(stride)[:TUNING_GROUPS]]
-    return aimed(geometry, run, weighing(geometry, random, 4 ** random.uniform(-0.5, 1.5)), tuning, random)
+    arrays = weighing(geometry, random, 4 ** random.uniform(-0.5, 1.5))
+    if len(geometry.blocks) > 1 and random.random() < 2 / 3:
+        # With only the first keys of each block, the roundings with which it joins the earlier ones show.
+        arrays = weighing(geometry, random, 0.3)
+        for block in geometry.blocks:
+            arrays[1][..., block[_FIRST_KEYS:], 0] -= 12 / geometry.scale
+            tuning = [np.setdiff1d(each, block[:_FIRST_KEYS]) for each in tuning]
+    return aimed(geometry, run, arrays, tuning, random)
 
 
 def cancelling(length: int, turn: int, format: Format, random: np.random.Generator) -> tuple[Floats, Floats]:

@@ -35,6 +35,7 @@ class Zero(Enum):
 
     FIRST = auto()
     LAST = auto()
+    EVERYWHERE = auto()
     NOWHERE = auto()
 
 
@@ -44,6 +45,7 @@ class Edges(NamedTuple):
     zero: Zero = Zero.FIRST
     flushes: bool = False
     fuses_all: bool = False  #: products of 16-bit factors are exact unless they overflow or underflow
+    rounds_last: bool = False  #: as when products go in pairs, and an odd one has a call of its own
     floor: int | None = None  #: of a unit
 
 
@@ -91,6 +93,7 @@ def block_class(order: Order, edges: Edges, adder: Format, leaves: range, earlie
     tree = relabelled(pruned(OutputClass(order.tree, None), np.sort(kept)).tree, np.argsort(kept))
 
     is_rounded = np.array([leaf in order.rounded and not edges.fuses_all for leaf in leaves] + [True] * len(bias))
+    is_rounded[len(leaves) - 1] |= edges.rounds_last
     pairs = np.array([tree.children(node) for node in range(tree.n, tree.root + 1) if tree.sizes[node] == 2], np.intp)
     pairs = pairs.reshape(-1, 2)
     is_rounded[pairs[~is_rounded[pairs].any(axis=1), 0]] = True
@@ -99,7 +102,8 @@ def block_class(order: Order, edges: Edges, adder: Format, leaves: range, earlie
     factors = (Rounding(adder, flush=Flush.BEFORE_ROUNDING),) * 2 if edges.flushes else ()
     fused = Step(factors=factors)
     rounded = fused if order.unit else Step((rounding,), factors, plus_zero=edges.zero is Zero.FIRST)
-    addition = Step((rounding,), unit=order.unit and replace(order.unit, floor=edges.floor))
+    unit = order.unit and replace(order.unit, floor=edges.floor)
+    addition = Step((rounding,), plus_zero=edges.zero is Zero.EVERYWHERE, unit=unit)
     labels = np.append(is_rounded[: len(leaves)], [2] * len(bias) + [3] * (tree.root + 1 - tree.n)).astype(np.int32)
     finish = Finish((replace(rounding, mode=Mode.NEAREST_EVEN),), plus_zero=edges.zero is Zero.LAST)
     return OutputClass(

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,12 +10,13 @@ import numpy as np
 from fprev.model.functions.formula import Formula
 from fprev.model.numerics.formats import Array, convert
 from fprev.probe.functions.attention import inputs
+from fprev.probe.functions.attention.blocks import blocks_of
 from fprev.probe.functions.attention.geometry import Geometry, geometry_of
 from fprev.probe.functions.subject import Trial
 
 #: Weights that are shown one by one, and rows that see most keys and are aimed at ties.
 _WEIGHTS, _TIES = 2**19, 512
-_FEWEST_ROUNDS, _MOST_ROUNDS, _MOST_AIMS = 2, 48, 12
+_FEWEST_ROUNDS, _MOST_ROUNDS, _MOST_AIMS = 2, 48, 24
 #: For a small attention the other inputs are repeated, until this many queries have had each.
 _QUERIES, _MOST_REPEATS = 64, 6
 
@@ -25,6 +27,7 @@ def attention_trials(formula: Formula, random: np.random.Generator) -> Iterator[
 
     geometry = geometry_of(formula.domain, run)
     assert geometry
+    geometry = replace(geometry, blocks=blocks_of(geometry, run))
     repeats = min(_MOST_REPEATS, math.ceil(_QUERIES / geometry.counts.size))
     for _ in range(repeats):
         yield from _cancelling(geometry, random)
