@@ -60,9 +60,14 @@ def measured(read: InnerReader, random: np.random.Generator) -> InnerSum:
     moments = _moments(read, random) if function in CENTRED and length > 3 else None
     has_weights = stage is Stage.WEIGHTS
     normalising = _normalising(read, random) if (function in _NORMALISED or has_weights) and length > 4 else None
-    rows = plain_rows(function, length, read.inner.scale) if stage is None or has_weights else []
-    samples = tuple(sampled(function, read.first_window(plain_arrays(read.placing, row))) for row in rows)
-    return InnerSum(function, stage, normalising, None, moments, samples, read.inner.scale)
+    return InnerSum(function, stage, normalising, None, moments, samples_of(read), read.inner.scale)
+
+
+def samples_of(read: InnerReader) -> tuple[float, ...]:
+    """The results for rows whose sums no order can change."""
+    inner = read.inner
+    rows = plain_rows(inner.function, read.length, inner.scale) if inner.stage in (None, Stage.WEIGHTS) else []
+    return tuple(sampled(inner.function, read.first_window(plain_arrays(read.placing, row))) for row in rows)
 
 
 def _moments(read: InnerReader, random: np.random.Generator) -> Moments | None:
@@ -96,7 +101,7 @@ def _normalising(read: InnerReader, random: np.random.Generator) -> Normalising 
     """Terms too small to change the sum are still divided by it, or multiplied by its reciprocal."""
     fits = set(Normalising)
     format = read.result_format
-    for size in (3, 5, 7)[: read.length - 4]:
+    for size in (each for each in (3, 5, 7) if each < read.length):
         tiny = storable(np.ldexp(random.uniform(1, 2, _TRIES), -format.precision - 4), read.element_format)
         numerators, got, divisors = _quotients(read, size, tiny)
         reciprocals = nearest(1 / divisors, format)

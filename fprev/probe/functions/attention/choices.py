@@ -53,8 +53,9 @@ class Choices:
             self._rescalings,
             self._bodies,
             self._usual_sums,
+            self._flushing,
         ]
-        self.of_the_total: list[Choice] = [self._endings, self._fusings, self._usual_sums]
+        self.of_the_total: list[Choice] = [self._endings, self._fusings, self._usual_sums, self._flushing]
         self.of_edges: list[Choice] = [
             self._flushing,
             self._empty_rows,
@@ -170,5 +171,5 @@ class Choices:
         if unit := own.orders[0].unit:
             yield from (own.with_edges(floor=floor - unit.alignment) for floor in _UNIT_FLOORS)
         elif self._geometry.is_coarse:
-            yield own.with_edges(fuses_all=not own.edges.fuses_all)
+            yield from (own.with_edges(rounds_all=rounds, zero=zero) for rounds, zero in product(_BOTH, Zero))
             yield from (own.with_edges(rounds_last=not own.edges.rounds_last, zero=zero) for zero in Zero)

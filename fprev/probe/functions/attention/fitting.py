@@ -40,6 +40,7 @@ log = logging.getLogger(__name__)
 
 #: Queries on which the weights are judged, for each kind of input, within a bound on the calls.
 _QUERIES, _MOST_REPEATS = 32, 6
+#: An aim at ties shows a change of an ulp in less than half of the queries, so there are so many times as many.
 _AIMS = 3
 _MOST_AMENDMENTS = 6
 #: Arguments among which two exponentials are searched for a difference, and how many of those are kept.
@@ -72,7 +73,7 @@ def fit_attention(subject: Subject, inner: Recognised, found: Draft) -> Iterator
         ):
             recipe = replace(recipe, hiding=_LIMITED)
             excepted = tuple(dict.fromkeys([*excepted, Cause.NAN, Cause.INFINITIES, Cause.OVERFLOW]))
-        found = with_inner_sum(found, inner, geometry, recipe, subject.random)
+        found = with_inner_sum(found, inner, geometry, recipe)
         yield replace(found, formula=formula_of(geometry, recipe), excepted=excepted)
         check, arrays = subject.failures[-1]
         failed = subject(arrays, check)
@@ -136,7 +137,9 @@ class _Fit:
             given += inputs.aimed_weighing(geometry, self._run, random)
         self._observe(given)
         recipe, faults = self._best_for_weights(recipe)
-        if not faults and (parting := list(self._parting_inputs(recipe))):
+        for _ in range(_AIMS if geometry.is_coarse else 1):
+            if faults or not (parting := list(self._parting_inputs(recipe))):
+                break
             self._observe(parting)
             recipe, faults = self._best_for_weights(recipe)
         if faults:

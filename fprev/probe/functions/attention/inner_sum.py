@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from fprev.model.numerics.formats import Array
-from fprev.model.summation.inner import Function, Stage
+from fprev.model.summation.inner import Function, InnerSum, Stage
 from fprev.model.summation.pruning import pruned
 from fprev.model.summation.record import OutputClass
 from fprev.model.summation.tree import Tree
@@ -15,13 +15,11 @@ from fprev.probe.functions.attention.geometry import Geometry
 from fprev.probe.functions.attention.products import chain_over
 from fprev.probe.functions.attention.recipe import Recipe
 from fprev.probe.positive.recognising import Recognised
-from fprev.probe.positive.traits import InnerReader, measured
+from fprev.probe.positive.traits import InnerReader, samples_of
 from fprev.probe.symptoms import Symptom
 
 
-def with_inner_sum(
-    draft: Draft, inner: Recognised, geometry: Geometry, recipe: Recipe, random: np.random.Generator
-) -> Draft:
+def with_inner_sum(draft: Draft, inner: Recognised, geometry: Geometry, recipe: Recipe) -> Draft:
     """The draft with the recipe's trees, and with what surrounds their sum."""
     domain = geometry.domain
     trees, numbers = _trees(geometry, recipe, inner.stage)
@@ -33,7 +31,8 @@ def with_inner_sum(
         for number in np.unique(grid).tolist()
     ]
     fullest = domain.wiring.term_counts.argmax(axis=0, keepdims=True)
-    traits = draft.inner or measured(InnerReader(draft.caller, inner, fullest), random)
+    samples = draft.inner.samples if draft.inner else samples_of(InnerReader(draft.caller, inner, fullest))
+    traits = InnerSum(Function.ATTENTION, inner.stage, samples=samples, scale=inner.scale)
     if inner.stage is Stage.WEIGHTS:
         block = max(map(len, recipe.blocks)) if len(recipe.blocks) > 1 else None
         traits = replace(traits, normalising=recipe.normalising, block=block)

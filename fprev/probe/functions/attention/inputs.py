@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from fprev.model.functions.routine import Kind
-from fprev.model.numerics.formats import Array, Floats, Format
+from fprev.model.numerics.formats import FLOAT32, Array, Floats, Format
 from fprev.model.numerics.rounding import storable
 from fprev.probe.functions.attention.geometry import Geometry, Run
 
@@ -188,6 +188,8 @@ def special(geometry: Geometry, random: np.random.Generator) -> Iterator[tuple[s
         for exponents in triples:
             arrays = ordinary(geometry, random)
             yield name, [*map(np.ldexp, arrays, exponents), *arrays[3:]]
+    if high >= FLOAT32.max_exponent:
+        yield "overflow", _overflowing_products(geometry, random)
     for spread in (1.0, 200.0):
         arrays = weighing(geometry, random, spread)
         arrays[2] = -arrays[2] * 2.0**low
@@ -215,6 +217,17 @@ def _sprinkled(geometry: Geometry, number: int, value: float, random: np.random.
     else:  # a mask hides a run of keys, which may be the first, the last or all
         ends = np.sort(random.integers(-len(places), 2 * len(places), (2, len(rows), 1)), axis=0)
         lines[rows] = np.where((ends[0] <= places) & (places <= ends[1]), value, lines[rows])
+    return arrays
+
+
+def _overflowing_products(geometry: Geometry, random: np.random.Generator) -> list[Array]:
+    """In each score one product overflows, unless it is fused into its sum with another, which is negative."""
+    arrays = queries, keys, *_ = ordinary(geometry, random)
+    half = (geometry.format.max_exponent + 1) // 2
+    pair = np.zeros(geometry.features)
+    pair[:2] = np.ldexp([-0.75, 1.25], half)[: geometry.features]
+    queries[...] = random.permuted(np.broadcast_to(pair, queries.shape), axis=-1)
+    keys[...] = np.ldexp(random.uniform(0.9, 1.1, keys.shape), half)
     return arrays
 
 

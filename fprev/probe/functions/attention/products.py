@@ -44,7 +44,8 @@ class Edges(NamedTuple):
 
     zero: Zero = Zero.FIRST
     flushes: bool = False
-    fuses_all: bool = False  #: products of 16-bit factors are exact unless they overflow or underflow
+    #: In place of what the orders say. Products of 16-bit factors are exact, unless they overflow or underflow.
+    rounds_all: bool | None = None
     rounds_last: bool = False  #: as when products go in pairs, and an odd one has a call of its own
     floor: int | None = None  #: of a unit
 
@@ -92,7 +93,9 @@ def block_class(order: Order, edges: Edges, adder: Format, leaves: range, earlie
     kept = np.array([*leaves, *bias])
     tree = relabelled(pruned(OutputClass(order.tree, None), np.sort(kept)).tree, np.argsort(kept))
 
-    is_rounded = np.array([leaf in order.rounded and not edges.fuses_all for leaf in leaves] + [True] * len(bias))
+    is_rounded = np.isin(kept, [*order.rounded, *bias])
+    if edges.rounds_all is not None:
+        is_rounded[: len(leaves)] = edges.rounds_all
     is_rounded[len(leaves) - 1] |= edges.rounds_last
     pairs = np.array([tree.children(node) for node in range(tree.n, tree.root + 1) if tree.sizes[node] == 2], np.intp)
     pairs = pairs.reshape(-1, 2)

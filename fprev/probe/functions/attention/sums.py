@@ -6,7 +6,7 @@ whose errors it gives. For an output that no order explains, masks find the tree
 
 import logging
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import chain, product
 from typing import NamedTuple, Protocol
@@ -219,6 +219,15 @@ class ScoreReading:
         return Probe(np.arange(self.length), len(rows), ask, mask, unit, capacity, 2.0**bits / key / geometry.scale)
 
 
+def _seen_by_all(visible: Bools) -> list[int]:
+    """A few keys, of which each of these queries sees one, unless it sees none at all."""
+    keys = []
+    while visible.any():
+        keys.append(int(visible.sum(axis=0).argmax()))
+        visible = visible[~visible[:, keys[-1]]]
+    return keys
+
+
 class ValueReading:
     """The recipe must be right in all but the product with the values. Its outputs are then compared bit for bit."""
 
@@ -226,28 +235,25 @@ class ValueReading:
         self._geometry, self._run = geometry, run
         self.length = geometry.keys
         self._in_turn = recipe.keys_in_turn
-        # One key has the greatest score, so that the others' weights are inexact.
-        self._rise = random.uniform(0.2, 0.6) / geometry.scale
-        keys = self._keys_with_top(self._seen_by(geometry.fullest)[0])
-        lines = [inputs.cancelling_values(geometry, it, random) for it in range(_VALUE_READINGS)]
-        self._results = np.array([geometry.results(run, 1.0, keys, it[:, None]) for it in lines], geometry.kind.dtype)
-        self.priority = np.broadcast_to(
-            np.where(geometry.counts > 1, geometry.counts, 0)[..., None], self._results.shape[1:]
-        )
-
         # Queries that see the same keys need to be replayed only once.
         seen = np.packbits(geometry.visible.reshape(-1, self.length), axis=1)
         _, firsts, patterns = np.unique(seen.view(f"V{seen.shape[1]}"), return_index=True, return_inverse=True)
         self._patterns = patterns.reshape(geometry.counts.shape)
-        self._small = geometry.resized(geometry.visible.reshape(1, -1, self.length)[:, firsts], len(lines))
+        visible = geometry.visible.reshape(-1, self.length)[firsts]
+
+        self._rise = random.uniform(0.2, 0.6) / geometry.scale
+        keys = self._keys_with_top(_seen_by_all(visible))
+        lines = [inputs.cancelling_values(geometry, turn, random) for turn in range(_VALUE_READINGS)]
+        self._results = np.array([geometry.results(run, 1.0, keys, it[:, None]) for it in lines], geometry.kind.dtype)
+        counts = np.where(geometry.counts > 1, geometry.counts, 0)
+        self.priority = np.broadcast_to(counts[..., None], self._results.shape[1:])
+        self._small = geometry.resized(visible[None], len(lines))
         self._arrays = list(map(convert, [1.0, keys, np.transpose(lines), 0.0], geometry.domain.dtypes))
         self._recipe = replace(recipe, scores=Product.alike(recipe.scores.orders[0]), skipped=None)
         self._explained: dict[Order, Bools] = {}
 
-    def _seen_by(self, query: Sequence[int]) -> Array:
-        return np.asarray(self._in_turn[self._geometry.visible[query[0], query[1], self._in_turn]])
-
-    def _keys_with_top(self, top: int) -> Floats:
+    def _keys_with_top(self, top: list[int]) -> Floats:
+        """Keys of which these have the greatest score, so that the others' weights are inexact."""
         keys = np.zeros(self._geometry.shapes[1][-2:])
         keys[top, 0] = self._rise
         return keys
@@ -268,7 +274,7 @@ class ValueReading:
         # Heads that share their values cannot be given different terms.
         own = np.unique(geometry.key_heads[heads] * geometry.width + columns, return_index=True)[1][:_MOST_SLOTS]
         heads, columns = heads[own], columns[own]
-        seen = self._seen_by(cell)
+        seen = self._in_turn[geometry.visible[head, row, self._in_turn]]
         leaves = np.sort(seen)
 
         def totals_of(terms: Floats, keys: Floats | float) -> Floats:
@@ -284,7 +290,7 @@ class ValueReading:
             found = np.zeros(len(terms))
             for top in seen[:3].tolist():
                 is_free = terms[:, np.searchsorted(leaves, top)] == 0
-                found = np.where(is_free, totals_of(terms, self._keys_with_top(top)), found)
+                found = np.where(is_free, totals_of(terms, self._keys_with_top([top])), found)
             return found
 
         format, bits = geometry.domain.dtypes[2], geometry.kind.as_format.precision
