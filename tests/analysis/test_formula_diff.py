@@ -204,7 +204,7 @@ def test_other_functions_and_sums():
     assert fprev.diff(softmax(ROWS), elementwise(ROWS, EXP)).causes == ("function",)
     assert fprev.diff(softmax(ROWS), softmax((3, 40))).causes == ("shape",)
     assert fprev.diff(attention(4, 64, 8, 16), attention(4, 8, 8, 8, degree=7)).causes == ("shape",)
-    assert fprev.diff(welford((3, 200)), welford((3, 199))).causes == ("shape",)
+    assert "they take 200 elements against 199" in fprev.diff(welford((3, 200)), welford((3, 199))).note
     plain = fprev.reveal(lambda x, y: x * y, inputs=[(40,), (40,)])
     assert fprev.diff(of(lambda x, y: x * y, 2), plain).same is not False
     assert fprev.diff(of(lambda x, y: x / y, 2), plain).causes == ("function",)
