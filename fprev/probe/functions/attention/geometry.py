@@ -22,6 +22,10 @@ from fprev.model.problem.strands import Wired
 Run = Callable[[Sequence[Any]], Array]
 
 
+#: Values that float16 holds. The second is not zero, since a formula is slow to find the sign of a sum of zeros.
+_LOUD, _QUIET = 2.0**15, 2.0**-14
+
+
 @dataclass(frozen=True, eq=False)
 class Geometry:
     domain: Domain
@@ -146,7 +150,8 @@ def geometry_of(domain: Domain, run: Run) -> Geometry | None:
     blind = Geometry(domain, np.zeros((math.prod(queries[:-2]), queries[-2], keys), bool))
     for first in range(0, keys, blind.width):  # with equal scores, a value reaches every query that sees its key
         some = blind.visible[..., first : first + blind.width]
-        some[...] = blind.results(run, 0.0, 0.0, np.eye(keys, blind.width, -first))[..., : some.shape[2]] > 0
+        marked = np.where(np.eye(keys, blind.width, -first), _LOUD, _QUIET)
+        some[...] = blind.results(run, 0.0, 0.0, marked)[..., : some.shape[2]] > _LOUD / keys / 2
     if blind.counts.max() < 2:
         return None
     if 1 < math.prod(values[:-2]) < len(blind.visible):

@@ -33,16 +33,17 @@ class Order(NamedTuple):
 class Zero(Enum):
     """Where a sum takes in the +0 that it starts from, which shows in the sign of a zero."""
 
-    FIRST = auto()
+    # The first two replay far faster where many outputs are zero, so they are tried first.
     LAST = auto()
-    EVERYWHERE = auto()
     NOWHERE = auto()
+    FIRST = auto()
+    EVERYWHERE = auto()
 
 
 class Edges(NamedTuple):
     """What a product does that only zeros and the ends of the range show."""
 
-    zero: Zero = Zero.FIRST
+    zero: Zero = Zero.LAST
     flushes: bool = False
     #: In place of what the orders say. Products of 16-bit factors are exact, unless they overflow or underflow.
     rounds_all: bool | None = None
