@@ -1,9 +1,10 @@
-"""Candidate orders for a sum whose tree the results hide, and a way to part the candidates that survive.
+"""Candidate orders for a sum whose tree the results hide.
 
 A family is a few choices and one function that makes a plan of them. Only calls choose among the trees.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from enum import Enum, auto
 from functools import lru_cache, reduce
 from itertools import product
@@ -23,11 +24,8 @@ from fprev.model.replay.program import Program
 from fprev.model.summation.record import OutputClass
 from fprev.model.summation.tree import Tree
 
-Candidate = TypeVar("Candidate")
-
 CHAIN = Loop((Take((0,)),))
 _WARP = 32
-_ASKED_AT_ONCE = 8  # rows on which survivors differ; each of them drops at least one
 
 
 class Fold(Enum):
@@ -97,20 +95,16 @@ def _cascade_of_pairs(n: int, lanes: int) -> Tree:
     """ATen's sum of 16-bit terms, which adds the two halves of each vector as it loads them."""
     pairs = n // (2 * lanes) * lanes
     tail = np.arange(2 * pairs, n)
-    body = vector_loop(lanes, Fold.IN_TURN, Tail.FIRST, 4, cascade=_cascade(pairs, lanes, 4).takes[0].cascade)
-    # The tail may be longer than a vector of pairs, so it stands in as one term.
-    upper = tree_of(body, pairs + bool(len(tail))).parents
-    lower = tree_of(CHAIN, max(1, len(tail))).parents
-    start = n + max(0, len(tail) - 2)  # of the upper tree's nodes
-    parents = np.append(np.zeros(start, int), np.where(upper < 0, -1, upper + start))
+    # The tail may be as long as two vectors of pairs, so the vector loops must be told where to stop.
+    loop = _cascade(pairs, lanes, 4)
+    counts = pairs - pairs % (4 * lanes), pairs % (4 * lanes)
+    vectors = [replace(take, most=count) for take, count in zip(loop.takes, counts, strict=False) if count]
+    upper = tree_of(Loop((*vectors, *loop.steps[2:])), pairs + len(tail)).parents
+    numbers = np.concatenate([n + np.arange(pairs), tail, np.arange(n + pairs, 2 * n - 1)])
+    parents = np.full(2 * n - 1, -1)
+    parents[numbers[:-1]] = numbers[upper[:-1]]
     terms = np.arange(2 * pairs)
-    parents[terms] = start + terms // (2 * lanes) * lanes + terms % lanes
-    if len(tail) == 1:
-        parents[tail] = parents[start + pairs]
-        parents = np.delete(parents - (parents > start + pairs), start + pairs)
-    elif len(tail):
-        nodes = np.append(np.arange(2 * pairs, start), start + pairs)
-        parents[nodes[:-1]] = nodes[lower[:-1]]
+    parents[terms] = n + terms // (2 * lanes) * lanes + terms % lanes
     return Tree(parents)
 
 
@@ -182,35 +176,3 @@ def totals(order: OutputClass, *factors: Array) -> Array:
     carried = [convert(each, carrier_of(program.domain)) for each in factors]
     operands = Operands.of_dots(program.domain, carried[0], carried[-1])
     return convert(program.outputs(operands, *operands.diagonal()), Kind.holding(result).as_format)
-
-
-def parted(
-    candidates: Sequence[Candidate],
-    batches: Iterable[Array],
-    predict: Callable[[Candidate, Array], Array],
-    ask: Callable[[Array], Array],
-) -> list[Candidate]:
-    """The candidates that are right wherever they differ. Those that are left agree on all of these rows.
-
-    ``predict`` and ``ask`` give a candidate's and the target's results for some rows of a batch, along their first
-    axis. The target is asked only about rows on which candidates differ, so batches can be large.
-    """
-    left = list(candidates)
-    for rows in batches:
-        predicted = [predict(each, rows) for each in left]
-        while len(left) > 1:
-            differs = np.any([_rows_that_differ(predicted[0], each) for each in predicted[1:]], axis=0)
-            telling = np.flatnonzero(differs)[:_ASKED_AT_ONCE]
-            if not len(telling):
-                break
-            got = ask(rows[telling])
-            kept = [number for number, each in enumerate(predicted) if not _rows_that_differ(each[telling], got).any()]
-            left = [left[number] for number in kept]
-            predicted = [predicted[number] for number in kept]
-        if len(left) < 2:
-            break
-    return left
-
-
-def _rows_that_differ(a: Array, b: Array) -> Array:
-    return np.asarray(~same_bits(widen(a), widen(b)).reshape(len(a), -1).all(axis=1))

@@ -1,4 +1,4 @@
-"""Candidate orders: real libraries' sums are among them, and survivors are parted."""
+"""Candidate orders: real libraries' sums are among them."""
 
 import numpy as np
 import pytest
@@ -6,7 +6,7 @@ import torch
 
 from fprev.model.functions.building import plain_order
 from fprev.model.numerics.formats import FLOAT32
-from fprev.probe.functions.orders import candidate_trees, parted, totals, usual_trees
+from fprev.probe.functions.orders import candidate_trees, totals, usual_trees
 
 
 def added(tree, rows):
@@ -24,20 +24,12 @@ def two_vectors_of_eight(rows):
 @pytest.mark.parametrize(
     "add", [lambda rows: rows.sum(axis=1), lambda rows: rows.cumsum(1)[:, -1], two_vectors_of_eight]
 )
-def test_one_candidate_is_left_and_is_right_on_fresh_rows(add):
-    *batches, fresh = np.random.default_rng(0).standard_normal((3, 200, 101), np.float32)
-    (tree,) = parted(candidate_trees(101), batches, added, add)
-    assert np.array_equal(added(tree, fresh), add(fresh))
+def test_one_candidate_fits(add):
+    rows = np.random.default_rng(0).standard_normal((200, 101), np.float32)
+    assert sum(np.array_equal(added(tree, rows), add(rows)) for tree in candidate_trees(101)) == 1
 
 
-def test_no_candidate_is_left_for_a_shuffled_order():
-    random = np.random.default_rng(0)
-    shuffle = random.permutation(101)
-    batches = random.standard_normal((2, 200, 101), np.float32)
-    assert not parted(candidate_trees(101), batches, added, lambda rows: rows[:, shuffle].cumsum(1)[:, -1])
-
-
-@pytest.mark.parametrize("n", [1, 2, 5, 16, 17, 18, 45, 1000, 2061])
+@pytest.mark.parametrize("n", [1, 2, 5, 16, 17, 18, 45, 63, 1000, 2061])
 def test_pytorchs_sums_are_among_the_usual_trees(n):
     rows = np.random.default_rng(n).standard_normal((12, n), np.float32)
     got = torch.from_numpy(rows).sum(1).numpy()

@@ -9,6 +9,7 @@ from fprev.model.functions.algorithms import (
     activations,
     arithmetic,
     aten,
+    cuda,
     fdlibm,
     glibc,
     numpy_simd,
@@ -19,7 +20,7 @@ from fprev.model.functions.algorithms import (
 )
 from fprev.model.functions.routine import Kind, Routine
 
-_MODULES = (arithmetic, sleef, glibc, fdlibm, numpy_simd, svml, aten, onednn, activations, xla)
+_MODULES = (arithmetic, sleef, glibc, fdlibm, numpy_simd, svml, aten, onednn, activations, xla, cuda)
 _ALGORITHMS = [each for module in _MODULES for each in module.ALGORITHMS]
 
 FUNCTIONS = tuple(dict.fromkeys(each.function for each in _ALGORITHMS))

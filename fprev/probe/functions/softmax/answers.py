@@ -1,23 +1,30 @@
 """What a target gave for chosen rows. Windows that ever answered a row differently are in different classes."""
 
+from collections.abc import Callable
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
 
 from fprev.model.causes import Cause
-from fprev.model.numerics.formats import Array, convert, same_bits, widen
+from fprev.model.numerics.formats import Array, Bools, convert, same_bits, widen
 from fprev.model.summation.inner import Function
 from fprev.probe.functions.softmax.machines import Rehearsal, kind_of
 from fprev.probe.functions.softmax.recipe import Recipe
 from fprev.probe.functions.softmax.rows import RowMaker, Rows
 from fprev.probe.functions.softmax.spotting import POINTWISE, Spotted
-from fprev.probe.functions.subject import Subject
+from fprev.probe.functions.subject import Subject, Trial
 from fprev.probe.symptoms import Symptom, Unmodelled
 
+#: Elements in the rows of one kind that are asked about, and bounds on the number of those rows.
+ASKED = 2**16, 12, 32
 #: Outputs of a row that are kept, beside its chosen places.
 _OTHER_COLUMNS = 8
 #: A kernel has a body and a tail or two. With more classes, an output depends on something else.
 _MOST_CLASSES = 8
+
+#: Some rows, and the window that each is for.
+Batch = tuple[Rows, Array]
 
 
 class _Answer(NamedTuple):
@@ -40,6 +47,13 @@ class Sample(NamedTuple):
         """For each row, whether the recipe gets any output wrong."""
         return np.asarray((~same_bits(widen(self.rehearsal(recipe)), self.results)).any(axis=1))
 
+    @property
+    def is_special(self) -> Bools:
+        return np.array([kind is not None for kind in self.kinds])
+
+    def failed_kinds(self, recipe: Recipe) -> set[Cause | None]:
+        return set(compress(self.kinds, self.wrong(recipe)))
+
 
 class Answers:
     """Where windows have masks or labels of their own, each row is for one of them, and all are taken for one class."""
@@ -61,6 +75,17 @@ class Answers:
         labels = None if found.labels is None else found.labels[windows]
         formats = domain.dtypes[0], domain.result, kind_of(found).as_format
         return RowMaker(found.function, found.scale, *formats, found.live[windows], labels, random), windows
+
+    def count(self, elements: int, fewest: int, most: int) -> int:
+        """The number of rows that hold so many elements, within bounds."""
+        return int(np.clip(elements // self._found.slices.length, fewest, most))
+
+    def rows(self, make: Callable[[RowMaker], Rows], count: int, aim: Recipe | None = None) -> Batch:
+        """So many rows, aimed at the ties that any recipe in ``aim`` would meet."""
+        maker, windows = self.maker(count)
+        if aim is None:
+            return make(maker), windows
+        return maker.aimed(make, lambda x: self.rehearsal(x, windows).first_pass(aim)), windows
 
     def _columns(self, rows: Rows, windows: Array) -> Array:
         """The outputs of each row that are read."""
@@ -95,13 +120,21 @@ class Answers:
             if self.classes.max() >= _MOST_CLASSES:
                 raise Unmodelled(Symptom.WINDOWS_UNLIKE, function=found.function)
 
+    def keep_as_failures(self, is_wrong: Bools) -> None:
+        """Any later formula has to explain these answers too."""
+        for answer in compress(self._answers, is_wrong):
+            self._subject.failures.append(Trial("chosen scores", [self._input(answer.x, answer.window)]))
+
+    def _input(self, x: Array, window: int) -> Array:
+        rows = x[None]
+        if self._found.is_total:
+            rows = self._found.quiet()
+            rows[window] = x
+        return self._found.slices.array(rows)
+
     def _results(self, x: Array, window: int, columns: Array) -> Array:
         found = self._found
-        rows = x[None]
-        if found.is_total:
-            rows = found.quiet()
-            rows[window] = x
-        result = self._subject([found.slices.array(rows)], "chosen scores").result
+        result = self._subject([self._input(x, window)], "chosen scores").result
         if found.is_total:
             return widen(result.reshape(1, 1))
         by_window = found.slices.matrix(result)

@@ -2,6 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,18 +15,9 @@ from fprev.model.numerics.formats import Array, Bools, convert
 from fprev.model.replay.claim import Claim
 from fprev.model.summation.outputs import OutputMap
 from fprev.probe.functions.orders import totals
-from fprev.probe.functions.softmax.recipe import (
-    Elementwise,
-    Order,
-    Recipe,
-    Step,
-    as_loss,
-    closed,
-    exponentiated,
-    outputs,
-    routine_of,
-    summed,
-)
+from fprev.probe.functions.softmax import steps
+from fprev.probe.functions.softmax.computing import Step, exponentiated, outputs, routine_of, summed
+from fprev.probe.functions.softmax.recipe import Elementwise, Order, Recipe
 from fprev.probe.functions.softmax.rows import FirstPass
 from fprev.probe.functions.softmax.spotting import IGNORED, Spotted
 
@@ -45,7 +37,6 @@ class Rehearsal:
         self._kind = kind_of(found)
         self._rows = _Known(0, convert(rows, self._kind.as_format))
         self._live = live
-        self._is_whole = live.all()
         self._columns = columns
         self._memory: OrderedDict[Hashable, _Known] = OrderedDict()
         self._made = 0
@@ -55,21 +46,17 @@ class Rehearsal:
         return convert(close(recipe, last), self._result)
 
     def before_closing(self, recipe: Recipe) -> Array:
-        self._follow(recipe)
-        return self.apply("", lambda it: (as_loss, it.form.loss), outputs(self, self._rows)).values
+        self.recipe = recipe
+        return self.apply("", lambda it: (steps.rounded, it.form.loss, False), outputs(self, self._rows)).values
 
     def exponentials_by(self, recipe: Recipe) -> Array:
-        self._follow(recipe)
+        self.recipe = recipe
         return exponentiated(self, self._rows)[-1].values
 
     def first_pass(self, recipe: Recipe) -> FirstPass:
-        self._follow(recipe)
+        self.recipe = recipe
         scores, shift, _, exponentials = exponentiated(self, self._rows)
         return FirstPass(scores.values, exponentials.values, summed(self, scores, shift, exponentials).values[:, 0])
-
-    def _follow(self, recipe: Recipe) -> None:
-        self._recipe = recipe
-        self.ending = recipe.form.ending
 
     def _once(self, key: Hashable, compute: Callable[..., Array], *arguments: _Known) -> _Known:
         key = key, *(each.number for each in arguments)
@@ -83,33 +70,29 @@ class Rehearsal:
         return self._memory[key]
 
     def apply(self, label: str, step: Callable[[Recipe], Step], *arguments: _Known) -> _Known:
-        own = step(self._recipe)
+        own = step(self.recipe)
         routine = routine_of(own, self._kind, len(arguments))
         return self._once(own, routine, *arguments) if routine else arguments[0]
 
-    def function(self, label: str, function: Callable[[Recipe], Elementwise | None], argument: _Known) -> _Known:
-        own = function(self._recipe)
-        assert own
+    def function(self, label: str, function: Callable[[Recipe], Elementwise], argument: _Known) -> _Known:
+        own = function(self.recipe)
         return self._once(id(own), own, argument)
 
     def exponentials(self, shifted: _Known) -> _Known:
         body = self.function("", lambda it: it.exp, shifted)
-        if not (tail := self._recipe.tail):
+        if not (tail := self.recipe.tail):
             return body
         start, exp = tail
         return self._once((start, id(exp)), lambda e, x: np.hstack([e[:, :start], exp(x[:, start:])]), body, shifted)
 
-    def masked(self, x: _Known) -> _Known:
-        if self._is_whole:
-            return x
-        adds = self._recipe.adds_mask
-        return self._once(("mask", adds), lambda x: np.where(self._live, x, x - np.inf if adds else -np.inf), x)
+    def masked(self, step: Step, scores: _Known) -> _Known:
+        return self._once("mask", partial(np.where, self._live), scores, self.apply("", lambda _: step, scores))
 
     def greatest(self, scores: _Known) -> _Known:
         return self._once("greatest", lambda x: x.max(axis=1, keepdims=True) + 0, scores)
 
     def sum(self, label: str, terms: _Known) -> _Known:
-        order = self._recipe.order
+        order = self.recipe.order
         format = self._kind.as_format
         return self._once(order, lambda x: totals(plain_order(*order, result=format), x)[:, None], terms)
 
@@ -121,7 +104,7 @@ class Rehearsal:
 
 def close(recipe: Recipe, totals: Array) -> Array:
     """The last step of a cross-entropy. Other functions have none."""
-    routine = recipe.closing and routine_of((closed, recipe.closing), Kind(totals.dtype.name), 1)
+    routine = recipe.closing and routine_of((steps.closed, recipe.closing), Kind(totals.dtype.name), 1)
     return routine(totals) if routine else totals
 
 
@@ -136,42 +119,45 @@ class _Writer:
 
     def __init__(self, found: Spotted, recipes: Sequence[Recipe], classes: Array) -> None:
         self.builder = FormulaBuilder(found.domain)
-        self.ending = recipes[0].form.ending
+        self.recipe = recipes[0]
         self._found = found
         self._kind = kind_of(found)
         self._recipes = recipes
         self._classes = classes[:, None]
         self._same = traced("the same", lambda x: x, self._kind)
 
-    def by_place(self, label: str, routines: Sequence[Routine], places: Array, *arguments: Handle) -> Handle:
+    def by_place(
+        self, label: str, functions: Sequence[Elementwise | None], places: Array, *arguments: Handle
+    ) -> Handle:
+        """Each element takes the routine that its place names. None passes it on."""
+        routines = [each for each in (own or self._same for own in functions) if isinstance(each, Routine)]
+        assert len(routines) == len(functions), "a live function cannot stand in a formula"
         return self.builder.apply_each(label, routines, self._found.slices.array(places), *arguments)
 
     def apply(self, label: str, step: Callable[[Recipe], Step], *arguments: Handle) -> Handle:
         routines = [routine_of(step(each), self._kind, len(arguments)) for each in self._recipes]
         if not any(routines):
             return arguments[0]
-        return self.by_place(label, [each or self._same for each in routines], self._classes, *arguments)
+        return self.by_place(label, routines, self._classes, *arguments)
 
-    def function(self, label: str, function: Callable[[Recipe], Elementwise | None], argument: Handle) -> Handle:
-        return self.by_place(label, _routines(*map(function, self._recipes)), self._classes, argument)
+    def function(self, label: str, function: Callable[[Recipe], Elementwise], argument: Handle) -> Handle:
+        return self.by_place(label, list(map(function, self._recipes)), self._classes, argument)
 
     def exponentials(self, shifted: Handle) -> Handle:
         length = self._found.slices.length
         tails = [each.tail or (length, each.exp) for each in self._recipes]
-        routines = _routines(*(each.exp for each in self._recipes), *(exp for _, exp in tails))
+        routines = [*(each.exp for each in self._recipes), *(exp for _, exp in tails)]
         in_tail = np.arange(length) >= np.array([start for start, _ in tails])[self._classes]
         return self.by_place("the exponentials", routines, self._classes + len(tails) * in_tail, shifted)
 
-    def masked(self, x: Handle) -> Handle:
-        x = x if x.kind is self._kind else self.builder.apply("x", "a widening", lambda x: x.to(self._kind), x)
-        if self._found.live.all():
-            return x
-        return self._hidden("the masked scores", x, self._found.live, self._recipes[0].adds_mask)
+    def masked(self, step: Step, scores: Handle) -> Handle:
+        return self.by_place("the masked scores", [routine_of(step, self._kind, 1), None], self._found.live, scores)
 
-    def _hidden(self, label: str, array: Handle, live: Bools, adds: bool = False) -> Handle:
-        added = traced("a sum with -inf", lambda x: x - np.inf, self._kind)
-        replaced = traced("-inf", lambda x: constant(-np.inf, x.kind), self._kind)
-        return self.by_place(label, [added if adds else replaced, self._same], live, array)
+    def filled(self, label: str, array: Handle, where: Bools, fill: float) -> Handle:
+        if not where.any():
+            return array
+        filling = traced(f"{fill:g}", lambda x: constant(fill, x.kind), self._kind)
+        return self.by_place(label, [None, filling], where, array)
 
     def greatest(self, scores: Handle) -> Handle:
         return self.builder.greatest("the maximum", scores, self._found.slices.axes)
@@ -193,36 +179,25 @@ class _Writer:
         labels, slices = self._found.labels, self._found.slices
         if labels is None:
             return array
-        alone = self._hidden("each label's own", array, np.arange(slices.length) == labels[:, None])
+        alone = self.filled("each label's own", array, np.arange(slices.length) != labels[:, None], -np.inf)
         return self.builder.greatest("that one", alone, slices.axes)
-
-
-def _routines(*functions: Elementwise | None) -> list[Routine]:
-    routines = [each for each in functions if isinstance(each, Routine)]
-    assert len(routines) == len(functions), "a live function cannot stand in a formula"
-    return routines
 
 
 def formula_of(found: Spotted, recipes: Sequence[Recipe], classes: Array, across: Order | None = None) -> Formula:
     """``classes`` has the number of each window's recipe. A total of losses is added in the order ``across`` them."""
     writer = _Writer(found, recipes, classes)
-    last = outputs(writer, writer.builder.inputs[0])
+    (x,) = writer.builder.inputs
+    kind = kind_of(found)
+    last = outputs(writer, x if x.kind is kind else writer.builder.apply("x", "a widening", lambda x: x.to(kind), x))
     if found.labels is None:
         return writer.builder.formula()
-    last = writer.apply("the losses", lambda it: (as_loss, it.form.loss), last)
+    last = writer.apply("the losses", lambda it: (steps.rounded, it.form.loss, False), last)
     is_ignored = found.labels[:, None] == IGNORED
     if across:
-        last = _zeroed(writer, last, is_ignored)
+        last = writer.filled("those that count", last, is_ignored, 0)
         axes = [axis for axis, size in enumerate(last.shape) if size > 1]
         last = writer.summed_by("their total", last, axes, [across], np.zeros(1, np.int8))
-    last = writer.apply("the cross-entropy", lambda it: (closed, it.closing), last)
+    last = writer.apply("the cross-entropy", lambda it: (steps.closed, it.closing), last)
     if not across:
-        _zeroed(writer, last, is_ignored)
+        writer.filled("those that count", last, is_ignored, 0)
     return writer.builder.formula()
-
-
-def _zeroed(writer: _Writer, losses: Handle, is_ignored: Bools) -> Handle:
-    if not is_ignored.any():
-        return losses
-    routines = [traced("the same", lambda x: x, losses.kind), traced("0", lambda x: constant(0, x.kind), losses.kind)]
-    return writer.by_place("those that count", routines, is_ignored, losses)

@@ -3,17 +3,17 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fprev.model.functions.algorithms import known
+from fprev.model.functions.algorithms import cuda, known
 from fprev.model.functions.routine import Kind, Routine
-from fprev.model.numerics.formats import FLOAT64, Format
+from fprev.model.numerics.formats import FLOAT64, Array, Format
 from fprev.model.numerics.rounding import nearest
 from fprev.model.summation.inner import Function
 from fprev.model.summation.tree import Tree
-from fprev.probe.functions.library import own_function, own_listing, own_routines
+from fprev.probe.functions.library import OwnFunction, own_function, own_listing, own_routines
 from fprev.probe.functions.orders import candidate_trees, counter_cascade, usual_trees
 from fprev.probe.functions.softmax.machines import kind_of
 from fprev.probe.functions.softmax.recipe import (
@@ -22,6 +22,7 @@ from fprev.probe.functions.softmax.recipe import (
     Elementwise,
     Ending,
     Form,
+    Mask,
     Order,
     Recipe,
     ScalarTail,
@@ -34,15 +35,25 @@ from fprev.probe.symptoms import Symptom, Unmodelled
 
 _OF_LOGS = (Ending.DIFFERENCE, Ending.LESS_LOGSUMEXP, Ending.LOG_OF_QUOTIENT)
 _ENDINGS = {
-    Function.SOFTMAX: (Ending.QUOTIENT, Ending.PRODUCT, Ending.EXP_OF_DIFFERENCE),
+    Function.SOFTMAX: (Ending.QUOTIENT, Ending.PRODUCT),
     Function.LOG_SOFTMAX: _OF_LOGS,
     Function.LOGSUMEXP: (Ending.LOGSUMEXP, Ending.LOG1P),
     Function.CROSS_ENTROPY: _OF_LOGS,
 }
 #: In the order in which they are fitted: those that change most come first.
-FIELDS = ("scale", "form", "closing", "shift", "flushes", "adds_mask", "order", "exp", "log", "log1p", "tail")
+FIELDS = ("scale", "form", "closing", "shift", "flushes", "mask", "order", "exp", "log", "log1p", "tail")
 _FUNCTIONS = ("exp", "log", "log1p")
 _VECTOR_SIZES = (16, 8, 4, 32, 64)
+
+
+class _ThroughExp2(NamedTuple):
+    """CUDA's expf, on the library's live exp2."""
+
+    exp2: OwnFunction
+
+    def __call__(self, x: Array) -> Array:
+        rest, power = cuda.exp_reduction().all_results(x)
+        return np.asarray(self.exp2(rest) * power)
 
 
 class Options:
@@ -56,23 +67,28 @@ class Options:
         self._adders = list(dict.fromkeys([*self._formats, FLOAT64]))
         self._subject = subject
         #: By their names. The library's own comes last, since it may take a table, which is slow to read.
-        self.functions: dict[str, list[Elementwise]] = {}
-        for name in _FUNCTIONS:
-            self.functions[name] = list(known(name, kind))
-            element = found.domain.dtypes[0]
-            if kind is Kind.FLOAT32:
+        self.functions: dict[str, list[Elementwise]] = {name: list(known(name, kind)) for name in _FUNCTIONS}
+        element = found.domain.dtypes[0]
+        if kind is Kind.FLOAT32:
+            if exp2 := own_function(subject, "exp2"):
+                self.functions["exp"].append(_ThroughExp2(exp2))
+            for name, own in self.functions.items():
                 listed = own_listing(subject, name, element) if element.dtype.itemsize == 2 else None
-                self.functions[name] += filter(None, [listed, own_function(subject, name, kind)])
-
-    @property
-    def has_functions(self) -> bool:
-        return bool(self.functions["exp"] and next(self._forms(), None))
+                own += filter(None, [listed, own_function(subject, name)])
 
     def first(self) -> Recipe:
-        exp, log, log1p = (next(iter(each), None) for each in self.functions.values())
-        assert exp
+        exp, log, log1p = (each[0] for each in self.functions.values())
         closing = next(self._closings(), None)
-        return Recipe(next(self._forms()), next(self._scales()), self.orders()[0], exp, None, log, log1p, closing)
+        return Recipe(
+            next(self._forms()),
+            next(self._scales()),
+            self.orders()[0],
+            exp,
+            log,
+            log1p,
+            closing,
+            next(self._masks(), None),
+        )
 
     def variants(self, recipe: Recipe, field: str, with_rare_orders: bool) -> list[Recipe]:
         """The recipe with each choice for one of the `FIELDS`, if it has any use for that."""
@@ -85,7 +101,7 @@ class Options:
             "closing": self._closings,
             "shift": lambda: Shift,
             "flushes": lambda: [False, True],
-            "adds_mask": lambda: [] if self._found.live.all() else [False, True],
+            "mask": self._masks,
             "order": lambda: self.orders(with_rare_orders),
             "exp": lambda: self.functions["exp"],
             "log": lambda: [] if ending in NORMALISING else self.functions["log"],
@@ -103,10 +119,14 @@ class Options:
     def with_routines(self, recipe: Recipe) -> Recipe:
         """The recipe with a routine in place of each live function that it uses."""
         for name in _FUNCTIONS:
-            if self.variants(recipe, name, False) and not isinstance(getattr(recipe, name), Routine):
-                if not (routines := own_routines(self._subject, name, kind_of(self._found))):
-                    raise Unmodelled(Symptom.UNTABULATED, function=self._found.function, inside=name)
-                recipe = recipe._replace(**{name: routines[0]})
+            live = getattr(recipe, name)
+            if isinstance(live, Routine) or not self.variants(recipe, name, False):
+                continue
+            inside = "exp2" if isinstance(live, _ThroughExp2) else name
+            if not (routines := own_routines(self._subject, inside)):
+                raise Unmodelled(Symptom.UNTABULATED, function=self._found.function, inside=inside)
+            routine: Any = routines[0] if inside == name else cuda.exp_through(routines[0])
+            recipe = recipe._replace(**{name: routine})
         return recipe
 
     def orders(self, with_rare: bool = False) -> list[Order]:
@@ -128,10 +148,6 @@ class Options:
     def _forms(self) -> Iterator[Form]:
         found, wide = self._found, self._wide
         for ending in _ENDINGS[found.function]:
-            if ending is Ending.LOG1P and not self.functions["log1p"]:
-                continue
-            if ending not in NORMALISING and not self.functions["log"]:
-                continue
             of_total = [wide] if ending is Ending.QUOTIENT else self._formats
             kept = [wide] if found.function is Function.LOGSUMEXP else self._formats
             loss = self._formats if found.is_total else [wide]
@@ -146,6 +162,12 @@ class Options:
                 yield recipe._replace(tail=ScalarTail(start, other))
                 if not recipe.tail and isinstance(recipe.exp, Routine):
                     yield recipe._replace(exp=other, tail=ScalarTail(start, recipe.exp))
+
+    def _masks(self) -> Iterator[Mask]:
+        element = self._formats[-1]
+        lowest = math.ldexp(2.0 ** (1 - element.precision) - 2, element.max_exponent)
+        if not self._found.live.all():
+            yield from (Mask(fill, adds, element) for fill in (-math.inf, lowest) for adds in (False, True))
 
     def _closings(self) -> Iterator[Closing]:
         found = self._found
@@ -163,7 +185,7 @@ class Options:
         for divides in (False, True):
             for factor in self._constants(self._found.scale ** (-1 if divides else 1)):
                 yield from (Scale(factor, divides, each) for each in self._formats)
-                if not divides:
+                if not divides and self._found.live.all():
                     yield Scale(factor, divides, self._wide, is_fused=True)
 
     def _constants(self, measured: float) -> list[float]:

@@ -18,7 +18,7 @@ from fprev.model.summation.inner import Function
 
 #: Elements that steer a sum. Each brings it 3 or 4 bits nearer to a tie, and float32 has 16 more than bfloat16.
 _SPARES = 6
-#: A row with too few elements to spare is the best of so many.
+#: A row with no element to spare is the best of so many. Each that it has does the work of 8.
 _POOL = 512
 #: Vector loops leave a tail of fewer elements than this.
 _LONGEST_TAIL = 64
@@ -149,6 +149,7 @@ class RowMaker:
         shares = self.random.choice([0, 0.5, 1], (count, 1), p=[0.5, 0.3, 0.2])
         is_chosen = self.random.random((count, length)) < shares
         is_chosen |= np.arange(length) == self.random.choice(rows.places.T[:2])[:, None]
+        is_chosen &= ~self.live | self.live.all(axis=1, keepdims=True) | (self.random.random((count, 1)) < 0.7)
         signs = self.random.choice([-1.0, 1.0], (count, 1), p=[0.7, 0.3])
         sizes = self.random.uniform(1, 2, (count, length))
         underflow = -self.inside.least_exponent * math.log(2) + 2
@@ -185,9 +186,8 @@ class RowMaker:
             return make(self)
         count, length = self.live.shape
         aims_sum = self.random.random(count) < 0.25
-        if length < 2 + _SPARES:
-            return self._best_of_many(make, aims_sum)
-        rows = make(self)
+        pool = _POOL >> 3 * (length - 2)
+        rows = self._best_of(pool, make, aims_sum) if pool > 1 else make(self)
         spares = rows.places[:, 2:]
         np.put_along_axis(rows.x, spares, storable(np.array(FAR_BELOW / self.scale), self.element), axis=1)
         ulp = 2.0 ** (1 - self.inside.precision)
@@ -204,16 +204,16 @@ class RowMaker:
             rows.x[is_far, spare[is_far]] = storable((greatest - depths) / self.scale, self.element)
         return rows
 
-    def _best_of_many(self, make: Callable[["RowMaker"], Rows], aims_sum: Bools) -> Rows:
+    def _best_of(self, size: int, make: Callable[["RowMaker"], Rows], aims_sum: Bools) -> Rows:
         count = len(self.live)
-        labels = None if self.labels is None else self.labels.repeat(_POOL)
-        many = replace(self, live=self.live.repeat(_POOL, axis=0), labels=labels)
+        labels = None if self.labels is None else self.labels.repeat(size)
+        many = replace(self, live=self.live.repeat(size, axis=0), labels=labels)
         pool = make(many)
         scores = np.where(many.live, storable(pool.x * self.scale, self.element), -np.inf)
         with np.errstate(all="ignore"):
             terms = np.exp(scores - scores.max(axis=1, keepdims=True))
-        growth = many._growth(pool, FirstPass(scores, terms, terms.sum(axis=1)), aims_sum.repeat(_POOL))
-        best = np.arange(count) * _POOL + np.nan_to_num(np.abs(growth), nan=1).reshape(count, _POOL).argmin(axis=1)
+        growth = many._growth(pool, FirstPass(scores, terms, terms.sum(axis=1)), aims_sum.repeat(size))
+        best = np.arange(count) * size + np.nan_to_num(np.abs(growth), nan=1).reshape(count, size).argmin(axis=1)
         return Rows(pool.x[best], pool.places[best])
 
     def _growth(self, rows: Rows, passed: FirstPass, aims_sum: Bools) -> Floats:
