@@ -39,8 +39,9 @@ class Placing:
     """
 
     def __init__(
-        self, domain: Domain, rows: Array, function: Function, stage: Stage | None, keys: Array | None
+        self, domain: Domain, rows: Array, function: Function, stage: Stage | None, keys: Array | None, scale: float
     ) -> None:
+        self._silence = FAR_BELOW / scale
         self.domain = domain
         self.function = function
         self.stage = stage
@@ -59,7 +60,7 @@ class Placing:
             arrays = self._attention(elements, weighed or {max(elements, key=elements.__getitem__): 1.0})
             arrays += map(np.zeros, shapes[3:])  # a mask that hides nothing
         else:
-            background = FAR_BELOW if self.function in EXPONENTIAL else 0.0
+            background = self._silence if self.function in EXPONENTIAL else 0.0
             arrays = [self._filled(shapes[0], elements, background), *beside(shapes)]
         return [storable(array, format) for array, format in zip(arrays, self.domain.dtypes, strict=True)]
 

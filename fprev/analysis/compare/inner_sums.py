@@ -29,7 +29,7 @@ def compare_inner(pairing: PairedSides, a: OutputSum, b: OutputSum, kind: Output
     reasons = list(other_traits(ours, theirs))
     aimed: Iterator[Sequence[Array]] = iter(())
     if ours.stage is not Stage.SCORES:
-        placing = Placing(a.side.domain, a.cells[0], ours.function, ours.stage, None)
+        placing = Placing(a.side.domain, a.cells[0], ours.function, ours.stage, None, ours.scale)
         rows = plain_rows(ours.function, len(placing.leaves), ours.scale)
         parting = []
         if len(placing.leaves) == a.side.domain.length == b.side.domain.length and ours.scale == theirs.scale:

@@ -3,17 +3,17 @@
 A family is a few choices and one function that makes a plan of them. Only calls choose among the trees.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from enum import Enum, auto
 from functools import lru_cache, reduce
 from itertools import product
-from typing import TypeVar, cast
+from typing import cast
 
 import numpy as np
 
 from fprev.model.functions.routine import Kind
-from fprev.model.numerics.formats import Array, convert, same_bits, widen
+from fprev.model.numerics.formats import Array, convert
 from fprev.model.plans.building import tree_of
 from fprev.model.plans.plan import Blocks, Cases, Half, Halves, Join, Loop, Plan, Sized, Take
 from fprev.model.problem.domain import Domain
@@ -67,6 +67,7 @@ def vector_loop(
     body = Take(tuple(range(width)), width, cascade=cascade)
     left_over = Take(first, lanes)
     merging = [join for lane in first for join in merge.joins(range(lane, width, lanes))]
+    vectors: list[Take | Join]
     vectors = [body, *merging, left_over] if merges_early else [body, left_over, *merging]
     endings: dict[Tail, list[Take | Join]] = {
         Tail.MASKED: [Take(first), *fold.joins(first)],

@@ -29,7 +29,7 @@ class InnerReader:
         self.rows = rows
         self.element_format = caller.domain.factor_dtypes[0]
         self.result_format = caller.domain.result
-        self.placing = Placing(caller.domain, rows, inner.function, inner.stage, inner.keys)
+        self.placing = Placing(caller.domain, rows, inner.function, inner.stage, inner.keys, inner.scale)
         self.length = len(self.placing.leaves)
         self.adds_exponentials = inner.function in EXPONENTIAL and inner.stage in (None, Stage.WEIGHTS)
         #: The element whose term is zero.

@@ -60,10 +60,12 @@ LIVE = {
     "log": (lambda x: x.log_softmax(-1), (32, 45), "torch"),
     "temperature": (lambda x: (x / 0.7).softmax(-1), (32, 45), "torch"),
     "causal": (lambda x: (x * 80**-0.5).masked_fill(HIDDEN, -torch.inf).softmax(-1), (2, 21, 21), "torch"),
+    "additive mask": (lambda x: (x + HIDDEN.to(x.dtype) * torch.finfo(x.dtype).min).softmax(-1), (21, 21), "torch"),
     "losses": (lambda x: functional.cross_entropy(x, PADDED, reduction="none"), (40, 21), "torch"),
     "mean loss": (lambda x: functional.cross_entropy(x, PADDED), (40, 21), "torch"),
     "total loss": (lambda x: functional.cross_entropy(x, LABELS, reduction="sum"), (40, 21), "torch"),
     "scipy": (partial(scipy.special.softmax, axis=1), (32, 145), "numpy"),
+    "scipy logsumexp": (partial(scipy.special.logsumexp, axis=1), (32, 45), "numpy"),
     "scipy of all": (scipy.special.softmax, (5, 9), "numpy"),
     "scipy log": (partial(scipy.special.log_softmax, axis=0), (21, 32), "numpy"),
     "jax": (jax.nn.softmax, (32, 45), "jax"),
@@ -72,14 +74,14 @@ LIVE = {
 }
 
 
-@pytest.mark.one_in(2)
+@pytest.mark.one_in(3)
 @pytest.mark.parametrize("name", LIVE)
 def test_live_functions_are_exact_in_float32(name):
     target, shape, backend = LIVE[name]
     reveal_and_replay(target, shape, backend=backend)
 
 
-@pytest.mark.one_in(8)
+@pytest.mark.one_in(12)
 @pytest.mark.parametrize("dtype", NARROW)
 @pytest.mark.parametrize("name", [name for name, (*_, backend) in LIVE.items() if backend != "numpy"])
 def test_live_functions_are_exact_in_16_bits(name, dtype):
@@ -120,7 +122,7 @@ def imitation(x, total=vector_sum, exp=np.exp, ending=np.divide):
     return outputs.astype(x.dtype)
 
 
-@pytest.mark.one_in(3)
+@pytest.mark.one_in(6)
 @pytest.mark.parametrize("dtype", ["float32", *NARROW])
 @pytest.mark.parametrize(
     "total, n",

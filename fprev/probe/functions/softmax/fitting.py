@@ -80,7 +80,7 @@ def _with_order_across(subject: Subject, found: Spotted, recipe: Recipe, options
 
     def is_right(recipe: Recipe, order: Order) -> bool:
         sums = totals(plain_order(*order, result=wide), np.array(losses[recipe]))
-        return widen(convert(close(recipe, sums), found.domain.result)).tolist() == results
+        return np.array_equal(widen(convert(close(recipe, sums), found.domain.result)), results)
 
     left = [each for each in product(losses, options.orders_across()) if is_right(*each)]
     trees = {pruned(OutputClass(order.tree, None), found.counted).tree for _, order in left}

@@ -2,7 +2,6 @@
 
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -86,7 +85,8 @@ class Rehearsal:
         return self._once((start, id(exp)), lambda e, x: np.hstack([e[:, :start], exp(x[:, start:])]), body, shifted)
 
     def masked(self, step: Step, scores: _Known) -> _Known:
-        return self._once("mask", partial(np.where, self._live), scores, self.apply("", lambda _: step, scores))
+        hidden = self.apply("", lambda _: step, scores)
+        return self._once("mask", lambda live, other: np.where(self._live, live, other), scores, hidden)
 
     def greatest(self, scores: _Known) -> _Known:
         return self._once("greatest", lambda x: x.max(axis=1, keepdims=True) + 0, scores)

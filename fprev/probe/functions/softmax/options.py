@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from itertools import product
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -46,7 +47,8 @@ _FUNCTIONS = ("exp", "log", "log1p")
 _VECTOR_SIZES = (16, 8, 4, 32, 64)
 
 
-class _ThroughExp2(NamedTuple):
+@dataclass(frozen=True)
+class _ThroughExp2:
     """CUDA's expf, on the library's live exp2."""
 
     exp2: OwnFunction

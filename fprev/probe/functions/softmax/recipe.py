@@ -77,8 +77,8 @@ class Closing(NamedTuple):
     """From a total of log-probabilities to a cross-entropy."""
 
     format: Format  #: of the total
-    count: float = 1.0
-    divides: bool = True  #: or else it multiplies by the count's reciprocal
+    divisor: float = 1.0
+    divides: bool = True  #: or else it multiplies by the reciprocal
     negates: bool = True  #: or else it subtracts from +0
 
 

@@ -131,8 +131,8 @@ class RowMaker:
         """Two small terms, which change the sum only if they meet before the greatest, which is the third."""
         depths = np.full(self.live.shape, -FAR_BELOW)
         np.put_along_axis(depths, triples, -math.log(small_term(1.0, self.inside.precision)), axis=1)
-        others = replace(self, live=self.live & (depths == -FAR_BELOW), labels=None)._places()
-        spared = others[:, : max(0, min(_SPARES, depths.shape[1] - 3))]
+        others: Array = replace(self, live=self.live & (depths == -FAR_BELOW), labels=None)._places()
+        spared = others[:, : min(_SPARES, self.live.shape[-1] - 3)]
         return self._made(depths, np.hstack([triples[:, [2, 2]], spared]), 0.0)
 
     def paired(self, pairs: Floats) -> Rows:
@@ -185,7 +185,7 @@ class RowMaker:
         if not self.hides_steps:
             return make(self)
         count, length = self.live.shape
-        aims_sum = self.random.random(count) < 0.25
+        aims_sum = np.asarray(self.random.random(count) < 0.25)
         pool = _POOL >> 3 * (length - 2)
         rows = self._best_of(pool, make, aims_sum) if pool > 1 else make(self)
         spares = rows.places[:, 2:]

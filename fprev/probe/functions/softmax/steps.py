@@ -91,9 +91,7 @@ def joined(format: Format, first: Value, second: Value, greatest: Value) -> Name
 def closed(closing: Closing, total: Value) -> Named:
     value = narrowed(total, closing.format)
     name = "a negation" if closing.negates else "a subtraction from 0"
-    if closing.count != 1:
-        name = (
-            f"a {'division by' if closing.divides else 'product with the reciprocal of'} {closing.count:g}, and {name}"
-        )
-        value = value / closing.count if closing.divides else value * (1 / closing.count)
+    if closing.divisor != 1:
+        name = f"a {'division by' if closing.divides else 'product with the reciprocal of'} {closing.divisor:g}, and {name}"
+        value = value / closing.divisor if closing.divides else value * (1 / closing.divisor)
     return name, -value if closing.negates else 0 - value
