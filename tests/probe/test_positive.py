@@ -214,8 +214,12 @@ def test_a_diff_tells_order_from_function(other, cause):
     assert from_files.same is False and from_files.causes == (cause,)
 
 
-def test_equal_softmaxes_are_never_called_the_same():
-    found = live_diff(softmax, lambda x: softmax(x), [(N,)])
+def test_equal_softmaxes_are_the_same_only_if_they_replay():
+    def unknown(x):
+        return softmax(x, exp=lambda t: np.square(np.exp(t / 2)))
+
+    assert live_diff(softmax, lambda x: softmax(x), [(N,)]).same
+    found = live_diff(unknown, lambda x: unknown(x), [(N,)])
     assert found.same is None and "same bits on every input that was tried" in found.note
 
 

@@ -86,7 +86,7 @@ class Rehearsal:
 
     def masked(self, step: Step, scores: _Known) -> _Known:
         hidden = self.apply("", lambda _: step, scores)
-        return self._once("mask", lambda live, other: np.where(self._live, live, other), scores, hidden)
+        return self._once("mask", lambda live, other: np.asarray(np.where(self._live, live, other)), scores, hidden)
 
     def greatest(self, scores: _Known) -> _Known:
         return self._once("greatest", lambda x: x.max(axis=1, keepdims=True) + 0, scores)

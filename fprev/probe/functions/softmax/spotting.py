@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from itertools import combinations
+from itertools import combinations, islice
 
 import numpy as np
 
@@ -27,7 +27,8 @@ IGNORED = -1
 POINTWISE = (Function.SOFTMAX, Function.LOG_SOFTMAX)
 #: Tried in turn as the distance between two elements, until the scale makes it a few units.
 _GAPS = (1.0, 2.0**-6, 2.0**-12)
-_AVERAGED = 32
+_AVERAGED = 32  # distances, in a format of 16 bits
+_MOST_CHOICES = 64  # of axes, which is all of them for six
 _SCORES = "chosen scores"
 
 
@@ -122,7 +123,8 @@ def _guesses(ask: Asker, at_zero: Floats) -> Iterator[Spotted]:
     """The functions and axes that give this result for zeros. There, a cross-entropy is a logsumexp."""
     (shape,) = ask.shapes
     long_axes = [axis for axis, size in enumerate(shape) if size > 1][::-1]
-    for axes in (each[::-1] for count in range(len(long_axes)) for each in combinations(long_axes, count + 1)):
+    choices = (each[::-1] for count in range(len(long_axes)) for each in combinations(long_axes, count + 1))
+    for axes in islice(choices, _MOST_CHOICES):
         slices = Slices(shape, axes)
         whole = np.broadcast_to(True, (slices.count, slices.length))
         guess = Spotted(ask.domain, Function.LOGSUMEXP, slices=slices, live=whole)
@@ -131,7 +133,7 @@ def _guesses(ask: Asker, at_zero: Floats) -> Iterator[Spotted]:
             losses = at_zero[at_zero != 0]
             if len(losses) and np.allclose(losses, math.log(slices.length), _slack(ask.domain)):
                 yield guess
-        elif at_zero.size == 1 and at_zero.item() > 0:
+        elif at_zero.size == 1 and 0.9 < at_zero.item() / math.log(slices.length) < 1.1 * slices.count:
             yield replace(guess, is_total=True)
         elif at_zero.shape == shape:
             got = slices.matrix(at_zero)

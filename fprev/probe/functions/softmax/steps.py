@@ -92,6 +92,7 @@ def closed(closing: Closing, total: Value) -> Named:
     value = narrowed(total, closing.format)
     name = "a negation" if closing.negates else "a subtraction from 0"
     if closing.divisor != 1:
-        name = f"a {'division by' if closing.divides else 'product with the reciprocal of'} {closing.divisor:g}, and {name}"
+        operation = "a division by" if closing.divides else "a product with the reciprocal of"
+        name = f"{operation} {closing.divisor:g}, and {name}"
         value = value / closing.divisor if closing.divides else value * (1 / closing.divisor)
     return name, -value if closing.negates else 0 - value
