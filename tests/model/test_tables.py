@@ -60,3 +60,13 @@ def test_a_corrected_reference_departs_where_it_should_and_nowhere_else(count, d
     got = tables.corrected(reference("reciprocal"), departures)(x)
     expected = bits(1 / x) + np.pad(planted, (0, len(x) - len(planted)))
     assert (bits(got) == bits(expected.view(np.float32))).all()
+
+
+def test_full_hash_tables_need_no_more_room(request):
+    """Two hashes that were multiples of each other made torch.cos's tables four times as large, past a file's limit."""
+    bits = 24 if request.config.getoption("--all") else 18
+    random = np.random.default_rng(0)
+    fractions = (np.unique(random.integers(2**23, size=int(0.9 * 2**bits / 200))) for _ in range(200))
+    departures = {binade: Table(np.array([it, np.ones_like(it)], np.int32)) for binade, it in enumerate(fractions)}
+    routine = tables.corrected(reference("cos"), departures)
+    assert max(each.table.values.size for each in routine.instructions if each.table) == 2**bits

@@ -22,7 +22,7 @@ _MOST_PACKED_DISTANCES = 255
 _MOST_PACKED_BITS, _PACKED_BITS_FOR_A_KEY = 2**30, 512
 
 _NAN = 0x7FC00000
-_MULTIPLIERS = (0x9E3779B1, 0x85EBCA6B, 0xC2B2AE35)  # odd, so that no two keys have one hash
+_MULTIPLIERS = ((0x9E3779B1, 0x85EBCA6B), (0xC2B2AE35, 0x27D4EB2F))  # odd, so that no two keys have one hash
 _ROOM = 1.1  # slots in each hash table for a key; cuckoo hashing needs over 1
 _MOST_TURNS = 2000
 
@@ -118,9 +118,12 @@ def _packed(keys: Array, codes: Array, width: int) -> Callable[[Value], Value]:
 
 
 def _hashes(key: Value) -> list[Value]:
-    spread = key * _MULTIPLIERS[0]
-    mixed = spread ^ ((spread >> 16) & 0xFFFF)
-    return [mixed * each for each in _MULTIPLIERS[1:]]
+    """The two share no step. If one were a multiple of the other, keys would meet in rings and find no room."""
+    hashes = []
+    for first, second in _MULTIPLIERS:
+        spread = key * first
+        hashes.append((spread ^ ((spread >> 16) & 0xFFFF)) * second)
+    return hashes
 
 
 def _hashed(keys: Array, codes: Array) -> Callable[[Value], Value]:
