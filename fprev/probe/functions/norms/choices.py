@@ -75,7 +75,7 @@ def _all_in(format: Format, outline: Outline, method: Method) -> Recipe:
     spread = recipe.spread._replace(total=Kind.holding(format).as_format)
     if format != spread.total:
         # A function that is written out in an array library stores each step.
-        spread = spread._replace(variance=format, with_epsilon=format, rooted=format, last=format)
+        spread = spread._replace(variance=format, with_epsilon=format, rooted=format, last=(format,))
     return recipe._replace(spread=spread, applying=recipe.applying and recipe.applying._replace(steps=format))
 
 
@@ -112,7 +112,8 @@ def finishing_changes(outline: Outline, roots: Iterable[Root] = ()) -> list[Chan
         changes += _each_of("spread", epsilon=[*outline.epsilons, *rounded], with_epsilon=stored)
     if outline.function is not Function.VARIANCE:
         nearest = [Root(False), Root(outline.is_norm)]
-        changes += _each_of("spread", root=[*nearest, *roots], rooted=stored, last=stored)
+        lasts = [(), (outline.work,), (outline.own,), (outline.work, outline.own)]
+        changes += _each_of("spread", root=[*nearest, *roots], rooted=stored, last=lasts)
     changes += _each_of("spread", divisor=outline.divisors, total=stored, averaging=_averagings(outline))
     changes += _each_of("spread", variance=stored, fusing=list(Fusing), clamps=_EITHER)
     return [*changes, lambda recipe: [recipe._replace(flushes=not recipe.flushes)]]

@@ -1,6 +1,7 @@
 """From a sum of squares and a mean to a variance, a standard deviation or the outputs of a norm."""
 
 from enum import Enum, auto
+from functools import reduce
 from typing import NamedTuple
 
 from fprev.model.functions.expressions import Value, at_least, constant, fma, inlined, sqrt
@@ -38,7 +39,7 @@ class Spread(NamedTuple):
     clamps: bool = False  #: a variance below zero, which one pass can give
     with_epsilon: Format | None = None
     rooted: Format | None = None
-    last: Format | None = None
+    last: tuple[Format, ...] = ()  #: in turn
 
     @property
     def name(self) -> str:
@@ -70,7 +71,7 @@ class Spread(NamedTuple):
             root = computed(self.rooted, sqrt, variance)
         if self.is_epsilon_outside:
             root = computed(self.with_epsilon, lambda it: it + self.epsilon, root)
-        return stored(root if self.root.is_inverted == self.root.is_routine_inverted else 1 / root, self.last)
+        return reduce(stored, self.last, root if self.root.is_inverted == self.root.is_routine_inverted else 1 / root)
 
     def _variance(self, total: Value, mean: Value | None) -> Value:
         variance = stored(self.averaging(total, self.divisor), self.variance)

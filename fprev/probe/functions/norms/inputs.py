@@ -152,9 +152,12 @@ def drawn(outline: Outline, random: np.random.Generator, rows: int, seeds: Float
     if outline.running:
         return _of_one_value_for_a_window(outline, near_ties(outline, random, count))
     places = _shuffled(random, count, windows.length)
-    x, aimed = (
-        _of_every_kind(outline, random, places) if seeds is None else (np.resize(seeds, places.shape), np.arange(count))
-    )
+    if seeds is None:
+        x, aimed = _of_every_kind(outline, random, places)
+    else:
+        # A scaled row has other roundings, but still has the pattern that made a seed of it.
+        factors = np.where(random.random((count, 1)) < 0.5, 1, random.uniform(0.7, 1.4, (count, 1)))
+        x, aimed = storable(np.resize(seeds, places.shape) * factors, outline.own), np.arange(count)
     batch = Batch([windows.arrays(x), *_other_inputs(outline, random, calls)], places[:, :_WATCHED])
     if outline.domain.result == FLOAT64:
         return batch
