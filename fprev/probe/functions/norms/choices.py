@@ -57,11 +57,17 @@ def _with_each_method(methods: Sequence[Method], recipe: Recipe) -> list[Recipe]
 
 def sums_starts(outline: Outline, trees: Sequence[Tree], mean_trees: Sequence[Tree]) -> Iterator[Start]:
     """Recipes that take most steps in one format, since to change just one of those may have no effect."""
+    changes = _sums_changes(outline, trees, mean_trees)
+    moments = Moments.TWO_PASSES if outline.is_centred else None
     for format in _formats(outline):
         adder = FLOAT64 if format == FLOAT64 else outline.work
-        moments = Moments.TWO_PASSES if outline.is_centred else None
         method = Sums(moments, trees[0], adder, format, mean=format, distances=format)
-        yield Start(_all_in(format, outline, method), _sums_changes(outline, trees, mean_trees), [])
+        yield Start(_all_in(format, outline, method), changes, [])
+        if moments and format == outline.work:
+            # One pass magnifies every error of both averages, so that none shows until all are right.
+            averaging = Averaging(reciprocal=format)
+            recipe = _all_in(format, outline, method._replace(moments=Moments.ONE_PASS, averaging=averaging))
+            yield Start(recipe._replace(spread=recipe.spread._replace(averaging=averaging, clamps=True)), changes, [])
 
 
 def running_starts(outline: Outline) -> Iterator[Start]:
@@ -79,13 +85,13 @@ def _all_in(format: Format, outline: Outline, method: Method) -> Recipe:
     return recipe._replace(spread=spread, applying=recipe.applying and recipe.applying._replace(steps=format))
 
 
-def _of(part: str, **choice: Sequence[Any]) -> Change:
-    """Changes one field of one part of a recipe."""
-    ((field, values),) = choice.items()
+def _of(part: str, **choices: Sequence[Any]) -> Change:
+    """Changes some fields of one part of a recipe together, since each may be hidden until the others are right."""
+    combinations = [dict(zip(choices, each, strict=True)) for each in dict.fromkeys(product(*choices.values()))]
 
     def change(recipe: Recipe) -> Iterator[Recipe]:
-        for value in dict.fromkeys(values):
-            yield recipe._replace(**{part: getattr(recipe, part)._replace(**{field: value})})
+        for each in combinations:
+            yield recipe._replace(**{part: getattr(recipe, part)._replace(**each)})
 
     return change
 
@@ -109,13 +115,14 @@ def finishing_changes(outline: Outline, roots: Iterable[Root] = ()) -> list[Chan
         changes += _each_of("applying", form=forms, steps=[outline.work, outline.own], adds_zero=_EITHER)
         changes += _each_of("applying", mean=[None, outline.work, outline.own], affine=[None, outline.own])
         rounded = [float(Rounding(outline.own).apply(each)) for each in outline.epsilons]
-        changes += _each_of("spread", epsilon=[*outline.epsilons, *rounded], with_epsilon=stored)
+        changes += _each_of("spread", epsilon=[*outline.epsilons, *rounded])
     if outline.function is not Function.VARIANCE:
         nearest = [Root(False), Root(outline.is_norm)]
         lasts = [(), (outline.work,), (outline.own,), (outline.work, outline.own)]
-        changes += _each_of("spread", root=[*nearest, *roots], rooted=stored, last=lasts)
-    changes += _each_of("spread", divisor=outline.divisors, total=stored, averaging=_averagings(outline))
-    changes += _each_of("spread", variance=stored, fusing=list(Fusing), clamps=_EITHER)
+        changes += _each_of("spread", root=[*nearest, *roots])
+        changes += [_of("spread", with_epsilon=stored if outline.is_norm else [None], rooted=stored, last=lasts)]
+    changes += _each_of("spread", divisor=outline.divisors, total=stored, clamps=_EITHER)
+    changes += [_of("spread", averaging=_averagings(outline), variance=stored, fusing=list(Fusing))]
     return [*changes, lambda recipe: [recipe._replace(flushes=not recipe.flushes)]]
 
 
