@@ -309,8 +309,9 @@ def test_files_that_do_not_replay_are_paired_by_their_totals():
 
 
 def test_files_that_cannot_be_run_are_not_said_to_agree_on_inputs():
-    softmax = "np.exp(x - x.max()) / np.exp(x - x.max()).cumsum()[-1]"
-    log_softmax = "x - x.max() - np.log(np.exp(x - x.max()).cumsum()[-1])"
+    terms = "np.exp((x - x.max()) / 2) ** 2"  # by no known exponential, so that neither replays
+    softmax = f"{terms} / ({terms}).cumsum()[-1]"
+    log_softmax = f"x - x.max() - np.log(({terms}).cumsum()[-1])"
     found = fprev.diff(*(fprev.reveal(each, inputs=[(20,)]) for each in (softmax, log_softmax)))
     assert found.causes == ("function",)
     assert found.note.endswith("there is no witness, since they cannot both be run on one input")

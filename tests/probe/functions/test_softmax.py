@@ -1,5 +1,6 @@
 """Softmax and its kin: live libraries, and imitations in NumPy with planted changes."""
 
+from contextlib import suppress
 from functools import partial
 
 import jax
@@ -199,6 +200,17 @@ def test_a_softmax_that_gives_zeros_for_a_masked_row_is_partial():
 
     spec = fprev.reveal(safe, inputs=[(32, 20)])
     assert spec.evidence.status == "partial" and spec.evidence.excepted == ("infinities",)
+
+
+@pytest.mark.parametrize("cut", [-87, -95])
+def test_what_a_partial_spec_replays_of_an_exponential_that_is_cut_off_is_right(cut):
+    planted = partial(imitation, exp=lambda x: np.where(x < cut, np.float32(0), np.exp(x)))
+    spec = fprev.reveal(planted, inputs=[(4, 20)])
+    assert spec.evidence.status == ("order-only" if cut > np.log(2.0**-126) else "partial")
+    for score in np.linspace(-110, -80, 200, dtype=np.float32):
+        x = np.where(np.eye(4, 20), np.float32(0), score)
+        with suppress(fprev.UnexplainedError):
+            assert np.array_equal(spec.replay(x), planted(x))
 
 
 def test_a_softmax_with_no_shift_overflows_in_replay_too():

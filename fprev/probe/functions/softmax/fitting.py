@@ -40,7 +40,14 @@ def fit_softmax(subject: Subject, found: Recognised, shown: Draft) -> Iterator[D
     recipes = best_recipes(found.function, answers, options, Rivals(found, options, answers, subject.random))
     if len({each.outline for each in recipes}) > 1:
         raise Unmodelled(Symptom.WINDOWS_UNLIKE, function=found.function)
-    failed = {kind for number, each in enumerate(recipes) for kind in answers.sample(number).failed_kinds(each)}
+    failed: set[Cause | None] = set()
+    for number, recipe in enumerate(recipes):
+        sample = answers.sample(number)
+        failed |= sample.failed_kinds(recipe)
+        answers.keep_as_failures(sample.wrong(recipe))  # so the checks require that the exceptions cover these
+    if Cause.SUBNORMALS in failed:
+        # An input is excepted only if the formula shows a subnormal number.
+        recipes = [each._replace(flushes=False) for each in recipes]
     # The -inf of a mask or of a label counts as an overflow, so every input would be excepted.
     if Cause.OVERFLOW in failed and not found.is_uniform:
         raise Unmodelled(Symptom.FORMULA_FAILS, function=found.function)

@@ -108,6 +108,14 @@ class RowMaker:
         """Scores from the exponential's whole range. Each output of a softmax is then one of them, times one factor."""
         return self._made(self._depths(self.live.shape, self._deepest), self._places())
 
+    def faint(self) -> Rows:
+        """Terms so small that the sum is 1, down to the least normal number. A kernel may cut those off."""
+        return self._made(
+            self.random.uniform(self._deepest, -self.inside.min_exponent * math.log(2) - 0.001, self.live.shape),
+            self._places(),
+            0.0,
+        )
+
     def lone(self) -> Rows:
         """The greatest and one other score, alone or with copies. No order matters to two terms."""
         count, length = self.live.shape
@@ -165,7 +173,7 @@ class RowMaker:
             # The greatest is itself of this kind, and may stand alone.
             x = np.where(is_chosen | (shares != 0), values, np.minimum(x, -1))
             greatest = signs * sizes[:, :1] * 2.0 ** (self.element.min_exponent - 1) * (kind is Cause.SUBNORMALS)
-            np.put_along_axis(x, rows.places[:, :1], greatest, axis=1)
+            np.put_along_axis(x, rows.places[:, :1], greatest * self.random.integers(2, size=(count, 1)), axis=1)
         return Rows(storable(x, self.element), rows.places)
 
     def one_among_quiet(self, rows: Rows) -> Floats:

@@ -43,6 +43,7 @@ def softmax_trials(function: Function, formula: Formula, random: np.random.Gener
     for kind in EXCEPTABLE:
         yield from trials(f"scores with {kind}", partial(RowMaker.special, kind=kind), _SPECIAL_ROWS, aims=False)
     yield from trials("the exponential's whole range", RowMaker.wide, _ROWS)
+    yield from trials("the least normal exponentials", RowMaker.faint, _SPECIAL_ROWS, aims=False)
     yield from trials("a single exponential", RowMaker.lone, _ROWS)
     yield from trials("dense scores", RowMaker.dense, _ROWS)
     yield from trials("terms near half an ulp", RowMaker.dust, _ROWS // 4)
