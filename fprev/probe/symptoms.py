@@ -142,7 +142,7 @@ class Symptom(Enum):
     )
     NO_LAST_STEPS = Cause.FUNCTION, "it computes {function}, and no known steps give all its results"
     ATTENTION_UNLIKE = Cause.FUNCTION, "it computes attention, but no known way gives the bits of its {part}"
-    ATTENTION_NARROW = Cause.FUNCTION, "it computes attention, but its {what} have too few features to show each step"
+    ATTENTION_NARROW = Cause.FUNCTION, "it computes attention, but it has too few {what} to show each step"
     UNTABULATED = (
         Cause.FUNCTION,
         "it computes {function} with its library's own {inside}, which no known algorithm gives and no table can hold",

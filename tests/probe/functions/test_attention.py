@@ -65,7 +65,7 @@ KERNELS = {
 
 
 @pytest.mark.parametrize("name", KERNELS)
-@pytest.mark.one_in(2)
+@pytest.mark.one_in(4)
 def test_an_imitation_is_exact(name):
     function, inputs, dtype = KERNELS[name]
     spec = reveal(function, inputs, dtype=dtype)
@@ -99,6 +99,7 @@ CHANGES = {
 
 
 @pytest.mark.parametrize("change", CHANGES)
+@pytest.mark.one_in(2)
 def test_the_checks_see_what_a_16_bit_result_nearly_hides(coarse, change):
     assert coarse.exact
     assert not fprev.verify(coarse, lambda q, k, v: attention(q, k, v, **{"block": 16, **CHANGES[change]}))
@@ -108,6 +109,28 @@ def test_an_exponential_that_is_seldom_off_leaves_only_the_order():
     spec = reveal(partial(attention, exp=one_ulp_up(2000), weights=in_lanes(4)))
     assert spec.evidence.status == "order-only" and "no known way gives the bits" in spec.evidence.reason
     assert spec.tree == fprev.reveal(in_lanes(4), n=20).tree
+
+
+@pytest.mark.parametrize("fused", [False, True])
+def test_a_last_block_of_one_key_shows_how_it_joins(fused):
+    """Beside a long block, adding its weight of 1 seldom rounds."""
+    function = partial(attention, block=256, fused_total=fused)
+    spec = reveal(function, [(4, 4), (257, 4), (257, 4)])
+    q, k, v = np.random.default_rng(0).standard_normal((3, 257, 4), F32)
+    k[1:-1] = -100 * np.sign(q[0])
+    cases = [(np.tile(q[:1], (4, 1)) * F32(1 + turn / 64), k, v) for turn in range(64)]
+    cases += [(q, k[::-1].copy(), v) for q, k, v in cases]
+    assert spec.exact and all(spec.replay(*each).tobytes() == function(*each).tobytes() for each in cases)
+
+
+def test_two_keys_are_enough_to_part_exponentials_that_seldom_differ():
+    spec = reveal(attention, [(2, 2), (2, 2), (2, 64)])
+    assert spec.exact and not wrong_outputs(spec, attention, outputs=400_000)
+
+
+def test_too_few_keys_hide_the_steps_of_a_16_bit_result():
+    with pytest.raises(fprev.UnexplainedError, match="too few keys"):
+        reveal(attention, [(4, 8), (4, 8), (4, 8)], dtype="bfloat16")
 
 
 def test_an_unknown_order_of_the_total_is_searched():

@@ -17,7 +17,8 @@ def blocks_of(geometry: Geometry, run: Run) -> tuple[range, ...]:
     """In the order in which they are taken: from the first or from the last. All but the last have one size."""
     seen = np.flatnonzero(geometry.visible[geometry.fullest])
     for step in (1, -1):
-        keys, borders = seen[::step], []
+        keys = seen[::step]
+        borders: list[int] = []
         while len(borders) < 2 and (later := _first_in_a_later_block(geometry, run, keys)):
             borders.append(int(keys[later]) + (step < 0))
             keys = keys[later:]

@@ -36,6 +36,12 @@ def _widened_exp() -> Routine:
     return traced(name, lambda x: glibc.exp(x.to(Kind.FLOAT64)).to(Kind.FLOAT32), Kind.FLOAT32)
 
 
+def vector_sizes(recipe: Recipe) -> list[int]:
+    """Those that leave a tail, each another."""
+    by_tails = {tuple(len(block) % size for block in recipe.blocks): size for size in _VECTORS[::-1]}
+    return sorted((size for tails, size in by_tails.items() if any(tails)), key=_VECTORS.index)
+
+
 class Choices:
     def __init__(self, geometry: Geometry, scale: float, trees: Sequence[Tree]) -> None:
         """``scale`` is the round number near the one measured, and ``trees`` any that a search has found."""
@@ -63,6 +69,7 @@ class Choices:
             self._edges,
             self._scalings,
             self._one_exponential,
+            self._tails,
         ]
 
     def scalings(self) -> list[Scaling]:
@@ -109,13 +116,8 @@ class Choices:
         if recipe.body != recipe.tail or recipe.body != recipe.rescaling:
             yield from (replace(recipe, body=each) for each in self.exponentials_for(recipe.scaling))
 
-    def _vectors(self, recipe: Recipe) -> list[int]:
-        """Sizes that leave a tail, each another."""
-        by_tails = {tuple(len(block) % size for block in recipe.blocks): size for size in _VECTORS[::-1]}
-        return [size for tails, size in reversed(by_tails.items()) if any(tails)]
-
     def _tails(self, recipe: Recipe) -> Iterator[Recipe]:
-        for vector, tail in product(self._vectors(recipe), self.exponentials_for(recipe.scaling)):
+        for vector, tail in product(vector_sizes(recipe), self.exponentials_for(recipe.scaling)):
             yield replace(recipe, vector=vector, tail=tail)
 
     def _rescalings(self, recipe: Recipe) -> Iterator[Recipe]:
@@ -150,7 +152,7 @@ class Choices:
 
     def _empty_rows(self, recipe: Recipe) -> Iterator[Recipe]:
         yield replace(recipe, allows_empty=not recipe.allows_empty)
-        for vector in self._vectors(recipe):
+        for vector in vector_sizes(recipe):
             yield replace(recipe, tail_drops_nan=True, vector=vector)
 
     def _hidings(self, recipe: Recipe) -> Iterator[Recipe]:

@@ -10,13 +10,16 @@ from fprev.model.functions.nodes import Applied
 from fprev.model.numerics.formats import Array, Floats, same_bits, widen
 from fprev.probe.functions.attention.choices import Choice
 from fprev.probe.functions.attention.geometry import Geometry
-from fprev.probe.functions.attention.recipe import Recipe, formula_of
+from fprev.probe.functions.attention.recipe import Recipe
+from fprev.probe.functions.attention.writing import formula_of
 from fprev.probe.functions.subject import Example
 
 log = logging.getLogger(__name__)
 
 #: What is kept of each call: so many queries in a head, and about so many in all.
 _ROWS, _QUERIES, _MOST_HEADS = 16, 32, 6
+#: What an earlier output weighs, so that a new fault is not mended by undoing what is known.
+_SETTLED = 1000
 
 
 class _Batch(NamedTuple):
@@ -54,11 +57,12 @@ class Evidence:
         self._batches.append(_Batch(joined, rows, geometry.cut(joined, rows), arrays, widen(np.concatenate(results))))
 
     def faults(self, recipe: Recipe, enough: float = np.inf) -> int:
-        """The outputs that it gets wrong. Counting may stop at ``enough``."""
+        """The outputs that it gets wrong, of which the latest calls' weigh least. Counting may stop at ``enough``."""
         count = 0
         for batch in reversed(self._batches):
             formula = formula_of(batch.geometry, recipe.cut(batch.heads, batch.rows))
-            count += int(np.count_nonzero(~same_bits(widen(formula.result(batch.arrays)), batch.results)))
+            wrong = int(np.count_nonzero(~same_bits(widen(formula.result(batch.arrays)), batch.results)))
+            count += wrong if batch is self._batches[-1] else wrong * _SETTLED
             if count >= enough:
                 break
         return count

@@ -5,18 +5,16 @@ the blocks of keys ─▶ the order of the scores ─▶ the weights ─▶ the 
 
 import logging
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import combinations
 from typing import Any
 
 import numpy as np
 
 from fprev.model.causes import Cause
-from fprev.model.functions.algorithms import TELLING
+from fprev.model.functions.formula import Formula
 from fprev.model.functions.routine import Routine
-from fprev.model.numerics.formats import FLOAT32, Array, Floats
-from fprev.model.numerics.rounding import storable
+from fprev.model.numerics.formats import FLOAT32, Array
 from fprev.model.summation.inner import Stage
 from fprev.model.summation.tree import Tree
 from fprev.probe.draft import Draft
@@ -27,9 +25,12 @@ from fprev.probe.functions.attention.evidence import Evidence
 from fprev.probe.functions.attention.geometry import Geometry
 from fprev.probe.functions.attention.inner_sum import with_inner_sum
 from fprev.probe.functions.attention.products import Order, Product, chain_over
-from fprev.probe.functions.attention.recipe import Hiding, Recipe, Scaling, formula_of
+from fprev.probe.functions.attention.readings import ScoreReading, ValueReading
+from fprev.probe.functions.attention.recipe import Hiding, Recipe, Scaling
 from fprev.probe.functions.attention.recognising import RecognisedAttention
-from fprev.probe.functions.attention.sums import ScoreReading, ValueReading, learned
+from fprev.probe.functions.attention.rivals import Exponential, parting_inputs, roles
+from fprev.probe.functions.attention.sums import learned
+from fprev.probe.functions.attention.writing import formula_of
 from fprev.probe.functions.library import own_function, own_routines
 from fprev.probe.functions.orders import candidate_trees
 from fprev.probe.functions.subject import Example, Subject, explains, wrong_outputs
@@ -42,9 +43,7 @@ log = logging.getLogger(__name__)
 _QUERIES, _MOST_REPEATS = 32, 6
 #: An aim at ties shows a change of an ulp in less than half of the queries, so there are so many times as many.
 _AIMS = 3
-_MOST_AMENDMENTS = 6
-#: Arguments among which two exponentials are searched for a difference, and how many of those are kept.
-_ARGUMENTS, _TELLING = 2**19, 8
+_MOST_AMENDMENTS = 10
 _LIMITED = Hiding(-4 * inputs.SAFE_SCORE, limit=inputs.SAFE_SCORE)
 _EXCEPTABLE = (Cause.NAN, Cause.INFINITIES, Cause.OVERFLOW, Cause.SUBNORMALS)
 
@@ -53,11 +52,8 @@ def fit_attention(subject: Subject, inner: Recognised, found: Draft) -> Iterator
     """Proposes a formula, and amends it after each check that fails, for as long as that explains the failure."""
     assert isinstance(inner, RecognisedAttention)
     geometry = replace(inner.geometry, domain=subject.domain)
-    # One feature of the values carries a score, and another its reference. Aiming at ties takes several of a query's.
-    if geometry.width < 2:
-        raise Unmodelled(Symptom.ATTENTION_NARROW, what="values")
-    if geometry.is_coarse and geometry.features < inputs.LEAST_FEATURES:
-        raise Unmodelled(Symptom.ATTENTION_NARROW, what="queries")
+    if lacking := inputs.lacking(geometry):
+        raise Unmodelled(Symptom.ATTENTION_NARROW, what=lacking)
     trees = [each.found.tree for each in found.classes if each.found and inner.stage is Stage.WEIGHTS]
     trees = [each for each in trees if each.n == geometry.keys and each not in candidate_trees(each.n)]
     if found.classes and not trees:  # the search has shown nothing that was not tried before it
@@ -73,10 +69,13 @@ def fit_attention(subject: Subject, inner: Recognised, found: Draft) -> Iterator
         ):
             recipe = replace(recipe, hiding=_LIMITED)
             excepted = tuple(dict.fromkeys([*excepted, Cause.NAN, Cause.INFINITIES, Cause.OVERFLOW]))
-        found = with_inner_sum(found, inner, geometry, recipe)
-        yield replace(found, formula=formula_of(geometry, recipe), excepted=excepted)
-        check, arrays = subject.failures[-1]
-        failed = subject(arrays, check)
+        formula = formula_of(geometry, recipe)
+        check = "arguments on which exponentials differ"
+        if not (failed := fit.lost_to_a_rival(recipe, formula, excepted)):
+            found = with_inner_sum(found, inner, geometry, recipe)
+            yield replace(found, formula=formula, excepted=excepted)
+            check, arrays = subject.failures[-1]
+            failed = subject(arrays, check)
         if amended := fit.amended(recipe, failed):
             recipe = amended
         elif kinds := fit.exceptable(recipe, failed):
@@ -95,6 +94,8 @@ class _Fit:
         self._evidence = Evidence(geometry, subject.random)
         #: Of special values, which a recipe may get wrong if the spec excepts them.
         self._special = Evidence(geometry, subject.random)
+        #: The exponentials that have been parted from their rivals, with where.
+        self._parted: set[tuple[Routine, int, int, Scaling]] = set()
         self._repeats = min(_MOST_REPEATS, -(-_QUERIES // geometry.counts.size))
 
     def _run(self, arrays: Sequence[Any]) -> Array:
@@ -133,15 +134,11 @@ class _Fit:
         geometry, random = self._geometry, self._random
         kinds = [(1.0, 0.0), (3.0, 0.0), (40.0, 0.0), (1.0, 2.0**10), (1.0, 2.0**17)] * self._repeats
         given = [inputs.weighing(geometry, random, *each) for each in kinds]
+        given += [inputs.joining(geometry, random) for _ in range(2 * self._repeats) if len(geometry.blocks) > 1]
         for _ in range(_AIMS * self._repeats if geometry.is_coarse else 0):
             given += inputs.aimed_weighing(geometry, self._run, random)
         self._observe(given)
         recipe, faults = self._best_for_weights(recipe)
-        for _ in range(_AIMS if geometry.is_coarse else 1):
-            if faults or not (parting := list(self._parting_inputs(recipe))):
-                break
-            self._observe(parting)
-            recipe, faults = self._best_for_weights(recipe)
         if faults:
             log.info("the best recipe for the weights gets %d outputs wrong", faults)
             raise Unmodelled(Symptom.ATTENTION_UNLIKE, part="weights")
@@ -160,47 +157,25 @@ class _Fit:
                 return evidence.improved(live.with_exponential(routines[0]), choices.of_weights)
         return evidence.improved(recipe, [choices.rare_sums]) if faults else (recipe, 0)
 
-    def _parting_inputs(self, recipe: Recipe) -> Iterator[list[Array]]:
-        """Inputs on which exponentials differ that have done equally well, in the body, the tail or the factor."""
-        geometry, choices = self._geometry, self._choices
-        seen = recipe.keys_in_turn[geometry.visible[geometry.fullest][recipe.keys_in_turn]].tolist()
-        if geometry.features < inputs.LEAST_FEATURES or len(seen) < 2 + inputs.TUNING_GROUPS:
-            return
-        # For each role: how to cast it; then the key with the greater score, and the other.
-        roles: list[tuple[Callable[[Routine], Recipe], list[int]]] = [(lambda it: replace(recipe, body=it), seen[:2])]
-        if any(len(block) % recipe.vector for block in recipe.blocks):
-            roles.append((lambda it: replace(recipe, tail=it), [min(seen), max(seen)]))
-        if len(recipe.blocks) > 1:
-            roles.append((lambda it: replace(recipe, rescaling=it), [seen[-1], seen[0]]))
-        own = own_function(self._subject, choices.function_for(recipe.scaling), geometry.kind)
-        for cast, (top, other) in roles:
-            rivals = [it for it in choices.exponentials_for(recipe.scaling) if not self._evidence.faults(cast(it), 1)]
-            pairs = self._telling_scores([*rivals, own] if own and geometry.is_coarse else rivals, recipe.scaling)
-            for _ in range(self._repeats if len(pairs) else 0):
-                scores = self._random.choice(pairs, geometry.counts.shape)
-                arrays = inputs.two_scores(geometry, scores, top, other)
-                if geometry.is_coarse:
-                    tuning = np.setdiff1d(seen, [top, other])[: inputs.TUNING_GROUPS, None]
-                    yield from inputs.aimed(geometry, self._run, arrays, list(tuning), self._random)
-                else:
-                    yield arrays
-
-    def _telling_scores(self, functions: Sequence[Callable[[Array], Array]], scaling: Scaling) -> Floats:
-        """A few pairs of scores at whose difference each two functions differ. Near ones show best, and come first."""
-        geometry, random = self._geometry, self._random
-        if len(functions) < 2:
-            return np.zeros((0, 2))
-        depths = np.sort(np.append(np.exp2(random.uniform(-3, 7, _ARGUMENTS)), np.abs(TELLING[geometry.kind])))
-        pairs = np.column_stack([np.zeros_like(depths), -depths])
-        if scaling.narrow:  # the difference of two such scores has twice their bits
-            pairs[:, 0] = np.ldexp(depths * random.random(len(depths)), -geometry.format.precision)
-            pairs = storable(pairs, geometry.format)
-        results = [each((pairs[:, 1] - pairs[:, 0]).astype(geometry.kind.dtype)) for each in functions]
-        telling = [np.flatnonzero(a != b)[:_TELLING] for a, b in combinations(results, 2)]
-        # A rare difference is given as many queries as a common one.
-        return (
-            pairs[np.concatenate([np.resize(each, _TELLING if len(each) else 0) for each in telling])] / scaling.factor
-        )
+    def lost_to_a_rival(self, recipe: Recipe, formula: Formula, excepted: Sequence[Cause]) -> Example | None:
+        """A call that it gets wrong, among those that part its exponentials from all that have done as well."""
+        geometry, name = self._geometry, self._choices.function_for(recipe.scaling)
+        # In a wide result the library's own exponential shows by itself, on the checks' many weights.
+        own = own_function(self._subject, name, geometry.kind) if geometry.is_coarse else None
+        for role in roles(geometry, recipe):
+            if (place := (role.chosen, role.top, role.other, recipe.scaling)) in self._parted:
+                continue
+            others = [each for each in self._choices.exponentials[name] if each != role.chosen]
+            rivals: list[Exponential] = [each for each in others if not self._evidence.faults(role.recast(each), 1)]
+            rivals += filter(None, [own])
+            for arrays in parting_inputs(geometry, self._run, recipe.scaling, role, rivals, self._random):
+                example = self._subject(arrays, "two scores on which exponentials differ")
+                if not explains(formula, [example]) and not formula.kinds_met(formula.values(example.arrays)) & set(
+                    excepted
+                ):
+                    return example
+            self._parted.add(place)
+        return None
 
     def amended(self, recipe: Recipe, failed: Example) -> Recipe | None:
         """A recipe that is right on an input on which this one has failed, if there is one."""
@@ -212,8 +187,8 @@ class _Fit:
             recipe, _ = self._special.improved(recipe, self._choices.of_edges, self._evidence)
         else:
             self._evidence.add([failed], (head, row))
-            recipe, faults = self._evidence.improved(recipe, self._choices.of_edges)
-            recipe, faults = self._best_for_weights(recipe) if faults else (recipe, 0)
+            recipe, faults = self._best_for_weights(recipe)
+            recipe, faults = self._evidence.improved(recipe, self._choices.of_edges) if faults else (recipe, 0)
             if faults:
                 return None
         return recipe if explains(formula_of(geometry, recipe), [failed]) else None

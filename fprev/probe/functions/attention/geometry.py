@@ -75,7 +75,8 @@ class Geometry:
     @cached_property
     def fullest(self) -> tuple[int, int]:
         """The head and the number of the last query that sees most keys."""
-        return divmod(self.counts.size - 1 - int(self.counts.ravel()[::-1].argmax()), self.counts.shape[1])
+        head, row = np.argwhere(self.counts == self.counts.max())[-1].tolist()
+        return head, row
 
     @cached_property
     def head_view(self) -> tuple[list[int], list[int]]:

@@ -14,13 +14,12 @@ from fprev.probe.functions.attention.geometry import Geometry, Run
 FLOORS, FLOOR_SHARES = (-1e9, -1e4, -1e10, -1e30), (-1.0, -0.7)
 #: Three numbers of 16 bits add up to any float32.
 _PIECES = 3
-#: The features of a query that hold two scores, that push other keys far below it, and that tune the total.
-_SCORE, _TOP, _SHIFT, _FIRST_TUNING = slice(0, _PIECES), _PIECES, _PIECES + 1, _PIECES + 2
+#: The features of a query that push keys far below, that hold two scores, and that tune the total.
+_SHIFT, _SCORE, _TOP, _FIRST_TUNING = 0, slice(1, _PIECES + 1), _PIECES + 1, _PIECES + 2
 #: How far below the last score that of each group of tuning keys is sought, and in how many steps.
 _HIGHEST_TUNING, _TUNING_DEPTHS, _HALVINGS = 1.0, ((0, 16), (1.5, 8), (1.5, 8)), 8
 TUNING_GROUPS = len(_TUNING_DEPTHS)
 _TUNING_STRIDE = 11  # odd, so that the keys of a group fall into all lanes
-LEAST_FEATURES = _FIRST_TUNING + TUNING_GROUPS
 #: The exponential of the first changes no total, and that of the second is zero in every format.
 _SILENT, _FAR_BELOW = -40.0, -800.0
 #: No floor of a mask is overcome by scores within this size.
@@ -35,6 +34,15 @@ def largest(format: Format) -> float:
 
 def floors(format: Format) -> list[float]:
     return [*FLOORS, *(share * largest(format) for share in FLOOR_SHARES)]
+
+
+def lacking(geometry: Geometry) -> str | None:
+    """What an attention has too few of for these inputs, if anything."""
+    if geometry.width < 2:  # one carries a score, and another its reference
+        return "features in a value"
+    if geometry.features < (2 if geometry.format.holds(FLOAT32) else _FIRST_TUNING + TUNING_GROUPS):
+        return "features in a query"
+    return "keys" if geometry.is_coarse and geometry.counts.max() < 2 + TUNING_GROUPS else None
 
 
 def ordinary(geometry: Geometry, random: np.random.Generator) -> list[Array]:
@@ -67,16 +75,31 @@ def weighing(geometry: Geometry, random: np.random.Generator, spread: float, off
     return arrays
 
 
+def joining(geometry: Geometry, random: np.random.Generator) -> list[Array]:
+    """Only the first keys of each block count, so the roundings show with which it joins the earlier ones."""
+    arrays = _, keys, values, *_ = weighing(geometry, random, 0.3)
+    count = min(_FIRST_KEYS, *(2 * len(block) for block in geometry.blocks))
+    for block in geometry.blocks:
+        keys[..., block[count:], 0] -= 12 / geometry.scale
+    values[..., 0] = np.eye(geometry.keys, 1)[:, 0] * random.uniform(1, 2)
+    return arrays
+
+
 def two_scores(geometry: Geometry, scores: Floats, top: int, other: int) -> list[Array]:
     """Only two keys count. Along their last axis, ``scores`` has each query's for those, before they are scaled."""
     arrays = queries, keys, values, *_ = geometry.zeros()
-    queries[..., _SCORE] = _in_pieces(scores[..., 1].reshape(queries.shape[:-1]), geometry.format)
-    queries[..., _TOP] = scores[..., 0].reshape(queries.shape[:-1])
+    rows = queries.shape[:-1]
     queries[..., _SHIFT] = 64
     keys[..., _SHIFT] = _FAR_BELOW / 64 / geometry.scale
     keys[..., [top, other], _SHIFT] = 0
-    keys[..., top, _TOP] = keys[..., other, _SCORE] = 1
-    values[..., other, :] = 1
+    if geometry.format.holds(FLOAT32):
+        queries[..., _SCORE.start] = scores[..., 1].reshape(rows)
+        keys[..., other, _SCORE.start] = 1
+    else:
+        queries[..., _SCORE] = _in_pieces(scores[..., 1].reshape(rows), geometry.format)
+        queries[..., _TOP] = scores[..., 0].reshape(rows)
+        keys[..., top, _TOP] = keys[..., other, _SCORE] = 1
+    values[..., other, 0] = 1
     return arrays
 
 
@@ -125,14 +148,10 @@ def aimed_weighing(geometry: Geometry, run: Run, random: np.random.Generator) ->
     stride = int(np.clip(geometry.counts.max(), TUNING_GROUPS + 1, _TUNING_STRIDE))
     seen = np.flatnonzero(geometry.visible.any(axis=(0, 1)))
     tuning = [seen[first::stride] for first in random.permutation(stride)[:TUNING_GROUPS]]
-    arrays = weighing(geometry, random, 4 ** random.uniform(-0.5, 1.5))
     if len(geometry.blocks) > 1 and random.random() < 2 / 3:
-        # With only the first keys of each block, the roundings with which it joins the earlier ones show.
-        arrays = weighing(geometry, random, 0.3)
-        for block in geometry.blocks:
-            arrays[1][..., block[_FIRST_KEYS:], 0] -= 12 / geometry.scale
-            tuning = [np.setdiff1d(each, block[:_FIRST_KEYS]) for each in tuning]
-    return aimed(geometry, run, arrays, tuning, random)
+        firsts = [key for block in geometry.blocks for key in block[:_FIRST_KEYS]]
+        return aimed(geometry, run, joining(geometry, random), [np.setdiff1d(each, firsts) for each in tuning], random)
+    return aimed(geometry, run, weighing(geometry, random, 4 ** random.uniform(-0.5, 1.5)), tuning, random)
 
 
 def cancelling(length: int, turn: int, format: Format, random: np.random.Generator) -> tuple[Floats, Floats]:

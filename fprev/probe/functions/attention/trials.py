@@ -16,7 +16,7 @@ from fprev.probe.functions.subject import Trial
 
 #: Weights that are shown one by one, and rows that see most keys and are aimed at ties.
 _WEIGHTS, _TIES = 2**19, 512
-_FEWEST_ROUNDS, _MOST_ROUNDS, _MOST_AIMS = 2, 48, 24
+_FEWEST_ROUNDS, _MOST_ROUNDS, _MOST_AIMS = 2, 160, 24
 #: For a small attention the other inputs are repeated, until this many queries have had each.
 _QUERIES, _MOST_REPEATS = 64, 6
 
@@ -35,6 +35,8 @@ def attention_trials(formula: Formula, random: np.random.Generator) -> Iterator[
     for turn in range(np.clip(_WEIGHTS // shown, _FEWEST_ROUNDS, _MOST_ROUNDS)):
         yield Trial("single weights", inputs.weighing(geometry, random, 1.0))
         yield Trial("single weights", inputs.weighing(geometry, random, (6.0, 40.0)[turn % 2]))
+        if len(geometry.blocks) > 1:
+            yield Trial("blocks of equal weight", inputs.joining(geometry, random))
     for offset in (2.0**10, 2.0**17) * repeats:
         yield Trial("large scores", inputs.weighing(geometry, random, 1.0, offset))
     if geometry.is_coarse:
