@@ -21,15 +21,17 @@ ROWS = {
 
 
 def commands(names: list[str]) -> None:
-    print_heading("Sides", "Calls", "Sources", "Complete", "Seconds")
+    print_heading("Sides", "Calls", "Sources (causes; proof)", "Complete", "Seconds")
     for name in names:
         started = time.perf_counter()
         done = subprocess.run(
             [sys.executable, "-m", "fprev", "explain", *ROWS[name].split(), "--json"], stdout=subprocess.PIPE
         )
         seconds, report = time.perf_counter() - started, json.loads(done.stdout)
-        kinds = Counter((it["op"].removeprefix("aten."), ", ".join(it["causes"])) for it in report["sources"])
-        sources = "; ".join(f"{count} `{op}` ({causes})" for (op, causes), count in kinds.items())
+        kinds = Counter(
+            (it["op"].removeprefix("aten."), ", ".join(it["causes"]), it["proof"]) for it in report["sources"]
+        )
+        sources = "; ".join(f"{count} `{op}` ({causes}; {proof})" for (op, causes, proof), count in kinds.items())
         print_row([name, report["sides"][0]["calls"], sources or "none", report["complete"], f"{seconds:.0f}"])
 
 

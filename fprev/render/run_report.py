@@ -45,9 +45,14 @@ def groups(sources: Sequence[Source]) -> list[list[Source]]:
     """Returns like sources together, in the order of their first."""
     found: defaultdict[object, list[Source]] = defaultdict(list)
     for source in sources:
-        note = None if source.proof is Proof.REPLAY else source.note
+        note = None if source.proof is Proof.REPLAY and not _has_formulas(source) else source.note
         found[source.op, source.causes, source.proof, source.observed, note].append(source)
     return list(found.values())
+
+
+def _has_formulas(source: Source) -> bool:
+    """Whether its note names the steps that differ."""
+    return bool(source.diff and source.diff.a.formula and source.diff.b.formula)
 
 
 def _group_title(group: Sequence[Source]) -> str:
@@ -89,7 +94,8 @@ def _kernel_lines(group: Sequence[Source]) -> list[str]:
 def _group_lines(group: Sequence[Source]) -> list[str]:
     first = group[0]
     modules = _modules(group)
-    lines = [modules and f"in {modules}", first.note, *_kernel_lines(group), _PROOFS.get(first.proof)]
+    details = (first.note or "").split("; ") if _has_formulas(first) else [first.note, *_kernel_lines(group)]
+    lines = [modules and f"in {modules}", *details, _PROOFS.get(first.proof)]
     gaps = [each.gap for each in group if each.gap and (not each.only_rounding or not each.gap.is_small)]
     if gaps:
         lines.append(f"it differs by up to {size_text(max(gaps, key=lambda gap: gap.relative))}")

@@ -104,8 +104,14 @@ class Dependence:
     factor_bits: int | None = None
     #: A matrix product, or a batch of them, so that its wiring need not be sought.
     is_product: bool = False
+    #: False for what is known to be a plain sum or one IEEE operation, whose formula is then not sought.
+    may_have_a_formula: bool = True
     #: Of attention: the result that holds each query's log-sum-exp, which may be wider than its output.
     log_sums: str | None = None
+    #: Of a gradient with a sum inside: the operands whose products are its terms, and the inputs that are set to 1.
+    #: All others are 0. An output whose own elements are 0 is then a plain sum.
+    inner_factors: tuple[str, ...] = ()
+    inner_ones: tuple[str, ...] = ()
     #: For a fused operator: how to make the library call its parts instead.
     advice: str | None = None
 

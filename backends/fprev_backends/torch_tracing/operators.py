@@ -23,12 +23,17 @@ _PRODUCTS = {
 _NOUNS = {
     **dict.fromkeys(_PRODUCTS, "matrix product"),
     "addmm": "linear layer",
+    "_grouped_mm": "grouped product",
     "convolution": "convolution",
     "native_layer_norm": "layer norm",
     "native_group_norm": "group norm",
     "native_batch_norm": "batch norm",
     "cudnn_batch_norm": "batch norm",
     "_softmax": "softmax",
+    "_softmax_backward_data": "softmax gradient",
+    "_log_softmax_backward_data": "log-softmax gradient",
+    "native_layer_norm_backward": "layer norm gradient",
+    "native_batch_norm_backward": "batch norm gradient",
     "sum": "sum",
     "mean": "mean",
 }
@@ -36,7 +41,7 @@ _KINDS = {
     Kind.SUM: (
         *_PRODUCTS,
         *("sum", "mean", "cumsum", "convolution", "convolution_backward", "embedding_dense_backward"),
-        *("avg_pool2d", "avg_pool3d", "_adaptive_avg_pool2d", "index_add", "scatter_add"),
+        *("avg_pool2d", "avg_pool3d", "_adaptive_avg_pool2d", "index_add", "scatter_add", "_grouped_mm"),
     ),
     Kind.NORM: ("native_layer_norm", "native_group_norm", "_fused_rms_norm"),
     Kind.INNER: ("_softmax", "_safe_softmax", "_log_softmax", "logsumexp", "var", "std", "linalg_vector_norm"),
@@ -55,6 +60,21 @@ _KINDS = {
         *("zeros", "zeros_like", "zero", "new_zeros", "ones", "ones_like", "new_ones", "new_full", "eye"),
         *("_nested_tensor_from_mask", "to_padded_tensor", "_unsafe_index", "nonzero", "masked_select"),
     ),
+}
+#: A plain sum of squares; and single IEEE operations, unless they have a factor.
+_WITHOUT_A_FORMULA = ("linalg_vector_norm", "add", "sub", "rsub", "mul")
+#: For each result of a gradient: the factors of the sum inside it.
+_GRADIENTS: dict[str, list[tuple[str, ...]]] = {
+    "_softmax_backward_data": [("grad_output", "output")],
+    "_log_softmax_backward_data": [("grad_output",)],
+    "native_layer_norm_backward": [("grad_out", "weight"), ("grad_out", "input"), ("grad_out",)],
+    "native_batch_norm_backward": [("grad_out",), ("grad_out", "input"), ("grad_out",)],
+}
+#: The inputs that multiply those sums.
+_ONES = {
+    "_softmax_backward_data": ("output",),
+    "native_layer_norm_backward": ("rstd", "weight"),
+    "native_batch_norm_backward": ("save_invstd", "running_var", "weight"),
 }
 _ADVICE = {
     **dict.fromkeys(
@@ -218,9 +238,12 @@ def dependence(call: Call, result: str) -> Dependence:
     is_attention = call.kind is Kind.ATTENTION
     operands = floats
     free: dict[int, dict[str, int]] = {}
+    inner_factors: tuple[str, ...] = ()
     if name in _PRODUCTS:
         operands = list(_PRODUCTS[name])
         free = _of_product(call, _PRODUCTS[name], rank)
+    elif name == "_grouped_mm" and (_rank(call, "self"), _rank(call, "mat2")) == (2, 3):
+        free = {1: {"mat2": 2}}  # but not the rows, each of which takes its own group's weights
     elif name == "convolution":
         free = {0: {"input": 0}}
         if call.argument("groups") == 1:
@@ -228,6 +251,9 @@ def dependence(call: Call, result: str) -> Dependence:
     elif name == "convolution_backward":
         operands = ["grad_output", *{"0": ["weight"], "1": ["input"]}.get(result, [])]
         free = {0: {"grad_output": 0}} if result == "0" else {}
+    elif name in _GRADIENTS:
+        inner_factors = _GRADIENTS[name][int(result)]
+        free = _of_a_gradient(call, result)
     elif is_attention:
         operands = ["query", "key", "value"]
         free = {axis: dict.fromkeys(operands, axis) for axis in range(_rank(call, "query") - 2)}
@@ -244,7 +270,10 @@ def dependence(call: Call, result: str) -> Dependence:
         free_axes=free,
         factor_bits=_factor_bits(call, name),
         is_product=name in _PRODUCTS and rank > 1,
+        may_have_a_formula=name not in _WITHOUT_A_FORMULA or call.argument("alpha") not in (None, 1),
         log_sums="1" if is_attention and any(each.name == "1" for each in call.results) else None,
+        inner_factors=tuple(each for each in inner_factors if each in floats),
+        inner_ones=_ONES.get(name, ()),
         advice=_ADVICE.get(name),
     )
 
@@ -275,6 +304,20 @@ def _of_product(call: Call, operands: tuple[str, ...], rank: int) -> dict[int, d
         for own in range(_rank(call, bias)):
             free[rank - _rank(call, bias) + own][bias] = own
     return free
+
+
+def _of_a_gradient(call: Call, result: str) -> dict[int, dict[str, int]]:
+    """The first result has the shape of the gradient that comes in, and any others that of the weight."""
+    rank = len(call.inputs[0].shape)
+    factors = [each.name for each in call.inputs[:2]]
+    if normalised := call.argument("normalized_shape"):
+        rows = rank - len(normalised)
+        kept = range(rows) if result == "0" else range(rows, rank)
+    elif (dim := call.argument("dim")) is not None:
+        return {axis: dict.fromkeys(factors, axis) for axis in range(rank) if axis != dim % rank}
+    else:
+        kept = range(1, 2)  # a batch norm's channels
+    return {axis if result == "0" else place: dict.fromkeys(factors, axis) for place, axis in enumerate(kept)}
 
 
 def _beside_the_reduced(call: Call, rank: int) -> dict[int, dict[str, int]]:

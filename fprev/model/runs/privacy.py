@@ -14,6 +14,8 @@ _OF_THE_CALL = re.compile(r'true|false|null|\{"\w+": "[\w.]*"\}')
 _FIELD = re.compile(r"[\w.]*", re.ASCII)
 #: These make activations, even if all their inputs may be weights.
 _MIXING = (Kind.SUM, Kind.ATTENTION, Kind.NORM)
+#: Numbers that say nothing of a run's data: small powers, and softplus's usual threshold.
+_OF_THE_PROGRAM = (-2, -1, -0.5, 0.5, 1, 2, 3, 20)
 
 
 def hidden(text: str) -> str:
@@ -40,6 +42,13 @@ def redacted_returned(returned: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
 def _redacted_call(call: Call) -> Call:
     arguments = {name: text if _OF_THE_CALL.fullmatch(text) else hidden(text) for name, text in call.arguments.items()}
     return replace(call, arguments=arguments)
+
+
+def formula_may_leak(call: Call) -> bool:
+    """Whether the formula of an elementwise call would hold a number or a tensor that may be the run's data."""
+    numbers = [each for each in map(call.argument, call.arguments) if type(each) in (int, float)]
+    has_only_floats = all(each.is_float for each in call.read)
+    return call.kind is Kind.ELEMENTWISE and not (has_only_floats and all(each in _OF_THE_PROGRAM for each in numbers))
 
 
 def weight_digests(trace: Trace) -> set[str]:

@@ -186,7 +186,9 @@ def _check(recording: RecordingFile, sizes: Mapping[str, int]) -> None:
         if not re.fullmatch(r"\d{1,9}:.+", key) or int(key.partition(":")[0]) >= len(calls):
             raise FprevError(f"the gradient {key} is of no call")
     for key, profile in recording.profiles.items():
-        if not _within(INT32, *profile.shape) or not _within(2**53, profile.outputs_checked):
+        if not _within(INT32, *profile.shape) or not _within(
+            2**53, profile.outputs_checked, profile.outputs_of_formula
+        ):
             raise FprevError(f"the profile {key} has a size that is out of range")
         if not profile.spec_keys <= recording.specs.keys():
             raise FprevError(f"the profile {key} names a spec that is not there")

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 from fprev.model.errors import FprevError
 from fprev.model.numerics.formats import Array, dtype_named
-from fprev.model.runs.privacy import redacted, redacted_returned, weight_digests
+from fprev.model.runs.privacy import formula_may_leak, redacted, redacted_returned, weight_digests
 from fprev.model.runs.profile import Profile
 from fprev.model.runs.recording import Recording
 from fprev.model.runs.store import Store
-from fprev.model.runs.trace import Baseline, Kind, Trace
+from fprev.model.runs.trace import Baseline, Call, Kind, Tensor, Trace
 from fprev.probe.calling.caller import Progress
 from fprev.studies.runs.explaining import RunLike, as_side
 from fprev.studies.runs.kernels.profiling import Profiler, Scope
@@ -49,8 +49,15 @@ def _profiles(profiler: Profiler, trace: Trace) -> dict[str, Profile]:
     profiles: dict[str, Profile] = {}
     for call in (each for each in trace.calls if not each.kind.is_exact and each.kind is not Kind.RANDOM):
         results = call.results if call.kind is Kind.SUM else call.results[:1]
-        profiles |= {f"{call.index}:{it.name}": profiler.profile(call, Scope(it.name)) for it in results if it.size}
+        profiles |= {f"{call.index}:{it.name}": _profile(profiler, call, it) for it in results if it.size}
     return profiles
+
+
+def _profile(profiler: Profiler, call: Call, result: Tensor) -> Profile:
+    profile = profiler.profile(call, Scope(result.name))
+    if formula_may_leak(call) or not (replayed := profiler.replayed(call, result.name, {}, None)):
+        return profile
+    return replace(profile, formula=replayed.key, outputs_of_formula=round(replayed.share * result.size))
 
 
 def _kept(baseline: Baseline, trace: Trace, store: Store, room: float) -> Mapping[str, Callable[[], Array]]:

@@ -12,7 +12,8 @@ from fprev.model.causes import Cause
 from fprev.model.runs.profile import Profile, Repeat
 from fprev.model.runs.trace import Call, Kind
 from fprev.model.summation.inner import Stage
-from fprev.studies.runs.causes.notes import because
+from fprev.studies.runs.causes.by_formulas import FormulaComparison
+from fprev.studies.runs.causes.notes import VAGUE, because, replay_text
 from fprev.studies.runs.kernels.profiling import Scope
 from fprev.studies.runs.matching.findings import Finding
 from fprev.studies.runs.report import Proof, Source
@@ -20,8 +21,6 @@ from fprev.studies.runs.sides.opening import RecordedSide, RunSide, spec_of
 from fprev.studies.runs.tensors.gaps import precision_of
 from fprev.studies.runs.tensors.placing import Placement
 
-#: These say nothing of a kernel.
-_VAGUE = {Difference.SHAPE, Difference.DTYPE, Difference.UNKNOWN}
 #: Statistics that are narrower than float32 may agree only because they were rounded.
 _TELLING_PRECISION = 24
 
@@ -30,11 +29,15 @@ class SpecComparison:
     def __init__(self, pair: Sequence[RunSide]) -> None:
         self._pair = pair
         self._has_a_recording = any(isinstance(each, RecordedSide) for each in pair)
-        self._diff = cache(lambda *keys: diff(*map(spec_of, pair, keys)))
+        spec = cache(lambda side, key: spec_of(pair[side], key))
+        self._diff = cache(lambda a, b: diff(spec(0, a), spec(1, b)))
+        self._formulas = FormulaComparison(pair, spec, self._diff)
 
     def source(self, finding: Finding, source: Source) -> Source:
         """Returns the source of calls that were seen to differ."""
         call = finding.calls[0]
+        if found := self._formulas.source(finding, source):
+            return found
         if not (profiles := self._profiles(finding)):
             return _unexplained(source, "the recording has no specs")
         for name, profile in zip("AB", profiles, strict=True):
@@ -50,6 +53,8 @@ class SpecComparison:
 
     def if_they_differ(self, finding: Finding, source: Source) -> Source | None:
         """Returns the source of calls whose inputs differed too, if their specs or fixed inputs show one."""
+        if found := self._formulas.source(finding, source):
+            return found
         profiles = self._profiles(finding)
         if not profiles or any(each.repeat is not Repeat.SAME for each in profiles):
             return None
@@ -93,11 +98,11 @@ class SpecComparison:
             share = min(a.outputs_checked, b.outputs_checked) / max(1, math.prod(a.shape))
         if a.shape != b.shape:
             return found
-        if share and found and source.observed and a.operands != b.operands:
+        have_one_input = a.operands == b.operands or (a.numbers and a.numbers == b.numbers)
+        if share and found and source.observed and not have_one_input:
             return None  # then it may be the inputs that differ
-        if share and found:
-            note = None if share == 1 else f"about {share * 100:.2g}% of its outputs were replayed"
-            return replace(found, proof=Proof.REPLAY, note=note)
+        if share and found and found.diff:
+            return replace(found, proof=Proof.REPLAY, note=replay_text(found.diff, share))
         has_another_exponential = a.exponentials and b.exponentials and a.exponentials != b.exponentials
         if not has_another_exponential or (found and Difference.FUNCTION in found.causes):
             return found
@@ -117,10 +122,10 @@ def _unexplained(source: Source, note: str) -> Source:
 
 
 def _from_diffs(diffs: Iterable[tuple[str, Diff]], source: Source) -> Source | None:
-    if not (telling := [(stage, found) for stage, found in diffs if set(found.causes) - _VAGUE]):
+    if not (telling := [(stage, found) for stage, found in diffs if set(found.causes) - VAGUE]):
         return None
-    causes = in_order({cause for _, found in telling for cause in found.causes} - _VAGUE)
-    stages = [f"in the {stage}: {', '.join(in_order(set(it.causes) - _VAGUE))}" for stage, it in telling if stage]
+    causes = in_order({cause for _, found in telling for cause in found.causes} - VAGUE)
+    stages = [f"in the {stage}: {', '.join(in_order(set(it.causes) - VAGUE))}" for stage, it in telling if stage]
     best = max((found for _, found in telling), key=lambda found: Difference.ORDER in found.causes)
     return replace(source, causes=causes, diff=best, note="; ".join(stages) or None, proof=Proof.SPECS)
 

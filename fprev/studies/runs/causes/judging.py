@@ -108,6 +108,8 @@ class Judge:
     def _rounds_another_way(self, finding: Finding, source: Source) -> Source:
         """Compares the kernels of calls that compute the same, unless one of them is simply wrong."""
         found = self._specs.source(finding, source) if self._specs else source
+        if finding.is_far and found.diff and found.diff.a.formula:  # a formula need not be of the right function
+            return replace(found, note="; ".join(filter(None, [found.note, notes.FAR])), only_rounding=None)
         if found.proof is Proof.REPLAY or Difference.NONDETERMINISTIC in found.causes:
             return found
         is_within_bound = None

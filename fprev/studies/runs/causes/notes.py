@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from fprev.analysis.compare.diff import Diff
 from fprev.analysis.compare.differences import Difference
 from fprev.model.runs.privacy import is_hidden
 from fprev.model.runs.trace import Call
@@ -11,6 +12,8 @@ from fprev.studies.runs.matching.findings import Finding
 from fprev.studies.runs.report import Proof, RunCause, Source
 
 FAR = "it is far larger than rounding usually is"
+#: These causes say nothing of a kernel.
+VAGUE = {Difference.SHAPE, Difference.DTYPE, Difference.UNKNOWN}
 _MOST_NAMED = 4
 
 
@@ -48,6 +51,15 @@ def of_a_draw(source: Source, finding: Finding, calls: str | None = None) -> Sou
         return because(source, [Difference.FUNCTION], note, only_rounding=None)
     note = "it draws other random numbers in each run; is the model in training mode, or are weights made with no seed?"
     return because(source, [RunCause.RANDOM], f"{calls}; {note}" if calls else note, only_rounding=False)
+
+
+def replay_text(found: Diff, share: float) -> str | None:
+    """Returns the steps in which two formulas differ, and the share of the outputs that were replayed, unless all."""
+    causes = [each for each in found.causes if each not in VAGUE] if found.a.formula and found.b.formula else []
+    parts = [reason for cause in causes for reason in found.reasons(cause)]
+    if share < 1:
+        parts.append(f"about {share * 100:.2g}% of its outputs were replayed")
+    return "; ".join(parts) or None
 
 
 def arguments_text(a: Call, b: Call) -> str:

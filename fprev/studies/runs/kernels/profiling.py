@@ -1,33 +1,30 @@
 """The kernels behind one side's calls: their specs, and whether those reproduce the calls' real outputs."""
 
-import json
 import logging
 import math
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, suppress
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cache, partial
+from functools import partial
 
 import numpy as np
 
-from fprev.model import limits
 from fprev.model.errors import FprevError, UnexplainedError, one_line
 from fprev.model.numerics.formats import Array, dtype_format
 from fprev.model.runs.profile import Profile, Repeat
 from fprev.model.runs.store import Store
-from fprev.model.runs.trace import Call, Kind, Tensor, digest_of
+from fprev.model.runs.trace import Call, Kind, Tensor, digest_of, raw_bytes
 from fprev.model.spec.encoding import Json
 from fprev.model.spec.spec import Spec
 from fprev.model.summation.inner import Stage
-from fprev.probe.calling.caller import Progress, within
-from fprev.probe.revealing import reveal_request
+from fprev.probe.calling.caller import Progress
 from fprev.studies.runs.kernels import samples
+from fprev.studies.runs.kernels.formulas import FormulaFinder
 from fprev.studies.runs.kernels.lifting import lifted, lifted_from_another_call
-from fprev.studies.runs.kernels.tiles import Tile, Tiling, not_replayed
-from fprev.studies.runs.tensors.placing import take, whole
-from fprev.targets.options import Options
-from fprev.targets.request import resolve
-from fprev.targets.tracing import Dependence, Index, Rerun, Tracer
+from fprev.studies.runs.kernels.revealer import Revealer
+from fprev.studies.runs.kernels.tiles import Tile, Tiling, TilingByLines, constants_of, not_replayed, signature_of
+from fprev.studies.runs.tensors.placing import common_elements, shape_of, take, whole
+from fprev.targets.tracing import Index, Tracer
 
 log = logging.getLogger(__name__)
 
@@ -36,6 +33,8 @@ _REPEATS = 16
 #: Such a call takes over ten milliseconds, and revealing one tile makes it hundreds of times.
 _TERMS_OF_A_SLOW_CALL = 2**28
 _WITH_A_SUM = (Kind.SUM, Kind.NORM, Kind.ATTENTION, Kind.INNER, Kind.OTHER)
+_FUNCTIONS = (Kind.NORM, Kind.ATTENTION, Kind.INNER, Kind.ELEMENTWISE)
+_WITH_STATISTICS = (Kind.NORM, Kind.ATTENTION)
 _WITH_AN_EXPONENTIAL = (Kind.ATTENTION, Kind.INNER)
 #: A larger one would overflow, and a bound is as good as infinite by then.
 _LARGEST_EXPONENT = 700
@@ -55,6 +54,25 @@ class Scope:
     is_for_a_recording: bool = True
 
 
+@dataclass(frozen=True)
+class CallFormula:
+    """The spec of a tile of a function's call, which gives that tile's real outputs."""
+
+    key: str
+    share: float  #: of the lines that both runs have, whose real outputs it gives
+    constants: str  #: as a profile has them
+
+
+@dataclass(frozen=True)
+class Replayed(CallFormula):
+    """Likewise, with the values on which a live side has replayed it."""
+
+    operands: Sequence[Array]  #: the tile's real ones
+    #: The tile's outputs that the other run has too: their flat places in the tile, and among all that are shared.
+    outputs: Array
+    numbers: Array
+
+
 @dataclass
 class _Kernel:
     """What is known of the calls that differ only in their values. Specs are named by their keys."""
@@ -71,16 +89,34 @@ class Profiler:
         self, tracer: Tracer, store: Store, environment: Callable[[], dict[str, str]], progress: Progress | None
     ) -> None:
         self.dependence = tracer.dependence
-        self._tracer = tracer
         self._store = store
-        self._environment = cache(environment)
-        self._progress = progress
+        self._revealer = Revealer(tracer, store, environment, progress)
+        self._formulas = FormulaFinder(self._revealer, store)
         self._kernels: dict[str, _Kernel] = {}
         self._specs: list[Spec] = []
         self._solved: dict[str, Spec] = {}
 
     def spec_json(self, key: str) -> Json:
         return self._specs[int(key)].to_json()
+
+    def replayed(self, call: Call, result: str, shared: Mapping[str, Index], focus: int | None) -> Replayed | None:
+        """Returns the formula of a function, about the shared output ``focus``; or None if it has none that replays."""
+        if call.kind not in _FUNCTIONS or not call.result(result).size:
+            return None
+        first = call.results[0].name if call.kind in _WITH_STATISTICS else result
+        dependence = self.dependence(call, first)
+        if not dependence.may_have_a_formula:
+            return None
+        own = shared.get(result) or whole(call.result(result).shape)
+        tiling = TilingByLines(call, first, dependence, shared.get(first))
+        lines = tiling.tile_at(None) if focus is None else tiling.tile_around(_place_in(own, focus, len(tiling.shape)))
+        tile = lines if result == first else tiling.of_a_statistic(lines, result)
+        if not (spec := self._formulas.spec_of(tile, lines)):
+            return None
+        share = self._formulas.share_replayed(spec, tiling, lines, result)
+        operands = tile.of(self._formulas.real_operands(tile))
+        outputs, numbers = common_elements(tile.result, own)
+        return Replayed(self._key(spec), share, constants_of(call, dependence.operands), operands, outputs, numbers)
 
     def profile(self, call: Call, scope: Scope) -> Profile:
         dependence = self.dependence(call, scope.result)
@@ -96,7 +132,8 @@ class Profiler:
 
         # Alignment seldom matters, so it sets a call apart only once the spec of its like has failed on it.
         for offsets in ([], [each.offset for each in call.inputs]):
-            signature = _signature(call, dependence, scope, offsets)
+            details = offsets, scope.result, scope.shared, scope.has_all_outputs
+            signature = signature_of(call, dependence.operands, details)
             is_new = signature not in self._kernels
             if is_new:
                 self._kernels[signature] = self._learn(call, scope, tiling, tile, block)
@@ -111,7 +148,8 @@ class Profiler:
             kernel.trees,
             tile.size if reproduces(kernel.trees.get(""), tile) else 0,
             operands="".join(map(digest_of, tile.of(real))),
-            constants="".join(each.digest for each in call.inputs if each.name not in dependence.operands),
+            numbers="".join(sorted(map(_unordered_digest, tile.of(real)))),
+            constants=constants_of(call, dependence.operands),
         )
         if has_spec:
             return found
@@ -132,6 +170,9 @@ class Profiler:
             if dependence.log_sums and not trees[Stage.SCORES]:  # its output is too narrow to show them
                 trees[Stage.SCORES] = self._reveal(_Kernel(), tiling.first_score(dependence.log_sums))
             return replace(kernel, trees={stage: self._key(spec) for stage, spec in trees.items() if spec})
+        if dependence.inner_factors:
+            inner = self._reveal(kernel, tiling.inner_sum(tile))
+            return replace(kernel, trees={"sum inside": self._key(inner)} if inner else {})
         # A model's products mostly share one order, so the spec of a like tile is tried before any search.
         likeness = repr([call.op, call.arguments, call.state, sorted(call.float_dtypes), tile.options])
         may_guess = not scope.is_for_a_recording and block.whole.size >= 2 * tile.size
@@ -140,6 +181,8 @@ class Profiler:
             return _Kernel({"": self._key(replace(like, target=tile.label))}, spec)
         if first := self._reveal(kernel, tile):
             kernel.trees = {"": self._key(first)}
+            if first.formula:
+                return replace(kernel, spec=kernel.trees[""] if tile == block.whole else None)
             kernel.spec = self._lifted(partial(lifted, reveal=partial(self._reveal, kernel)), first, tile, block)
             if len(first.classes) == 1:
                 self._solved[likeness] = first
@@ -157,7 +200,7 @@ class Profiler:
 
     def _lifted(self, lift: Callable[..., Spec | None], first: Spec, tile: Tile, block: Tiling) -> str | None:
         try:
-            with self._around_the_operands(tile) as rerun:
+            with self._revealer.around_the_operands(tile) as rerun:
                 spec = lift(first, tile, block, rerun)
         except FprevError as error:  # as when the call is past the limits of a spec
             log.info("%s has no spec at its real shape: %s", tile.of_call.op, one_line(error))
@@ -171,46 +214,16 @@ class Profiler:
 
     def _reveal(self, kernel: _Kernel, tile: Tile, stage: str | None = None) -> Spec | None:
         """Returns None if that fails, and the kernel then has the reason."""
-        if len(tile.operands) > limits.MOST_INPUTS:
-            kernel.refusal = UnexplainedError(f"with {len(tile.operands)} inputs, it is more than one reduction")
-            return None
-        call = tile.of_call
-        log.info("revealing %s in %s", tile.label, call.module or "no module")
-        dtypes = {each.name: each.dtype for each in call.inputs}
         try:
-            with self._around_the_operands(tile) as rerun:
-
-                def target(*arrays: Array) -> Array:
-                    return tile.call(rerun, arrays)
-
-                target.__name__ = tile.label  # for a refusal's sentence too
-                options = Options(**tile.options, dtype=[dtypes[name] for name in tile.operands], stage=stage)
-                request = replace(resolve(target, options), seeks_formulas=False, reads_tables=False)
-                progress = within(self._progress, f"{call.op} in {call.module}".removesuffix(" in "))
-                spec = reveal_request(request, progress=progress)
+            # An operator of no known kind may be anything. The formulas of the others are sought on other tiles.
+            return self._revealer.reveal(tile, stage, seeks_formulas=tile.of_call.kind is Kind.OTHER)
         except UnexplainedError as error:
             kernel.refusal = error
             return None
-        except Exception as error:  # a call that cannot be probed is still a source
-            kernel.refusal = UnexplainedError(f"it cannot be probed: {one_line(error)}")
-            return None
-        return replace(spec, environment=self._environment())
-
-    @contextmanager
-    def _with_real_inputs(self, call: Call, but: tuple[str, ...] = (), widened: bool = False) -> Iterator[Rerun]:
-        with self._tracer.rerun(call, widened) as rerun:
-            for each in call.read:
-                if each.name not in but:
-                    rerun.write(each.name, whole(each.shape), self._store.require(each))
-            yield rerun
-
-    def _around_the_operands(self, tile: Tile) -> AbstractContextManager[Rerun]:
-        # A zero adds nothing to a sum, but does to a softmax, whose padding must stay as its run masked it.
-        return self._with_real_inputs(tile.of_call, but=() if tile.of_call.kind is Kind.INNER else tuple(tile.operands))
 
     def _repeat(self, call: Call) -> Repeat:
         seen = set()
-        with suppress(Exception), self._with_real_inputs(call) as rerun:
+        with suppress(Exception), self._revealer.with_real_inputs(call) as rerun:
             for _ in range(_REPEATS):
                 results = rerun.call()
                 seen.add(tuple(digest_of(results[each.name].read()) for each in call.results))
@@ -220,7 +233,7 @@ class Profiler:
 
     def _sample(self, kernel: _Kernel, call: Call, tiling: Tiling) -> None:
         kernel.samples = {}
-        with suppress(Exception), self._around_the_operands(tiling.whole) as rerun:
+        with suppress(Exception), self._revealer.around_the_operands(tiling.whole) as rerun:
             if call.kind in _WITH_AN_EXPONENTIAL:
                 kernel.exponentials = samples.exponentials(rerun, call, tiling.dependence, tiling.shared)
             kernel.samples = samples.on_fixed_inputs(rerun, call, tiling.dependence)
@@ -228,7 +241,7 @@ class Profiler:
     def in_float64(self, call: Call, result: str) -> Tensor | None:
         """Makes the call again in float64, on all its real inputs. Returns None if that cannot be done."""
         try:
-            with self._with_real_inputs(call, widened=True) as rerun:
+            with self._revealer.with_real_inputs(call, widened=True) as rerun:
                 wide = rerun.call()[result].read()
         except Exception as error:
             log.info("cannot call %s again: %s", call.op, one_line(error))
@@ -241,7 +254,7 @@ class Profiler:
         operands = [each for each in call.inputs if each.name in dependence.operands]
         output = call.result(result)
         precision = min(dtype_format(each.dtype).precision for each in (*call.inputs, output) if each.is_float)
-        with suppress(Exception), self._with_real_inputs(call, but=dependence.operands, widened=True) as rerun:
+        with suppress(Exception), self._revealer.with_real_inputs(call, but=dependence.operands, widened=True) as rerun:
             for tensor in operands:
                 rerun.write(tensor.name, whole(tensor.shape), np.abs(self._store.require(tensor)))
             magnitudes: Array = np.abs(rerun.call()[result].read())
@@ -255,9 +268,10 @@ class Profiler:
         return None
 
 
-def _signature(call: Call, dependence: Dependence, scope: Scope, offsets: list[int]) -> str:
-    """Returns text that is equal for calls which differ only in the values of their operands."""
-    inputs = [(each.dtype, each.shape, each.strides, each.device) for each in call.inputs]
-    constants = [each.digest for each in call.inputs if each.name not in dependence.operands]
-    how = call.op, call.overload, call.arguments, call.state, inputs, constants, offsets
-    return json.dumps([how, scope.result, scope.shared, scope.has_all_outputs], default=repr)
+def _unordered_digest(array: Array) -> str:
+    return digest_of(np.sort(raw_bytes(array).view(f"u{min(array.itemsize, 8)}")))
+
+
+def _place_in(index: Index, element: int, rank: int) -> list[int]:
+    """Returns an element's place along each axis. A statistic may lack the last of its call's first result."""
+    return [*map(int, np.unravel_index(element, shape_of(index))), *[0] * rank][:rank]

@@ -3,9 +3,11 @@
 So a layer with 50,000 outputs costs little more to reveal than the calls themselves.
 """
 
+import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -26,6 +28,8 @@ _FEWEST_LINES = 8
 _MOST_LINES = 256
 #: Along each axis. For a call of just one tile, a library often takes another kernel.
 _TILES_OF_A_SMALLER_CALL = 16
+#: In a tile of a function. Its checks want many rows, and with more, each replay would only take longer.
+_OUTPUTS_OF_A_FUNCTION = 2**14
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,8 @@ class Tile:
     result: Index
     operands: Mapping[str, Index]
     is_product: bool
+    #: If not None, no input keeps its real values: these are 1, and the others 0.
+    ones: tuple[str, ...] | None = None
 
     @property
     def size(self) -> int:
@@ -81,6 +87,17 @@ class Tile:
         operands = {name: whole(shapes[name]) for name in self.operands}
         return replace(self, of_call=call, result=whole(shapes[self.name]), operands=operands)
 
+    def laid_out_as(self, array: Array) -> "Tile":
+        """Returns all of an elementwise call whose tensors each have this array's shape and strides."""
+        strides = tuple(each // array.itemsize for each in array.strides)
+        inputs, results = (
+            tuple(replace(each, shape=array.shape, strides=strides, offset=0) for each in tensors)
+            for tensors in (self.of_call.inputs, self.of_call.results)
+        )
+        index = whole(array.shape)
+        call = replace(self.of_call, inputs=inputs, results=results)
+        return replace(self, of_call=call, result=index, operands=dict.fromkeys(self.operands, index))
+
     def of(self, arrays: Mapping[str, Array]) -> list[Array]:
         """Returns its part of the call's operands."""
         return [take(arrays[name], index) for name, index in self.operands.items()]
@@ -105,6 +122,18 @@ def not_replayed(spec: Spec, operands: Sequence[Array], expected: Array) -> Bool
         return differing(expected, np.asarray(spec.replay(*map(np.reshape, operands, spec.domain.operand_shapes))))
     except FprevError:
         return np.ones(expected.shape, bool)
+
+
+def signature_of(call: Call, operands: Sequence[str], *details: object) -> str:
+    """Returns text that is equal for calls which differ only in the values of their operands, and in no details."""
+    inputs = [(each.dtype, each.shape, each.strides, each.device) for each in call.inputs]
+    held = constants_of(call, operands)
+    return json.dumps([call.op, call.overload, call.arguments, call.state, inputs, held, details], default=repr)
+
+
+def constants_of(call: Call, operands: Sequence[str]) -> str:
+    """Returns the hashes of the inputs that keep their real values, such as masks."""
+    return "".join(each.digest for each in call.inputs if each.name not in operands)
 
 
 def _lines_text(lines: Sequence[int]) -> str:
@@ -148,8 +177,11 @@ class Tiling:
     def tile_at(self, output: int | None) -> Tile:
         """Returns the tile that holds an output, counted in C order, or else the last."""
         place = np.unravel_index(math.prod(self.shape) - 1 if output is None else output, self.shape)
-        parts = map(_part_around, self.shared[self._result], map(int, place), self._sizes)
-        return self._tile(tuple(parts))
+        return self.tile_around(list(map(int, place)))
+
+    def tile_around(self, place: Sequence[int]) -> Tile:
+        """Returns the tile that holds an output, given by its place along each axis of the shared ones."""
+        return self._tile(tuple(map(_part_around, self.shared[self._result], place, self._sizes)))
 
     def first_line(self) -> Tile:
         """Returns the outputs at the start of every free axis."""
@@ -176,6 +208,46 @@ class Tiling:
         *heads, keys, features = tile.operands[key]
         operands = {query: tile.operands[query], key: (*heads, keys[:1], features)}
         return Tile(self._call, log_sums, tile.result[:-1], operands, is_product=False)
+
+    def inner_sum(self, tile: Tile) -> Tile:
+        """Returns the last output of a gradient's tile, with the terms of the sum inside but for its own."""
+        operands = {name: list(tile.operands[name]) for name in self.dependence.inner_factors}
+        if tile.size > 1:
+            axis = int(np.argmax(shape_of(tile.result))) - len(tile.result)  # from the end, as a weight is broadcast
+            for index in operands.values():
+                index[axis] = index[axis][:-1]
+        last = tuple(lines[-1:] for lines in tile.result)
+        indices = {name: tuple(index) for name, index in operands.items()}
+        return replace(tile, result=last, operands=indices, ones=self.dependence.inner_ones)
+
+
+class TilingByLines(Tiling):
+    """The tiles of a function, such as a softmax. Each has some of the shared lines, with all of their elements."""
+
+    def __init__(self, call: Call, result: str, dependence: Dependence, shared: Index | None) -> None:
+        everything = whole(call.result(result).shape)
+        lines = tuple(
+            shared[axis] if shared and axis in dependence.free_axes else it for axis, it in enumerate(everything)
+        )
+        super().__init__(call, result, dependence, {result: lines})
+        for axis in sorted(dependence.free_axes, reverse=True):
+            room = max(1, _OUTPUTS_OF_A_FUNCTION // math.prod(self._sizes))
+            self._sizes[axis] = min(self.shape[axis], room)
+            # Heads may share their keys, and a tile must not cut such a group.
+            if call.kind is Kind.ATTENTION and axis < max(dependence.free_axes) and room < self.shape[axis]:
+                self._sizes[axis] = 1
+
+    def tiles(self) -> Iterator[Tile]:
+        for place in product(*(range(0, size, step) for size, step in zip(self.shape, self._sizes, strict=True))):
+            yield self.tile_around(place)
+
+    def of_a_statistic(self, tile: Tile, result: str) -> Tile:
+        """Returns the same lines of another result, which has the call's free axes in the same places."""
+        everything = whole(self._call.result(result).shape)
+        index = tuple(
+            tile.result[axis] if axis in self.dependence.free_axes else it for axis, it in enumerate(everything)
+        )
+        return replace(tile, name=result, result=index)
 
 
 def _part_around(lines: Sequence[int], place: int, size: int) -> Sequence[int]:

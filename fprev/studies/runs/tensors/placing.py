@@ -50,6 +50,16 @@ def take(array: Array, index: Index) -> Array:
     return np.asarray(array[_key(index)])
 
 
+def common_elements(a: Index, b: Index) -> tuple[Array, Array]:
+    """Returns the elements that two parts of one tensor both have, as their flat places in each part."""
+    axes = [np.intersect1d(ours, theirs, return_indices=True)[1:] for ours, theirs in zip(a, b, strict=True)]
+    ours, theirs = (
+        np.ravel(np.ravel_multi_index(np.ix_(*(each[side] for each in axes)), shape_of(index)) if axes else 0)
+        for side, index in enumerate((a, b))
+    )
+    return ours, theirs
+
+
 def with_part(array: Array, index: Index, values: Array) -> Array:
     """Returns a copy that has those values there, in its own dtype."""
     changed = np.array(array)

@@ -1,0 +1,100 @@
+"""The formulas of one side's functions, such as a softmax or a GELU, and whether those give the real outputs."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from itertools import islice
+
+import numpy as np
+
+from fprev.model.errors import FprevError
+from fprev.model.numerics.formats import Array
+from fprev.model.runs.store import Store
+from fprev.model.runs.trace import Kind
+from fprev.model.spec.spec import Spec
+from fprev.studies.runs.kernels.revealer import Revealer
+from fprev.studies.runs.kernels.statistics import statistic_of
+from fprev.studies.runs.kernels.tiles import Tile, TilingByLines, not_replayed, signature_of
+from fprev.studies.runs.tensors.placing import take
+
+log = logging.getLogger(__name__)
+
+#: Of a call that is revealed. That makes it thousands of times.
+_MOST_OUTPUTS = 2**22
+#: Of one call, that are replayed.
+_MOST_TILES = 256
+
+
+@dataclass
+class _Function:
+    """What is known of the calls that differ only in their values."""
+
+    specs: list[Spec] = field(default_factory=list)
+    #: The tiles that were revealed, each with the alignment of its call.
+    tried: set[str] = field(default_factory=set)
+
+    @property
+    def is_refused(self) -> bool:
+        return bool(self.tried) and not self.specs
+
+
+class FormulaFinder:
+    def __init__(self, revealer: Revealer, store: Store) -> None:
+        self._revealer = revealer
+        self._store = store
+        self._functions: defaultdict[str, _Function] = defaultdict(_Function)
+
+    def real_operands(self, tile: Tile) -> dict[str, Array]:
+        return {each.name: self._store.require(each) for each in tile.of_call.inputs if each.name in tile.operands}
+
+    def spec_of(self, tile: Tile, first: Tile) -> Spec | None:
+        """Returns a spec that gives a tile's real outputs. ``first`` has the same lines of the call's first result."""
+        call = tile.of_call
+        real = self.real_operands(tile)
+        if call.result(first.name).size > _MOST_OUTPUTS or not real:
+            return None
+        function = self._functions[signature_of(call, tuple(tile.operands), tile.name, tile.options)]
+        for spec in function.specs:
+            if self._gives_the_real_outputs(spec, tile, real):
+                return spec
+        attempt = repr([tile.result, [each.offset for each in call.inputs]])
+        if function.is_refused or attempt in function.tried:
+            return None
+        function.tried.add(attempt)
+        try:
+            found = self._revealed(tile) if tile.name == first.name else self._statistic(tile, first, real)
+        except FprevError as error:
+            log.info("%s has no formula: %s", tile.label, error)
+            return None
+        function.specs += filter(None, [found])
+        return found if found and self._gives_the_real_outputs(found, tile, real) else None
+
+    def _revealed(self, tile: Tile) -> Spec | None:
+        spec = self._revealer.reveal(tile, seeks_formulas=True)
+        # An elementwise function such as x + 3 y is a plain sum.
+        return spec if spec.formula or (tile.of_call.kind is Kind.ELEMENTWISE and spec.covered.all()) else None
+
+    def _statistic(self, tile: Tile, first: Tile, real: Mapping[str, Array]) -> Spec | None:
+        if not ((spec := self.spec_of(first, first)) and spec.formula):
+            return None
+        with self._revealer.as_a_function(tile) as call:
+            found = statistic_of(spec, tile.of(real), self._real_outputs(tile), call)
+        return found and replace(found, target=f"{spec.target}, result {tile.name}")
+
+    def share_replayed(self, spec: Spec, tiling: TilingByLines, known: Tile, result: str) -> float:
+        """Returns the share of the lines whose real ``result`` the spec gives, as it does in the ``known`` tile."""
+        real = self.real_operands(known)
+        is_replayed = np.zeros(known.of_call.result(known.name).shape, bool)
+        is_replayed[np.ix_(*known.result)] = True
+        for tile in islice(tiling.tiles(), _MOST_TILES):
+            own = tile if result == tile.name else tiling.of_a_statistic(tile, result)
+            if tile != known and self._gives_the_real_outputs(spec, own, real):
+                is_replayed[np.ix_(*tile.result)] = True
+        return float(take(is_replayed, tiling.whole.result).mean())
+
+    def _real_outputs(self, tile: Tile) -> Array:
+        return take(self._store.require(tile.of_call.result(tile.name)), tile.result)
+
+    def _gives_the_real_outputs(self, spec: Spec, tile: Tile, real: Mapping[str, Array]) -> bool:
+        return not not_replayed(spec, tile.of(real), self._real_outputs(tile)).any()
