@@ -219,3 +219,14 @@ def test_inference_with_an_odd_root_is_refused():
 
     with pytest.raises(fprev.UnexplainedError, match="batch norm in inference"):
         fprev.reveal(planted, inputs=[(5, 12), *[(12,)] * 4])
+
+
+def test_a_norm_that_flushes_only_its_outputs_is_never_wrong_on_subnormal_ones():
+    def planted(x, weight):
+        outputs = x / np.sqrt(chain(x * x) / 20 + F32(1e-6)) * weight
+        return np.where(np.abs(outputs) < 2.0**-126, outputs * 0, outputs)
+
+    spec = fprev.reveal(planted, inputs=[(4, 20), (20,)])
+    assert spec.evidence.excepted == ("subnormals",)
+    with pytest.raises(fprev.UnexplainedError):
+        spec.replay(np.ones((4, 20), F32), np.full(20, 2.0**-128, F32))

@@ -9,6 +9,7 @@ from fprev.model.causes import Cause
 from fprev.model.errors import TargetError
 from fprev.model.functions.formula import Formula
 from fprev.model.functions.routine import Kind
+from fprev.model.numerics.formats import differ, same_bits, widen
 from fprev.model.summation.inner import Function, InnerSum, Normalising
 from fprev.model.summation.record import OutputClass
 from fprev.probe.draft import ClassDraft, Draft
@@ -23,7 +24,7 @@ from fprev.probe.functions.norms.running import running_outline
 from fprev.probe.functions.norms.search import Search
 from fprev.probe.functions.norms.sums import Sums
 from fprev.probe.functions.norms.trees import likely_trees, tree_of_the_mean
-from fprev.probe.functions.subject import Subject, wrong_outputs
+from fprev.probe.functions.subject import Subject
 from fprev.probe.positive.recognising import Recognised
 
 _PURSUED = 2  # of the descents that end with some outputs wrong
@@ -46,7 +47,12 @@ def running_drafts(subject: Subject) -> Iterator[Draft] | None:
 def _drafts(subject: Subject, outline: Outline, ordered: Draft) -> Iterator[Draft]:
     for recipe in _recipes(subject, outline, ordered):
         formula = recipe.formula(outline)
-        if (excepted := _excepted(subject, outline, formula)) is not None:
+        excepted = _excepted(subject, outline, formula)
+        if recipe.flushes and (excepted is None or Cause.SUBNORMALS in excepted):
+            # A formula that flushes cannot see which inputs meet subnormal numbers.
+            formula = recipe._replace(flushes=False).formula(outline)
+            excepted = _excepted(subject, outline, formula)
+        if excepted is not None:
             yield replace(_described(ordered, outline, recipe), formula=formula, excepted=excepted)
 
 
@@ -106,15 +112,20 @@ def _starts(subject: Subject, outline: Outline, ordered: Draft) -> Iterator[Star
 
 
 def _excepted(subject: Subject, outline: Outline, formula: Formula) -> tuple[Cause, ...] | None:
-    """The kinds of special value on which the formula is wrong. None if it is wrong on an input that has none."""
+    """The kinds of special value on which the formula is wrong. None if no kind accounts for some wrong output."""
     excepted: list[Cause] = []
     for kind, batch in special(outline, subject.random):
         for arrays in batch.calls():
             example = subject(arrays, str(kind))
-            if np.any(wrong_outputs(formula, example)):
-                met = formula.kinds_met(formula.values(example.arrays))
-                if not met:
-                    return None
-                if met.isdisjoint(excepted):
-                    excepted.append(kind if kind in met else min(met))
-    return tuple(excepted)
+            values = formula.values(example.arrays)
+            expected, got = widen(formula.result_among(values)), widen(example.result)
+            if same_bits(expected, got).all():
+                continue
+            met = formula.kinds_met(values) - {Cause.SIGNED_ZEROS}
+            if not differ(expected, got).any():
+                excepted.append(Cause.SIGNED_ZEROS)
+            elif kind in met:
+                excepted.append(kind)
+            elif met.isdisjoint(excepted):
+                return None
+    return tuple(dict.fromkeys(excepted))
