@@ -1,7 +1,7 @@
 """Variances, standard deviations and norms.
 
 outline     what a few calls show outright: the windows, the weight and bias, and about what the constants are
-inputs      rows that magnify one step or another, and special values
+inputs      whole calls, of `rows` that magnify one step or another after their `aiming`, and of special values
 sums        the mean and the squares by one pass or two
 welford     or by Welford's method
 running     or as inputs

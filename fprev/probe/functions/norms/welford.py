@@ -135,7 +135,6 @@ class MergedMean(Enum):
 
     STEP = auto()  #: a + q(b - a)
     FUSED_STEP = auto()
-    DIVIDED_STEP = auto()  #: b - a is multiplied by the other's count, and then divided
     WEIGHED = auto()  #: pa + qb, with shares that are products with the reciprocal of the count
     FUSED_OWN = auto()
     FUSED_OTHER = auto()
@@ -155,8 +154,6 @@ _GROWTHS: dict[str, Callable[[_Merging], tuple[Value, Value]]] = {
     "count, share": lambda it: (it.distance * it.distance * it.own, it.other_share),
     "other's count, own share": lambda it: (it.distance * it.distance * it.other, it.own_share),
     "a distance with each": lambda it: (it.distance * it.own, it.distance * it.other_share),
-    "counts first": lambda it: (it.distance * it.distance, it.own * it.other / (it.own + it.other)),
-    "count and share first": lambda it: (it.distance * it.distance, it.own * it.other_share),
 }
 
 
@@ -180,7 +177,6 @@ def _merged(of_mean: MergedMean, of_squares: MergedSquares, *parts: Value) -> li
     mean = {
         MergedMean.STEP: own_mean + other_share * distance,
         MergedMean.FUSED_STEP: fma(other_share, distance, own_mean),
-        MergedMean.DIVIDED_STEP: own_mean + distance * other / count,
         MergedMean.WEIGHED: own_share * own_mean + other_share * other_mean,
         MergedMean.FUSED_OWN: fma(own_share, own_mean, other_share * other_mean),
         MergedMean.FUSED_OTHER: fma(other_share, other_mean, own_share * own_mean),
