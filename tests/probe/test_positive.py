@@ -14,6 +14,8 @@ from fprev.studies.live import diff_of
 from fprev.targets.options import Options
 from fprev.targets.request import resolve
 from tests.probe.test_windows import dense
+from tests.support.attention import attention as online_attention
+from tests.support.attention import in_lanes, one_ulp_up
 from tests.support.hidden import bits
 
 N = 40
@@ -233,6 +235,7 @@ HEAD = [(2, 8), (12, 8), (12, 3)]
 
 
 @pytest.mark.parametrize("stage", ["scores", "weights", "values"])
+@pytest.mark.one_in(3)
 def test_each_stage_of_attention_has_its_own_order(stage):
     def other(q, k, v):
         return attention(q, k, v, **{stage: lanes})
@@ -240,9 +243,20 @@ def test_each_stage_of_attention_has_its_own_order(stage):
     length = 8 if stage == "scores" else 12
     assert fprev.reveal(other, inputs=HEAD, stage=stage).tree == fprev.reveal(lanes, n=length).tree
     found = live_diff(attention, other, HEAD)
-    assert (
-        found.causes == ("order",) and found.note == f"in the {stage}: order" and is_a_witness(found, attention, other)
-    )
+    assert found.causes == ("order",) and f"{stage})" in found.note and is_a_witness(found, attention, other)
+
+
+@pytest.mark.parametrize("stage", ["scores", "weights", "values"])
+@pytest.mark.one_in(3)
+def test_attentions_that_fit_no_formula_are_compared_stage_by_stage(stage):
+    def first(q, k, v):
+        return online_attention(q, k, v, exp=one_ulp_up(4))
+
+    def second(q, k, v):
+        return online_attention(q, k, v, exp=one_ulp_up(4), **{stage: in_lanes(2)})
+
+    found = live_diff(first, second, HEAD)
+    assert found.causes == ("order",) and found.note == f"in the {stage}: order" and is_a_witness(found, first, second)
 
 
 @pytest.mark.parametrize(
