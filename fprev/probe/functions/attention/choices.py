@@ -113,8 +113,9 @@ class Choices:
         return map(recipe.with_exponential, self.exponentials_for(recipe.scaling))
 
     def _bodies(self, recipe: Recipe) -> Iterator[Recipe]:
-        if recipe.body != recipe.tail or recipe.body != recipe.rescaling:
-            yield from (replace(recipe, body=each) for each in self.exponentials_for(recipe.scaling))
+        """With a vector's size too, since what has served so far may be right only in a tail."""
+        for vector, body in product(vector_sizes(recipe) or [1], self.exponentials_for(recipe.scaling)):
+            yield replace(recipe, vector=vector, body=body)
 
     def _tails(self, recipe: Recipe) -> Iterator[Recipe]:
         for vector, tail in product(vector_sizes(recipe), self.exponentials_for(recipe.scaling)):
