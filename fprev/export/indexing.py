@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from fprev.export.dialect import Expr
-from fprev.export.formulas import factors_of
+from fprev.export.map_factors import factors_of
 from fprev.export.operations import Operations
 from fprev.model.numerics.rounding import Rounding
 from fprev.model.problem.domain import Domain

@@ -5,8 +5,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from fprev.export.dialect import Dialect, Expr
-from fprev.export.formulas import factors_of
 from fprev.export.fused_units import LOWEST, UnitWriter
+from fprev.export.map_factors import factors_of
 from fprev.export.operations import Operations, Product
 from fprev.model.numerics.formats import FLOAT32, FLOAT64
 from fprev.model.numerics.rounding import Rounding
