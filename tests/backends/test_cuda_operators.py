@@ -90,7 +90,9 @@ def test_batch_norm_pairs_with_the_cpus(library):
         lambda: aten.native_batch_norm(*given, False, 0.1, 1e-5)[0],
     )
     assert (report.only_rounding, report.complete, report.unpaired) == (True, True, (0, 0))
-    assert [(each.noun, *each.causes) for each in report.sources] == [("batch norm", "function")]
+    (source,) = report.sources
+    # The stand-in works in float64, which shows wherever the real kernel has a formula too.
+    assert source.noun == "batch norm" and ("precision" if source.proof == "replay" else "function") in source.causes
 
 
 @torch.library.custom_op("planted::norm", mutates_args=())
