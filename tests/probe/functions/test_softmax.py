@@ -178,6 +178,17 @@ def test_an_exponential_that_is_seldom_an_ulp_off_is_not_exact(ending, dtype, on
         )
 
 
+@pytest.mark.parametrize("ending", [np.divide, np.subtract])
+def test_one_output_with_another_order_is_not_exact_under_16_bits(ending):
+    def planted(x):
+        outputs = imitation(x, ending=ending)
+        outputs[5, 17] = imitation(x[5:6], lambda terms: terms.cumsum(-1)[:, -1:], ending=ending)[0, 17]
+        return outputs
+
+    with pytest.raises(fprev.UnexplainedError, match="it computes"):
+        fprev.reveal(planted, inputs=[(16, 100)], dtype="bfloat16")
+
+
 def test_an_order_that_no_kernel_has_is_searched_for():
     swapped = np.r_[:20, 21, 20, 22:45]
     spec = reveal_and_replay(partial(imitation, total=lambda terms: vector_sum(terms[:, swapped])), (4, 45))

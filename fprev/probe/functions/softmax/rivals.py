@@ -65,7 +65,7 @@ class Rivals:
         count = answers.count(*_COMPARED)
         if len(pairs := self._parting_pairs(recipe, rivals)):
             yield None, answers.rows(partial(RowMaker.paired, pairs=pairs), min(8 * len(pairs), count), recipe)
-        for make in (RowMaker.lone, RowMaker.dense, RowMaker.dust, RowMaker.wide):
+        for make in (RowMaker.lone, RowMaker.copies, RowMaker.dense, RowMaker.dust, RowMaker.wide):
             yield None, answers.rows(make, count, recipe)
         for kind in EXCEPTABLE:
             if kind not in failed:

@@ -117,16 +117,18 @@ class RowMaker:
         )
 
     def lone(self) -> Rows:
-        """The greatest and one other score, alone or with copies. No order matters to two terms."""
+        """The greatest and one other score. No order matters to two terms, and a logarithm shows only a large one."""
         count, length = self.live.shape
-        shows_all = self.function is Function.SOFTMAX
-        deepest = min(self._deepest, -self.result.min_exponent * math.log(2)) if shows_all else 2.0
-        depth = self._depths((count, 1), deepest)
-        has_copies = (self.random.random((count, 1)) < 0.25) & (not shows_all)
-        depth += has_copies * self.random.uniform(0, math.log(length), (count, 1))
+        deepest = min(self._deepest, -self.result.min_exponent * math.log(2))
+        depth = self._depths((count, 1), deepest if self.function is Function.SOFTMAX else 2.0)
         places = self._places()
-        depths = np.where(has_copies | (np.arange(length) == places[:, 1:2]), depth, -FAR_BELOW)
-        return self._made(depths, places)
+        return self._made(np.where(np.arange(length) == places[:, 1:2], depth, -FAR_BELOW), places)
+
+    def copies(self) -> Rows:
+        """The greatest, and one other score everywhere else. If one of those outputs is at a tie, so are all."""
+        count, length = self.live.shape
+        depth = self.random.uniform(0, 2 + math.log(length), (count, 1))
+        return self._made(depth.repeat(length, axis=1), self._places())
 
     def dust(self) -> Rows:
         """Terms near half an ulp of the greatest, which count only if they meet each other first."""
@@ -228,6 +230,8 @@ class RowMaker:
         """By what share of itself each sum must grow to reach the next tie. One that is just past it has arrived."""
         sums = widen(passed.totals)
         lines = np.arange(len(sums))
+        # A log-softmax shows most at its greatest score, but each output needs ties of its own.
+        aims_second = (rows.places[:, 0] + rows.places[:, 1]) % 2
         back = 2.0 ** (3 - self.inside.precision)
         with np.errstate(all="ignore"):
             if self.function is Function.SOFTMAX:
@@ -236,7 +240,8 @@ class RowMaker:
             else:
                 logs = np.log(sums) + passed.scores[lines, rows.places[:, 0]]
                 if self.function is not Function.LOGSUMEXP:
-                    logs -= passed.scores[lines, rows.places[:, 0] if self.labels is None else self.labels]
+                    watched = rows.places[lines, aims_second] if self.labels is None else self.labels
+                    logs -= passed.scores[lines, watched]
                 growth = np.expm1(self._next_tie(logs - back * np.maximum(np.abs(logs), 1) / 2) - logs)
             return np.where(aims_sum, self._next_tie(sums * (1 - back)) / sums - 1, growth)
 

@@ -44,7 +44,8 @@ def softmax_trials(function: Function, formula: Formula, random: np.random.Gener
         yield from trials(f"scores with {kind}", partial(RowMaker.special, kind=kind), _SPECIAL_ROWS, aims=False)
     yield from trials("the exponential's whole range", RowMaker.wide, _ROWS)
     yield from trials("the least normal exponentials", RowMaker.faint, _SPECIAL_ROWS, aims=False)
-    yield from trials("a single exponential", RowMaker.lone, _ROWS)
+    yield from trials("a single exponential", RowMaker.lone, _ROWS // 2)
+    yield from trials("copies of one score", RowMaker.copies, _ROWS // 2)
     yield from trials("dense scores", RowMaker.dense, _ROWS)
     yield from trials("terms near half an ulp", RowMaker.dust, _ROWS // 4)
     if reading.slices.length > 2:
