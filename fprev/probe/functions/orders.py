@@ -129,6 +129,8 @@ def _usual_plans(n: int) -> Iterator[Plan]:
     yield CHAIN
     for lanes, fold, tail in product((16, 8, 4, 32, 2, 64), Fold, Tail):
         yield vector_loop(lanes, fold, tail)
+    # Two vectors that share a masked tail, as ATen has for 16-bit terms where it has no butterfly.
+    yield Loop((Take(tuple(range(16))), *map(Join, range(8), range(8, 16)), *Fold.IN_TURN.joins(range(8))))
     pairwise = Halves(128, Half.DOWN, 8, Cases((7,), (CHAIN, vector_loop(8, Fold.NEAR_FIRST, Tail.LAST))))
     yield pairwise
     yield Blocks(Sized((8192,)), pairwise, CHAIN)

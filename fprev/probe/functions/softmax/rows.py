@@ -159,7 +159,8 @@ class RowMaker:
         shares = self.random.choice([0, 0.5, 1], (count, 1), p=[0.5, 0.3, 0.2])
         is_chosen = self.random.random((count, length)) < shares
         is_chosen |= np.arange(length) == self.random.choice(rows.places.T[:2])[:, None]
-        is_chosen &= ~self.live | self.live.all(axis=1, keepdims=True) | (self.random.random((count, 1)) < 0.7)
+        if not self.live.all():  # what a mask does shows where only the hidden or only the others are special
+            is_chosen &= self.live.astype(int) != self.random.integers(4, size=(count, 1))
         signs = self.random.choice([-1.0, 1.0], (count, 1), p=[0.7, 0.3])
         sizes = self.random.uniform(1, 2, (count, length))
         underflow = -self.inside.least_exponent * math.log(2) + 2
