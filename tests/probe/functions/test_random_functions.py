@@ -1,0 +1,68 @@
+"""Random functions with planted changes. `python -m benchmarks.random_kernels 2000 0 functions` runs many more."""
+
+from dataclasses import replace
+
+import pytest
+
+import fprev
+from tests.support.functions.composer import Kernel
+from tests.support.functions.hunt import error_in, hunt, hunted
+from tests.support.functions.parts import Nudge
+from tests.support.functions.recipes import Recipe
+
+EVERY = slice(None)
+#: libm's functions and a loop in C give the same bits on any processor.
+SOFTMAX = Recipe("softmax", exp="libm's", lanes=8)
+
+
+def planted(shapes, dtype, recipe, place=None, **change):
+    return Kernel(shapes, dtype, recipe, replace(recipe, **change), "a change" if change else None, place)
+
+
+def assert_no_fault(outcome):
+    assert outcome.verdict not in ("WRONG", "CRASH"), f"{outcome.description}: {outcome.reason}"
+
+
+@pytest.mark.one_in(5)
+@pytest.mark.parametrize("number", [20, 36, 48, 56, 5, 105, 129, 137, 149, 26, 30, 66, 78, 158, 3, 7, 11, 15, 19, 23])
+def test_random_functions(number):
+    assert_no_fault(hunt(number, calls=200))
+
+
+#: Each was once given a spec that replayed other bits.
+ONCE_WRONG = {
+    "one float16 output with another root": planted(
+        [(3, 20), (20,)],
+        "float16",
+        Recipe("layer norm", moments="Welford", epsilon=1e-12),
+        (slice(0, 1), slice(0, 1)),
+        root="float64's",
+    ),
+    "one float16 column with another sum": planted(
+        [(8, 200), (200,)], "float16", Recipe("RMS norm", lanes="PyTorch"), (EVERY, slice(130, 131)), lanes=1
+    ),
+    "an exponential that ends just above the subnormal numbers": planted(
+        [(17, 20)], "float32", Recipe("softmax", exp="libm's", lanes=32, tail="in the first lane"), floor=-87.0
+    ),
+}
+
+
+@pytest.mark.parametrize("name", ONCE_WRONG)
+def test_what_was_once_wrongly_exact(name):
+    assert_no_fault(hunted(ONCE_WRONG[name]))
+
+
+@pytest.mark.parametrize(
+    "dtype, change",
+    [
+        ("float32", {"nudge": Nudge(10)}),
+        ("float32", {"nudge": Nudge(0, -9)}),
+        ("float32", {"floor": -100.0}),
+        ("float16", {"lanes": 6}),
+    ],
+)
+def test_the_fresh_inputs_catch_the_spec_of_the_kernel_without_its_change(dtype, change):
+    plain = planted([(3, 40)], dtype, SOFTMAX)
+    spec = fprev.reveal(plain, inputs=plain.shapes, dtype=dtype)
+    assert spec.exact and error_in(spec, plain, 200) is None
+    assert "wrong" in error_in(spec, planted(plain.shapes, dtype, SOFTMAX, **change), 200)
