@@ -172,7 +172,8 @@ class Choices:
     def _with_other_range(self, own: Product) -> Iterator[Product]:
         yield own.with_edges(flushes=not own.edges.flushes)
         if unit := own.orders[0].unit:
-            yield from (own.with_edges(floor=floor - unit.alignment) for floor in _UNIT_FLOORS)
+            for floor, zero in product(_UNIT_FLOORS, Zero):
+                yield own.with_edges(floor=floor - unit.alignment, zero=zero)
         elif self._geometry.is_coarse:
             yield from (own.with_edges(rounds_all=rounds, zero=zero) for rounds, zero in product(_BOTH, Zero))
             yield from (own.with_edges(rounds_last=not own.edges.rounds_last, zero=zero) for zero in Zero)
