@@ -34,7 +34,6 @@ _ROWS = [(128, 100)]  # short, since each gives only one output
 _HIDDEN = [(32, 768), (768,), (768,)]
 _HEADS = [(1, 2, 32, 64), (1, 2, 128, 64), (1, 2, 128, 64)]
 _GROUPED = [(1, 4, 48, 32), (1, 2, 48, 32), (1, 2, 48, 32)]
-_NARROW = ("bfloat16", "float16")
 
 
 def _numpy_layer_norm(x: Any, weight: Any, bias: Any) -> Any:
@@ -88,6 +87,7 @@ _JAX = {
     "layer_norm": (jax.nn.standardize, _HIDDEN[:1]),
     "attention": (_jax_attention, _HEADS),
 }
+_JITTED = {name: (jax.jit(function), shapes) for name, (function, shapes) in _JAX.items()}
 #: Those that also run in 16 bits: one or two of each kind.
 _ALSO_NARROW = ("exp", "gelu", "softmax", "log_softmax", "layer_norm", "rms_norm", "attention")
 
@@ -111,8 +111,9 @@ class Library(NamedTuple):
 LIBRARIES = {
     "NumPy": Library("numpy", _NUMPY, ("float16",)),
     "SciPy": Library("numpy", _SCIPY, ()),
-    "PyTorch": Library("torch", _PYTORCH, _NARROW, _to_torch, _from_torch),
-    "JAX": Library("jax", {name: (jax.jit(f), shapes) for name, (f, shapes) in _JAX.items()}, _NARROW, jax.device_put),
+    "PyTorch": Library("torch", _PYTORCH, ("bfloat16", "float16"), _to_torch, _from_torch),
+    # JAX's attention takes no float16 on a CPU.
+    "JAX": Library("jax", _JITTED, ("bfloat16",), jax.device_put),
 }
 
 
