@@ -89,6 +89,6 @@ def _best(options: Options, sample: Sample, recipe: Recipe, unaimed: int, may_re
     # Near ties, a wrong exponential can hide the right order, and the other way round.
     for start in options.restarts(recipe) if may_restart else ():
         if costs(recipe)[0]:
-            recipe = min(recipe, descended(start, total_cost, ("order", *FIELDS), with_rare=True), key=costs)
+            recipe = min(recipe, descended(start, total_cost, ("order", "tail", *FIELDS), with_rare=True), key=costs)
     log.info("the best recipe costs %d ordinary and %d special rows wrong: %s", *costs(recipe), recipe)
     return recipe

@@ -81,7 +81,7 @@ class _Reading:
         scores, *picked = (self.slices.matrix(values[each.arguments[0]]) for each in self._maxima)
         labels = picked[0].argmax(axis=1) if picked else None
         formats = domain.dtypes[0], domain.result, self._formula.types[-1].kind.as_format
-        return RowMaker(function, float(scores.max()), *formats, np.isfinite(scores), labels, random)
+        return RowMaker(function, float(scores.max()), *formats, scores == scores.max(), labels, random)
 
     def first_pass(self, rows: Floats) -> FirstPass:
         x = np.ascontiguousarray(self.slices.array(rows), self._kind.dtype)
