@@ -131,3 +131,9 @@ def test_shell_completion(cli):
     assert completed("fprev reveal torch.mat") == ["plain,torch.matvec", "plain,torch.matmul"]
     assert completed("fprev check numpy.sum --dtype bf") == ["plain,bfloat16"]
     assert completed("fprev show su") == ["file,su"]
+
+
+def test_no_two_classes_have_one_name():
+    sources = [path.read_text() for top in ("fprev", "backends") for path in (ROOT / top).rglob("*.py")]
+    names = [name for text in sources for name in re.findall(r"^class (\w+)", text, re.M)]
+    assert len(names) > 300 and sorted(name for name in set(names) if names.count(name) > 1) == []

@@ -20,20 +20,20 @@ _ROW_MAJOR, _AS_IT_IS, _TRANSPOSED = 101, 111, 112
 _INTEGER = ctypes.c_int64
 
 
-class Routine(NamedTuple):
+class BlasRoutine(NamedTuple):
     name: str
     dtype: str
     real: Any  #: the C type of its result, and of alpha and beta
 
     @staticmethod
-    def named(symbol: str) -> "Routine | None":
+    def named(symbol: str) -> "BlasRoutine | None":
         found = _NAME.fullmatch(symbol)
         if not found:
             return None
         real = ctypes.c_float if found["kind"] == "s" else ctypes.c_double
         # dsdot adds float32 products in float64.
         dtype = "float32" if found["routine"] == "sdot" else np.dtype(real).name
-        return Routine(found["routine"], dtype, real)
+        return BlasRoutine(found["routine"], dtype, real)
 
     @property
     def operation(self) -> Operation:

@@ -10,7 +10,7 @@ from typing import Any
 from fprev.targets import Backend, Cause, Domain, FprevError, Op, Operation, Target
 from fprev.targets.private import Array, Function
 from fprev_backends import numpy_backend
-from fprev_backends.cblas import Routine, address_of
+from fprev_backends.cblas import BlasRoutine, address_of
 
 _TEXT = re.compile(r"(?P<library>.+\.(so(\.\d+)*|dylib)):(?P<symbol>[A-Za-z_]\w*)")
 _REALS = {"float32": ctypes.c_float, "float64": ctypes.c_double}
@@ -24,7 +24,7 @@ def _resolve(text: str) -> tuple[Function, Operation] | None:
     found = _TEXT.fullmatch(text)
     if not found:
         return None
-    routine = Routine.named(found["symbol"])
+    routine = BlasRoutine.named(found["symbol"])
     return text, routine.operation if routine else Operation(Op.SUM, alternatives=(Operation(Op.DOT),))
 
 
@@ -56,7 +56,7 @@ def _plain(function: Any, domain: Domain) -> Callable[..., Any]:
 class LibraryTarget(numpy_backend.NumpyTarget):
     def __init__(self, library: str, symbol: str, domain: Domain) -> None:
         function = _load(library, symbol)
-        routine = Routine.named(symbol)
+        routine = BlasRoutine.named(symbol)
         if routine and {each.name for each in domain.dtypes} != {routine.dtype}:
             raise FprevError(f"{symbol} takes {routine.dtype}, not {domain.dtype_text}")
         super().__init__(routine.bound(function) if routine else _plain(function, domain), domain)

@@ -39,7 +39,7 @@ _MOST_WAYS = 3  # routines of one step, or classes of one sum
 _LONGEST_PERIOD = 64  # steps, in the search for those that repeat
 
 
-class Repeat(NamedTuple):
+class RepeatedSteps(NamedTuple):
     """Steps that do just what some earlier ones do, to other values. Both are ranges of steps' numbers."""
 
     steps: range
@@ -121,7 +121,7 @@ def step_lines(spec: Spec, step: FormulaStep, full: bool = False) -> list[str]:
     return [f"{head}, from {reads}:", *lines]
 
 
-def folded(steps: Sequence[FormulaStep]) -> list[FormulaStep | Repeat]:
+def folded(steps: Sequence[FormulaStep]) -> list[FormulaStep | RepeatedSteps]:
     """Returns the steps with the later rounds of a loop left out, such as attention's over its blocks of keys."""
     numbers: dict[Hashable, int] = {}
     methods = [numbers.setdefault(method_of(step.node), len(numbers)) for step in steps]
@@ -133,14 +133,14 @@ def folded(steps: Sequence[FormulaStep]) -> list[FormulaStep | Repeat]:
             end += period
         return end - start
 
-    items: list[FormulaStep | Repeat] = []
+    items: list[FormulaStep | RepeatedSteps] = []
     start = 0
     while start < len(steps):
         periods = range(1, min(start, _LONGEST_PERIOD) + 1)
         period = max(periods, key=lambda each: repeated(start, each), default=0)
         length = repeated(start, period) if period else 0
         if length > 2:  # fewer are as short in full
-            items.append(Repeat(range(start + 1, start + length + 1), range(start - period + 1, start + 1)))
+            items.append(RepeatedSteps(range(start + 1, start + length + 1), range(start - period + 1, start + 1)))
             start += length
         else:
             items.append(steps[start])
@@ -172,7 +172,7 @@ def formula_lines(spec: Spec, full: bool = False) -> list[str]:
     steps = steps_of(spec.formula)
     paragraphs = []
     for item in steps if full else folded(steps):
-        head, *details = [str(item)] if isinstance(item, Repeat) else step_lines(spec, item, full)
+        head, *details = [str(item)] if isinstance(item, RepeatedSteps) else step_lines(spec, item, full)
         if full and isinstance(item, FormulaStep) and isinstance(item.node, OrderedSum):
             details += [f"  {line}" for line in outline(Notation(sum_spec(spec, item.node)), full)]
         paragraphs.append([f"  {head}", *(f"       {line}" for line in details)])

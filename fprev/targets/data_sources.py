@@ -9,7 +9,7 @@ from pickle import UnpicklingError
 from fprev.model.errors import FprevError, one_line, unknown
 from fprev.model.numerics.formats import FLOAT64, Array, Format
 from fprev.targets.array_files import open_arrays
-from fprev.targets.text_tables import Note, Shape, Table
+from fprev.targets.text_tables import Note, Shape, TextTable
 
 _MAY_BE_PICKLED = "it is damaged, or holds pickled objects, which fprev never loads (of a model, save the state_dict)"
 #: What a layer calls the operands that it holds.
@@ -45,7 +45,7 @@ class DataFile:
             raise FprevError(f"{path} is not a regular file" if path.exists() else f"there is no file {path}")
         with _reading(path):
             arrays = open_arrays(path)
-            self.table = Table(path) if arrays is None else None
+            self.table = TextTable(path) if arrays is None else None
         self.arrays = arrays or {}
         self.names = self.table.names if self.table else list(self.arrays)
         rest, _, last_word = name.rpartition(".")

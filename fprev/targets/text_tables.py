@@ -72,7 +72,7 @@ class _Reading(NamedTuple):
         return f"{self.shape} if {' and '.join(self.choices)}" if self.choices else f"{self.shape} as it stands"
 
 
-class Table:
+class TextTable:
     """A text file, split into any lines above its data, and a body of cells."""
 
     def __init__(self, path: Path) -> None:

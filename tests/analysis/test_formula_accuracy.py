@@ -8,7 +8,7 @@ import pytest
 import fprev
 from fprev.analysis.accuracy.reference import reference_of
 from fprev.model.functions.expressions import fma, inlined, lookup, narrowed, traced
-from fprev.model.functions.routine import Kind, Table
+from fprev.model.functions.routine import Table, ValueKind
 from fprev.model.numerics.formats import BFLOAT16
 from fprev.render.audit_report import audit_json, audit_text
 from fprev.studies.true_error import Gauge
@@ -80,7 +80,7 @@ def test_what_has_no_true_value_is_refused():
         Gauge([softmax((3, 43)), elementwise((3, 43), EXP)])
     with pytest.raises(fprev.FprevError, match="has a formula"):
         softmax((3, 43)).error_bound(np.zeros((3, 43), np.float32))
-    assert reference_of(of(lambda x: (x.to(Kind.INT32) & 5).to(F32))) is None
+    assert reference_of(of(lambda x: (x.to(ValueKind.INT32) & 5).to(F32))) is None
 
 
 @pytest.mark.parametrize("spec", [softmax((6, 43)), attention(6, 32, 8, 8), elementwise((6, 40), EXP, exponential(7))])

@@ -13,7 +13,7 @@ from fprev.analysis.compare.formulas.on_inputs import diff_on
 from fprev.model.causes import Cause
 from fprev.model.functions.building import plain_order
 from fprev.model.functions.expressions import equal, fma, inlined, is_nan, narrowed, select, traced
-from fprev.model.functions.routine import Kind
+from fprev.model.functions.routine import ValueKind
 from fprev.model.numerics.formats import BFLOAT16, FLOAT32
 from fprev.model.summation.evidence import Status
 from fprev.render.diff_report import diff_text, sized_diff_json
@@ -77,7 +77,7 @@ PLANTED = {
     "a constant": (of(lambda x: x / 3), of(lambda x: x * (1 / 3)), ["scaling"], "where A divides"),
     "float64": (
         of(line, 3),
-        of(lambda *inputs: line(*(each.to(Kind.FLOAT64) for each in inputs)).to(F32), 3),
+        of(lambda *inputs: line(*(each.to(ValueKind.FLOAT64) for each in inputs)).to(F32), 3),
         ["precision"],
         "B computes in float64",
     ),

@@ -9,7 +9,7 @@ import fprev
 from fprev.model.causes import EXCEPTABLE
 from fprev.model.functions import expressions as e
 from fprev.model.functions.building import FormulaBuilder, plain_order
-from fprev.model.functions.routine import Kind, Table
+from fprev.model.functions.routine import Table, ValueKind
 from fprev.model.numerics.formats import FLOAT32, FLOAT64, convert
 from fprev.model.summation.evidence import SampledResult, Status, sample_operands
 from fprev.model.summation.tree import Tree
@@ -55,10 +55,10 @@ def test_sums_maxima_views_and_tails(build, two_sums, tmp_path):  # noqa: F811
 def every_primitive(x, y):
     """One for each residue of the first argument's bits."""
     a, b = e.select(e.is_nan(x), 1.0, x).reinterpreted(), e.select(e.is_nan(y), 1.0, y).reinterpreted()
-    other = Kind.FLOAT64 if x.kind is Kind.FLOAT32 else Kind.FLOAT32
+    other = ValueKind.FLOAT64 if x.kind is ValueKind.FLOAT32 else ValueKind.FLOAT32
     floats = [x + y, x - y, x * y, x / y, e.fma(x, y, -0.1), e.sqrt(x), -x, abs(x), e.rint(x), e.floor(x)]
     floats += [x.to(other).to(x.kind), a.to(other).to(x.kind), e.select(x <= y, np.inf, x), x * 1e-44, -0.0 * x]
-    floats.append(e.lookup(Table(np.array([np.inf, -0.0, 0.1], x.kind.dtype)), y.to(Kind.INT32)))
+    floats.append(e.lookup(Table(np.array([np.inf, -0.0, 0.1], x.kind.dtype)), y.to(ValueKind.INT32)))
     integers = [a + b, a - b, a * b, a & b, a | b, a ^ b, a << b, a >> b, y.to(other.twin).to(a.kind), y.to(a.kind)]
     integers += [
         a.to(other.twin).to(a.kind),
@@ -74,7 +74,7 @@ def every_primitive(x, y):
     return result
 
 
-@pytest.mark.parametrize("kind", [Kind.FLOAT32, Kind.FLOAT64])
+@pytest.mark.parametrize("kind", [ValueKind.FLOAT32, ValueKind.FLOAT64])
 def test_every_primitive(build, kind, tmp_path):
     spec, builder = blank((1500,), (1500,), dtype=kind.value)
     builder.apply("a label\n*/ that stays text", "and a name \\", every_primitive, *builder.inputs)
@@ -89,10 +89,10 @@ def test_an_irregular_sum_beside_a_wide_one_with_a_narrow_result(build, tmp_path
     x, y = builder.inputs
     tree = Tree([5, 6, 7, 5, 6, 7, 8, 8, -1])
     dots = builder.sum("dots", plain_order(tree, FLOAT32), [1], x, builder.reshaped(y, (1, 5)))
-    wide = builder.apply("widened", "a cast", lambda x: x.to(Kind.FLOAT64), x)
+    wide = builder.apply("widened", "a cast", lambda x: x.to(ValueKind.FLOAT64), x)
     chain = fprev.reveal(lambda x: x.cumsum()[-1], n=4).tree
     totals = builder.sum("totals", plain_order(chain, FLOAT64), [0], wide)
-    builder.apply("the result", "a quotient", lambda a, b: a.to(Kind.FLOAT64) / b, dots, totals)
+    builder.apply("the result", "a quotient", lambda a, b: a.to(ValueKind.FLOAT64) / b, dots, totals)
     spec = with_formula(spec, builder.formula())
     replay = build(spec, tmp_path)
     for seed in range(5):
@@ -103,7 +103,7 @@ def test_an_irregular_sum_beside_a_wide_one_with_a_narrow_result(build, tmp_path
 
 def test_a_short_vector_is_narrowed_even_if_it_is_widened_again(build, tmp_path):
     spec, builder = blank((2,))
-    builder.apply("the result", "a third", lambda x: x.to(Kind.FLOAT64) / 3, *builder.inputs)
+    builder.apply("the result", "a third", lambda x: x.to(ValueKind.FLOAT64) / 3, *builder.inputs)
     replay = build(with_formula(spec, builder.formula()), tmp_path)
     assert list(replay([np.float32([1, 2])])) == [float(np.float32(each / 3)) for each in (1, 2)]
 

@@ -11,9 +11,9 @@ import scipy.special
 from fprev.model.functions import expressions as e
 from fprev.model.functions.algorithms import FUNCTIONS, TELLING, known
 from fprev.model.functions.algorithms.contraction import Compiler, contracted
-from fprev.model.functions.routine import Kind
+from fprev.model.functions.routine import ValueKind
 
-SINGLE, DOUBLE = Kind.FLOAT32, Kind.FLOAT64
+SINGLE, DOUBLE = ValueKind.FLOAT32, ValueKind.FLOAT64
 ALL = [(function, each) for kind in (SINGLE, DOUBLE) for function in FUNCTIONS for each in known(function, kind)]
 #: Where some algorithm changes its method, overflows or underflows.
 BRANCHES = [0.5**0.5, 0.75, 0.84375, 1, 1.25, 2**0.5, 2, 6, 20, 22, 87.33655, 88.72284, 103.97208, 120, 128, 150]

@@ -6,7 +6,7 @@ import pytest
 from fprev.model.errors import FprevError
 from fprev.model.functions.expressions import traced
 from fprev.model.functions.nodes import ArrayType, Folded
-from fprev.model.functions.routine import Kind, Table
+from fprev.model.functions.routine import Table, ValueKind
 
 #: Two lanes, of which the second is used again after its merge.
 STEPS = [(0, 0, 3), (0, 1, 1), (0, 1, 0), (1, 0, 1), (0, 1, 5), (0, 0, 2), (0, 1, 4), (1, 0, 1)]
@@ -20,12 +20,12 @@ def merge(a, b, c, d):
     return [a - c, b * 0.5 + d]
 
 
-def folded(steps, kind=Kind.FLOAT32, axes=(0, 2), functions=((update, 3), (merge, 4))):
+def folded(steps, kind=ValueKind.FLOAT32, axes=(0, 2), functions=((update, 3), (merge, 4))):
     routines = tuple(traced("a step", function, *[kind] * count) for function, count in functions)
     return Folded("a fold", (0,), axes, routines, Table(np.array(steps, np.int32)))
 
 
-@pytest.mark.parametrize("kind", [Kind.FLOAT32, Kind.FLOAT64])
+@pytest.mark.parametrize("kind", [ValueKind.FLOAT32, ValueKind.FLOAT64])
 @pytest.mark.parametrize("rows", [1, 7, 600])
 def test_a_fold_gives_what_its_steps_do_in_numpy(kind, rows):
     x = np.random.default_rng(0).standard_normal((2, rows, 3)).astype(kind.dtype)
@@ -54,10 +54,10 @@ def test_a_fold_gives_what_its_steps_do_in_numpy(kind, rows):
         (folded([0, 0, 0]), "lines of three"),
         (folded(STEPS, axes=(2, 0)), "rising"),
         (folded(STEPS, axes=(0, 3)), "no axes"),
-        (folded(STEPS, Kind.FLOAT64), "neither updates nor merges"),
+        (folded(STEPS, ValueKind.FLOAT64), "neither updates nor merges"),
         (folded(STEPS, functions=[(lambda a, x: [a + x], 2)]), "neither updates nor merges"),
     ],
 )
 def test_a_damaged_fold_is_refused(node, problem):
     with pytest.raises(FprevError, match=problem):
-        node.type_of(ArrayType((2, 5, 3), Kind.FLOAT32))
+        node.type_of(ArrayType((2, 5, 3), ValueKind.FLOAT32))

@@ -11,7 +11,7 @@ import fprev
 from fprev.model.causes import Cause
 from fprev.model.functions.building import FormulaBuilder, plain_order
 from fprev.model.functions.expressions import lookup, traced
-from fprev.model.functions.routine import Kind, Table
+from fprev.model.functions.routine import Table, ValueKind
 from fprev.model.numerics.formats import FLOAT32
 from fprev.model.summation.evidence import Status
 from tests.support.hidden import bits
@@ -41,7 +41,7 @@ def spec():
     centred = builder.apply("the centred elements", "less the mean", lambda x, total: x - total / 5, x, total)
     squares = builder.sum("the squares", plain_order(tree, FLOAT32, FLOAT32), [1], centred, centred)
     ways = [lambda x, s, m: x / s * lookup(Table(STEPS), x > 0) - m, lambda x, s, m: x * (1 / s) - m]
-    routines = [traced("a way", each, *[Kind.FLOAT32] * 3) for each in ways]
+    routines = [traced("a way", each, *[ValueKind.FLOAT32] * 3) for each in ways]
     greatest = builder.greatest("the maximum", x, [1])
     scaled = builder.apply_each("the result", routines, np.arange(5) < 4, centred, squares, greatest)
     builder.transposed(scaled, [1, 0])

@@ -10,11 +10,11 @@ import pytest
 import fprev
 from fprev.model.functions import expressions as e
 from fprev.model.functions import routine as routines
-from fprev.model.functions.routine import Instruction, Kind, Primitive, Routine, Table
+from fprev.model.functions.routine import Primitive, Routine, RoutineStep, Table, ValueKind
 from fprev.model.numerics.formats import BFLOAT16, FLOAT16
 from fprev.model.system.core import core
 
-FLOATS, INTEGERS = [Kind.FLOAT32, Kind.FLOAT64], [Kind.INT32, Kind.INT64]
+FLOATS, INTEGERS = [ValueKind.FLOAT32, ValueKind.FLOAT64], [ValueKind.INT32, ValueKind.INT64]
 
 
 @pytest.fixture(params=core.KERNELS[:-1], autouse=True)
@@ -45,7 +45,7 @@ def both(function, *kinds, reference=None):
     assert_same(e.traced("", function, *kinds)(*arrays), (reference or function)(*arrays))
 
 
-@pytest.mark.parametrize("kind", Kind)
+@pytest.mark.parametrize("kind", ValueKind)
 def test_operators_of_every_kind(kind):
     for function in (lambda x, y: x + y, lambda x, y: 3 - x * y, lambda x, y: -x, lambda x, y: (x < y) | (x >= 2)):
         both(function, kind, kind)
@@ -72,11 +72,14 @@ def test_integers(kind):
 def test_a_fused_product_is_not_rounded():
     x, y = np.random.default_rng(0).standard_normal((2, 300))
     exact = [float(Fraction(a) * Fraction(b) - Fraction(a * b)) for a, b in zip(x, y, strict=True)]
-    assert any(exact) and e.traced("", lambda x, y: e.fma(x, y, -(x * y)), *[Kind.FLOAT64] * 2)(x, y).tolist() == exact
+    assert (
+        any(exact)
+        and e.traced("", lambda x, y: e.fma(x, y, -(x * y)), *[ValueKind.FLOAT64] * 2)(x, y).tolist() == exact
+    )
 
 
-@pytest.mark.parametrize("source", Kind)
-@pytest.mark.parametrize("target", Kind)
+@pytest.mark.parametrize("source", ValueKind)
+@pytest.mark.parametrize("target", ValueKind)
 def test_conversions(source, target):
     def reference(x):
         if source.is_float and not target.is_float:
@@ -91,17 +94,17 @@ def test_conversions(source, target):
 def test_narrowing_at_every_tie(format, dtype):
     stored = np.arange(2**16, dtype=np.uint16).view(dtype).astype(np.float32)
     ties = np.append(stored[:-1] / 2 + stored[1:] / 2, np.float32(65520))
-    x = np.concatenate([stored, ties, np.nextafter(ties, 0), np.nextafter(ties, np.inf), drawn(Kind.FLOAT32, 0)])
-    assert_same(e.traced("", lambda x: e.narrowed(x, format), Kind.FLOAT32)(x), x.astype(dtype))
+    x = np.concatenate([stored, ties, np.nextafter(ties, 0), np.nextafter(ties, np.inf), drawn(ValueKind.FLOAT32, 0)])
+    assert_same(e.traced("", lambda x: e.narrowed(x, format), ValueKind.FLOAT32)(x), x.astype(dtype))
 
 
 def test_a_lookup_stays_within_its_table():
     table = Table(np.float32([3, 1, 4]))
-    both(lambda i: e.lookup(table, i), Kind.INT32, reference=lambda i: table.values[i.clip(0, 2)])
+    both(lambda i: e.lookup(table, i), ValueKind.INT32, reference=lambda i: table.values[i.clip(0, 2)])
 
 
 def test_flushing_acts_on_arguments_and_results():
-    product = e.traced("", lambda x, y: x * y, Kind.FLOAT32, Kind.FLOAT32)
+    product = e.traced("", lambda x, y: x * y, ValueKind.FLOAT32, ValueKind.FLOAT32)
     x, y = np.float32([[2.0**-140, -(2.0**-100), 3], [2.0**100, 2.0**-30, 2]])
     assert product(x, y).all()
     assert_same(e.flushing(product)(x, y), [0.0, -0.0, 6])
@@ -110,27 +113,27 @@ def test_flushing_acts_on_arguments_and_results():
 def test_arguments_are_broadcast_with_any_strides_on_all_threads():
     random = np.random.default_rng(0)
     x, y = random.random((70, 1, 1500))[::-1, :, ::2], random.random((750, 5)).T
-    routine = pickle.loads(pickle.dumps(e.traced("", lambda x, y: (x - y, x), Kind.FLOAT64, Kind.FLOAT64)))
+    routine = pickle.loads(pickle.dumps(e.traced("", lambda x, y: (x - y, x), ValueKind.FLOAT64, ValueKind.FLOAT64)))
     difference, first = routine.all_results(x, y)
     assert np.array_equal(difference, x - y) and np.array_equal(first, x + 0 * y)
 
 
 def test_tracing_shares_what_is_computed_twice():
-    assert len(e.traced("", lambda x: (x + 1) * (x + 1), Kind.FLOAT32).instructions) == 4
+    assert len(e.traced("", lambda x: (x + 1) * (x + 1), ValueKind.FLOAT32).instructions) == 4
 
 
 @pytest.mark.parametrize(
     "last",
     [
-        Instruction(Primitive.ADD, Kind.FLOAT32, (0, 1)),
-        Instruction(Primitive.ADD, Kind.FLOAT32, (0,)),
-        Instruction(Primitive.ADD, Kind.FLOAT64, (0, 0)),
-        Instruction(Primitive.XOR, Kind.FLOAT32, (0, 0)),
-        Instruction(Primitive.REINTERPRET, Kind.INT64, (0,)),
-        Instruction(Primitive.SELECT, Kind.FLOAT32, (0, 0, 0)),
-        Instruction(Primitive.INPUT, Kind.FLOAT32, immediate=5),
+        RoutineStep(Primitive.ADD, ValueKind.FLOAT32, (0, 1)),
+        RoutineStep(Primitive.ADD, ValueKind.FLOAT32, (0,)),
+        RoutineStep(Primitive.ADD, ValueKind.FLOAT64, (0, 0)),
+        RoutineStep(Primitive.XOR, ValueKind.FLOAT32, (0, 0)),
+        RoutineStep(Primitive.REINTERPRET, ValueKind.INT64, (0,)),
+        RoutineStep(Primitive.SELECT, ValueKind.FLOAT32, (0, 0, 0)),
+        RoutineStep(Primitive.INPUT, ValueKind.FLOAT32, immediate=5),
     ],
 )
 def test_a_routine_that_makes_no_sense_is_refused(last):
     with pytest.raises(fprev.FprevError):
-        Routine("", [Instruction(Primitive.INPUT, Kind.FLOAT32), last], [1])
+        Routine("", [RoutineStep(Primitive.INPUT, ValueKind.FLOAT32), last], [1])

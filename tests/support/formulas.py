@@ -7,7 +7,7 @@ import numpy as np
 from fprev.model.functions.building import FormulaBuilder, plain_order
 from fprev.model.functions.expressions import at_least, fma, inlined, rint, sqrt, traced
 from fprev.model.functions.nodes import Folded
-from fprev.model.functions.routine import Kind, Table
+from fprev.model.functions.routine import Table, ValueKind
 from fprev.model.numerics.formats import DTYPES, FLOAT32
 from fprev.model.problem.domain import Domain
 from fprev.model.problem.layout import Layout
@@ -18,7 +18,7 @@ from fprev.model.summation.inner import Function, InnerSum, Moments, Stage
 from fprev.model.summation.outputs import NO_CLASS, OutputMap
 from fprev.model.summation.tree import Tree
 
-F32 = Kind.FLOAT32
+F32 = ValueKind.FLOAT32
 
 
 def exponential(degree):
@@ -29,7 +29,7 @@ def exponential(degree):
         total = 1 / math.factorial(degree)
         for power in reversed(range(degree)):
             total = fma(rest, total, 1 / math.factorial(power))
-        return total * ((whole.to(Kind.INT32) + 127) << 23).reinterpreted()
+        return total * ((whole.to(ValueKind.INT32) + 127) << 23).reinterpreted()
 
     return traced(f"an exp of degree {degree}", function, F32)
 

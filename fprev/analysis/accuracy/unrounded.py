@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fprev.model.functions.routine import Instruction, Primitive, Routine
+from fprev.model.functions.routine import Primitive, Routine, RoutineStep
 from fprev.model.numerics.formats import Array
 
 WIDE = np.longdouble
@@ -169,7 +169,7 @@ class Unrounded:
             yield _Meaning(FUNCTIONS[name], (argument,), name)
 
 
-def _intended(constant: Instruction) -> np.floating:
+def _intended(constant: RoutineStep) -> np.floating:
     """Returns a constant's value; or 1/n or its root, if it is the nearest float to that, as in a mean."""
     value = constant.constant
     for power in (1, 2):

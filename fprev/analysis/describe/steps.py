@@ -23,7 +23,7 @@ _FEWEST_LANES = 2  # of float64, in 128 bits
 LONGEST_TAIL = 127  # four vectors of 32 narrow floats are the longest turn of a loop
 
 
-class Part(StrEnum):
+class LoopPart(StrEnum):
     """Of a loop over elements."""
 
     BODY = "vector body"
@@ -45,7 +45,7 @@ class Share:
     """The elements of a step that one routine computes."""
 
     routine: Routine
-    part: Part | None
+    part: LoopPart | None
     elements: int
     where: str
 
@@ -153,14 +153,14 @@ def shares_of(node: Applied, shape: tuple[int, ...]) -> list[Share]:
     return shares
 
 
-def parts_of(node: Applied) -> list[Part | None]:
+def parts_of(node: Applied) -> list[LoopPart | None]:
     """Returns the part of a loop that each routine is, where their places show that. Their names are not asked."""
     if node.places and len(node.routines) == 2 and _are_near(*node.routines):
         places = node.places.values
         body = int(places.flat[0])
         in_memory = [places, places.T, *(np.moveaxis(places, axis, -1) for axis in range(places.ndim - 1))]
         if any(_are_tails(each.ravel() != body) for each in in_memory):
-            return [Part.BODY if number == body else Part.TAIL for number in range(2)]
+            return [LoopPart.BODY if number == body else LoopPart.TAIL for number in range(2)]
     return [None] * len(node.routines)
 
 

@@ -14,10 +14,10 @@ from fprev.export.functions.spellings import ArraySpelling
 from fprev.export.functions.sums import SumWriter
 from fprev.model.causes import Cause
 from fprev.model.functions import expressions
-from fprev.model.functions.expressions import Value, is_nan, narrowed, select, traced
+from fprev.model.functions.expressions import Traced, is_nan, narrowed, select, traced
 from fprev.model.functions.formula import Formula
 from fprev.model.functions.nodes import AnyNode, Applied, ArrayType, Folded, Greatest, OrderedSum, Viewed
-from fprev.model.functions.routine import Kind
+from fprev.model.functions.routine import ValueKind
 from fprev.model.numerics.formats import FLOAT32, Format
 from fprev.model.rules.function_rule import FunctionRule
 
@@ -25,7 +25,7 @@ from fprev.model.rules.function_rule import FunctionRule
 class NamedArray(NamedTuple):
     name: str
     shape: tuple[int, ...]
-    kind: Kind
+    kind: ValueKind
 
     @property
     def size(self) -> int:
@@ -95,7 +95,7 @@ class NodeWriter:
         elements = [f"{each.name}[{broadcast_index(dialect, value.shape, each.shape)}]" for each in arguments]
         if self._rule and (taking_n := self._rule.routine_of_length(len(self._values) - len(self.inputs))):
             routines = (taking_n,)
-            elements.append(dialect.length(self._spelling.types[Kind.FLOAT64]))
+            elements.append(dialect.length(self._spelling.types[ValueKind.FLOAT64]))
         stores = [dialect.assign(f"{value.name}[i]", self._routines.call(each, elements)) for each in routines]
         if not node.places:
             return stores
@@ -106,7 +106,7 @@ class NodeWriter:
         return [line for number, it in enumerate(stores) for line in dialect.block("if", f"{place} == {number}", it)]
 
     def _greatest(self, node: Greatest, value: NamedArray, array: NamedArray) -> list[str]:
-        def greater(a: Value, b: Value) -> Value:
+        def greater(a: Traced, b: Traced) -> Traced:
             return select(is_nan(a) | (a > b), a, b) + 0.0
 
         dialect = self._dialect
@@ -120,7 +120,7 @@ class NodeWriter:
         """Statements that run ``refusal``, with its kind, on an input that `Formula.kinds_met` would except."""
         domain = self._formula.domain
         ends = [*zip(self.inputs, domain.dtypes, strict=True), (self.result, domain.result)]
-        singles = [(each, FLOAT32) for each in self.made if each.kind is Kind.FLOAT32]
+        singles = [(each, FLOAT32) for each in self.made if each.kind is ValueKind.FLOAT32]
         floats = [each for each in self.made if each.kind.is_float]
         tests = {
             Cause.NAN: [(each, is_nan) for each in self.inputs],
@@ -140,5 +140,5 @@ class NodeWriter:
         return lines
 
 
-def _is_subnormal(format: Format) -> Callable[[Value], Value]:
+def _is_subnormal(format: Format) -> Callable[[Traced], Traced]:
     return lambda x: (abs(x) > 0.0) & (abs(x) < 2.0**format.min_exponent)

@@ -8,7 +8,7 @@ import numpy as np
 
 from fprev.export.dialect import Dialect
 from fprev.export.functions.spellings import ArraySpelling
-from fprev.model.functions.routine import Instruction, Kind, Primitive, Routine
+from fprev.model.functions.routine import Primitive, Routine, RoutineStep, ValueKind
 from fprev.model.numerics.formats import Array, widen
 
 #: Those whose float32 result may differ from their float64 one.
@@ -41,7 +41,7 @@ class RoutineWriter:
 
     def entry(self, stem: str, table: Array, index: str) -> str:
         """One entry of a table of any kind. A table of floats is written as their bits."""
-        kind = Kind(table.dtype.name)
+        kind = ValueKind(table.dtype.name)
         stored = kind.twin if kind.is_float else kind
 
         def declare(name: str, entries: str) -> str:
@@ -71,7 +71,7 @@ class RoutineWriter:
         self.dialect.lines += [self.remark(routine.name), *self.dialect.define(head, body, texts[result])]
         return name
 
-    def _value(self, instruction: Instruction, first: Kind, arguments: list[str]) -> str:
+    def _value(self, instruction: RoutineStep, first: ValueKind, arguments: list[str]) -> str:
         if not instruction.table:
             return self._spelled(instruction.primitive, instruction.kind, first, arguments)
         (index,) = arguments
@@ -79,7 +79,7 @@ class RoutineWriter:
         within = self.dialect.choice(f"{index} < 0", "0", self.dialect.choice(f"{index} > {last}", last, index))
         return self.entry("TABLE", instruction.table.values, self.spelling.entry(within))
 
-    def _spelled(self, primitive: Primitive, kind: Kind, first: Kind, arguments: list[str]) -> str:
+    def _spelled(self, primitive: Primitive, kind: ValueKind, first: ValueKind, arguments: list[str]) -> str:
         """The expression for a primitive whose result has this kind, and whose first argument has that one."""
         keys = [f"{primitive}:{own}:{other}" for own in _names_of(kind) for other in _names_of(first)]
         keys += [*(f"{primitive}:{own}" for own in _names_of(kind)), primitive.value]
@@ -87,10 +87,10 @@ class RoutineWriter:
         bits = 8 * kind.dtype.itemsize
         words = {"type": self.spelling.types[kind], "bits": bits, "last": bits - 1, "half": 2 ** (bits - 1)}
         text = self.using(pattern.format(*arguments, **words))
-        is_too_wide = self.spelling.computes_in_float64 and kind is Kind.FLOAT32 and primitive in _ROUNDING
+        is_too_wide = self.spelling.computes_in_float64 and kind is ValueKind.FLOAT32 and primitive in _ROUNDING
         return self.dialect.helper("single", text) if is_too_wide else text
 
-    def _literal(self, constant: Instruction) -> str:
+    def _literal(self, constant: RoutineStep) -> str:
         kind = constant.kind
         bits = 8 * kind.dtype.itemsize
         if not kind.is_float:
@@ -103,5 +103,5 @@ class RoutineWriter:
         return f"({text})" if constant.immediate < 0 else text
 
 
-def _names_of(kind: Kind) -> tuple[str, str]:
+def _names_of(kind: ValueKind) -> tuple[str, str]:
     return kind.value, "float" if kind.is_float else "int"

@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from fprev.export.dialect import Spelling
-from fprev.model.functions.routine import Kind
+from fprev.model.functions.routine import ValueKind
 
 
 @dataclass(frozen=True)
 class ArraySpelling:
-    types: Mapping[Kind, str]
+    types: Mapping[ValueKind, str]
     #: By a primitive's name, or more narrowly by "name:kind of result", where a kind may be just "float" or "int". A
     #: conversion may add ":kind of argument". Patterns have the arguments as {0} to {2}, and the result's {type},
     #: {bits}, {last} bit and {half} of its range. A pattern's helpers follow it, after an "@".
@@ -37,7 +37,12 @@ class ArraySpelling:
 
 
 C = ArraySpelling(
-    types={Kind.FLOAT32: "float", Kind.FLOAT64: "double", Kind.INT32: "int32_t", Kind.INT64: "int64_t"},
+    types={
+        ValueKind.FLOAT32: "float",
+        ValueKind.FLOAT64: "double",
+        ValueKind.INT32: "int32_t",
+        ValueKind.INT64: "int64_t",
+    },
     primitives={
         "add": "{0} + {1}",
         "subtract": "{0} - {1}",
@@ -89,7 +94,7 @@ C = ArraySpelling(
 )
 
 RUST = ArraySpelling(
-    types={Kind.FLOAT32: "f32", Kind.FLOAT64: "f64", Kind.INT32: "i32", Kind.INT64: "i64"},
+    types={ValueKind.FLOAT32: "f32", ValueKind.FLOAT64: "f64", ValueKind.INT32: "i32", ValueKind.INT64: "i64"},
     primitives={
         "add": "{0} + {1}",
         "subtract": "{0} - {1}",
@@ -138,7 +143,7 @@ RUST = ArraySpelling(
 )
 
 PYTHON = ArraySpelling(
-    types=dict.fromkeys(Kind, ""),
+    types=dict.fromkeys(ValueKind, ""),
     primitives={
         "add": "{0} + {1}",
         "subtract": "{0} - {1}",

@@ -9,7 +9,7 @@ from fprev.export.lowering import classifying, writable_plans
 from fprev.export.parts import PartWriter
 from fprev.export.plan_functions import PlanWriter
 from fprev.export.step_writer import StepWriter
-from fprev.model.functions.routine import Kind
+from fprev.model.functions.routine import ValueKind
 from fprev.model.plans.plan import Regime
 from fprev.model.problem.domain import Domain
 from fprev.model.replay.claim import Claim
@@ -24,7 +24,7 @@ class SumWriter:
         self._spelling = routines.spelling
         self._writers: dict[object, tuple[StepWriter, PlanWriter]] = {}
         #: The one type of the terms and biases that are read through `v`, if any are.
-        self.kind_in_v: Kind | None = None
+        self.kind_in_v: ValueKind | None = None
 
     def call(self, claim: Claim, arguments: Sequence[str], result: str) -> str:
         """The statement that fills the array ``result``."""
@@ -52,13 +52,13 @@ class SumWriter:
         name = dialect.unique("sum")
         indexing = Indexing(domain, self._writers_for(domain)[0])
         factors = dict(zip("xy", indexing.factors(), strict=False))
-        result = Kind.holding(domain.result)
+        result = ValueKind.holding(domain.result)
         totals, reads_v = self._totals(claim, name)
 
         gathering = [dialect.assign(f"{factor}[k]", value.text) for factor, value in factors.items()]
         each_output = dialect.counted("k", domain.length, gathering)
         if reads_v:
-            self._note_kinds_in_v({Kind.holding(each) for each in domain.plain.dtypes})
+            self._note_kinds_in_v({ValueKind.holding(each) for each in domain.plain.dtypes})
             each_output.append(self._routines.using(spelling.inputs("x", list(factors)[-1], indexing.bias())))
         if len(totals) > 1:
             each_output += classifying(dialect, claim.outputs)
@@ -96,7 +96,7 @@ class SumWriter:
             totals[number] = root
         return totals, bool(claim.domain.bias) or len(planned) < len(totals)
 
-    def _note_kinds_in_v(self, kinds: set[Kind]) -> None:
+    def _note_kinds_in_v(self, kinds: set[ValueKind]) -> None:
         if len(kinds | {self.kind_in_v} - {None}) > 1:
             raise Unsupported("irregular sums of both float32 and float64 in one function")
         (self.kind_in_v,) = kinds

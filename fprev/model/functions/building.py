@@ -14,10 +14,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fprev.model.functions.expressions import Value, traced
+from fprev.model.functions.expressions import Traced, traced
 from fprev.model.functions.formula import Formula, input_types
 from fprev.model.functions.nodes import AnyNode, Applied, ArrayType, Greatest, OrderedSum, Viewed, reduced_shape
-from fprev.model.functions.routine import Kind, Routine, Table
+from fprev.model.functions.routine import Routine, Table, ValueKind
 from fprev.model.numerics.formats import Array, Format
 from fprev.model.numerics.rounding import Rounding
 from fprev.model.problem.domain import Domain
@@ -35,7 +35,7 @@ class Handle(NamedTuple):
 
     place: int
     shape: tuple[int, ...]
-    kind: Kind
+    kind: ValueKind
 
 
 class FormulaBuilder:
@@ -55,7 +55,7 @@ class FormulaBuilder:
         """The formula whose result is the last value so far."""
         return Formula(self.domain, tuple(self._nodes))
 
-    def apply(self, label: str, name: str, function: Callable[..., Value], *arguments: Handle) -> Handle:
+    def apply(self, label: str, name: str, function: Callable[..., Traced], *arguments: Handle) -> Handle:
         """Traces a function into a routine of this name, and applies it everywhere."""
         return self.apply_each(label, [traced(name, function, *(each.kind for each in arguments))], 0, *arguments)
 

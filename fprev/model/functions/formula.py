@@ -10,7 +10,7 @@ from fprev.model import limits
 from fprev.model.causes import Cause
 from fprev.model.errors import FprevError, require_within
 from fprev.model.functions.nodes import AnyNode, ArrayType
-from fprev.model.functions.routine import Kind
+from fprev.model.functions.routine import ValueKind
 from fprev.model.numerics.formats import FLOAT32, Array, Format, convert, widen
 from fprev.model.numerics.rounding import nearest
 from fprev.model.problem.domain import Domain
@@ -84,7 +84,7 @@ class Formula:
 
 
 def input_types(domain: Domain) -> list[ArrayType]:
-    return [ArrayType(shape, Kind.holding(format)) for shape, _, format in domain.operands]
+    return [ArrayType(shape, ValueKind.holding(format)) for shape, _, format in domain.operands]
 
 
 def _has_subnormals(values: Array, format: Format) -> bool:

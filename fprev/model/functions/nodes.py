@@ -18,7 +18,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from fprev.model import limits
 from fprev.model.errors import FprevError, require_within
-from fprev.model.functions.routine import KERNELS, Kind, Routine, Table
+from fprev.model.functions.routine import KERNELS, Routine, Table, ValueKind
 from fprev.model.numerics.formats import Array, convert
 from fprev.model.problem.operands import Operands
 from fprev.model.replay.claim import Claim
@@ -32,7 +32,7 @@ Shape = Annotated[tuple[Annotated[int, Meta(ge=1, le=2**31 - 1)], ...], Meta(max
 
 class ArrayType(NamedTuple):
     shape: tuple[int, ...]
-    kind: Kind
+    kind: ValueKind
 
     @property
     def size(self) -> int:
@@ -126,18 +126,18 @@ class OrderedSum(ArrayNode, frozen=True, tag="sum"):
 
     def type_of(self, *arguments: ArrayType) -> ArrayType:
         domain = self.claim.domain
-        wanted = [(math.prod(shape), Kind.holding(format)) for shape, _, format in domain.operands]
+        wanted = [(math.prod(shape), ValueKind.holding(format)) for shape, _, format in domain.operands]
         if [(each.size, each.kind) for each in arguments] != wanted:
             raise FprevError("the arguments of a sum do not fit its operands")
         if math.prod(self.shape) != math.prod(domain.result_shape) or not self.claim.covers_all:
             raise FprevError("a sum does not give each element of its shape")
-        return ArrayType(self.shape, Kind.holding(domain.result))
+        return ArrayType(self.shape, ValueKind.holding(domain.result))
 
     def value(self, *arguments: Array) -> Array:
         domain = self.claim.domain
         arrays = [each.reshape(shape) for each, (shape, _, _) in zip(arguments, domain.operands, strict=True)]
         totals = domain.wiring.result.array(self.claim.results(Operands.of(domain, arrays)))
-        return convert(totals, Kind.holding(domain.result).as_format).reshape(self.shape)
+        return convert(totals, ValueKind.holding(domain.result).as_format).reshape(self.shape)
 
 
 class Folded(ArrayNode, frozen=True, tag="folded"):

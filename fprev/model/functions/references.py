@@ -12,7 +12,7 @@ from functools import cache
 import numpy as np
 
 from fprev.model.functions.expressions import (
-    Value,
+    Traced,
     at_least,
     at_most,
     copysign,
@@ -24,7 +24,7 @@ from fprev.model.functions.expressions import (
     sqrt,
     traced,
 )
-from fprev.model.functions.routine import Kind, Routine, Table
+from fprev.model.functions.routine import Routine, Table, ValueKind
 
 _LN2 = 0.6931471805599453
 _LN10 = 2.302585092994046
@@ -34,7 +34,7 @@ _SHIFTER = 1.5 * 2**52 + 1023
 _FAR = 200.0  # an exponential past this is out of float32's range
 
 
-def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+def _polynomial(x: Traced, coefficients: Sequence[float]) -> Traced:
     """The coefficients start with the constant one."""
     total = fma(x, coefficients[-1], coefficients[-2])
     for coefficient in coefficients[-3::-1]:
@@ -42,7 +42,7 @@ def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
     return total
 
 
-def _exponential(x: Value, less: float = 0.0) -> Value:
+def _exponential(x: Traced, less: float = 0.0) -> Traced:
     x = at_least(at_most(x, _FAR), -_FAR)
     shifted = fma(x, 1 / _LN2, _SHIFTER)
     power = (shifted.reinterpreted() << 52).reinterpreted()
@@ -51,27 +51,27 @@ def _exponential(x: Value, less: float = 0.0) -> Value:
     return fma(excess, power, power - less if less else power)
 
 
-def _log(x: Value) -> Value:
+def _log(x: Traced) -> Traced:
     """By the series of atanh, for a significand between the roots of 1/2 and 2."""
     exponent = (x.reinterpreted() - 0x3FE6A09E667F3BCD) >> 52
     significand = (x.reinterpreted() - (exponent << 52)).reinterpreted()
     ratio = (significand - 1) / (significand + 1)
     series = ratio * _polynomial(ratio * ratio, [2 / degree for degree in range(1, 17, 2)])
-    ordinary = fma(exponent.to(Kind.INT32).to(Kind.FLOAT64), _LN2, series)
+    ordinary = fma(exponent.to(ValueKind.INT32).to(ValueKind.FLOAT64), _LN2, series)
     return select(x > 0, select(x < np.inf, ordinary, x), select(equal(x, 0), -np.inf, x * np.nan))
 
 
-def _log1p(x: Value) -> Value:
+def _log1p(x: Traced) -> Traced:
     whole = 1 + x
     return select(abs(x) < 0.5, _log(whole) + (x - (whole - 1)) / whole, _log(whole))
 
 
-def _tanh(x: Value) -> Value:
+def _tanh(x: Traced) -> Traced:
     excess = _exponential(2 * abs(x), less=1)
     return copysign(excess / (excess + 2), x)
 
 
-def _erf(x: Value) -> Value:
+def _erf(x: Traced) -> Traced:
     """By a series of positive terms. Past 4 it is 1 in float32."""
     size = at_most(abs(x), 4)
     coefficients = [2**degree / math.prod(range(1, 2 * degree + 2, 2)) for degree in range(52)]
@@ -79,19 +79,19 @@ def _erf(x: Value) -> Value:
     return copysign(_polynomial(square, coefficients) * _exponential(-square) * size * (2 / math.sqrt(math.pi)), x)
 
 
-def _sine(x: Value, half_turns: float = 0.0) -> Value:
+def _sine(x: Traced, half_turns: float = 0.0) -> Traced:
     """Each binade has 1 / pi without its leading bits, which would only add whole turns."""
     factors = [_ONE_OVER_PI % Fraction(2) ** (151 - field) for field in range(256)]
-    field = (x.to(Kind.FLOAT32).reinterpreted() >> 23) & 255
+    field = (x.to(ValueKind.FLOAT32).reinterpreted() >> 23) & 255
     high = lookup(Table([float(each) for each in factors]), field)
     low = lookup(Table([float(each - Fraction(float(each))) for each in factors]), field)
     whole = rint(fma(x, high, half_turns))
     angle = fma(x, low, fma(x, high, half_turns - whole)) * math.pi
     series = angle * _polynomial(angle * angle, [(-1) ** k / math.factorial(2 * k + 1) for k in range(9)])
-    return select(whole.to(Kind.INT32) & 1, -series, series)
+    return select(whole.to(ValueKind.INT32) & 1, -series, series)
 
 
-_FUNCTIONS: dict[str, Callable[[Value], Value]] = {
+_FUNCTIONS: dict[str, Callable[[Traced], Traced]] = {
     "exp": _exponential,
     "exp2": lambda x: _exponential(x * _LN2),
     "expm1": lambda x: _exponential(x, less=1),
@@ -118,4 +118,6 @@ REFERENCES = tuple(_FUNCTIONS)
 def reference(function: str) -> Routine:
     """The routine for one of `REFERENCES`."""
     wide = _FUNCTIONS[function]
-    return traced(f"the nearest {function}", lambda x: wide(x.to(Kind.FLOAT64)).to(Kind.FLOAT32), Kind.FLOAT32)
+    return traced(
+        f"the nearest {function}", lambda x: wide(x.to(ValueKind.FLOAT64)).to(ValueKind.FLOAT32), ValueKind.FLOAT32
+    )

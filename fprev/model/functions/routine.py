@@ -19,7 +19,7 @@ from fprev.model.system.core import THREADS, core
 KERNELS = core.KERNELS[0]
 
 
-class Kind(NativeEnum):
+class ValueKind(NativeEnum):
     """The type of a value. Narrower floats are held in float32, and a condition is an int32 that is not zero."""
 
     FLOAT32 = "float32"
@@ -28,8 +28,8 @@ class Kind(NativeEnum):
     INT64 = "int64"
 
     @staticmethod
-    def holding(format: Format) -> "Kind":
-        return Kind.FLOAT32 if FLOAT32.holds(format) else Kind.FLOAT64
+    def holding(format: Format) -> "ValueKind":
+        return ValueKind.FLOAT32 if FLOAT32.holds(format) else ValueKind.FLOAT64
 
     @cached_property
     def dtype(self) -> np.dtype[Any]:
@@ -38,16 +38,16 @@ class Kind(NativeEnum):
     @property
     def as_format(self) -> Format:
         """That of a kind of float."""
-        return FLOAT32 if self is Kind.FLOAT32 else FLOAT64
+        return FLOAT32 if self is ValueKind.FLOAT32 else FLOAT64
 
     @property
     def is_float(self) -> bool:
         return self.dtype.kind == "f"
 
     @property
-    def twin(self) -> "Kind":
+    def twin(self) -> "ValueKind":
         """The integer that is as wide as this float, or the other way round."""
-        return Kind(f"{'int' if self.is_float else 'float'}{8 * self.dtype.itemsize}")
+        return ValueKind(f"{'int' if self.is_float else 'float'}{8 * self.dtype.itemsize}")
 
 
 class Primitive(NativeEnum):
@@ -94,7 +94,11 @@ _SIGNATURES = {
     "X>T": "convert reinterpret",
 }
 _SIGNATURE_OF = {Primitive(name): key.replace(">", "") for key, names in _SIGNATURES.items() for name in names.split()}
-_KINDS_OF = {"F": (Kind.FLOAT32, Kind.FLOAT64), "I": (Kind.INT32, Kind.INT64), "C": (Kind.INT32,)}
+_KINDS_OF = {
+    "F": (ValueKind.FLOAT32, ValueKind.FLOAT64),
+    "I": (ValueKind.INT32, ValueKind.INT64),
+    "C": (ValueKind.INT32,),
+}
 
 
 class Table:
@@ -116,11 +120,11 @@ class Table:
         return hash(self.digest)
 
 
-class Instruction(NamedTuple):
+class RoutineStep(NamedTuple):
     """One primitive. Its value has the number of its place in the routine."""
 
     primitive: Primitive
-    kind: Kind
+    kind: ValueKind
     arguments: tuple[int, ...] = ()
     immediate: int = 0
     table: Table | None = None
@@ -131,12 +135,12 @@ class Instruction(NamedTuple):
         return np.array(self.immediate, f"i{self.kind.dtype.itemsize}").view(self.kind.dtype)[()]
 
 
-def require_well_typed(instruction: Instruction, arguments: Sequence[Kind]) -> None:
+def require_well_typed(instruction: RoutineStep, arguments: Sequence[ValueKind]) -> None:
     signature = _SIGNATURE_OF[instruction.primitive]
     kinds = [*arguments, instruction.kind]
     chosen = dict(zip(signature, kinds, strict=False))
     fits = [chosen.get(letter) for letter in signature] == kinds
-    fits &= all(kind in _KINDS_OF.get(letter, Kind) for letter, kind in chosen.items())
+    fits &= all(kind in _KINDS_OF.get(letter, ValueKind) for letter, kind in chosen.items())
     if not fits or (instruction.primitive is Primitive.REINTERPRET and kinds[0].twin is not kinds[1]):
         raise FprevError(f"{instruction.primitive} cannot make {instruction.kind} of ({', '.join(arguments)})")
     table = instruction.table
@@ -152,7 +156,7 @@ def require_well_typed(instruction: Instruction, arguments: Sequence[Kind]) -> N
 class Routine:
     """It starts with its inputs, in order. Two are equal if their instructions are, whatever their names."""
 
-    def __init__(self, name: str, instructions: Sequence[Instruction], results: Sequence[int]) -> None:
+    def __init__(self, name: str, instructions: Sequence[RoutineStep], results: Sequence[int]) -> None:
         self.name = name  #: of the algorithm, for people
         self.instructions = tuple(instructions)
         self.results = tuple(results)

@@ -8,8 +8,8 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from fprev.model.functions.expressions import Value, at_most, equal, inlined, is_nan, lookup, select, traced
-from fprev.model.functions.routine import Kind, Routine, Table
+from fprev.model.functions.expressions import Traced, at_most, equal, inlined, is_nan, lookup, select, traced
+from fprev.model.functions.routine import Routine, Table, ValueKind
 from fprev.model.numerics.formats import FLOAT32, Array, Format, convert
 
 BINADES = 512
@@ -38,24 +38,24 @@ def listing(format: Format, results: Array) -> Routine:
     lost = FLOAT32.precision - format.precision
     past_the_largest = (format.max_exponent - format.min_exponent + 2) << (format.precision - 1)
 
-    def place(x: Value) -> Value:
+    def place(x: Traced) -> Traced:
         # Scaled so, the format's subnormal numbers are float32's, and its bits count its values.
         size = abs(x) * 2.0 ** (FLOAT32.min_exponent - format.min_exponent)
         count = select(is_nan(x), past_the_largest + 1, at_most(size.reinterpreted() >> lost, past_the_largest))
         return select(x.reinterpreted() < 0, count + (past_the_largest + 2), count)
 
     entries = np.zeros(2 * past_the_largest + 4, results.dtype)
-    entries[traced("", place, Kind.FLOAT32)(every_value(format))] = np.where(np.isnan(results), np.nan, results)
-    return traced(f"a table of every {format} input", lambda x: lookup(Table(entries), place(x)), Kind.FLOAT32)
+    entries[traced("", place, ValueKind.FLOAT32)(every_value(format))] = np.where(np.isnan(results), np.nan, results)
+    return traced(f"a table of every {format} input", lambda x: lookup(Table(entries), place(x)), ValueKind.FLOAT32)
 
 
 def searching(name: str, values: Array, results: Array) -> Routine:
     """The routine that has these results on these values, and gives NaN on any other."""
-    kind = Kind(values.dtype.name)
+    kind = ValueKind(values.dtype.name)
     keys, firsts = np.unique(values.view(kind.twin.dtype), return_index=True)
     table = Table(keys)
 
-    def result(x: Value) -> Value:
+    def result(x: Traced) -> Traced:
         bits = x.reinterpreted()
         place = bits < bits
         for level in reversed(range(len(keys).bit_length())):
@@ -65,14 +65,16 @@ def searching(name: str, values: Array, results: Array) -> Routine:
     return traced(name, result, kind)
 
 
-def _bits(x: Value) -> Value:
+def _bits(x: Traced) -> Traced:
     """With one pattern for all NaNs, since machines differ in which they make."""
     return select(equal(x, x), x.reinterpreted(), _NAN)
 
 
 def distance_from(reference: Routine) -> Routine:
     """Takes an input and a result, and gives the result's bits less the reference's."""
-    return traced("", lambda x, result: _bits(result) - _bits(inlined(reference, x)), Kind.FLOAT32, Kind.FLOAT32)
+    return traced(
+        "", lambda x, result: _bits(result) - _bits(inlined(reference, x)), ValueKind.FLOAT32, ValueKind.FLOAT32
+    )
 
 
 def can_hold(departures: int, binades: int, distances: int) -> bool:
@@ -98,16 +100,16 @@ def corrected(reference: Routine, departures: Mapping[int, Table]) -> Routine:
     is_packed = len(palette) <= _MOST_PACKED_DISTANCES and packed_bits <= room
     code_of = _packed(keys, codes, width) if is_packed else _hashed(keys, codes)
 
-    def result(x: Value) -> Value:
+    def result(x: Traced) -> Traced:
         bits = x.reinterpreted()
         key = lookup(Table(starts), (bits >> FRACTION_BITS) & (BINADES - 1)) | (bits & (2**FRACTION_BITS - 1))
         distance = lookup(Table(np.insert(palette, 0, 0)), code_of(key))
         return (_bits(inlined(reference, x)) + distance).reinterpreted()
 
-    return traced(f"a table of its distance from {reference.name}", result, Kind.FLOAT32)
+    return traced(f"a table of its distance from {reference.name}", result, ValueKind.FLOAT32)
 
 
-def _packed(keys: Array, codes: Array, width: int) -> Callable[[Value], Value]:
+def _packed(keys: Array, codes: Array, width: int) -> Callable[[Traced], Traced]:
     """Gives each input ``width`` bits. The first word is for the binades that have no departure."""
     in_a_word = 32 // width
     level = in_a_word.bit_length() - 1
@@ -117,7 +119,7 @@ def _packed(keys: Array, codes: Array, width: int) -> Callable[[Value], Value]:
     return lambda key: (lookup(Table(words), (key >> level) - before) >> (key * width)) & (2**width - 1)
 
 
-def _hashes(key: Value) -> list[Value]:
+def _hashes(key: Traced) -> list[Traced]:
     """The two share no step. If one were a multiple of the other, keys would meet in rings and find no room."""
     hashes = []
     for first, second in _MULTIPLIERS:
@@ -126,9 +128,9 @@ def _hashes(key: Value) -> list[Value]:
     return hashes
 
 
-def _hashed(keys: Array, codes: Array) -> Callable[[Value], Value]:
+def _hashed(keys: Array, codes: Array) -> Callable[[Traced], Traced]:
     """Cuckoo hashing. A hash's first bits choose a slot, which holds its other bits, and then the code."""
-    hashes = [each.view(np.uint32) for each in traced("", _hashes, Kind.INT32).all_results(keys)]
+    hashes = [each.view(np.uint32) for each in traced("", _hashes, ValueKind.INT32).all_results(keys)]
     bits = int(_ROOM * len(keys)).bit_length()
     while (owners := _owners([each >> (32 - bits) for each in hashes], 2**bits)) is None:
         bits += 1
@@ -137,7 +139,7 @@ def _hashed(keys: Array, codes: Array) -> Callable[[Value], Value]:
         for own, owner in zip(hashes, owners, strict=True)
     ]
 
-    def code_of(key: Value) -> Value:
+    def code_of(key: Traced) -> Traced:
         found = []
         for table, own in zip(tables, _hashes(key), strict=True):
             rest = lookup(table, (own >> (32 - bits)) & (2**bits - 1)) ^ (own << bits)

@@ -10,10 +10,10 @@ import numpy as np
 
 from fprev.model.causes import Word
 from fprev.model.errors import FprevError
-from fprev.model.functions.expressions import Value, constant, traced
+from fprev.model.functions.expressions import Traced, constant, traced
 from fprev.model.functions.formula import Formula
 from fprev.model.functions.nodes import AnyNode, Applied, Greatest, OrderedSum, Viewed
-from fprev.model.functions.routine import Kind, Primitive, Routine
+from fprev.model.functions.routine import Primitive, Routine, ValueKind
 from fprev.model.plans.building import class_of
 from fprev.model.plans.plan import Regime, program_at
 from fprev.model.problem.domain import Domain
@@ -116,14 +116,14 @@ class FunctionRule:
         assert isinstance(applied, Applied)
         routine = applied.routines[0]
 
-        def computed(*inputs: Value) -> Value:
+        def computed(*inputs: Traced) -> Traced:
             *values, n = inputs
             for place, each in list(enumerate(routine.instructions))[len(values) :]:
                 read = (values[argument] for argument in each.arguments)
-                values.append(varying[place].at(n).to(each.kind) if place in varying else Value(each, *read))
+                values.append(varying[place].at(n).to(each.kind) if place in varying else Traced(each, *read))
             return values[routine.results[0]]
 
-        return traced(routine.name, computed, *routine.input_kinds, Kind.FLOAT64)
+        return traced(routine.name, computed, *routine.input_kinds, ValueKind.FLOAT64)
 
     def _resized(self, sizes: tuple[int, ...], n: int) -> tuple[int, ...]:
         return tuple(n if each == self.length else each for each in sizes)

@@ -16,7 +16,7 @@ from fprev.model import limits
 from fprev.model.errors import FprevError, require_within
 from fprev.model.functions.formula import Formula
 from fprev.model.functions.nodes import AnyNode, Shape
-from fprev.model.functions.routine import Instruction, Kind, Primitive, Routine, Table
+from fprev.model.functions.routine import Primitive, Routine, RoutineStep, Table, ValueKind
 from fprev.model.problem.domain import Domain
 from fprev.model.replay.claim import Claim
 from fprev.model.spec.encoding import Json, encode_sum
@@ -51,16 +51,16 @@ class StoredTable(Decoded):
 
 class StoredInstruction(Struct, array_like=True, forbid_unknown_fields=True):
     primitive: Primitive
-    kind: Kind
+    kind: ValueKind
     arguments: Annotated[tuple[Count, ...], Meta(max_length=3)]
     #: An input's number, a constant's bits in hexadecimal, or a table's number.
     detail: Annotated[str, Meta(pattern="^-?(0x[0-9a-f]{1,16}|0|[1-9][0-9]{0,8})$")] = "0"
 
-    def decoded(self, tables: list[Table]) -> Instruction:
+    def decoded(self, tables: list[Table]) -> RoutineStep:
         number = int(self.detail, 0)
         if self.primitive is Primitive.LOOKUP:
-            return Instruction(self.primitive, self.kind, self.arguments, table=_numbered("table", tables, number))
-        return Instruction(self.primitive, self.kind, self.arguments, number)
+            return RoutineStep(self.primitive, self.kind, self.arguments, table=_numbered("table", tables, number))
+        return RoutineStep(self.primitive, self.kind, self.arguments, number)
 
 
 class StoredRoutine(Closed):

@@ -19,7 +19,7 @@ from fprev.probe.functions.elementwise.trials import elementwise_trials
 from fprev.probe.functions.norms.outline import OF_SQUARES
 from fprev.probe.functions.norms.trials import norm_trials
 from fprev.probe.functions.softmax.trials import softmax_trials
-from fprev.probe.functions.subject import Subject, Trial
+from fprev.probe.functions.subject import Subject, TrialInput
 
 log = logging.getLogger(__name__)
 
@@ -28,14 +28,14 @@ _OUTPUTS, _FEWEST_CALLS, _MOST_CALLS = 2**16, 4, 256
 
 
 #: Makes inputs from nothing but a formula, so that a stored spec can be checked as its reveal checked it.
-Trials = Callable[[Formula, np.random.Generator], Iterator[Trial]]
+Trials = Callable[[Formula, np.random.Generator], Iterator[TrialInput]]
 
 
-def ordinary_trials(formula: Formula, random: np.random.Generator) -> Iterator[Trial]:
+def ordinary_trials(formula: Formula, random: np.random.Generator) -> Iterator[TrialInput]:
     shapes = formula.domain.operand_shapes
     for _ in range(np.clip(_OUTPUTS // math.prod(formula.domain.result_shape), _FEWEST_CALLS, _MOST_CALLS)):
-        yield Trial("ordinary values", [random.standard_normal(shape) for shape in shapes])
-        yield Trial("values of many sizes", [_of_many_sizes(random, shape) for shape in shapes])
+        yield TrialInput("ordinary values", [random.standard_normal(shape) for shape in shapes])
+        yield TrialInput("values of many sizes", [_of_many_sizes(random, shape) for shape in shapes])
 
 
 def _of_many_sizes(random: np.random.Generator, shape: tuple[int, ...]) -> Array:
@@ -73,7 +73,7 @@ def mismatch_among(
             if not _are_equal(expected, example.result):
                 got, expected = grid(widen(example.result)), grid(widen(expected))
                 log.info("the check on %s fails", check)
-                subject.failures.append(Trial(check, example.arrays))
+                subject.failures.append(TrialInput(check, example.arrays))
                 return Mismatch.among(~same_bits(got, expected), subject.domain, check, example.arrays, got, expected)
             passed[check] += 1
     return None

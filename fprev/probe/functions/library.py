@@ -14,7 +14,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from fprev.model.functions.nodes import Applied
-from fprev.model.functions.routine import Kind, Routine
+from fprev.model.functions.routine import Routine, ValueKind
 from fprev.model.functions.tables import every_value, listing, searching
 from fprev.model.numerics.formats import Array, Format, convert
 from fprev.model.problem.layout import Layout
@@ -57,7 +57,7 @@ class OwnFunction:
         return searching(f"the library's own {self._name}", flat, self(flat))
 
 
-def own_function(subject: Subject, name: str, kind: Kind = Kind.FLOAT32) -> OwnFunction | None:
+def own_function(subject: Subject, name: str, kind: ValueKind = ValueKind.FLOAT32) -> OwnFunction | None:
     """None if the subject's backend has no such operation for this kind."""
     return _own_function(subject, name, kind.as_format)
 
@@ -76,7 +76,7 @@ def _own_function(subject: Subject, name: str, format: Format) -> OwnFunction | 
         return own if sampler else None
 
 
-def own_routines(subject: Subject, name: str, kind: Kind = Kind.FLOAT32) -> list[Routine]:
+def own_routines(subject: Subject, name: str, kind: ValueKind = ValueKind.FLOAT32) -> list[Routine]:
     """The known algorithm or the table that the backend's own function is, if it is either. Each is revealed once."""
     if not (own := own_function(subject, name, kind)):
         return []

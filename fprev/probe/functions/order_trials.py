@@ -10,7 +10,7 @@ import numpy as np
 
 from fprev.model.functions.formula import Formula
 from fprev.model.functions.nodes import Greatest
-from fprev.probe.functions.subject import Trial
+from fprev.probe.functions.subject import TrialInput
 
 #: Two orders of one stretch give other bits about one time in four, even after a root.
 _INPUTS = 96
@@ -18,7 +18,7 @@ _INPUTS = 96
 _FAR_BELOW = -800.0
 
 
-def order_trials(formula: Formula, random: np.random.Generator) -> Iterator[Trial]:
+def order_trials(formula: Formula, random: np.random.Generator) -> Iterator[TrialInput]:
     (n,) = formula.domain.operand_shapes[0]
     others = [random.standard_normal(n) for _ in formula.domain.dtypes[1:]]
     silent = _FAR_BELOW if any(isinstance(node, Greatest) for node in formula.nodes) else 0.0
@@ -27,4 +27,4 @@ def order_trials(formula: Formula, random: np.random.Generator) -> Iterator[Tria
         start = int(random.integers(n - width + 1)) if turn % 4 == 1 else n - width
         x = np.full(n, silent, formula.domain.dtypes[0].dtype)
         x[start : start + width] = random.standard_normal(width)
-        yield Trial("terms in one stretch", [x, *others])
+        yield TrialInput("terms in one stretch", [x, *others])

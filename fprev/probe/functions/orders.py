@@ -12,7 +12,7 @@ from typing import cast
 
 import numpy as np
 
-from fprev.model.functions.routine import Kind
+from fprev.model.functions.routine import ValueKind
 from fprev.model.numerics.formats import Array, convert
 from fprev.model.plans.building import tree_of
 from fprev.model.plans.plan import Blocks, Cases, Half, Halves, Join, Loop, Plan, Sized, Take
@@ -173,9 +173,9 @@ def totals(order: OutputClass, *factors: Array) -> Array:
     """The sum of each row of a float32 or float64 matrix, or of the products of two, as a formula's node gives it."""
     assert order.arithmetic
     result = order.arithmetic.finish.roundings[-1].format
-    formats = tuple(Kind(each.dtype.name).as_format for each in factors)
+    formats = tuple(ValueKind(each.dtype.name).as_format for each in factors)
     domain = Domain(Op.SUM if len(factors) == 1 else Op.DOT, (order.tree.n,), formats, (Layout(),) * len(factors))
     program = Program(domain.returning(result), order.tree, order.arithmetic)
     carried = [convert(each, carrier_of(program.domain)) for each in factors]
     operands = Operands.of_dots(program.domain, carried[0], carried[-1])
-    return convert(program.outputs(operands, *operands.diagonal()), Kind.holding(result).as_format)
+    return convert(program.outputs(operands, *operands.diagonal()), ValueKind.holding(result).as_format)

@@ -6,19 +6,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fprev.model.functions.formula import Formula, input_types
-from fprev.model.functions.routine import Kind
+from fprev.model.functions.routine import ValueKind
 from fprev.model.numerics.formats import Array, Bools, convert, same_bits, widen
 from fprev.probe.calling.caller import Caller
 
 
-class Example(NamedTuple):
+class AnsweredCall(NamedTuple):
     """One call. Like a formula's values, its arrays are float32, or float64 where that is their dtype."""
 
     arrays: Sequence[Array]
     result: Array
 
 
-class Trial(NamedTuple):
+class TrialInput(NamedTuple):
     """An input on which the target must give what the formula gives."""
 
     check: str
@@ -32,25 +32,25 @@ class Subject:
         self.domain = caller.domain
         self.shapes = caller.domain.operand_shapes
         #: Inputs on which a candidate has failed a check. A fault may be so rare that new checks would miss it.
-        self.failures: list[Trial] = []
+        self.failures: list[TrialInput] = []
 
-    def __call__(self, arrays: Sequence[Any], description: str) -> Example:
+    def __call__(self, arrays: Sequence[Any], description: str) -> AnsweredCall:
         """Calls the target on these values, each rounded to its input's dtype and broadcast to its shape."""
         stored = [convert(values, format) for values, format in zip(arrays, self.domain.dtypes, strict=True)]
         self.caller.write(stored)
         result = self.domain.wiring.result.array(self.caller.launch(lambda: description).whole())
         types = zip(stored, input_types(self.domain), strict=True)
         held = [np.broadcast_to(convert(values, kind.as_format), shape) for values, (shape, kind) in types]
-        return Example(held, convert(result, Kind.holding(self.domain.result).as_format).copy())
+        return AnsweredCall(held, convert(result, ValueKind.holding(self.domain.result).as_format).copy())
 
-    def ordinary(self, spread: float = 1.0) -> Example:
+    def ordinary(self, spread: float = 1.0) -> AnsweredCall:
         """A call on Gaussian values."""
         return self([spread * self.random.standard_normal(shape) for shape in self.shapes], "ordinary values")
 
 
-def wrong_outputs(formula: Formula, example: Example) -> Bools:
+def wrong_outputs(formula: Formula, example: AnsweredCall) -> Bools:
     return ~same_bits(widen(formula.result(example.arrays)), widen(example.result))
 
 
-def explains(formula: Formula, examples: Iterable[Example]) -> bool:
+def explains(formula: Formula, examples: Iterable[AnsweredCall]) -> bool:
     return not any(wrong_outputs(formula, each).any() for each in examples)

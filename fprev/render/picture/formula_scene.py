@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 from fprev.analysis.describe.steps import FormulaStep, distinct_sums, input_name, steps_of
 from fprev.model.spec.spec import Spec, alone
-from fprev.render.formula_report import Repeat, folded, formula_heading, step_lines
+from fprev.render.formula_report import RepeatedSteps, folded, formula_heading, step_lines
 from fprev.render.picture.glyphs import Glyphs
 from fprev.render.picture.scene import Glyph, Pane, Scene, Symbol
 from fprev.render.picture.spec_scene import HALF_WIDTH, tree_glyph
@@ -54,7 +54,7 @@ def _boxes(spec: Spec, steps: list[FormulaStep]) -> list[tuple[list[str], list[F
     """Returns the text of each box, and the steps that it stands for."""
     boxes = [
         ([str(item)], [steps[number - 1] for number in item.steps])
-        if isinstance(item, Repeat)
+        if isinstance(item, RepeatedSteps)
         else (step_lines(spec, item), [item])
         for item in folded(steps)
     ]

@@ -12,7 +12,7 @@ from fprev.model.errors import FprevError, UnexplainedError
 from fprev.model.functions.expressions import constant
 from fprev.model.functions.formula import Formula
 from fprev.model.functions.nodes import Applied, OrderedSum
-from fprev.model.functions.routine import Instruction, Primitive
+from fprev.model.functions.routine import Primitive, RoutineStep
 from fprev.model.numerics.formats import FLOAT32
 from fprev.model.plans.plan import Blocks, Cases, Halves, Loop, Plan, PlanProgram, Regime, Take, parts_of
 from fprev.model.replay.claim import Claim
@@ -130,7 +130,7 @@ def _varying(first: Formula, second: Formula) -> tuple[Varying, ...]:
     return tuple(found)
 
 
-def _gives(value: OfLength, constants: tuple[Instruction, Instruction]) -> bool:
+def _gives(value: OfLength, constants: tuple[RoutineStep, RoutineStep]) -> bool:
     kind = constants[0].kind
     if constants[0].primitive is not Primitive.CONSTANT or not kind.is_float:
         return False

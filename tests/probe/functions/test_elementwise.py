@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import fprev
-from fprev.model.functions.routine import Kind
+from fprev.model.functions.routine import ValueKind
 from fprev.probe.calling.caller import Caller
 from fprev.probe.calling.opening import opened
 from fprev.probe.functions.elementwise.tabulating import TableReader
@@ -249,7 +249,7 @@ def subject_of(target, worker=None, **options):
 def test_the_librarys_own_function_can_be_tried_beside_a_target_in_another_process():
     x = np.linspace(-3, 3, 24, dtype=F32).reshape(4, 6)
     with Worker() as worker, subject_of("x.sum()", worker) as subject:
-        own = own_function(subject, "exp", Kind.FLOAT32)
+        own = own_function(subject, "exp", ValueKind.FLOAT32)
         assert same(own(x), np.exp(x)) and same(own.sampled(x)(x), np.exp(x))
         assert np.isnan(own.sampled(x)(x + F32(0.01))).all()
         assert own_function(subject, "erf") is None and own_routines(subject, "erf") == []

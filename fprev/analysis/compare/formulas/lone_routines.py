@@ -8,10 +8,10 @@ from functools import lru_cache
 import numpy as np
 
 from fprev.analysis.compare.differences import Difference
-from fprev.model.functions.expressions import Value, inlined, narrowed, traced
+from fprev.model.functions.expressions import Traced, inlined, narrowed, traced
 from fprev.model.functions.formula import Formula
 from fprev.model.functions.nodes import Applied, Viewed
-from fprev.model.functions.routine import Instruction, Kind, Primitive, Routine
+from fprev.model.functions.routine import Primitive, Routine, RoutineStep, ValueKind
 from fprev.model.numerics.formats import Array, Format, convert, same_bits, widen
 
 log = logging.getLogger(__name__)
@@ -31,17 +31,17 @@ def lone_routine(formula: Formula, place: int, element: int, leaves: Sequence[in
     types = formula.types
     first = len(types) - len(formula.nodes)
 
-    def function(*inputs: Value) -> Value:
-        made: dict[tuple[int, int], Value] = {}
+    def function(*inputs: Traced) -> Traced:
+        made: dict[tuple[int, int], Traced] = {}
 
-        def value_at(place: int, element: int) -> Value:
+        def value_at(place: int, element: int) -> Traced:
             if place in leaves:
                 return inputs[leaves.index(place)]
             if (place, element) not in made:
                 made[place, element] = computed(place, np.unravel_index(element, types[place].shape or (1,)))
             return made[place, element]
 
-        def computed(place: int, index: Sequence[np.intp]) -> Value:
+        def computed(place: int, index: Sequence[np.intp]) -> Traced:
             node = formula.nodes[place - first]
             if isinstance(node, Viewed):
                 return value_at(node.arguments[0], node.start + int(np.dot(index, node.strides or (0,))))
@@ -65,13 +65,13 @@ def aspects_between(a: Routine, b: Routine) -> tuple[Difference, ...] | None:
     """Returns the fewest aspects without which two routines are one expression; or None if they differ in more."""
     for count in range(len(ASPECTS) + 1):
         for ignored in itertools.combinations(ASPECTS, count):
-            terms = _Terms(ignored)
+            terms = _RoutineTerms(ignored)
             if terms.of(a) == terms.of(b):
                 return ignored
     return None
 
 
-class _Terms:
+class _RoutineTerms:
     """Numbers expressions, so that those are equal which differ only in the ignored aspects or in operands' order."""
 
     def __init__(self, ignored: Collection[Difference]) -> None:
@@ -90,12 +90,12 @@ class _Terms:
             terms.append(arguments[0] if is_ignored else self._term(each, arguments))
         return [terms[place] for place in routine.results]
 
-    def _term(self, instruction: Instruction, arguments: list[int]) -> int:
+    def _term(self, instruction: RoutineStep, arguments: list[int]) -> int:
         primitive, kind = instruction.primitive, instruction.kind
         if not kind.is_float:
             return self._number(primitive, kind, instruction.immediate, instruction.table, *arguments)
         if Difference.PRECISION in self._ignored:
-            kind = Kind.FLOAT32
+            kind = ValueKind.FLOAT32
         if primitive is Primitive.CONSTANT:
             with np.errstate(all="ignore"):
                 return self._constant(kind.dtype.type(instruction.constant))
@@ -121,7 +121,7 @@ class _Terms:
         self._constants[term] = value
         return term
 
-    def _either_way(self, primitive: Primitive, kind: Kind, *arguments: int) -> int:
+    def _either_way(self, primitive: Primitive, kind: ValueKind, *arguments: int) -> int:
         return self._number(primitive, kind, *sorted(arguments))
 
     def _negation(self, term: int) -> int:
@@ -133,11 +133,11 @@ class _Terms:
         self._negated[negation] = term
         return negation
 
-    def _product(self, kind: Kind, *factors: int) -> int:
+    def _product(self, kind: ValueKind, *factors: int) -> int:
         product = self._either_way(Primitive.MULTIPLY, kind, *(self._negated.get(each, each) for each in factors))
         return self._negation(product) if sum(each in self._negated for each in factors) == 1 else product
 
-    def _quotient(self, kind: Kind, dividend: int, divisor: int) -> int:
+    def _quotient(self, kind: ValueKind, dividend: int, divisor: int) -> int:
         """Returns it as a product with a reciprocal."""
         if divisor in self._constants:
             with np.errstate(all="ignore"):

@@ -10,17 +10,25 @@ from fprev.analysis.compare.comparison import Comparison
 from fprev.analysis.compare.contrasts import contrasts
 from fprev.analysis.compare.differences import MINOR_CAUSES, Difference
 from fprev.analysis.compare.formulas.lone_routines import aspects_between, lone_routine
-from fprev.analysis.compare.formulas.twins import NEAR, Counterparts, Stretch, distance
+from fprev.analysis.compare.formulas.twins import NEAR, Counterparts, StepStretch, distance
 from fprev.analysis.compare.inner_sums import other_scales, other_traits
 from fprev.analysis.compare.outcome import Note, OutputDiff, in_order
 from fprev.analysis.compare.output_sums import OutputSum
 from fprev.analysis.compare.sides import Side
 from fprev.analysis.describe.order import contrast, order_of
 from fprev.analysis.describe.phrases import counted, listed
-from fprev.analysis.describe.steps import LONGEST_TAIL, FormulaStep, Part, fold_words, parts_of, sum_spec, updates_of
+from fprev.analysis.describe.steps import (
+    LONGEST_TAIL,
+    FormulaStep,
+    LoopPart,
+    fold_words,
+    parts_of,
+    sum_spec,
+    updates_of,
+)
 from fprev.model.errors import FprevError
 from fprev.model.functions.nodes import Applied, Folded, OrderedSum
-from fprev.model.functions.routine import Kind, Primitive, Routine
+from fprev.model.functions.routine import Primitive, Routine, ValueKind
 from fprev.model.numerics.formats import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, Array, Format, same_bits, widen
 from fprev.model.numerics.rounding import nearest
 from fprev.model.problem.strands import ABSENT
@@ -53,7 +61,7 @@ def routine_numbers(pair: Counterparts, entries: Array) -> Array:
     return np.asarray(ours * _MOST_ROUTINES + theirs)
 
 
-def _routines_at(stretch: Stretch, entries: Array) -> Array:
+def _routines_at(stretch: StepStretch, entries: Array) -> Array:
     steps = stretch.steps
     if not (steps and steps[-1].place == stretch.place and isinstance(node := steps[-1].node, Applied)):
         return np.zeros_like(entries)
@@ -63,7 +71,7 @@ def _routines_at(stretch: Stretch, entries: Array) -> Array:
 
 def causes_in(specs: Sequence[Spec], pair: Counterparts, entry: int, values: Sequence[list[Array]]) -> list[OutputDiff]:
     """Returns the causes that part one entry of the paired elements. ``values`` are each side's on some input."""
-    return _Reading(specs, pair, entry, values).findings()
+    return _StepReading(specs, pair, entry, values).findings()
 
 
 def located(specs: Sequence[Spec], pair: Counterparts, note: Note) -> Note:
@@ -83,7 +91,7 @@ def _cores(steps: Sequence[FormulaStep]) -> list[FormulaStep]:
     return [step for step in steps if not isinstance(step.node, Applied)]
 
 
-class _Reading:
+class _StepReading:
     def __init__(self, specs: Sequence[Spec], pair: Counterparts, entry: int, values: Sequence[list[Array]]) -> None:
         self._specs = specs
         self._pair = pair
@@ -129,7 +137,7 @@ class _Reading:
         assert formula
         return lone_routine(formula, stretch.place, stretch.elements[self._entry], stretch.leaves)
 
-    def _routine_of(self, side: int, step: FormulaStep) -> tuple[Routine, Part | None]:
+    def _routine_of(self, side: int, step: FormulaStep) -> tuple[Routine, LoopPart | None]:
         """Returns the routine that gave the element, if the step ends its stretch; or else its commonest."""
         assert isinstance(step.node, Applied)
         is_last = step.place == self._pair[side].place
@@ -151,7 +159,7 @@ class _Reading:
                 words[side] = f"as {name}'s {parts[side]} does"
         if all(parts) and parts[0] != parts[1]:
             return f"A computes some elements {words[0]}, and B computes them {words[1]}"
-        return "their scalar tails differ" if parts == [Part.TAIL] * 2 else None
+        return "their scalar tails differ" if parts == [LoopPart.TAIL] * 2 else None
 
     def _guess(self) -> str | None:
         """Returns what may part two forms of a function if each side has only one, and so no places tell."""
@@ -161,7 +169,8 @@ class _Reading:
         (few, short), (many, long) = sorted(zip((each.size for each in self._ends), "AB", strict=True))
         if not few < (many & -many) or few > LONGEST_TAIL:
             return None
-        return f"{short} has only {counted(few, 'element')}, which may all be a {Part.TAIL}, and {long}'s a {Part.BODY}"
+        elements = counted(few, "element")
+        return f"{short} has only {elements}, which may all be a {LoopPart.TAIL}, and {long}'s a {LoopPart.BODY}"
 
     def _names_text(self) -> str:
         ours, theirs = (
@@ -286,7 +295,7 @@ def _aspect_text(cause: Difference, a: Routine, b: Routine) -> str:
     def count(routine: Routine) -> int:
         """Returns how often a routine does what the cause is about."""
         if cause is Difference.PRECISION:
-            return sum(each.kind is Kind.FLOAT64 for each in routine.instructions)
+            return sum(each.kind is ValueKind.FLOAT64 for each in routine.instructions)
         primitives = [Primitive.FMA] if cause is Difference.FMA else [Primitive.FMA, Primitive.MULTIPLY]
         return sum(each.primitive in primitives for each in routine.instructions)
 

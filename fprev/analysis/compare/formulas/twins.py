@@ -23,7 +23,7 @@ _MOST_OFFSETS = 4  # at which a part is sought within a whole
 _MOST_DRIFT = 24  # steps between twins, counted from the start or from the end; this keeps the search linear
 
 
-class Stretch(NamedTuple):
+class StepStretch(NamedTuple):
     """The steps of one formula that make a twin."""
 
     place: int  #: of the twin
@@ -34,7 +34,7 @@ class Stretch(NamedTuple):
 
 
 #: A's stretch, and B's.
-Counterparts = tuple[Stretch, Stretch]
+Counterparts = tuple[StepStretch, StepStretch]
 
 
 def distance(ours: Array, theirs: Array, elements: Shared) -> float:
@@ -103,7 +103,7 @@ def counterparts(formulas: Sequence[Formula], values: Sequence[Sequence[Array]],
     steps = [{step.place: step for step in steps_of(each)} for each in formulas]
     cuts = [{pair[side] for pair in twins} for side in range(2)]
 
-    def pair_at(places: tuple[int, int]) -> Iterator[Stretch]:
+    def pair_at(places: tuple[int, int]) -> Iterator[StepStretch]:
         inside, reached = zip(*map(_stretch_to, formulas, places, cuts), strict=True)
         read = [pair for pair in partners if pair[0] in reached[0] and pair[1] in reached[1]]
         ends = values[0][places[0]], values[1][places[1]]
@@ -114,7 +114,7 @@ def counterparts(formulas: Sequence[Formula], values: Sequence[Sequence[Array]],
             # Equal steps still differ if they read other things, or give other things.
             is_apart = len(leaves) > len(read) or distance(*ends, twins[places]) > NEAR
             method = tuple(method_of(step.node) for step in own), result, is_apart and side + 1
-            yield Stretch(place, twins[places][side], own, list(leaves), method)
+            yield StepStretch(place, twins[places][side], own, list(leaves), method)
 
     return [(ours, theirs) for ours, theirs in map(pair_at, sorted(twins))]
 

@@ -7,37 +7,37 @@ from fprev.model.functions import expressions as e
 from fprev.model.functions.algorithms import aten, fdlibm, glibc, numpy_simd, sleef, svml
 from fprev.model.functions.algorithms.algorithm import Algorithm, Writer
 from fprev.model.functions.algorithms.steps import ROOT_OF_HALF, ROOT_OF_TWO_OVER_PI, MultiplyAdd, unfused
-from fprev.model.functions.expressions import Value
-from fprev.model.functions.routine import Kind
+from fprev.model.functions.expressions import Traced
+from fprev.model.functions.routine import ValueKind
 
 _SOFTPLUS_IS_LINEAR = 20.0  # PyTorch's default threshold
 
 
-def sigmoid(exp: Writer, x: Value) -> Value:
+def sigmoid(exp: Writer, x: Traced) -> Traced:
     return 1.0 / (1.0 + exp(-x))
 
 
-def silu_by_division(exp: Writer, x: Value) -> Value:
+def silu_by_division(exp: Writer, x: Traced) -> Traced:
     return x / (1.0 + exp(-x))
 
 
-def silu_by_product(exp: Writer, x: Value) -> Value:
+def silu_by_product(exp: Writer, x: Traced) -> Traced:
     return x * sigmoid(exp, x)
 
 
-def gelu(erf: Writer, x: Value) -> Value:
+def gelu(erf: Writer, x: Traced) -> Traced:
     return x * 0.5 * (1.0 + erf(x * ROOT_OF_HALF))
 
 
-def gelu_tanh(tanh: Writer, x: Value, multiply_add: MultiplyAdd = unfused) -> Value:
+def gelu_tanh(tanh: Writer, x: Traced, multiply_add: MultiplyAdd = unfused) -> Traced:
     return x * 0.5 * (1.0 + tanh(multiply_add(x * x * x, 0.044715, x) * ROOT_OF_TWO_OVER_PI))
 
 
-def softplus(exp: Writer, log1p: Writer, x: Value) -> Value:
+def softplus(exp: Writer, log1p: Writer, x: Traced) -> Traced:
     return e.select(x > _SOFTPLUS_IS_LINEAR, x, log1p(exp(x)))
 
 
-def elu(expm1: Writer, x: Value, alpha: Value) -> Value:
+def elu(expm1: Writer, x: Traced, alpha: Traced) -> Traced:
     return e.select(x >= 0.0, x, expm1(x) * alpha)
 
 
@@ -60,7 +60,7 @@ _LIBRARIES = [
 ]
 
 
-def _built_on(library: list[Algorithm], kind: Kind) -> Iterator[Algorithm]:
+def _built_on(library: list[Algorithm], kind: ValueKind) -> Iterator[Algorithm]:
     usual = {each.function: each for each in reversed(library) if each.kind is kind}
     for function, name, formula, needed in _FORMULAS:
         if all(each in usual for each in needed):
@@ -70,5 +70,8 @@ def _built_on(library: list[Algorithm], kind: Kind) -> Iterator[Algorithm]:
 
 
 ALGORITHMS = [
-    each for library in _LIBRARIES for kind in (Kind.FLOAT32, Kind.FLOAT64) for each in _built_on(library, kind)
+    each
+    for library in _LIBRARIES
+    for kind in (ValueKind.FLOAT32, ValueKind.FLOAT64)
+    for each in _built_on(library, kind)
 ]

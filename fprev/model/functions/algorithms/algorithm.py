@@ -4,11 +4,11 @@ import inspect
 from collections.abc import Callable
 from typing import NamedTuple
 
-from fprev.model.functions.expressions import Value, traced
-from fprev.model.functions.routine import Kind, Routine
+from fprev.model.functions.expressions import Traced, traced
+from fprev.model.functions.routine import Routine, ValueKind
 
 #: A function of values. Its parameters without a default are the routine's inputs.
-Writer = Callable[..., Value]
+Writer = Callable[..., Traced]
 
 
 class Algorithm(NamedTuple):
@@ -17,7 +17,7 @@ class Algorithm(NamedTuple):
     function: str
     name: str
     write: Writer
-    kind: Kind = Kind.FLOAT32
+    kind: ValueKind = ValueKind.FLOAT32
 
     def routine(self) -> Routine:
         inputs = [each for each in inspect.signature(self.write).parameters.values() if each.default is each.empty]

@@ -3,21 +3,21 @@
 from fprev.model.functions import expressions as e
 from fprev.model.functions.algorithms.algorithm import Algorithm, Writer
 from fprev.model.functions.algorithms.steps import MultiplyAdd, unfused
-from fprev.model.functions.expressions import Value, fma
-from fprev.model.functions.routine import Kind
+from fprev.model.functions.expressions import Traced, fma
+from fprev.model.functions.routine import ValueKind
 
 
-def _lerp_from_nearer_end(x: Value, y: Value, weight: Value, multiply_add: MultiplyAdd) -> Value:
+def _lerp_from_nearer_end(x: Traced, y: Traced, weight: Traced, multiply_add: MultiplyAdd) -> Traced:
     is_small = abs(weight) < 0.5
     return multiply_add(e.select(is_small, weight, weight - 1.0), y - x, e.select(is_small, x, y))
 
 
-def _lerp_back_from_y(x: Value, y: Value, weight: Value, multiply_add: MultiplyAdd) -> Value:
+def _lerp_back_from_y(x: Traced, y: Traced, weight: Traced, multiply_add: MultiplyAdd) -> Traced:
     """It differs from the one above only in the sign of a zero, at a weight of 1."""
     return e.select(abs(weight) < 0.5, multiply_add(weight, y - x, x), multiply_add(-(y - x), 1.0 - weight, y))
 
 
-def _first_if(condition: Value, x: Value, y: Value) -> Value:
+def _first_if(condition: Traced, x: Traced, y: Traced) -> Traced:
     """NaN in either gives NaN, if the condition compares them."""
     return e.select(condition | e.is_nan(x), x, y)
 
@@ -80,5 +80,5 @@ ALGORITHMS = [
     Algorithm(function, name, write, kind)
     for function, formulas in _FORMULAS.items()
     for name, write in formulas.items()
-    for kind in (Kind.FLOAT32, Kind.FLOAT64)
+    for kind in (ValueKind.FLOAT32, ValueKind.FLOAT64)
 ]

@@ -6,8 +6,8 @@ from functools import cache, wraps
 
 from fprev.model.functions import expressions as e
 from fprev.model.functions.algorithms.algorithm import Writer
-from fprev.model.functions.expressions import Value
-from fprev.model.functions.routine import Kind, Primitive, Routine
+from fprev.model.functions.expressions import Traced
+from fprev.model.functions.routine import Primitive, Routine, ValueKind
 
 _SUMS = (Primitive.ADD, Primitive.SUBTRACT)
 
@@ -34,7 +34,7 @@ def contracted(routine: Routine, compiler: Compiler) -> Routine:
             return len(readers[place]) == 1
         return all(reader in _SUMS for reader in readers[place])
 
-    def write(*inputs: Value) -> list[Value]:
+    def write(*inputs: Traced) -> list[Traced]:
         values = list(inputs)
         for each in routine.instructions[len(inputs) :]:
             read = [values[place] for place in each.arguments]
@@ -46,7 +46,7 @@ def contracted(routine: Routine, compiler: Compiler) -> Routine:
                 a, b = read[1].arguments
                 values.append(e.fma(-a if subtracts else a, b, read[0]))
             else:
-                values.append(Value(each, *read))
+                values.append(Traced(each, *read))
         return [values[place] for place in routine.results]
 
     return e.traced(routine.name, write, *routine.input_kinds)
@@ -56,11 +56,11 @@ def compiled(write: Writer, compiler: Compiler) -> Writer:
     """The function as this compiler builds it, by itself, for a processor that has FMA."""
 
     @cache
-    def routine(*kinds: Kind) -> Routine:
+    def routine(*kinds: ValueKind) -> Routine:
         return contracted(e.traced("", write, *kinds), compiler)
 
     @wraps(write)
-    def built(*arguments: Value) -> Value:
+    def built(*arguments: Traced) -> Traced:
         return e.inlined(routine(*(each.kind for each in arguments)), *arguments)
 
     return built

@@ -9,8 +9,8 @@ from fprev.model.functions.algorithms import glibc, steps
 from fprev.model.functions.algorithms.algorithm import Algorithm, Writer
 from fprev.model.functions.algorithms.contraction import Compiler, compiled
 from fprev.model.functions.algorithms.steps import LOG2_E, MultiplyAdd, from_bits, horner, power_of_two, times_sign
-from fprev.model.functions.expressions import Value
-from fprev.model.functions.routine import Kind
+from fprev.model.functions.expressions import Traced
+from fprev.model.functions.routine import ValueKind
 
 
 class _Expm1(NamedTuple):
@@ -33,18 +33,18 @@ class _Log1p(NamedTuple):
 
 
 _LN2_PARTS = {
-    Kind.FLOAT32: from_bits("3f317180 3717f7d1"),
-    Kind.FLOAT64: from_bits("3fe62e42fee00000 3dea39ef35793c76"),
+    ValueKind.FLOAT32: from_bits("3f317180 3717f7d1"),
+    ValueKind.FLOAT64: from_bits("3fe62e42fee00000 3dea39ef35793c76"),
 }
 _EXPM1 = {
-    Kind.FLOAT32: _Expm1(
+    ValueKind.FLOAT32: _Expm1(
         least_reduced=0.34657362,
         least_rounded=1.0397208,
         greatest=88.72283172607422,
         series=from_bits("b457edbb 36867e54 b8a670cd 3ad00d01 bd088889 3f800000"),
         least_large_exponent=23,
     ),
-    Kind.FLOAT64: _Expm1(
+    ValueKind.FLOAT64: _Expm1(
         least_reduced=0.3465735912322998,
         least_rounded=1.0397205352783203,
         greatest=709.782712893384,
@@ -55,13 +55,13 @@ _EXPM1 = {
     ),
 }
 _LOG1P = {
-    Kind.FLOAT32: _Log1p(
+    ValueKind.FLOAT32: _Log1p(
         least_fraction=0.707107,
         unsplit=from_bits("be95f61f 3ed413d6"),
         near_power=[-3 * 2.0**-24, 0.0],
         series=from_bits("3e178897 3e1cd04f 3e3a3325 3e638e29 3e924925 3ecccccd 3f2aaaab"),
     ),
-    Kind.FLOAT64: _Log1p(
+    ValueKind.FLOAT64: _Log1p(
         least_fraction=0.7071065902709961,
         unsplit=from_bits("bfd2bec3ffffffff 3fda8279ffffffff"),
         near_power=[-3 * 2.0**-21, 2.0**-20 - 2.0**-52],
@@ -92,15 +92,15 @@ _ERF_UNDER_SIX = (
 _ERF_AT_ONE, _NEARLY_THREE = from_bits("3f58560b 4036db6e")
 
 
-def _expm1_series(x: Value) -> Value:
+def _expm1_series(x: Traced) -> Traced:
     series = _EXPM1[x.kind].series
-    if x.kind is Kind.FLOAT32:
+    if x.kind is ValueKind.FLOAT32:
         return horner(x, series)
     square = x * x
     return horner(x, series[4:]) + square * horner(x, series[2:4]) + square * square * horner(x, series[:2])
 
 
-def expm1(x: Value) -> Value:
+def expm1(x: Traced) -> Traced:
     own = _EXPM1[x.kind]
     nearest = steps.as_integer(x * LOG2_E + e.copysign(e.constant(0.5, x.kind), x))
     unit_step = steps.as_integer(e.copysign(e.constant(1.0, x.kind), x))
@@ -131,16 +131,16 @@ def expm1(x: Value) -> Value:
     return e.select(abs(x) >= 2.0 ** -(x.kind.as_format.precision + 1), result, x)
 
 
-def tanh(x: Value, expm1: Writer = expm1) -> Value:
+def tanh(x: Traced, expm1: Writer = expm1) -> Traced:
     is_large = abs(x) >= 1.0
     excess = expm1(e.select(is_large, abs(x), -abs(x)) * 2.0)
     size = e.select(is_large, 1.0 - 2.0 / (excess + 2.0), -excess / (excess + 2.0))
     return times_sign(e.select(abs(x) >= 22.0, 1.0, size), x)
 
 
-def _log1p_series(x: Value, multiply_add: MultiplyAdd) -> Value:
+def _log1p_series(x: Traced, multiply_add: MultiplyAdd) -> Traced:
     series = _LOG1P[x.kind].series
-    if x.kind is Kind.FLOAT32:
+    if x.kind is ValueKind.FLOAT32:
         return x * horner(x, series)
     square = x * x
     fourth = square * square
@@ -148,7 +148,7 @@ def _log1p_series(x: Value, multiply_add: MultiplyAdd) -> Value:
     return multiply_add(fourth * square, high, multiply_add(fourth, middle, multiply_add(x, series[6], square * low)))
 
 
-def log1p(x: Value, multiply_add: MultiplyAdd = steps.unfused) -> Value:
+def log1p(x: Traced, multiply_add: MultiplyAdd = steps.unfused) -> Traced:
     own = _LOG1P[x.kind]
     ln2_high, ln2_low = _LN2_PARTS[x.kind]
     is_huge = x >= 2.0**53
@@ -169,11 +169,11 @@ def log1p(x: Value, multiply_add: MultiplyAdd = steps.unfused) -> Value:
     return steps.with_ends_of_log(total, e.select(abs(x) < 2.0**-29, x - x * x * 0.5, result))
 
 
-def _rational(x: Value, polynomials: tuple[list[float], list[float]]) -> Value:
+def _rational(x: Traced, polynomials: tuple[list[float], list[float]]) -> Traced:
     return horner(x, polynomials[0]) / horner(x, polynomials[1])
 
 
-def erff(x: Value) -> Value:
+def erff(x: Traced) -> Traced:
     size = abs(x)
     tiny = 0.0625 * (16.0 * size + 16 * _ERF_UNDER_ONE[0][-1] * size)  # scaled, so that the product is not subnormal
     small = e.select(size < 2.0**-28, tiny, size + size * _rational(size * size, _ERF_UNDER_ONE))
@@ -193,10 +193,10 @@ ALGORITHMS = [
     Algorithm("log1p", "glibc's log1pf", log1p),
     Algorithm("tanh", "glibc's tanhf", tanh),
     Algorithm("erf", "glibc's erff", erff),
-    Algorithm("expm1", "glibc's expm1, with FMA", _expm1_with_fma, Kind.FLOAT64),
-    Algorithm("expm1", "glibc's expm1, without FMA", expm1, Kind.FLOAT64),
-    Algorithm("log1p", "glibc's log1p, with FMA", partial(log1p, multiply_add=e.fma), Kind.FLOAT64),
-    Algorithm("log1p", "glibc's log1p, without FMA", log1p, Kind.FLOAT64),
-    Algorithm("tanh", "glibc's tanh, with FMA", partial(tanh, expm1=_expm1_with_fma), Kind.FLOAT64),
-    Algorithm("tanh", "glibc's tanh, without FMA", tanh, Kind.FLOAT64),
+    Algorithm("expm1", "glibc's expm1, with FMA", _expm1_with_fma, ValueKind.FLOAT64),
+    Algorithm("expm1", "glibc's expm1, without FMA", expm1, ValueKind.FLOAT64),
+    Algorithm("log1p", "glibc's log1p, with FMA", partial(log1p, multiply_add=e.fma), ValueKind.FLOAT64),
+    Algorithm("log1p", "glibc's log1p, without FMA", log1p, ValueKind.FLOAT64),
+    Algorithm("tanh", "glibc's tanh, with FMA", partial(tanh, expm1=_expm1_with_fma), ValueKind.FLOAT64),
+    Algorithm("tanh", "glibc's tanh, without FMA", tanh, ValueKind.FLOAT64),
 ]

@@ -12,8 +12,8 @@ from fprev.model.functions.algorithms import steps
 from fprev.model.functions.algorithms.algorithm import Algorithm, Writer
 from fprev.model.functions.algorithms.contraction import Compiler, compiled
 from fprev.model.functions.algorithms.steps import LN2, LOG2_E, as_integer, from_bits, horner, saturated
-from fprev.model.functions.expressions import Value, fma
-from fprev.model.functions.routine import Kind, Table
+from fprev.model.functions.expressions import Traced, fma
+from fprev.model.functions.routine import Table, ValueKind
 
 #: The only two inputs on which the builds of expf differ, then one of 6 for sinf and one of 11 for cosf.
 PARTING_BUILDS = tuple(from_bits("4202422f c27c65d9 4255b0a9 418a3adb"))
@@ -46,77 +46,77 @@ def _powers(count: int) -> tuple[Table, Table]:
     return Table([float(each) for each in exact]), Table(errors)
 
 
-def _power_of_32nds(x: Value, factor: float) -> Value:
+def _power_of_32nds(x: Traced, factor: float) -> Traced:
     """Two to the power x * factor / 32, rounded to float32."""
     whole = steps.nearest_whole(x, factor, steps.unfused)
     rest = x * factor - whole
-    tabled = e.lookup(_powers(32)[0], whole.to(Kind.INT32) & 31)
+    tabled = e.lookup(_powers(32)[0], whole.to(ValueKind.INT32) & 31)
     upper = rest * (_EXP2F[0] / 32**3) + _EXP2F[1] / 32**2
     lower = rest * (_EXP2F[2] / 32) + 1.0
     return ((upper * (rest * rest) + lower) * steps.with_exponent_raised(tabled, as_integer(whole) >> 5)).to(
-        Kind.FLOAT32
+        ValueKind.FLOAT32
     )
 
 
-def expf(x: Value) -> Value:
-    return saturated(x, _power_of_32nds(x.to(Kind.FLOAT64), 32 * LOG2_E), -104.0, 89.0)
+def expf(x: Traced) -> Traced:
+    return saturated(x, _power_of_32nds(x.to(ValueKind.FLOAT64), 32 * LOG2_E), -104.0, 89.0)
 
 
-def exp2f(x: Value) -> Value:
-    return saturated(x, _power_of_32nds(x.to(Kind.FLOAT64), 32.0), -150.0, 128.0)
+def exp2f(x: Traced) -> Traced:
+    return saturated(x, _power_of_32nds(x.to(ValueKind.FLOAT64), 32.0), -150.0, 128.0)
 
 
-def _split_for_logf(x: Value) -> tuple[Value, Value, Value]:
+def _split_for_logf(x: Traced) -> tuple[Traced, Traced, Traced]:
     """The natural and binary logarithms of a tabled point near x, and x over that point, less one."""
     least = 0.69921875
     fraction, exponent = steps.split(x, least)
     inverse, natural, binary = steps.row_of("glibc_logf", steps.interval_of(fraction, least, 4))
-    whole = exponent.to(Kind.FLOAT64)
-    return natural + whole * LN2, binary + whole, fraction.to(Kind.FLOAT64) * inverse - 1.0
+    whole = exponent.to(ValueKind.FLOAT64)
+    return natural + whole * LN2, binary + whole, fraction.to(ValueKind.FLOAT64) * inverse - 1.0
 
 
-def logf(x: Value) -> Value:
+def logf(x: Traced) -> Traced:
     leading, _, rest = _split_for_logf(x)
     logarithm = horner(rest * rest, [_LOGF[0], horner(rest, _LOGF[1:]), leading + rest])
     return steps.with_ends_of_log(x, logarithm.to(x.kind))
 
 
-def log2f(x: Value) -> Value:
+def log2f(x: Traced) -> Traced:
     _, leading, rest = _split_for_logf(x)
     logarithm = horner(rest * rest, [_LOG2F[0], horner(rest, _LOG2F[1:3]), rest * _LOG2F[3] + leading])
     return steps.with_ends_of_log(x, logarithm.to(x.kind))
 
 
-def powf_of_positive(x: Value, y: Value) -> Value:
+def powf_of_positive(x: Traced, y: Traced) -> Traced:
     _, leading, rest = _split_for_logf(x)
     square = rest * rest
     lower = horner(rest, _LOG2_IN_POWF[2:4]) * square + (rest * _LOG2_IN_POWF[4] + leading)
-    exponent = y.to(Kind.FLOAT64) * (horner(rest, _LOG2_IN_POWF[:2]) * (square * square) + lower)
+    exponent = y.to(ValueKind.FLOAT64) * (horner(rest, _LOG2_IN_POWF[:2]) * (square * square) + lower)
     power = e.select(exponent <= -150.0, 0.0, _power_of_32nds(exponent, 32.0))
     return e.select(exponent > 127.99999995700433, math.inf, power)
 
 
-def powf(x: Value, y: Value) -> Value:
+def powf(x: Traced, y: Traced) -> Traced:
     return steps.with_ends_of_pow(x, y, powf_of_positive(abs(x), y))
 
 
-def _quarter_turns_of_large(x: Value) -> tuple[Value, Value]:
+def _quarter_turns_of_large(x: Traced) -> tuple[Traced, Traced]:
     """The nearest number of quarter turns in |x|, modulo four, and the angle that is left. By Payne and Hanek."""
     bits = x.reinterpreted()
-    digits = ((bits & 0x7FFFFF) | 0x800000).to(Kind.INT64) << ((bits >> 23) & 7).to(Kind.INT64)
+    digits = ((bits & 0x7FFFFF) | 0x800000).to(ValueKind.INT64) << ((bits >> 23) & 7).to(ValueKind.INT64)
     high, middle, low = (digits * e.lookup(_WINDOWS, ((bits >> 26) & 15) + start) for start in (0, 4, 8))
     turns = (high << 32) + middle + (low >> 32)  # with two bits before the point
     whole = (turns + 2**61) >> 62
-    return whole.to(Kind.INT32), (turns - (whole << 62)).to(Kind.FLOAT64) * (math.pi / 2**63)
+    return whole.to(ValueKind.INT32), (turns - (whole << 62)).to(ValueKind.FLOAT64) * (math.pi / 2**63)
 
 
-def _sine_ahead(x: Value, quarter_turns: int) -> Value:
+def _sine_ahead(x: Traced, quarter_turns: int) -> Traced:
     """The sine of an angle that is so many quarter turns past |x|."""
-    size = abs(x).to(Kind.FLOAT64)
-    near = ((size * (2**25 / math.pi)).to(Kind.INT32) + 2**23) >> 24
+    size = abs(x).to(ValueKind.FLOAT64)
+    near = ((size * (2**25 / math.pi)).to(ValueKind.INT32) + 2**23) >> 24
     far, far_rest = _quarter_turns_of_large(x)
     quadrant = e.select(size < 120.0, near, far) + quarter_turns
-    rest = e.select(size < 120.0, size - near.to(Kind.FLOAT64) * (math.pi / 2), far_rest)
+    rest = e.select(size < 120.0, size - near.to(ValueKind.FLOAT64) * (math.pi / 2), far_rest)
     square = rest * rest
     cube = rest * square
     fourth = square * square
@@ -126,18 +126,18 @@ def _sine_ahead(x: Value, quarter_turns: int) -> Value:
     return e.select(size < math.inf, e.select(quadrant & 2, -result, result), math.nan)
 
 
-def sinf(x: Value) -> Value:
+def sinf(x: Traced) -> Traced:
     return steps.times_sign(_sine_ahead(x, 0), x)
 
 
-def cosf(x: Value) -> Value:
+def cosf(x: Traced) -> Traced:
     return _sine_ahead(x, 1)
 
 
-def exp(x: Value) -> Value:
+def exp(x: Traced) -> Traced:
     whole = steps.nearest_whole(x, 128 * LOG2_E)
     rest = fma(whole, -_LN2_PARTS_IN_EXP[1], fma(whole, -_LN2_PARTS_IN_EXP[0], x))
-    tabled, error = (e.lookup(table, whole.to(Kind.INT32) & 127) for table in _powers(128))
+    tabled, error = (e.lookup(table, whole.to(ValueKind.INT32) & 127) for table in _powers(128))
     square = rest * rest
     excess = fma(square * square, horner(rest, _EXP[:2], fma), fma(square, horner(rest, _EXP[2:], fma), error + rest))
     exponent = as_integer(whole) >> 7
@@ -152,7 +152,7 @@ def exp(x: Value) -> Value:
     return saturated(x, e.select(x <= -512.0, far_below, power), -746.0, 710.0)
 
 
-def _log_near_one(rest: Value) -> Value:
+def _log_near_one(rest: Traced) -> Traced:
     square = rest * rest
     cube = rest * square
     groups = [_LOG_NEAR_ONE[start : start + 3] for start in (1, 4, 7)]
@@ -164,7 +164,7 @@ def _log_near_one(rest: Value) -> Value:
     return cube * series + low + high
 
 
-def log(x: Value) -> Value:
+def log(x: Traced) -> Traced:
     least = 0.6875
     fraction, exponent = steps.split(x, least)
     inverse, tabled = steps.row_of("glibc_log", steps.interval_of(fraction, least, 7))
@@ -197,6 +197,6 @@ ALGORITHMS = [
     Algorithm("pow", "glibc's powf, with FMA", _with_fma(powf)),
     Algorithm("sin", "glibc's sinf, with FMA", sinf_with_fma),
     Algorithm("cos", "glibc's cosf, with FMA", cosf_with_fma),
-    Algorithm("exp", "glibc's exp, with FMA", exp, Kind.FLOAT64),
-    Algorithm("log", "glibc's log, with FMA", _with_fma(log), Kind.FLOAT64),
+    Algorithm("exp", "glibc's exp, with FMA", exp, ValueKind.FLOAT64),
+    Algorithm("log", "glibc's log, with FMA", _with_fma(log), ValueKind.FLOAT64),
 ]

@@ -3,10 +3,10 @@
 from fprev.model.functions import expressions as e
 from fprev.model.functions.algorithms import steps
 from fprev.model.functions.algorithms.algorithm import Algorithm
-from fprev.model.functions.algorithms.pairs import Pair, quick_sum
+from fprev.model.functions.algorithms.pairs import FloatPair, quick_sum
 from fprev.model.functions.algorithms.steps import LN2, LOG2_E, as_integer, from_bits, horner, scaled
-from fprev.model.functions.expressions import Value, fma
-from fprev.model.functions.routine import Kind
+from fprev.model.functions.expressions import Traced, fma
+from fprev.model.functions.routine import ValueKind
 
 _LN2_LOW, _FAR = from_bits("3c7abc9e3b39803f 40861da04cbafe44")
 _EXP = from_bits(
@@ -25,7 +25,7 @@ _LOG1PF = from_bits("3e0d84ed be1ad9e3 3e0fcb12 be28ad37 3e4ce190 be80058e 3eaaa
 _ROUNDED_DOWN = from_bits("7f0988cf 7f28443f 7f34a357 7f5f5199 7f606c0f 7f6cd440 7f7d47fd")
 
 
-def _far_exp(x: Value) -> Value:
+def _far_exp(x: Traced) -> Traced:
     """The scalar code, without FMA, that takes over near overflow and underflow."""
     whole = steps.nearest_whole(x, 64 * LOG2_E, steps.unfused)
     rest = x - whole * _FAR_LN2_PARTS[0] - whole * _FAR_LN2_PARTS[1]
@@ -44,7 +44,7 @@ def _far_exp(x: Value) -> Value:
     return steps.saturated(x, power, _LOG_OF_LEAST, _LOG_OF_GREATEST)
 
 
-def exp(x: Value) -> Value:
+def exp(x: Traced) -> Traced:
     nearest = steps.nearest_whole(x, 16 * LOG2_E)
     whole = e.select(fma(x, 16 * LOG2_E, -nearest) < 0.0, nearest - 1.0, nearest)  # its FMA rounds down
     rest = fma(whole, -_LN2_LOW / 16, fma(whole, -LN2 / 16, x))
@@ -54,10 +54,10 @@ def exp(x: Value) -> Value:
     return e.select(abs(x) >= _FAR, _far_exp(x), power)
 
 
-def _log_of_sum(x: Value, lost: Value) -> Value:
+def _log_of_sum(x: Traced, lost: Traced) -> Traced:
     """The logarithm of x and of what was lost when it was rounded."""
     fraction, exponent = steps.split(x, 1.0)
-    in_32nds = e.constant(32, Kind.INT32)
+    in_32nds = e.constant(32, ValueKind.INT32)
     for threshold in steps.columns("svml_log")[2].values:
         in_32nds -= fraction >= threshold
     inverse = in_32nds.to(x.kind) * (1 / 32)
@@ -73,24 +73,24 @@ def _log_of_sum(x: Value, lost: Value) -> Value:
     return steps.with_ends_of_log(x, total + (curve + trailing))
 
 
-def log(x: Value) -> Value:
+def log(x: Traced) -> Traced:
     return _log_of_sum(x, e.constant(0.0, x.kind))
 
 
-def _one_plus(x: Value) -> Pair:
+def _one_plus(x: Traced) -> FloatPair:
     return quick_sum(e.at_least(x, 1.0), e.at_most(x, 1.0))
 
 
-def log1p(x: Value) -> Value:
+def log1p(x: Traced) -> Traced:
     return e.copysign(_log_of_sum(*_one_plus(x)), x)
 
 
-def log1pf(x: Value) -> Value:
+def log1pf(x: Traced) -> Traced:
     total, lost = _one_plus(x)
     fraction, exponent = steps.split(total, 2 / 3)
     rest = (fraction - 1.0) + lost * steps.power_of_two(-exponent)
     logarithm = fma(exponent.to(x.kind), LN2, fma(horner(rest, _LOG1PF, fma) * rest, rest, rest))
-    bits = log(x.to(Kind.FLOAT64)).to(x.kind).reinterpreted()
+    bits = log(x.to(ValueKind.FLOAT64)).to(x.kind).reinterpreted()
     for each in _ROUNDED_DOWN:
         bits -= e.equal(x, each)
     logarithm = e.select(total < 2.0**127, logarithm, bits.reinterpreted())
@@ -99,7 +99,7 @@ def log1pf(x: Value) -> Value:
 
 ALGORITHMS = [
     Algorithm("log1p", "SVML's log1pf", log1pf),
-    Algorithm("exp", "SVML's exp", exp, Kind.FLOAT64),
-    Algorithm("log", "SVML's log", log, Kind.FLOAT64),
-    Algorithm("log1p", "SVML's log1p", log1p, Kind.FLOAT64),
+    Algorithm("exp", "SVML's exp", exp, ValueKind.FLOAT64),
+    Algorithm("log", "SVML's log", log, ValueKind.FLOAT64),
+    Algorithm("log1p", "SVML's log1p", log1p, ValueKind.FLOAT64),
 ]

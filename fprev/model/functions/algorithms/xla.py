@@ -11,13 +11,13 @@ from fprev.model.functions.algorithms import glibc, steps
 from fprev.model.functions.algorithms.algorithm import Algorithm, Writer
 from fprev.model.functions.algorithms.contraction import Compiler, compiled
 from fprev.model.functions.algorithms.steps import LN2, LOG2_E, ROOT_OF_HALF, as_integer, from_bits, horner
-from fprev.model.functions.expressions import Value, flushed
-from fprev.model.functions.routine import Kind
+from fprev.model.functions.expressions import Traced, flushed
+from fprev.model.functions.routine import ValueKind
 
 # The exponentials, the logarithms and erfc are those of Cephes; tanh and erf are Eigen's.
 _LN2_PARTS = {
-    Kind.FLOAT32: from_bits("3f318000 b95e8083"),
-    Kind.FLOAT64: from_bits("3fe62e4000000000 3eb7f7d1cf79abca"),
+    ValueKind.FLOAT32: from_bits("3f318000 b95e8083"),
+    ValueKind.FLOAT64: from_bits("3fe62e4000000000 3eb7f7d1cf79abca"),
 }
 _EXPF = from_bits("39506967 3ab743ce 3c088908 3d2aa9c1 3e2aaaaa 3f000000")
 _LOGF = from_bits("3d9021bb bdebd1b8 3def251a bdfe5d4f 3e11e9bf be2aae50 3e4cceac be7ffffc 3eaaaaaa")
@@ -45,29 +45,29 @@ _TANH_BELOW = from_bits(
 _LOG_OF_LEAST, _LOG_OF_GREATEST, _TANH_IS_ONE = from_bits("c086232bdd7abcd2 40862e42fefa39ef 4031b6d58f246197")
 
 
-def _clamped(x: Value, lowest: float, highest: float) -> Value:
+def _clamped(x: Traced, lowest: float, highest: float) -> Traced:
     return e.at_most(e.at_least(x, lowest), highest)
 
 
-def _times(a: Value, b: e.Operand) -> Value:
+def _times(a: Traced, b: e.Operand) -> Traced:
     """A product under flush-to-zero, which no sum takes in."""
-    factor = b if isinstance(b, Value) else e.constant(b, a.kind)
-    return e.inlined(e.traced("", Value.__mul__, a.kind, a.kind), a, factor, flushing=True)
+    factor = b if isinstance(b, Traced) else e.constant(b, a.kind)
+    return e.inlined(e.traced("", Traced.__mul__, a.kind, a.kind), a, factor, flushing=True)
 
 
-def _less_multiple_of_ln2(x: Value, whole: Value) -> Value:
+def _less_multiple_of_ln2(x: Traced, whole: Traced) -> Traced:
     high, low = _LN2_PARTS[x.kind]
     return x - whole * high - whole * low
 
 
-def expf(x: Value) -> Value:
+def expf(x: Traced) -> Traced:
     held = _clamped(x, -87.8, 88.8)
     whole = e.at_most(e.floor(held * LOG2_E + 0.5), 127.0)
     rest = _less_multiple_of_ln2(held, whole)
     return flushed((1.0 + (rest + horner(rest, _EXPF) * (rest * rest))) * steps.power_of_two(as_integer(whole)))
 
 
-def exp(x: Value) -> Value:
+def exp(x: Traced) -> Traced:
     whole = e.floor(x * LOG2_E + 0.5)
     rest = _less_multiple_of_ln2(x, whole)
     odd = horner(rest * rest, _EXP_ODD) * rest
@@ -75,7 +75,7 @@ def exp(x: Value) -> Value:
     return steps.saturated(x, flushed(steps.scaled(power, as_integer(whole))), _LOG_OF_LEAST, _LOG_OF_GREATEST)
 
 
-def logf(x: Value) -> Value:
+def logf(x: Traced) -> Traced:
     fraction, exponent = steps.split(x, ROOT_OF_HALF)
     whole = exponent.to(x.kind)
     rest = fraction - 1.0
@@ -86,56 +86,56 @@ def logf(x: Value) -> Value:
     return steps.with_ends_of_log(flushed(x), (rest - square * 0.5) + small + whole * high)
 
 
-def log1pf(x: Value) -> Value:
+def log1pf(x: Traced) -> Traced:
     curve = x * x * -0.5 + x * (x * x) * (horner(x, _LOG1PF_ABOVE) / horner(x, _LOG1PF_BELOW))
     return e.select(abs(x) < _LOG1PF_IS_LOG, flushed(x) + e.select(abs(x) < 2.0**-60, -0.0, curve), logf(x + 1.0))
 
 
-def _odd_rational(x: Value, above: list[float], below: list[float]) -> Value:
+def _odd_rational(x: Traced, above: list[float], below: list[float]) -> Traced:
     return x * horner(x * x, above) / horner(x * x, below)
 
 
-def _one_from(limit: float, x: Value, otherwise: Value) -> Value:
+def _one_from(limit: float, x: Traced, otherwise: Traced) -> Traced:
     return e.select(abs(x) >= limit, e.copysign(e.constant(1.0, x.kind), x), otherwise)
 
 
-def tanhf(x: Value) -> Value:
+def tanhf(x: Traced) -> Traced:
     curve = _odd_rational(_clamped(x, -_TANHF_IS_ONE, _TANHF_IS_ONE), _TANHF_ABOVE, _TANHF_BELOW)
     return _one_from(20.0, x, e.select(abs(x) < 4e-4, x, curve))
 
 
-def tanh(x: Value) -> Value:
+def tanh(x: Traced) -> Traced:
     return _one_from(
         20.0, x, _odd_rational(_clamped(flushed(x), -_TANH_IS_ONE, _TANH_IS_ONE), _TANH_ABOVE, _TANH_BELOW)
     )
 
 
-def expm1f(x: Value) -> Value:
+def expm1f(x: Traced) -> Traced:
     half = _times(x, 0.5)
     result = e.select(abs(x) > 0.5, expf(x) - 1.0, tanhf(half) * (expf(x) + 1.0))
     return e.select(e.equal(half, 0.0), x, result)
 
 
-def erff(x: Value) -> Value:
+def erff(x: Traced) -> Traced:
     return _one_from(_ERFF_IS_ONE, x, _odd_rational(flushed(x), _ERFF_ABOVE, _ERFF_BELOW))
 
 
-def erfcf(x: Value) -> Value:
+def erfcf(x: Traced) -> Traced:
     square = x * x
     series = e.select(abs(x) < 2.0, horner(1.0 / square, _ERFCF_UNDER_TWO), horner(1.0 / square, _ERFCF_FROM_TWO))
     tail = e.select(square > 88.72284, 0.0, _times(_times(expf(-square), 1.0 / abs(x)), series))
     return e.select(abs(x) < 1.0, 1.0 - x * horner(square, _ERFCF_UNDER_ONE), e.select(x < 0.0, 2.0 - tail, tail))
 
 
-def sigmoid(x: Value) -> Value:
-    return flushed(1.0 / (1.0 + (expf if x.kind is Kind.FLOAT32 else exp)(-x)))
+def sigmoid(x: Traced) -> Traced:
+    return flushed(1.0 / (1.0 + (expf if x.kind is ValueKind.FLOAT32 else exp)(-x)))
 
 
 def _gelu_tanh(tanh: Writer) -> Writer:
     return lambda x: _times(x, (1.0 + tanh((x + x * x * x * 0.044715) * steps.ROOT_OF_TWO_OVER_PI)) * 0.5)
 
 
-def powf(x: Value, y: Value) -> Value:
+def powf(x: Traced, y: Traced) -> Traced:
     """It calls glibc, which tells a zero by its bits, and then finds a subnormal x to be 2^-150."""
     power = e.flushing(e.traced("", compiled(glibc.powf_of_positive, Compiler.GCC), x.kind, y.kind))
     return steps.with_ends_of_pow(x, y, e.inlined(power, abs(x), y))
@@ -145,8 +145,8 @@ def _kernel(write: Writer) -> Writer:
     return compiled(write, Compiler.LLVM)
 
 
-_KERNELS: dict[Kind, dict[str, Writer]] = {
-    Kind.FLOAT32: {
+_KERNELS: dict[ValueKind, dict[str, Writer]] = {
+    ValueKind.FLOAT32: {
         "exp": expf,
         "exp2": lambda x: expf(x * LN2),
         "expm1": expm1f,
@@ -162,7 +162,7 @@ _KERNELS: dict[Kind, dict[str, Writer]] = {
         "gelu": lambda x: _times(_times(x, 0.5), erfcf(x * -ROOT_OF_HALF)),
         "gelu_tanh": _gelu_tanh(tanhf),
     },
-    Kind.FLOAT64: {
+    ValueKind.FLOAT64: {
         "exp": exp,
         "tanh": tanh,
         "sigmoid": sigmoid,

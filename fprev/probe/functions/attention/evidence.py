@@ -10,9 +10,9 @@ from fprev.model.functions.nodes import Applied
 from fprev.model.numerics.formats import Array, Floats, same_bits, widen
 from fprev.probe.functions.attention.choices import Choice
 from fprev.probe.functions.attention.geometry import Geometry
-from fprev.probe.functions.attention.recipe import Recipe
+from fprev.probe.functions.attention.recipe import AttentionRecipe
 from fprev.probe.functions.attention.writing import formula_of
-from fprev.probe.functions.subject import Example
+from fprev.probe.functions.subject import AnsweredCall
 
 log = logging.getLogger(__name__)
 
@@ -32,13 +32,13 @@ class _Batch(NamedTuple):
     results: Floats
 
 
-class Evidence:
+class AttentionEvidence:
     def __init__(self, geometry: Geometry, random: np.random.Generator) -> None:
         self._geometry = geometry
         self._random = random
         self._batches: list[_Batch] = []
 
-    def add(self, examples: Sequence[Example], around: tuple[int, int] | None = None) -> None:
+    def add(self, examples: Sequence[AnsweredCall], around: tuple[int, int] | None = None) -> None:
         """Keeps the first and the last queries, the one that it is ``around``, and others by chance."""
         geometry, random = self._geometry, self._random
         head, row = around or geometry.fullest
@@ -56,7 +56,7 @@ class Evidence:
         arrays = [np.concatenate(each) for each in zip(*cut, strict=True)]
         self._batches.append(_Batch(joined, rows, geometry.cut(joined, rows), arrays, widen(np.concatenate(results))))
 
-    def faults(self, recipe: Recipe, enough: float = np.inf) -> int:
+    def faults(self, recipe: AttentionRecipe, enough: float = np.inf) -> int:
         """The outputs that it gets wrong, of which the latest calls' weigh least. Counting may stop at ``enough``."""
         count = 0
         for batch in reversed(self._batches):
@@ -67,7 +67,7 @@ class Evidence:
                 break
         return count
 
-    def exponents(self, recipe: Recipe) -> Array:
+    def exponents(self, recipe: AttentionRecipe) -> Array:
         """All that the recipe takes the exponential of."""
         found = []
         for batch in self._batches:
@@ -77,7 +77,9 @@ class Evidence:
             found += [values[each.arguments[0]].ravel() for each in nodes]
         return np.concatenate(found)
 
-    def improved(self, recipe: Recipe, choices: Sequence[Choice], kept: "Evidence | None" = None) -> tuple[Recipe, int]:
+    def improved(
+        self, recipe: AttentionRecipe, choices: Sequence[Choice], kept: "AttentionEvidence | None" = None
+    ) -> tuple[AttentionRecipe, int]:
         """Takes the best of each choice in turn until none does better. Returns that recipe, and its faults.
 
         A change must get nothing wrong in the evidence that is ``kept``.

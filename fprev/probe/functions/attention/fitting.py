@@ -21,19 +21,19 @@ from fprev.probe.draft import Draft
 from fprev.probe.functions.attention import inputs
 from fprev.probe.functions.attention.blocks import blocks_of, skipping
 from fprev.probe.functions.attention.choices import Choices
-from fprev.probe.functions.attention.evidence import Evidence
+from fprev.probe.functions.attention.evidence import AttentionEvidence
 from fprev.probe.functions.attention.geometry import Geometry
 from fprev.probe.functions.attention.inner_sum import with_inner_sum
-from fprev.probe.functions.attention.products import Order, Product, chain_over
+from fprev.probe.functions.attention.products import AttentionProduct, ProductOrder, chain_over
 from fprev.probe.functions.attention.readings import ScoreReading, ValueReading
-from fprev.probe.functions.attention.recipe import Hiding, Recipe, Scaling
+from fprev.probe.functions.attention.recipe import AttentionRecipe, Hiding, ScoreScaling
 from fprev.probe.functions.attention.recognising import RecognisedAttention
 from fprev.probe.functions.attention.rivals import Exponential, parting_inputs, roles
 from fprev.probe.functions.attention.sums import learned
 from fprev.probe.functions.attention.writing import formula_of
 from fprev.probe.functions.library import own_function, own_routines
 from fprev.probe.functions.orders import candidate_trees
-from fprev.probe.functions.subject import Example, Subject, explains, wrong_outputs
+from fprev.probe.functions.subject import AnsweredCall, Subject, explains, wrong_outputs
 from fprev.probe.positive.recognising import Recognised
 from fprev.probe.symptoms import Symptom, Unmodelled
 
@@ -91,11 +91,11 @@ class _Fit:
         self._geometry = replace(geometry, blocks=blocks_of(geometry, self._run))
         self._random = subject.random
         self._choices = Choices(geometry, scale, trees)
-        self._evidence = Evidence(geometry, subject.random)
+        self._evidence = AttentionEvidence(geometry, subject.random)
         #: Of special values, which a recipe may get wrong if the spec excepts them.
-        self._special = Evidence(geometry, subject.random)
+        self._special = AttentionEvidence(geometry, subject.random)
         #: The exponentials that have been parted from their rivals, with where.
-        self._parted: set[tuple[Routine, int, int, Scaling]] = set()
+        self._parted: set[tuple[Routine, int, int, ScoreScaling]] = set()
         self._repeats = min(_MOST_REPEATS, -(-_QUERIES // geometry.counts.size))
 
     def _run(self, arrays: Sequence[Any]) -> Array:
@@ -104,13 +104,13 @@ class _Fit:
     def _observe(self, given: Sequence[Sequence[Array]]) -> None:
         self._evidence.add([self._subject(each, "inputs that expose one step of attention") for each in given])
 
-    def recipe(self) -> Recipe:
+    def recipe(self) -> AttentionRecipe:
         geometry = self._geometry
         scores = self._scores()
         blocks = geometry.blocks
         exponential = self._choices.exponentials["exp"][0]
-        values = Product.alike(Order(chain_over(np.concatenate(blocks))))
-        start = Recipe(*scores, values, blocks, exponential, exponential, exponential)
+        values = AttentionProduct.alike(ProductOrder(chain_over(np.concatenate(blocks))))
+        start = AttentionRecipe(*scores, values, blocks, exponential, exponential, exponential)
         recipe = self._with_weights(start)
         reading = ValueReading(geometry, self._run, recipe, self._random)
         if not (found := learned(reading, recipe.keys_in_turn, self._random)):
@@ -119,7 +119,7 @@ class _Fit:
         self._special.add([self._subject(arrays, name) for name, arrays in inputs.special(geometry, self._random)])
         return self._special.improved(recipe, self._choices.of_edges, self._evidence)[0]
 
-    def _scores(self) -> tuple[Scaling, Product]:
+    def _scores(self) -> tuple[ScoreScaling, AttentionProduct]:
         """The orders of the scores, with a scaling that treats their factors as the target does."""
         scalings = self._choices.scalings()
         scalings = scalings[:1] + [each for each in scalings if each.comes_first]
@@ -130,7 +130,7 @@ class _Fit:
                     return reading.scaling, found
         raise Unmodelled(Symptom.ATTENTION_UNLIKE, part="scores")
 
-    def _with_weights(self, recipe: Recipe) -> Recipe:
+    def _with_weights(self, recipe: AttentionRecipe) -> AttentionRecipe:
         geometry, random = self._geometry, self._random
         kinds = [(1.0, 0.0), (3.0, 0.0), (40.0, 0.0), (1.0, 2.0**10), (1.0, 2.0**17)] * self._repeats
         given = [inputs.weighing(geometry, random, *each) for each in kinds]
@@ -144,7 +144,7 @@ class _Fit:
             raise Unmodelled(Symptom.ATTENTION_UNLIKE, part="weights")
         return recipe
 
-    def _best_for_weights(self, recipe: Recipe) -> tuple[Recipe, int]:
+    def _best_for_weights(self, recipe: AttentionRecipe) -> tuple[AttentionRecipe, int]:
         """And its faults. The library's own exponential is tried live, since a table of it takes long to read."""
         evidence, choices, kind = self._evidence, self._choices, self._geometry.kind
         recipe, faults = evidence.improved(recipe, choices.of_weights)
@@ -157,7 +157,9 @@ class _Fit:
                 return evidence.improved(live.with_exponential(routines[0]), choices.of_weights)
         return evidence.improved(recipe, [choices.rare_sums]) if faults else (recipe, 0)
 
-    def lost_to_a_rival(self, recipe: Recipe, formula: Formula, excepted: Sequence[Cause]) -> Example | None:
+    def lost_to_a_rival(
+        self, recipe: AttentionRecipe, formula: Formula, excepted: Sequence[Cause]
+    ) -> AnsweredCall | None:
         """A call that it gets wrong, among those that part its exponentials from all that have done as well."""
         geometry, name = self._geometry, self._choices.function_for(recipe.scaling)
         # In a wide result the library's own exponential shows by itself, on the checks' many weights.
@@ -177,7 +179,7 @@ class _Fit:
             self._parted.add(place)
         return None
 
-    def amended(self, recipe: Recipe, failed: Example) -> Recipe | None:
+    def amended(self, recipe: AttentionRecipe, failed: AnsweredCall) -> AttentionRecipe | None:
         """A recipe that is right on an input on which this one has failed, if there is one."""
         geometry = self._geometry
         wrong = wrong_outputs(formula_of(geometry, recipe), failed).reshape(*geometry.counts.shape, -1)
@@ -193,7 +195,7 @@ class _Fit:
                 return None
         return recipe if explains(formula_of(geometry, recipe), [failed]) else None
 
-    def exceptable(self, recipe: Recipe, failed: Example) -> tuple[Cause, ...]:
+    def exceptable(self, recipe: AttentionRecipe, failed: AnsweredCall) -> tuple[Cause, ...]:
         """The kinds that this input meets, among those whose exception leaves the other checks their force."""
         geometry = self._geometry
         # The -inf of a mask is no overflow, and a score that outweighs a mask is.

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from fprev.model.functions.routine import Kind
+from fprev.model.functions.routine import ValueKind
 from fprev.model.numerics.formats import Array, Bools, Floats, Format, widen
 from fprev.model.problem.domain import Domain
 from fprev.model.problem.layout import Layout
@@ -58,9 +58,9 @@ class Geometry:
         return self.domain.dtypes[0]
 
     @property
-    def kind(self) -> Kind:
+    def kind(self) -> ValueKind:
         """That of the softmax."""
-        return Kind.holding(self.domain.result)
+        return ValueKind.holding(self.domain.result)
 
     @property
     def is_coarse(self) -> bool:

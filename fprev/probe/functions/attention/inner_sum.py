@@ -13,13 +13,13 @@ from fprev.model.summation.tree import Tree
 from fprev.probe.draft import ClassDraft, Draft
 from fprev.probe.functions.attention.geometry import Geometry
 from fprev.probe.functions.attention.products import chain_over
-from fprev.probe.functions.attention.recipe import Recipe
+from fprev.probe.functions.attention.recipe import AttentionRecipe
 from fprev.probe.positive.recognising import Recognised
 from fprev.probe.positive.traits import InnerReader, samples_of
 from fprev.probe.symptoms import Symptom
 
 
-def with_inner_sum(draft: Draft, inner: Recognised, geometry: Geometry, recipe: Recipe) -> Draft:
+def with_inner_sum(draft: Draft, inner: Recognised, geometry: Geometry, recipe: AttentionRecipe) -> Draft:
     """The draft with the recipe's trees, and with what surrounds their sum."""
     domain = geometry.domain
     trees, numbers = _trees(geometry, recipe, inner.stage)
@@ -39,7 +39,7 @@ def with_inner_sum(draft: Draft, inner: Recognised, geometry: Geometry, recipe: 
     return replace(draft, classes=classes, inner=traits)
 
 
-def _trees(geometry: Geometry, recipe: Recipe, stage: Stage | None) -> tuple[list[Tree], Array]:
+def _trees(geometry: Geometry, recipe: AttentionRecipe, stage: Stage | None) -> tuple[list[Tree], Array]:
     """Some trees, and the number of each output's. That of the scores is the tree of a query's first key."""
     if stage is Stage.SCORES:
         numbers = np.broadcast_to(recipe.scores.numbers, geometry.visible.shape)
@@ -52,7 +52,7 @@ def _trees(geometry: Geometry, recipe: Recipe, stage: Stage | None) -> tuple[lis
     return [pruned(OutputClass(each, None), seen).tree for each in trees], numbers
 
 
-def _of_weights(recipe: Recipe) -> Tree:
+def _of_weights(recipe: AttentionRecipe) -> Tree:
     if not recipe.lanes:
         parts = [(recipe.sum_of(len(block)), np.array(block)) for block in recipe.blocks]
         return _grafted(chain_over(np.arange(len(parts))), parts)

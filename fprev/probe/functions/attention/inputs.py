@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from fprev.model.functions.routine import Kind
+from fprev.model.functions.routine import ValueKind
 from fprev.model.numerics.formats import FLOAT32, Array, Floats, Format
 from fprev.model.numerics.rounding import storable
 from fprev.probe.functions.attention.geometry import Geometry, Run
@@ -164,7 +164,7 @@ def cancelling(length: int, turn: int, format: Format, random: np.random.Generat
     lines = np.zeros((2, length))
     if turn % 2:
         pairs = pairs[:: window // 2]
-        lines = np.ldexp(random.normal(size=lines.shape), -(Kind.holding(format).as_format.precision // 2))
+        lines = np.ldexp(random.normal(size=lines.shape), -(ValueKind.holding(format).as_format.precision // 2))
     # The products must together have more bits than a float32 holds.
     reach = 1 if turn % 2 else max(1, 16 - format.precision)
     shape = (2, len(pairs), 1)

@@ -20,7 +20,7 @@ from fprev.model.summation.tree import Tree
 from fprev.probe.functions.orders import CHAIN
 
 
-class Order(NamedTuple):
+class ProductOrder(NamedTuple):
     """One way to add products, from the first to the last, with no regard to blocks."""
 
     tree: Tree
@@ -52,19 +52,19 @@ class Edges(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Product:
-    orders: tuple[Order, ...]
+class AttentionProduct:
+    orders: tuple[ProductOrder, ...]
     numbers: Array  #: of each output's order, by head, query and column. It is broadcast
     edges: Edges = field(default_factory=Edges)
 
     @staticmethod
-    def alike(order: Order) -> "Product":
-        return Product((order,), np.zeros((1, 1, 1), np.int8))
+    def alike(order: ProductOrder) -> "AttentionProduct":
+        return AttentionProduct((order,), np.zeros((1, 1, 1), np.int8))
 
-    def with_edges(self, **changes: Any) -> "Product":
+    def with_edges(self, **changes: Any) -> "AttentionProduct":
         return replace(self, edges=self.edges._replace(**changes))
 
-    def cut(self, heads: Array, rows: Array) -> "Product":
+    def cut(self, heads: Array, rows: Array) -> "AttentionProduct":
         return self if self.numbers.size == 1 else replace(self, numbers=self.numbers[np.ix_(heads, rows)])
 
     def claim(self, domain: Domain, leaves: range, earlier: tuple[range, ...] = ()) -> Claim:
@@ -88,7 +88,9 @@ def relabelled(tree: Tree, numbers: Array) -> Tree:
 
 
 @lru_cache(maxsize=256)
-def block_class(order: Order, edges: Edges, adder: Format, leaves: range, earlier: tuple[range, ...]) -> OutputClass:
+def block_class(
+    order: ProductOrder, edges: Edges, adder: Format, leaves: range, earlier: tuple[range, ...]
+) -> OutputClass:
     # The earlier term that is added first stands for them all.
     bias = sorted((leaf for block in earlier for leaf in block), key=lambda leaf: order.tree.parents[leaf])[:1]
     kept = np.array([*leaves, *bias])

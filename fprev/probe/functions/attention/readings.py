@@ -6,13 +6,13 @@ from itertools import product
 
 import numpy as np
 
-from fprev.model.functions.routine import Kind
+from fprev.model.functions.routine import ValueKind
 from fprev.model.numerics.formats import Array, Bools, Floats, convert, widen
 from fprev.probe.functions.attention import inputs
 from fprev.probe.functions.attention.geometry import Geometry, Run
-from fprev.probe.functions.attention.products import Edges, Order, Product, block_class, chain_over
-from fprev.probe.functions.attention.recipe import Recipe, Scaling
-from fprev.probe.functions.attention.sums import Cell, Probe
+from fprev.probe.functions.attention.products import AttentionProduct, Edges, ProductOrder, block_class, chain_over
+from fprev.probe.functions.attention.recipe import AttentionRecipe, ScoreScaling
+from fprev.probe.functions.attention.sums import Cell, SumProbe
 from fprev.probe.functions.attention.writing import formula_of, scaled_factors
 from fprev.probe.functions.orders import totals
 from fprev.probe.order.masks import CAPACITY_FOR_GUESSES
@@ -26,13 +26,13 @@ _WIDEST_SCORE = 4.0
 class ScoreReading:
     """A score shows in the logarithm of its key's weight, beside that of keys whose scores are zero."""
 
-    def __init__(self, geometry: Geometry, run: Run, scaling: Scaling, random: np.random.Generator) -> None:
+    def __init__(self, geometry: Geometry, run: Run, scaling: ScoreScaling, random: np.random.Generator) -> None:
         self._geometry, self._run = geometry, run
         self.scaling = scaling  #: by which orders are judged. It may be changed
         self.length = geometry.features
         self._slack = 2.0 ** max(-7, 4 - min(geometry.format.precision, geometry.domain.result.precision))
         lines = [self._noisy(turn % 4, random) for turn in range(_SCORE_READINGS)]
-        self._queries, self._keys = np.array(lines, Kind.holding(geometry.format).dtype).swapaxes(0, 1)
+        self._queries, self._keys = np.array(lines, ValueKind.holding(geometry.format).dtype).swapaxes(0, 1)
         self._scores = np.full((len(lines), *geometry.visible.shape), np.nan, np.float16)
         stride = max(2, math.ceil(geometry.keys / (geometry.width - 1)))
         for (scores, (query, key)), first in product(zip(self._scores, lines, strict=True), range(stride)):
@@ -42,17 +42,17 @@ class ScoreReading:
 
     def _noisy(self, turn: int, random: np.random.Generator) -> tuple[Floats, Floats]:
         """A query and a key that are so large that a chain's errors come to about 1."""
-        format, dtype = self._geometry.format, Kind.holding(self._geometry.format).dtype
+        format, dtype = self._geometry.format, ValueKind.holding(self._geometry.format).dtype
         x, y = np.array([inputs.cancelling(self.length, turn, format, random) for _ in range(16)], dtype).swapaxes(0, 1)
-        usual = np.abs(self._totals(Order(chain_over(np.arange(self.length))), x, y)).mean()
-        ulp = 2.0 ** -Kind.holding(format).as_format.precision
+        usual = np.abs(self._totals(ProductOrder(chain_over(np.arange(self.length))), x, y)).mean()
+        ulp = 2.0 ** -ValueKind.holding(format).as_format.precision
         size = 2.0 ** round(-math.log2(max(usual, ulp * self._geometry.scale)) / 2)
         return widen(x[0]) * size, widen(y[0]) * size
 
-    def _totals(self, order: Order, queries: Array, keys: Array) -> Floats:
+    def _totals(self, order: ProductOrder, queries: Array, keys: Array) -> Floats:
         queries, keys = scaled_factors(self.scaling, self._geometry.format, queries, keys)
         rest = 1 if self.scaling.comes_first else self._geometry.scale
-        adder = Kind(queries.dtype.name).as_format
+        adder = ValueKind(queries.dtype.name).as_format
         return widen(totals(block_class(order, Edges(), adder, range(self.length), ()), queries, keys)) * rest
 
     def _read(self, queries: Floats, key: Floats, shown: Array) -> Floats:
@@ -72,10 +72,10 @@ class ScoreReading:
             is_near &= np.abs(read.astype(np.float32) - score) <= self._slack
         return is_near
 
-    def explained_by(self, order: Order) -> Bools:
+    def explained_by(self, order: ProductOrder) -> Bools:
         return self._near(self._totals(order, self._queries, self._keys))
 
-    def probe(self, cell: Cell) -> Probe:
+    def probe(self, cell: Cell) -> SumProbe:
         geometry, column = self._geometry, cell[2]
         is_alike = (self.priority & self._near(widen(self._scores[(slice(None), *cell)])))[..., column]
         is_alike[cell[:2]] = True
@@ -91,11 +91,11 @@ class ScoreReading:
             scores = self._read(queries, np.full(self.length, own), np.array([column])).ravel()[rows[: len(terms)]]
             return np.asarray(np.where(np.abs(scores) > self._slack / 8, scores, 0) / own / geometry.scale)
 
-        bits = Kind.holding(geometry.format).as_format.precision
+        bits = ValueKind.holding(geometry.format).as_format.precision
         mask = 2.0 ** min(geometry.format.max_exponent, 2 * bits)
         unit = 2.0 ** round(math.log2(max(2 * self._slack, 2.0**-5) / key / geometry.scale))
         capacity = int(np.clip(mask / unit / 2.0 ** (bits + 2), 1, CAPACITY_FOR_GUESSES))
-        return Probe(np.arange(self.length), len(rows), ask, mask, unit, capacity, 2.0**bits / key / geometry.scale)
+        return SumProbe(np.arange(self.length), len(rows), ask, mask, unit, capacity, 2.0**bits / key / geometry.scale)
 
 
 def _seen_by_all(visible: Bools) -> list[int]:
@@ -110,7 +110,7 @@ def _seen_by_all(visible: Bools) -> list[int]:
 class ValueReading:
     """The recipe must be right in all but the product with the values. Its outputs are then compared bit for bit."""
 
-    def __init__(self, geometry: Geometry, run: Run, recipe: Recipe, random: np.random.Generator) -> None:
+    def __init__(self, geometry: Geometry, run: Run, recipe: AttentionRecipe, random: np.random.Generator) -> None:
         self._geometry, self._run = geometry, run
         self.length = geometry.keys
         self._in_turn = recipe.keys_in_turn
@@ -128,8 +128,8 @@ class ValueReading:
         self.priority = np.broadcast_to(counts[..., None], self._results.shape[1:])
         self._small = geometry.resized(visible[None], len(lines))
         self._arrays = list(map(convert, [1.0, keys, np.transpose(lines), 0.0], geometry.domain.dtypes))
-        self._recipe = replace(recipe, scores=Product.alike(recipe.scores.orders[0]), skipped=None)
-        self._explained: dict[Order, Bools] = {}
+        self._recipe = replace(recipe, scores=AttentionProduct.alike(recipe.scores.orders[0]), skipped=None)
+        self._explained: dict[ProductOrder, Bools] = {}
 
     def _keys_with_top(self, top: list[int]) -> Floats:
         """Keys of which these have the greatest score, so that the others' weights are inexact."""
@@ -137,14 +137,14 @@ class ValueReading:
         keys[top, 0] = self._rise
         return keys
 
-    def explained_by(self, order: Order) -> Bools:
+    def explained_by(self, order: ProductOrder) -> Bools:
         if order not in self._explained:
-            formula = formula_of(self._small, replace(self._recipe, values=Product.alike(order)))
+            formula = formula_of(self._small, replace(self._recipe, values=AttentionProduct.alike(order)))
             expected = convert(formula.result(self._arrays)[0].T, self._geometry.kind.as_format)
             self._explained[order] = (self._results == expected[:, self._patterns, None]).all(axis=0)
         return self._explained[order]
 
-    def probe(self, cell: Cell) -> Probe:
+    def probe(self, cell: Cell) -> SumProbe:
         geometry, (head, row, _) = self._geometry, cell
         is_alike = (self._results[:, :, row] == self._results[(slice(None), *cell, None, None)]).all(axis=0)
         is_alike &= self._patterns[:, row, None] == self._patterns[head, row]
@@ -179,4 +179,4 @@ class ValueReading:
         least = 2.0 ** (result.min_exponent - result.precision + 2 + (len(leaves) - 1).bit_length())
         unit = max(mask / 2.0 ** (bits + 8), least)
         capacity = int(np.clip(mask / unit / 2.0 ** (bits + 2), 1, CAPACITY_FOR_GUESSES))
-        return Probe(leaves, len(heads), ask, mask, unit, capacity, 2.0**14)
+        return SumProbe(leaves, len(heads), ask, mask, unit, capacity, 2.0**14)

@@ -25,11 +25,11 @@ from fprev.model.numerics.formats import Array, Bools
 from fprev.model.plans.building import tree_of
 from fprev.model.summation.inner import Normalising
 from fprev.model.summation.tree import Tree
-from fprev.probe.functions.attention.products import Product, chain_over
+from fprev.probe.functions.attention.products import AttentionProduct, chain_over
 from fprev.probe.functions.orders import Fold, Tail, vector_loop
 
 
-class Place(Enum):
+class RecipePlace(Enum):
     """What the scale is applied to."""
 
     SCORES = auto()
@@ -38,8 +38,8 @@ class Place(Enum):
     EXPONENT = auto()  #: the masked scores and their maximum, on the way to the exponential
 
 
-class Scaling(NamedTuple):
-    place: Place
+class ScoreScaling(NamedTuple):
+    place: RecipePlace
     constant: float
     divides: bool = False
     fused: bool = False  #: into the addition of a mask, or the subtraction of the maximum
@@ -48,12 +48,12 @@ class Scaling(NamedTuple):
     @property
     def comes_first(self) -> bool:
         """Whether it is applied before the product."""
-        return self.place in (Place.QUERIES, Place.FACTORS)
+        return self.place in (RecipePlace.QUERIES, RecipePlace.FACTORS)
 
     @property
     def factor(self) -> float:
         """About what the scores are multiplied by in all."""
-        return float(self.constant ** ((-1 if self.divides else 1) * (2 if self.place is Place.FACTORS else 1)))
+        return float(self.constant ** ((-1 if self.divides else 1) * (2 if self.place is RecipePlace.FACTORS else 1)))
 
 
 class Hiding(NamedTuple):
@@ -81,10 +81,10 @@ class Lanes(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Recipe:
-    scaling: Scaling
-    scores: Product
-    values: Product
+class AttentionRecipe:
+    scaling: ScoreScaling
+    scores: AttentionProduct
+    values: AttentionProduct
     blocks: tuple[range, ...]  #: of keys, in the order in which they are taken
     body: Routine  #: the exponential
     tail: Routine  #: that of the keys of a block that fill no vector
@@ -105,19 +105,19 @@ class Recipe:
     skipped: Bools | None = None
 
     @property
-    def products(self) -> tuple[Product, Product]:
+    def products(self) -> tuple[AttentionProduct, AttentionProduct]:
         return self.scores, self.values
 
     @property
     def keys_in_turn(self) -> Array:
         return np.concatenate(self.blocks)
 
-    def cut(self, heads: Array, rows: Array) -> "Recipe":
+    def cut(self, heads: Array, rows: Array) -> "AttentionRecipe":
         """The recipe for `Geometry.cut`."""
         skipped = None if self.skipped is None else self.skipped[:, heads[:, None], rows]
         return replace(self, scores=self.scores.cut(heads, rows), values=self.values.cut(heads, rows), skipped=skipped)
 
-    def with_exponential(self, routine: Routine) -> "Recipe":
+    def with_exponential(self, routine: Routine) -> "AttentionRecipe":
         return replace(self, body=routine, tail=routine, rescaling=routine)
 
     def sum_of(self, length: int) -> Tree:

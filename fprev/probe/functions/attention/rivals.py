@@ -14,7 +14,7 @@ from fprev.model.numerics.rounding import storable
 from fprev.probe.functions.attention import inputs
 from fprev.probe.functions.attention.choices import vector_sizes
 from fprev.probe.functions.attention.geometry import Geometry, Run
-from fprev.probe.functions.attention.recipe import Recipe, Scaling
+from fprev.probe.functions.attention.recipe import AttentionRecipe, ScoreScaling
 
 #: Arguments among which a rival is searched for a difference.
 _ARGUMENTS = 2**18
@@ -28,13 +28,13 @@ class Role(NamedTuple):
     """A place for an exponential."""
 
     chosen: Routine
-    recast: Callable[[Routine], Recipe]
+    recast: Callable[[Routine], AttentionRecipe]
     #: The key with the greater score, and the one whose weight then shows this exponential.
     top: int
     other: int
 
 
-def roles(geometry: Geometry, recipe: Recipe) -> Iterator[Role]:
+def roles(geometry: Geometry, recipe: AttentionRecipe) -> Iterator[Role]:
     """The body, the factor, and each tail that there may be."""
     seen = recipe.keys_in_turn[geometry.visible[geometry.fullest][recipe.keys_in_turn]].tolist()
     if seen[0] not in _tails(recipe, recipe.vector):
@@ -47,18 +47,18 @@ def roles(geometry: Geometry, recipe: Recipe) -> Iterator[Role]:
             yield Role(chosen, partial(_with_tail, recipe, size), seen[seen[0] == other], other)
 
 
-def _tails(recipe: Recipe, vector: int) -> set[int]:
+def _tails(recipe: AttentionRecipe, vector: int) -> set[int]:
     return {key for block in recipe.blocks for key in block[len(block) - len(block) % vector :]}
 
 
-def _with_tail(recipe: Recipe, vector: int, tail: Routine) -> Recipe:
+def _with_tail(recipe: AttentionRecipe, vector: int, tail: Routine) -> AttentionRecipe:
     return replace(recipe, vector=vector, tail=tail)
 
 
 def parting_inputs(
     geometry: Geometry,
     run: Run,
-    scaling: Scaling,
+    scaling: ScoreScaling,
     role: Role,
     rivals: Sequence[Exponential],
     random: np.random.Generator,
@@ -75,7 +75,11 @@ def parting_inputs(
 
 
 def _telling_scores(
-    geometry: Geometry, chosen: Routine, rivals: Sequence[Exponential], scaling: Scaling, random: np.random.Generator
+    geometry: Geometry,
+    chosen: Routine,
+    rivals: Sequence[Exponential],
+    scaling: ScoreScaling,
+    random: np.random.Generator,
 ) -> Floats:
     """Pairs of scores, at whose difference a rival differs. Near ones show best, and so are taken first."""
     depths = np.sort(np.exp2(random.uniform(-3, 7, _ARGUMENTS)))

@@ -19,7 +19,7 @@ from fprev.model.summation.record import OutputClass
 from fprev.model.summation.tree import Tree
 from fprev.model.system.core import core
 from fprev.probe.calling.caller import spans
-from fprev.probe.functions.attention.products import Order, Product, chain_over
+from fprev.probe.functions.attention.products import AttentionProduct, ProductOrder, chain_over
 from fprev.probe.order.masks import SHARP
 
 log = logging.getLogger(__name__)
@@ -31,7 +31,7 @@ _ALIGNMENTS = (25, 24, 23, 26)
 Cell = tuple[int, int, int]
 
 
-class Probe(NamedTuple):
+class SumProbe(NamedTuple):
     """Some outputs that are summed alike, each of which can be given terms of its own."""
 
     leaves: Array  #: those that they have
@@ -52,18 +52,20 @@ class Reading(Protocol):
     #: For each output: more, the more terms it has. Zero if its order cannot matter.
     priority: Array
 
-    def explained_by(self, order: Order) -> Bools: ...
+    def explained_by(self, order: ProductOrder) -> Bools: ...
 
-    def probe(self, cell: Cell) -> Probe: ...
+    def probe(self, cell: Cell) -> SumProbe: ...
 
 
-def learned(reading: Reading, in_turn: Array, random: np.random.Generator, may_search: bool = True) -> Product | None:
+def learned(
+    reading: Reading, in_turn: Array, random: np.random.Generator, may_search: bool = True
+) -> AttentionProduct | None:
     """The order of each output. Chains that take the terms ``in_turn`` are tried before any search."""
     plain = chain_over(in_turn)
-    usual = [Order(plain), Order(plain, frozenset(in_turn.tolist()))]
+    usual = [ProductOrder(plain), ProductOrder(plain, frozenset(in_turn.tolist()))]
     numbers = np.zeros(reading.priority.shape, np.int8)
     left = reading.priority > 0
-    orders: list[Order] = []
+    orders: list[ProductOrder] = []
     while left.any():
         head, row, column = map(int, np.unravel_index(np.argmax(reading.priority * left), left.shape))
         cell = head, row, column
@@ -77,10 +79,10 @@ def learned(reading: Reading, in_turn: Array, random: np.random.Generator, may_s
         numbers[left & explained] = len(orders)
         left &= ~explained
         orders.append(order)
-    return Product(tuple(orders), numbers) if len(orders) > 1 else Product.alike([*orders, *usual][0])
+    return AttentionProduct(tuple(orders), numbers) if len(orders) > 1 else AttentionProduct.alike([*orders, *usual][0])
 
 
-def _searched_orders(reading: Reading, cell: Cell, random: np.random.Generator) -> Iterator[Order]:
+def _searched_orders(reading: Reading, cell: Cell, random: np.random.Generator) -> Iterator[ProductOrder]:
     probe = reading.probe(cell)
     for may_guess in (True, False):
         if not (tree := _searched_tree(probe, may_guess, random)):
@@ -88,15 +90,15 @@ def _searched_orders(reading: Reading, cell: Cell, random: np.random.Generator) 
         whole = lifted(OutputClass(tree, None), probe.leaves, reading.length).tree
         if tree.arities.max() > 2:
             for alignment, mode in product(_ALIGNMENTS, (Mode.TOWARD_ZERO, Mode.NEAREST_EVEN)):
-                yield Order(whole, unit=Unit(alignment), mode=mode)
+                yield ProductOrder(whole, unit=Unit(alignment), mode=mode)
             continue
         measured, none = _rounded_products(probe, tree, random), np.zeros(tree.n, bool)
         # Products that are exact seem to be rounded, and are more often fused.
         for is_rounded in (none, measured) if measured.all() else (measured, none, ~none):
-            yield Order(whole, frozenset(probe.leaves[is_rounded].tolist()))
+            yield ProductOrder(whole, frozenset(probe.leaves[is_rounded].tolist()))
 
 
-def _searched_tree(probe: Probe, may_guess: bool, random: np.random.Generator) -> Tree | None:
+def _searched_tree(probe: SumProbe, may_guess: bool, random: np.random.Generator) -> Tree | None:
     length = len(probe.leaves)
     if length < 3:
         return chain_over(np.arange(length))
@@ -120,7 +122,7 @@ def _searched_tree(probe: Probe, may_guess: bool, random: np.random.Generator) -
         return None
 
 
-def _rounded_products(probe: Probe, tree: Tree, random: np.random.Generator) -> Bools:
+def _rounded_products(probe: SumProbe, tree: Tree, random: np.random.Generator) -> Bools:
     """A product that meets its rounded opposite leaves its own rounding error if it is fused, and otherwise zero."""
     leaves = np.arange(tree.n)
     terms = np.zeros((tree.n, tree.n))

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from fprev.model.functions.building import FormulaBuilder, Handle, plain_order
-from fprev.model.functions.expressions import Value
+from fprev.model.functions.expressions import Traced
 from fprev.model.functions.formula import Formula
 from fprev.model.functions.nodes import OrderedSum
-from fprev.model.functions.routine import Kind, Routine
+from fprev.model.functions.routine import Routine, ValueKind
 from fprev.model.numerics.formats import Array, Bools, Format
 from fprev.model.problem.domain import Domain
 from fprev.model.problem.layout import Layout
@@ -19,28 +19,28 @@ from fprev.model.problem.wiring import Bias
 from fprev.model.summation.inner import Normalising
 from fprev.probe.functions.attention import steps
 from fprev.probe.functions.attention.geometry import Geometry
-from fprev.probe.functions.attention.products import Product, chain_over
-from fprev.probe.functions.attention.recipe import Place, Recipe, Scaling
+from fprev.probe.functions.attention.products import AttentionProduct, chain_over
+from fprev.probe.functions.attention.recipe import AttentionRecipe, RecipePlace, ScoreScaling
 
 
-def formula_of(geometry: Geometry, recipe: Recipe) -> Formula:
-    return _Writer(geometry, recipe).formula()
+def formula_of(geometry: Geometry, recipe: AttentionRecipe) -> Formula:
+    return _AttentionWriter(geometry, recipe).formula()
 
 
-def scaled_factors(scaling: Scaling, format: Format, queries: Array, keys: Array) -> tuple[Array, Array]:
+def scaled_factors(scaling: ScoreScaling, format: Format, queries: Array, keys: Array) -> tuple[Array, Array]:
     """The factors of the scores as their product takes them."""
     if not scaling.comes_first:
         return queries, keys
-    routine = steps.routine_of(steps.scaled, (scaling, format), (Kind(queries.dtype.name),), False)
-    return routine(queries), routine(keys) if scaling.place is Place.FACTORS else keys
+    routine = steps.routine_of(steps.scaled, (scaling, format), (ValueKind(queries.dtype.name),), False)
+    return routine(queries), routine(keys) if scaling.place is RecipePlace.FACTORS else keys
 
 
-def _raw_scores(builder: FormulaBuilder, geometry: Geometry, scaling: Scaling, scores: Product) -> Handle:
+def _raw_scores(builder: FormulaBuilder, geometry: Geometry, scaling: ScoreScaling, scores: AttentionProduct) -> Handle:
     queries, keys = builder.inputs[:2]
     if scaling.comes_first:
         routine = steps.routine_of(steps.scaled, (scaling, geometry.format), (queries.kind,), scores.edges.flushes)
         queries = builder.apply_each("the scaled queries", [routine], 0, queries)
-        if scaling.place is Place.FACTORS:
+        if scaling.place is RecipePlace.FACTORS:
             keys = builder.apply_each("the scaled keys", [routine], 0, keys)
     sizes = (*geometry.counts.shape, geometry.features, geometry.keys)
     formats = _factor_formats(scores, geometry.format, queries, keys)
@@ -57,7 +57,7 @@ def _for_each_head(builder: FormulaBuilder, geometry: Geometry, array: Handle, k
     return builder.viewed(array, [*shape, len(keys), width], [*strides, width, 1], keys.start * width)
 
 
-def _factor_formats(product: Product, narrow: Format, *factors: Handle) -> tuple[Format, ...]:
+def _factor_formats(product: AttentionProduct, narrow: Format, *factors: Handle) -> tuple[Format, ...]:
     """A unit aligns its products by the exponents that their factors have in their own format."""
     has_unit = any(each.unit for each in product.orders)
     return tuple(narrow if has_unit else each.kind.as_format for each in factors)
@@ -65,14 +65,14 @@ def _factor_formats(product: Product, narrow: Format, *factors: Handle) -> tuple
 
 @lru_cache(maxsize=64)
 def _domain(subscripts: str, sizes: tuple[int, ...], formats: tuple[Format, ...], has_bias: bool = False) -> Domain:
-    result = Kind.holding(formats[0]).as_format
+    result = ValueKind.holding(formats[0]).as_format
     formats = (*formats, result) if has_bias else formats
     layouts = (Layout(),) * len(formats)
     return Domain(parse_op(subscripts), sizes, formats, layouts, result, Bias.FULL if has_bias else None)
 
 
-class _Writer:
-    def __init__(self, geometry: Geometry, recipe: Recipe) -> None:
+class _AttentionWriter:
+    def __init__(self, geometry: Geometry, recipe: AttentionRecipe) -> None:
         self._geometry = geometry
         self._recipe = recipe
         self._builder = FormulaBuilder(geometry.domain)
@@ -103,13 +103,15 @@ class _Writer:
             self._normalised("the normalised output", output, total, maximum)
         return builder.formula()
 
-    def _routine(self, step: Callable[..., Value], options: tuple[Any, ...], *arguments: Handle) -> Routine:
+    def _routine(self, step: Callable[..., Traced], options: tuple[Any, ...], *arguments: Handle) -> Routine:
         return steps.routine_of(step, options, tuple(each.kind for each in arguments), self._recipe.flushes)
 
-    def _apply(self, label: str, step: Callable[..., Value], options: tuple[Any, ...], *arguments: Handle) -> Handle:
+    def _apply(self, label: str, step: Callable[..., Traced], options: tuple[Any, ...], *arguments: Handle) -> Handle:
         return self._builder.apply_each(label, [self._routine(step, options, *arguments)], 0, *arguments)
 
-    def _apply_either(self, label: str, either: list[Callable[..., Value]], where: Array, *arguments: Handle) -> Handle:
+    def _apply_either(
+        self, label: str, either: list[Callable[..., Traced]], where: Array, *arguments: Handle
+    ) -> Handle:
         """The first step, or ``where`` it says so, the second."""
         routines = [self._routine(step, (), *arguments) for step in either]
         return self._builder.apply_each(label, routines, where, *arguments)
@@ -181,6 +183,6 @@ class _Writer:
         output = builder.add(OrderedSum("the weighted values", places, claim, domain.result_shape))
         if recipe.skipped is None or not recipe.skipped[turn].any():
             return output
-        either: list[Callable[..., Value]] = [steps.unchanged, steps.earlier_value if before else steps.zero]
+        either: list[Callable[..., Traced]] = [steps.unchanged, steps.earlier_value if before else steps.zero]
         skips = recipe.skipped[turn][..., None]
         return self._apply_either("the output so far", either, skips, output, *filter(None, [before]))

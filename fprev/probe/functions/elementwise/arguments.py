@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from fprev.model.functions.algorithms import TELLING
-from fprev.model.functions.routine import Kind, Primitive, Routine
+from fprev.model.functions.routine import Primitive, Routine, ValueKind
 from fprev.model.functions.tables import every_value
 from fprev.model.numerics.formats import Array, Bools, Format, convert
 
@@ -36,7 +36,7 @@ def joined(*parts: Columns) -> list[Array]:
 
 def stored(values: Sequence[float] | Array, format: Format) -> Array:
     """The nearest values of a dtype, in the kind that holds it."""
-    return convert(convert(values, format), Kind.holding(format).as_format)
+    return convert(convert(values, format), ValueKind.holding(format).as_format)
 
 
 def _patterns(format: Format, count: int, random: np.random.Generator) -> Array:
@@ -56,7 +56,7 @@ def moderate(formats: Sequence[Format], count: int, random: np.random.Generator)
     """Values of either sign from 2^-9 to 2^7, where most functions are neither linear nor constant."""
     columns = []
     for format in formats:
-        held = Kind.holding(format).as_format
+        held = ValueKind.holding(format).as_format
         fraction = held.precision - 1
         # The last four bits of the exponent stay random.
         bits = _patterns(held, count, random)
@@ -94,7 +94,7 @@ def hard_cases(routines: Sequence[Routine], formats: Sequence[Format]) -> list[A
     (format,) = formats
     if is_narrow(formats):
         return joined(specials(formats), [every_value(format)])
-    telling = _with_both_signs(TELLING[Kind.holding(format)], format)
+    telling = _with_both_signs(TELLING[ValueKind.holding(format)], format)
     powers = np.ldexp(1.0, np.arange(format.least_exponent, format.max_exponent + 1))
     # A range reduction turns at these, often with no condition to show it.
     halves = np.arange(1, 320) / 2

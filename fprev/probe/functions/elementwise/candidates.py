@@ -7,12 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from fprev.model.functions.algorithms import FUNCTIONS, known
-from fprev.model.functions.expressions import Value, constant, flushing, inlined, narrowed, traced
-from fprev.model.functions.routine import Kind, Routine
+from fprev.model.functions.expressions import Traced, constant, flushing, inlined, narrowed, traced
+from fprev.model.functions.routine import Routine, ValueKind
 from fprev.model.numerics.formats import FLOAT32, Array, Format, convert
 from fprev.model.problem.domain import Domain
 from fprev.probe.functions.elementwise.arguments import hard_cases, is_narrow, stored, unlike
-from fprev.probe.functions.subject import Example
+from fprev.probe.functions.subject import AnsweredCall
 
 #: The share of ordinary values on which a candidate may be wrong. One that is further off is no rival to be told apart.
 _MOST_WRONG = 0.25
@@ -28,7 +28,7 @@ class _Call(NamedTuple):
     order: tuple[int, ...]
     scalar: float | None = None
 
-    def wrong_share(self, example: Example, result: Format) -> float:
+    def wrong_share(self, example: AnsweredCall, result: Format) -> float:
         kind = self.routine.input_kinds[0]
         given = [convert(each, kind.as_format) for each in (*example.arrays, self.scalar or 0)]
         results = self.routine(*(given[number] for number in self.order))
@@ -37,16 +37,16 @@ class _Call(NamedTuple):
     def adapted(self, domain: Domain) -> Routine:
         kind = self.routine.input_kinds[0]
 
-        def result(*inputs: Value) -> Value:
+        def result(*inputs: Traced) -> Traced:
             given = [*(each.to(kind) for each in inputs), constant(self.scalar or 0, kind)]
             wide = inlined(self.routine, *(given[number] for number in self.order))
-            return narrowed(wide, domain.result).to(Kind.holding(domain.result))
+            return narrowed(wide, domain.result).to(ValueKind.holding(domain.result))
 
         scalar = "" if self.scalar is None else f", with the constant {kind.dtype.type(self.scalar)!s}"
-        return traced(self.routine.name + scalar, result, *map(Kind.holding, domain.dtypes))
+        return traced(self.routine.name + scalar, result, *map(ValueKind.holding, domain.dtypes))
 
 
-def near_candidates(domain: Domain, examples: Sequence[Example]) -> list[Routine]:
+def near_candidates(domain: Domain, examples: Sequence[AnsweredCall]) -> list[Routine]:
     """Those that give most of the results of any of the examples, the simpler first."""
     count = len(domain.dtypes)
     plain = [_Call(each, order) for order in permutations(range(count)) for each in _algorithms(domain, count)]
@@ -62,8 +62,8 @@ def near_candidates(domain: Domain, examples: Sequence[Example]) -> list[Routine
 
 
 def _algorithms(domain: Domain, arguments: int) -> Iterator[Routine]:
-    kinds = {Kind.holding(format) for format in (*domain.dtypes, domain.result)}
-    kind = Kind.FLOAT64 if Kind.FLOAT64 in kinds else Kind.FLOAT32
+    kinds = {ValueKind.holding(format) for format in (*domain.dtypes, domain.result)}
+    kind = ValueKind.FLOAT64 if ValueKind.FLOAT64 in kinds else ValueKind.FLOAT32
     for function in FUNCTIONS:
         for routine in known(function, kind):
             if len(routine.input_kinds) == arguments:
@@ -73,17 +73,17 @@ def _algorithms(domain: Domain, arguments: int) -> Iterator[Routine]:
 
 
 def _rounding_each_step(routine: Routine, format: Format) -> Routine:
-    def result(*inputs: Value) -> Value:
+    def result(*inputs: Traced) -> Traced:
         values = list(inputs)
         for each in routine.instructions[len(inputs) :]:
-            value = Value(each, *(values[place] for place in each.arguments))
+            value = Traced(each, *(values[place] for place in each.arguments))
             values.append(narrowed(value, format) if each.kind.is_float and each.arguments else value)
         return values[routine.results[0]]
 
     return traced(f"{routine.name}, with each step rounded to {format}", result, *routine.input_kinds)
 
 
-def _solved(routine: Routine, example: Example, result: Format) -> Iterator[_Call]:
+def _solved(routine: Routine, example: AnsweredCall, result: Format) -> Iterator[_Call]:
     """The routine with a scalar for one argument. Bisection finds the scalars that give each result of the example."""
     kind = routine.input_kinds[0]
     count = len(example.arrays)
@@ -114,7 +114,7 @@ def _solved(routine: Routine, example: Example, result: Format) -> Iterator[_Cal
             yield from (_Call(routine, orders[number], -size if sign else size) for size in sizes)
 
 
-def _scalars_near(bits: int, kind: Kind, result: Format) -> list[float]:
+def _scalars_near(bits: int, kind: ValueKind, result: Format) -> list[float]:
     """Short decimals first, since 16-bit results leave a wide range. A library may round its scalar to those too."""
     neighbours = (bits + _NEIGHBOURS).astype(kind.twin.dtype).view(kind.dtype)
     decimals = np.array([f"{neighbours[0]:.{digits}g}" for digits in range(1, 5)], float).astype(kind.dtype)

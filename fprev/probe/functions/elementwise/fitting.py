@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fprev.model.functions.building import FormulaBuilder
-from fprev.model.functions.routine import Kind, Routine
+from fprev.model.functions.routine import Routine, ValueKind
 from fprev.model.functions.tables import every_value, listing
 from fprev.model.numerics.formats import FLOAT32, Bools, convert
 from fprev.probe.checks.checker import Mismatch
@@ -17,12 +17,12 @@ from fprev.probe.draft import Draft
 from fprev.probe.functions.elementwise import arguments
 from fprev.probe.functions.elementwise.arguments import Columns, hard_cases, is_narrow, joined, parting, unlike
 from fprev.probe.functions.elementwise.candidates import near_candidates
-from fprev.probe.functions.elementwise.grouping import ALIKE, Grouping, TooManyClasses
+from fprev.probe.functions.elementwise.grouping import ALIKE, OutputGrouping, TooManyClasses
 from fprev.probe.functions.elementwise.independence import whole_shape
 from fprev.probe.functions.elementwise.sampling import LARGE, Sampler, larger_samplers
 from fprev.probe.functions.elementwise.tabulating import TableReader
 from fprev.probe.functions.formula_checks import first_mismatch
-from fprev.probe.functions.subject import Example, Subject
+from fprev.probe.functions.subject import AnsweredCall, Subject
 from fprev.probe.symptoms import Refusal, Symptom
 
 _ORDINARY_CALLS = 64
@@ -37,7 +37,7 @@ _EXAMPLES, _EXAMPLE_CALLS = 2**14, 32
 def draft_elementwise(subject: Subject, trusts_periods: bool = False) -> Draft | None:
     """None if its outputs are computed in too many ways. If it ``trusts_periods``, binades that repeat are not read."""
     with subject.caller.phase("arithmetic"), suppress(TooManyClasses):
-        grouping = Grouping(subject)
+        grouping = OutputGrouping(subject)
         grouping.tell(arguments.moderate(subject.domain.dtypes, _ORDINARY_CALLS, subject.random))
         candidates = near_candidates(subject.domain, grouping.examples)
         if not candidates:
@@ -63,7 +63,7 @@ class _Alike(NamedTuple):
 
     first: int
     size: int
-    example: Example  #: what they gave at the target's own shape
+    example: AnsweredCall  #: what they gave at the target's own shape
     sampler: Sampler  #: they, or a larger shape that gives the same
 
 
@@ -71,7 +71,7 @@ class _Fitting:
     def __init__(
         self,
         subject: Subject,
-        grouping: Grouping,
+        grouping: OutputGrouping,
         candidates: list[Routine],
         larger: list[Sampler],
         trusts_periods: bool,
@@ -133,12 +133,12 @@ class _Fitting:
             if unlike(own([told.arrays[0][mixed]], "special values").result, told.result[mixed]).any():
                 raise Refusal(Symptom.NOT_ITS_OWN)
         drawn = own(arguments.moderate(self._formats, count, self._random), "ordinary values")
-        example = Example(joined(told.arrays, drawn.arrays), np.append(told.result, drawn.result))
+        example = AnsweredCall(joined(told.arrays, drawn.arrays), np.append(told.result, drawn.result))
         stand_ins = (self._stand_in(each, example) for each in self._larger)
         sampler = next(filter(None, stand_ins), own)
         return _Alike(first, own.dealer.size, example, sampler)
 
-    def _stand_in(self, larger: Sampler, example: Example) -> Sampler | None:
+    def _stand_in(self, larger: Sampler, example: AnsweredCall) -> Sampler | None:
         """The outputs of a larger shape that give what a class gives, if most do. That shape may have a tail too."""
         members = np.ones(LARGE, bool)
         for turn in self._grouping.splits:
@@ -207,7 +207,7 @@ class _Fitting:
             self._note(outputs, f"{values:,} values of every binade", calls)
         return left[0] if left else None
 
-    def _confirmed(self, candidates: Sequence[Routine], sampler: Sampler, example: Example) -> list[Routine]:
+    def _confirmed(self, candidates: Sequence[Routine], sampler: Sampler, example: AnsweredCall) -> list[Routine]:
         """The candidates that explain an example. A result that refutes one must come again, among other neighbours."""
         left = []
         for candidate in candidates:
@@ -243,11 +243,11 @@ class _Fitting:
         wholes = (np.broadcast_to(each, whole_shape(domain)) for each in mismatch.operands)
         own = zip(wholes, self._formats, strict=True)
         self._subject.caller.require_steady(mismatch.operands, 2, mismatch.results)
-        self._grouping.tell([convert(each.flat[[output]], Kind.holding(format).as_format) for each, format in own])
+        self._grouping.tell([convert(each.flat[[output]], ValueKind.holding(format).as_format) for each, format in own])
         again = self._grouping.example(output).result[-1:]
         if unlike(again, np.array([mismatch.got], again.dtype)).any():
             raise Refusal(Symptom.NOT_ITS_OWN)
 
 
-def _explaining(candidates: Sequence[Routine], example: Example) -> list[Routine]:
+def _explaining(candidates: Sequence[Routine], example: AnsweredCall) -> list[Routine]:
     return [each for each in candidates if not unlike(each(*example.arrays), example.result).any()]

@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from fprev.model.functions.routine import Kind
+from fprev.model.functions.routine import ValueKind
 from fprev.model.numerics.formats import Array
 from fprev.probe.functions.elementwise.arguments import Columns, joined, unlike
-from fprev.probe.functions.subject import Example, Subject
+from fprev.probe.functions.subject import AnsweredCall, Subject
 from fprev.probe.symptoms import Refusal, Symptom
 
 _MOST_CLASSES = 8
@@ -18,25 +18,25 @@ class TooManyClasses(Exception):
     """The outputs are computed in many ways, as when each has a weight of its own."""
 
 
-class Grouping:
+class OutputGrouping:
     def __init__(self, subject: Subject) -> None:
         self._subject = subject
         #: The class of each output, in C order.
         self.places = np.zeros(math.prod(subject.domain.result_shape), np.intp)
         self.firsts = np.zeros(1, np.intp)  #: an output of each class
-        self._columns = [np.empty(0, Kind.holding(each).dtype) for each in subject.domain.dtypes]
-        self._results = np.empty((1, 0), Kind.holding(subject.domain.result).dtype)
+        self._columns = [np.empty(0, ValueKind.holding(each).dtype) for each in subject.domain.dtypes]
+        self._results = np.empty((1, 0), ValueKind.holding(subject.domain.result).dtype)
         #: The calls that set outputs apart, by their places in an example.
         self.splits: list[int] = []
 
-    def example(self, output: int) -> Example:
+    def example(self, output: int) -> AnsweredCall:
         """All arguments that have been tried, and what this output gave."""
-        return Example(self._columns, self._results[self.places[output]])
+        return AnsweredCall(self._columns, self._results[self.places[output]])
 
     @property
-    def examples(self) -> list[Example]:
+    def examples(self) -> list[AnsweredCall]:
         """One for each class."""
-        return [Example(self._columns, each) for each in self._results]
+        return [AnsweredCall(self._columns, each) for each in self._results]
 
     def tell(self, columns: Columns) -> None:
         """Makes a call for each of these arguments."""

@@ -13,7 +13,7 @@ from fprev.model.problem.domain import Domain
 from fprev.model.problem.layout import Layout
 from fprev.probe.functions.elementwise.arguments import Columns, joined
 from fprev.probe.functions.elementwise.independence import whole_shape
-from fprev.probe.functions.subject import Example, Subject
+from fprev.probe.functions.subject import AnsweredCall, Subject
 from fprev.targets.request import Request
 
 log = logging.getLogger(__name__)
@@ -48,7 +48,7 @@ class Dealer:
             wholes = [part[self._ranks].reshape(self._shape) for part in parts]
             yield [_corner(whole, shape) for whole, shape in zip(wholes, self._shapes, strict=True)]
 
-    def picked(self, example: Example) -> list[Array]:
+    def picked(self, example: AnsweredCall) -> list[Array]:
         """Its outputs' arguments in one call, and then their results."""
         arrays = [each if each.shape == self._shape else np.broadcast_to(each, self._shape) for each in example.arrays]
         return [each.reshape(-1)[self._members] for each in (*arrays, example.result)]
@@ -68,11 +68,11 @@ class Sampler:
         self.subject = subject
         self.dealer = Dealer(subject.domain, members)
 
-    def __call__(self, columns: Columns, description: str) -> Example:
+    def __call__(self, columns: Columns, description: str) -> AnsweredCall:
         """The results, with the arguments that gave them. Those are the columns, unless an input is broadcast."""
         calls = [self.dealer.picked(self.subject(arrays, description)) for arrays in self.dealer.calls(columns)]
         *arrays, result = (each[: len(columns[0])] for each in (calls[0] if len(calls) == 1 else joined(*calls)))
-        return Example(arrays, result)
+        return AnsweredCall(arrays, result)
 
 
 @contextmanager

@@ -14,7 +14,7 @@ import numpy as np
 from fprev.model.functions import expressions as e
 from fprev.model.functions import tables
 from fprev.model.functions.references import REFERENCES, reference
-from fprev.model.functions.routine import Kind, Routine, Table
+from fprev.model.functions.routine import Routine, Table, ValueKind
 from fprev.model.functions.tables import BINADES, FRACTION_BITS, corrected, distance_from
 from fprev.model.numerics.formats import FLOAT32, Array
 from fprev.probe.functions.elementwise.arguments import moderate, unlike
@@ -185,18 +185,18 @@ def key_of(sampler: Sampler) -> Hashable:
 
 def _flushing_its_ends(routine: Routine) -> Routine:
     name = f"{routine.name}, with subnormal numbers flushed"
-    return e.traced(name, lambda x: e.flushed(e.inlined(routine, e.flushed(x))), Kind.FLOAT32)
+    return e.traced(name, lambda x: e.flushed(e.inlined(routine, e.flushed(x))), ValueKind.FLOAT32)
 
 
-def _repeated(period: Routine, cut: Callable[[e.Value], e.Value]) -> Routine:
+def _repeated(period: Routine, cut: Callable[[e.Traced], e.Traced]) -> Routine:
     """An exp2 for any argument, from one for sizes between 1 and 2."""
 
-    def power(x: e.Value) -> e.Value:
-        clipped = e.at_least(e.at_most(x, 256), -256).to(Kind.FLOAT64)
+    def power(x: e.Traced) -> e.Traced:
+        clipped = e.at_least(e.at_most(x, 256), -256).to(ValueKind.FLOAT64)
         size = abs(cut(clipped * 2.0**FRACTION_BITS)) * 2.0**-FRACTION_BITS
         skipped = e.floor(size) - 1
-        in_period = e.inlined(period, e.copysign(size - skipped, clipped).to(Kind.FLOAT32))
-        exponent = e.select(clipped.reinterpreted() < 0, -skipped, skipped).to(Kind.INT32).to(Kind.INT64)
-        return (in_period.to(Kind.FLOAT64) * ((exponent + 1023) << 52).reinterpreted()).to(Kind.FLOAT32)
+        in_period = e.inlined(period, e.copysign(size - skipped, clipped).to(ValueKind.FLOAT32))
+        exponent = e.select(clipped.reinterpreted() < 0, -skipped, skipped).to(ValueKind.INT32).to(ValueKind.INT64)
+        return (in_period.to(ValueKind.FLOAT64) * ((exponent + 1023) << 52).reinterpreted()).to(ValueKind.FLOAT32)
 
-    return e.traced("its own exp2 from 1 to 2, repeated", power, Kind.FLOAT32)
+    return e.traced("its own exp2 from 1 to 2, repeated", power, ValueKind.FLOAT32)

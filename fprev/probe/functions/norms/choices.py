@@ -5,14 +5,14 @@ from functools import partial
 from itertools import product
 from typing import Any, NamedTuple
 
-from fprev.model.functions.routine import Kind
+from fprev.model.functions.routine import ValueKind
 from fprev.model.numerics.formats import FLOAT64, Format
 from fprev.model.numerics.rounding import Rounding
 from fprev.model.summation.inner import Function, Moments
 from fprev.model.summation.tree import Tree
-from fprev.probe.functions.norms.finishing import Applying, Form, Fusing, Grouping, Root, Spread
+from fprev.probe.functions.norms.finishing import Applying, Fusing, Grouping, OutputForm, Root, Spread
 from fprev.probe.functions.norms.outline import Outline
-from fprev.probe.functions.norms.recipe import Method, Recipe
+from fprev.probe.functions.norms.recipe import Method, NormRecipe
 from fprev.probe.functions.norms.running import Running
 from fprev.probe.functions.norms.search import Change
 from fprev.probe.functions.norms.steps import Averaging
@@ -25,7 +25,7 @@ _EITHER = (False, True)
 class Start(NamedTuple):
     """A first recipe, and the changes that its method may undergo."""
 
-    recipe: Recipe
+    recipe: NormRecipe
     changes: list[Change]
     rare_changes: list[Change]
 
@@ -34,11 +34,11 @@ def _formats(outline: Outline) -> list[Format]:
     return list(dict.fromkeys([outline.work, outline.own, FLOAT64]))
 
 
-def _first_recipe(outline: Outline, method: Method) -> Recipe:
+def _first_recipe(outline: Outline, method: Method) -> NormRecipe:
     root = None if outline.function is Function.VARIANCE else Root(is_inverted=outline.is_norm)
     spread = Spread(outline.divisors[0], root, outline.epsilons[0], outline.is_epsilon_outside)
     applying = Applying(outline.work, outline.weight.offset if outline.weight else 0.0)
-    return Recipe(method, spread, applying if outline.is_norm else None)
+    return NormRecipe(method, spread, applying if outline.is_norm else None)
 
 
 def welford_starts(outline: Outline) -> Iterator[Start]:
@@ -46,12 +46,12 @@ def welford_starts(outline: Outline) -> Iterator[Start]:
     means = list(MergedMean)
     changes = _each_of("method", update=UPDATES, tail_update=UPDATES, lane_mean=means, chunk_mean=means)
     changes += _each_of("method", lane_squares=MERGED_SQUARES, chunk_squares=MERGED_SQUARES)
-    for kind in dict.fromkeys([Kind.holding(outline.own), Kind.FLOAT64]):
+    for kind in dict.fromkeys([ValueKind.holding(outline.own), ValueKind.FLOAT64]):
         forms = [each for each in usual_forms(kind) if kind.as_format == outline.work or type(each.schedule) is Shares]
         yield Start(_first_recipe(outline, forms[0]), [partial(_with_each_method, forms)], changes)
 
 
-def _with_each_method(methods: Sequence[Method], recipe: Recipe) -> list[Recipe]:
+def _with_each_method(methods: Sequence[Method], recipe: NormRecipe) -> list[NormRecipe]:
     return [recipe._replace(method=each) for each in methods]
 
 
@@ -76,9 +76,9 @@ def running_starts(outline: Outline) -> Iterator[Start]:
     return (Start(_all_in(format, outline, method), [], []) for format in _formats(outline))
 
 
-def _all_in(format: Format, outline: Outline, method: Method) -> Recipe:
+def _all_in(format: Format, outline: Outline, method: Method) -> NormRecipe:
     recipe = _first_recipe(outline, method)
-    spread = recipe.spread._replace(total=Kind.holding(format).as_format)
+    spread = recipe.spread._replace(total=ValueKind.holding(format).as_format)
     if format != spread.total:
         # A function that is written out in an array library stores each step.
         spread = spread._replace(variance=format, with_epsilon=format, rooted=format, last=(format,))
@@ -89,7 +89,7 @@ def _of(part: str, **choices: Sequence[Any]) -> Change:
     """Changes some fields of one part of a recipe together, since each may be hidden until the others are right."""
     combinations = [dict(zip(choices, each, strict=True)) for each in dict.fromkeys(product(*choices.values()))]
 
-    def change(recipe: Recipe) -> Iterator[Recipe]:
+    def change(recipe: NormRecipe) -> Iterator[NormRecipe]:
         for each in combinations:
             yield recipe._replace(**{part: getattr(recipe, part)._replace(**each)})
 
@@ -110,7 +110,7 @@ def finishing_changes(outline: Outline, roots: Iterable[Root] = ()) -> list[Chan
     stored = [None, *formats]
     changes = []
     if outline.is_norm:
-        forms = [Form(*each) for each in product(Grouping, _EITHER, _EITHER)]
+        forms = [OutputForm(*each) for each in product(Grouping, _EITHER, _EITHER)]
         forms = [it for it in forms if it.grouping in (Grouping.SHIFTED, Grouping.ONE_LINE) or not it.fuses_shift]
         changes += _each_of("applying", form=forms, steps=[outline.work, outline.own], adds_zero=_EITHER)
         changes += _each_of("applying", mean=[None, outline.work, outline.own], affine=[None, outline.own])
@@ -138,7 +138,7 @@ def _sums_changes(outline: Outline, trees: Sequence[Tree], mean_trees: Sequence[
     return [partial(_only_sensible, each) for each in changes]
 
 
-def _only_sensible(change: Change, recipe: Recipe) -> Iterator[Recipe]:
+def _only_sensible(change: Change, recipe: NormRecipe) -> Iterator[NormRecipe]:
     """No kernel takes its terms in float64, and then adds them in less."""
     for each in change(recipe):
         assert isinstance(each.method, Sums)

@@ -4,7 +4,7 @@ from enum import Enum, auto
 from functools import reduce
 from typing import NamedTuple
 
-from fprev.model.functions.expressions import Value, at_least, constant, fma, inlined, sqrt
+from fprev.model.functions.expressions import Traced, at_least, constant, fma, inlined, sqrt
 from fprev.model.functions.routine import Routine
 from fprev.model.numerics.formats import Format
 from fprev.probe.functions.norms.steps import Averaging, computed, product_plus, stored
@@ -54,7 +54,7 @@ class Spread(NamedTuple):
                 steps.append("its reciprocal")
         return ", ".join(steps) or "a copy"
 
-    def of(self, total: Value, mean: Value | None = None) -> Value:
+    def of(self, total: Traced, mean: Traced | None = None) -> Traced:
         """The variance, its root or the reciprocal of that. The mean is given if the squares are not centred yet."""
         total = stored(total, self.total)
         variance = self._variance(total, mean)
@@ -73,7 +73,7 @@ class Spread(NamedTuple):
             root = computed(self.with_epsilon, lambda it: it + self.epsilon, root)
         return reduce(stored, self.last, root if self.root.is_inverted == self.root.is_routine_inverted else 1 / root)
 
-    def _variance(self, total: Value, mean: Value | None) -> Value:
+    def _variance(self, total: Traced, mean: Traced | None) -> Traced:
         variance = stored(self.averaging(total, self.divisor), self.variance)
         if mean is None:
             return variance
@@ -98,7 +98,7 @@ class Grouping(Enum):
     ONE_LINE = "x (r w) + (b - m (r w))"
 
 
-class Form(NamedTuple):
+class OutputForm(NamedTuple):
     grouping: Grouping = Grouping.IN_TURN
     fuses_last: bool = False
     fuses_shift: bool = False  #: in the subtraction of the last two groupings
@@ -109,7 +109,7 @@ class Applying(NamedTuple):
 
     steps: Format
     weight_offset: float = 0.0
-    form: Form = Form()
+    form: OutputForm = OutputForm()
     mean: Format | None = None
     #: Of the steps with the weight and the bias, and of what they take, if it is narrower than that of the others.
     affine: Format | None = None
@@ -123,18 +123,24 @@ class Applying(NamedTuple):
         return words if self.form.grouping is Grouping.IN_TURN else f"{words}, as {self.form.grouping.value}"
 
     def of(
-        self, is_inverted: bool, x: Value, root: Value, mean: Value | None, weight: Value | None, bias: Value | None
-    ) -> Value:
-        def step(value: Value) -> Value:
+        self,
+        is_inverted: bool,
+        x: Traced,
+        root: Traced,
+        mean: Traced | None,
+        weight: Traced | None,
+        bias: Traced | None,
+    ) -> Traced:
+        def step(value: Traced) -> Traced:
             return stored(value, self.steps)
 
-        def narrow(value: Value) -> Value:
+        def narrow(value: Traced) -> Traced:
             return step(stored(value, self.affine))
 
-        def scaled(value: Value) -> Value:
+        def scaled(value: Traced) -> Traced:
             return step(value * root if is_inverted else value / root)
 
-        def finished(value: Value, factor: Value | None, addend: Value | None) -> Value:
+        def finished(value: Traced, factor: Traced | None, addend: Traced | None) -> Traced:
             if factor is None or addend is None:
                 value = value if factor is None else value * factor
                 return value if addend is None else value + addend

@@ -8,7 +8,7 @@ import numpy as np
 from fprev.model.causes import Cause
 from fprev.model.errors import TargetError
 from fprev.model.functions.formula import Formula
-from fprev.model.functions.routine import Kind
+from fprev.model.functions.routine import ValueKind
 from fprev.model.numerics.formats import differ, same_bits, widen
 from fprev.model.summation.inner import Function, InnerSum, Normalising
 from fprev.model.summation.record import OutputClass
@@ -19,7 +19,7 @@ from fprev.probe.functions.norms.choices import Start
 from fprev.probe.functions.norms.finishing import Root
 from fprev.probe.functions.norms.inputs import special
 from fprev.probe.functions.norms.outline import Outline, outline_of
-from fprev.probe.functions.norms.recipe import Recipe
+from fprev.probe.functions.norms.recipe import NormRecipe
 from fprev.probe.functions.norms.running import running_outline
 from fprev.probe.functions.norms.search import Search
 from fprev.probe.functions.norms.sums import Sums
@@ -56,7 +56,7 @@ def _drafts(subject: Subject, outline: Outline, ordered: Draft) -> Iterator[Draf
             yield replace(_described(ordered, outline, recipe), formula=formula, excepted=excepted)
 
 
-def _described(ordered: Draft, outline: Outline, recipe: Recipe) -> Draft:
+def _described(ordered: Draft, outline: Outline, recipe: NormRecipe) -> Draft:
     """The draft with what the recipe says of the sum inside."""
     inner = replace(ordered.inner or InnerSum(outline.function), moments=recipe.method.moments)
     if outline.is_norm and recipe.spread.root:
@@ -68,7 +68,7 @@ def _described(ordered: Draft, outline: Outline, recipe: Recipe) -> Draft:
     return replace(ordered, classes=classes, inner=inner)
 
 
-def _recipes(subject: Subject, outline: Outline, ordered: Draft) -> Iterator[Recipe]:
+def _recipes(subject: Subject, outline: Outline, ordered: Draft) -> Iterator[NormRecipe]:
     """Those that are right on all that the search has asked."""
     search = Search(subject, outline)
     finishing = choices.finishing_changes(outline)
@@ -89,7 +89,7 @@ def _recipes(subject: Subject, outline: Outline, ordered: Draft) -> Iterator[Rec
 
 
 def _own_roots(subject: Subject, outline: Outline) -> list[Root]:
-    kind = Kind.holding(outline.own)
+    kind = ValueKind.holding(outline.own)
     roots = []
     if outline.function is not Function.VARIANCE:
         roots += [Root(each, it) for it in own_routines(subject, "sqrt", kind) for each in {False, outline.is_norm}]

@@ -24,7 +24,7 @@ _WATCHED = 16
 SPECIAL_ROWS = 4
 
 
-class Batch(NamedTuple):
+class NormBatch(NamedTuple):
     """The inputs of some calls."""
 
     arrays: list[Floats]  #: for each input, its values in each call
@@ -37,9 +37,9 @@ class Batch(NamedTuple):
         """The numbers of so many of its windows, spread over all the calls."""
         return np.arange(count) * len(self.watched) // count
 
-    def only(self, calls: Array) -> "Batch":
+    def only(self, calls: Array) -> "NormBatch":
         watched = self.watched.reshape(len(self.arrays[0]), -1, self.watched.shape[1])[calls]
-        return Batch([each[calls] for each in self.arrays], np.concatenate(watched))
+        return NormBatch([each[calls] for each in self.arrays], np.concatenate(watched))
 
 
 def rows_within(outline: Outline, fewest: int, most: int, elements: int) -> int:
@@ -47,7 +47,7 @@ def rows_within(outline: Outline, fewest: int, most: int, elements: int) -> int:
     return int(np.clip(elements // outline.windows.length, fewest, most))
 
 
-def drawn(outline: Outline, random: np.random.Generator, rows: int, seeds: Floats | None = None) -> Batch:
+def drawn(outline: Outline, random: np.random.Generator, rows: int, seeds: Floats | None = None) -> NormBatch:
     """Calls with at least so many windows in all. They are of every kind, or else these ``seeds``, aimed anew."""
     windows = outline.windows
     calls = max(3, -(-rows // windows.count))  # one for each kind of weight and bias
@@ -61,7 +61,7 @@ def drawn(outline: Outline, random: np.random.Generator, rows: int, seeds: Float
         # A scaled row has other roundings, but still has the pattern that made a seed of it.
         factors = np.where(random.random((count, 1)) < 0.5, 1, random.uniform(0.7, 1.4, (count, 1)))
         x, aimed = storable(np.resize(seeds, places.shape) * factors, outline.own), np.arange(count)
-    batch = Batch([windows.arrays(x), *_other_inputs(outline, random, calls)], places[:, :_WATCHED])
+    batch = NormBatch([windows.arrays(x), *_other_inputs(outline, random, calls)], places[:, :_WATCHED])
     if outline.domain.result == FLOAT64:
         return batch
     weight, bias = np.ones(batch.watched.shape), np.zeros(batch.watched.shape)
@@ -76,13 +76,13 @@ def drawn(outline: Outline, random: np.random.Generator, rows: int, seeds: Float
     return batch
 
 
-def _of_one_value_for_a_window(outline: Outline, values: list[Floats]) -> Batch:
+def _of_one_value_for_a_window(outline: Outline, values: list[Floats]) -> NormBatch:
     """Each window has its own entry of every input, and all its elements are the same."""
     assert outline.running
     whole, *shapes = outline.domain.operand_shapes
     x = values[0].reshape(-1, *outline.running[0].shape)
     others = [each.reshape(-1, *shape) for each, shape in zip(values[1:], shapes, strict=True)]
-    return Batch([np.broadcast_to(x, (len(x), *whole)), *others], np.zeros((len(values[0]), 1), np.intp))
+    return NormBatch([np.broadcast_to(x, (len(x), *whole)), *others], np.zeros((len(values[0]), 1), np.intp))
 
 
 def for_all_outputs(outline: Outline, random: np.random.Generator, calls: int) -> Iterator[list[Any]]:
@@ -106,7 +106,7 @@ def _shuffled(random: np.random.Generator, count: int, length: int) -> Array:
     return random.permuted(np.broadcast_to(np.arange(length), (count, length)), axis=1)
 
 
-def _cancel_outputs(outline: Outline, bias: Parameter, batch: Batch, x: Floats, weight: Floats) -> None:
+def _cancel_outputs(outline: Outline, bias: Parameter, batch: NormBatch, x: Floats, weight: Floats) -> None:
     """In a third of the calls, has the bias take away the leading bits of watched outputs, so that later ones show."""
     biases = batch.arrays[bias.number]
     rows = np.flatnonzero(np.arange(len(x)) // outline.windows.count % 3 == 1)
@@ -130,13 +130,13 @@ def _other_inputs(outline: Outline, random: np.random.Generator, calls: int) -> 
     return arrays
 
 
-def watched_of(outline: Outline, batch: Batch, parameter: Parameter) -> Floats:
+def watched_of(outline: Outline, batch: NormBatch, parameter: Parameter) -> Floats:
     """Its value for each of the watched outputs."""
     rows = outline.windows.rows(batch.arrays[parameter.number].reshape(-1, *parameter.shape))
     return np.take_along_axis(rows, batch.watched, axis=1)
 
 
-def special(outline: Outline, random: np.random.Generator) -> Iterator[tuple[Cause, Batch]]:
+def special(outline: Outline, random: np.random.Generator) -> Iterator[tuple[Cause, NormBatch]]:
     """Calls with one kind of special value in one input: in a few elements, in half of them, and in all."""
     windows = outline.windows
     calls = -(-SPECIAL_ROWS // windows.count)
@@ -154,7 +154,7 @@ def special(outline: Outline, random: np.random.Generator) -> Iterator[tuple[Cau
             for value in values:
                 with np.errstate(over="ignore"):
                     planted = np.where(where, storable(value(own), format), own)
-                yield kind, Batch([*ordinary[:number], planted, *ordinary[number + 1 :]], watched)
+                yield kind, NormBatch([*ordinary[:number], planted, *ordinary[number + 1 :]], watched)
 
 
 def _special_values(format: Format, is_x: bool) -> dict[Cause, list[Callable[[Floats], Floats]]]:

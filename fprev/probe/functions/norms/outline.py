@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fprev.inputs.inner import beside
-from fprev.model.functions.routine import Kind
+from fprev.model.functions.routine import ValueKind
 from fprev.model.numerics.formats import Array, Floats, Format, widen
 from fprev.model.numerics.rounding import storable
 from fprev.model.problem.domain import Domain
@@ -117,7 +117,7 @@ class Outline:
     @property
     def work(self) -> Format:
         """The format in which most kernels compute."""
-        return Kind.holding(self.own).as_format
+        return ValueKind.holding(self.own).as_format
 
     @property
     def parameters(self) -> list[Parameter]:

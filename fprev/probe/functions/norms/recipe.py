@@ -5,9 +5,9 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from fprev.model.functions.building import FormulaBuilder, Handle
-from fprev.model.functions.expressions import Value
+from fprev.model.functions.expressions import Traced
 from fprev.model.functions.formula import Formula
-from fprev.model.functions.routine import Kind, Routine
+from fprev.model.functions.routine import Routine, ValueKind
 from fprev.model.summation.inner import Moments
 from fprev.probe.functions.norms.finishing import Applying, Spread
 from fprev.probe.functions.norms.outline import Outline
@@ -19,7 +19,7 @@ from fprev.probe.functions.norms.welford import Welford
 Method = Sums | Welford | Running
 
 
-class Recipe(NamedTuple):
+class NormRecipe(NamedTuple):
     method: Method
     spread: Spread
     applying: Applying | None  #: None unless it is a norm
@@ -36,15 +36,15 @@ class Recipe(NamedTuple):
             found |= {f"{name}.{field}": value for field, value in (part._asdict() if part else {}).items()}
         return found
 
-    def changes_from(self, other: "Recipe") -> dict[str, object]:
+    def changes_from(self, other: "NormRecipe") -> dict[str, object]:
         before = other.choices
         return {name: value for name, value in self.choices.items() if before.get(name) != value}
 
-    def spread_routine(self, *kinds: Kind) -> Routine:
+    def spread_routine(self, *kinds: ValueKind) -> Routine:
         """Of the sum of squares, and after one pass also of the mean."""
         return _spread_routine(self.spread, self.flushes, kinds)
 
-    def applying_routine(self, outline: Outline, *kinds: Kind) -> Routine:
+    def applying_routine(self, outline: Outline, *kinds: ValueKind) -> Routine:
         """Of x, the root, and whichever there are of the mean, the weight and the bias."""
         assert self.applying and self.spread.root
         present = (outline.is_centred, bool(outline.weight), bool(outline.bias))
@@ -71,15 +71,15 @@ class Recipe(NamedTuple):
 
 
 @lru_cache(maxsize=256)
-def _spread_routine(spread: Spread, flushes: bool, kinds: tuple[Kind, ...]) -> Routine:
+def _spread_routine(spread: Spread, flushes: bool, kinds: tuple[ValueKind, ...]) -> Routine:
     return routine_of(spread.name, spread.of, kinds, flushes)
 
 
 @lru_cache(maxsize=256)
 def _applying_routine(
-    applying: Applying, is_inverted: bool, present: tuple[bool, ...], flushes: bool, kinds: tuple[Kind, ...]
+    applying: Applying, is_inverted: bool, present: tuple[bool, ...], flushes: bool, kinds: tuple[ValueKind, ...]
 ) -> Routine:
-    def function(x: Value, root: Value, *others: Value) -> Value:
+    def function(x: Traced, root: Traced, *others: Traced) -> Traced:
         given = iter(others)
         return applying.of(is_inverted, x, root, *(next(given) if each else None for each in present))
 

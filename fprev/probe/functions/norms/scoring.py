@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from fprev.model.functions.building import FormulaBuilder, Handle, sum_domain
-from fprev.model.functions.routine import Kind
+from fprev.model.functions.routine import ValueKind
 from fprev.model.numerics.formats import Array, Floats, Format, convert, differ, same_bits, widen
 from fprev.model.numerics.rounding import nearest
-from fprev.probe.functions.norms.inputs import Batch, watched_of
+from fprev.probe.functions.norms.inputs import NormBatch, watched_of
 from fprev.probe.functions.norms.outline import Outline
-from fprev.probe.functions.norms.recipe import Method, Recipe
+from fprev.probe.functions.norms.recipe import Method, NormRecipe
 from fprev.probe.functions.subject import Subject
 
 
@@ -30,9 +30,9 @@ class Sheet:
         self._moments: dict[tuple[Method, bool], list[Array]] = {}
 
     @staticmethod
-    def of(outline: Outline, batch: Batch) -> "Sheet":
+    def of(outline: Outline, batch: NormBatch) -> "Sheet":
         def held(values: Floats, number: int) -> Array:
-            return convert(values, Kind.holding(outline.domain.dtypes[number]).as_format)
+            return convert(values, ValueKind.holding(outline.domain.dtypes[number]).as_format)
 
         x = held(outline.windows.rows(batch.arrays[0]), 0)
         others = [held(watched_of(outline, batch, each), each.number) for each in outline.parameters]
@@ -44,7 +44,7 @@ class Sheet:
     def only(self, rows: Array) -> "Sheet":
         return Sheet(self.outline, self.x[rows], [each[rows] for each in self.watched])
 
-    def predicted(self, recipe: Recipe) -> Prediction:
+    def predicted(self, recipe: NormRecipe) -> Prediction:
         total, *means = self._moments_by(recipe.method, recipe.flushes)
         arguments = [total, *means] if recipe.is_one_pass else [total]
         values = recipe.spread_routine(*_kinds_of(arguments))(*arguments)
@@ -65,8 +65,8 @@ class Sheet:
         return self._moments[method, flushes]
 
 
-def _kinds_of(arrays: Sequence[Array]) -> list[Kind]:
-    return [Kind.FLOAT32 if each.dtype == np.float32 else Kind.FLOAT64 for each in arrays]
+def _kinds_of(arrays: Sequence[Array]) -> list[ValueKind]:
+    return [ValueKind.FLOAT32 if each.dtype == np.float32 else ValueKind.FLOAT64 for each in arrays]
 
 
 class Answered:
@@ -75,10 +75,10 @@ class Answered:
     def __init__(self, sheet: Sheet, outputs: Floats) -> None:
         self.sheet = sheet
         self.outputs = outputs
-        self._scores: dict[Recipe, tuple[float, int]] = {}
+        self._scores: dict[NormRecipe, tuple[float, int]] = {}
 
     @staticmethod
-    def asking(subject: Subject, outline: Outline, batch: Batch, rows: Array) -> "Answered":
+    def asking(subject: Subject, outline: Outline, batch: NormBatch, rows: Array) -> "Answered":
         """These windows of a batch, with the target's outputs."""
         calls, within = np.divmod(rows, outline.windows.count)
         calls, position = np.unique(calls, return_inverse=True)
@@ -97,15 +97,15 @@ class Answered:
         sheet = Sheet(sheets[0].outline, np.concatenate([each.x for each in sheets]), watched)
         return Answered(sheet, np.concatenate([each.outputs for each in parts]))
 
-    def distance(self, recipe: Recipe) -> float:
+    def distance(self, recipe: NormRecipe) -> float:
         """How wrong the outputs are. It falls with each step that is got right."""
         return self._score(recipe)[0]
 
-    def misses(self, recipe: Recipe) -> int:
+    def misses(self, recipe: NormRecipe) -> int:
         """The number of windows with an output that is wrong, if only in the sign of a zero."""
         return self._score(recipe)[1]
 
-    def _score(self, recipe: Recipe) -> tuple[float, int]:
+    def _score(self, recipe: NormRecipe) -> tuple[float, int]:
         if recipe not in self._scores:
             expected = self.sheet.predicted(recipe).outputs
             wrong = differ(expected, self.outputs)

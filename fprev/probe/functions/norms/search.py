@@ -9,7 +9,7 @@ import numpy as np
 from fprev.model.numerics.formats import FLOAT32, Array, Bools, Floats, convert, differ, widen
 from fprev.probe.functions.norms.inputs import SPECIAL_ROWS, drawn, rows_within, special
 from fprev.probe.functions.norms.outline import Outline
-from fprev.probe.functions.norms.recipe import Recipe
+from fprev.probe.functions.norms.recipe import NormRecipe
 from fprev.probe.functions.norms.scoring import Answered, Sheet
 from fprev.probe.functions.subject import Subject
 from fprev.probe.symptoms import Symptom, Unmodelled
@@ -17,7 +17,7 @@ from fprev.probe.symptoms import Symptom, Unmodelled
 log = logging.getLogger(__name__)
 
 #: Gives the recipes that differ from one in some one choice.
-Change = Callable[[Recipe], Iterable[Recipe]]
+Change = Callable[[NormRecipe], Iterable[NormRecipe]]
 
 #: Bounds on the windows that steer the descent, and on those in which rivals must agree, and the elements in them.
 _STEERING = 64, 768, 2**18
@@ -41,10 +41,10 @@ class Search:
         rows = np.arange(SPECIAL_ROWS)
         return Answered.joined([Answered.asking(self._subject, self._outline, each, rows) for each in batches])
 
-    def distance(self, recipe: Recipe) -> float:
+    def distance(self, recipe: NormRecipe) -> float:
         return sum(each.distance(recipe) for each in self._ordinary)
 
-    def descended(self, recipe: Recipe, changes: list[Change]) -> Recipe:
+    def descended(self, recipe: NormRecipe, changes: list[Change]) -> NormRecipe:
         """The recipe after the changes that help, until it is right or none does.
 
         While a large fault is left, small gains are chance, and may lead where the real remedy has no effect.
@@ -60,12 +60,12 @@ class Search:
         log.debug("the distance is %.1f after the changes %s", least, recipe.changes_from(start))
         return recipe
 
-    def _best(self, recipe: Recipe, change: Change) -> Recipe:
+    def _best(self, recipe: NormRecipe, change: Change) -> NormRecipe:
         return min([recipe, *change(recipe)], key=self.distance)
 
-    def settled(self, recipe: Recipe, changes: list[Change]) -> Recipe:
+    def settled(self, recipe: NormRecipe, changes: list[Change]) -> NormRecipe:
         """Where the descent ends. If that is right, so is no rival that is known to compute something else."""
-        alike: set[tuple[Recipe, Recipe]] = set()
+        alike: set[tuple[NormRecipe, NormRecipe]] = set()
         seeds = None
         for _ in range(_MOST_BATCHES):
             recipe = self.descended(recipe, changes)
@@ -81,7 +81,9 @@ class Search:
             seeds = new_seeds
         raise Unmodelled(Symptom.RIVALS_LEFT, function=self._outline.function)
 
-    def _parted(self, recipe: Recipe, rivals: list[Recipe], seeds: Floats | None) -> tuple[list[Recipe], Floats | None]:
+    def _parted(
+        self, recipe: NormRecipe, rivals: list[NormRecipe], seeds: Floats | None
+    ) -> tuple[list[NormRecipe], Floats | None]:
         """Asks the target about new rows on which rivals show a difference.
 
         Returns the rivals that differ, and any rows on which they do without showing it, to be aimed anew.
@@ -92,7 +94,7 @@ class Search:
         rows = batch.some_rows(count)
         sheet = Sheet.of(outline, batch).only(rows)
         own = sheet.predicted(recipe)
-        unlike: list[Recipe] = []
+        unlike: list[NormRecipe] = []
         telling: list[int] = []
         hiding: list[Array] = []
         for rival in rivals:
@@ -110,7 +112,7 @@ class Search:
             self._ordinary.append(Answered.asking(self._subject, outline, batch, rows[np.unique([0, 1, *telling])]))
         return unlike, widen(sheet.x[self._subject.random.choice(np.ravel(hiding), count)]) if hiding else None
 
-    def _best_on_special_values(self, recipe: Recipe, changes: list[Change]) -> tuple[Recipe, list[Recipe]]:
+    def _best_on_special_values(self, recipe: NormRecipe, changes: list[Change]) -> tuple[NormRecipe, list[NormRecipe]]:
         """With its rivals, which are right on ordinary values. Flushing, clamping and zeros show only here."""
         while True:
             others = dict.fromkeys(each for change in changes for each in change(recipe) if each != recipe)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fprev.model.functions.building import FormulaBuilder, Handle
-from fprev.model.functions.expressions import Value
+from fprev.model.functions.expressions import Traced
 from fprev.model.numerics.formats import FLOAT64, Format
 from fprev.model.numerics.rounding import Flush, Rounding
 from fprev.model.summation.arithmetic import Arithmetic, Finish, Step
@@ -39,7 +39,7 @@ class Sums(NamedTuple):
     def write(self, builder: FormulaBuilder, x: Handle, axes: tuple[int, ...], flushes: bool) -> list[Handle]:
         """Adds the nodes, and returns the sum of squares and any mean."""
 
-        def apply(label: str, name: str, function: Callable[..., Value], *arguments: Handle) -> Handle:
+        def apply(label: str, name: str, function: Callable[..., Traced], *arguments: Handle) -> Handle:
             routine = routine_of(name, function, [each.kind for each in arguments], flushes)
             return builder.apply_each(label, [routine], 0, *arguments)
 
@@ -54,11 +54,11 @@ class Sums(NamedTuple):
         order = self._order(self.tree, self.adder, self.squares, flushes)
         return [builder.sum("the sum of the squares", order, axes, terms, terms), *means]
 
-    def _mean(self, total: Value) -> Value:
+    def _mean(self, total: Traced) -> Traced:
         return stored(self.averaging(stored(total, self.mean_total), self.tree.n), self.mean)
 
-    def _distance(self, x: Value, mean: Value) -> Value:
-        return computed(self.distances, Value.__sub__, x, mean)
+    def _distance(self, x: Traced, mean: Traced) -> Traced:
+        return computed(self.distances, Traced.__sub__, x, mean)
 
     def _order(self, tree: Tree, adder: Format, product: Format | None, flushes: bool) -> OutputClass:
         def rounding(format: Format) -> tuple[Rounding]:

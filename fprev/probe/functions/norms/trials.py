@@ -13,7 +13,7 @@ from fprev.model.summation.inner import Function
 from fprev.probe.functions.norms.inputs import drawn, for_all_outputs, rows_within, special
 from fprev.probe.functions.norms.outline import outline_of
 from fprev.probe.functions.norms.running import running_outline
-from fprev.probe.functions.subject import Trial
+from fprev.probe.functions.subject import TrialInput
 
 #: Bounds on the windows, and the elements in them.
 _CHECKED = 256, 2048, 2**21
@@ -21,7 +21,7 @@ _CHECKED = 256, 2048, 2**21
 _AT_ALL_OUTPUTS = 96, 768, 2**23
 
 
-def norm_trials(function: Function, formula: Formula, random: np.random.Generator) -> Iterator[Trial]:
+def norm_trials(function: Function, formula: Formula, random: np.random.Generator) -> Iterator[TrialInput]:
     domain = formula.domain
 
     def call(arrays: Sequence[Any]) -> Array:
@@ -31,10 +31,10 @@ def norm_trials(function: Function, formula: Formula, random: np.random.Generato
     if not outline:
         raise FprevError(f"the spec's formula is no {function}")
     for kind, batch in special(outline, random):
-        yield from (Trial(str(kind), each) for each in batch.calls())
+        yield from (TrialInput(str(kind), each) for each in batch.calls())
     for arrays in drawn(outline, random, rows_within(outline, *_CHECKED)).calls():
-        yield Trial("rows that magnify its roundings", arrays)
+        yield TrialInput("rows that magnify its roundings", arrays)
     if domain.result.precision < FLOAT32.precision or not outline.is_norm:
         fewest, most, elements = _AT_ALL_OUTPUTS
         calls = int(np.clip(elements // math.prod(outline.windows.whole), fewest, most))
-        yield from (Trial("ties in all outputs", each) for each in for_all_outputs(outline, random, calls))
+        yield from (TrialInput("ties in all outputs", each) for each in for_all_outputs(outline, random, calls))

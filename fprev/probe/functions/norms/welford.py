@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from fprev.model.functions.building import FormulaBuilder, Handle
-from fprev.model.functions.expressions import Value, fma
+from fprev.model.functions.expressions import Traced, fma
 from fprev.model.functions.nodes import Folded
-from fprev.model.functions.routine import Kind, Routine, Table
+from fprev.model.functions.routine import Routine, Table, ValueKind
 from fprev.model.summation.inner import Moments
 from fprev.probe.functions.norms.steps import product_plus, routine_of
 
@@ -120,7 +120,7 @@ class Update(NamedTuple):
     fuses_mean: bool
     fuses_squares: bool
 
-    def of(self, count: Value, mean: Value, squares: Value, x: Value) -> list[Value]:
+    def of(self, count: Traced, mean: Traced, squares: Traced, x: Traced) -> list[Traced]:
         count = count + 1
         distance = x - mean
         mean = mean + distance / count if self.divides else product_plus(distance, 1 / count, mean, self.fuses_mean)
@@ -141,15 +141,15 @@ class MergedMean(Enum):
 
 
 class _Merging(NamedTuple):
-    distance: Value
-    own: Value
-    other: Value
-    own_share: Value
-    other_share: Value
+    distance: Traced
+    own: Traced
+    other: Traced
+    own_share: Traced
+    other_share: Traced
 
 
 #: The last two factors of what the distance between two means adds to the squares, in the ways that kernels group it.
-_GROWTHS: dict[str, Callable[[_Merging], tuple[Value, Value]]] = {
+_GROWTHS: dict[str, Callable[[_Merging], tuple[Traced, Traced]]] = {
     "share, count": lambda it: (it.distance * it.distance * it.other_share, it.own),
     "count, share": lambda it: (it.distance * it.distance * it.own, it.other_share),
     "other's count, own share": lambda it: (it.distance * it.distance * it.other, it.own_share),
@@ -166,7 +166,7 @@ class MergedSquares(NamedTuple):
 MERGED_SQUARES = [MergedSquares(*each) for each in product(_GROWTHS, (True, False), (True, False))]
 
 
-def _merged(of_mean: MergedMean, of_squares: MergedSquares, *parts: Value) -> list[Value]:
+def _merged(of_mean: MergedMean, of_squares: MergedSquares, *parts: Traced) -> list[Traced]:
     own, own_mean, own_squares, other, other_mean, other_squares = parts
     count = own + other
     distance = other_mean - own_mean
@@ -189,7 +189,7 @@ def _merged(of_mean: MergedMean, of_squares: MergedSquares, *parts: Value) -> li
 
 class Welford(NamedTuple):
     schedule: Schedule
-    kind: Kind
+    kind: ValueKind
     update: Update
     lane_mean: MergedMean
     lane_squares: MergedSquares
@@ -220,16 +220,16 @@ class Welford(NamedTuple):
 
 
 @cache
-def _update_routine(update: Update, kind: Kind, flushes: bool) -> Routine:
+def _update_routine(update: Update, kind: ValueKind, flushes: bool) -> Routine:
     return routine_of("Welford's update", update.of, [kind] * 4, flushes)
 
 
 @cache
-def _merge_routine(of_mean: MergedMean, of_squares: MergedSquares, kind: Kind, flushes: bool) -> Routine:
+def _merge_routine(of_mean: MergedMean, of_squares: MergedSquares, kind: ValueKind, flushes: bool) -> Routine:
     return routine_of("Welford's merge", partial(_merged, of_mean, of_squares), [kind] * 6, flushes)
 
 
-def usual_forms(kind: Kind) -> Iterator[Welford]:
+def usual_forms(kind: ValueKind) -> Iterator[Welford]:
     """Each schedule, with the steps that the kernels which have it are known to take, if they fuse and if not."""
     for fused in (True, False):
         scalar = Update(True, False, fused)

@@ -10,10 +10,10 @@ from fprev.model.causes import Cause
 from fprev.model.numerics.formats import Array, Bools, convert, same_bits, widen
 from fprev.model.summation.inner import Function
 from fprev.probe.functions.softmax.machines import Rehearsal, kind_of
-from fprev.probe.functions.softmax.recipe import Recipe
+from fprev.probe.functions.softmax.recipe import SoftmaxRecipe
 from fprev.probe.functions.softmax.rows import RowMaker, Rows
 from fprev.probe.functions.softmax.spotting import POINTWISE, Spotted
-from fprev.probe.functions.subject import Subject, Trial
+from fprev.probe.functions.subject import Subject, TrialInput
 from fprev.probe.symptoms import Symptom, Unmodelled
 
 #: Elements in the rows of one kind that are asked about, and bounds on the number of those rows.
@@ -27,7 +27,7 @@ _MOST_CLASSES = 8
 Batch = tuple[Rows, Array]
 
 
-class _Answer(NamedTuple):
+class _RowAnswer(NamedTuple):
     x: Array
     window: int  #: whose mask and label the row was made for
     columns: Array
@@ -36,14 +36,14 @@ class _Answer(NamedTuple):
     result_of_window: Array
 
 
-class Sample(NamedTuple):
+class RowSample(NamedTuple):
     """The answers of one class of windows."""
 
     rehearsal: Rehearsal
     results: Array
     kinds: list[Cause | None]
 
-    def wrong(self, recipe: Recipe) -> Array:
+    def wrong(self, recipe: SoftmaxRecipe) -> Array:
         """For each row, whether the recipe gets any output wrong."""
         return np.asarray((~same_bits(widen(self.rehearsal(recipe)), self.results)).any(axis=1))
 
@@ -51,17 +51,17 @@ class Sample(NamedTuple):
     def is_special(self) -> Bools:
         return np.array([kind is not None for kind in self.kinds])
 
-    def failed_kinds(self, recipe: Recipe) -> set[Cause | None]:
+    def failed_kinds(self, recipe: SoftmaxRecipe) -> set[Cause | None]:
         return set(compress(self.kinds, self.wrong(recipe)))
 
 
-class Answers:
+class WindowAnswers:
     """Where windows have masks or labels of their own, each row is for one of them, and all are taken for one class."""
 
     def __init__(self, subject: Subject, found: Spotted) -> None:
         self._subject = subject
         self._found = found
-        self._answers: list[_Answer] = []
+        self._answers: list[_RowAnswer] = []
         self.classes = np.zeros(found.slices.count, np.intp)
 
     def __len__(self) -> int:
@@ -80,7 +80,7 @@ class Answers:
         """The number of rows that hold so many elements, within bounds."""
         return int(np.clip(elements // self._found.slices.length, fewest, most))
 
-    def rows(self, make: Callable[[RowMaker], Rows], count: int, aim: Recipe | None = None) -> Batch:
+    def rows(self, make: Callable[[RowMaker], Rows], count: int, aim: SoftmaxRecipe | None = None) -> Batch:
         """So many rows, aimed at the ties that any recipe in ``aim`` would meet."""
         maker, windows = self.maker(count)
         if aim is None:
@@ -114,7 +114,7 @@ class Answers:
                 firsts, numbers = ([0], self.classes * 0) if is_alike else _distinct(bits)
             else:
                 firsts, numbers = [0 if found.is_total else window], self.classes * 0
-            self._answers.append(_Answer(x, window, columns, kind, results[firsts], numbers))
+            self._answers.append(_RowAnswer(x, window, columns, kind, results[firsts], numbers))
             if len(firsts) > 1:
                 self.classes = _distinct(np.column_stack([self.classes, numbers]))[1]
             if self.classes.max() >= _MOST_CLASSES:
@@ -123,7 +123,7 @@ class Answers:
     def keep_as_failures(self, is_wrong: Bools) -> None:
         """Any later formula has to explain these answers too."""
         for answer in compress(self._answers, is_wrong):
-            self._subject.failures.append(Trial("chosen scores", [self._input(answer.x, answer.window)]))
+            self._subject.failures.append(TrialInput("chosen scores", [self._input(answer.x, answer.window)]))
 
     def _input(self, x: Array, window: int) -> Array:
         rows = x[None]
@@ -140,12 +140,12 @@ class Answers:
         by_window = found.slices.matrix(result)
         return widen(by_window[:, columns] if found.function in POINTWISE else by_window)
 
-    def sample(self, number: int) -> Sample:
+    def sample(self, number: int) -> RowSample:
         """All the answers of one class."""
         member = int((self.classes == number).argmax())
         x, windows, columns, kinds, results, numbers = zip(*self._answers, strict=True)
         own = [each[of_window[member]] for each, of_window in zip(results, numbers, strict=True)]
-        return Sample(self.rehearsal(np.array(x), np.array(windows), np.array(columns)), np.array(own), list(kinds))
+        return RowSample(self.rehearsal(np.array(x), np.array(windows), np.array(columns)), np.array(own), list(kinds))
 
 
 def _distinct(lines: Array) -> tuple[Array, Array]:

@@ -5,9 +5,9 @@ from functools import lru_cache
 from typing import Any, Protocol, TypeVar
 
 from fprev.model.functions.expressions import constant, traced
-from fprev.model.functions.routine import Kind, Routine
+from fprev.model.functions.routine import Routine, ValueKind
 from fprev.probe.functions.softmax import steps
-from fprev.probe.functions.softmax.recipe import Elementwise, Ending, Recipe
+from fprev.probe.functions.softmax.recipe import Elementwise, Ending, SoftmaxRecipe
 
 T = TypeVar("T")
 
@@ -15,11 +15,11 @@ T = TypeVar("T")
 class Machine(Protocol[T]):
     """Runs the steps on arrays, or writes them down. Each step is a function of the window's recipe."""
 
-    recipe: Recipe  #: or any of several that have one outline
+    recipe: SoftmaxRecipe  #: or any of several that have one outline
 
-    def apply(self, label: str, step: Callable[[Recipe], "Step"], *arguments: T) -> T: ...
+    def apply(self, label: str, step: Callable[[SoftmaxRecipe], "Step"], *arguments: T) -> T: ...
 
-    def function(self, label: str, function: Callable[[Recipe], Elementwise], argument: T) -> T: ...
+    def function(self, label: str, function: Callable[[SoftmaxRecipe], Elementwise], argument: T) -> T: ...
 
     def exponentials(self, shifted: T) -> T: ...
 
@@ -39,7 +39,7 @@ Step = tuple[Any, ...]
 
 
 @lru_cache(maxsize=1024)
-def routine_of(step: Step, kind: Kind, arguments: int) -> Routine | None:
+def routine_of(step: Step, kind: ValueKind, arguments: int) -> Routine | None:
     """The step's routine, or None if it only passes its first argument on."""
     function, *choices = step
     name = function(*choices, *[constant(0, kind)] * arguments)[0]

@@ -16,10 +16,10 @@ from fprev.model.summation.pruning import pruned
 from fprev.model.summation.record import OutputClass
 from fprev.probe.draft import ClassDraft, Draft
 from fprev.probe.functions.orders import totals
-from fprev.probe.functions.softmax.answers import Answers
+from fprev.probe.functions.softmax.answers import WindowAnswers
 from fprev.probe.functions.softmax.machines import Rehearsal, close, formula_of, kind_of
-from fprev.probe.functions.softmax.options import Options
-from fprev.probe.functions.softmax.recipe import NORMALISING, Order, Recipe
+from fprev.probe.functions.softmax.options import SoftmaxOptions
+from fprev.probe.functions.softmax.recipe import NORMALISING, SoftmaxOrder, SoftmaxRecipe
 from fprev.probe.functions.softmax.rivals import Rivals
 from fprev.probe.functions.softmax.searching import best_recipes
 from fprev.probe.functions.softmax.spotting import IGNORED, POINTWISE, Spotted
@@ -35,8 +35,8 @@ def fit_softmax(subject: Subject, found: Recognised, shown: Draft) -> Iterator[D
     """Proposes one draft, or says why there is none. ``shown`` has any trees that a search has found."""
     if not isinstance(found, Spotted):
         raise Unmodelled(Symptom.ODD_WINDOWS, function=found.function)
-    options = Options(subject, found, [each.found.tree for each in shown.classes if each.found])
-    answers = Answers(subject, found)
+    options = SoftmaxOptions(subject, found, [each.found.tree for each in shown.classes if each.found])
+    answers = WindowAnswers(subject, found)
     recipes = best_recipes(found.function, answers, options, Rivals(found, options, answers, subject.random))
     if len({each.outline for each in recipes}) > 1:
         raise Unmodelled(Symptom.WINDOWS_UNLIKE, function=found.function)
@@ -66,7 +66,9 @@ def fit_softmax(subject: Subject, found: Recognised, shown: Draft) -> Iterator[D
     raise Unmodelled(Symptom.FORMULA_FAILS, function=found.function)
 
 
-def _with_order_across(subject: Subject, found: Spotted, recipe: Recipe, options: Options) -> tuple[Recipe, Order]:
+def _with_order_across(
+    subject: Subject, found: Spotted, recipe: SoftmaxRecipe, options: SoftmaxOptions
+) -> tuple[SoftmaxRecipe, SoftmaxOrder]:
     """The order in which the windows' losses are added, and the recipe with the format that each is rounded to."""
     count, length = found.live.shape
     wide, element = kind_of(found).as_format, found.domain.dtypes[0]
@@ -74,7 +76,7 @@ def _with_order_across(subject: Subject, found: Spotted, recipe: Recipe, options
     assert labels is not None
     recipes = [recipe._replace(form=recipe.form._replace(loss=each)) for each in (recipe.form.loss, element)]
     results = []
-    losses: dict[Recipe, list[Array]] = {each: [] for each in recipes}
+    losses: dict[SoftmaxRecipe, list[Array]] = {each: [] for each in recipes}
     for _ in range(np.clip(_ACROSS[0] // found.live.size, *_ACROSS[1:])):
         rows = found.quiet()
         gaps = np.exp2(subject.random.uniform(-2, subject.random.uniform(0, 8), count))
@@ -85,7 +87,7 @@ def _with_order_across(subject: Subject, found: Spotted, recipe: Recipe, options
         for each, own in losses.items():
             own.append(np.where(labels == IGNORED, 0, rehearsal.before_closing(each)[:, 0]))
 
-    def is_right(recipe: Recipe, order: Order) -> bool:
+    def is_right(recipe: SoftmaxRecipe, order: SoftmaxOrder) -> bool:
         sums = totals(plain_order(*order, result=wide), np.array(losses[recipe]))
         return np.array_equal(widen(convert(close(recipe, sums), found.domain.result)), results)
 
@@ -96,14 +98,14 @@ def _with_order_across(subject: Subject, found: Spotted, recipe: Recipe, options
     return left[0]
 
 
-def _class_draft(found: Spotted, members: Array, recipe: Recipe) -> ClassDraft:
+def _class_draft(found: Spotted, members: Array, recipe: SoftmaxRecipe) -> ClassDraft:
     shape = found.slices.shape if found.function in POINTWISE else None
     outputs = np.broadcast_to(found.slices.array(members[:, None]), shape) if shape else members
     grid = found.domain.wiring.result.matrix(outputs)
     return ClassDraft.of(grid, OutputClass(recipe.order.tree, None), None)
 
 
-def _inner_sum(found: Spotted, recipe: Recipe) -> InnerSum:
+def _inner_sum(found: Spotted, recipe: SoftmaxRecipe) -> InnerSum:
     """What an order-only spec would say around the sum, so that the two can be compared."""
     function, length = found.function, found.slices.length
     scale = recipe.scale.factor ** (-1 if recipe.scale.divides else 1) if recipe.scale else 1.0

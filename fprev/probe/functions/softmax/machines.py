@@ -9,14 +9,14 @@ import numpy as np
 from fprev.model.functions.building import FormulaBuilder, Handle, plain_order, sum_domain
 from fprev.model.functions.expressions import constant, traced
 from fprev.model.functions.formula import Formula
-from fprev.model.functions.routine import Kind, Routine
+from fprev.model.functions.routine import Routine, ValueKind
 from fprev.model.numerics.formats import Array, Bools, convert
 from fprev.model.replay.claim import Claim
 from fprev.model.summation.outputs import OutputMap
 from fprev.probe.functions.orders import totals
 from fprev.probe.functions.softmax import steps
 from fprev.probe.functions.softmax.computing import Step, exponentiated, outputs, routine_of, summed
-from fprev.probe.functions.softmax.recipe import Elementwise, Order, Recipe
+from fprev.probe.functions.softmax.recipe import Elementwise, SoftmaxOrder, SoftmaxRecipe
 from fprev.probe.functions.softmax.rows import FirstPass
 from fprev.probe.functions.softmax.spotting import IGNORED, Spotted
 
@@ -40,19 +40,19 @@ class Rehearsal:
         self._memory: OrderedDict[Hashable, _Known] = OrderedDict()
         self._made = 0
 
-    def __call__(self, recipe: Recipe) -> Array:
+    def __call__(self, recipe: SoftmaxRecipe) -> Array:
         last = self.before_closing(recipe)
         return convert(close(recipe, last), self._result)
 
-    def before_closing(self, recipe: Recipe) -> Array:
+    def before_closing(self, recipe: SoftmaxRecipe) -> Array:
         self.recipe = recipe
         return self.apply("", lambda it: (steps.rounded, it.form.loss, False), outputs(self, self._rows)).values
 
-    def exponentials_by(self, recipe: Recipe) -> Array:
+    def exponentials_by(self, recipe: SoftmaxRecipe) -> Array:
         self.recipe = recipe
         return exponentiated(self, self._rows)[-1].values
 
-    def first_pass(self, recipe: Recipe) -> FirstPass:
+    def first_pass(self, recipe: SoftmaxRecipe) -> FirstPass:
         self.recipe = recipe
         scores, shift, _, exponentials = exponentiated(self, self._rows)
         return FirstPass(scores.values, exponentials.values, summed(self, scores, shift, exponentials).values[:, 0])
@@ -68,12 +68,12 @@ class Rehearsal:
         self._memory.move_to_end(key)
         return self._memory[key]
 
-    def apply(self, label: str, step: Callable[[Recipe], Step], *arguments: _Known) -> _Known:
+    def apply(self, label: str, step: Callable[[SoftmaxRecipe], Step], *arguments: _Known) -> _Known:
         own = step(self.recipe)
         routine = routine_of(own, self._kind, len(arguments))
         return self._once(own, routine, *arguments) if routine else arguments[0]
 
-    def function(self, label: str, function: Callable[[Recipe], Elementwise], argument: _Known) -> _Known:
+    def function(self, label: str, function: Callable[[SoftmaxRecipe], Elementwise], argument: _Known) -> _Known:
         own = function(self.recipe)
         return self._once(id(own), own, argument)
 
@@ -102,22 +102,22 @@ class Rehearsal:
         return self._once("picked", lambda x: np.take_along_axis(x, columns, axis=1), array)
 
 
-def close(recipe: Recipe, totals: Array) -> Array:
+def close(recipe: SoftmaxRecipe, totals: Array) -> Array:
     """The last step of a cross-entropy. Other functions have none."""
-    routine = recipe.closing and routine_of((steps.closed, recipe.closing), Kind(totals.dtype.name), 1)
+    routine = recipe.closing and routine_of((steps.closed, recipe.closing), ValueKind(totals.dtype.name), 1)
     return routine(totals) if routine else totals
 
 
-def kind_of(found: Spotted) -> Kind:
+def kind_of(found: Spotted) -> ValueKind:
     """That in which the steps are computed."""
     formats = found.domain.dtypes[0], found.domain.result
-    return Kind.holding(max(formats, key=lambda each: each.precision))
+    return ValueKind.holding(max(formats, key=lambda each: each.precision))
 
 
-class _Writer:
+class _SoftmaxWriter:
     """Writes the steps of several recipes, of which ``classes`` names one for each window."""
 
-    def __init__(self, found: Spotted, recipes: Sequence[Recipe], classes: Array) -> None:
+    def __init__(self, found: Spotted, recipes: Sequence[SoftmaxRecipe], classes: Array) -> None:
         self.builder = FormulaBuilder(found.domain)
         self.recipe = recipes[0]
         self._found = found
@@ -134,13 +134,13 @@ class _Writer:
         assert len(routines) == len(functions), "a live function cannot stand in a formula"
         return self.builder.apply_each(label, routines, self._found.slices.array(places), *arguments)
 
-    def apply(self, label: str, step: Callable[[Recipe], Step], *arguments: Handle) -> Handle:
+    def apply(self, label: str, step: Callable[[SoftmaxRecipe], Step], *arguments: Handle) -> Handle:
         routines = [routine_of(step(each), self._kind, len(arguments)) for each in self._recipes]
         if not any(routines):
             return arguments[0]
         return self.by_place(label, routines, self._classes, *arguments)
 
-    def function(self, label: str, function: Callable[[Recipe], Elementwise], argument: Handle) -> Handle:
+    def function(self, label: str, function: Callable[[SoftmaxRecipe], Elementwise], argument: Handle) -> Handle:
         return self.by_place(label, list(map(function, self._recipes)), self._classes, argument)
 
     def exponentials(self, shifted: Handle) -> Handle:
@@ -168,7 +168,9 @@ class _Writer:
         numbers = np.array([orders.index(each.order) for each in self._recipes])[self._classes]
         return self.summed_by(label, terms, axes, orders, numbers)
 
-    def summed_by(self, label: str, terms: Handle, axes: Sequence[int], orders: list[Order], numbers: Array) -> Handle:
+    def summed_by(
+        self, label: str, terms: Handle, axes: Sequence[int], orders: list[SoftmaxOrder], numbers: Array
+    ) -> Handle:
         format = self._kind.as_format
         domain = sum_domain(axes, [terms], format)
         classes = [plain_order(*each, result=format) for each in orders]
@@ -183,9 +185,11 @@ class _Writer:
         return self.builder.greatest("that one", alone, slices.axes)
 
 
-def formula_of(found: Spotted, recipes: Sequence[Recipe], classes: Array, across: Order | None = None) -> Formula:
+def formula_of(
+    found: Spotted, recipes: Sequence[SoftmaxRecipe], classes: Array, across: SoftmaxOrder | None = None
+) -> Formula:
     """``classes`` has the number of each window's recipe. A total of losses is added in the order ``across`` them."""
-    writer = _Writer(found, recipes, classes)
+    writer = _SoftmaxWriter(found, recipes, classes)
     (x,) = writer.builder.inputs
     kind = kind_of(found)
     last = outputs(writer, x if x.kind is kind else writer.builder.apply("x", "a widening", lambda x: x.to(kind), x))

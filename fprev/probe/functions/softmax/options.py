@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fprev.model.functions.algorithms import cuda, known
-from fprev.model.functions.routine import Kind, Routine
+from fprev.model.functions.routine import Routine, ValueKind
 from fprev.model.numerics.formats import FLOAT64, Array, Format
 from fprev.model.numerics.rounding import nearest
 from fprev.model.summation.inner import Function
@@ -22,13 +22,13 @@ from fprev.probe.functions.softmax.recipe import (
     Closing,
     Elementwise,
     Ending,
-    Form,
     Mask,
-    Order,
-    Recipe,
     ScalarTail,
-    Scale,
+    ScoreScale,
     Shift,
+    SoftmaxForm,
+    SoftmaxOrder,
+    SoftmaxRecipe,
 )
 from fprev.probe.functions.softmax.spotting import Spotted
 from fprev.probe.functions.subject import Subject
@@ -58,7 +58,7 @@ class _ThroughExp2:
         return np.asarray(self.exp2(rest) * power)
 
 
-class Options:
+class SoftmaxOptions:
     def __init__(self, subject: Subject, found: Spotted, shown: Sequence[Tree]) -> None:
         """``shown`` are the trees that a search has found. With none, all known orders are tried."""
         self._found = found
@@ -71,17 +71,17 @@ class Options:
         #: By their names. The library's own comes last, since it may take a table, which is slow to read.
         self.functions: dict[str, list[Elementwise]] = {name: list(known(name, kind)) for name in _FUNCTIONS}
         element = found.domain.dtypes[0]
-        if kind is Kind.FLOAT32:
+        if kind is ValueKind.FLOAT32:
             if exp2 := own_function(subject, "exp2"):
                 self.functions["exp"].append(_ThroughExp2(exp2))
             for name, own in self.functions.items():
                 listed = own_listing(subject, name, element) if element.dtype.itemsize == 2 else None
                 own += filter(None, [listed, own_function(subject, name)])
 
-    def first(self) -> Recipe:
+    def first(self) -> SoftmaxRecipe:
         exp, log, log1p = (each[0] for each in self.functions.values())
         closing = next(self._closings(), None)
-        return Recipe(
+        return SoftmaxRecipe(
             next(self._forms()),
             next(self._scales()),
             self.orders()[0],
@@ -92,7 +92,7 @@ class Options:
             next(self._masks(), None),
         )
 
-    def variants(self, recipe: Recipe, field: str, with_rare_orders: bool) -> list[Recipe]:
+    def variants(self, recipe: SoftmaxRecipe, field: str, with_rare_orders: bool) -> list[SoftmaxRecipe]:
         """The recipe with each choice for one of the `FIELDS`, if it has any use for that."""
         if field == "tail":
             return [recipe._replace(tail=None), *self._with_tails(recipe)]
@@ -111,14 +111,14 @@ class Options:
         }
         return [recipe._replace(**{field: each}) for each in choices[field]()]
 
-    def restarts(self, recipe: Recipe) -> list[Recipe]:
+    def restarts(self, recipe: SoftmaxRecipe) -> list[SoftmaxRecipe]:
         """Recipes from which to search again, which have none of this one's rarer choices."""
         plain = recipe._replace(tail=None, shift=Shift.GREATEST)
         endings = NORMALISING if recipe.form.ending in NORMALISING else [recipe.form.ending]
         forms = [recipe.form._replace(ending=each) for each in endings]
         return [plain._replace(exp=exp, form=form) for exp, form in product(self.functions["exp"], forms)]
 
-    def with_routines(self, recipe: Recipe) -> Recipe:
+    def with_routines(self, recipe: SoftmaxRecipe) -> SoftmaxRecipe:
         """The recipe with a routine in place of each live function that it uses."""
         for name in _FUNCTIONS:
             live = getattr(recipe, name)
@@ -131,31 +131,31 @@ class Options:
             recipe = recipe._replace(**{name: routine})
         return recipe
 
-    def orders(self, with_rare: bool = False) -> list[Order]:
+    def orders(self, with_rare: bool = False) -> list[SoftmaxOrder]:
         if self._shown:
-            return [Order(*each) for each in product(self._shown, self._adders)]
+            return [SoftmaxOrder(*each) for each in product(self._shown, self._adders)]
         return self._known_orders(self._found.slices.length, with_rare)
 
-    def orders_across(self) -> list[Order]:
+    def orders_across(self) -> list[SoftmaxOrder]:
         """Those in which the windows' losses may be added."""
         count = self._found.slices.count
         by_counter = product([counter_cascade(count, self._found.counted)], self._adders)
-        return [*(Order(*each) for each in by_counter), *self._known_orders(count, True)]
+        return [*(SoftmaxOrder(*each) for each in by_counter), *self._known_orders(count, True)]
 
-    def _known_orders(self, length: int, with_rare: bool) -> list[Order]:
+    def _known_orders(self, length: int, with_rare: bool) -> list[SoftmaxOrder]:
         trees = candidate_trees(length) if with_rare else usual_trees(length)
         others = product(usual_trees(length), self._adders[1:])
-        return [Order(*each) for each in [*product(trees, self._adders[:1]), *others]]
+        return [SoftmaxOrder(*each) for each in [*product(trees, self._adders[:1]), *others]]
 
-    def _forms(self) -> Iterator[Form]:
+    def _forms(self) -> Iterator[SoftmaxForm]:
         found, wide = self._found, self._wide
         for ending in _ENDINGS[found.function]:
             of_total = [wide] if ending is Ending.QUOTIENT else self._formats
             kept = [wide] if found.function is Function.LOGSUMEXP else self._formats
             loss = self._formats if found.is_total else [wide]
-            yield from (Form(ending, *each) for each in product(*[self._formats] * 3, of_total, kept, loss))
+            yield from (SoftmaxForm(ending, *each) for each in product(*[self._formats] * 3, of_total, kept, loss))
 
-    def _with_tails(self, recipe: Recipe) -> Iterator[Recipe]:
+    def _with_tails(self, recipe: SoftmaxRecipe) -> Iterator[SoftmaxRecipe]:
         """The exponential that fits best so far may be the body's or the tail's."""
         length = self._found.slices.length
         starts = dict.fromkeys(length - length % size for size in _VECTOR_SIZES)
@@ -180,15 +180,15 @@ class Options:
             for each in product(formats, counts, (True, False) if found.is_mean else [True], (True, False)):
                 yield Closing(*each)
 
-    def _scales(self) -> Iterator[Scale | None]:
+    def _scales(self) -> Iterator[ScoreScale | None]:
         if self._found.scale == 1:
             yield None
             return
         for divides in (False, True):
             for factor in self._constants(self._found.scale ** (-1 if divides else 1)):
-                yield from (Scale(factor, divides, each) for each in self._formats)
+                yield from (ScoreScale(factor, divides, each) for each in self._formats)
                 if not divides and self._found.live.all():
-                    yield Scale(factor, divides, self._wide, is_fused=True)
+                    yield ScoreScale(factor, divides, self._wide, is_fused=True)
 
     def _constants(self, measured: float) -> list[float]:
         """Numbers that people write, which are near this one; and then its neighbours in the input's format."""

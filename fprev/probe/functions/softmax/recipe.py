@@ -34,7 +34,7 @@ class Shift(Enum):
     NONE = "no shift"
 
 
-class Scale(NamedTuple):
+class ScoreScale(NamedTuple):
     factor: float
     divides: bool
     format: Format  #: of the scaled scores
@@ -49,7 +49,7 @@ class Mask(NamedTuple):
     format: Format
 
 
-class Form(NamedTuple):
+class SoftmaxForm(NamedTuple):
     """The ending, and the format that each value is rounded to."""
 
     ending: Ending
@@ -61,7 +61,7 @@ class Form(NamedTuple):
     loss: Format
 
 
-class Order(NamedTuple):
+class SoftmaxOrder(NamedTuple):
     tree: Tree
     adder: Format
 
@@ -82,10 +82,10 @@ class Closing(NamedTuple):
     negates: bool = True  #: or else it subtracts from +0
 
 
-class Recipe(NamedTuple):
-    form: Form
-    scale: Scale | None
-    order: Order
+class SoftmaxRecipe(NamedTuple):
+    form: SoftmaxForm
+    scale: ScoreScale | None
+    order: SoftmaxOrder
     exp: Elementwise
     log: Elementwise
     log1p: Elementwise

@@ -12,10 +12,10 @@ from fprev.model.functions.tables import every_value
 from fprev.model.numerics.formats import Floats, convert
 from fprev.model.numerics.rounding import storable
 from fprev.probe.functions.elementwise.arguments import unlike
-from fprev.probe.functions.softmax.answers import ASKED, Answers, Batch, Sample
+from fprev.probe.functions.softmax.answers import ASKED, Batch, RowSample, WindowAnswers
 from fprev.probe.functions.softmax.machines import Rehearsal, kind_of
-from fprev.probe.functions.softmax.options import FIELDS, Options
-from fprev.probe.functions.softmax.recipe import Recipe
+from fprev.probe.functions.softmax.options import FIELDS, SoftmaxOptions
+from fprev.probe.functions.softmax.recipe import SoftmaxRecipe
 from fprev.probe.functions.softmax.rows import RowMaker, Rows
 from fprev.probe.functions.softmax.spotting import Spotted
 from fprev.probe.symptoms import Symptom, Unmodelled
@@ -28,13 +28,15 @@ _ROWS_PER_RIVAL = 3
 
 
 class Rivals:
-    def __init__(self, found: Spotted, options: Options, answers: Answers, random: np.random.Generator) -> None:
+    def __init__(
+        self, found: Spotted, options: SoftmaxOptions, answers: WindowAnswers, random: np.random.Generator
+    ) -> None:
         self._found = found
         self._options = options
         self._answers = answers
         self._random = random
 
-    def ask_where_they_differ(self, sample: Sample, recipe: Recipe) -> bool:
+    def ask_where_they_differ(self, sample: RowSample, recipe: SoftmaxRecipe) -> bool:
         """Returns whether any could be told from the recipe. The target is asked about those rows alone."""
         answers = self._answers
         wrong = sample.wrong(recipe)
@@ -58,7 +60,7 @@ class Rivals:
         return len(answers) > asked
 
     def _batches(
-        self, recipe: Recipe, rivals: Sequence[Recipe], failed: set[Cause | None]
+        self, recipe: SoftmaxRecipe, rivals: Sequence[SoftmaxRecipe], failed: set[Cause | None]
     ) -> Iterator[tuple[Cause | None, Batch]]:
         """Yields rows, with the kind of special value that they hold. No row of a kind that has ``failed`` can tell."""
         answers = self._answers
@@ -71,7 +73,7 @@ class Rivals:
             if kind not in failed:
                 yield kind, answers.rows(partial(RowMaker.special, kind=kind), 2 * answers.count(*ASKED))
 
-    def _parting_pairs(self, recipe: Recipe, rivals: Sequence[Recipe]) -> Floats:
+    def _parting_pairs(self, recipe: SoftmaxRecipe, rivals: Sequence[SoftmaxRecipe]) -> Floats:
         """Pairs of elements, the greater first, of which a rival makes another exponential, in the body or the tail."""
         plain = recipe._replace(tail=None, mask=None)
         others = [plain._replace(scale=each.scale, exp=each.exp) for each in rivals]
@@ -97,7 +99,7 @@ class Rivals:
         return storable(np.vstack([np.outer(lows, [0, 1]), -np.sort(-maker.lone().x, axis=1)]), maker.element)
 
 
-def _hides_its_order(rehearsal: Rehearsal, recipe: Recipe, rival: Recipe) -> bool:
+def _hides_its_order(rehearsal: Rehearsal, recipe: SoftmaxRecipe, rival: SoftmaxRecipe) -> bool:
     """Whether a rival that gives the same outputs has other sums, so that it would differ on some rare input."""
     if rival.order.tree == recipe.order.tree:
         return False

@@ -11,7 +11,7 @@ from fprev.inputs.inner import FAR_BELOW
 from fprev.inputs.positive import small_term
 from fprev.model.causes import Cause
 from fprev.model.functions.algorithms import TELLING
-from fprev.model.functions.routine import Kind
+from fprev.model.functions.routine import ValueKind
 from fprev.model.numerics.formats import Array, Bools, Floats, Format, widen
 from fprev.model.numerics.rounding import storable
 from fprev.model.summation.inner import Function
@@ -88,7 +88,7 @@ class RowMaker:
     def _depths(self, shape: tuple[int, ...], deepest: float) -> Floats:
         """Spread evenly; or over the binades; or at the edges where algorithms take a power of two out."""
         even = self.random.random(shape)
-        rare = [abs(each) for each in TELLING[Kind.holding(self.inside)] if abs(each) < deepest]
+        rare = [abs(each) for each in TELLING[ValueKind.holding(self.inside)] if abs(each) < deepest]
         edges = np.append(np.arange(0, deepest, math.log(2) / 2), rare)
         ulps = self.random.integers(-2, 3, shape) * 2.0**-self.inside.precision
         near_edges = edges[(even * len(edges)).astype(int) % len(edges)] * (1 + ulps)

@@ -10,9 +10,9 @@ import numpy as np
 
 from fprev.model.causes import EXCEPTABLE
 from fprev.model.summation.inner import Function
-from fprev.probe.functions.softmax.answers import ASKED, Answers, Sample
-from fprev.probe.functions.softmax.options import FIELDS, Options
-from fprev.probe.functions.softmax.recipe import Recipe
+from fprev.probe.functions.softmax.answers import ASKED, RowSample, WindowAnswers
+from fprev.probe.functions.softmax.options import FIELDS, SoftmaxOptions
+from fprev.probe.functions.softmax.recipe import SoftmaxRecipe
 from fprev.probe.functions.softmax.rivals import Rivals
 from fprev.probe.functions.softmax.rows import RowMaker
 from fprev.probe.symptoms import Symptom, Unmodelled
@@ -25,7 +25,9 @@ _UNAIMED_WEIGHT = 16
 _MOST_ROUNDS = 12
 
 
-def best_recipes(function: Function, answers: Answers, options: Options, rivals: Rivals) -> list[Recipe]:
+def best_recipes(
+    function: Function, answers: WindowAnswers, options: SoftmaxOptions, rivals: Rivals
+) -> list[SoftmaxRecipe]:
     """One for each class. Each gives all the ordinary answers, and no rival that does so can be told from it."""
     count = answers.count(*ASKED)
     for make in (RowMaker.lone, RowMaker.dense, RowMaker.wide):
@@ -35,7 +37,7 @@ def best_recipes(function: Function, answers: Answers, options: Options, rivals:
     unaimed = len(answers)
     hides_steps = answers.maker(1)[0].hides_steps
     by_window = [options.first()] * len(answers.classes)
-    settled: set[Recipe] = set()
+    settled: set[SoftmaxRecipe] = set()
     for turn in range(_MOST_ROUNDS):
         classes, asked = answers.classes, len(answers)
         samples = [answers.sample(number) for number in range(classes.max() + 1)]
@@ -61,20 +63,24 @@ def best_recipes(function: Function, answers: Answers, options: Options, rivals:
     raise Unmodelled(Symptom.RIVALS_LEFT, function=function)
 
 
-def _best(options: Options, sample: Sample, recipe: Recipe, unaimed: int, may_restart: bool) -> Recipe:
+def _best(
+    options: SoftmaxOptions, sample: RowSample, recipe: SoftmaxRecipe, unaimed: int, may_restart: bool
+) -> SoftmaxRecipe:
     """The recipe that gets fewest ordinary rows wrong, and then fewest special ones. The first rows are ``unaimed``."""
     is_special = sample.is_special
     weights = np.where(np.arange(len(is_special)) < unaimed, _UNAIMED_WEIGHT, 1)
 
     @cache
-    def costs(candidate: Recipe) -> tuple[int, int]:
+    def costs(candidate: SoftmaxRecipe) -> tuple[int, int]:
         own = weights * sample.wrong(candidate)
         return int(own[~is_special].sum()), int(own[is_special].sum())
 
-    def total_cost(candidate: Recipe) -> int:
+    def total_cost(candidate: SoftmaxRecipe) -> int:
         return sum(costs(candidate))
 
-    def descended(recipe: Recipe, cost: Callable[[Recipe], Any], fields: Sequence[str], with_rare: bool) -> Recipe:
+    def descended(
+        recipe: SoftmaxRecipe, cost: Callable[[SoftmaxRecipe], Any], fields: Sequence[str], with_rare: bool
+    ) -> SoftmaxRecipe:
         """Changes one field at a time while that helps. Among choices that are equally right, it takes the first."""
         seen = set()
         while recipe not in seen:

@@ -16,7 +16,7 @@ from fprev.model.summation.inner import Function
 from fprev.model.summation.tree import Tree
 from fprev.probe.functions.softmax.rows import FirstPass, RowMaker, Rows
 from fprev.probe.functions.softmax.spotting import Slices
-from fprev.probe.functions.subject import Trial
+from fprev.probe.functions.subject import TrialInput
 
 #: Rows of each kind. A result of 16 bits shows a float32 ulp in about a third of those that are aimed.
 _ROWS = 1024
@@ -29,16 +29,16 @@ _FEWEST_CALLS, _MOST_CALLS, _MOST_ELEMENTS = 12, 512, 2**23
 _SHARE_OF_TOTALS = 8
 
 
-def softmax_trials(function: Function, formula: Formula, random: np.random.Generator) -> Iterator[Trial]:
-    reading = _Reading(formula)
+def softmax_trials(function: Function, formula: Formula, random: np.random.Generator) -> Iterator[TrialInput]:
+    reading = _SoftmaxReading(formula)
     maker = reading.maker(function, random)
 
-    def trials(check: str, make: Callable[[RowMaker], Rows], rows: int, aims: bool = True) -> Iterator[Trial]:
+    def trials(check: str, make: Callable[[RowMaker], Rows], rows: int, aims: bool = True) -> Iterator[TrialInput]:
         for _ in range(reading.calls_for(rows)):
             made = maker.aimed(make, reading.first_pass) if aims else make(maker)
-            yield Trial(check, [reading.slices.array(made.x)])
+            yield TrialInput(check, [reading.slices.array(made.x)])
             if reading.is_total:
-                yield Trial(f"{check}, in one window", [reading.slices.array(maker.one_among_quiet(made))])
+                yield TrialInput(f"{check}, in one window", [reading.slices.array(maker.one_among_quiet(made))])
 
     for kind in EXCEPTABLE:
         yield from trials(f"scores with {kind}", partial(RowMaker.special, kind=kind), _SPECIAL_ROWS, aims=False)
@@ -57,7 +57,7 @@ def softmax_trials(function: Function, formula: Formula, random: np.random.Gener
         yield from trials("masked triples", of_next_triples, 2 * min(reading.slices.length, _MOST_TRIPLES))
 
 
-class _Reading:
+class _SoftmaxReading:
     """What a formula tells of its windows. Its first maximum is that of the scores, and its first sum of the terms."""
 
     def __init__(self, formula: Formula) -> None:

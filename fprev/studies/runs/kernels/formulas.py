@@ -27,7 +27,7 @@ _MOST_TILES = 256
 
 
 @dataclass
-class _Function:
+class _CallAsFunction:
     """What is known of the calls that differ only in their values."""
 
     specs: list[Spec] = field(default_factory=list)
@@ -43,7 +43,7 @@ class FormulaFinder:
     def __init__(self, revealer: Revealer, store: Store) -> None:
         self._revealer = revealer
         self._store = store
-        self._functions: defaultdict[str, _Function] = defaultdict(_Function)
+        self._functions: defaultdict[str, _CallAsFunction] = defaultdict(_CallAsFunction)
 
     def real_operands(self, tile: Tile) -> dict[str, Array]:
         return {each.name: self._store.require(each) for each in tile.of_call.inputs if each.name in tile.operands}

@@ -15,7 +15,7 @@ from fprev.model.functions.algorithms import known
 from fprev.model.functions.expressions import inlined, traced
 from fprev.model.functions.formula import Formula
 from fprev.model.functions.nodes import AnyNode, Applied
-from fprev.model.functions.routine import Kind, Routine
+from fprev.model.functions.routine import Routine, ValueKind
 from fprev.model.numerics.formats import Array, convert, dtype_format, widen
 from fprev.model.problem.strands import Wired
 from fprev.model.spec.spec import Spec
@@ -86,8 +86,8 @@ def _candidates(formula: Formula, values: Sequence[Array], expected: Array) -> I
             )
 
 
-def _logarithms(kind: Kind) -> list[Routine]:
+def _logarithms(kind: ValueKind) -> list[Routine]:
     def rounded(wide: Routine) -> Routine:
-        return traced(f"{wide.name}, rounded", lambda x: inlined(wide, x.to(Kind.FLOAT64)).to(kind), kind)
+        return traced(f"{wide.name}, rounded", lambda x: inlined(wide, x.to(ValueKind.FLOAT64)).to(kind), kind)
 
-    return [*known("log", kind), *map(rounded, known("log", Kind.FLOAT64) if kind is Kind.FLOAT32 else ())]
+    return [*known("log", kind), *map(rounded, known("log", ValueKind.FLOAT64) if kind is ValueKind.FLOAT32 else ())]
