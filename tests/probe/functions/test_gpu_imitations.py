@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import fprev
-from fprev.model.causes import Cause
 from tests.support import gpu_functions as gpu
 from tests.support.functions.inputs import first_error, fresh_inputs
 from tests.support.functions.recipes import Recipe
@@ -12,14 +11,12 @@ from tests.support.hidden import DTYPES
 
 #: One of each kernel. The other examples are a long sweep.
 MAIN = ("sum", "softmax", "layer norm", "attention")
-#: Examples whose spec may be partial, and the kind of input that it may except.
-MAY_EXCEPT = {"bfloat16 attention, one block": {Cause.SUBNORMALS}}
 
 
 def assert_exact(name):
     function, shapes, dtype = gpu.EXAMPLES[name]
     spec = gpu.reveal(function, inputs=shapes, dtype=dtype)
-    assert spec.exact or set(spec.evidence.excepted) == MAY_EXCEPT.get(name), spec.evidence.reason
+    assert spec.exact, spec.evidence.reason
     assert first_error(spec, function, fresh_inputs(shapes, dtype, 150)) is None
 
 

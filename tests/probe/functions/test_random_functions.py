@@ -44,6 +44,12 @@ ONCE_WRONG = {
     "an exponential that ends just above the subnormal numbers": planted(
         [(17, 20)], "float32", Recipe("softmax", exp="libm's", lanes=32, tail="in the first lane"), floor=-87.0
     ),
+    "an ulp in a small binade, which three causal queries seldom meet": planted(
+        [(3, 16), (32, 16), (32, 16)],
+        "float32",
+        Recipe("attention", exp="libm's", lanes="PyTorch", divides=False, scales_queries=True, block=16, causal=True),
+        nudge=Nudge(0, -11),
+    ),
 }
 
 
