@@ -18,7 +18,7 @@ import numpy as np
 
 from fprev.model import limits
 from fprev.model.causes import Cause
-from fprev.model.errors import FprevError
+from fprev.model.errors import FprevError, TargetError
 from fprev.model.problem.domain import Domain
 from fprev.model.problem.einsum_wiring import EinsumWiring
 from fprev.model.problem.reductions import Op
@@ -71,6 +71,8 @@ class Route(Drafter):
             if not as_a_sum and (draft := self._running_norm(caller) or self._elementwise(caller)):
                 return draft
             if not (inner := self._inner_function(ask)):
+                with suppress(TargetError):  # a random function fails every test above, and not for the cause given
+                    caller.require_steady([ask.positive(number) for number in range(len(ask.shapes))], 2)
                 raise as_a_sum or refusal from None
             from fprev.probe.functions.completing import draft_function  # which a plain sum need not wait for
 

@@ -125,7 +125,7 @@ class Symptom(Enum):
         Cause.FUNCTION,
         "its {root} is not the nearest number in {count:,} of {tried:,} totals, and fprev has no model of it",
     )
-    INSIDE = Cause.FUNCTION, "the sum lies inside another function ({function}), which fprev does not replay"
+    INSIDE = Cause.FUNCTION, "the sum lies inside another function ({function}), and no known formula fits that"
     ORDER_HIDDEN = (
         Cause.FUNCTION,
         "it computes {function}, and its results do not show the order of the sum inside, as when that is added in a "
@@ -167,7 +167,7 @@ class Symptom(Enum):
     WELFORD = (
         Cause.WELFORD,
         "it computes {function} by Welford's method, which updates a running mean: two opposite elements among zeros, "
-        "whose sums are all exact, give results that depend on where they stand",
+        "whose sums are all exact, give results that depend on where they stand; and no known formula fits the call",
     )
     NO_ALGORITHM = Cause.FUNCTION, _ELEMENTWISE + "no table can be read for {what}"
     TABLE_NOT_ASKED_FOR = Cause.FUNCTION, _ELEMENTWISE + "only `fprev reveal` takes the time to read a table of it"

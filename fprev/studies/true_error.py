@@ -8,6 +8,7 @@ from fractions import Fraction
 import numpy as np
 
 from fprev.analysis.accuracy.reference import Reference, reference_of
+from fprev.analysis.accuracy.unrounded import mean_gap
 from fprev.analysis.compare.outcome import shapes_text
 from fprev.analysis.compare.sides import Side
 from fprev.inputs.seeds import seeded
@@ -35,6 +36,10 @@ _MOST_OUTPUTS = 2**16
 _RESULTS_WANTED = 32  # enough for a sign test
 _LEAST_SUMS = 8  # inputs with a single output each, however long
 _SIGNIFICANT = 3  # standard deviations of a sign test
+
+#: Two formulas of one function lie this share apart if they round a constant to float32 in other ways; and so far
+#: apart through the reference's own rounding.
+_ROUNDED_CONSTANTS, _UNNOTICED = 2.0**-22, 2.0**-45
 
 _Wins = tuple[int, int]
 _Draw = Callable[[np.random.Generator, tuple[int, ...]], Floats]
@@ -79,8 +84,10 @@ class Gauge:
     def __init__(self, given: Sequence[Spec | Request], seed: int = 0, progress: Progress | None = None) -> None:
         self._random = seeded(seed)
         self.sides = [side_of(each, progress) for each in given]
-        self._reference = _reference_for(self.sides) if any(side.formula for side in self.sides) else None
-        if self._reference:
+        self._reference = None
+        self._doubt = 0.0  #: the share by which the two sides' own exact results differ
+        if any(side.formula for side in self.sides):
+            self._reference, self._doubt = _reference_for(self.sides)
             self.domains = tuple(side.domain for side in self.sides)
             return
         self.domains, weights = zip(*map(_domain_and_weights, self.sides, given), strict=True)
@@ -171,27 +178,35 @@ class Gauge:
         # Equal rows and columns give one result many times over, which must not count as many trials.
         repeats = len(exact.value) / len(np.unique(exact.value)) if by_chance or size < outputs else None
         wins, better = _contest(sides, errors, repeats) if len(sides) == 2 else (None, None)
+        if self._doubt > _UNNOTICED and abs(sides[0].relative - sides[-1].relative) <= 2 * self._doubt:
+            better = None  # against its own exact results, the other side might win
         found = Measurement(name, len(exact.value), size < outputs, float(condition), sides, wins, better, values)
         return replace(found, condition=None, reference=str(self._reference)) if self._reference else found
 
 
-def _reference_for(sides: Sequence[Side]) -> Reference:
-    """Returns the true values of a function that some side has a formula for, and that every side computes."""
-    specs = [side.spec for side in sides if side.spec and side.formula]
-    if not (reference := next(filter(None, map(reference_of, specs)), None)):
-        why = "it has a step that fprev knows by its bits alone, and not as a mathematical function"
-        if specs[0].domain.result == FLOAT64:
-            why += " in more than float64"
-        raise UnexplainedError(f"{specs[0].target} has no exact result that fprev knows: {why}", cause=Cause.FUNCTION)
+def _reference_for(sides: Sequence[Side]) -> tuple[Reference, float]:
+    """Returns the true values of the first side's function, and how far those of any second side lie from them."""
     if len({_operands_of(side.domain) for side in sides}) > 1:
         raise FprevError(f"the two take different operands: {shapes_text(*(side.domain for side in sides))}")
-    for side in sides:
-        if side.spec and not side.can_run:
-            raise refusal_by(side.spec, "cannot measure the error of an order-only spec")
-        arrays = [storable(each, BFLOAT16) for each in sample_operands(side.domain, 0)]
-        if not reference.is_near(arrays, side.results_at(arrays, side.domain.cells(), "a sample")[0]):
-            raise FprevError("the two compute different things: they would differ even with no rounding")
-    return reference
+    first, *others = map(_own_reference, sides)
+    arrays = [storable(each, BFLOAT16) for each in sample_operands(sides[0].domain, 0)]
+    doubt = max((mean_gap(each(arrays).value, first(arrays).value) for each in others), default=0.0)
+    if doubt > _ROUNDED_CONSTANTS:
+        raise FprevError("the two compute different things: they would differ even with no rounding")
+    return first, doubt
+
+
+def _own_reference(side: Side) -> Reference:
+    """Results alone cannot tell a poor kernel from a good one of a slightly different function. A formula can."""
+    if not (side.spec and side.formula):
+        why = f"fprev has no formula for it, and so cannot tell that it is the same function ({side.reason})"
+    elif reference := reference_of(side.spec):
+        return reference
+    else:
+        why = "it has a step that fprev knows by its bits alone, and not as a mathematical function"
+        if side.spec.domain.result == FLOAT64:
+            why += " in more than float64"
+    raise UnexplainedError(f"{side.label} has no exact result that fprev knows: {why}", cause=Cause.FUNCTION)
 
 
 def _operands_of(domain: Domain) -> tuple[object, ...]:

@@ -100,3 +100,17 @@ def test_an_audit_finds_the_wrong_outputs(spec):
 def test_an_audit_says_when_any_device_would_pass():
     spec, x = softmax((2, 32)), np.zeros((2, 32), np.float32)
     assert "could not tell" in audit_text(fprev.audit(spec, x, output=spec.replay(x)))
+
+
+@pytest.mark.parametrize("factor", [1 + 2.0**-7, 1 + 2.0**-18])
+def test_a_slightly_different_function_is_not_called_less_accurate(factor):
+    sides = [of(lambda x: x * x + 1), of(lambda x: x * x + factor)]
+    for pair in (sides, sides[::-1]):
+        with pytest.raises(fprev.FprevError, match="compute different things"):
+            Gauge(pair)
+
+
+def test_no_side_wins_because_its_own_constant_is_taken_for_the_truth():
+    sides = [of(lambda x: x * 0.7), of(lambda x: x * float(np.nextafter(np.float32(0.7), np.float32(1))))]
+    for pair in (sides, sides[::-1]):
+        assert {each.better for each in Gauge(pair).on_distributions()} == {None}

@@ -202,7 +202,8 @@ def require_arithmetic(spec: Spec, purpose: str) -> None:
             f"cannot {purpose} a {type(spec).__name__}: that needs a spec, from fprev.reveal or fprev.load"
         )
     if spec.evidence.status is Status.ORDER_ONLY:
-        raise refusal_by(spec, f"cannot {purpose} an order-only spec")
+        advice = " (if an earlier fprev made it, reveal it again)" if spec.inner else ""
+        raise refusal_by(spec, f"cannot {purpose} an order-only spec{advice}")
 
 
 def refusal_by(spec: Spec, problem: str) -> UnexplainedError:

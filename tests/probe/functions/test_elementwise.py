@@ -266,3 +266,11 @@ def test_a_gpus_function_is_lent_from_one_period(name):
         own = own_function(subject, name)
         assert all(same(routine(x), own(x)) for (x,) in fresh([(2**18,)], rounds=2))
         assert same(routine(x := np.linspace(-160, -120, 9999, dtype=F32)), own(x))
+
+
+def test_a_random_function_is_refused_as_that():
+    random = np.random.default_rng(0)
+    for function in (np.multiply, np.add):
+        with pytest.raises(fprev.UnexplainedError) as refusal:
+            fprev.reveal(lambda x, own=function: own(x, random.random((4, 40), np.float32)), inputs=[(4, 40)])
+        assert refusal.value.cause == "nondeterministic"

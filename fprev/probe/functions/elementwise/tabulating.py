@@ -113,7 +113,8 @@ class TableReader:
         key = key_of(self._sampler)
         if key in _READ and not unlike(_READ[key](self._sample), self._results).any():
             return _READ[key]
-        routine = self._table(self._estimate.reference, {binade: binade for binade in range(BINADES)})
+        with self._sampler.subject.caller.phase("a table of all 2^32 inputs"):
+            routine = self._table(self._estimate.reference, {binade: binade for binade in range(BINADES)})
         if key:
             _READ[key] = routine
         return routine
