@@ -72,3 +72,10 @@ def test_the_fresh_inputs_catch_the_spec_of_the_kernel_without_its_change(dtype,
     spec = fprev.reveal(plain, inputs=plain.shapes, dtype=dtype)
     assert spec.exact and error_in(spec, plain, 200) is None
     assert "wrong" in error_in(spec, planted(plain.shapes, dtype, SOFTMAX, **change), 200)
+
+
+def test_a_root_that_is_off_in_part_of_one_binade_is_not_hidden_by_16_bits():
+    recipe = Recipe("deviation", moments="Welford", correction=1)
+    kernels = [planted([(17, 37)], "float16", recipe, **change) for change in ({}, {"nudge": Nudge(4, -11)})]
+    spec = fprev.reveal(kernels[0], inputs=kernels[0].shapes, dtype="float16")
+    assert spec.exact and not fprev.verify(spec, kernels[1])

@@ -22,6 +22,7 @@ from fprev.probe.functions.norms.running import near_ties
 _WATCHED = 16
 #: The first windows of a batch of special values, which have them in each way.
 SPECIAL_ROWS = 4
+_FARTHEST_BINADE = 20  # from 1
 
 
 class NormBatch(NamedTuple):
@@ -100,6 +101,19 @@ def for_all_outputs(outline: Outline, random: np.random.Generator, calls: int) -
         x = np.where(random.random(x.shape) < 0.5, np.take_along_axis(x, places[:, :1], axis=1), x)
     for row in aimed_at_ties(outline, random, x[aimed], places[aimed], np.ones(len(aimed)), np.zeros(len(aimed))):
         yield outline.neutral(windows.arrays(np.broadcast_to(row, (windows.count, windows.length)))[0])
+
+
+def in_every_binade(outline: Outline, random: np.random.Generator, calls: int) -> Iterator[list[Any]]:
+    """Calls whose rows have roots of all the sizes that data has, since a library's root may be off in just one."""
+    windows = outline.windows
+    count = calls * windows.count
+    least = max(-_FARTHEST_BINADE, outline.own.min_exponent + 2)
+    most = min(_FARTHEST_BINADE, (outline.own.max_exponent - windows.length.bit_length()) // 2)
+    sizes = 2 ** random.uniform(least, max(most, 1), (count, 1))
+    x = storable(sizes * random.standard_normal((count, windows.length)), outline.own)
+    if outline.domain.result.precision < FLOAT32.precision:
+        x = aimed_at_ties(outline, random, x, _shuffled(random, count, windows.length), np.ones(count), np.zeros(count))
+    return (outline.neutral(each) for each in windows.arrays(x))
 
 
 def _shuffled(random: np.random.Generator, count: int, length: int) -> Array:
