@@ -218,7 +218,9 @@ def test_one_routine_is_that_of_pytorch(function, kind, is_strided):
     ],
 )
 def test_one_routine_of_several_arguments_is_that_of_pytorch(function, count, scalar, is_strided):
-    assert len(matching(function, torch_call(function, is_strided), SINGLE, count, scalar)) == 1
+    # Two forms of lerp differ only in the sign of a zero, which these inputs may not show.
+    most = 2 if function == "lerp" else 1
+    assert 1 <= len(matching(function, torch_call(function, is_strided), SINGLE, count, scalar)) <= most
 
 
 @pytest.mark.parametrize("function", ["tanh", "sigmoid"])

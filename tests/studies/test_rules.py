@@ -90,7 +90,7 @@ def first_step(document):
 @pytest.mark.parametrize(
     "change, message",
     [
-        (lambda it: it.update(version=2), "upgrade fprev"),
+        (lambda it: it.update(version=3), "upgrade fprev"),
         (lambda it: first_step(it)["adder"].update(format="float64"), "fingerprint"),
         (lambda it: first_step(it).update(take=[0]), "joins a slot that holds nothing"),
         (lambda it: first_step(it).update(take=[0, 1, 2]), "total in slot 0"),

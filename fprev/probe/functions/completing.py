@@ -82,13 +82,16 @@ def _fitted(subject: Subject, inner: Recognised, shown: Draft) -> Draft | Why | 
 
 
 def first_that_holds(subject: Subject, candidates: Iterable[Draft]) -> Draft | None:
+    # The checks' inputs do not depend on how long the search took, so a recording of calls can be played back.
+    checked = Subject(subject.caller, subject.random.spawn(1)[0])
+    checked.failures = subject.failures
     with subject.caller.phase("arithmetic"):
         for draft in candidates:
             assert draft.formula
             passed = Counter[str]()
             function = draft.inner.function if draft.inner else None
             with subject.caller.phase("checks"):
-                mismatch = first_mismatch(subject, draft.formula, function, draft.excepted, passed)
+                mismatch = first_mismatch(checked, draft.formula, function, draft.excepted, passed)
                 if mismatch is None:
                     return replace(draft, checks=draft.checks + passed)
                 subject.caller.require_steady(mismatch.operands, 2, mismatch.results)

@@ -1,7 +1,7 @@
 """A target seen as a function from arrays to an array, and inputs with which to choose among formulas for it."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -42,6 +42,10 @@ class Subject:
         types = zip(stored, input_types(self.domain), strict=True)
         held = [np.broadcast_to(convert(values, kind.as_format), shape) for values, (shape, kind) in types]
         return AnsweredCall(held, convert(result, ValueKind.holding(self.domain.result).as_format).copy())
+
+    def aside(self) -> np.random.Generator:
+        """A generator for work that depends on what the library lends, so that later inputs do not."""
+        return np.random.Generator(cast(np.random.PCG64, self.random.bit_generator).jumped())
 
     def ordinary(self, spread: float = 1.0) -> AnsweredCall:
         """A call on Gaussian values."""

@@ -88,7 +88,7 @@ def opened_large(
             log.info("%s does not take a larger shape with the layout %s: %s", request.label, layout, error)
             caller = None
         fits = caller and math.prod(caller.domain.result_shape) == LARGE
-        yield Sampler(Subject(caller, subject.random)) if caller and fits else None
+        yield Sampler(Subject(caller, subject.aside())) if caller and fits else None
 
 
 @contextmanager

@@ -63,6 +63,10 @@ def sums_starts(outline: Outline, trees: Sequence[Tree], mean_trees: Sequence[Tr
         adder = FLOAT64 if format == FLOAT64 else outline.work
         method = Sums(moments, trees[0], adder, format, mean=format, distances=format)
         yield Start(_all_in(format, outline, method), changes, [])
+        if moments and format == FLOAT64 != outline.work and not outline.is_norm:
+            # PyTorch's variance of a whole tensor takes the mean as any other, and only the squares in float64.
+            narrow = method._replace(mean_adder=outline.work, mean=outline.work)
+            yield Start(_all_in(format, outline, narrow), changes, [])
         if moments and format == outline.work:
             # One pass magnifies every error of both averages, so that none shows until all are right.
             averaging = Averaging(reciprocal=format)
