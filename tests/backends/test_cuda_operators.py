@@ -95,7 +95,7 @@ def test_batch_norm_pairs_with_the_cpus(library):
     assert source.noun == "batch norm" and ("precision" if source.proof == "replay" else "function") in source.causes
 
 
-@torch.library.custom_op("planted::norm", mutates_args=())
+@torch.library.custom_op("planted::centred", mutates_args=())
 def norm(x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     """For one row it is as CUDA's layer norm, whose statistics are float32 whatever the input."""
     is_cuda = len(x) == 1 and x.dtype != torch.float64
@@ -106,7 +106,7 @@ def norm(x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
 def test_wider_statistics_are_no_other_precision():
     x = randn(3, 50).bfloat16() + 1
     report = fprev.explain(lambda: norm(x[:1])[0], lambda: norm(x)[0][:1], causes=False)
-    assert [(each.op, *each.causes) for each in report.sources] == [("planted.norm",)]
+    assert [(each.op, *each.causes) for each in report.sources] == [("planted.centred",)]
 
 
 def test_an_operator_is_taken_apart_only_on_a_device_that_has_no_kernel_for_it():

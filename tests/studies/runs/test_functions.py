@@ -38,7 +38,7 @@ def softmax(x: torch.Tensor) -> torch.Tensor:
         return torch.from_numpy(weights / total(weights))
 
 
-@torch.library.custom_op("planted::row_norm", mutates_args=())
+@torch.library.custom_op("planted::norm", mutates_args=())
 def norm(x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     """An RMS norm in float32 or more, with the reciprocal root as its second result."""
     wide = x.to(torch.promote_types(x.dtype, torch.float32)).numpy()
