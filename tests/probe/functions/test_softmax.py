@@ -52,6 +52,15 @@ def test_pytorchs_softmax_is_exact_and_its_file_verifies(tmp_path):
     assert not fprev.verify(spec, lambda x: x.flip(-1).softmax(-1).flip(-1), backend="torch")
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_scipys_logsumexp_holds_for_each_number_of_equal_maxima(seed):
+    """It takes the logarithm of that number, and of nothing else."""
+    target = partial(scipy.special.logsumexp, axis=-1)
+    spec = fprev.reveal(target, inputs=[(128, 100)], seed=seed)
+    x = np.where(np.arange(100) <= np.arange(128)[:, None], np.float32(0), np.float32(-200))
+    assert spec.exact and np.array_equal(spec.replay(x), target(x))
+
+
 LABELS = torch.arange(40) * 7 % 21
 PADDED = torch.where(torch.arange(40) % 13 == 3, -100, LABELS)
 HIDDEN = torch.ones(21, 21, dtype=torch.bool).triu(1)

@@ -69,6 +69,7 @@ class Rivals:
             yield None, answers.rows(partial(RowMaker.paired, pairs=pairs), min(8 * len(pairs), count), recipe)
         for make in (RowMaker.lone, RowMaker.copies, RowMaker.dense, RowMaker.dust, RowMaker.wide):
             yield None, answers.rows(make, count, recipe)
+        yield None, answers.rows(RowMaker.tied, count)
         for kind in EXCEPTABLE:
             if kind not in failed:
                 yield kind, answers.rows(partial(RowMaker.special, kind=kind), 2 * answers.count(*ASKED))

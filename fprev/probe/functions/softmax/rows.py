@@ -130,6 +130,15 @@ class RowMaker:
         depth = self.random.uniform(0, 2 + math.log(length), (count, 1))
         return self._made(depth.repeat(length, axis=1), self._places())
 
+    def tied(self, first: int = 0) -> Rows:
+        """Each row has the greatest once more than the last. SciPy counts those, and takes that count's logarithm."""
+        count, length = self.live.shape
+        greatest = (first + np.arange(count)[:, None]) % length + 1
+        is_greatest = self.random.permuted(np.arange(length) < greatest, axis=1)
+        places = self._places()
+        places[:, 0] = is_greatest.argmax(axis=1)
+        return self._made(np.where(is_greatest, 0, -FAR_BELOW), places, 0.0)
+
     def dust(self) -> Rows:
         """Terms near half an ulp of the greatest, which count only if they meet each other first."""
         count, length = self.live.shape

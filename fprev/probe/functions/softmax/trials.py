@@ -48,6 +48,9 @@ def softmax_trials(function: Function, formula: Formula, random: np.random.Gener
     yield from trials("copies of one score", RowMaker.copies, _ROWS // 2)
     yield from trials("dense scores", RowMaker.dense, _ROWS)
     yield from trials("terms near half an ulp", RowMaker.dust, _ROWS // 4)
+    windows = reading.slices.count
+    for first in range(0, min(reading.slices.length, windows * reading.calls_for(reading.slices.length)), windows):
+        yield TrialInput("each number of equal maxima", [reading.slices.array(maker.tied(first).x)])
     if reading.slices.length > 2:
         triples = reading.triples(random)
 
