@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from fprev.studies.rules.rule_finder import find_rule as find_rule
     from fprev.studies.runs.explaining import explain as explain
     from fprev.studies.runs.recorder import record as record
+    from fprev.studies.runs.reproducing.running import reproduce as reproduce
     from fprev.studies.runs.run import Run as Run
 
 _HOMES = {
@@ -44,6 +45,7 @@ _HOMES = {
     "find_rule": "fprev.studies.rules.rule_finder",
     "load": "fprev.model.loading",
     "record": "fprev.studies.runs.recorder",
+    "reproduce": "fprev.studies.runs.reproducing.running",
     "reveal": "fprev.probe.revealing",
     "verify": "fprev.probe.verifying",
 }

@@ -1,24 +1,20 @@
-"""`fprev explain` and `fprev record`."""
+"""`fprev explain`."""
 
-import json
-from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from fprev.cli import completion
+from fprev.cli.run_options import argument_value, check_run_outputs, run_options, side_of, side_options
 from fprev.cli.shared import (
     VERDICT_EXITS,
-    Command,
     Exit,
     echo,
     echo_json,
     json_option,
-    name_value_pairs,
     output_option,
     probing,
-    process_options,
     verbose_option,
 )
 from fprev.model.errors import FprevError
@@ -26,58 +22,6 @@ from fprev.model.errors import FprevError
 if TYPE_CHECKING:
     from fprev.model.runs.recording import Recording
     from fprev.studies.runs.run import Run
-
-_PAIRS = {"arg": "arguments", "set": "settings", "env": "variables"}
-_WORDS = ("device", "dtype")
-
-
-def _pairs_option(flag: str, name: str, **more: Any) -> Any:
-    return click.option(flag, name, multiple=True, metavar="NAME=VALUE", callback=name_value_pairs, **more)
-
-
-def _run_options(command: Command) -> Command:
-    options = [
-        _pairs_option("--arg", "arguments", help="A keyword of the function; or of a model, such as tokens=13."),
-        _pairs_option("--set", "settings", help="A backend setting, restored afterwards. See `fprev list`."),
-        click.option("--device", help="The same as --arg device=..."),
-        click.option("--dtype", shell_complete=completion.dtypes, help="The same as --arg dtype=..."),
-        click.option("--backend", default="torch", shell_complete=completion.backends, help="The tracer's library."),
-    ]
-    for option in reversed(options):
-        command = option(command)
-    return process_options(command)
-
-
-def _side_options(command: Command) -> Command:
-    for side in "ab":
-        for flag, name in _PAIRS.items():
-            command = _pairs_option(f"--{side}-{flag}", f"{side}_{name}", hidden=True)(command)
-        for name in (*_WORDS, "python"):
-            command = click.option(f"--{side}-{name}", hidden=True)(command)
-    return command
-
-
-def _value(name: str, text: str) -> Any:
-    """Returns a number, true, false or null; or else text."""
-    with suppress(ValueError):
-        if name != "prompt":
-            return json.loads(text.lower() if text in ("True", "False") else text)
-    return text
-
-
-def _side(text: str, options: dict[str, Any], prefix: str = "") -> "Run | Recording":
-    from fprev.studies.runs.explaining import as_side
-    from fprev.studies.runs.run import Run
-
-    own = {name[2:]: value for name, value in options.items() if prefix and name.startswith(prefix) and value}
-    if not isinstance(side := as_side(text), Run):
-        if own:
-            raise FprevError(f"{text} is a recording, so no option of its own can change it")
-        return side
-    merged = options | own | {name: options[name] | own.get(name, {}) for name in _PAIRS.values()}
-    arguments = {name: _value(name, value) for name, value in merged["arguments"].items()}
-    arguments |= {name: merged[name] for name in _WORDS if merged[name]}
-    return Run(text, arguments, merged["settings"], merged["variables"], merged["python"], merged["backend"])
 
 
 def _varied(sides: "list[Run | Recording]", text: str) -> "list[Run | Recording]":
@@ -99,14 +43,8 @@ def _varied(sides: "list[Run | Recording]", text: str) -> "list[Run | Recording]
         elif knob.name in registry.load_backend(side.backend).settings:
             varied.append(replace(side, settings={**side.settings, knob.name: value}))
         else:
-            varied.append(replace(side, arguments={**side.arguments, knob.name: _value(knob.name, value)}))
+            varied.append(replace(side, arguments={**side.arguments, knob.name: argument_value(knob.name, value)}))
     return varied
-
-
-def _check_outputs(paths: list[str], texts: list[str], options: dict[str, Any]) -> None:
-    from fprev.cli.outputs import check_outputs
-
-    check_outputs(paths, [*texts, *(value for name, value in options.items() if name.endswith("python"))], texts)
 
 
 @click.command(short_help="Find every call that makes two runs of a model differ.")
@@ -118,8 +56,8 @@ def _check_outputs(paths: list[str], texts: list[str], options: dict[str, Any]) 
     multiple=True,
     help="Such as batch=1,8, padding=0,20, decode=false,true, threads=1,2 or MKL_CBWR=,AVX2.",
 )
-@_run_options
-@_side_options
+@run_options
+@side_options
 @click.option("--try-fixes", is_flag=True, help="Run both sides under each known switch, and with the batch padded.")
 @click.option("--no-causes", is_flag=True, help="Only list the sources, which takes seconds.")
 @click.option("--shared-outputs", is_flag=True, help="Judge only the leading elements that both runs return.")
@@ -157,10 +95,10 @@ def explain(
     from fprev.studies.runs import explaining
 
     texts = [a, b or a]
-    _check_outputs(list(paths), texts, options)
+    check_run_outputs(list(paths), texts, options)
     for path in paths:
         check_suffix(path, RUN_SUFFIXES)
-    sides = [_side(text, options, prefix) for text, prefix in zip(texts, ("a_", "b_"), strict=True)]
+    sides = [side_of(text, options, prefix) for text, prefix in zip(texts, ("a_", "b_"), strict=True)]
     if all(map(explaining.names_a_recording, texts)) and any(it for name, it in options.items() if name != "backend"):
         raise FprevError("both sides are recordings, so no option for a run can change them")
     for text in vary:
@@ -176,46 +114,3 @@ def explain(
     for path in paths:
         draw(report).save(path)
     return VERDICT_EXITS[report.same]
-
-
-@click.command(short_help="Keep a run of a model, to compare elsewhere or later.")
-@click.argument("run", shell_complete=completion.files)
-@output_option("The recording, such as laptop.fprev.", required=True)
-@_run_options
-@click.option(
-    "--megabytes", type=click.FloatRange(min=0), default=0, help="Of tensors to keep too. They hold your data."
-)
-@click.option("--no-causes", is_flag=True, help="Reveal nothing, which takes seconds, and leaves most causes unknown.")
-@json_option
-@verbose_option
-def record(run: str, output: str, megabytes: float, no_causes: bool, as_json: bool, **options: Any) -> Exit:
-    """Keep the hashes and specs of RUN in a file, for `fprev explain`.
-
-    With --megabytes it also holds the run's inputs and activations, so share it only as you would the data. It never
-    holds weights.
-
-    \b
-    Example:
-      fprev record runs.py:alone -o laptop.fprev
-    """
-    from fprev.cli.outputs import CODE_SUFFIXES, DATA_SUFFIXES, PICTURE_SUFFIXES, check_name_fits
-    from fprev.model.system.files import check_writable
-    from fprev.render.text import printable
-    from fprev.studies.runs import recorder
-
-    _check_outputs([output], [run], options)
-    check_name_fits(output, "a recording", (*PICTURE_SUFFIXES, *DATA_SUFFIXES, *CODE_SUFFIXES, ".json"), ".fprev")
-    check_writable(output)
-    with probing("record") as progress:
-        found = recorder.record(_side(run, options), megabytes=megabytes, specs=not no_causes, progress=progress)
-    found.save(output)
-    wanted = {each.digest for each in found.trace.tensors() if not each.is_weight} | found.tensors.keys()
-    counts = {"calls": len(found.trace.calls), "specs": len(found.specs), "tensors": len(found.tensors)}
-    if as_json:
-        echo_json({"run": found.label, **counts, "tensors_left_out": len(wanted) - len(found.tensors)})
-        return Exit.DONE
-    held = "{calls:,} calls, {specs:,} specs, {tensors:,}".format(**counts)
-    echo(printable(f"{output}: {held} of {len(wanted):,} tensors"))
-    if found.tensors:
-        echo("It holds this run's inputs and activations: share it only as you would the data.")
-    return Exit.DONE

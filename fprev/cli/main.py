@@ -12,9 +12,10 @@ import fprev
 from fprev.cli.completion import completion
 from fprev.cli.diff import diff
 from fprev.cli.error import error as error_command
-from fprev.cli.explain import explain, record
+from fprev.cli.explain import explain
 from fprev.cli.export import export
 from fprev.cli.listing import list_backends
+from fprev.cli.record import merge, record
 from fprev.cli.replay import audit, replay
 from fprev.cli.reveal import reveal
 from fprev.cli.rule import rule
@@ -43,7 +44,7 @@ def _as_refusals() -> Iterator[None]:
 
 #: As docs/start.md has them.
 _SECTIONS = {
-    "Find out why results differ": [explain, record, diff, sweep, survey],
+    "Find out why results differ": [explain, record, merge, diff, sweep, survey],
     "See how a library adds": [reveal, rule, show],
     "Reproduce its bits": [replay, export, verify],
     "Judge a result": [error_command, check, audit],

@@ -192,7 +192,8 @@ def lines_below_the_verdict(report: Report, full: bool = False) -> list[str]:
     lines += _closing_lines(report)
     if report.fixes:
         ranked = sorted(report.fixes, key=lambda fix: (fix.sources is None, fix.sources, fix.cost))
-        lines += ["fixes, each run on both sides:", *table(list(map(_fix_row, ranked)))]
+        where = "the live side" if report.has_a_recording else "both sides"
+        lines += [f"fixes, each run on {where}:", *table(list(map(_fix_row, ranked)))]
     return list(map(printable, lines))
 
 

@@ -3,6 +3,7 @@
 # mypy: implicit-reexport
 # ruff: noqa: F401
 
+from fprev.model.errors import UnexplainedError
 from fprev.model.numerics.formats import Array, Format, dtype_named
 from fprev.model.problem.domain import SettingValue
 from fprev.model.problem.layout import Layout
@@ -15,10 +16,13 @@ from fprev.targets.protocol import ArrayTarget, Function
 from fprev.targets.tracing import (
     HUGE,
     UNSEEN_ERROR,
+    CallForm,
     Dependence,
     Given,
     Hook,
     Index,
+    Laid,
+    Mender,
     Results,
     Tracer,
     Value,

@@ -48,6 +48,10 @@ class Request:
     seeks_formulas: bool = True
     #: Whether a float32 function that is no known algorithm may be read over every input, which takes half a minute.
     reads_tables: bool = True
+    #: Equal for callables that are one operator of a library, and so cannot change. Its table is then read only once.
+    identity: str = ""
+    #: For a callable that only wraps an operator of some other backend: any request for that backend, on its device.
+    wrapped: "Request | None" = None
 
     def run_by(self, worker: "Worker") -> "Request":
         if not self.text:
@@ -67,11 +71,12 @@ class Request:
         return replace(self, domain=domain, options=replace(options, dtype=[format.name for format in dtypes]))
 
     def for_built_in(self, name: str) -> "Request":
-        """Returns a request for one of the same backend's operations, which returns its inputs' dtype."""
-        label = f"{self.backend_name}.{name}"
-        domain = replace(self.domain, out_dtype=None, out_dtype_asked=False)
-        options = replace(self.options, out_dtype=None)
-        return replace(self, label=label, text=label, function=name, domain=domain, options=options)
+        """Returns a request for one of the same library's operations, which returns its inputs' dtype."""
+        own = self.wrapped or self
+        label = f"{own.backend_name}.{name}"
+        domain = replace(own.domain, out_dtype=None, out_dtype_asked=False)
+        options = replace(own.options, out_dtype=None)
+        return replace(own, label=label, text=label, function=name, domain=domain, options=options)
 
     def afresh(self) -> AbstractContextManager[None]:
         """Returns a context in which a target that has a worker starts as in a new process, and leaves no trace."""

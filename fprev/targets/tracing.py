@@ -7,13 +7,14 @@ A run is one loop, with one kind of hook:
         if it gave results:             the run goes on with those, and no operator is run for them
         else:                           it goes on with the real ones
 
-Recording, forcing, padding and the float64 run are hooks. Of several, each one's ``step.run()`` asks the next.
+Tracing, forcing, padding, reproducing and the float64 run are hooks.
+Of several, each one's ``step.run()`` asks the next.
 """
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
-from typing import Any, Generic, Protocol, TypeVar
+from dataclasses import dataclass, field, replace
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 from fprev.model.numerics.formats import Array
 from fprev.model.problem.domain import SettingValue
@@ -51,6 +52,9 @@ class Value(Protocol):
     def read(self) -> Array:
         """Returns its elements, which may share its memory."""
 
+    def view(self) -> Array:
+        """Returns them with the strides that they have, so that a transposed weight is not copied."""
+
     def write(self, values: Array) -> None: ...
 
     def copy(self, shape: Sequence[int] | None = None) -> "Value":
@@ -61,12 +65,14 @@ class RunStep(Protocol):
     """A call that a run is about to make. Views are not shown."""
 
     operator: Operator
-    module: str
     writes_inputs: bool
     #: Its results are only allocated.
     leaves_empty: bool
     #: Once it has run: see ``Call.is_widened``.
     is_widened: bool
+
+    @property
+    def module(self) -> str: ...
 
     @property
     def arguments(self) -> Mapping[str, str]: ...
@@ -84,10 +90,34 @@ class RunStep(Protocol):
         """
 
 
+class Laid(NamedTuple):
+    """A result, and the strides that it is to have. If a hook gives only such, all other results are left empty."""
+
+    array: Array
+    strides: tuple[int, ...]
+
+
 #: What a hook puts in a call's place, by the results' names: "0", "1" and so on for those that it returns, and the
 #: argument's for any other that it writes. Some may be left out, if the hook has run the step.
-Results = Mapping[str, Array | Value]
+Results = Mapping[str, Array | Value | Laid]
 Hook = Callable[[RunStep], Results | None]
+#: Takes the name and the elements of a buffer that its module computed when it was made. Returns any to use instead.
+Mender = Callable[[str, Array], Array | None]
+
+
+class CallForm(NamedTuple):
+    """A call whose bits can depend on the machine, stated as any device's operator for the same work would be."""
+
+    #: A hash of all that decides its kernel. It leaves out the operands' values.
+    signature: str
+    #: The names of the tensors that it reads; and then of the numbers that its arithmetic takes, whatever they are.
+    operands: tuple[str, ...]
+    #: Its name, if it is a short step of IEEE operations: add, sub, rsub, mul, div, reciprocal, square or leaky_relu.
+    arithmetic: str | None
+    #: The operand that devices broadcast in their own ways, and whose repeats are therefore dropped.
+    mask: str | None
+    #: It is the library's own, and draws nothing, so that results which are whole numbers hide no rounding.
+    only_counts: bool
 
 
 @dataclass(frozen=True)
@@ -114,6 +144,12 @@ class Dependence:
     inner_ones: tuple[str, ...] = ()
     #: For a fused operator: how to make the library call its parts instead.
     advice: str | None = None
+    #: Of attention: the input that is added to the scores.
+    mask: str | None = None
+
+    def with_its_mask(self) -> "Dependence":
+        """Returns it with the mask as an operand, so that a spec holds for any mask, and tells nothing of this one."""
+        return replace(self, operands=(*self.operands, self.mask)) if self.mask else self
 
     def mixed_axes(self, tensor: Tensor) -> list[int]:
         """Returns the axes of an input along which several of its elements may reach one output."""
@@ -171,6 +207,9 @@ class Rerun(Protocol):
     def write(self, name: str, index: Index, values: Array) -> None:
         """Sets some elements of an input. The values are repeated along any axis where they have size 1."""
 
+    def set(self, name: str, number: float) -> None:
+        """Changes an argument that is a number."""
+
     def call(self) -> Mapping[str, Value]:
         """Returns its results, by their names. The inputs are left as they were."""
 
@@ -200,6 +239,15 @@ class Tracer(Protocol):
     def environment(self, device: str) -> Mapping[str, str]: ...
 
     def dependence(self, call: Call, result: str) -> Dependence: ...
+
+    def form(self, operator: Operator, arguments: Mapping[str, str], inputs: Sequence[Tensor]) -> CallForm | None:
+        """Returns None if the call gives the same bits on every machine."""
+
+    def substituting(self, hook: Hook) -> AbstractContextManager[object]:
+        """Within it, this thread's calls go through the hook, unless they only move or choose. Nothing is put back."""
+
+    def following(self, ops: Collection[str], mend: Mender) -> AbstractContextManager[object]:
+        """Within it, the library prefers these operators of another device, and modules get mended buffers."""
 
     def rerun(self, call: Call, widened: bool = False) -> AbstractContextManager[Rerun]:
         """Sets the call up, in float64 if ``widened``. That, or calling it, may raise any exception."""

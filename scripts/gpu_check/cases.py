@@ -1,6 +1,6 @@
 """The cases, most valuable first. Each is any variables, then the arguments of `fprev reveal` less the device.
 
-Two more explain a small model.
+A few more explain a small model, or reproduce one on the CPU.
 """
 
 import re
@@ -18,6 +18,8 @@ TIMED = "torch.matmul --dtype bfloat16 -n 4096"
 BY_BATCH = "explain by batch"
 AGAINST_THE_CPU = "explain against cpu"
 EXPLANATIONS = [BY_BATCH, AGAINST_THE_CPU]
+#: With the small model that each records, and its dtype.
+REPRODUCTIONS = {"reproduce llama": ("llama", "bfloat16"), "reproduce convolutional": ("convolutional", "float32")}
 
 _DTYPES = ("bfloat16", "float16", "float32", "float64")
 _NARROW = _DTYPES[:2]
@@ -52,7 +54,7 @@ _HIDDEN = _inputs("4,768", "768", "768")
 #: Two whole blocks of keys, and a part of a third.
 _HEAD = _inputs("1,1,4,64", "1,1,272,64", "1,1,272,64")
 _FLASH = "gpu_check.flash"
-_ELEMENTWISE = ("exp", "log", "tanh", "erf", "sigmoid", "silu", "gelu", "gelu_tanh", "addcmul", "lerp")
+_ELEMENTWISE = ("exp", "log", "sin", "cos", "tanh", "erf", "sigmoid", "silu", "gelu", "gelu_tanh", "addcmul", "lerp")
 
 _TRITON = "gpu_check.triton_matmul"
 _ATOMIC = f"{_TRITON}:atomic_split_k --backend torch --dtype float16 --shape 64,1024,64"
@@ -126,7 +128,7 @@ _BY_WORTH = [
 ]
 EVERY_CASE = list(dict.fromkeys(_BY_WORTH))
 #: All that the command runs, in its order.
-IN_TURN = list(dict.fromkeys([FIRST, *EXPLANATIONS, *EVERY_CASE]))
+IN_TURN = list(dict.fromkeys([FIRST, *EXPLANATIONS, *REPRODUCTIONS, *EVERY_CASE]))
 #: Those that can share a process: they set no variables, and run only a library's own kernels.
 CASES = [case for case in EVERY_CASE if case.startswith(("torch.", "jax.", "cublas.", "cupy."))]
 

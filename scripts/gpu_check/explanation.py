@@ -1,8 +1,6 @@
 """A case that explains two runs of a small model. It passes if the report is complete, and finds only rounding."""
 
-import faulthandler
 import json
-import signal
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -12,7 +10,7 @@ import fprev
 from fprev.render.run_report import run_json, run_text
 from gpu_check.cases import AGAINST_THE_CPU, BY_BATCH
 from gpu_check.small_model import run_on
-from gpu_check.trial import CASE, REPORTS, VERDICT
+from gpu_check.trial import CASE, REPORTS, VERDICT, leave_a_stack_on_a_crash
 
 _BATCH = 8
 
@@ -34,9 +32,7 @@ def try_runs(a: Callable[[], Any], b: Callable[[], Any], folder: Path) -> str | 
 
 
 def _main(folder: Path) -> None:
-    # A crash, or being stopped for hanging, leaves its stack in the log.
-    faulthandler.enable()
-    faulthandler.register(signal.SIGTERM, chain=True)
+    leave_a_stack_on_a_crash()
     asked = json.loads((folder / CASE).read_text())
     device = asked["device"]
     other = {BY_BATCH: (device, _BATCH), AGAINST_THE_CPU: ("cpu", 1)}[asked["case"]]

@@ -9,7 +9,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpu_check.cases import EXPLANATIONS, name_of, variables_and_arguments
+from gpu_check.cases import EXPLANATIONS, REPRODUCTIONS, name_of, variables_and_arguments
 from gpu_check.trial import CASE, VERDICT
 
 LOG = "log.txt"
@@ -19,6 +19,8 @@ _GRACE_SECONDS = 3
 _VERDICT_LINE = re.compile(r"^(\S+  [\d,]+ checks passed  .* s)  fingerprint", re.MULTILINE)
 #: No case could finish in less.
 _FEWEST_SECONDS = 2
+#: For the cases that are no reveal.
+_MODULES = dict.fromkeys(EXPLANATIONS, "gpu_check.explanation") | dict.fromkeys(REPRODUCTIONS, "gpu_check.reproduction")
 
 
 @dataclass(frozen=True)
@@ -54,8 +56,7 @@ class Runner:
         folder = self._folder(name_of(case))
         (folder / CASE).write_text(json.dumps({"case": case, "device": self.device}))
         variables, _ = variables_and_arguments(case)
-        module = "gpu_check.explanation" if case in EXPLANATIONS else "gpu_check.trial"
-        return self._run(case, folder, [module, str(folder)], variables)
+        return self._run(case, folder, [_MODULES.get(case, "gpu_check.trial"), str(folder)], variables)
 
     def _folder(self, name: str) -> Path:
         (self.scratch / name).mkdir()

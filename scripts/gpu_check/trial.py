@@ -139,10 +139,14 @@ def play_back(folder: Path) -> str | None:
     return try_case(request, name, folder / "played", folder / "played")
 
 
-def _record(folder: Path) -> None:
-    # A crash, or being stopped for hanging, leaves its stack in the log.
+def leave_a_stack_on_a_crash() -> None:
+    """Also on being stopped for hanging. It goes to the log."""
     faulthandler.enable()
     faulthandler.register(signal.SIGTERM, chain=True)
+
+
+def _record(folder: Path) -> None:
+    leave_a_stack_on_a_crash()
     with (folder / CALLS).open("wb") as file:
         try:
             request, name = _start(folder)

@@ -102,6 +102,48 @@ static float cuda_log(float x) {
     return fmaf(exponent - raised, from_bits(0x3F317218), fmaf(series * offset, offset, offset));
 }
 
+// Returns x less its nearest multiple of a quarter turn, and counts those. A large x meets 192 bits of 2 / pi.
+static float within_an_eighth(float x, int *quarters) {
+    if (fabsf(x) < 105615) {
+        const float count = rintf(x * from_bits(0x3F22F983)) + 0.0f;
+        *quarters = (int)count;
+        x = fmaf(count, from_bits(0xBFC90FDA), x);
+        return fmaf(count, from_bits(0xA7C234C5), fmaf(count, from_bits(0xB3A22168), x));
+    }
+    static const uint32_t two_over_pi[] = {0x3C439041, 0xDB629599, 0xF534DDC0, 0xFC2757D1, 0x4E441529, 0xA2F9836E};
+    const uint32_t significand = to_bits(x) << 8 | 1u << 31;
+    uint32_t words[7];
+    uint64_t carry = 0;
+    for (int i = 0; i < 6; i++) {
+        carry += (uint64_t)significand * two_over_pi[i];
+        words[i] = (uint32_t)carry;
+        carry >>= 32;
+    }
+    words[6] = (uint32_t)carry;
+    const int exponent = (int)(to_bits(x) >> 23 & 255) - 128, first = 6 - exponent / 32, shift = exponent % 32;
+    const uint64_t window = ((uint64_t)words[first] << 32 | words[first - 1]) << shift | (uint64_t)words[first - 2] << shift >> 32;
+    const int is_past_half = window >> 61 & 1;
+    const float size = (float)((double)(int64_t)(is_past_half ? ~(window << 2) : window << 2) * 0x1.921FB54442D19p-64);
+    *quarters = ((int)(window >> 62) + is_past_half) * (x < 0 ? -1 : 1);
+    return is_past_half != (x < 0) ? -size : size;
+}
+
+static float sine_after(float x, int more_quarters) {
+    if (!isfinite(x)) return NAN;
+    int quarters;
+    const float angle = within_an_eighth(x, &quarters), square = angle * angle;
+    quarters += more_quarters;
+    const int is_cosine = quarters & 1;
+    float series = is_cosine ? fmaf(from_bits(0x37CBAC00), square, from_bits(0xBAB607ED)) : from_bits(0xB94D4153);
+    series = fmaf(series, square, from_bits(is_cosine ? 0x3D2AAABB : 0x3C0885E4));
+    series = fmaf(series, square, from_bits(is_cosine ? 0xBEFFFFFF : 0xBE2AAAA8));
+    const float first = is_cosine ? 1 : angle, result = fmaf(series, fmaf(square, first, 0), first);
+    return quarters & 2 ? 0 - result : result;
+}
+
+static float cuda_sin(float x) { return sine_after(x, 0); }
+static float cuda_cos(float x) { return sine_after(x, 1); }
+
 #define IN_PLACE(name)                                                        \
     void each_##name(long count, float *values) {                             \
         for (long i = 0; i < count; i++) values[i] = cuda_##name(values[i]); \
@@ -110,6 +152,8 @@ IN_PLACE(exp2)
 IN_PLACE(exp)
 IN_PLACE(rsqrt)
 IN_PLACE(log)
+IN_PLACE(sin)
+IN_PLACE(cos)
 
 typedef struct {
     float count, mean, squares;

@@ -43,7 +43,7 @@ def _special(name):
     return in_float32(function)
 
 
-exp, exp2, log, rsqrt = map(_special, ("exp", "exp2", "log", "rsqrt"))
+exp, exp2, log, rsqrt, sin, cos = map(_special, ("exp", "exp2", "log", "rsqrt", "sin", "cos"))
 
 
 def _in_groups(x, size):
@@ -58,12 +58,12 @@ def _in_turn(x, axis):
     return np.cumsum(x, axis).take(-1, axis) + F32(0) if x.shape[axis] else x.sum(axis)
 
 
-def _strided(x, lanes):
+def strided(x, lanes):
     """What each lane has, once it has added every element at its stride."""
     return _in_turn(_in_groups(x, lanes), -2)
 
 
-def _halved(lanes):
+def halved(lanes):
     """Each lane adds the one that is half the width away, until one is left."""
     while (half := lanes.shape[-1] // 2) > 0:
         lanes = lanes[..., :half] + lanes[..., half:]
@@ -80,18 +80,18 @@ def total(x, *, near_first=False):
     width = 16 // x.itemsize
     if len(x) < 128:
         threads = _power_of_two_up_to(len(x))
-        accumulators = _strided(x, 4 * threads).reshape(4, threads).T
+        accumulators = strided(x, 4 * threads).reshape(4, threads).T
     else:
         threads = min(512, _power_of_two_up_to(len(x) // width))
         if len(x) > 255 * threads:
             raise ValueError("a sum that takes several blocks is not imitated")
         body, tail = np.split(x, [len(x) // width * width])
-        accumulators = _strided(body, threads * width).reshape(threads, width)
+        accumulators = strided(body, threads * width).reshape(threads, width)
         accumulators[: len(tail), 0] += tail.astype(F32)
-    lanes = _halved(_in_turn(accumulators, -1).reshape(-1, min(threads, WARP)).T)
+    lanes = halved(_in_turn(accumulators, -1).reshape(-1, min(threads, WARP)).T)
     while near_first and len(lanes) > 1:
         lanes = lanes[::2] + lanes[1::2]
-    return _halved(lanes)
+    return halved(lanes)
 
 
 def _exponentials(x):
@@ -102,8 +102,8 @@ def _exponentials(x):
     shifted = x.astype(F32) - np.fmax.reduce(x.astype(F32), axis=-1, keepdims=True)
     powers = exp(shifted)
     threads = WARP if length <= 2048 else 1024
-    warps = _halved(_in_groups(_strided(powers, threads), WARP))
-    return shifted, powers, _halved(warps)[..., None]
+    warps = halved(_in_groups(strided(powers, threads), WARP))
+    return shifted, powers, halved(warps)[..., None]
 
 
 @in_float32
@@ -166,7 +166,7 @@ def _head(q, k, v, seen, *, block=None, fused_scale=False, fused_rescaling=False
         terms[..., 0] = fma(lanes, rescaling, terms[..., 0]) if fused_rescaling else lanes * rescaling + terms[..., 0]
         lanes = _in_turn(terms, -1)
         output = unit(weights.astype(v.dtype), v[start : start + block], output * rescaling)
-    summed = _halved(lanes)[:, None]
+    summed = halved(lanes)[:, None]
     return output * np.where((summed == 0) | np.isnan(summed), 1, 1 / summed)
 
 

@@ -12,7 +12,7 @@ _CALLING_A_MODULE = torch.nn.Module._call_impl.__code__
 
 
 class ModuleNames:
-    def __init__(self, outermost: CodeType) -> None:
+    def __init__(self, outermost: CodeType | None) -> None:
         self._outermost = outermost
         self._names: dict[int, tuple[Any, dict[int, str]]] = {}  # each root is kept, so that its id stays its own
         self._of_node: dict[int, str] = {}

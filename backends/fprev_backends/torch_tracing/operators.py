@@ -100,6 +100,8 @@ _FAMILIES = {
     **{f"aten.{maker}_batch_norm_backward": "batch norm backward" for maker in ("native", "cudnn", "miopen")},
     "aten._safe_softmax": "aten._softmax",
 }
+#: What attention's operators call the mask that is added to the scores.
+MASKS = ("attn_mask", "attn_bias")
 #: Results and inputs past these are seeds, offsets and workspace, which a kernel may leave unwritten.
 _RESULTS_THAT_COUNT = {"attention": 2, "batch norm": 3, "aten.mkldnn_rnn_layer": 3, "aten._cudnn_rnn": 3}
 _SCRATCH = ("philox_seed", "philox_offset", "cum_seq_q", "cum_seq_k", "reserveSpace", "reserve", "workspace")
@@ -108,7 +110,7 @@ _PURPOSES = {
     **dict.fromkeys(("weight", "bias", "mat2"), Purpose.WEIGHT),
     **dict.fromkeys(("mean", "rstd", "logsumexp"), Purpose.STATISTIC),
 }
-_KIND_OF = {f"aten.{name}": kind for kind, names in _KINDS.items() for name in names}
+KIND_OF = {f"aten.{name}": kind for kind, names in _KINDS.items() for name in names}
 _BATCH_NORMS = ("aten.native_batch_norm", "aten.cudnn_batch_norm", "aten.miopen_batch_norm")
 #: These return their input's memory, though their schemas do not say so.
 _ALIASES = ("aten._unsafe_view", "aten.unsafe_split", "aten.unsafe_split_with_sizes", "aten.set_", "aten.resize_")
@@ -131,12 +133,15 @@ class Overload:
     def __init__(self, op: Any) -> None:
         namespace, _, short = op._schema.name.partition("::")
         self.op = op
+        # Our own operators stand in for those that PyTorch has only on other devices.
+        namespace = "aten" if namespace == "fprev" else namespace
         self.name = f"{namespace}.{short}"
         self.family = _FAMILIES.get(self.name, self.name.removesuffix("_"))
         self.is_pytorchs = namespace == "aten"
         self.is_view = op.is_view or torch.Tag.inplace_view in op.tags or self.name in _ALIASES
         self.leaves_empty = self.is_pytorchs and "empty" in short.split("_")
-        self.returns_one_tensor = [str(each.type) for each in op._schema.returns] == ["Tensor"]
+        self.returns = [str(each.type) for each in op._schema.returns]
+        self.returns_one_tensor = self.returns == ["Tensor"]
         self._has_parts = _has_kernel(op, "CompositeImplicitAutograd")
         arguments = op._schema.arguments
         self._written = [each.name for each in arguments if each.alias_info and each.alias_info.is_write]
@@ -192,7 +197,7 @@ class Overload:
             return Kind.CAST
         single = self.name.replace("_foreach_", "").removesuffix("_")  # such an operator only loops over a list
         is_elementwise = torch.Tag.pointwise in self.op.tags or ("_foreach_" in self.name and "norm" not in single)
-        return _KIND_OF.get(single, Kind.ELEMENTWISE if is_elementwise else Kind.OTHER)
+        return KIND_OF.get(single, Kind.ELEMENTWISE if is_elementwise else Kind.OTHER)
 
 
 overload_of = cache(Overload)
@@ -256,8 +261,9 @@ def dependence(call: Call, result: str) -> Dependence:
         free = _of_a_gradient(call, result)
     elif is_attention:
         operands = ["query", "key", "value"]
-        free = {axis: dict.fromkeys(operands, axis) for axis in range(_rank(call, "query") - 2)}
-        free[len(free)] = {"query": len(free)}
+        free = _of_attention(call, operands)
+    elif call.family == "batch norm" and not call.is_training:
+        free = {0: {"input": 0}}
     elif name in ("native_layer_norm", "_fused_rms_norm"):
         free = {axis: {"input": axis} for axis in range(rank - len(call.argument("normalized_shape")))}
     elif name in ("avg_pool2d", "_adaptive_avg_pool2d"):
@@ -275,6 +281,7 @@ def dependence(call: Call, result: str) -> Dependence:
         inner_factors=tuple(each for each in inner_factors if each in floats),
         inner_ones=_ONES.get(name, ()),
         advice=_ADVICE.get(name),
+        mask=next((each for each in MASKS if each in floats), None) if is_attention else None,
     )
 
 
@@ -303,6 +310,16 @@ def _of_product(call: Call, operands: tuple[str, ...], rank: int) -> dict[int, d
     for bias in biases:
         for own in range(_rank(call, bias)):
             free[rank - _rank(call, bias) + own][bias] = own
+    return free
+
+
+def _of_attention(call: Call, operands: list[str]) -> dict[int, dict[str, int]]:
+    queries = _rank(call, "query") - 2
+    free = {axis: dict.fromkeys(operands, axis) for axis in range(queries)} | {queries: {"query": queries}}
+    for mask in filter(None, map(call.input, MASKS)):
+        lacking = queries + 2 - len(mask.shape)
+        for axis in range(lacking, queries + 1):
+            free[axis][mask.name] = axis - lacking
     return free
 
 

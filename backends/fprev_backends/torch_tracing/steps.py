@@ -1,7 +1,7 @@
 """One call of a watched run: its tensors, and how a hook's results take its place."""
 
 import copy
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -11,7 +11,7 @@ from torch._subclasses import FakeTensorMode
 from torch.utils._pytree import tree_map_only
 
 from fprev.targets import FprevError
-from fprev.targets.private import ALIGNMENT, Array, Hook, Results, Tensor
+from fprev.targets.private import ALIGNMENT, Array, Hook, Laid, Results, Tensor
 from fprev_backends.torch_arrays import from_numpy
 from fprev_backends.torch_switches import switch_state
 from fprev_backends.torch_tracing import values
@@ -19,7 +19,7 @@ from fprev_backends.torch_tracing.operators import Overload, purpose_of
 from fprev_backends.torch_tracing.shadows import Shadows
 
 if TYPE_CHECKING:
-    from fprev_backends.torch_tracing.watching import Watch
+    from fprev_backends.torch_tracing.step_loop import StepLoop
 
 
 class TorchValue:
@@ -47,6 +47,9 @@ class TorchValue:
 
     def read(self) -> Array:
         return values.elements_of(self.tensor)
+
+    def view(self) -> Array:
+        return values.strided_elements_of(self.tensor)
 
     def write(self, array: Array) -> None:
         distinct = values.without_repeats(self.tensor)
@@ -88,13 +91,19 @@ class TorchStep:
     """A call, as the first of ``hooks`` sees it."""
 
     def __init__(
-        self, watch: "Watch", overload: Overload, module: str, args: Any, kwargs: Any, hooks: Sequence[Hook]
+        self,
+        loop: "StepLoop",
+        overload: Overload,
+        module: Callable[[], str],
+        args: Any,
+        kwargs: Any,
+        hooks: Sequence[Hook],
     ) -> None:
-        self._watch = watch
+        self._loop = loop
         self._hooks = hooks
         self._as_called = args, kwargs
         self.overload = overload
-        self.module = module
+        self._module = module
         self.named = values.bound(overload.op._schema, args, kwargs)
         self.operator = overload.described(self.named)
         self.leaves_empty = overload.leaves_empty
@@ -110,9 +119,13 @@ class TorchStep:
         return [each for name in arguments for each in values.tensors_in(name, self.named[name])]
 
     def _input(self, name: str, tensor: Any) -> TorchValue:
-        value = self._watch.value(name, tensor, purpose_of(name))
+        value = self._loop.value(name, tensor, purpose_of(name))
         value.is_read = name not in self.overload.unread
         return value
+
+    @property
+    def module(self) -> str:
+        return self._module()
 
     @property
     def arguments(self) -> Mapping[str, str]:
@@ -125,7 +138,7 @@ class TorchStep:
     def make(self) -> list[TorchValue]:
         """Returns its results: those of the first hook, or of the operator once no hook is left."""
         if not self._hooks:
-            return self._take(self._watch.call(self.overload.op, *self._as_called))
+            return self._take(self._loop.call(self.overload.op, *self._as_called))
         if given := self._hooks[0](self):
             return self._substitute(given)
         return self.run() if self.results is None else self.results
@@ -148,7 +161,10 @@ class TorchStep:
         only = given.get("0")
         if isinstance(only, TorchValue) and self.overload.returns_one_tensor and not self.writes_inputs:
             return self._take(only.tensor)
-        arrays: dict[str, Any] = {name: it.read() if isinstance(it, TorchValue) else it for name, it in given.items()}
+        laid = {name: it for name, it in given.items() if isinstance(it, Laid)}
+        if laid and self.results is None and (returned := self._laid_out_as(laid)) is not None:
+            return self._take(returned)
+        arrays = {name: _elements(it) for name, it in given.items()}
         needed = set[str]()
         if self.results is None:
             needed = {each.described.name for each in self._take(self._unwritten(arrays))}
@@ -161,6 +177,22 @@ class TorchStep:
                 raise FprevError(f"the result {name} of {self.operator.op} is {wanted.dtype} of shape {wanted.shape}")
             results[name].write(array)
         return list(results.values())
+
+    def _laid_out_as(self, given: Mapping[str, Laid]) -> Any:
+        """Returns what the operator would, if that is plain from these results. Asking PyTorch takes far longer."""
+        if self.writes_inputs:
+            target = self.written[0]
+            if not (self.overload.returns_one_tensor and "0" in given and given["0"].array.shape == target.shape):
+                return None
+            target.data.copy_(from_numpy(given["0"].array, copy=False))
+            return target
+        returns = self.overload.returns
+        # CUDA's attention also returns two lengths, which only its gradient reads.
+        if not returns or not set(returns) <= {"Tensor", "int"}:
+            return None
+        device = self.inputs[0].tensor.device if self.inputs else "cpu"
+        made = [_allocated(given.get(str(place)), device) if it == "Tensor" else 0 for place, it in enumerate(returns)]
+        return made[0] if self.overload.returns_one_tensor else tuple(made)
 
     def _unwritten(self, arrays: Mapping[str, Array]) -> Any:
         """Returns what the operator would, with its strides, but with no elements written."""
@@ -178,8 +210,21 @@ class TorchStep:
                 tensor.untyped_storage().fill_(0)
         of_weights = {each.described.is_weight for each in self.inputs if each.is_read} == {True}
         self.returned = returned
-        self.results = [self._watch.result(name, tensor, of_weights) for name, tensor in tensors.items()]
+        self.results = [self._loop.result(name, tensor, of_weights) for name, tensor in tensors.items()]
         return self.results
+
+
+def _elements(result: Any) -> Any:
+    if isinstance(result, TorchValue):
+        return result.read()
+    return result.array if isinstance(result, Laid) else result
+
+
+def _allocated(result: Laid | None, device: Any) -> Any:
+    if result is None:
+        return torch.empty(0, device=device)
+    elements = from_numpy(result.array, copy=False)
+    return torch.empty_strided(elements.shape, result.strides, dtype=elements.dtype, device=device).copy_(elements)
 
 
 def _laid_out(op: Any, arguments: Mapping[str, Any]) -> Any:

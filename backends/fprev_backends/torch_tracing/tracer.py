@@ -1,7 +1,7 @@
 """PyTorch's side of `fprev explain`."""
 
 import operator
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -9,15 +9,18 @@ import numpy as np
 import torch
 
 from fprev.targets import FprevError
-from fprev.targets.private import ALIGNMENT, Array, Call, Hook, Index, Tensor, Value, WatchedRun, Widening
+from fprev.targets.private import ALIGNMENT, Array, Call, Hook, Index, Mender, Tensor, Value, WatchedRun, Widening
 from fprev_backends import torch_settings
 from fprev_backends.torch_arrays import from_numpy
 from fprev_backends.torch_environment import environment
 from fprev_backends.torch_switches import switched
 from fprev_backends.torch_tracing import operators, transformers_runs
 from fprev_backends.torch_tracing.float64 import in_float64
+from fprev_backends.torch_tracing.following import Following
+from fprev_backends.torch_tracing.forms import form_of
 from fprev_backends.torch_tracing.returned import parts_of
 from fprev_backends.torch_tracing.steps import TorchValue
+from fprev_backends.torch_tracing.substituting import substituting
 from fprev_backends.torch_tracing.undoing import Undo
 from fprev_backends.torch_tracing.values import decoded, invoke, wide_dtype
 from fprev_backends.torch_tracing.watching import Watch
@@ -87,6 +90,13 @@ class TorchTracer:
 
     dependence = staticmethod(operators.dependence)
 
+    form = staticmethod(form_of)
+
+    substituting = staticmethod(substituting)
+
+    def following(self, ops: Collection[str], mend: Mender) -> Following:
+        return Following(ops, mend)
+
     @contextmanager
     def rerun(self, call: Call, widened: bool = False) -> Iterator["TorchRerun"]:
         with switched(call.state), torch.no_grad(), torch._C._DisableAutocast():
@@ -115,12 +125,13 @@ class TorchRerun:
         self._invoke = in_float64 if widened else invoke
         self._overload = operators.overload_of(operator.attrgetter(f"{call.op}.{call.overload}")(torch.ops))
         self._inputs = {each.name: _zeros(each, widened) for each in call.inputs}
+        self._numbers: dict[str, float] = {}
         self._arguments = self._with(self._inputs)
         written = self._overload.written(self._arguments)
         self._written = [name for name in self._inputs if name.partition(".")[0] in written]
 
     def _with(self, tensors: Mapping[str, Any]) -> dict[str, Any]:
-        return {name: decoded(text, tensors) for name, text in self._call.arguments.items()}
+        return {name: decoded(text, tensors) for name, text in self._call.arguments.items()} | self._numbers
 
     def write(self, name: str, index: Index, values: Array) -> None:
         tensor = self._inputs[name]
@@ -133,6 +144,9 @@ class TorchRerun:
             tensor[tuple(slice(each.start, each.stop, each.step) for each in lines if isinstance(each, range))] = given
         else:
             tensor[tuple(torch.from_numpy(each).to(tensor.device) for each in np.ix_(*lines))] = given
+
+    def set(self, name: str, number: float) -> None:
+        self._numbers[name] = self._arguments[name] = number
 
     def call(self) -> dict[str, TorchValue]:
         arguments = self._arguments

@@ -26,6 +26,7 @@ class _Arguments:
     tokens: int = 3
     padding: int = 0
     decode: bool = False
+    generate: int = 0
     prompt: str | None = None
     dtype: str = "auto"
     device: str = "cpu"
@@ -37,10 +38,10 @@ class _Arguments:
         if strange := sorted(arguments.keys() - set(known)):
             raise FprevError(f"a Transformers model takes no {strange[0]}, only: {', '.join(known)}")
         asked = _Arguments(**arguments)
-        for name, least in (("batch", 1), ("tokens", 1), ("padding", 0)):
+        for name, least in (("batch", 1), ("tokens", 1), ("padding", 0), ("generate", 0)):
             if type(value := getattr(asked, name)) is not int or value < least:
                 raise FprevError(f"{name} takes a whole number from {least} up, not {value!r}")
-        if asked.batch * (asked.tokens + asked.padding) > _MOST_TOKENS:
+        if asked.batch * (asked.tokens + asked.padding + asked.generate) > _MOST_TOKENS:
             raise FprevError(f"a batch is limited to {_MOST_TOKENS:,} tokens in all")
         if type(asked.decode) is not bool:
             raise FprevError(f"decode takes true or false, not {asked.decode!r}")
@@ -66,7 +67,7 @@ def run_of(text: str, arguments: Mapping[str, Any], loaded: dict[Any, Any]) -> C
     if model.main_input_name == "input_ids" or samples.pairs_text_with_images(model):
         run = _on_text(name, model, asked)
     elif model.main_input_name == "pixel_values":
-        if for_text := sorted(arguments.keys() & {"tokens", "padding", "decode", "prompt"}):
+        if for_text := sorted(arguments.keys() & {"tokens", "padding", "decode", "generate", "prompt"}):
             raise FprevError(f"{name} takes images, so it has no {for_text[0]}")
         run = _one_pass(model, {"pixel_values": samples.images(model, asked.batch)}, Batch(asked.batch))
     else:
@@ -96,13 +97,29 @@ def _on_text(name: str, model: Any, asked: _Arguments) -> _Run:
     prompt = None if asked.prompt is None else _prompt(name, str(asked.prompt))
     length = len(prompt) if prompt else asked.tokens
     most = getattr(model.config.get_text_config(), "max_position_embeddings", None) or 0
-    if 0 < most < length + asked.padding:  # a model with no limit may give -1
+    if 0 < most < length + asked.padding + asked.generate:  # a model with no limit may give -1
         raise FprevError(f"{name} takes at most {most:,} tokens, padding included")
     tokens = samples.tokens(model, asked.batch, length, prompt)
+    if asked.generate:
+        return _generating(name, model, tokens, asked)
     if asked.decode:
         return _decoding(name, model, tokens, asked)
     batch = Batch.of_text(model, asked.batch, length, asked.padding)
     return _one_pass(model, samples.text_inputs(model, tokens, batch), batch)
+
+
+def _generating(name: str, model: Any, tokens: Any, asked: _Arguments) -> _Run:
+    """Returns a run that adds so many tokens, each the likeliest, and gives them with their logits."""
+    if not model.can_generate() or asked.padding or asked.decode:
+        raise FprevError(f"generate needs a model that generates, as {name} must be, and no padding or decode")
+    options = {"min_new_tokens": asked.generate, "max_new_tokens": asked.generate, "do_sample": False, "num_beams": 1}
+    options |= {"attention_mask": torch.ones_like(tokens), "output_logits": True, "return_dict_in_generate": True}
+
+    def run() -> dict[str, Any]:
+        made = model.generate(tokens, pad_token_id=0, **options)
+        return {"tokens": made.sequences[:1], "logits": torch.stack(made.logits, 1)[:1]}
+
+    return run
 
 
 def _decoding(name: str, model: Any, tokens: Any, asked: _Arguments) -> _Run:

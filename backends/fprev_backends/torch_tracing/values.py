@@ -84,9 +84,13 @@ def place_of(tensor: Any) -> Any:
 def elements_of(tensor: Any) -> Array:
     """Returns an array that may share its memory, by another handle: PyTorch never resizes what NumPy has seen."""
     # PyTorch transposes several times faster than NumPy does.
-    tensor = tensor.detach().resolve_conj().resolve_neg().contiguous().cpu()
+    return strided_elements_of(tensor.detach().contiguous())
+
+
+def strided_elements_of(tensor: Any) -> Array:
+    tensor = tensor.detach().resolve_conj().resolve_neg().cpu()
     handle = torch.empty(0, dtype=tensor.dtype, device="cpu")
-    return to_numpy(handle.set_(tensor.untyped_storage()[:], tensor.storage_offset(), tensor.shape))
+    return to_numpy(handle.set_(tensor.untyped_storage()[:], tensor.storage_offset(), tensor.shape, tensor.stride()))
 
 
 def without_repeats(tensor: Any) -> tuple[slice, ...]:

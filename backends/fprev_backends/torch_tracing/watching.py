@@ -4,20 +4,19 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from fprev.targets.private import Given, Hook, Kind, Purpose, Widening, digest_of
 from fprev_backends.torch_tracing import values
 from fprev_backends.torch_tracing.heap import Heap
 from fprev_backends.torch_tracing.module_names import ModuleNames
-from fprev_backends.torch_tracing.operators import overload_of
+from fprev_backends.torch_tracing.operators import Overload
 from fprev_backends.torch_tracing.shadows import Shadows
+from fprev_backends.torch_tracing.step_loop import StepLoop
 from fprev_backends.torch_tracing.steps import TorchStep, TorchValue
 from fprev_backends.torch_tracing.undoing import Undo
 from fprev_backends.torch_tracing.values import place_of, tensors_in
 from fprev_backends.torch_tracing.widening import WideHook
 
-_VIEW_TRACKING = torch._C.DispatchKey.ADInplaceOrView
 _NARROWER = (torch.float32, torch.float16, torch.bfloat16, torch.float8_e4m3fn, torch.float8_e5m2)
 #: Of a given's elements: enough to tell one weight from another, and quick to round.
 _SAMPLED = 1024
@@ -25,13 +24,11 @@ _SAMPLED = 1024
 _FEWEST_VALUES = 8
 
 
-class Watch(TorchDispatchMode):  # type: ignore[misc]
-    """The loop of one run, and what it learns of the run's memory.
+class Watch(StepLoop):
+    """One run, and what it learns of the run's memory.
 
     ``earlier`` is the memory that earlier runs met, or None for a first run. If still alive, it was there before.
     """
-
-    supports_higher_order_operators = True
 
     def __init__(self, hooks: Sequence[Hook], widening: Widening | None, undo: Undo, earlier: set[Any] | None) -> None:
         super().__init__()
@@ -46,9 +43,6 @@ class Watch(TorchDispatchMode):  # type: ignore[misc]
         self._written: set[Any] = set()
         self._from_data: set[Any] = set()
         self._weights: set[Any] = set()
-        self._operators_error: BaseException | None = None
-        #: An error of a hook's, which the function might catch or wrap.
-        self.fault: BaseException | None = None
         self.met: set[Any] = set()
         self.givens: set[Given] = set()
         self.gradients: dict[Any, str] = {}
@@ -64,16 +58,11 @@ class Watch(TorchDispatchMode):  # type: ignore[misc]
         with self:
             return function()
 
-    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        if isinstance(op, torch._ops.HigherOrderOperator):  # such as torch.cond, whose inside goes unseen
-            self.calls += 1
-            return op(*args, **kwargs)
-        overload = overload_of(op)
-        if overload.is_composite([*args, *kwargs.values()]):
-            # Its parts choose their kernels by whether a view of a weight requires a gradient.
-            with self, torch._C._SetExcludeDispatchKeyGuard(_VIEW_TRACKING, False):
-                return op._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
+    def unseen(self, op: Any, args: Any, kwargs: Any) -> Any:
+        self.calls += 1
+        return self.call(op, args, kwargs)
+
+    def step(self, overload: Overload, args: Any, kwargs: Any) -> Any:
         self.calls += 1
         module = self._names.current()
         self._meet([tensor for _, tensor in tensors_in("", [*args, *kwargs.values()])])
@@ -82,12 +71,8 @@ class Watch(TorchDispatchMode):  # type: ignore[misc]
             if args[0].untyped_storage().resizable():  # and so not an older NumPy array's
                 self._written.add(place_of(args[0]))
         if overload.is_view:
-            return op(*args, **kwargs)
-        try:
-            return self._make(TorchStep(self, overload, module, args, kwargs, self._hooks))
-        except BaseException as error:
-            self.fault = None if error is self._operators_error else error
-            raise
+            return self.call(overload.op, args, kwargs)
+        return self._make(TorchStep(self, overload, lambda: module, args, kwargs, self._hooks))
 
     def _make(self, step: TorchStep) -> Any:
         for tensor in step.written:
@@ -101,14 +86,6 @@ class Watch(TorchDispatchMode):  # type: ignore[misc]
         if self._is_first and not step.leaves_empty and step.operator.kind is not Kind.RANDOM:
             self._not_given.update(each.place for each in results)
         return step.returned
-
-    def call(self, op: Any, args: Any, kwargs: Any) -> Any:
-        """Runs the real operator. An error of its own is the function's to catch."""
-        try:
-            return op(*args, **kwargs)
-        except BaseException as error:
-            self._operators_error = error
-            raise
 
     def _meet(self, tensors: list[Any]) -> None:
         while self._names.buffers:

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -112,16 +112,16 @@ def dtype_format(dtype: object) -> Format:
     return DTYPES[name]
 
 
-def convert(values: Any, format: Format) -> Array:
-    """Values that ``format`` can hold, as a C-ordered array of it, whatever the processor's flush setting."""
-    return core.call_in_default_environment(lambda: _astype(np.asarray(values), format.dtype))
+def convert(values: Any, format: Format, order: Literal["C", "K"] = "C") -> Array:
+    """Values that ``format`` can hold, as an array of it, whatever the processor's flush setting."""
+    return core.call_in_default_environment(lambda: _astype(np.asarray(values), format.dtype, order))
 
 
-def _astype(values: Array, dtype: np.dtype[Any]) -> Array:
+def _astype(values: Array, dtype: np.dtype[Any], order: Literal["C", "K"]) -> Array:
     if values.dtype == dtype:
-        return np.asarray(values, order="C")
+        return np.asarray(values, order=order)
     with np.errstate(all="ignore"):  # a signalling NaN counts as invalid
-        return values.astype(dtype, order="C")
+        return values.astype(dtype, order=order)
 
 
 def widen(values: Any) -> Floats:

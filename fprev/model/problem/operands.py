@@ -47,7 +47,7 @@ class Operands:
         """From arrays as a target takes them, or that broadcast to those."""
         carrier = carrier_of(domain)
         whole = [
-            np.broadcast_to(np.require(convert(array, carrier), requirements="A"), operand.shape)
+            np.broadcast_to(np.require(convert(array, carrier, order="K"), requirements="A"), operand.shape)
             for operand, array in zip(domain.wiring.operands, arrays, strict=True)
         ]
         return domain.wiring.gather(whole).mapped(domain)

@@ -14,8 +14,6 @@ _OF_THE_CALL = re.compile(r'true|false|null|\{"\w+": "[\w.]*"\}')
 _FIELD = re.compile(r"[\w.]*", re.ASCII)
 #: These make activations, even if all their inputs may be weights.
 _MIXING = (Kind.SUM, Kind.ATTENTION, Kind.NORM)
-#: Numbers that say nothing of a run's data: small powers, and softplus's usual threshold.
-_OF_THE_PROGRAM = (-2, -1, -0.5, 0.5, 1, 2, 3, 20)
 
 
 def hidden(text: str) -> str:
@@ -48,7 +46,14 @@ def formula_may_leak(call: Call) -> bool:
     """Whether the formula of an elementwise call would hold a number or a tensor that may be the run's data."""
     numbers = [each for each in map(call.argument, call.arguments) if type(each) in (int, float)]
     has_only_floats = all(each.is_float for each in call.read)
-    return call.kind is Kind.ELEMENTWISE and not (has_only_floats and all(each in _OF_THE_PROGRAM for each in numbers))
+    if call.family == "batch norm":  # its number is an epsilon, as any norm's
+        return False
+    return call.kind is Kind.ELEMENTWISE and not (has_only_floats and all(map(_is_round, numbers)))
+
+
+def _is_round(number: float) -> bool:
+    """A number with one significant digit, such as 0.5 or 10,000, is the program's, and says nothing of the data."""
+    return float(f"{number:.1g}") == number
 
 
 def weight_digests(trace: Trace) -> set[str]:

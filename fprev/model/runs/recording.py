@@ -1,9 +1,9 @@
-"""A recording: one run, kept so that it can be compared on another machine."""
+"""A recording: one run, kept so that it can be compared or reproduced on another machine."""
 
 import json
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from math import prod
 from pathlib import Path
@@ -16,6 +16,7 @@ from fprev.model import limits
 from fprev.model.errors import FprevError, one_line
 from fprev.model.numerics.formats import Array, dtype_named
 from fprev.model.runs.first_version import TiledProfile, migrated_trace
+from fprev.model.runs.kernels import Kernels, Uncovered, kernels_from
 from fprev.model.runs.profile import Profile
 from fprev.model.runs.trace import UNSEEN, Baseline, Tensor, Trace, digest_of, raw_bytes
 from fprev.model.spec.documents import RECORDING, parsed, reading
@@ -57,6 +58,8 @@ class RecordingFile:
     specs: Mapping[str, Any]
     sketch: Sketch | None = None
     may_lack_parts: bool = False
+    kernels: Any = None  #: as `kernels.py` declares them
+    varied: Mapping[str, int | bool] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, repr=False)
@@ -72,6 +75,33 @@ class Recording:
     sketch: Sketch | None = None
     #: It was made in version 1, which kept only the tensors and numbers in plain containers of all that a run returns.
     may_lack_parts: bool = False
+    kernels: Kernels | None = None  #: None if no specs were asked for
+    #: Of a range: the keywords of the run whose hashes these are, if they are whole numbers.
+    varied: Mapping[str, int] = field(default_factory=dict)
+
+    @property
+    def sufficient(self) -> bool:
+        """Whether each of its runs was made again from its specs alone, with every hash."""
+        return self.kernels is not None and not self.kernels.uncovered
+
+    @property
+    def uncovered(self) -> tuple[Uncovered, ...]:
+        """The calls that have no spec, each with its ``call``, ``module`` and ``reason``."""
+        return tuple(self.kernels.uncovered) if self.kernels else ()
+
+    def merged(self, other: "Recording") -> "Recording":
+        """Returns this recording, with the specs of another of the same machine too. The hashes stay this one's."""
+        if not isinstance(other, Recording):
+            raise FprevError(f"a recording merges with another, and not with a {type(other).__name__}")
+        if self.kernels is None or other.kernels is None:
+            raise FprevError(f"the recording of {(other if self.kernels else self).label} has no specs to merge")
+        ours, theirs = self.baseline.environment, other.baseline.environment
+        if unlike := [name for name in {**ours, **theirs} if ours.get(name) != theirs.get(name)]:
+            texts = (
+                f"{it} is {ours.get(it, 'unset')} in one and {theirs.get(it, 'unset')} in the other" for it in unlike
+            )
+            raise FprevError(f"only recordings of one machine can be merged, but {'; '.join(texts)}")
+        return replace(self, kernels=self.kernels.merged(other.kernels))
 
     def save(self, path: PathLike) -> None:
         from safetensors.numpy import save
@@ -79,6 +109,7 @@ class Recording:
         specs = {key: each.to_json() for key, each in self.specs.items()}
         parts: Any = self.label, self.baseline, self.trace, self.profiles, specs, self.sketch, self.may_lack_parts
         document = asdict(RecordingFile(RECORDING, VERSION, *parts), dict_factory=_stored_fields)
+        document |= {"kernels": self.kernels and self.kernels.to_json(), "varied": dict(self.varied)}
         text = np.frombuffer(json.dumps(document, separators=(",", ":")).encode(), np.uint8)
         arrays = {digest: raw_bytes(read()) for digest, read in self.tensors.items()}
         write_atomically(path, save(arrays | {_DOCUMENT: text}, {RECORDING: digest_of(text)}))
@@ -126,6 +157,7 @@ def load_recording(path: PathLike) -> Recording:
         for key, each in stored.specs.items():
             with at(f"specs[{key!r}]"):
                 specs[key] = spec_from(each)
+        kernels = None if stored.kernels is None else kernels_from(stored.kernels)
     is_old = stored.version == 1
     return Recording(
         stored.label,
@@ -136,6 +168,8 @@ def load_recording(path: PathLike) -> Recording:
         {name: partial(read, name, name) for name in sizes},
         stored.sketch,
         stored.may_lack_parts or is_old,
+        kernels,
+        stored.varied,
     )
 
 

@@ -7,6 +7,7 @@ import json
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -75,6 +76,11 @@ class Tensor:
         return math.prod(self.shape)
 
     @property
+    def distinct_shape(self) -> tuple[int, ...]:
+        """Along an axis that was expanded, one element is all of them."""
+        return tuple(size if stride else 1 for size, stride in zip(self.shape, self.strides, strict=True))
+
+    @property
     def is_float(self) -> bool:
         return "float" in self.dtype or "complex" in self.dtype
 
@@ -137,6 +143,10 @@ class Call(Operator):
         except (ValueError, RecursionError):
             return ...
 
+    def is_statistic(self, result: Tensor) -> bool:
+        """Whether it is a mean, a reciprocal root or a log-sum-exp that the call returns for its backward pass."""
+        return self.kind in (Kind.NORM, Kind.ATTENTION) and result.name.isdigit() and result.name != "0"
+
     @property
     def read(self) -> list[Tensor]:
         """The inputs whose elements it reads."""
@@ -176,6 +186,11 @@ class Trace:
     returned: tuple[Tensor, ...]
     #: For each call that made a parameter's gradient, by "CALL:RESULT": that parameter's name.
     gradients: Mapping[str, str] = field(default_factory=dict, repr=False)
+
+    @cached_property
+    def results_read(self) -> set[tuple[int, str]]:
+        """Those that a later call reads, or the run returns."""
+        return {each.maker for each in (*self.returned, *(it for call in self.calls for it in call.read))}
 
     def tensors(self) -> Iterable[Tensor]:
         yield from self.returned

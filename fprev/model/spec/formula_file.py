@@ -5,6 +5,7 @@ import hashlib
 import json
 import math
 import zlib
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import Annotated, Any, Literal
 
@@ -20,7 +21,7 @@ from fprev.model.functions.routine import Primitive, Routine, RoutineStep, Table
 from fprev.model.problem.domain import Domain
 from fprev.model.replay.claim import Claim
 from fprev.model.spec.encoding import Json, encode_sum
-from fprev.model.spec.records import Closed, Count, Decoded, NonEmpty, at
+from fprev.model.spec.records import Closed, Count, Decoded, NonEmpty, T, at
 from fprev.model.spec.sum_file import StoredSum
 
 
@@ -69,31 +70,42 @@ class StoredRoutine(Closed):
     results: NonEmpty[Count]
 
 
-class StoredFormula(Closed):
-    nodes: Annotated[list[Any], Meta(description="Each is a node of model/functions/nodes.py")]
+class StoredParts(Closed, kw_only=True):
+    """The routines, sums and tables that other records name by number."""
+
     routines: tuple[StoredRoutine, ...] = ()
     sums: tuple[StoredSum, ...] = ()
     tables: tuple[StoredTable, ...] = ()
 
-    def decoded(self, domain: Domain) -> Formula:
+    def parts(self, place: str) -> dict[type, list[Any]]:
         tables = [each.value for each in self.tables]
-        parts: dict[type, list[Any]] = {Table: tables, Routine: [], Claim: []}
+        routines = []
         for number, each in enumerate(self.routines):
-            with at(f"formula.routines[{number}]"):
-                parts[Routine].append(
-                    Routine(each.name, [it.decoded(tables) for it in each.instructions], each.results)
-                )
-        for number, own in enumerate(self.sums):
-            parts[Claim].append(own.decoded(f"formula.sums[{number}]"))
+            with at(f"{place}.routines[{number}]"):
+                routines.append(Routine(each.name, [it.decoded(tables) for it in each.instructions], each.results))
+        sums = [each.decoded(f"{place}.sums[{number}]") for number, each in enumerate(self.sums)]
+        return {Table: tables, Routine: routines, Claim: sums}
 
-        def part(kind: type, number: object) -> Any:
-            return _numbered(kind.__name__.lower(), parts[kind], number)
+    @staticmethod
+    def resolved(document: object, kind: type[T], parts: Mapping[type, list[Any]]) -> T:
+        """Reads records, with a part in place of each number that names one."""
 
+        def part(own: type, number: object) -> Any:
+            return _numbered(own.__name__.lower(), parts[own], number)
+
+        try:
+            return msgspec.convert(document, kind, dec_hook=part)
+        except msgspec.ValidationError as error:
+            raise FprevError(str(error)) from None
+
+
+class StoredFormula(StoredParts):
+    nodes: Annotated[list[Any], Meta(description="Each is a node of model/functions/nodes.py")]
+
+    def decoded(self, domain: Domain) -> Formula:
+        parts = self.parts("formula")
         with at("formula.nodes"):
-            try:
-                return Formula(domain, msgspec.convert(self.nodes, tuple[AnyNode, ...], dec_hook=part))
-            except msgspec.ValidationError as error:
-                raise FprevError(str(error)) from None
+            return Formula(domain, self.resolved(self.nodes, tuple[AnyNode, ...], parts))
 
 
 def _numbered(noun: str, parts: list[Any], number: object) -> Any:
@@ -102,45 +114,54 @@ def _numbered(noun: str, parts: list[Any], number: object) -> Any:
     return parts[number]
 
 
-class _Numbering:
-    """Numbers a formula's routines, tables and sums in the order of their first use."""
+class Numbering:
+    """Numbers routines, tables and sums in the order of their first use."""
 
-    def __init__(self, formula: Formula) -> None:
+    def __init__(self) -> None:
         self.tables: dict[Table, int] = {}
         self._routines: dict[Routine, int] = {}
         self._sums: dict[str, int] = {}
-        self.nodes = json.loads(msgspec.json.encode(formula.nodes, enc_hook=self._number))
-        self.sums = [json.loads(each) for each in self._sums]
-        self.routines = [self._routine(each) for each in self._routines]
 
-    def _number(self, part: object) -> int:
+    def number(self, part: object) -> int:
         if isinstance(part, Claim):
             return self._sums.setdefault(json.dumps(encode_sum(part)), len(self._sums))
         numbers: dict[Any, int] = self._routines if isinstance(part, Routine) else self.tables
         return numbers.setdefault(part, len(numbers))
+
+    def sums(self) -> list[Json]:
+        return [json.loads(each) for each in self._sums]
+
+    def routines(self) -> list[Json]:
+        """This numbers their tables too."""
+        return [self._routine(each) for each in self._routines]
 
     def _routine(self, routine: Routine) -> Json:
         lines = []
         for each in routine.instructions:
             line = [each.primitive.value, each.kind.value, list(each.arguments)]
             if each.table:
-                line.append(str(self._number(each.table)))
+                line.append(str(self.number(each.table)))
             elif not each.arguments:
                 line.append(hex(each.immediate) if each.primitive is Primitive.CONSTANT else str(each.immediate))
             lines.append(line)
         return {"name": routine.name, "instructions": lines, "results": list(routine.results)}
 
 
+def _without_tables(formula: Formula) -> tuple[Json, Iterable[Table]]:
+    numbering = Numbering()
+    nodes = json.loads(msgspec.json.encode(formula.nodes, enc_hook=numbering.number))
+    return {"nodes": nodes, "routines": numbering.routines(), "sums": numbering.sums()}, numbering.tables
+
+
 def encode_formula(formula: Formula) -> Json:
-    parts = _Numbering(formula)
-    tables = [StoredTable.fields_of(each) for each in parts.tables]
-    return {"nodes": parts.nodes, "routines": parts.routines, "sums": parts.sums, "tables": tables}
+    document, tables = _without_tables(formula)
+    return document | {"tables": [StoredTable.fields_of(each) for each in tables]}
 
 
 def formula_digest(formula: Formula) -> str:
     """A hash of what a formula computes, without the words that are for people."""
-    parts = _Numbering(formula)
-    nodes = [each | {"label": ""} for each in parts.nodes]
-    routines = [each | {"name": ""} for each in parts.routines]
-    content = [nodes, routines, parts.sums, [each.digest for each in parts.tables]]
+    document, tables = _without_tables(formula)
+    nodes = [each | {"label": ""} for each in document["nodes"]]
+    routines = [each | {"name": ""} for each in document["routines"]]
+    content = [nodes, routines, document["sums"], [each.digest for each in tables]]
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()

@@ -12,6 +12,7 @@ import numpy as np
 from fprev.model.causes import Cause
 from fprev.model.functions.formula import Formula
 from fprev.model.numerics.formats import Array, same_bits, widen
+from fprev.model.spec.spec import Spec
 from fprev.model.summation.inner import SOFTMAX_AND_KIN, Function
 from fprev.probe.checks.checker import Mismatch
 from fprev.probe.functions.attention.trials import attention_trials
@@ -56,6 +57,13 @@ def first_mismatch(
 ) -> Mismatch | None:
     """Runs all the checks, and counts the inputs that pass. Those that meet an ``excepted`` kind prove nothing."""
     return mismatch_among((ordinary_trials, *TRIALS[function]), subject, formula, excepted, passed)
+
+
+def all_trials(spec: Spec, random: np.random.Generator) -> Iterator[TrialInput]:
+    """Yields the inputs of those checks, for a spec that has a formula."""
+    assert spec.formula
+    for trials in (ordinary_trials, *TRIALS[spec.inner.function if spec.inner else None]):
+        yield from trials(spec.formula, random)
 
 
 def mismatch_among(

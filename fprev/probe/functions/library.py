@@ -69,7 +69,8 @@ def own_listing(subject: Subject, name: str, format: Format) -> Routine | None:
 
 
 def _own_function(subject: Subject, name: str, format: Format) -> OwnFunction | None:
-    if name not in subject.caller.request.backend.operations:
+    request = subject.caller.request
+    if name not in (request.wrapped or request).backend.operations:
         return None
     own = OwnFunction(subject, name, format)
     with own.opened() as sampler:

@@ -2,7 +2,7 @@
 
 The steps, each with its module:
 
-1. Open both sides (`sides/`).
+1. Open both sides (`sides/`). A recorded one is made again from its specs, if it can be (`remaking.py`).
 2. Locate the differences (`locating.py`): run each side alone, and then force one along the other (`matching/`).
    The same runs in float64 tell rounding from a bug (`rounding.py`).
 3. Give each finding its causes (`causes/`), for which its call may be revealed (`kernels/`).
@@ -26,9 +26,10 @@ from fprev.studies.runs.causes.notes import because
 from fprev.studies.runs.fixes import FixTrials
 from fprev.studies.runs.locating import Located, compare_outputs, locate
 from fprev.studies.runs.outputs import are_same
+from fprev.studies.runs.remaking import Remade, remade
 from fprev.studies.runs.report import Report, Source
 from fprev.studies.runs.run import Run
-from fprev.studies.runs.sides.opening import Sides
+from fprev.studies.runs.sides.opening import RunSide, Sides
 
 RunLike = Callable[[], Any] | str | Run | Recording | PathLike
 
@@ -57,16 +58,38 @@ def explain(
     """
     given = [as_side(a), as_side(b)]
     runs = [each for each in given if isinstance(each, Run)]
-    if try_fixes and len(runs) < 2:
-        raise FprevError("fixes are tried by running both sides, so neither can be a recording")
+    if try_fixes and not runs:
+        raise FprevError("fixes are tried by running a side, so they cannot both be recordings")
     with Sides(given, progress) as sides:
         pair = [sides.open(each) for each in given]
-        located = locate(pair, sides.store, shared_outputs)
-        judge = Judge(pair, sides.store, located, with_specs=causes)
+        profiled = list(pair)
+        again = _remade(sides, given, pair, shared_outputs)
+        if isinstance(again, Remade):
+            pair[again.number] = again.side
+            profiled[again.number] = again.recorded
+        elif again and try_fixes:
+            raise FprevError(f"fixes are tried by running both sides, and the recorded one cannot be run: {again}")
+        located = locate(
+            pair, sides.store, shared_outputs, forced=1 - again.number if isinstance(again, Remade) else None
+        )
+        if isinstance(again, Remade):
+            located = located.with_environment(again.number, again.recorded.baseline().environment)
+        judge = Judge(pair, profiled if causes else None, sides.store, located)
         report = _report(given, located, [judge.source(each) for each in located.matching.findings])
         if try_fixes and not report.same:
-            report = replace(report, fixes=tuple(FixTrials(sides, runs, pair, located).all(progress)))
+            report = replace(report, fixes=tuple(FixTrials(sides, given, pair, located).all(progress)))
     return report
+
+
+def _remade(
+    sides: Sides, given: Sequence[Run | Recording], pair: Sequence[RunSide], shared_outputs: bool
+) -> Remade | str | None:
+    """Makes a recorded side again, or says why it cannot. Returns None where there is none, or no need."""
+    for number, (recording, run) in enumerate([given, given[::-1]]):
+        if isinstance(recording, Recording) and isinstance(run, Run):
+            outputs = compare_outputs(pair, [each.baseline() for each in pair], sides.store, shared_outputs)
+            return None if are_same(outputs) else remade(sides, number, recording, run)
+    return None
 
 
 def return_the_same(a: RunLike, b: RunLike) -> bool | None:
@@ -96,6 +119,7 @@ def _report(given: Sequence[Run | Recording], located: Located, judged: Sequence
         undecided=judged.count(None),
         why_not_complete=doubt,
         why_unknown=why_unknown,
+        has_a_recording=any(isinstance(each, Recording) for each in given),
     )
 
 

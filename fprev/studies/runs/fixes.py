@@ -4,21 +4,25 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import cast
 
 from fprev.model.errors import FprevError
+from fprev.model.runs.recording import Recording
 from fprev.model.runs.trace import Kind
 from fprev.probe.calling.caller import Progress
 from fprev.studies.runs.locating import Located, locate
 from fprev.studies.runs.matching.findings import Where
 from fprev.studies.runs.outputs import are_same
 from fprev.studies.runs.report import TriedFix
+from fprev.studies.runs.reproducing.hook import Reproduction
 from fprev.studies.runs.run import Run
 from fprev.studies.runs.sides.live import LiveSide
 from fprev.studies.runs.sides.opening import RunSide, Sides
 from fprev.targets import registry
 from fprev.targets.tracing import Hook, Results, RunStep
 
+_REPRODUCING = "with fprev.reproduce(the recording)"
 #: A call's operator, and the shapes of its inputs.
 _Signature = tuple[str, tuple[tuple[int, ...], ...]]
 
@@ -58,18 +62,24 @@ def _resized(shape: Sequence[int], axis: int, size: int) -> list[int]:
 
 
 class FixTrials:
-    """Tries fixes on two live sides, whose differences have been located."""
+    """Tries fixes on two live sides, whose differences have been located. One may be a recording's, made again."""
 
-    def __init__(self, sides: Sides, runs: Sequence[Run], pair: Sequence[RunSide], located: Located) -> None:
+    def __init__(
+        self, sides: Sides, given: Sequence[Run | Recording], pair: Sequence[RunSide], located: Located
+    ) -> None:
         self._sides = sides
-        self._runs = runs
+        self._runs = [each for each in given if isinstance(each, Run)]
         self._unfixed = cast(Sequence[LiveSide], pair)
         self._located = located
+        self._is_live = [isinstance(each, Run) for each in given]
+        recorded = (each for each in given if isinstance(each, Recording))
+        self._reproduction = next((Reproduction(it.kernels, it.label) for it in recorded if it.kernels), None)
 
     def all(self, progress: Progress | None) -> Iterator[TriedFix]:
-        a, b = ({**run.settings, **run.variables} for run in self._runs)
-        for fix in registry.load_backend(self._runs[0].backend).model_fixes(self._located.baselines[0].device):
-            if any(a.get(name) != b.get(name) for name in (*fix.settings, *fix.variables)):
+        first, last = ({**run.settings, **run.variables} for run in (self._runs[0], self._runs[-1]))
+        device = self._located.baselines[self._is_live.index(True)].device
+        for fix in registry.load_backend(self._runs[0].backend).model_fixes(device):
+            if any(first.get(name) != last.get(name) for name in (*fix.settings, *fix.variables)):
                 continue  # making the two sides one is no fix
             if progress:
                 progress(f"trying {fix}", 0)
@@ -80,15 +90,29 @@ class FixTrials:
             # With a variable, the sides run in processes that end as soon as they have answered.
             with Sides(fixed) if fix.variables else nullcontext(self._sides) as sides:
                 yield self._tried(str(fix), sides, fixed)
-        if paddings := self._paddings():
+        if self._reproduction:
+            yield self._tried(_REPRODUCING, self._sides, self._runs, reproduction=self._reproduction)
+        elif paddings := self._paddings():
             yield self._best_padding(paddings)
 
-    def _tried(self, name: str, sides: Sides, runs: Sequence[Run], hooks: Sequence[Hook] = ()) -> TriedFix:
+    def _tried(
+        self,
+        name: str,
+        sides: Sides,
+        runs: Sequence[Run],
+        hooks: Sequence[Hook] = (),
+        reproduction: Reproduction | None = None,
+    ) -> TriedFix:
         try:
-            pair = [sides.live(run, hooks) for run in runs]
+            pair = live = [sides.live(run, hooks, reproduction) for run in runs]
+            if self._reproduction:  # the recorded machine stays as it was
+                recorded = sides.live(runs[0], reproduction=replace(self._reproduction, runs_the_operators=True))
+                pair = [live[0] if is_live else recorded for is_live in self._is_live]
             found = locate(pair, sides.store, self._located.shared_outputs, trusts_equal_bits=True)
             # One timing follows the other, so that both meet the same load and the same warm caches.
-            fixed, unfixed = (sum(side.seconds(bool(hooks)) for side in each) for each in (pair, self._unfixed))
+            is_watched = bool(hooks or reproduction)
+            before = list(compress(self._unfixed, self._is_live))
+            fixed, unfixed = (sum(side.seconds(is_watched) for side in each) for each in (live, before))
         except FprevError as error:
             return TriedFix(name, None, note=str(error))
         gaps = [each.gap for each in found.outputs if each.gap and each.gap.count]

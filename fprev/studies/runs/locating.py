@@ -3,7 +3,7 @@
 Each forced run is a *pass*. The first mostly suffices; a bug takes more.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from fprev.model.errors import FprevError
@@ -33,6 +33,11 @@ class Located:
     #: None if the runs could not be compared in float64.
     wide: WideRuns | None
 
+    def with_environment(self, side: int, environment: Mapping[str, str]) -> "Located":
+        baselines = list(self.baselines)
+        baselines[side] = replace(baselines[side], environment=environment)
+        return replace(self, baselines=tuple(baselines))
+
     @property
     def doubt(self) -> str | None:
         """Why the findings may not be all."""
@@ -45,8 +50,17 @@ class Located:
         return self.matching.doubt
 
 
-def locate(pair: Sequence[RunSide], store: Store, shared_outputs: bool, trusts_equal_bits: bool = False) -> Located:
-    """Finds the differences. Even runs that agree in every bit may hide a bug, but looking for that takes longer."""
+def locate(
+    pair: Sequence[RunSide],
+    store: Store,
+    shared_outputs: bool,
+    trusts_equal_bits: bool = False,
+    forced: int | None = None,
+) -> Located:
+    """Finds the differences. Even runs that agree in every bit may hide a bug, but looking for that takes longer.
+
+    ``forced`` chooses which of two live sides is forced along the other.
+    """
     a, b = pair
     baselines = a.baseline(), b.baseline()
     found = compare_outputs(pair, baselines, store, shared_outputs)
@@ -54,8 +68,8 @@ def locate(pair: Sequence[RunSide], store: Store, shared_outputs: bool, trusts_e
         passes = _Passes(pair, forced=int(isinstance(a, RecordedSide)))
         matching = passes.with_faults(Plan(), passes.make(Plan()), _MOST_PASSES)
         return Located(baselines, found, shared_outputs, matching, sketches.compared(pair, store))
-    # The side with more calls is forced, since it may call a model several times.
-    forced = int(b.first_run().calls >= a.first_run().calls)
+    if forced is None:  # the side with more calls, since it may call a model several times
+        forced = int(b.first_run().calls >= a.first_run().calls)
     if trusts_equal_bits and outputs.are_same(found):
         return Located(baselines, found, shared_outputs, _Passes(pair, forced).make(Plan()), None)
     return Located(baselines, found, shared_outputs, *_in_float64([a, b], forced, store, shared_outputs))

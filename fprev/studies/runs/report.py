@@ -100,6 +100,7 @@ class Report(ShownInNotebooks):
     why_not_complete: str | None = field(default=None, repr=False)
     why_unknown: str | None = field(default=None, repr=False)  #: whether it is only rounding
     fixes: tuple[TriedFix, ...] = field(default=(), repr=False)
+    has_a_recording: bool = field(default=False, repr=False)  #: for a side
 
     @property
     def note(self) -> str | None:

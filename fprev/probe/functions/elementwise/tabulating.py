@@ -176,11 +176,12 @@ def _too_large(base: Routine, departures: int) -> Refusal:
 def key_of(sampler: Sampler) -> Hashable:
     """None for a user's function, which may change between one reveal and the next, or for some of the outputs."""
     request = sampler.subject.caller.request
-    if not isinstance(request.function, str) or sampler.dealer.size < sampler.dealer.outputs:
+    function = request.function if isinstance(request.function, str) else request.identity
+    if not function or sampler.dealer.size < sampler.dealer.outputs:
         return None
     domain = request.domain
     process = request.worker and (request.worker.python, *request.worker.variables.items())
-    target = request.backend.open, request.function, process
+    target = request.backend.open, function, process
     return *target, domain.device, domain.dtypes, domain.layouts, *domain.settings.items()
 
 

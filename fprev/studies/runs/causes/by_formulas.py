@@ -63,8 +63,6 @@ class FormulaComparison:
                 return None
             formulas[number] = formula
         a, b = formulas[0], formulas[1]
-        if a.constants != b.constants:  # a formula holds its call's mask
-            return None
         found = _proved(source, self._search(a.key, b.key), min(a.share, b.share))
         is_of_the_first = finding.name == finding.calls[0].results[0].name
         return found if is_of_the_first or not found else replace(found, proof=Proof.SPECS)
@@ -73,11 +71,11 @@ class FormulaComparison:
 def _of_the_first_result(side: RunSide, call: Call) -> CallFormula | None:
     result = call.results[0]
     if not isinstance(side, RecordedSide):
-        return side.profiler.replayed(call, result.name, {}, None)
+        return side.profiler.formula(call)
     profile = side.recording.profiles.get(f"{call.index}:{result.name}")
     if not (profile and profile.formula):
         return None
-    return CallFormula(profile.formula, profile.outputs_of_formula / max(1, result.size), profile.constants)
+    return CallFormula(profile.formula, profile.outputs_of_formula / max(1, result.size))
 
 
 def _proved(source: Source, found: Diff, share: float) -> Source | None:

@@ -24,12 +24,15 @@ from fprev.studies.runs.sides.opening import RunSide
 class Judge:
     """Each of its steps takes a source with no causes, and returns it with its causes, or None if it does not hold."""
 
-    def __init__(self, pair: Sequence[RunSide], store: Store, located: Located, with_specs: bool) -> None:
+    def __init__(
+        self, pair: Sequence[RunSide], profiled: Sequence[RunSide] | None, store: Store, located: Located
+    ) -> None:
+        """``profiled`` are the sides that give the specs, if any are wanted."""
         self._located = located
         self._reruns = Reruns(pair, store)
         self._faults = Faults(located, store)
         self._between_calls = BetweenCalls(self._faults, self._reruns)
-        self._specs = SpecComparison(pair) if with_specs else None
+        self._specs = SpecComparison(profiled) if profiled else None
 
     def source(self, finding: Finding) -> Source | None:
         """Returns None if the finding stays undecided."""

@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
 
@@ -16,7 +16,7 @@ from fprev.model.spec.spec import Spec
 from fprev.studies.runs.kernels.revealer import Revealer
 from fprev.studies.runs.kernels.statistics import statistic_of
 from fprev.studies.runs.kernels.tiles import Tile, TilingByLines, not_replayed, signature_of
-from fprev.studies.runs.tensors.placing import take
+from fprev.studies.runs.tensors.placing import shape_of, take
 
 log = logging.getLogger(__name__)
 
@@ -44,6 +44,8 @@ class FormulaFinder:
         self._revealer = revealer
         self._store = store
         self._functions: defaultdict[str, _CallAsFunction] = defaultdict(_CallAsFunction)
+        #: Specs that were found elsewhere, which are tried before a tile is revealed.
+        self.known: Sequence[Spec] = ()
 
     def real_operands(self, tile: Tile) -> dict[str, Array]:
         return {each.name: self._store.require(each) for each in tile.of_call.inputs if each.name in tile.operands}
@@ -55,7 +57,8 @@ class FormulaFinder:
         if call.result(first.name).size > _MOST_OUTPUTS or not real:
             return None
         function = self._functions[signature_of(call, tuple(tile.operands), tile.name, tile.options)]
-        for spec in function.specs:
+        shapes = list(map(shape_of, tile.operands.values()))
+        for spec in (*function.specs, *(each for each in self.known if list(each.domain.operand_shapes) == shapes)):
             if self._gives_the_real_outputs(spec, tile, real):
                 return spec
         attempt = repr([tile.result, [each.offset for each in call.inputs]])

@@ -39,22 +39,27 @@ def lifted(first: Spec, tile: Tile, tiling: Tiling, rerun: Rerun, reveal: Callab
         return first
     lifting = _Lifting(first, tile, tiling, rerun)
     lifting.add_revealed(first, tile)
-    for _ in range(_MOST_REVEALED - 1):
+    return _completed(lifting, tiling, reveal, _MOST_REVEALED - 1)
+
+
+def lifted_from_other_calls(
+    guesses: Sequence[tuple[Spec, Tile]], tiling: Tiling, rerun: Rerun, reveal: Callable[[Tile], Spec | None] | None
+) -> Spec | None:
+    """Returns the same, from tiles of other calls whose lines have these shapes. What they leave may be revealed."""
+    lifting = _Lifting(*guesses[0], tiling, rerun)
+    for spec, tile in guesses:
+        lifting.add_guess(spec, tile)
+    return _completed(lifting, tiling, reveal, _MOST_REVEALED) if reveal else lifting.spec()
+
+
+def _completed(lifting: "_Lifting", tiling: Tiling, reveal: Callable[[Tile], Spec | None], most: int) -> Spec | None:
+    for _ in range(most):
         if (output := lifting.first_unexplained()) is None:
             break
         tile = tiling.tile_at(output)
         if not (spec := reveal(tile)) or not spec.covered.all():
             return None
         lifting.add_revealed(spec, tile)
-    return lifting.spec()
-
-
-def lifted_from_another_call(like: Spec, tile: Tile, tiling: Tiling, rerun: Rerun) -> Spec | None:
-    """Returns the same, from the spec of another call's tile of this shape. That is only a guess, for this tile too."""
-    if not like.covered.all():
-        return None
-    lifting = _Lifting(like, tile, tiling, rerun)
-    lifting.add_guess(like, tile)
     return lifting.spec()
 
 
@@ -73,7 +78,10 @@ class _Lifting:
         self._line_shapes = _shapes(tiling.first_line())
         self._line_domain = resized(first.domain, _shapes(tile), self._line_shapes, cuts)
         self._domain = resized(first.domain, _shapes(tile), _shapes(tiling.whole), cuts)
-        self._tiles: list[Spec] = []
+        self._first = first
+        #: The specs that have given some output its class, by their ids.
+        self._tiles: dict[int, Spec] = {}
+        self._tried: set[bytes] = set()
         self._classes: list[OutputClass] = []
         #: For each output, its place in ``_classes``.
         self._numbers = np.full(tiling.shape, NO_CLASS, np.int16)
@@ -86,18 +94,23 @@ class _Lifting:
         axes = zip(self._tiling.whole.result, tile.result, strict=True)
         places = [np.flatnonzero(np.isin(lines, own)) for lines, own in axes]
         self._numbers[np.ix_(*places)] = self._numbers_in(spec, tile)
+        self._tiles[id(spec)] = spec
         self.add_guess(spec, tile)
 
     def add_guess(self, spec: Spec, tile: Tile) -> None:
         """Tries each way in which a tile computes a line, the commonest first, on the lines that are unexplained."""
-        self._tiles.append(spec)
+        if self.first_unexplained() is None:
+            return
         lines = np.moveaxis(self._numbers_in(spec, tile), self._free_axes, range(len(self._free_axes)))
         line_shape = self._line_shapes[-1]
         ways, counts = np.unique(lines.reshape(-1, math.prod(line_shape)), axis=0, return_counts=True)
         for way in ways[np.argsort(-counts, kind="stable")]:
-            if self.first_unexplained() is not None:
+            if way.tobytes() not in self._tried and self.first_unexplained() is not None:
+                self._tried.add(way.tobytes())
                 numbers = way.reshape(line_shape)
-                np.copyto(self._numbers, numbers, where=self._lines_that_fit(numbers))
+                if (fits := self._lines_that_fit(numbers)).any():
+                    np.copyto(self._numbers, numbers, where=fits)
+                    self._tiles[id(spec)] = spec
 
     def _numbers_in(self, spec: Spec, tile: Tile) -> Array:
         """Returns the numbers of a tile's classes, in the shape of its result. New classes get new numbers."""
@@ -138,10 +151,12 @@ class _Lifting:
             return None
         self._calls += 1
         spec = self._spec_of(self._domain, self._numbers)
-        operands = _distinct_operands(spec)
+        operands = _distinct_operands(spec, self._tiling.whole)
         result = self._tiling.whole.call(self._rerun, operands)
         if not_replayed(spec, operands, result).any():
             return None
+        if any(each.shape != each.distinct_shape for each in self._tiling.whole.of_call.inputs):
+            return replace(spec, evidence=replace(spec.evidence, recordings=()))
         self_test = SampledResult(0, spec.at, float(result.reshape(spec.domain.result_shape)[spec.at]))
         return replace(spec, evidence=replace(spec.evidence, recordings=(self_test,)))
 
@@ -151,11 +166,11 @@ class _Lifting:
         classes = tuple(self._classes[number] for number in dict.fromkeys(outputs.table.ravel().tolist()))
         at = domain.output(int(domain.wiring.term_counts.argmax()), 0)
         label = self._tiling.whole.label
-        return Spec(label, domain, classes, outputs.renumbered(), at, self._evidence(), self._tiles[0].environment)
+        return Spec(label, domain, classes, outputs.renumbered(), at, self._evidence(), self._first.environment)
 
     def _evidence(self) -> Evidence:
         """Returns that of the tile which claims least, with all that any of them excepts."""
-        tiles = [spec.evidence for spec in self._tiles]
+        tiles = [spec.evidence for spec in self._tiles.values()] or [self._first.evidence]
         least = max(tiles, key=lambda each: len(each.excepted))
         other_tiles = sum(each.calls for each in tiles) - least.calls
         calls = {**least.calls_by_phase, "other tiles": other_tiles, "real shape": self._calls}
@@ -173,7 +188,7 @@ def _shapes(tile: Tile) -> list[tuple[int, ...]]:
     return [*map(shape_of, tile.operands.values()), shape_of(tile.result)]
 
 
-def _distinct_operands(spec: Spec) -> list[Array]:
+def _distinct_operands(spec: Spec, whole: Tile) -> list[Array]:
     """Returns operands with full significands. The terms of the output ``at`` are those of a spec's own self-test."""
     operands = []
     for number, (elements, (shape, _, format)) in enumerate(zip(spec.terms(), spec.domain.operands, strict=True)):
@@ -181,4 +196,9 @@ def _distinct_operands(spec: Spec) -> list[Array]:
         own = elements[elements != ABSENT]
         array.flat[own] = sample_values(0, number, own, format)
         operands.append(array)
+    tensors = {each.name: each for each in whole.of_call.inputs}
+    for number, (name, index) in enumerate(whole.operands.items()):
+        if 0 in tensors[name].strides:  # an axis that was expanded has room for only one line
+            distinct = operands[number].reshape(shape_of(index))[tuple(map(slice, tensors[name].distinct_shape))]
+            operands[number] = np.broadcast_to(distinct, shape_of(index)).reshape(operands[number].shape)
     return operands

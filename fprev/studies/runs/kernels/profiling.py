@@ -17,10 +17,9 @@ from fprev.model.runs.trace import Call, Kind, Tensor, digest_of, raw_bytes
 from fprev.model.spec.encoding import Json
 from fprev.model.spec.spec import Spec
 from fprev.model.summation.inner import Stage
-from fprev.probe.calling.caller import Progress
 from fprev.studies.runs.kernels import samples
 from fprev.studies.runs.kernels.formulas import FormulaFinder
-from fprev.studies.runs.kernels.lifting import lifted, lifted_from_another_call
+from fprev.studies.runs.kernels.lifting import lifted, lifted_from_other_calls
 from fprev.studies.runs.kernels.revealer import Revealer
 from fprev.studies.runs.kernels.tiles import Tile, Tiling, TilingByLines, constants_of, not_replayed, signature_of
 from fprev.studies.runs.tensors.placing import common_elements, shape_of, take, whole
@@ -30,8 +29,6 @@ log = logging.getLogger(__name__)
 
 #: Of a call that is made again to see if it races.
 _REPEATS = 16
-#: Such a call takes over ten milliseconds, and revealing one tile makes it hundreds of times.
-_TERMS_OF_A_SLOW_CALL = 2**28
 _WITH_A_SUM = (Kind.SUM, Kind.NORM, Kind.ATTENTION, Kind.INNER, Kind.OTHER)
 _FUNCTIONS = (Kind.NORM, Kind.ATTENTION, Kind.INNER, Kind.ELEMENTWISE)
 _WITH_STATISTICS = (Kind.NORM, Kind.ATTENTION)
@@ -60,7 +57,6 @@ class CallFormula:
 
     key: str
     share: float  #: of the lines that both runs have, whose real outputs it gives
-    constants: str  #: as a profile has them
 
 
 @dataclass(frozen=True)
@@ -85,13 +81,11 @@ class _Kernel:
 
 
 class Profiler:
-    def __init__(
-        self, tracer: Tracer, store: Store, environment: Callable[[], dict[str, str]], progress: Progress | None
-    ) -> None:
+    def __init__(self, tracer: Tracer, store: Store, revealer: Revealer) -> None:
         self.dependence = tracer.dependence
         self._store = store
-        self._revealer = Revealer(tracer, store, environment, progress)
-        self._formulas = FormulaFinder(self._revealer, store)
+        self.revealer = revealer
+        self._formulas = FormulaFinder(self.revealer, store)
         self._kernels: dict[str, _Kernel] = {}
         self._specs: list[Spec] = []
         self._solved: dict[str, Spec] = {}
@@ -99,12 +93,20 @@ class Profiler:
     def spec_json(self, key: str) -> Json:
         return self._specs[int(key)].to_json()
 
-    def replayed(self, call: Call, result: str, shared: Mapping[str, Index], focus: int | None) -> Replayed | None:
+    def formula(self, call: Call, known: Sequence[Spec] = ()) -> Replayed | None:
+        """Returns that of a call's first result as a recording has it, with any mask as an input."""
+        self._formulas.known = known
+        return self.replayed(call, call.results[0].name, {}, None, takes_its_mask=True)
+
+    def replayed(
+        self, call: Call, result: str, shared: Mapping[str, Index], focus: int | None, takes_its_mask: bool = False
+    ) -> Replayed | None:
         """Returns the formula of a function, about the shared output ``focus``; or None if it has none that replays."""
         if call.kind not in _FUNCTIONS or not call.result(result).size:
             return None
         first = call.results[0].name if call.kind in _WITH_STATISTICS else result
         dependence = self.dependence(call, first)
+        dependence = dependence.with_its_mask() if takes_its_mask else dependence
         if not dependence.may_have_a_formula:
             return None
         own = shared.get(result) or whole(call.result(result).shape)
@@ -116,9 +118,10 @@ class Profiler:
         share = self._formulas.share_replayed(spec, tiling, lines, result)
         operands = tile.of(self._formulas.real_operands(tile))
         outputs, numbers = common_elements(tile.result, own)
-        return Replayed(self._key(spec), share, constants_of(call, dependence.operands), operands, outputs, numbers)
+        return Replayed(self._key(spec), share, operands, outputs, numbers)
 
-    def profile(self, call: Call, scope: Scope) -> Profile:
+    def profile(self, call: Call, scope: Scope, known: Sequence[Spec] | None = None) -> Profile:
+        """If the specs of the result's tiles are ``known``, or it needs none, nothing is revealed."""
         dependence = self.dependence(call, scope.result)
         tiling = Tiling(call, scope.result, dependence, scope.shared)
         tile = tiling.tile_at(scope.focus)
@@ -135,7 +138,9 @@ class Profiler:
             details = offsets, scope.result, scope.shared, scope.has_all_outputs
             signature = signature_of(call, dependence.operands, details)
             is_new = signature not in self._kernels
-            if is_new:
+            if is_new and known is not None:
+                self._kernels[signature] = _Kernel(spec=self._key(known[0]) if call.kind is Kind.SUM else None)
+            elif is_new:
                 self._kernels[signature] = self._learn(call, scope, tiling, tile, block)
             kernel = self._kernels[signature]
             has_spec = reproduces(kernel.spec, block.whole)
@@ -157,7 +162,8 @@ class Profiler:
             found = replace(found, refusal=kernel.refusal.cause, reason=str(kernel.refusal))
         if kernel.samples is None and (scope.is_for_a_recording or call.kind in _WITH_AN_EXPONENTIAL):
             self._sample(kernel, call, tiling)
-        return replace(found, repeat=self._repeat(call), samples=kernel.samples or {}, exponentials=kernel.exponentials)
+        repeat = self._repeat(call) if known is None else Repeat.SAME
+        return replace(found, repeat=repeat, samples=kernel.samples or {}, exponentials=kernel.exponentials)
 
     def _learn(self, call: Call, scope: Scope, tiling: Tiling, tile: Tile, block: Tiling) -> _Kernel:
         """Reveals one tile of the call, and lifts that spec to all of ``block``."""
@@ -177,31 +183,29 @@ class Profiler:
         likeness = repr([call.op, call.arguments, call.state, sorted(call.float_dtypes), tile.options])
         may_guess = not scope.is_for_a_recording and block.whole.size >= 2 * tile.size
         like = (self._solved.get(likeness) or self._of_a_smaller_call(tile)) if may_guess else None
-        if like and (spec := self._lifted(lifted_from_another_call, like, tile, block)):
+        guess = partial(lifted_from_other_calls, [(like, tile)], reveal=None) if like and like.covered.all() else None
+        if like and guess and (spec := self._lifted(guess, tile, block)):
             return _Kernel({"": self._key(replace(like, target=tile.label))}, spec)
         if first := self._reveal(kernel, tile):
             kernel.trees = {"": self._key(first)}
             if first.formula:
                 return replace(kernel, spec=kernel.trees[""] if tile == block.whole else None)
-            kernel.spec = self._lifted(partial(lifted, reveal=partial(self._reveal, kernel)), first, tile, block)
+            kernel.spec = self._lifted(partial(lifted, first, tile, reveal=partial(self._reveal, kernel)), tile, block)
             if len(first.classes) == 1:
                 self._solved[likeness] = first
         return kernel
 
     def _of_a_smaller_call(self, tile: Tile) -> Spec | None:
         """Returns a guess at a tile of a large product: the one class of the same tile in a smaller call."""
-        if not tile.is_product:
-            return None
-        first_factor = next(iter(tile.operands.values()))
-        if tile.of_call.result(tile.name).size * len(first_factor[-1]) < _TERMS_OF_A_SLOW_CALL:
+        if not tile.is_of_a_slow_product:
             return None
         spec = self._reveal(_Kernel(), tile.in_a_smaller_call())
         return spec if spec and len(spec.classes) == 1 else None
 
-    def _lifted(self, lift: Callable[..., Spec | None], first: Spec, tile: Tile, block: Tiling) -> str | None:
+    def _lifted(self, lift: Callable[..., Spec | None], tile: Tile, block: Tiling) -> str | None:
         try:
-            with self._revealer.around_the_operands(tile) as rerun:
-                spec = lift(first, tile, block, rerun)
+            with self.revealer.around_the_operands(tile) as rerun:
+                spec = lift(block, rerun)
         except FprevError as error:  # as when the call is past the limits of a spec
             log.info("%s has no spec at its real shape: %s", tile.of_call.op, one_line(error))
             return None
@@ -216,14 +220,14 @@ class Profiler:
         """Returns None if that fails, and the kernel then has the reason."""
         try:
             # An operator of no known kind may be anything. The formulas of the others are sought on other tiles.
-            return self._revealer.reveal(tile, stage, seeks_formulas=tile.of_call.kind is Kind.OTHER)
+            return self.revealer.reveal(tile, stage, seeks_formulas=tile.of_call.kind is Kind.OTHER)
         except UnexplainedError as error:
             kernel.refusal = error
             return None
 
     def _repeat(self, call: Call) -> Repeat:
         seen = set()
-        with suppress(Exception), self._revealer.with_real_inputs(call) as rerun:
+        with suppress(Exception), self.revealer.with_real_inputs(call) as rerun:
             for _ in range(_REPEATS):
                 results = rerun.call()
                 seen.add(tuple(digest_of(results[each.name].read()) for each in call.results))
@@ -233,7 +237,7 @@ class Profiler:
 
     def _sample(self, kernel: _Kernel, call: Call, tiling: Tiling) -> None:
         kernel.samples = {}
-        with suppress(Exception), self._revealer.around_the_operands(tiling.whole) as rerun:
+        with suppress(Exception), self.revealer.around_the_operands(tiling.whole) as rerun:
             if call.kind in _WITH_AN_EXPONENTIAL:
                 kernel.exponentials = samples.exponentials(rerun, call, tiling.dependence, tiling.shared)
             kernel.samples = samples.on_fixed_inputs(rerun, call, tiling.dependence)
@@ -241,7 +245,7 @@ class Profiler:
     def in_float64(self, call: Call, result: str) -> Tensor | None:
         """Makes the call again in float64, on all its real inputs. Returns None if that cannot be done."""
         try:
-            with self._revealer.with_real_inputs(call, widened=True) as rerun:
+            with self.revealer.with_real_inputs(call, widened=True) as rerun:
                 wide = rerun.call()[result].read()
         except Exception as error:
             log.info("cannot call %s again: %s", call.op, one_line(error))
@@ -254,7 +258,7 @@ class Profiler:
         operands = [each for each in call.inputs if each.name in dependence.operands]
         output = call.result(result)
         precision = min(dtype_format(each.dtype).precision for each in (*call.inputs, output) if each.is_float)
-        with suppress(Exception), self._revealer.with_real_inputs(call, but=dependence.operands, widened=True) as rerun:
+        with suppress(Exception), self.revealer.with_real_inputs(call, but=dependence.operands, widened=True) as rerun:
             for tensor in operands:
                 rerun.write(tensor.name, whole(tensor.shape), np.abs(self._store.require(tensor)))
             magnitudes: Array = np.abs(rerun.call()[result].read())

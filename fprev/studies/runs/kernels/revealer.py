@@ -9,6 +9,7 @@ from functools import cache
 import numpy as np
 
 from fprev.model import limits
+from fprev.model.causes import Cause
 from fprev.model.errors import UnexplainedError, one_line
 from fprev.model.numerics.formats import Array, dtype_named
 from fprev.model.runs.store import Store
@@ -16,10 +17,10 @@ from fprev.model.runs.trace import Call, Kind
 from fprev.model.spec.spec import Spec
 from fprev.probe.calling.caller import Progress, within
 from fprev.probe.revealing import reveal_request
-from fprev.studies.runs.kernels.tiles import Tile
+from fprev.studies.runs.kernels.tiles import Tile, signature_of
 from fprev.studies.runs.tensors.placing import whole
 from fprev.targets.options import Options
-from fprev.targets.request import resolve
+from fprev.targets.request import Request, resolve
 from fprev.targets.tracing import Rerun, Tracer
 
 log = logging.getLogger(__name__)
@@ -27,12 +28,20 @@ log = logging.getLogger(__name__)
 
 class Revealer:
     def __init__(
-        self, tracer: Tracer, store: Store, environment: Callable[[], dict[str, str]], progress: Progress | None
+        self,
+        tracer: Tracer,
+        backend: str,
+        store: Store,
+        environment: Callable[[], dict[str, str]],
+        progress: Progress | None,
     ) -> None:
         self._tracer = tracer
+        self._backend = backend
         self._store = store
         self._environment = cache(environment)
         self._progress = progress
+        #: They may take long, and a recording asks about a tile for its kernel, and again for its profile.
+        self._refusals: dict[str, UnexplainedError] = {}
 
     @contextmanager
     def with_real_inputs(self, call: Call, but: tuple[str, ...] = (), widened: bool = False) -> Iterator[Rerun]:
@@ -56,11 +65,26 @@ class Revealer:
         # A zero adds nothing to a sum, but does to a softmax, whose padding must stay as its run masked it.
         return self.with_real_inputs(tile.of_call, but=() if tile.of_call.kind is Kind.INNER else tuple(tile.operands))
 
-    def reveal(self, tile: Tile, stage: str | None = None, seeks_formulas: bool = False) -> Spec:
+    def reveal(
+        self, tile: Tile, stage: str | None = None, seeks_formulas: bool = False, reads_tables: bool = False
+    ) -> Spec:
         """Returns the tile's spec.
 
         :raises UnexplainedError: if it has none, or cannot be probed.
         """
+        key = signature_of(
+            tile.of_call, tuple(tile.operands), tile.name, tile.result, tile.operands, stage, seeks_formulas
+        )
+        if key in self._refusals:
+            raise self._refusals[key]
+        try:
+            return self._reveal(tile, stage, seeks_formulas, reads_tables)
+        except UnexplainedError as error:
+            if error.cause is not Cause.FUNCTION or reads_tables:
+                self._refusals[key] = error
+            raise
+
+    def _reveal(self, tile: Tile, stage: str | None, seeks_formulas: bool, reads_tables: bool) -> Spec:
         if len(tile.operands) > limits.MOST_INPUTS:
             raise UnexplainedError(f"with {len(tile.operands)} inputs, it is more than one reduction")
         call = tile.of_call
@@ -70,13 +94,22 @@ class Revealer:
         progress = within(self._progress, f"{call.op} in {call.module}".removesuffix(" in "))
         try:
             with self.as_a_function(tile) as target:
-                request = replace(resolve(target, options), seeks_formulas=seeks_formulas, reads_tables=False)
-                spec = reveal_request(request, progress=progress)
+                request = replace(resolve(target, options), seeks_formulas=seeks_formulas, reads_tables=reads_tables)
+                spec = reveal_request(self._for_tables(request, call) if reads_tables else request, progress=progress)
         except UnexplainedError:
             raise
         except Exception as error:  # a call that cannot be probed is still a source
             raise UnexplainedError(f"it cannot be probed: {one_line(error)}") from error
         return replace(spec, environment=self._environment())
+
+    def _for_tables(self, request: Request, call: Call) -> Request:
+        """Lets a table of the operator be read just once; and lends it the exponential and the root of its device."""
+        form = self._tracer.form(call, call.arguments, call.inputs)
+        if not (form and form.only_counts):
+            return request
+        device = call.results[0].device
+        wrapped = resolve(f"{self._backend}.exp", Options(device=device))
+        return replace(request, identity=repr([call.op, call.arguments, call.state, device]), wrapped=wrapped)
 
     @contextmanager
     def as_a_function(self, tile: Tile) -> Iterator[Callable[..., Array]]:

@@ -28,6 +28,8 @@ _FEWEST_LINES = 8
 _MOST_LINES = 256
 #: Along each axis. For a call of just one tile, a library often takes another kernel.
 _TILES_OF_A_SMALLER_CALL = 16
+#: Such a call takes over ten milliseconds, and revealing one tile makes it hundreds of times.
+_TERMS_OF_A_SLOW_CALL = 2**28
 #: In a tile of a function. Its checks want many rows, and with more, each replay would only take longer.
 _OUTPUTS_OF_A_FUNCTION = 2**14
 
@@ -73,6 +75,27 @@ class Tile:
         if self.result != whole(call.result(self.name).shape):
             return f"{text}[{', '.join(map(_lines_text, self.result))}]"
         return text if all(self.operands[each.name] == whole(each.shape) for each in inputs) else f"{text}, in part"
+
+    @property
+    def is_of_a_slow_product(self) -> bool:
+        terms = len(next(iter(self.operands.values()))[-1]) if self.is_product else 0
+        return self.of_call.result(self.name).size * terms >= _TERMS_OF_A_SLOW_CALL
+
+    def without_other_heads(self) -> "Tile":
+        """Returns this tile of attention, in a call that has all queries, but only the tile's samples and heads."""
+        indices = {**self.operands, self.name: self.result}
+
+        def cut(tensor: Tensor) -> Tensor:
+            heads = shape_of(indices.get(tensor.name, ())[:-2])
+            # An axis that is broadcast stays as long as the queries'.
+            strides = zip(heads, tensor.strides, shape_of(self.result)[-2 - len(heads) :], strict=False)
+            sizes = tuple(size if stride else wanted for size, stride, wanted in strides)
+            return replace(tensor, shape=sizes + tensor.shape[len(sizes) :])
+
+        real = self.of_call
+        call = replace(real, inputs=tuple(map(cut, real.inputs)), results=tuple(map(cut, real.results)))
+        first = {name: (*whole(shape_of(index[:-2])), *index[-2:]) for name, index in indices.items()}
+        return replace(self, of_call=call, result=first.pop(self.name), operands=first)
 
     def in_a_smaller_call(self) -> "Tile":
         """Returns the first such tile of a product with the same strides, and only a few tiles along each axis."""
@@ -149,9 +172,11 @@ class Tiling:
         self._call = call
         self._result = result
         self._shapes = {each.name: each.shape for each in (*call.inputs, call.result(result))}
+        if dependence.mask in dependence.operands and (mask := call.input(str(dependence.mask))):
+            self._shapes[mask.name] = mask.distinct_shape
         self.shared = {name: shared.get(name) or whole(shape) for name, shape in self._shapes.items()}
         self.shape = shape_of(self.shared[result])
-        self.whole = self._tile(self.shared[result])
+        self.whole = self.tile_with(self.shared[result])
         self._sizes = [1 if axis in dependence.free_axes else size for axis, size in enumerate(self.shape)]
         if call.kind is Kind.SUM:
             for axis in sorted(dependence.free_axes, reverse=True):
@@ -181,14 +206,14 @@ class Tiling:
 
     def tile_around(self, place: Sequence[int]) -> Tile:
         """Returns the tile that holds an output, given by its place along each axis of the shared ones."""
-        return self._tile(tuple(map(_part_around, self.shared[self._result], place, self._sizes)))
+        return self.tile_with(tuple(map(_part_around, self.shared[self._result], place, self._sizes)))
 
     def first_line(self) -> Tile:
         """Returns the outputs at the start of every free axis."""
         free_axes = self.dependence.free_axes
-        return self._tile(tuple(it[:1] if axis in free_axes else it for axis, it in enumerate(self.whole.result)))
+        return self.tile_with(tuple(it[:1] if axis in free_axes else it for axis, it in enumerate(self.whole.result)))
 
-    def _tile(self, result: Index) -> Tile:
+    def tile_with(self, result: Index) -> Tile:
         operands = {name: list(self.shared[name]) for name in self.dependence.operands}
         for axis, inputs in self.dependence.free_axes.items():
             for name in inputs.keys() & operands.keys():

@@ -6,6 +6,7 @@ from operator import attrgetter
 from typing import Any
 
 from fprev.model.runs.store import Store
+from fprev.studies.runs.reproducing.hook import Reproduction
 from fprev.studies.runs.run import Run
 from fprev.studies.runs.sides.live import Library, LiveSide
 from fprev.targets.remote import Worker
@@ -33,10 +34,11 @@ class _SideServer:
         self._sides: list[LiveSide] = []
         self._shared: tuple[Library, Store] | None = None
 
-    def open(self, run: Run, descriptor: int, hooks: list[Hook]) -> int:
+    def open(self, run: Run, descriptor: int, hooks: list[Hook], reproduction: Reproduction | None) -> int:
         self._shared = self._shared or (Library(run.backend), Store(os.fdopen(descriptor, "r+b"), budget=0))
         library, store = self._shared
-        self._sides.append(LiveSide(library, run, store, hooks))
+        side = LiveSide(library, run, store, hooks)
+        self._sides.append(side.reproducing(reproduction) if reproduction else side)
         return len(self._sides) - 1
 
     def call(self, number: int, path: str, *arguments: Any) -> Any:

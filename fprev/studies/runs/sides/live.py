@@ -1,5 +1,6 @@
 """A side that runs in this process. Every argument and result of its methods can also travel to another one."""
 
+import copy
 import inspect
 import time
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
@@ -10,13 +11,18 @@ from typing import Any
 
 from fprev.model.errors import FprevError, TargetError, one_line, unknown
 from fprev.model.problem.domain import SettingValue
+from fprev.model.runs.profile import Profile
 from fprev.model.runs.store import Store
 from fprev.model.runs.trace import Baseline, Call, Tensor, Trace
 from fprev.probe.calling.caller import Progress
 from fprev.studies.runs.kernels.profiling import Profiler
+from fprev.studies.runs.kernels.recorded_profiles import profiles_of
+from fprev.studies.runs.kernels.revealer import Revealer
 from fprev.studies.runs.matching.capturing import Captured, Capturer
 from fprev.studies.runs.matching.findings import Matching, Plan
 from fprev.studies.runs.matching.matcher import Matcher
+from fprev.studies.runs.reproducing.hook import Reproducer, Reproduction
+from fprev.studies.runs.reproducing.learning import Learner
 from fprev.studies.runs.run import OneSample, Run
 from fprev.targets import registry
 from fprev.targets.environment import machine
@@ -31,7 +37,7 @@ class Library:
     """The library that runs a model, with all else that the sides in one process share."""
 
     def __init__(self, name: str) -> None:
-        self._name = name
+        self.name = name
         self._backend = registry.load_backend(name)
         if not self._backend.tracer:
             raise FprevError(f"the backend {name} cannot trace a model")
@@ -39,11 +45,12 @@ class Library:
         self._files: FileCache = {}
         self.tracer = self._backend.tracer()
         self.weights: dict[Hashable, str] = {}
+        self.learner: Learner | None = None
 
     def settings(self, given: Mapping[str, object]) -> dict[str, SettingValue]:
         known = self._backend.settings
         if strange := next((name for name in given if name not in known), None):
-            raise unknown(f"{self._name} setting", strange, known)
+            raise unknown(f"{self.name} setting", strange, known)
         return {name: known[name].parse(name, value) for name, value in given.items()}
 
     def function(self, run: Run) -> Callable[[], Any]:
@@ -77,7 +84,8 @@ class LiveSide:
     def __init__(
         self, library: Library, run: Run, store: Store, hooks: Sequence[Hook], progress: Progress | None = None
     ) -> None:
-        self._tracer = library.tracer
+        self._library = library
+        self.tracer = library.tracer
         self._new_capturer = partial(Capturer, store, library.weights)
         self._label = run.label
         self._settings = library.settings(run.settings)
@@ -86,14 +94,42 @@ class LiveSide:
         self._hooks = hooks
         self._rewind: Callable[[], None] | None = None
         self._first_run: WatchedRun[Tensor] | None = None
-        self.profiler = Profiler(self._tracer, store, self._environment, progress)
+        revealer = Revealer(self.tracer, library.name, store, self._environment, progress)
+        self.profiler = Profiler(self.tracer, store, revealer)
+
+    def around(self, surround: Callable[[Callable[[], Any]], Any]) -> "LiveSide":
+        """Returns the same side, whose function is called by ``surround``."""
+        side = copy.copy(self)
+        side._function = partial(surround, self._function)
+        return side
+
+    def reproducing(self, reproduction: Reproduction) -> "LiveSide":
+        """Returns the same run, as a recorded machine makes it."""
+        reproducer = Reproducer(self.tracer, reproduction)
+        side = self.around(reproducer.around)
+        side._hooks = [*self._hooks, reproducer]
+        side._first_run = None
+        return side
+
+    @property
+    def learner(self) -> Learner:
+        """It is shared, so that each run of a range lends its specs to the next."""
+        library = self._library
+        library.learner = library.learner or Learner(self.tracer, self._store, self.profiler.revealer)
+        return library.learner
+
+    def learn(self, baseline: Baseline, keeps_all: bool) -> Trace:
+        return self.learner.learn(self, baseline, keeps_all)
+
+    def profiles(self, trace: Trace) -> dict[str, Profile]:
+        return profiles_of(trace, self.profiler, self.learner.specs_of)
 
     @contextmanager
     def _running(self) -> Iterator[None]:
         """Surrounds every run, which so has its settings, and draws the random numbers that the first one did."""
-        self._rewind = self._rewind or self._tracer.random_state()
+        self._rewind = self._rewind or self.tracer.random_state()
         self._rewind()
-        with self._tracer.configured(self._settings):
+        with self.tracer.configured(self._settings):
             try:
                 yield
             except FprevError as error:
@@ -103,7 +139,7 @@ class LiveSide:
 
     def _watch(self, hooks: Sequence[Hook], widening: Widening | None, is_first: bool = False) -> WatchedRun[Value]:
         with self._running():
-            return self._tracer.watch(self._function, [*hooks, *self._hooks], widening, is_first)
+            return self.tracer.watch(self._function, [*hooks, *self._hooks], widening, is_first)
 
     def _kept(self, values: Sequence[Value]) -> tuple[Tensor, ...]:
         return Capturer(self._store, {}).kept(values)
@@ -122,11 +158,11 @@ class LiveSide:
         if self._hooks:
             return self.watched(None).returned
         with self._running():
-            return self._kept(self._tracer.run_plainly(self._function))
+            return self._kept(self.tracer.run_plainly(self._function))
 
     def _environment(self) -> dict[str, str]:
-        with self._tracer.configured(self._settings):
-            return machine() | dict(self._tracer.environment(self.first_run().device))
+        with self.tracer.configured(self._settings):
+            return machine() | dict(self.tracer.environment(self.first_run().device))
 
     def baseline(self) -> Baseline:
         """Runs it as its user would. If that gives other bits than the first run did, finds out why."""
@@ -144,9 +180,13 @@ class LiveSide:
             return replace(baseline, warms_up=True)
         return replace(baseline, can_be_traced=False)
 
-    def trace(self, widening: Widening | None = None) -> Trace:
+    def trace(self, widening: Widening | None = None, follow: Callable[[Captured], None] = Captured.keep) -> Trace:
         capturer = self._new_capturer()
-        return capturer.trace(self._watch([capturer.hook(Captured.keep)], widening))
+        return capturer.trace(self._watch([capturer.hook(follow)], widening))
+
+    def hashes(self) -> Trace:
+        """Returns its trace, and keeps none of its calls' tensors."""
+        return self.trace(follow=lambda _: None)
 
     @cached_property
     def _choices(self) -> list[Call]:
@@ -166,19 +206,19 @@ class LiveSide:
         times: list[float] = []
 
         def timed() -> Any:
-            self._tracer.wait()
+            self.tracer.wait()
             start = time.perf_counter()
             returned = self._function()
-            self._tracer.wait()
+            self.tracer.wait()
             times.append(time.perf_counter() - start)
             return returned
 
         for _ in range(_TRIES):
             with self._running():
                 if is_watched:
-                    self._tracer.watch(timed, self._hooks, None, is_first=False)
+                    self.tracer.watch(timed, self._hooks, None, is_first=False)
                 else:
-                    self._tracer.run_plainly(timed)
+                    self.tracer.run_plainly(timed)
         return min(times)
 
 

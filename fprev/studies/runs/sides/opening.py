@@ -19,6 +19,7 @@ from fprev.probe.calling.caller import Progress
 from fprev.studies.runs.matching.capturing import Captured
 from fprev.studies.runs.matching.findings import Matching, Plan
 from fprev.studies.runs.matching.matcher import Matcher
+from fprev.studies.runs.reproducing.hook import Reproduction
 from fprev.studies.runs.run import Run
 from fprev.studies.runs.sides.elsewhere import Elsewhere
 from fprev.studies.runs.sides.live import Library, LiveSide
@@ -78,17 +79,18 @@ class Sides(ExitStack):
             self.store.share(given.tensors)
         return side
 
-    def live(self, run: Run, hooks: Sequence[Hook] = ()) -> LiveSide:
+    def live(self, run: Run, hooks: Sequence[Hook] = (), reproduction: Reproduction | None = None) -> LiveSide:
         if run.needs_a_process:
-            return cast(LiveSide, self._elsewhere(run, hooks))
+            return cast(LiveSide, self._elsewhere(run, hooks, reproduction))
         if run.backend not in self._libraries:
             library = self._libraries[run.backend] = Library(run.backend)
             self.callback(library.tracer.random_state())
             self.callback(random.setstate, random.getstate())
             self.callback(np.random.set_state, np.random.get_state())
-        return LiveSide(self._libraries[run.backend], run, self.store, hooks, self._progress)
+        side = LiveSide(self._libraries[run.backend], run, self.store, hooks, self._progress)
+        return side.reproducing(reproduction) if reproduction else side
 
-    def _elsewhere(self, run: Run, hooks: Sequence[Hook]) -> Elsewhere:
+    def _elsewhere(self, run: Run, hooks: Sequence[Hook], reproduction: Reproduction | None) -> Elsewhere:
         if not isinstance(run.target, str):
             raise FprevError("only a run given as text, such as file.py:function, can run in another process")
         key = run.python, frozenset(run.variables.items())
@@ -97,4 +99,4 @@ class Sides(ExitStack):
             worker = Worker(run.variables, run.python, Elsewhere.__module__, [descriptor])
             self._workers[key] = self.enter_context(worker)
         plain = replace(run, arguments=dict(run.arguments), settings=dict(run.settings), variables=dict(run.variables))
-        return Elsewhere(self._workers[key], self._workers[key].ask("open", plain, descriptor, hooks))
+        return Elsewhere(self._workers[key], self._workers[key].ask("open", plain, descriptor, hooks, reproduction))

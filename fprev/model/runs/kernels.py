@@ -1,0 +1,161 @@
+"""All that it takes to compute a machine's bits elsewhere: a kernel for each distinct call that it made."""
+
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Struct
+
+from fprev.model import limits
+from fprev.model.errors import FprevError, require_within
+from fprev.model.functions.nodes import Counts, Shape
+from fprev.model.functions.routine import Routine, Table
+from fprev.model.numerics.formats import dtype_format
+from fprev.model.runs.methods import AnyMethod, LazySpec, Tiled
+from fprev.model.runs.trace import Tensor
+from fprev.model.spec.encoding import Json
+from fprev.model.spec.formula_file import Numbering, StoredParts, StoredTable
+from fprev.model.spec.records import at, read_as
+
+#: Bytes. No vector is wider, and allocators promise no more.
+_ALIGNMENT = 64
+
+
+class Record(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    pass
+
+
+class KernelResult(Record, frozen=True):
+    name: str
+    dtype: str
+    shape: Shape
+    strides: Counts  #: as the machine laid it out, on which the next call's kernel may depend
+    method: AnyMethod
+
+    def check(self) -> None:
+        dtype_format(self.dtype)
+        reach = 1
+        for stride, size in sorted(zip(self.strides, self.shape, strict=False)):
+            if size > 1 and stride < reach:
+                raise FprevError("a result's elements overlap")
+            reach += stride * (size - 1)
+        require_within("elements in a result", reach, limits.MOST_OPERAND_ELEMENTS)
+        ranks = {len(self.strides), len(self.shape)}
+        if isinstance(self.method, Tiled):
+            ranks.add(len(self.method.sizes))
+        if len(ranks) > 1:
+            raise FprevError("a result's strides or tiles do not fit its shape")
+
+
+class Site(Record, frozen=True, array_like=True):
+    """Where a call was made. Equal calls may take other kernels where their inputs are aligned another way."""
+
+    module: str
+    offsets: Counts
+
+    @staticmethod
+    def of(module: str, inputs: Iterable[Tensor]) -> "Site":
+        return Site(module, tuple(each.offset % _ALIGNMENT for each in inputs))
+
+
+class Kernel(Record, frozen=True):
+    """How a machine computes the calls that differ only in their values."""
+
+    signature: str  #: a hash of the operator's family, its arguments, and its inputs' dtypes, shapes and strides
+    op: str
+    results: Annotated[tuple[KernelResult, ...], Meta(min_length=1)]  #: those that the run read
+    sites: tuple[Site, ...] = ()
+
+
+class LoadedBuffer(Record, frozen=True):
+    """A buffer that a module computes when it is made, such as RoPE's frequencies, and that no checkpoint holds."""
+
+    name: str  #: its module's class, and its name there
+    size: int
+    dtype: str
+    digest: str
+    #: For each element, one hexadecimal digit: its last bits. They mend another machine's rounding, and tell no more.
+    last_bits: Annotated[str, Meta(pattern="^[0-7]*$")]
+
+
+class Uncovered(Record, frozen=True):
+    """A call that has no kernel."""
+
+    call: str
+    module: str
+    reason: str
+    #: It is no call, but work that fprev cannot see, and so could not refuse either.
+    is_unseen: bool = False
+
+
+class _StoredKernels(StoredParts, kw_only=True):
+    kernels: list[Any]
+    specs: list[dict[str, Any]]
+    buffers: tuple[LoadedBuffer, ...] = ()
+    uncovered: tuple[Uncovered, ...] = ()
+
+
+@dataclass(frozen=True)
+class Kernels:
+    all: Sequence[Kernel] = field(default=(), repr=False)
+    buffers: Sequence[LoadedBuffer] = ()
+    uncovered: Sequence[Uncovered] = ()
+
+    @cached_property
+    def by_signature(self) -> dict[str, list[Kernel]]:
+        found: dict[str, list[Kernel]] = {}
+        for each in self.all:
+            found.setdefault(each.signature, []).append(each)
+        return found
+
+    def at(self, signature: str, site: Site) -> Kernel | None:
+        """Of several kernels with this signature, returns the only one that was met at this site."""
+        in_the_module = [it for it in self.by_signature[signature] if site.module in (own.module for own in it.sites)]
+        fitting = [each for each in in_the_module if len(in_the_module) == 1 or site in each.sites]
+        return fitting[0] if len(fitting) == 1 else None
+
+    def merged(self, other: "Kernels") -> "Kernels":
+        """Returns those of both. Where both have met one call at one site, this one's kernel stays."""
+        known = {(each.signature, site) for each in self.all for site in each.sites}
+        sites = {(each.signature, each.op, each.results): each.sites for each in self.all}
+        for each in other.all:
+            if new := tuple(site for site in each.sites if (each.signature, site) not in known):
+                key = each.signature, each.op, each.results
+                sites[key] = sites.get(key, ()) + new
+        return replace(
+            self,
+            all=[Kernel(*key, own) for key, own in sites.items()],
+            buffers=list(dict.fromkeys([*self.buffers, *other.buffers])),
+            uncovered=list(dict.fromkeys([*self.uncovered, *other.uncovered])),
+        )
+
+    def to_json(self) -> Json:
+        """Its kernels name their specs, routines and tables by number, so each is stored once."""
+        specs: dict[LazySpec, int] = {}
+        numbering = Numbering()
+
+        def number(part: object) -> int:
+            return specs.setdefault(part, len(specs)) if isinstance(part, LazySpec) else numbering.number(part)
+
+        parts = {"kernels": self.all, "buffers": self.buffers, "uncovered": self.uncovered}
+        document: Json = json.loads(msgspec.json.encode(parts, enc_hook=number))
+        document |= {"specs": [each.document for each in specs], "routines": numbering.routines()}
+        return document | {"tables": [StoredTable.fields_of(each) for each in numbering.tables]}
+
+    def __reduce__(self) -> tuple[Any, tuple[Json]]:
+        return kernels_from, (self.to_json(),)
+
+
+def kernels_from(document: object) -> Kernels:
+    stored = read_as(_StoredKernels, document)
+    parts = stored.parts("kernels")
+    named = {Table: parts[Table], Routine: parts[Routine], LazySpec: list(map(LazySpec, stored.specs))}
+    kernels = stored.resolved(stored.kernels, tuple[Kernel, ...], named)
+    for number, kernel in enumerate(kernels):
+        with at(f"kernels.kernels[{number}]"):
+            for result in kernel.results:
+                result.check()
+    return Kernels(kernels, stored.buffers, stored.uncovered)

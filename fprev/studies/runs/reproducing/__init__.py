@@ -1,0 +1,1 @@
+"""Learning a kernel for each call of a run, and running a model from those."""
