@@ -13,6 +13,7 @@ from zipfile import ZipFile
 
 import numpy as np
 import pytest
+from gpu_check import reproduction
 from gpu_check.__main__ import _run
 from gpu_check.archives import Archives
 from gpu_check.cases import ALLOWED_CAUSES, CASES, EVERY_CASE, TIMED, name_of, request_for
@@ -22,6 +23,7 @@ from gpu_check.recording import Recorder
 from gpu_check.running import Outcome, Runner
 from gpu_check.small_model import run_on
 from gpu_check.trial import try_case
+from safetensors.numpy import load_file, save_file
 
 import fprev
 from fprev.model.causes import Cause
@@ -130,6 +132,17 @@ def test_a_model_is_explained_and_its_reports_are_kept(machine):
         report = json.loads(passed.read(f"reports/{name}.json"))
         assert report["complete"] and report["only_rounding"] is True
         assert passed.read(f"reports/{name}.txt")
+
+
+def test_a_model_is_reproduced_and_its_recording_is_kept(machine):
+    done = machine.gpu("--device", "cpu", "-o", "reproduced", "reproduce-convolutional")
+    assert done.returncode == 0 and "2 passed, 0 failed" in done.stdout, done.stdout + done.stderr
+    ZipFile(machine.folder / "reproduced/passed.zip").extractall(machine.folder / "reproduced")
+    (path,) = machine.folder.glob("reproduced/trees/*/convolutional-float32.fprev")
+    outputs = load_file(path.with_suffix(".safetensors"))
+    outputs["outputs"].view("i4")[3, 5] ^= 1
+    save_file(outputs, path.with_suffix(".safetensors"))
+    assert reproduction.reproduce(path) == "1 of 1,920 outputs are not reproduced"
 
 
 def test_an_explanation_fails_for_more_than_rounding_and_keeps_its_report(tmp_path):

@@ -20,6 +20,7 @@ from fprev.model.errors import UnexplainedError
 @click.option("-n", type=COUNT, help="For a rule: the number of terms, where a text file leaves that open.")
 @options_of_a_run_here
 @shared.json_option
+@shared.verbose_option
 def replay(
     path: str,
     operands: tuple[str, ...],
@@ -112,6 +113,7 @@ def count_or_share(text: str) -> float:
 @shared.file_option("--specs", "trusted", help="For a recording: take the specs from this one, which you trust.")
 @options_of_a_run_here
 @shared.json_option
+@shared.verbose_option
 def audit(
     path: str,
     operands: tuple[str, ...],

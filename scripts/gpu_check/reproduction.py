@@ -9,21 +9,23 @@ import torch
 from safetensors.torch import load_file, save_file
 
 import fprev
+from fprev.model.runs.recording import load_recording
 from gpu_check.cases import REPRODUCTIONS
 from gpu_check.small_model import input_of, model_of
-from gpu_check.trial import CASE, REPORTS, VERDICT, leave_a_stack_on_a_crash
+from gpu_check.trial import CASE, SPECS, VERDICT, folder_of_the_machine, leave_a_stack_on_a_crash
 
 NEW_INPUTS = 20
 
 
-def record(name: str, dtype: str, device: str, path: Path) -> str | None:
-    """Writes the recording, and beside it the outputs for new inputs. Returns the problem, if there is one."""
+def record(name: str, dtype: str, device: str, trees: Path) -> Path:
+    """Writes the recording to its machine's folder, and beside it the outputs for new inputs."""
     model = model_of(name, dtype, device)
     first, *others = (input_of(name, seed).to(device) for seed in range(NEW_INPUTS + 1))
     recording = fprev.record(lambda: model(first))
+    path = folder_of_the_machine(trees, recording.baseline.environment) / f"{name}-{dtype}.fprev"
     recording.save(path)
     save_file({"outputs": torch.cat([model(each).cpu() for each in others])}, _of_outputs(path))
-    return "; ".join(sorted({f"{each.call} is not covered: {each.reason}" for each in recording.uncovered})) or None
+    return path
 
 
 def _of_outputs(path: Path) -> Path:
@@ -36,7 +38,11 @@ def differing(outputs: Any, path: Path) -> int:
     return int((ours != theirs).any(-1).sum())
 
 
-def reproduce(name: str, dtype: str, path: Path) -> str | None:
+def reproduce(path: Path) -> str | None:
+    """Returns the problem, if there is one."""
+    if uncovered := load_recording(path).uncovered:
+        return "; ".join(sorted({f"{each.call} is not covered: {each.reason}" for each in uncovered}))
+    name, dtype = path.stem.split("-")
     model = model_of(name, dtype)
     inputs = [input_of(name, seed) for seed in range(1, NEW_INPUTS + 1)]
     print(f"{differing(torch.cat([model(each) for each in inputs]), path):,} outputs differ on the CPU")
@@ -49,11 +55,8 @@ def reproduce(name: str, dtype: str, path: Path) -> str | None:
 def _main(folder: Path) -> None:
     leave_a_stack_on_a_crash()
     asked = json.loads((folder / CASE).read_text())
-    name, dtype = REPRODUCTIONS[asked["case"]]
-    (folder / REPORTS).mkdir()
-    path = folder / REPORTS / f"{name}-{dtype}.fprev"
-    problem = record(name, dtype, asked["device"], path) or reproduce(name, dtype, path)
-    (folder / VERDICT).write_text(problem or "")
+    path = record(*REPRODUCTIONS[asked["case"]], asked["device"], folder / SPECS)
+    (folder / VERDICT).write_text(reproduce(path) or "")
 
 
 if __name__ == "__main__":

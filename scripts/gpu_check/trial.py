@@ -6,7 +6,7 @@ import logging
 import re
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -49,8 +49,7 @@ def try_case(request: Request, name: str, trees: Path, evidence: Path) -> str | 
         print(f"refused, as this case may be: {error}")
         return None
     print(report(spec))
-    place = trees / re.sub(r"\W+", "-", spec.environment["hardware"].lower()) / f"{name}.json"
-    place.parent.mkdir(parents=True, exist_ok=True)
+    place = folder_of_the_machine(trees, spec.environment) / f"{name}.json"
     spec.save(place)  # first, since a spec that is not exact is worth keeping too
 
     arrays, result = _sample(request, spec.domain)
@@ -70,6 +69,12 @@ def try_case(request: Request, name: str, trees: Path, evidence: Path) -> str | 
         where = f"at output {mismatch.output}, with {mismatch.got!r} for {mismatch.expected!r}"
         return f"WRONG {spec.evidence.status.upper()}: verify fails {where}"
     return None
+
+
+def folder_of_the_machine(trees: Path, environment: Mapping[str, str]) -> Path:
+    folder = trees / re.sub(r"\W+", "-", environment["hardware"].lower())
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
 
 
 def _allowed_cause(name: str) -> Cause | None:

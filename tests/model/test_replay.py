@@ -72,3 +72,19 @@ def test_a_bias_may_follow_the_factors():
     spec = fprev.reveal(lambda x, y, c: x @ y + c, n=9)
     x, y, c = specs.operands(spec.domain, np.random.default_rng(0), 0)
     assert spec.replay(x, y, c) == spec.replay(x, y, c=c) == x @ y + c
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("shape", [(1, 40, 3), (20, 40, 70)])
+def test_operands_at_any_address_and_with_any_strides(dtype, shape):
+    spec = fprev.reveal(lambda a, b: np.cumsum(a[:, None] * b.T, -1)[..., -1], op="matmul", shape=shape, dtype=dtype)
+    arrays = [np.random.default_rng(0).standard_normal(each).astype(dtype) for each in (shape[:2], shape[1:])]
+    shifted = [np.frombuffer(b"!" + each.tobytes(), dtype, offset=1).reshape(each.shape) for each in arrays]
+    records = [np.zeros(each.shape, [("flag", "i1"), ("value", dtype)])["value"] for each in arrays]
+    for field, array in zip(records, arrays, strict=True):
+        field[...] = array
+    for given in (shifted, records):
+        assert not given[0].flags.aligned
+        assert spec.replay(*given).tobytes() == spec.replay(*arrays).tobytes()
+        assert spec.replay(*given, at=(0, 1)) == spec.replay(*arrays)[0, 1]
+        assert (spec.error_bound(*given) == spec.error_bound(*arrays)).all()

@@ -8,7 +8,7 @@ import numpy as np
 
 from fprev.model.runs.trace import Kind, Operator, Tensor
 from fprev.targets import Backend
-from fprev.targets.tracing import Dependence, WatchedRun
+from fprev.targets.tracing import CallForm, Dependence, WatchedRun
 
 
 def _product(a, b):
@@ -73,6 +73,8 @@ class _Value:
     def read(self):
         return self.buffer.array
 
+    view = read
+
     def write(self, values):
         self.buffer.array[...] = values
 
@@ -102,7 +104,7 @@ class _Step:
             return [_Value("0", Buffer(self._computed(lambda buffer: buffer.array), twin))]
         given = self._hooks[0](self)
         if given and not self._results:
-            return [_Value("0", Buffer(given["0"]))]
+            return [_Value("0", Buffer(getattr(given["0"], "array", given["0"])))]
         if given:
             self._results[0].write(given["0"])
         return self._results or self.run()
@@ -125,6 +127,9 @@ class _Rerun:
 
     def write(self, name, index, values):
         self._arguments[name][np.ix_(*index)] = values
+
+    def set(self, name, number):
+        self._arguments[name] = number
 
     def call(self):
         return {"0": _Value("0", Buffer(_OPERATORS[self._op][1](**self._arguments)))}
@@ -153,6 +158,24 @@ class NumpyTracer:
     def dependence(self, made, result):
         found = Dependence(made.op, tuple(each.name for each in made.inputs))
         return replace(found, free_axes={0: {"a": 0}, 1: {"b": 1}}, is_product=True) if made.kind is Kind.SUM else found
+
+    def form(self, operator, arguments, inputs):
+        if operator.kind.is_exact:
+            return None
+        signature = repr([operator.op, [(each.dtype, each.shape) for each in inputs]])
+        operands = ("a", "factor" if operator.op == "times" else "b")
+        return CallForm(signature, operands, {"plus": "add", "times": "mul"}.get(operator.op), None, False)
+
+    def following(self, ops, mend):
+        return nullcontext()
+
+    @contextmanager
+    def substituting(self, hook):
+        _runs.append(_Run([hook], is_widened=False))
+        try:
+            yield
+        finally:
+            _runs.pop()
 
     @contextmanager
     def rerun(self, made, widened=False):

@@ -23,6 +23,11 @@ def carrier_of(domain: Domain) -> Format:
     return FLOAT32 if all(map(FLOAT32.holds, domain.dtypes)) else FLOAT64
 
 
+def _in_whole_steps(array: Array) -> Array:
+    """The core counts strides in elements. Those of a field in packed records are no whole number of them."""
+    return array.copy() if any(stride % array.itemsize for stride in array.strides) else array
+
+
 @dataclass(frozen=True)
 class Operands:
     """Each factor with the summed dimension last: x is M x K, y is N x K, and the bias M x N.
@@ -47,7 +52,7 @@ class Operands:
         """From arrays as a target takes them, or that broadcast to those."""
         carrier = carrier_of(domain)
         whole = [
-            np.broadcast_to(np.require(convert(array, carrier, order="K"), requirements="A"), operand.shape)
+            np.broadcast_to(_in_whole_steps(convert(array, carrier, order="K")), operand.shape)
             for operand, array in zip(domain.wiring.operands, arrays, strict=True)
         ]
         return domain.wiring.gather(whole).mapped(domain)

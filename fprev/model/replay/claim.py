@@ -45,6 +45,10 @@ class Claim:
         """As rows and columns."""
         return self.outputs.among(self.programs)
 
+    @cached_property
+    def _blocks(self) -> dict[int, list[tuple[Array, Array]]]:
+        return {number: self.outputs.blocks(number) for number in self.programs}
+
     @property
     def weights(self) -> Weights:
         """What the terms and the bias are meant to be multiplied by: 1, or 1/n for a mean, or alpha and beta."""
@@ -59,7 +63,7 @@ class Claim:
         """As rows and columns, whatever the inputs. NaN stands in for an output that is not covered."""
         results = np.empty(operands.grid) if self.covers_all else np.full(operands.grid, np.nan)
         for number, program in self.programs.items():
-            for rows, columns in self.outputs.blocks(number):
+            for rows, columns in self._blocks[number]:
                 program.fill(results, operands, rows, columns)
         return results
 

@@ -91,7 +91,7 @@ class StoredParts(Closed, kw_only=True):
         """Reads records, with a part in place of each number that names one."""
 
         def part(own: type, number: object) -> Any:
-            return _numbered(own.__name__.lower(), parts[own], number)
+            return _numbered(own.__name__.removeprefix("Lazy").lower(), parts[own], number)
 
         try:
             return msgspec.convert(document, kind, dec_hook=part)

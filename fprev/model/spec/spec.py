@@ -105,7 +105,7 @@ class Spec(SpecRecord, ShownInNotebooks):
         if self.formula:
             index = () if at is None else domain.output(*domain.cell(whole_numbers("at", at)))
             return cast(Array, formula_result(self, arrays, "replay")[index])
-        claim = claim_of(self, "replay")
+        claim = self._claim_to_replay
         given = Operands.of(domain, arrays)
         if at is not None:
             row, column = domain.cell(whole_numbers("at", at))
@@ -119,6 +119,10 @@ class Spec(SpecRecord, ShownInNotebooks):
         require_unexcepted(self, claim.exception(given, results), "replay")
         result = convert(domain.wiring.result.array(results), domain.result)
         return (as_complex(result) if domain.wiring.complex_result else result)[()]
+
+    @cached_property
+    def _claim_to_replay(self) -> Claim:
+        return claim_of(self, "replay")
 
     def error_bound(self, *operands: Any, c: Any = None, scales: Sequence[Any] | None = None) -> Floats:
         """For each output, the most that the target's result can lie from the exact one, in float64.

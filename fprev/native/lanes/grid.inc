@@ -35,11 +35,11 @@ class Panel {
  private:
   template <class Element>
   void copy(const Matrix& matrix, size_t length) {
-    const Element* starts[kWidth];
+    const Unaligned<Element>* starts[kWidth];
     for (int i = 0; i < kWidth; ++i) starts[i] = matrix.row<Element>(lines[i]);
     for (size_t k = 0; k < length; ++k)
       for (int i = 0; i < kWidth; ++i)
-        values[k].at[i] = static_cast<T>(starts[i][static_cast<int64_t>(k) * matrix.step]);
+        values[k].at[i] = static_cast<T>(starts[i][static_cast<int64_t>(k) * matrix.step].value);
   }
 };
 

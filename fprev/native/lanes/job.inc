@@ -15,7 +15,7 @@ struct Reach {
 };
 
 template <class Element>
-Reach reach_of(const Element* row, int64_t step, size_t length, int precision) {
+Reach reach_of(const Unaligned<Element>* row, int64_t step, size_t length, int precision) {
   using Int = typename Lanes<Element>::Int;
   constexpr Int kAll = std::numeric_limits<Int>::max();
   constexpr int kShift = Lanes<Element>::kPrecision - 1, kBias = Lanes<Element>::kBias;

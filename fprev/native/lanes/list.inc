@@ -34,8 +34,9 @@ class ListSource {
 
  private:
   template <size_t... kLanes>
-  static FPREV_INLINE Values gather(const Element* const* starts, int64_t offset, std::index_sequence<kLanes...>) {
-    return Values{static_cast<T>(starts[kLanes][offset])...};
+  static FPREV_INLINE Values gather(const Unaligned<Element>* const* starts, int64_t offset,
+                                    std::index_sequence<kLanes...>) {
+    return Values{static_cast<T>(starts[kLanes][offset].value)...};
   }
 
   Values with_rounding(Values values, int which, int64_t k) const {
@@ -59,7 +60,7 @@ class ListSource {
   const Job& job_;
   const int64_t steps_[2];
   size_t lines_[2][L::kCount];
-  const Element* starts_[2][L::kCount];
+  const Unaligned<Element>* starts_[2][L::kCount];
 };
 
 template <class T, class Element>

@@ -6,6 +6,12 @@
 
 namespace fprev {
 
+// An element at any address, since a weight that is mapped from a file may start at any byte.
+template <class Element>
+struct [[gnu::packed, gnu::may_alias]] Unaligned {
+  Element value;
+};
+
 // Of floats or of doubles, with any strides.
 struct Matrix {
   const void* data = nullptr;
@@ -15,11 +21,11 @@ struct Matrix {
 
   explicit operator bool() const { return data; }
   template <class Element>
-  const Element* row(size_t index) const {
-    return static_cast<const Element*>(data) + static_cast<int64_t>(index) * row_stride;
+  const Unaligned<Element>* row(size_t index) const {
+    return static_cast<const Unaligned<Element>*>(data) + static_cast<int64_t>(index) * row_stride;
   }
   double at(size_t index, int64_t column) const {
-    return narrow ? row<float>(index)[column * step] : row<double>(index)[column * step];
+    return narrow ? row<float>(index)[column * step].value : row<double>(index)[column * step].value;
   }
 };
 
@@ -54,7 +60,8 @@ class Reader {
   struct Copy {
     const double* of(const Matrix& matrix, size_t wanted) {
       if (!matrix) return nullptr;
-      if (!matrix.narrow && matrix.step == 1) return matrix.row<double>(wanted);
+      if (!matrix.narrow && matrix.step == 1 && reinterpret_cast<uintptr_t>(matrix.data) % alignof(double) == 0)
+        return static_cast<const double*>(matrix.data) + static_cast<int64_t>(wanted) * matrix.row_stride;
       if (index != wanted) {
         values.resize(matrix.columns);
         for (size_t k = 0; k < values.size(); ++k) values[k] = matrix.at(wanted, static_cast<int64_t>(k));

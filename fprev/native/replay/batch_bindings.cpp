@@ -8,8 +8,7 @@ Matrix matrix_from(nb::handle operands, const char* name) {
   if (given.is_none()) return {};
   const auto array = nb::cast<nb::ndarray<nb::ro, nb::ndim<2>, nb::device::cpu>>(given, false);
   const bool narrow = array.dtype() == nb::dtype<float>();
-  if (!(narrow || array.dtype() == nb::dtype<double>()) || reinterpret_cast<uintptr_t>(array.data()) % array.itemsize())
-    throw std::invalid_argument("operands must be aligned float32 or float64");
+  if (!narrow && array.dtype() != nb::dtype<double>()) throw std::invalid_argument("operands must be float32 or float64");
   return {array.data(), narrow, array.stride(0), array.stride(1), array.shape(0), array.shape(1)};
 }
 

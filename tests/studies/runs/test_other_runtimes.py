@@ -58,6 +58,14 @@ def test_its_run_can_be_recorded(tmp_path):
     assert fprev.explain(tmp_path / "toy.fprev", ALONE).only_rounding is True
 
 
+def test_its_run_can_be_reproduced():
+    recording = fprev.record(BATCHED)
+    with fprev.reproduce(recording, backend="toy"):
+        reproduced = BATCHED.target()
+    assert recording.sufficient and reproduced.array.tobytes() == BATCHED.target().array.tobytes()
+    assert fprev.audit(recording, BATCHED) and not fprev.audit(recording, run_of(slice(None), factor=0.75))
+
+
 def test_none_of_that_imports_pytorch():
     program = f"""
 import sys

@@ -1,18 +1,16 @@
 """Runs kept in files, and compared with only those."""
 
-import json
 from contextlib import chdir
 from pathlib import Path
 
-import numpy as np
 import pytest
 import torch
-from safetensors.numpy import load_file, save_file
+from safetensors.numpy import load_file
 
 import fprev
-from fprev.model.runs.trace import digest_of
 from tests.support import SUPPORT
 from tests.support.models import WIDTH, Stack, by_onednn, randn, steady
+from tests.support.recordings import rewritten
 
 X, MODEL = randn(3, WIDTH), Stack(steady, by_onednn, steady, by_onednn)
 HERE, THERE = (fprev.Run(lambda: MODEL(X), settings={"onednn": each}) for each in (True, False))
@@ -78,15 +76,6 @@ def test_no_weight_is_stored_even_as_a_copy(tmp_path):
 def test_the_size_option_bounds_the_tensors():
     sizes = [each().nbytes for each in fprev.record(HERE, megabytes=0.0003, specs=False).tensors.values()]
     assert 200 < sum(sizes) <= 300
-
-
-def rewritten(path, change):
-    arrays = load_file(path)
-    document = json.loads(arrays["recording.json"].tobytes())
-    change(document)
-    arrays["recording.json"] = np.frombuffer(json.dumps(document).encode(), np.uint8)
-    save_file(arrays, "changed.fprev", {"fprev-recording": digest_of(arrays["recording.json"])})
-    return "changed.fprev"
 
 
 @pytest.mark.parametrize(

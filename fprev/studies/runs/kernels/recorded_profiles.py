@@ -18,7 +18,8 @@ def profiles_of(
     for call in (each for each in trace.calls if not each.kind.is_exact and each.kind is not Kind.RANDOM):
         results = call.results if call.kind is Kind.SUM else call.results[:1]
         for result in (each for each in results if each.size):
-            specs = known(call, result.name)
+            # Only a search of its own says whether an operator of no known kind is a sum.
+            specs = None if call.kind is Kind.OTHER else known(call, result.name)
             profile = profiler.profile(call, Scope(result.name), specs)
             # Routines are learned at another shape, so a spec of an elementwise call has still to be revealed.
             has_a_formula = specs is None or bool(specs) or call.kind is Kind.ELEMENTWISE

@@ -5,8 +5,10 @@ from itertools import zip_longest
 from typing import NamedTuple
 
 from fprev.model.runs.privacy import hidden
-from fprev.model.runs.trace import Call, Tensor, Trace
+from fprev.model.runs.trace import Call, Operator, Tensor, Trace
 from fprev.studies.runs.reproducing.hook import call_text
+
+_NEVER_MADE = "the recorded run never made this call"
 
 
 class HashMismatch(NamedTuple):
@@ -62,15 +64,30 @@ def first_mismatch(recorded: Trace, again: Trace, is_whole: bool = True) -> Hash
     return None
 
 
+def mismatch_of_the_next(
+    recorded: Trace, made: Sequence[Call], operator: Operator, inputs: Sequence[Tensor], module: str
+) -> HashMismatch | None:
+    """For a call that was to follow those ``made``, and could not be: whether the recorded run had another there."""
+    theirs = next((theirs for theirs, ours in paired(recorded.calls, made) if not ours), None)
+    call = call_text(operator.op, inputs)
+    if not theirs:
+        return HashMismatch(None, call, module, _NEVER_MADE)
+    # Devices give their operators other inputs after the first two.
+    shapes = [[each.shape for each in tensors[:2]] for tensors in (theirs.inputs, inputs)]
+    if theirs.family != operator.family or shapes[0] != shapes[1]:
+        return HashMismatch(theirs.index, call, module, _made_another(theirs))
+    return None
+
+
 def _content(tensor: Tensor) -> tuple[object, ...]:
     return tensor.dtype, tensor.shape, tensor.digest
 
 
 def _difference(theirs: Call | None, ours: Call | None) -> str | None:
     if not (theirs and ours):
-        return "the recorded run never made this call" if ours else "the function never makes this recorded call"
+        return _NEVER_MADE if ours else "the function never makes this recorded call"
     if theirs.family != ours.family or theirs.results[0].shape != ours.results[0].shape:
-        return f"the recorded run made another call here: {_placed(theirs)}"
+        return _made_another(theirs)
     for recorded, own in zip(theirs.inputs, ours.inputs, strict=False):
         # A mask may be broadcast on one device, and not on another.
         if recorded.shape != own.shape or _content(recorded) == _content(own):
@@ -87,5 +104,5 @@ def _difference(theirs: Call | None, ours: Call | None) -> str | None:
     return None
 
 
-def _placed(call: Call) -> str:
-    return call_text(call.op, call.inputs) + (f", in {call.module}" if call.module else "")
+def _made_another(call: Call) -> str:
+    return f"the recorded run made another call here: {call_text(call.op, call.inputs, call.module)}"

@@ -11,7 +11,7 @@ import numpy as np
 from fprev.model.errors import FprevError, UnexplainedError, one_line
 from fprev.model.numerics.formats import Array
 from fprev.model.runs.kernels import Kernel, KernelResult, Kernels, Site
-from fprev.model.runs.trace import Kind, Tensor
+from fprev.model.runs.trace import Kind, Operator, Tensor
 from fprev.studies.runs.reproducing.buffers import mended
 from fprev.targets.tracing import CallForm, Laid, Results, RunStep, Tracer
 
@@ -24,6 +24,13 @@ class Reproduction:
     label: str  #: of the recorded run
     #: Whether each real operator runs too, as the float64 run needs. Results with no spec are then this machine's.
     runs_the_operators: bool = False
+
+
+class NoSpecError(UnexplainedError):
+    """A call has no kernel in the recording."""
+
+    #: The call's operator, its inputs and its module.
+    call: tuple[Operator, Sequence[Tensor], str]
 
 
 class Reproducer:
@@ -47,7 +54,9 @@ class Reproducer:
         if not (kernel := self._kernel(step, form, inputs)):
             if _rounds_nothing(step, form, inputs):
                 return None
-            raise self._missing(step, inputs)
+            missing = NoSpecError(self._why_missing(step, inputs))
+            missing.call = step.operator, inputs, step.module
+            raise missing
         operands = operands_of(form, {each.described.name: each.view() for each in step.inputs}, inputs, arguments)
         try:
             results = {each.name: Laid(computed(each, operands), each.strides) for each in kernel.results}
@@ -67,21 +76,21 @@ class Reproducer:
             return found[0] if found else None
         return self._kernels.at(form.signature, Site.of(step.module, inputs))
 
-    def _missing(self, step: RunStep, inputs: Sequence[Tensor]) -> UnexplainedError:
+    def _why_missing(self, step: RunStep, inputs: Sequence[Tensor]) -> str:
         label = self._reproduction.label
         problem = f"the recording of {label} has no spec for {_placed(step, inputs)}"
         own = call_text(step.operator.op, inputs)
         if known := next((each for each in self._kernels.uncovered if each.call == own), None):
-            return UnexplainedError(f"{problem}, and none could be found: {known.reason}")
+            return f"{problem}, and none could be found: {known.reason}"
         if step.operator.kind is Kind.RANDOM:
             reason = "Machines draw random numbers in their own ways: draw them, or build the model, beforehand"
-            return UnexplainedError(f"{problem}. {reason}")
+            return f"{problem}. {reason}"
         advice = (
             "Its model, shapes, dtypes or strides were others. To add this call, run `fprev record RUN -o more.fprev` "
             "on the recorded machine, where RUN makes it (--vary tokens=1..64 records a range), "
             "and then `fprev merge FILE more.fprev -o all.fprev`"
         )
-        return UnexplainedError(f"{problem}. {advice}")
+        return f"{problem}. {advice}"
 
 
 def _rounds_nothing(step: RunStep, form: CallForm, inputs: Sequence[Tensor]) -> bool:
@@ -115,11 +124,11 @@ def computed(result: KernelResult, operands: Sequence[Array]) -> Array:
     return array
 
 
-def call_text(op: str, inputs: Sequence[Tensor]) -> str:
+def call_text(op: str, inputs: Sequence[Tensor], module: str = "") -> str:
     shapes = ", ".join("x".join(map(str, each.shape)) or "()" for each in inputs)
     dtypes = " and ".join(dict.fromkeys(each.dtype for each in inputs))
-    return f"{op}({shapes}){dtypes and f' in {dtypes}'}"
+    return f"{op}({shapes}){dtypes and f' in {dtypes}'}{module and f', in {module}'}"
 
 
 def _placed(step: RunStep, inputs: Sequence[Tensor]) -> str:
-    return call_text(step.operator.op, inputs) + (f", in {step.module}" if step.module else "")
+    return call_text(step.operator.op, inputs, step.module)

@@ -13,9 +13,9 @@ from fprev.model.runs.recording import Recording, load_recording
 from fprev.model.runs.trace import Call, Kind, Trace
 from fprev.model.system.files import PathLike
 from fprev.studies.runs.matching.capturing import Captured
-from fprev.studies.runs.reproducing.aligning import HashMismatch, first_mismatch, paired
+from fprev.studies.runs.reproducing.aligning import HashMismatch, first_mismatch, mismatch_of_the_next, paired
 from fprev.studies.runs.reproducing.faithfulness import FaithfulnessCheck
-from fprev.studies.runs.reproducing.hook import Reproducer, Reproduction, call_text
+from fprev.studies.runs.reproducing.hook import NoSpecError, Reproducer, Reproduction, call_text
 from fprev.studies.runs.run import Run
 from fprev.studies.runs.sides.live import Library, LiveSide
 from fprev.studies.runs.sides.opening import Sides
@@ -138,6 +138,8 @@ def _stopped(recording: Recording, calls: list[Call], error: FprevError) -> RunA
             (theirs.index for theirs, ours in paired(recording.trace.calls, calls) if theirs and ours is last), None
         )
         mismatch = HashMismatch(index, call_text(last.op, last.inputs), last.module, why)
+    if not mismatch and isinstance(error.__cause__, NoSpecError):
+        mismatch = mismatch_of_the_next(recording.trace, calls, *error.__cause__.call)
     if not mismatch:  # the run may be the recorded one or not
         raise error
     return _verdict(recording.trace, again, mismatch)
