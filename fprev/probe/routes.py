@@ -33,7 +33,7 @@ from fprev.probe.draft import Draft
 from fprev.probe.drafting import Drafter
 from fprev.probe.positive.mapped import draft_mapped
 from fprev.probe.positive.recognising import Recognised, recognised
-from fprev.probe.symptoms import Refusal
+from fprev.probe.symptoms import Refusal, Symptom
 from fprev.probe.windows import draft_windows
 
 log = logging.getLogger(__name__)
@@ -103,6 +103,7 @@ class Route(Drafter):
     def _elementwise(self, caller: Caller) -> Draft | None:
         from fprev.probe.functions.elementwise.fitting import draft_elementwise
         from fprev.probe.functions.elementwise.independence import is_elementwise
+        from fprev.probe.functions.library import built_on_its_exp2
         from fprev.probe.functions.subject import Subject
 
         # With a generator of its own, it changes no input that another route makes.
@@ -110,7 +111,12 @@ class Route(Drafter):
         with caller.phase("wiring"):
             if self.stage or not caller.request.seeks_formulas or not is_elementwise(subject):
                 return None
-        return draft_elementwise(subject)
+        try:
+            return draft_elementwise(subject)
+        except Refusal as refusal:
+            if refusal.why.symptom is not Symptom.TABLE_TOO_LARGE or not (routines := built_on_its_exp2(subject)):
+                raise
+        return draft_elementwise(subject, more=routines)
 
     def _inner_function(self, ask: Asker) -> Recognised | None:
         from fprev.probe.functions.attention.recognising import recognised_attention

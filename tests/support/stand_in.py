@@ -164,6 +164,7 @@ _WITH_A_FLOAT64_KERNEL = _KERNELS.keys() - {"cudnn_batch_norm", "_scaled_dot_pro
 
 
 def install():
+    torch.backends.mkldnn.conv.fp32_precision = "tf32"  # as cuDNN's switch is by default
     with warnings.catch_warnings(action="ignore"):  # PyTorch warns that its own kernels are being replaced
         for name, kernel in _KERNELS.items():
             _library.impl(name, _or_in_float64(name, kernel), "CPU", with_keyset=True)

@@ -105,6 +105,9 @@ class _WideTwin:
             return self.arguments["input"] * mask / (1 - self.arguments["p"]), mask
         if not self._is_readable:
             return None
+        if self._step.operator.family == "aten._fused_rms_norm" and self.arguments["eps"] is None:
+            # Its default is that of the real call's arithmetic.
+            self.arguments["eps"] = torch.finfo(torch.promote_types(self._step.named["input"].dtype, torch.float32)).eps
         try:
             returned = in_float64(self._step.overload.op, self.arguments)
         except Exception as error:

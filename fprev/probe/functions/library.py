@@ -13,10 +13,12 @@ from contextlib import contextmanager
 
 import numpy as np
 
+from fprev.model.functions.algorithms import cuda
+from fprev.model.functions.algorithms.activations import of_an_exponential
 from fprev.model.functions.nodes import Applied
 from fprev.model.functions.routine import Routine, ValueKind
 from fprev.model.functions.tables import every_value, listing, searching
-from fprev.model.numerics.formats import Array, Format, convert
+from fprev.model.numerics.formats import FLOAT32, Array, Format, convert
 from fprev.model.problem.layout import Layout
 from fprev.probe.functions.elementwise.arguments import joined, moderate, scattered, unlike
 from fprev.probe.functions.elementwise.fitting import draft_elementwise
@@ -94,6 +96,19 @@ def own_routines(subject: Subject, name: str, kind: ValueKind = ValueKind.FLOAT3
                 return []
             _REVEALED[key] = list(node.routines)
         return list(_REVEALED[key])
+
+
+def built_on_its_exp2(subject: Subject) -> list[Routine]:
+    """The subject's routine, if it is CUDA's expf or an activation over that. A table of those would be too large."""
+    if subject.domain.dtypes != (FLOAT32,) or not (exp2 := own_function(subject, "exp2")):
+        return []
+    example = subject.ordinary()
+    x = example.arrays[0].ravel()
+    rests, _ = cuda.exp_reduction().all_results(np.append(x, -x))
+    for number, live in enumerate(of_an_exponential(cuda.exp_through(exp2.sampled(rests)))):
+        if not unlike(live(x), example.result.ravel()).any():
+            return [of_an_exponential(cuda.exp_through(each))[number] for each in own_routines(subject, "exp2")]
+    return []
 
 
 def _still_holds(routine: Routine, sampler: Sampler) -> bool:

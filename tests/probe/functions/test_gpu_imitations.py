@@ -32,6 +32,19 @@ def test_each_variant_is_exact(name):
     assert_exact(name)
 
 
+def silu(x):
+    with np.errstate(all="ignore"):
+        return x / (1 + gpu.exp(-x))
+
+
+@pytest.mark.one_in(2)
+@pytest.mark.parametrize("function, name", [(gpu.exp, "expf"), (silu, "expf"), (gpu.sin, "sinf"), (gpu.cos, "cosf")])
+def test_elementwise_functions_need_no_table_of_their_own(function, name):
+    spec = gpu.reveal(function, inputs=[(1000,)])
+    assert spec.exact and f"CUDA's {name}" in str(fprev.draw(spec))
+    assert first_error(spec, function, fresh_inputs([(1000,)], "float32", 150)) is None
+
+
 def test_a_table_that_the_backend_cannot_lend_is_not_taken_for_a_known_function():
     assert fprev.reveal(gpu.softmax, inputs=[(2, 40)]).evidence.status == "order-only"
 
@@ -43,6 +56,8 @@ def test_a_table_that_the_backend_cannot_lend_is_not_taken_for_a_known_function(
         (gpu.exp, np.exp, (-8, 6), 3, 0.1),
         (gpu.rsqrt, lambda x: x**-0.5, (-140, 120), 2, 0.1),
         (gpu.log, np.log, (-140, 120), 1, 0.01),
+        (gpu.sin, np.sin, (-8, 120), 2, 0.1),
+        (gpu.cos, np.cos, (-8, 120), 2, 0.1),
     ],
 )
 def test_special_functions_are_near_but_not_correctly_rounded(function, reference, exponents, most_ulps, least_share):

@@ -99,6 +99,13 @@ def test_live_functions_are_exact_in_16_bits(name, dtype):
     reveal_and_replay(target, shape, dtype, backend)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_a_softmax_that_gives_zeros_for_a_row_that_is_all_masked(dtype):
+    spec = fprev.reveal(lambda x: torch._safe_softmax(x, -1), inputs=[(3, 20)], dtype=dtype, backend="torch")
+    x = np.where(np.tri(3, 20, -1), 1, -np.inf).astype(spec.domain.dtypes[0].dtype)
+    assert spec.exact and spec.replay(x).astype(float).sum(1).tolist() == [0, 1, 1]
+
+
 def butterfly(lanes):
     while lanes.shape[-1] > 1:
         lanes = np.add(*np.split(lanes, 2, axis=-1))

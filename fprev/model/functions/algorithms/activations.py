@@ -8,7 +8,7 @@ from fprev.model.functions.algorithms import aten, fdlibm, glibc, numpy_simd, sl
 from fprev.model.functions.algorithms.algorithm import Algorithm, Writer
 from fprev.model.functions.algorithms.steps import ROOT_OF_HALF, ROOT_OF_TWO_OVER_PI, MultiplyAdd, unfused
 from fprev.model.functions.expressions import Traced
-from fprev.model.functions.routine import ValueKind
+from fprev.model.functions.routine import Routine, ValueKind
 
 _SOFTPLUS_IS_LINEAR = 20.0  # PyTorch's default threshold
 
@@ -67,6 +67,13 @@ def _built_on(library: list[Algorithm], kind: ValueKind) -> Iterator[Algorithm]:
             parts = [usual[each] for each in needed]
             write = partial(formula, *(part.write for part in parts))
             yield Algorithm(function, f"{name}, by {' and '.join(part.name for part in parts)}", write, kind)
+
+
+def of_an_exponential(exp: Routine) -> list[Routine]:
+    """Itself, and the activations that take no other function."""
+    inside = partial(e.inlined, exp)
+    formulas = [(name, formula) for _, name, formula, needed in _FORMULAS if needed == ["exp"]]
+    return [exp, *(e.traced(f"{name}, by {exp.name}", partial(it, inside), ValueKind.FLOAT32) for name, it in formulas)]
 
 
 ALGORITHMS = [

@@ -34,12 +34,16 @@ _MOST_TAIL_CALLS = 2**13
 _EXAMPLES, _EXAMPLE_CALLS = 2**14, 32
 
 
-def draft_elementwise(subject: Subject, trusts_periods: bool = False) -> Draft | None:
-    """None if its outputs are computed in too many ways. If it ``trusts_periods``, binades that repeat are not read."""
+def draft_elementwise(subject: Subject, trusts_periods: bool = False, more: Sequence[Routine] = ()) -> Draft | None:
+    """None if its outputs are computed in too many ways.
+
+    :param trusts_periods: whether binades that repeat are left unread.
+    :param more: candidates beside the known algorithms.
+    """
     with subject.caller.phase("arithmetic"), suppress(TooManyClasses):
         grouping = OutputGrouping(subject)
         grouping.tell(arguments.moderate(subject.domain.dtypes, _ORDINARY_CALLS, subject.random))
-        candidates = near_candidates(subject.domain, grouping.examples)
+        candidates = [*more, *near_candidates(subject.domain, grouping.examples)]
         if not candidates:
             _require_room_for_a_table(subject)
         # Only now, since another shape may change a target that compiles itself.

@@ -87,7 +87,7 @@ def outputs(machine: Machine[T], x: T) -> T:
             divisor,
         )
         if ending is not Ending.LOG_OF_QUOTIENT:
-            return weights
+            return machine.apply("the final weights", lambda it: (steps.emptied, it.allows_empty), weights, shift)
         weights = machine.apply("the rounded weights", lambda it: (steps.rounded, it.form.of_total, False), weights)
         return machine.function("their logarithms", lambda it: it.log, weights)
     if ending is Ending.LOG1P:

@@ -42,7 +42,10 @@ _ENDINGS = {
     Function.CROSS_ENTROPY: _OF_LOGS,
 }
 #: In the order in which they are fitted: those that change most come first.
-FIELDS = ("scale", "form", "closing", "shift", "flushes", "mask", "order", "exp", "log", "log1p", "tail")
+FIELDS = (
+    *("scale", "form", "closing", "shift", "flushes", "allows_empty", "mask"),
+    *("order", "exp", "log", "log1p", "tail"),
+)
 _FUNCTIONS = ("exp", "log", "log1p")
 _VECTOR_SIZES = (16, 8, 4, 32, 64)
 
@@ -103,6 +106,7 @@ class SoftmaxOptions:
             "closing": self._closings,
             "shift": lambda: Shift,
             "flushes": lambda: [False, True],
+            "allows_empty": lambda: [False, True] if ending in NORMALISING else [],
             "mask": self._masks,
             "order": lambda: self.orders(with_rare_orders),
             "exp": lambda: self.functions["exp"],

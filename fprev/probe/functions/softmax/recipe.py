@@ -94,6 +94,7 @@ class SoftmaxRecipe(NamedTuple):
     tail: ScalarTail | None = None
     shift: Shift = Shift.GREATEST
     flushes: bool = False  #: subnormal numbers
+    allows_empty: bool = False  #: a window whose scores are all -inf has weights of zero, and not NaN
 
     @property
     def outline(self) -> Hashable:

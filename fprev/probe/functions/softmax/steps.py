@@ -63,6 +63,10 @@ def normalised(ending: Ending, format: Format, flushes: bool, exponential: Trace
     return name + _to(format, kept).replace(",", " of the exponential,"), _flushed_if(flushes, weight)
 
 
+def emptied(allows_empty: bool, weight: Traced, greatest: Traced) -> Named:
+    return "0 if every score is -inf", select(equal(greatest, -np.inf), 0.0, weight) if allows_empty else weight
+
+
 def added(format: Format, log: Traced, shift: Traced) -> Named:
     return "a sum" + _to(format, log).replace(",", " with the logarithm,"), narrowed(log, format) + shift
 

@@ -1,9 +1,11 @@
 """Whether a spec computes the operator that it stands for. Whoever wrote the file may have put anything there."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from fprev.model.numerics.formats import Array
-from fprev.model.runs.trace import Kind
+from fprev.model.runs.trace import Call, Kind
 from fprev.studies.runs.matching.capturing import Captured
 from fprev.studies.runs.tensors.gaps import as_wide, precision_of
 from fprev.studies.runs.tensors.placing import whole
@@ -22,8 +24,8 @@ class FaithfulnessCheck:
         self._tracer = tracer
         self._checked: set[object] = set()
 
-    def fault(self, captured: Captured, factor_bits: int | None) -> str | None:
-        """``factor_bits`` is set where the recorded call's switches let it cut its factors short, as TF32 does."""
+    def fault(self, captured: Captured, recorded: Call | None) -> str | None:
+        """``recorded`` is a sum of the same family, whose device and switches may let it cut its factors short."""
         call = captured.call
         form = self._tracer.form(call, call.arguments, call.inputs)
         results = [each for each in call.results if each.size and not call.is_statistic(each)]
@@ -35,6 +37,7 @@ class FaithfulnessCheck:
             return None
         self._checked.add((form.signature, weights))
         own, wide = (self._made(captured, widened) for widened in (False, True))
+        factor_bits = self._factor_bits(call, recorded) if recorded else None
         for result in results:
             given = captured.elements(result)
             assert given is not None
@@ -46,6 +49,11 @@ class FaithfulnessCheck:
                 if excess > 1:
                     return f"the recording's spec is off by {excess:.2g} times what rounding can explain"
         return None
+
+    def _factor_bits(self, call: Call, recorded: Call) -> int | None:
+        results = tuple(replace(each, device=recorded.results[0].device) for each in call.results)
+        as_recorded = replace(call, state=recorded.state, results=results)
+        return self._tracer.dependence(as_recorded, results[0].name).factor_bits
 
     def _made(self, captured: Captured, widened: bool) -> dict[str, Array]:
         with self._tracer.rerun(captured.call, widened) as rerun:

@@ -107,11 +107,11 @@ def audit_run(recording: Recording, run: Run, trusted: Recording | None = None) 
     with Sides([run]) as sides:
         side = _reproducing(sides, recording, trusted or recording, run)
         check = FaithfulnessCheck(side.tracer)
-        factor_bits = _factor_bits(side, recording.trace)
+        sums = {each.family: each for each in recording.trace.calls if each.kind is Kind.SUM}
 
         def follow(captured: Captured) -> None:
             calls.append(captured.call)
-            if not trusted and (fault := check.fault(captured, factor_bits.get(captured.call.family))):
+            if not trusted and (fault := check.fault(captured, sums.get(captured.call.family))):
                 raise _Unfaithful(fault)
 
         try:
@@ -119,13 +119,6 @@ def audit_run(recording: Recording, run: Run, trusted: Recording | None = None) 
         except (_Unfaithful, UnexplainedError) as error:
             return _stopped(recording, calls, error)
     return _verdict(recording.trace, again, first_mismatch(recording.trace, again))
-
-
-def _factor_bits(side: LiveSide, trace: Trace) -> dict[str, int]:
-    """Returns, for the families of operator whose recorded switches allow that, the bits that a factor keeps."""
-    sums = (each for each in trace.calls if each.kind is Kind.SUM)
-    found = ((each.family, side.tracer.dependence(each, each.results[0].name).factor_bits) for each in sums)
-    return {family: bits for family, bits in found if bits}
 
 
 def _stopped(recording: Recording, calls: list[Call], error: FprevError) -> RunAudit:
