@@ -52,6 +52,7 @@ def record(
       fprev record runs.py:alone -o laptop.fprev
       fprev record hf:distilbert/distilgpt2 --vary tokens=1..64 -o server.fprev
     """
+    from fprev.analysis.describe.phrases import counted
     from fprev.render.text import printable
     from fprev.studies.runs import recorder
 
@@ -69,8 +70,9 @@ def record(
             {"run": found.label, **counts, "tensors_left_out": len(wanted) - len(found.tensors)} | _coverage(found)
         )
         return Exit.DONE
-    held = "{calls:,} calls, {specs:,} specs, {tensors:,}".format(**counts)
-    echo("\n".join(map(printable, [f"{output}: {held} of {len(wanted):,} tensors", *_coverage_lines(found)])))
+    tensors = f"{len(found.tensors):,} of {len(wanted):,} tensors" if found.tensors else "no tensors"
+    held = f"{output}: the hashes of {counted(len(found.trace.calls), 'call')}, and {tensors}"
+    echo("\n".join(map(printable, [held, *_coverage_lines(found)])))
     if found.tensors:
         echo("It holds this run's inputs and activations: share it only as you would the data.")
     return Exit.DONE
@@ -100,21 +102,22 @@ def _ranges(texts: tuple[str, ...], backend: str) -> dict[str, list[Any]]:
 
 def _coverage(recording: "Recording") -> dict[str, Any]:
     uncovered = [{"call": it.call, "module": it.module, "reason": it.reason} for it in recording.uncovered]
-    buffers = sorted({each.name for each in recording.kernels.buffers}) if recording.kernels else []
+    buffers = sorted({it.name for it in recording.kernels.buffers if not it.may_be_stored}) if recording.kernels else []
     return {"sufficient": recording.sufficient, "uncovered": uncovered, "loaded_buffers": buffers}
 
 
 def _coverage_lines(recording: "Recording") -> list[str]:
     from fprev.analysis.describe.phrases import at_most, counted
+    from fprev.studies.runs.reproducing.wording import place_text
 
     if not recording.kernels:
         return []
     if recording.sufficient:
         distinct = counted(len(recording.kernels.all), "distinct call")
-        lines = [f"sufficient: made again from the specs of its {distinct}, it gave every hash"]
+        lines = [f"sufficient: it has specs for {distinct}, from which each run was made again with every hash"]
     else:
         calls = {(each.call, each.reason): each for each in reversed(recording.uncovered)}.values()
-        texts = [f"{it.call}{it.module and f', in {it.module}'}: {it.reason}" for it in reversed(calls)]
+        texts = [f"{it.call}{place_text(it.module)}: {it.reason}" for it in reversed(calls)]
         lines = ["NOT SUFFICIENT to reproduce the run. These are not covered:"]
         lines += (f"  {each}" for each in at_most(texts, _MOST_UNCOVERED))
     if buffers := _coverage(recording)["loaded_buffers"]:

@@ -101,7 +101,7 @@ def count_or_share(text: str) -> float:
     return int(text) if text.isdecimal() else float(text)
 
 
-@click.command(short_help="Find the outputs whose bits are wrong in a claimed result.")
+@click.command(short_help="Find the wrong bits in a claimed result, or in a recorded run.")
 @shared.spec_argument
 @shared.operands_argument
 @shared.file_option("--output", "claimed", help="The claimed result. It is only read.")

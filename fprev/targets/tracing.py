@@ -83,6 +83,9 @@ class RunStep(Protocol):
     @property
     def inputs(self) -> Sequence[Value]: ...
 
+    def shapes(self) -> Mapping[str, tuple[int, ...]] | None:
+        """Returns those of its results, by their names, if the library can tell without making the call."""
+
     def run(self, inputs: Mapping[str, Value] | None = None) -> Sequence[Value]:
         """Makes the real call, with any ``inputs`` in place of its own. Returns all that it returns or writes.
 
@@ -101,8 +104,8 @@ class Laid(NamedTuple):
 #: argument's for any other that it writes. Some may be left out, if the hook has run the step.
 Results = Mapping[str, Array | Value | Laid]
 Hook = Callable[[RunStep], Results | None]
-#: Takes the name and the elements of a buffer that its module computed when it was made. Returns any to use instead.
-Mender = Callable[[str, Array], Array | None]
+#: Takes a buffer's name, its elements, and whether it may come from a checkpoint. Returns any to use instead.
+Mender = Callable[[str, Array, bool], Array | None]
 
 
 class CallForm(NamedTuple):
@@ -117,7 +120,8 @@ class CallForm(NamedTuple):
     #: The operand that devices broadcast in their own ways, and whose repeats are therefore dropped.
     mask: str | None
     #: It is the library's own, and draws nothing, so that results which are whole numbers hide no rounding.
-    only_counts: bool
+    is_built_in: bool
+    advice: str | None = None  #: as in `Dependence`
 
 
 @dataclass(frozen=True)
@@ -239,6 +243,9 @@ class Tracer(Protocol):
     def environment(self, device: str) -> Mapping[str, str]: ...
 
     def dependence(self, call: Call, result: str) -> Dependence: ...
+
+    def switches(self) -> Mapping[str, str]:
+        """Returns what a step's ``state`` would be now."""
 
     def form(self, operator: Operator, arguments: Mapping[str, str], inputs: Sequence[Tensor]) -> CallForm | None:
         """Returns None if the call gives the same bits on every machine."""

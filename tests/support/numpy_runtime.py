@@ -98,6 +98,9 @@ class _Step:
             name: json.dumps(it, default=lambda _, name=name: {"tensor": name}) for name, it in given.items()
         }
 
+    def shapes(self):
+        return None
+
     def make(self):
         if not self._hooks:
             twin = self._computed(Buffer.wide) if self.is_widened else None
@@ -158,6 +161,9 @@ class NumpyTracer:
     def dependence(self, made, result):
         found = Dependence(made.op, tuple(each.name for each in made.inputs))
         return replace(found, free_axes={0: {"a": 0}, 1: {"b": 1}}, is_product=True) if made.kind is Kind.SUM else found
+
+    def switches(self):
+        return {}
 
     def form(self, operator, arguments, inputs):
         if operator.kind.is_exact:

@@ -1,6 +1,7 @@
 """Making a model take the steps that it took on another machine, where PyTorch would choose others here."""
 
 import threading
+import traceback
 from collections.abc import Callable, Collection
 from contextlib import ExitStack
 from functools import cache
@@ -45,16 +46,17 @@ class Following:
     def _meet(self, root: Any, args: Any) -> None:
         if root in self._met or threading.current_thread() is not self._thread:
             return
-        for module in (each for each in root.modules() if each not in self._met):
+        modules = (each for outer in (*_in_their_methods(), root) for each in outer.modules())
+        for module in (each for each in modules if each not in self._met):
             self._met.add(module)
-            for name in module._non_persistent_buffers_set:
-                buffer = module._buffers.get(name)
+            for name, buffer in [*module._buffers.items(), *vars(module).items()]:
                 if is_plain(buffer) and buffer.is_floating_point():
                     self._swap(module, name, buffer)
 
     def _swap(self, module: Any, name: str, buffer: Any) -> None:
         with _disable_current_modes():
-            elements = self._mend(f"{type(module).__name__}.{name}", elements_of(buffer))
+            may_be_stored = name not in module._non_persistent_buffers_set
+            elements = self._mend(f"{type(module).__name__}.{name}", elements_of(buffer), may_be_stored)
             if elements is None:
                 return
             if id(buffer) not in self._mended:
@@ -67,6 +69,12 @@ class Following:
 
         module._buffers[name] = mended
         self._stack.callback(restore)
+
+
+def _in_their_methods() -> list[Any]:
+    """Returns the modules on the stack. One that is run by `forward` or `encode` itself calls no hook."""
+    owners = (frame.f_locals.get("self") for frame, _ in traceback.walk_stack(None))
+    return [each for each in owners if isinstance(each, torch.nn.Module)]
 
 
 class _FusingRmsNorm(TorchFunctionMode):  # type: ignore[misc]

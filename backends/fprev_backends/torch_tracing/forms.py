@@ -6,9 +6,10 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 
 import numpy as np
+import torch
 
 from fprev.targets.private import CallForm, Kind, Operator, Tensor, digest_of
-from fprev_backends.torch_tracing.operators import KIND_OF, MASKS
+from fprev_backends.torch_tracing.operators import ADVICE, KIND_OF, MASKS
 
 #: Beside those whose kind says so. They move, choose, compare or allocate; or round in the one way that IEEE 754 has.
 _EXACT = (
@@ -20,6 +21,7 @@ _EXACT = (
 )
 #: These are exact unless an argument makes them add, or scale.
 _EXACT_WITHOUT = {"index_put": "accumulate", "_index_put_impl": "accumulate", "scatter": "reduce", "round": "decimals"}
+_EXACT_IF_REAL = ("abs", "sgn")
 #: The generator of a CPU gives these in whole numbers, or in whole multiples of an ulp.
 _SAME_DRAWS = ("aten.randint", "aten.randint_like", "aten.randperm", "aten.rand", "aten.rand_like")
 #: With the arguments that are their operands.
@@ -40,7 +42,7 @@ def _short(op: str) -> str:
 def is_always_exact(op: str) -> bool:
     name = _short(op)
     kind = KIND_OF.get(f"aten.{name}")
-    return name not in _EXACT_WITHOUT and (name in _EXACT or bool(kind and kind.is_exact))
+    return name not in (*_EXACT_WITHOUT, *_EXACT_IF_REAL) and (name in _EXACT or bool(kind and kind.is_exact))
 
 
 def form_of(operator: Operator, arguments: Mapping[str, str], inputs: Sequence[Tensor]) -> CallForm | None:
@@ -54,10 +56,9 @@ def form_of(operator: Operator, arguments: Mapping[str, str], inputs: Sequence[T
     if arithmetic:
         has_factor = arguments.get("alpha", "1") not in ("1", "1.0")
         operands = tuple(each for each in _ARITHMETIC[name] if each != "alpha" or has_factor)
-        # Beside whole numbers, a number's type decides the result's.
-        has_floats = any(each.is_float for each in inputs)
-        types = {each: type(json.loads(arguments[each])).__name__ for each in operands}
-        stated = {each: "" if has_floats and own != "dict" else own for each, own in types.items()}
+        stated = {each: "a tensor" if arguments[each].startswith("{") else "a number" for each in operands}
+    if not any(each.is_float for each in inputs):  # then the numbers' types and the default decide the result's dtype
+        stated["types"] = repr([torch.get_default_dtype(), *(type(json.loads(each)) for each in arguments.values())])
     mask = next((each for each in operands if each in MASKS), None) if operator.family == "attention" else None
     if operator.family == "attention":
         scale = json.loads(arguments["scale"]) or 1 / math.sqrt(inputs[0].shape[-1] or 1)
@@ -67,14 +68,17 @@ def form_of(operator: Operator, arguments: Mapping[str, str], inputs: Sequence[T
         stated = {"eps": arguments.get("eps") or arguments["epsilon"]}
     layouts = [_of_a_mask(it) if it.name == mask else (it.name, it.dtype, it.shape, it.strides) for it in inputs]
     text = repr([operator.family, arithmetic, operator.op.endswith("_"), stated, layouts])
-    only_counts = bool(name) and operator.kind is not Kind.RANDOM
-    return CallForm(digest_of(np.frombuffer(text.encode(), np.uint8)), operands, arithmetic, mask, only_counts)
+    is_built_in = bool(name) and operator.kind is not Kind.RANDOM
+    signature = digest_of(np.frombuffer(text.encode(), np.uint8))
+    return CallForm(signature, operands, arithmetic, mask, is_built_in, ADVICE.get(name))
 
 
 def _is_exact_here(operator: Operator, arguments: Mapping[str, str], inputs: Sequence[Tensor]) -> bool:
     name = _short(operator.op)
     if name in _EXACT_WITHOUT:
         return arguments.get(_EXACT_WITHOUT[name], "false") in ("false", "0")
+    if name in _EXACT_IF_REAL:
+        return not any("complex" in each.dtype for each in inputs)
     if operator.op in _SAME_DRAWS:
         return "cuda" not in arguments["device"] and all(each.device == "cpu" for each in inputs)
     if name == "arange":

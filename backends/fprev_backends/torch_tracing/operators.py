@@ -76,7 +76,7 @@ _ONES = {
     "native_layer_norm_backward": ("rstd", "weight"),
     "native_batch_norm_backward": ("save_invstd", "running_var", "weight"),
 }
-_ADVICE = {
+ADVICE = {
     **dict.fromkeys(
         ("_transformer_encoder_layer_fwd", "_native_multi_head_attention"),
         "To see inside, call torch.backends.mha.set_fastpath_enabled(False), which may change the bits",
@@ -280,7 +280,7 @@ def dependence(call: Call, result: str) -> Dependence:
         log_sums="1" if is_attention and any(each.name == "1" for each in call.results) else None,
         inner_factors=tuple(each for each in inner_factors if each in floats),
         inner_ones=_ONES.get(name, ()),
-        advice=_ADVICE.get(name),
+        advice=ADVICE.get(name),
         mask=next((each for each in MASKS if each in floats), None) if is_attention else None,
     )
 

@@ -135,6 +135,15 @@ class TorchStep:
     def state(self) -> Mapping[str, str]:
         return switch_state()
 
+    def shapes(self) -> dict[str, tuple[int, ...]] | None:
+        if self.writes_inputs:  # asking would resize an `out` argument
+            return None
+        try:
+            results = self.overload.results(self.named, _laid_out(self.overload.op, self.named))
+        except Exception:  # it states no shapes, or they depend on values
+            return None
+        return {name: tuple(tensor.shape) for name, tensor in results.items()}
+
     def make(self) -> list[TorchValue]:
         """Returns its results: those of the first hook, or of the operator once no hook is left."""
         if not self._hooks:

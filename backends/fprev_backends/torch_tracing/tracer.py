@@ -13,7 +13,7 @@ from fprev.targets.private import ALIGNMENT, Array, Call, Hook, Index, Mender, T
 from fprev_backends import torch_settings
 from fprev_backends.torch_arrays import from_numpy
 from fprev_backends.torch_environment import environment
-from fprev_backends.torch_switches import switched
+from fprev_backends.torch_switches import switch_state, switched
 from fprev_backends.torch_tracing import operators, transformers_runs
 from fprev_backends.torch_tracing.float64 import in_float64
 from fprev_backends.torch_tracing.following import Following
@@ -89,6 +89,8 @@ class TorchTracer:
         return environment(torch.device(device))
 
     dependence = staticmethod(operators.dependence)
+
+    switches = staticmethod(switch_state)
 
     form = staticmethod(form_of)
 

@@ -1,7 +1,7 @@
 """All that it takes to compute a machine's bits elsewhere: a kernel for each distinct call that it made."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Annotated, Any
@@ -66,19 +66,28 @@ class Kernel(Record, frozen=True):
 
     signature: str  #: a hash of the operator's family, its arguments, and its inputs' dtypes, shapes and strides
     op: str
+    call: str  #: with its shapes and dtypes, for people
     results: Annotated[tuple[KernelResult, ...], Meta(min_length=1)]  #: those that the run read
+    #: Those that the run had set for itself, each with its value.
+    switches: tuple[tuple[str, str], ...] = ()
+    minds: Counts = ()  #: the places of the inputs whose alignment changes its bits
     sites: tuple[Site, ...] = ()
+
+    def at(self, sites: Iterable[Site]) -> "Kernel":
+        return msgspec.structs.replace(self, sites=tuple(sites))
 
 
 class LoadedBuffer(Record, frozen=True):
-    """A buffer that a module computes when it is made, such as RoPE's frequencies, and that no checkpoint holds."""
+    """A buffer that a module may have computed when it was made, such as RoPE's frequencies."""
 
     name: str  #: its module's class, and its name there
     size: int
     dtype: str
     digest: str
-    #: For each element, one hexadecimal digit: its last bits. They mend another machine's rounding, and tell no more.
+    #: For each element, one digit: its last three bits. They mend another machine's rounding, and tell no more.
     last_bits: Annotated[str, Meta(pattern="^[0-7]*$")]
+    #: It may come from a checkpoint instead, and then any other values are right too.
+    may_be_stored: bool = False
 
 
 class Uncovered(Record, frozen=True):
@@ -96,6 +105,7 @@ class _StoredKernels(StoredParts, kw_only=True):
     specs: list[dict[str, Any]]
     buffers: tuple[LoadedBuffer, ...] = ()
     uncovered: tuple[Uncovered, ...] = ()
+    switches: dict[str, str] = msgspec.field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -103,6 +113,7 @@ class Kernels:
     all: Sequence[Kernel] = field(default=(), repr=False)
     buffers: Sequence[LoadedBuffer] = ()
     uncovered: Sequence[Uncovered] = ()
+    switches: Mapping[str, str] = field(default_factory=dict)  #: as its runs started
 
     @cached_property
     def by_signature(self) -> dict[str, list[Kernel]]:
@@ -111,23 +122,18 @@ class Kernels:
             found.setdefault(each.signature, []).append(each)
         return found
 
-    def at(self, signature: str, site: Site) -> Kernel | None:
-        """Of several kernels with this signature, returns the only one that was met at this site."""
-        in_the_module = [it for it in self.by_signature[signature] if site.module in (own.module for own in it.sites)]
-        fitting = [each for each in in_the_module if len(in_the_module) == 1 or site in each.sites]
-        return fitting[0] if len(fitting) == 1 else None
-
     def merged(self, other: "Kernels") -> "Kernels":
         """Returns those of both. Where both have met one call at one site, this one's kernel stays."""
-        known = {(each.signature, site) for each in self.all for site in each.sites}
-        sites = {(each.signature, each.op, each.results): each.sites for each in self.all}
+        if self.switches != other.switches:
+            raise FprevError("only recordings of one machine can be merged, but these started with other switches")
+        known = {(each.signature, each.switches, site) for each in self.all for site in each.sites}
+        sites = {each.at(()): each.sites for each in self.all}
         for each in other.all:
-            if new := tuple(site for site in each.sites if (each.signature, site) not in known):
-                key = each.signature, each.op, each.results
-                sites[key] = sites.get(key, ()) + new
+            if new := tuple(site for site in each.sites if (each.signature, each.switches, site) not in known):
+                sites[each.at(())] = sites.get(each.at(()), ()) + new
         return replace(
             self,
-            all=[Kernel(*key, own) for key, own in sites.items()],
+            all=[kernel.at(own) for kernel, own in sites.items()],
             buffers=list(dict.fromkeys([*self.buffers, *other.buffers])),
             uncovered=list(dict.fromkeys([*self.uncovered, *other.uncovered])),
         )
@@ -140,7 +146,7 @@ class Kernels:
         def number(part: object) -> int:
             return specs.setdefault(part, len(specs)) if isinstance(part, LazySpec) else numbering.number(part)
 
-        parts = {"kernels": self.all, "buffers": self.buffers, "uncovered": self.uncovered}
+        parts = {"kernels": self.all, "buffers": self.buffers, "uncovered": self.uncovered, "switches": self.switches}
         document: Json = json.loads(msgspec.json.encode(parts, enc_hook=number))
         document |= {"specs": [each.document for each in specs], "routines": numbering.routines()}
         return document | {"tables": [StoredTable.fields_of(each) for each in numbering.tables]}
@@ -156,6 +162,8 @@ def kernels_from(document: object) -> Kernels:
     kernels = stored.resolved(stored.kernels, tuple[Kernel, ...], named)
     for number, kernel in enumerate(kernels):
         with at(f"kernels.kernels[{number}]"):
+            if kernel.results[0].name != "0":
+                raise FprevError("a kernel lacks its call's first result")
             for result in kernel.results:
                 result.check()
-    return Kernels(kernels, stored.buffers, stored.uncovered)
+    return Kernels(kernels, stored.buffers, stored.uncovered, stored.switches)

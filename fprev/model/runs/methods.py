@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import product
-from typing import Annotated
+from typing import Annotated, Literal
 
 import numpy as np
 from msgspec import Meta, Struct
@@ -110,7 +110,7 @@ class Elementwise(Method, frozen=True, tag="elementwise"):
 class OfOneTerm(Method, frozen=True, tag="one term"):
     """A softmax of one score, which is a constant; or attention to one key, which passes that key's value on."""
 
-    constant: int = 0
+    constant: Literal[0, 1] = 0
     passes: Count | None = None  #: the place of the values among its operands
     adds_zero: bool = False  #: which turns -0 to +0
 

@@ -6,7 +6,7 @@ Nothing here is particular to one runtime. What fprev needs to know of an operat
 import json
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -142,6 +142,11 @@ class Call(Operator):
             return json.loads(self.arguments.get(name, "null"))
         except (ValueError, RecursionError):
             return ...
+
+    def on_the_machine_of(self, other: "Call") -> "Call":
+        """Returns it with the other's switches, and its results on the other's device. Those decide its precision."""
+        results = tuple(replace(each, device=other.results[0].device) for each in self.results)
+        return replace(self, state=other.state, results=results)
 
     def is_statistic(self, result: Tensor) -> bool:
         """Whether it is a mean, a reciprocal root or a log-sum-exp that the call returns for its backward pass."""

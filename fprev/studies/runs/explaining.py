@@ -21,6 +21,7 @@ from fprev.model.runs.trace import Baseline
 from fprev.model.spec.spec import Spec
 from fprev.model.system.files import PathLike
 from fprev.probe.calling.caller import Progress
+from fprev.studies.runs.causes.faults import Reruns
 from fprev.studies.runs.causes.judging import Judge
 from fprev.studies.runs.causes.notes import because
 from fprev.studies.runs.fixes import FixTrials
@@ -74,7 +75,8 @@ def explain(
         )
         if isinstance(again, Remade):
             located = located.with_environment(again.number, again.recorded.baseline().environment)
-        judge = Judge(pair, profiled if causes else None, sides.store, located)
+        reruns = Reruns(pair, sides.store, again if isinstance(again, Remade) else None)
+        judge = Judge(reruns, profiled if causes else None, sides.store, located)
         report = _report(given, located, [judge.source(each) for each in located.matching.findings])
         if try_fixes and not report.same:
             report = replace(report, fixes=tuple(FixTrials(sides, given, pair, located).all(progress)))

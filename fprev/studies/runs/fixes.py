@@ -73,7 +73,7 @@ class FixTrials:
         self._located = located
         self._is_live = [isinstance(each, Run) for each in given]
         recorded = (each for each in given if isinstance(each, Recording))
-        self._reproduction = next((Reproduction(it.kernels, it.label) for it in recorded if it.kernels), None)
+        self._reproduction = next((Reproduction.of(each) for each in recorded if each.kernels), None)
 
     def all(self, progress: Progress | None) -> Iterator[TriedFix]:
         first, last = ({**run.settings, **run.variables} for run in (self._runs[0], self._runs[-1]))

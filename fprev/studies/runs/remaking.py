@@ -4,10 +4,12 @@ If that gives every recorded hash, it has the recorded run's tensors, and so is 
 """
 
 import logging
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from fprev.model.errors import FprevError
 from fprev.model.runs.recording import Recording
+from fprev.model.runs.trace import Call
 from fprev.studies.runs.reproducing.aligning import first_mismatch, paired
 from fprev.studies.runs.reproducing.hook import Reproduction
 from fprev.studies.runs.run import Run
@@ -23,13 +25,15 @@ class Remade:
     side: LiveSide
     #: The recording, with its profiles under the numbers that those calls have in ``side``.
     recorded: RecordedSide
+    #: The recorded calls under those numbers. They have the recorded machine's switches and device.
+    calls: Mapping[int, Call]
 
 
 def remade(sides: Sides, number: int, recording: Recording, run: Run) -> Remade | str:
     """Returns the reason, if the run does not give the recorded hashes."""
     if not (recording.kernels and recording.sufficient):
         return "the recording lacks the specs of some calls"
-    reproduction = Reproduction(recording.kernels, recording.label, runs_the_operators=True)
+    reproduction = replace(Reproduction.of(recording), runs_the_operators=True, is_compared=True)
     try:
         side = sides.live(run, reproduction=reproduction)
         side.first_run()
@@ -39,11 +43,11 @@ def remade(sides: Sides, number: int, recording: Recording, run: Run) -> Remade 
         return "the other side makes calls that the recording has no specs for"
     if mismatch := first_mismatch(recording.trace, again):
         return f"run from the recording's specs, the other side first differs in {mismatch.call}: {mismatch.reason}"
+    calls = {ours.index: theirs for theirs, ours in paired(recording.trace.calls, again.calls) if theirs and ours}
     profiles = {
-        f"{ours.index}:{result.name}": profile
-        for theirs, ours in paired(recording.trace.calls, again.calls)
-        if theirs and ours
+        f"{index}:{result.name}": profile
+        for index, theirs in calls.items()
         for result in theirs.results
         if (profile := recording.profiles.get(f"{theirs.index}:{result.name}"))
     }
-    return Remade(number, side, RecordedSide(replace(recording, profiles=profiles), sides.store))
+    return Remade(number, side, RecordedSide(replace(recording, profiles=profiles), sides.store), calls)

@@ -114,7 +114,7 @@ def test_damaged_files_and_other_kinds(cli, files):
 def test_the_command_says_what_the_file_holds(cli):
     Path("runs.py").write_text("import torch\ndef run(): return torch.ones(3).neg()")
     assert "activations" in cli("record runs.py:run -o run.fprev --megabytes 1").out
-    assert "0 of 2 tensors" in cli("record runs.py:run -o run.fprev").out
+    assert "no tensors" in cli("record runs.py:run -o run.fprev").out
     assert cli("explain run.fprev runs.py:run").status == 0
     assert "overwrite" in cli("record runs.py:run -o runs.py").err
 

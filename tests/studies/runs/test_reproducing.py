@@ -176,13 +176,14 @@ def test_a_run_that_races_or_has_no_specs_cannot_be_reproduced():
 
 
 class Scaling(nn.Module):
-    def __init__(self, ulps):
+    def __init__(self, ulps, persistent=False, dtype=torch.float32):
         super().__init__()
-        scales = 1 / torch.arange(3, 3 + WIDTH)
-        self.register_buffer("scales", (scales.view(torch.int32) + ulps).view(torch.float32), persistent=False)
+        bits = (1 / torch.arange(3, 3 + WIDTH)).to(dtype).view(getattr(torch, f"int{8 * dtype.itemsize}"))
+        self.register_buffer("scales", (bits + ulps).view(dtype), persistent=persistent)
+        self.first = nn.Identity()
 
     def forward(self, x):
-        return x * self.scales
+        return self.first(x) * self.scales
 
 
 def test_a_buffer_that_was_computed_while_loading_is_mended_or_named():
@@ -199,7 +200,113 @@ def test_a_buffer_that_was_computed_while_loading_is_mended_or_named():
         configured_otherwise(X)
 
 
+def test_a_buffer_is_mended_where_forward_is_called_directly():
+    recorded, other = Scaling(0), Scaling(1)
+    with fprev.reproduce(fprev.record(lambda: recorded.forward(X))):
+        reproduced = other.forward(X)
+    assert same(reproduced, recorded(X))
+
+
+def test_a_narrow_buffer_is_never_mended():
+    recorded, other = (Scaling(ulps, dtype=torch.bfloat16) for ulps in (0, 1))
+    recording = fprev.record(lambda: recorded(X))
+    assert [each.last_bits for each in recording.kernels.buffers] == [""]
+    with pytest.raises(fprev.UnexplainedError, match=r"Scaling.scales"), fprev.reproduce(recording):
+        other(X)
+
+
+def test_a_stored_buffer_may_be_any_other_but_not_nearly_the_same():
+    recorded, near, far = (Scaling(ulps, persistent=True) for ulps in (0, 1, 1000))
+    recording = fprev.record(lambda: recorded(X))
+    with fprev.reproduce(recording):
+        reproduced = far(X)
+    assert same(reproduced, far(X))
+    with pytest.raises(fprev.UnexplainedError, match="a few ulps"), fprev.reproduce(recording):
+        near(X)
+    assert "other bits in the weight scales" in fprev.audit(recording, lambda: near(X)).reason
+
+
+def test_a_switch_that_the_run_sets_chooses_the_kernel():
+    def switched(x):
+        return as_there(MODEL, x)
+
+    plain, other = (fprev.record(lambda run=run: run(X)) for run in (MODEL, switched))
+    with pytest.raises(fprev.UnexplainedError, match="other switches"), fprev.reproduce(plain):
+        switched(X)
+    with fprev.reproduce(plain, other):
+        reproduced = MODEL(X), switched(X)
+    assert same(reproduced[0], MODEL(X)) and same(reproduced[1], switched(X)) and not same(*reproduced)
+
+
+@torch.library.custom_op("planted::by_alignment", mutates_args=())
+def by_alignment(x: torch.Tensor, w: torch.Tensor) -> torch.Tensor:
+    return in_turn(x, w, range(len(w))[:: -1 if w.data_ptr() % 64 else 1])
+
+
+def shifted(tensor):
+    return torch.cat([torch.zeros(1), tensor.flatten()])[1:].view(tensor.shape)
+
+
+def test_an_input_whose_alignment_matters_must_lie_as_it_did():
+    model = Stack(by_alignment).requires_grad_(False)
+    layer, x = model.layers[0], shifted(X)
+    recording, expected = fprev.record(lambda: layer(X)), layer(X)
+    layer.weight.data = shifted(layer.weight)
+    assert not same(layer(X), expected)
+    with fprev.reproduce(recording):
+        assert same(layer(x), expected)  # it is the recorded weight, which was only loaded another way
+    layer.weight.data = shifted(layer.weight * 2)
+    with pytest.raises(fprev.UnexplainedError, match="where in memory"), fprev.reproduce(recording):
+        layer(X)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda: torch.mm(X, X.T, out=torch.empty(0)),
+        lambda: torch.view_as_complex(X.view(3, -1, 2)).sgn(),
+        lambda: torch.view_as_complex(X.view(3, -1, 2)).abs(),
+        lambda: torch.ops.aten.native_batch_norm_backward(X, X, *X, X[0, :0], X[0, :0], False, 1, [True] * 3),
+    ],
+)
+def test_no_call_that_rounds_slips_past(server, function):
+    with pytest.raises(fprev.UnexplainedError, match="has no spec"), fprev.reproduce(server):
+        function()
+
+
+def test_a_gradient_raises_though_its_norm_is_covered():
+    x = X.clone().requires_grad_()
+    recording = fprev.record(lambda: nn.functional.layer_norm(x, [WIDTH]))
+    with pytest.raises(fprev.UnexplainedError, match="layer_norm_backward"), fprev.reproduce(recording):
+        nn.functional.layer_norm(x, [WIDTH]).backward(X)
+
+
+def test_whole_numbers_keep_their_dtypes_and_values():
+    counts = torch.arange(5)
+    recording = fprev.record(lambda: (counts**2.0, counts / 3, X * 7))
+    with fprev.reproduce(recording):
+        assert (counts**2).dtype == torch.int64
+    with pytest.raises(fprev.UnexplainedError, match="float64 cannot hold"), fprev.reproduce(recording):
+        X * (2**60 + 2**36 + 1)
+
+
+def test_the_error_says_what_the_recording_has(server):
+    by_columns, four = X.T.contiguous().T, randn(4, WIDTH)
+    with pytest.raises(fprev.UnexplainedError, match=r"\.contiguous\(\)"), fprev.reproduce(server):
+        by_columns + X
+    with pytest.raises(fprev.UnexplainedError, match=r"It has aten.add\(3x8, 3x8\)"), fprev.reproduce(server):
+        four + four
+
+
+@torch.no_grad()
+def test_a_fused_layer_comes_with_the_way_to_see_inside():
+    layer, x = nn.TransformerEncoderLayer(WIDTH, 2, 4, batch_first=True).eval(), X[None]
+    (uncovered,) = fprev.record(lambda: layer(x)).uncovered
+    assert "set_fastpath_enabled(False)" in uncovered.reason
+
+
 ELEMENTWISE = {
+    "hard": lambda x, y: nn.functional.hardswish(x) * nn.functional.hardsigmoid(y),
     "a factor": lambda x, y: torch.add(x, y, alpha=0.3),
     "numbers": lambda x, y: 1.7 - x / 3.1 * y,
     "in place": lambda x, y: x.clone().mul_(y).sub_(y[:1]),
@@ -239,6 +346,8 @@ def _first_result(document):
         (lambda it: _first_result(it)["method"].update(sizes=[1, 1]), "damaged"),
         (lambda it: it["kernels"]["specs"][0].pop("classes"), "damaged"),
         (lambda it: it.update(kernels=[]), "recording"),
+        (lambda it: _first_result(it).update(name="1"), "first result"),
+        (lambda it: it["kernels"]["kernels"][1]["results"][0].update(shape=[8, 3], strides=[3, 1]), "other shapes"),
     ],
 )
 def test_damaged_kernels(cli, server, change, message):
@@ -259,7 +368,8 @@ def test_hashes_alone_are_explained_completely(server):
         assert report.complete and report.only_rounding
         found = [(each.module, *each.causes, each.observed, each.proof) for each in report.sources]
         assert found == [("layers.1", "order", True, "replay"), ("layers.3", "order", True, "replay")]
-        assert {"onednn=false", "with fprev.reproduce(the recording)"} <= {it.fix for it in report.fixes if it.same}
+        working = {each.fix for each in report.fixes if each.same}
+        assert {"--set onednn=false", "with fprev.reproduce(the recording)"} <= working
 
 
 RUNS = """
@@ -279,7 +389,7 @@ def uncovered():
 def test_the_commands(cli):
     Path("runs.py").write_text(RUNS)
     done = cli("record runs.py:run --set onednn=false --vary rows=2..3 -o few.fprev")
-    assert done.status == 0 and "sufficient: made again" in done.out
+    assert done.status == 0 and "sufficient: it has specs" in done.out
     assert json.loads(cli("record runs.py:run --set onednn=false --arg rows=9 -o nine.fprev --json").out)["sufficient"]
     missing = cli("replay few.fprev runs.py:run --arg rows=9")
     assert missing.status == 3 and "9x8" in missing.err
@@ -289,7 +399,7 @@ def test_the_commands(cli):
     (logits,) = load_file("logits.safetensors").values()
     assert same(logits, as_there(model, randn(9, WIDTH)))
     assert cli("audit all.fprev runs.py:run").status == 0
-    assert cli("audit all.fprev runs.py:run --arg rows=3").status == 1
+    assert cli("audit all.fprev runs.py:run --arg rows=3").status == 2
     assert "NOT SUFFICIENT" in cli("record runs.py:uncovered -o other.fprev").out
     assert "cannot vary" in cli("record runs.py:run --vary threads=1,2 -o other.fprev").err
     assert "overwrite" in cli("merge few.fprev nine.fprev -o few.fprev").err

@@ -1,10 +1,14 @@
 """A party claims to have run a model, and hands over its recording. Each fault is planted in the claimed run."""
 
+from dataclasses import replace
+
 import pytest
 import torch
+from msgspec import structs
 from torch import nn
 
 import fprev
+from fprev.model.runs.trace import digest_of
 from tests.support.models import WIDTH, Stack, by_onednn, in_turn, randn, steady
 
 X = randn(3, WIDTH)
@@ -88,6 +92,27 @@ def test_a_spec_that_is_not_its_operator(monkeypatch, factor):
     assert not found and found.module == "layers.2" and "spec is off" in found.reason
     found = fprev.audit(recording, honest, specs=claimed(honest))
     assert not found and found.module == "layers.2" and "its result is not" in found.reason
+
+
+def test_a_mask_hides_no_forged_spec():
+    mask = torch.tensor([0, -1e9] * (WIDTH // 2))
+    recording, lie = fprev.record(lambda: X + mask), (mask - X).numpy()
+    (kernel,), (call,) = recording.kernels.all, recording.trace.calls
+    (result,) = fprev.record(lambda: X - mask).kernels.all[0].results
+    swapped = structs.replace(result, method=structs.replace(result.method, operands=(1, 0)))
+    kernels = replace(recording.kernels, all=[structs.replace(kernel, results=(swapped,))])
+    call = replace(call, results=(replace(call.results[0], digest=digest_of(lie)),))
+    forged = replace(recording, kernels=kernels, trace=replace(recording.trace, calls=(call,)))
+    assert "spec is off" in fprev.audit(forged, lambda: X + mask).reason
+
+
+def test_a_claim_of_coarser_products_is_bounded_and_stated():
+    layer = nn.Linear(WIDTH, 5).requires_grad_(False)
+    recording = fprev.record(lambda: layer(X))
+    assert not fprev.audit(recording, lambda: layer(X)).allows_tf32
+    calls = [replace(it, state={**it.state, "mkldnn.matmul.fp32_precision": '"bf16"'}) for it in recording.trace.calls]
+    found = fprev.audit(replace(recording, trace=replace(recording.trace, calls=tuple(calls))), lambda: layer(X))
+    assert found.allows_tf32 and "only to 10 bits" in str(found)
 
 
 def test_a_recording_of_another_model():

@@ -41,6 +41,18 @@ def elu(expm1: Writer, x: Traced, alpha: Traced) -> Traced:
     return e.select(x >= 0.0, x, expm1(x) * alpha)
 
 
+def _ramp(x: Traced) -> Traced:
+    return e.at_most(e.at_least(x + 3.0, 0.0), 6.0)
+
+
+def hardsigmoid(x: Traced, divides: bool = True) -> Traced:
+    return _ramp(x) / 6.0 if divides else _ramp(x) * (1 / 6)
+
+
+def hardswish(x: Traced, divides: bool = True) -> Traced:
+    return x * _ramp(x) / 6.0 if divides else x * _ramp(x) * (1 / 6)
+
+
 #: The function, its formula's name, the formula, and the functions that the formula takes first.
 _FORMULAS: list[tuple[str, str, Writer, list[str]]] = [
     ("sigmoid", "1 / (1 + exp(-x))", sigmoid, ["exp"]),
@@ -81,4 +93,10 @@ ALGORITHMS = [
     for library in _LIBRARIES
     for kind in (ValueKind.FLOAT32, ValueKind.FLOAT64)
     for each in _built_on(library, kind)
+]
+ALGORITHMS += [
+    Algorithm(write.__name__, f"{write.__name__}, with {how}", partial(write, divides=divides), kind)
+    for write in (hardsigmoid, hardswish)
+    for divides, how in ((True, "a division by 6"), (False, "a product with 1/6"))
+    for kind in (ValueKind.FLOAT32, ValueKind.FLOAT64)
 ]

@@ -18,6 +18,7 @@ from fprev.studies.runs.locating import Located
 from fprev.studies.runs.matching.comparing import other_arguments, other_constants
 from fprev.studies.runs.matching.findings import Finding, Where
 from fprev.studies.runs.matching.pairing import without_numbers
+from fprev.studies.runs.remaking import Remade
 from fprev.studies.runs.sides.opening import RecordedSide, RunSide
 from fprev.studies.runs.tensors.gaps import IN_FLOAT64, Gap, as_wide, differing, precision_of, scale_of
 from fprev.targets.tracing import Dependence
@@ -116,7 +117,8 @@ def _has_other_argument(finding: Finding, calls: Sequence[Call]) -> bool:
 class Reruns:
     """Makes a finding's calls again. A recorded one is made by the live side, on the recording's tensors."""
 
-    def __init__(self, pair: Sequence[RunSide], store: Store) -> None:
+    def __init__(self, pair: Sequence[RunSide], store: Store, remade: Remade | None) -> None:
+        self._remade = remade
         self._own = [None if isinstance(each, RecordedSide) else each.profiler for each in pair]
         self._either = self._own[0] or self._own[1]
         self._store = store
@@ -153,7 +155,11 @@ class Reruns:
 
     def are_within_the_bound(self, finding: Finding) -> bool | None:
         """Whether some two orders of addition could give the two results."""
-        bounds = self._shared_parts(finding, [it.bound(call, finding.name) for it, call in self._makers(finding)])
+        makers = self._makers(finding)
+        if makers and (remade := self._remade):
+            profiler, call = makers[remade.number]
+            makers[remade.number] = profiler, call.on_the_machine_of(remade.calls.get(call.index, call))
+        bounds = self._shared_parts(finding, [it.bound(call, finding.name) for it, call in makers])
         results = bounds and self._shared_parts(finding, [call.result(finding.name) for call in finding.calls])
         if not (bounds and results):
             return None

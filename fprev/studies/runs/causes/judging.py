@@ -24,12 +24,10 @@ from fprev.studies.runs.sides.opening import RunSide
 class Judge:
     """Each of its steps takes a source with no causes, and returns it with its causes, or None if it does not hold."""
 
-    def __init__(
-        self, pair: Sequence[RunSide], profiled: Sequence[RunSide] | None, store: Store, located: Located
-    ) -> None:
+    def __init__(self, reruns: Reruns, profiled: Sequence[RunSide] | None, store: Store, located: Located) -> None:
         """``profiled`` are the sides that give the specs, if any are wanted."""
         self._located = located
-        self._reruns = Reruns(pair, store)
+        self._reruns = reruns
         self._faults = Faults(located, store)
         self._between_calls = BetweenCalls(self._faults, self._reruns)
         self._specs = SpecComparison(profiled) if profiled else None

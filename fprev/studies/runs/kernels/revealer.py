@@ -105,7 +105,7 @@ class Revealer:
     def _for_tables(self, request: Request, call: Call) -> Request:
         """Lets a table of the operator be read just once; and lends it the exponential and the root of its device."""
         form = self._tracer.form(call, call.arguments, call.inputs)
-        if not (form and form.only_counts):
+        if not (form and form.is_built_in):
             return request
         device = call.results[0].device
         wrapped = resolve(f"{self._backend}.exp", Options(device=device))

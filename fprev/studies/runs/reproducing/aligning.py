@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from fprev.model.runs.privacy import hidden
 from fprev.model.runs.trace import Call, Operator, Tensor, Trace
-from fprev.studies.runs.reproducing.hook import call_text
+from fprev.studies.runs.reproducing.wording import call_text
 
 _NEVER_MADE = "the recorded run never made this call"
 

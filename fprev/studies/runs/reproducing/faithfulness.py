@@ -1,20 +1,24 @@
 """Whether a spec computes the operator that it stands for. Whoever wrote the file may have put anything there."""
 
-from dataclasses import replace
+from collections.abc import Mapping
 
 import numpy as np
 
-from fprev.model.numerics.formats import Array
-from fprev.model.runs.trace import Call, Kind
+from fprev.model.numerics.formats import FLOAT32, Array
+from fprev.model.runs.trace import Call, Kind, Tensor
 from fprev.studies.runs.matching.capturing import Captured
+from fprev.studies.runs.reproducing.hook import rounds
 from fprev.studies.runs.tensors.gaps import as_wide, precision_of
 from fprev.studies.runs.tensors.placing import whole
-from fprev.targets.tracing import HUGE, Tracer
+from fprev.targets.tracing import CallForm, Tracer
 
 #: How many times this machine's own error a spec's may be. In float32 the order of a long sum decides it, and one
 #: chain is some ten times worse than lanes. In 16 bits it is mostly the last rounding, which all machines share.
 _SLACK, _NARROW_SLACK = 64, 8
-_FLOAT32_PRECISION = 24
+#: A GPU's convolutions cut their factors to so many bits by default. A file cannot claim a coarser machine.
+_TF32_BITS = 10
+#: A value from this size on may be a mask, such as -10,000, and says nothing of the error of those beside it.
+_MASKING = 2.0**13
 
 
 class FaithfulnessCheck:
@@ -22,58 +26,78 @@ class FaithfulnessCheck:
 
     def __init__(self, tracer: Tracer) -> None:
         self._tracer = tracer
-        self._checked: set[object] = set()
+        self.has_allowed_tf32 = False
 
     def fault(self, captured: Captured, recorded: Call | None) -> str | None:
         """``recorded`` is a sum of the same family, whose device and switches may let it cut its factors short."""
         call = captured.call
         form = self._tracer.form(call, call.arguments, call.inputs)
-        results = [each for each in call.results if each.size and not call.is_statistic(each)]
-        if not form or not any(each.is_float for each in (*call.inputs, *results)):
+        if not form or not rounds(form, call.kind, call.read, call.results):
             return None
-        # A function can behave another way on chosen values. A product of the same weights is too slow to repeat.
-        weights = tuple(each.digest for each in call.inputs if each.is_weight)
-        if call.kind is Kind.SUM and weights and (form.signature, weights) in self._checked:
-            return None
-        self._checked.add((form.signature, weights))
-        own, wide = (self._made(captured, widened) for widened in (False, True))
-        factor_bits = self._factor_bits(call, recorded) if recorded else None
-        for result in results:
-            given = captured.elements(result)
-            assert given is not None
-            if (given.shape, given.dtype) != (own[result.name].shape, own[result.name].dtype):
+        inputs = {each.name: _elements(captured, each) for each in call.read}
+        own, wide = (self._made(call, inputs, widened) for widened in (False, True))
+        for result in (each for each in call.results if each.size and not call.is_statistic(each)):
+            given, right = _elements(captured, result), own[result.name]
+            if (given.shape, given.dtype) != (right.shape, right.dtype):
                 return "the recording's spec gives another shape or dtype than the operator does"
-            if result.is_float:
-                precision = factor_bits + 1 if factor_bits else precision_of(result.dtype)
-                excess = _excess(given, own[result.name], wide[result.name], precision)
-                if excess > 1:
-                    return f"the recording's spec is off by {excess:.2g} times what rounding can explain"
+            if not result.is_float:
+                continue
+            precision = self._precision(call, result, recorded)
+            exact = np.atleast_1d(as_wide(wide[result.name]))
+            with np.errstate(all="ignore"):
+                noise = np.nan_to_num(np.abs(as_wide(right) - exact), posinf=0) + np.abs(exact) * 2.0**-precision
+                noise += self._inner_noise(call, form, inputs, result, precision, np.where(_is_masked(exact), 0, noise))
+            slack = _SLACK if precision >= FLOAT32.precision else _NARROW_SLACK
+            if (excess := _excess(as_wide(given), as_wide(right), exact, slack * noise)) > 1:
+                return f"the recording's spec is off by {excess:.2g} times what rounding can explain"
         return None
 
-    def _factor_bits(self, call: Call, recorded: Call) -> int | None:
-        results = tuple(replace(each, device=recorded.results[0].device) for each in call.results)
-        as_recorded = replace(call, state=recorded.state, results=results)
-        return self._tracer.dependence(as_recorded, results[0].name).factor_bits
+    def _precision(self, call: Call, result: Tensor, recorded: Call | None) -> int:
+        bits = self._tracer.dependence(call, result.name).factor_bits
+        claimed = recorded and self._tracer.dependence(call.on_the_machine_of(recorded), result.name).factor_bits
+        if claimed and not bits:
+            self.has_allowed_tf32 = True
+            bits = _TF32_BITS
+        return bits + 1 if bits else precision_of(result.dtype)
 
-    def _made(self, captured: Captured, widened: bool) -> dict[str, Array]:
-        with self._tracer.rerun(captured.call, widened) as rerun:
-            for tensor in captured.call.read:
-                elements = captured.elements(tensor)
-                assert elements is not None
-                rerun.write(tensor.name, whole(tensor.shape), elements)
+    def _inner_noise(
+        self, call: Call, form: CallForm, inputs: Mapping[str, Array], result: Tensor, precision: int, noise: Array
+    ) -> Array | float:
+        """Returns one rounding of the values inside the call, which may be far larger than a result that cancels."""
+        floats = {each.name: as_wide(inputs[each.name]) for each in call.read if each.is_float}
+        if call.kind is Kind.SUM:
+            squares = self._made(call, {**inputs, **{name: it * it for name, it in floats.items()}}, widened=True)
+            return np.asarray(np.sqrt(np.abs(squares[result.name])) * 2.0**-precision)
+        if form.arithmetic and len(form.operands) < 3:
+            return 0  # it is one operation
+        if call.kind is Kind.ELEMENTWISE and call.family != "batch norm":
+            inside = precision if form.arithmetic else max(precision, FLOAT32.precision)
+            sizes = (
+                np.where(_is_masked(each), 0, np.abs(each)) for each in floats.values() if each.shape == result.shape
+            )
+            return sum(sizes, np.zeros(())) * 2.0**-inside
+        return np.asarray(np.sqrt(np.square(noise).mean(axis=-1, keepdims=True)))
+
+    def _made(self, call: Call, inputs: Mapping[str, Array], widened: bool) -> dict[str, Array]:
+        with self._tracer.rerun(call, widened) as rerun:
+            for tensor in call.read:
+                rerun.write(tensor.name, whole(tensor.shape), inputs[tensor.name])
             return {name: value.read() for name, value in rerun.call().items()}
 
 
-def _excess(given: Array, own: Array, wide: Array, precision: int) -> float:
+def _elements(captured: Captured, tensor: Tensor) -> Array:
+    elements = captured.elements(tensor)
+    assert elements is not None
+    return elements
+
+
+def _is_masked(values: Array) -> Array:
+    return np.asarray(~(np.abs(values) < _MASKING))
+
+
+def _excess(given: Array, own: Array, exact: Array, allowed: Array) -> float:
     """Returns the largest error, over what is allowed for it."""
-    given, own, wide = (np.atleast_1d(as_wide(each)) for each in (given, own, wide))
     with np.errstate(all="ignore"):
         is_same = (given == own) | (np.isnan(given) & np.isnan(own))
-        is_ordinary = (np.abs(wide) < HUGE) & np.isfinite(own)
-        # This machine's error and one rounding: in each element, and as is usual in its row and in the whole.
-        noise = np.where(is_ordinary, np.abs(own - wide) + np.abs(wide) * 2.0**-precision, 0)
-        usual = np.sqrt(np.square(noise).mean(axis=-1, keepdims=True)) + np.sqrt(np.square(noise).mean())
-        slack = _SLACK if precision >= _FLOAT32_PRECISION else _NARROW_SLACK
-        allowed = slack * np.where(is_ordinary, noise + usual, np.abs(wide) * 2.0**-precision)
-        excess = np.where(is_same, 0, np.abs(given - wide) / allowed)
+        excess = np.where(is_same, 0, np.abs(given - exact) / allowed)
     return float(np.nan_to_num(excess, nan=np.inf, posinf=np.inf).max())

@@ -1,7 +1,7 @@
 """A kernel for each distinct call of some runs on one machine, and the proof that those suffice."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from fprev.model.errors import FprevError, UnexplainedError, one_line
@@ -15,11 +15,14 @@ from fprev.studies.runs.kernels.revealer import Revealer
 from fprev.studies.runs.matching.capturing import Captured
 from fprev.studies.runs.reproducing import buffers
 from fprev.studies.runs.reproducing.aligning import first_mismatch
+from fprev.studies.runs.reproducing.alignment import inputs_that_mind
+from fprev.studies.runs.reproducing.choosing import moved_from
 from fprev.studies.runs.reproducing.elements import ElementLearner
 from fprev.studies.runs.reproducing.functions import FunctionLearner
-from fprev.studies.runs.reproducing.hook import Reproduction, call_text, computed, operands_of
+from fprev.studies.runs.reproducing.hook import Reproduction, computed, operands_of, rounds
 from fprev.studies.runs.reproducing.one_term import has_one_term, one_term_method
 from fprev.studies.runs.reproducing.sums import SumLearner
+from fprev.studies.runs.reproducing.wording import call_text
 from fprev.studies.runs.tensors.gaps import differing
 from fprev.targets.tracing import CallForm, Tracer
 
@@ -30,8 +33,6 @@ log = logging.getLogger(__name__)
 
 _THE_RUN = "the run"
 
-_Results = tuple[KernelResult, ...]
-
 
 class Learner:
     def __init__(self, tracer: Tracer, store: Store, revealer: Revealer) -> None:
@@ -41,21 +42,23 @@ class Learner:
         self._elements = ElementLearner(tracer, revealer)
         self._sums = SumLearner(revealer)
         self._functions = FunctionLearner(revealer)
-        #: By all that a call's kernel may depend on: its results, or the reason why it has none.
-        self._learned: dict[object, _Results | str] = {}
-        self._sites: dict[tuple[str, str, _Results], dict[Site, None]] = {}
+        #: By all that a call's kernel may depend on: that kernel, or the reason why it has none.
+        self._learned: dict[object, Kernel | str] = {}
+        self._sites: dict[Kernel, dict[Site, None]] = {}
+        self._switches: Mapping[str, str] = {}
         self._buffers: dict[LoadedBuffer, None] = {}
         self._uncovered: dict[Uncovered, None] = {}
 
     def kernels(self) -> Kernels:
-        kernels = [Kernel(*key, tuple(sites)) for key, sites in self._sites.items()]
-        return Kernels(kernels, list(self._buffers), list(self._uncovered))
+        kernels = [kernel.at(sites) for kernel, sites in self._sites.items()]
+        return Kernels(kernels, list(self._buffers), list(self._uncovered), self._switches)
 
     def specs_of(self, call: Call, result: str) -> list[Spec] | None:
         """Returns those that give a result; or None if it has no method."""
         form = self._form(call)
-        results = self._learned.get(_circumstances(call, form), ()) if form else ()
-        method = None if isinstance(results, str) else next((it.method for it in results if it.name == result), None)
+        kernel = form and self._learned.get(_circumstances(call, form))
+        results = kernel.results if isinstance(kernel, Kernel) else ()
+        method = next((each.method for each in results if each.name == result), None)
         if isinstance(method, Tiled):
             return [each.spec for each in method.specs]
         return [] if method else None
@@ -78,8 +81,12 @@ class Learner:
                 seen.add(key)
                 captured.keep()
 
+        def note(name: str, elements: Array, may_be_stored: bool) -> None:
+            loaded.append((buffers.described(name, elements, may_be_stored), elements))
+
         def noting_buffers(function: Any) -> Any:
-            with self._tracer.following((), lambda name, it: loaded.append((buffers.described(name, it), it))):
+            with self._tracer.following((), note):
+                self._switches = self._tracer.switches()
                 returned = function()
             # One that the run changes is its state, and no constant.
             self._buffers |= {buffer: None for buffer, elements in loaded if digest_of(elements) == buffer.digest}
@@ -89,9 +96,7 @@ class Learner:
 
     def _form(self, call: Call) -> CallForm | None:
         form = self._tracer.form(call, call.arguments, call.inputs)
-        has_nothing_to_add = any(each.is_float and not each.size for each in call.inputs)
-        rounds = any(each.is_float and each.size for each in call.results) and not has_nothing_to_add
-        return form if form and (rounds or not form.only_counts) else None
+        return form if form and rounds(form, call.kind, call.read, call.results) else None
 
     def _learn(self, call: Call, trace: Trace) -> Uncovered | None:
         if not (form := self._form(call)):
@@ -100,20 +105,31 @@ class Learner:
         if key not in self._learned:
             log.info("learning %s in %s", call_text(call.op, call.inputs), call.module or "no module")
             try:
-                self._learned[key] = tuple(self._result(call, form, each) for each in _needed(call))
+                self._learned[key] = self._kernel(call, form)
             except FprevError as error:
                 self._learned[key] = str(error)
-        results = self._learned[key]
-        if not isinstance(results, str) and _reads_statistics(trace, call):
-            results = "the run reads its statistics, which have no spec"
-        if isinstance(results, str):
-            return Uncovered(call_text(call.op, call.inputs), call.module, results)
-        self._sites.setdefault((form.signature, call.op, results), {})[Site.of(call.module, call.inputs)] = None
+            except Exception as error:  # the operator may refuse any input that its run did not give it
+                self._learned[key] = f"it cannot be probed: {one_line(error)}"
+        kernel = self._learned[key]
+        if not isinstance(kernel, str) and _reads_statistics(trace, call):
+            kernel = "the run reads its statistics, which have no spec"
+        if isinstance(kernel, str):
+            reason = f"{kernel}. {form.advice}" if form.advice else kernel
+            return Uncovered(call_text(call.op, call.inputs), call.module, reason)
+        self._sites.setdefault(kernel, {})[Site.of(call.module, call.inputs)] = None
         return None
+
+    def _kernel(self, call: Call, form: CallForm) -> Kernel:
+        results = tuple(self._result(call, form, each) for each in _needed(call))
+        if not results or results[0].name != "0":
+            raise UnexplainedError("it returns no tensor, and only writes its arguments")
+        switches = moved_from(self._switches, call.state)
+        minds = inputs_that_mind(self._revealer, call)
+        return Kernel(form.signature, call.op, call_text(call.op, call.inputs), results, switches, minds)
 
     def _result(self, call: Call, form: CallForm, result: Tensor) -> KernelResult:
         if call.kind is Kind.RANDOM:
-            raise UnexplainedError("it draws random numbers, which each machine makes in its own way")
+            raise UnexplainedError("it draws random numbers, as dropout does until eval() is called")
         if not result.is_float or any("complex" in each.dtype for each in (*call.inputs, result)):
             raise UnexplainedError("it has complex numbers, or gives whole ones in a way that fprev does not learn")
         found = KernelResult(result.name, result.dtype, result.shape, result.strides, self._method(call, form, result))
@@ -128,20 +144,15 @@ class Learner:
     def _method(self, call: Call, form: CallForm, result: Tensor) -> AnyMethod:
         dependence = self._tracer.dependence(call, result.name).with_its_mask()
         is_of_single_elements = call.kind is Kind.ELEMENTWISE and not dependence.free_axes
-        try:
-            if form.arithmetic or (is_of_single_elements and _has_one_shape(call)):
-                return self._elements.method(call, form)
-            if not all(each.is_float for each in call.read) or not dependence.operands:
-                raise UnexplainedError("its terms are chosen by whole numbers, which a spec cannot take as inputs")
-            if call.kind is Kind.SUM or not dependence.may_have_a_formula:
-                return self._sums.method(call, form, result.name, dependence)
-            if has_one_term(call, dependence):
-                return one_term_method(self._revealer, call, form, dependence)
-            return self._functions.method(call, form, result.name, dependence)
-        except FprevError:
-            raise
-        except Exception as error:  # the operator may refuse any input that its run did not give it
-            raise UnexplainedError(f"it cannot be probed: {one_line(error)}") from error
+        if form.arithmetic or (is_of_single_elements and _has_one_shape(call)):
+            return self._elements.method(call, form)
+        if not all(each.is_float for each in call.read) or not dependence.operands:
+            raise UnexplainedError("its terms are chosen by whole numbers, which a spec cannot take as inputs")
+        if call.kind is Kind.SUM or not dependence.may_have_a_formula:
+            return self._sums.method(call, form, result.name, dependence)
+        if has_one_term(call, dependence):
+            return one_term_method(self._revealer, call, form, dependence)
+        return self._functions.method(call, form, result.name, dependence)
 
     def _not_reproduced(self, side: "LiveSide", trace: Trace) -> list[Uncovered]:
         try:

@@ -31,7 +31,7 @@ def one_term_method(revealer: Revealer, call: Call, form: CallForm, dependence: 
     if call.kind is Kind.ATTENTION:
         left = [OfOneTerm(operands, passes=_VALUES, adds_zero=each) for each in (True, False)]
     else:
-        left = [OfOneTerm(operands, constant=each) for each in (1, 0)]
+        left = [OfOneTerm(operands, constant=1), OfOneTerm(operands, constant=0)]
     result = call.results[0]
     whole = Tiling(call, result.name, dependence, {}).whole
     formats = {each.name: dtype_format(each.dtype) for each in call.read}

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import reduce
 
+from fprev.analysis.describe.phrases import counted
 from fprev.model.errors import FprevError, UnexplainedError
 from fprev.model.numerics.formats import Array
 from fprev.model.runs.recording import Recording, load_recording
@@ -15,7 +16,8 @@ from fprev.model.system.files import PathLike
 from fprev.studies.runs.matching.capturing import Captured
 from fprev.studies.runs.reproducing.aligning import HashMismatch, first_mismatch, mismatch_of_the_next, paired
 from fprev.studies.runs.reproducing.faithfulness import FaithfulnessCheck
-from fprev.studies.runs.reproducing.hook import NoSpecError, Reproducer, Reproduction, call_text
+from fprev.studies.runs.reproducing.hook import NoSpecError, Reproducer, Reproduction
+from fprev.studies.runs.reproducing.wording import call_text, place_text
 from fprev.studies.runs.run import Run
 from fprev.studies.runs.sides.live import Library, LiveSide
 from fprev.studies.runs.sides.opening import Sides
@@ -39,7 +41,7 @@ def reproduction_of(recording: Recording) -> Reproduction:
         )
     if unseen := next((each for each in recording.kernels.uncovered if each.is_unseen), None):
         raise UnexplainedError(f"{recording.label} cannot be reproduced, for {unseen.call}: {unseen.reason}")
-    return Reproduction(recording.kernels, recording.label)
+    return Reproduction.of(recording)
 
 
 @contextmanager
@@ -52,19 +54,18 @@ def reproduce(recording: RecordingLike, *others: RecordingLike, backend: str = "
     merged = reduce(Recording.merged, map(as_recording, [recording, *others]))
     tracer = Library(backend).tracer
     reproducer = Reproducer(tracer, reproduction_of(merged))
-    with reproducer.following, tracer.substituting(reproducer):
+    with reproducer.following(), tracer.substituting(reproducer):
         yield
 
 
 def replay_run(recording: Recording, run: Run) -> dict[str, Array]:
     """Returns each part of what the run returns on the recorded machine."""
     with Sides([run]) as sides:
-        returned = _reproducing(sides, recording, recording, run).watched(None).returned
+        returned = _reproducing(sides, recording, reproduction_of(recording), run).watched(None).returned
         return {each.name: sides.store.require(each).copy() for each in returned}
 
 
-def _reproducing(sides: Sides, recording: Recording, specs: Recording, run: Run) -> LiveSide:
-    reproduction = reproduction_of(specs)
+def _reproducing(sides: Sides, recording: Recording, reproduction: Reproduction, run: Run) -> LiveSide:
     if run.needs_a_process:
         raise FprevError("specs give the same bits in any process, so this run takes no variables and no interpreter")
     defaults = dict(recording.varied)
@@ -85,15 +86,19 @@ class RunAudit:
     index: int | None = None
     module: str | None = None
     reason: str | None = None
+    #: The recording says that its products took TF32 factors, and so their specs were held only to that precision.
+    allows_tf32: bool = False
 
     def __bool__(self) -> bool:
         return self.call is None
 
     def __str__(self) -> str:
         if self:
-            return f"reproduced: all {self.calls:,} calls, and what the run returns, have the recorded hashes"
+            caveat = ". It says that TF32 was on, so products were held only to 10 bits" * self.allows_tf32
+            compared = f"{counted(self.calls, 'call')}, and what the run returns"
+            return f"reproduced: {compared}, have the recorded hashes{caveat}"
         number = "" if self.index is None else f"call {self.index:,}, "
-        place = f", in {self.module}" if self.module else ""
+        place = place_text(self.module or "")
         return f"NOT REPRODUCED: {number}{self.call}{place}: {self.reason}"
 
 
@@ -104,8 +109,11 @@ class _Unfaithful(FprevError):
 def audit_run(recording: Recording, run: Run, trusted: Recording | None = None) -> RunAudit:
     """Makes the run from the ``trusted`` specs; or from the recording's own, each held to its operator."""
     calls: list[Call] = []
+    for name, value in recording.varied.items():
+        if run.arguments.get(name, value) != value:
+            raise FprevError(f"a range has the hashes of its first run alone, so only {name}={value} can be audited")
     with Sides([run]) as sides:
-        side = _reproducing(sides, recording, trusted or recording, run)
+        side = _reproducing(sides, recording, replace(reproduction_of(trusted or recording), is_compared=True), run)
         check = FaithfulnessCheck(side.tracer)
         sums = {each.family: each for each in recording.trace.calls if each.kind is Kind.SUM}
 
@@ -118,7 +126,8 @@ def audit_run(recording: Recording, run: Run, trusted: Recording | None = None) 
             again = side.trace(follow=follow)
         except (_Unfaithful, UnexplainedError) as error:
             return _stopped(recording, calls, error)
-    return _verdict(recording.trace, again, first_mismatch(recording.trace, again))
+    verdict = _verdict(recording.trace, again, first_mismatch(recording.trace, again))
+    return replace(verdict, allows_tf32=check.has_allowed_tf32)
 
 
 def _stopped(recording: Recording, calls: list[Call], error: FprevError) -> RunAudit:
