@@ -45,6 +45,8 @@ REFERENCES = {name: getattr(np, name) for name in FUNCTIONS if hasattr(np, name)
     "gelu_tanh": lambda x: x * sigmoid((8 / np.pi) ** 0.5 * (x + 0.044715 * x**3)),
     "softplus": lambda x: np.where(x > 20, x, np.log1p(np.exp(x))),
     "elu": lambda x, alpha: np.where(x >= 0, x, alpha * np.expm1(x)),
+    "hardsigmoid": lambda x: np.clip(x + 3, 0, 6) / 6,
+    "hardswish": lambda x: x * np.clip(x + 3, 0, 6) / 6,
     "negate": np.negative,
     "cube": lambda x: x**3,
     "inverse_square": lambda x: x**-2,
@@ -58,7 +60,7 @@ REFERENCES = {name: getattr(np, name) for name in FUNCTIONS if hasattr(np, name)
 }
 #: The first of these whose words are in a routine's name or function bounds its error.
 ULPS = {"fexp_u20": 1800, "XLA's exp2": 80, "XLA's erfc": 80, "XLA's": 8, "oneDNN": 8, "NumPy": 4, "SVML's log1pf": 4}
-ULPS |= {"polynomial erf": 6, "gelu": 4, "silu": 4, "sigmoid": 3, "glibc's tanh": 3, "": 2}
+ULPS |= {"polynomial erf": 6, "gelu": 4, "silu": 4, "hard": 3, "sigmoid": 3, "glibc's tanh": 3, "": 2}
 
 
 def bound_of(function, routine):
@@ -97,7 +99,7 @@ def test_each_routine_is_near_its_function(function, routine):
     kind, count = routine.input_kinds[0], len(routine.input_kinds)
     x = everywhere(kind)[:20_000]
     x = x[np.abs(x) > 4 * np.finfo(kind.dtype).tiny]
-    if function in ("silu", "cube", "inverse_square") or "gelu" in function:
+    if function in ("silu", "hardswish", "cube", "inverse_square") or "gelu" in function:
         x = x[(np.abs(x) < 80) & (np.abs(x) > 1e-10)]  # past these, a step overflows
     # Several arguments are positive, and a weight is under one, so that nothing cancels.
     others = np.random.default_rng(1).uniform(0.3, 0.7, (count, len(x))).astype(kind.dtype)
