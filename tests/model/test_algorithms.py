@@ -253,6 +253,16 @@ def test_one_routine_is_that_of_jax(function, kind):
             assert len(matching(function, call, kind, 2 if function == "pow" else 1)) == 1
 
 
+def test_one_routine_is_the_exponential_that_jax_fuses_with_a_large_reduction():
+    import jax
+
+    def live(x):
+        greatest = jax.jit(lambda pairs: jax.numpy.exp(pairs).max(1))(np.column_stack([x, x]))
+        return np.where(np.isnan(x), x, greatest)  # that maximum drops NaN
+
+    assert len(matching("exp", live)) == 1
+
+
 def test_flushing_follows_the_processor_just_under_the_least_normal_number():
     import jax
 

@@ -26,6 +26,8 @@ from fprev.model.summation.tree import Tree
 
 CHAIN = Loop((Take((0,)),))
 _WARP = 32
+#: From so many terms on, YNNPACK carries rounding errors along, which no tree states.
+_COMPENSATED_FROM = 2048
 
 
 class Fold(Enum):
@@ -125,6 +127,19 @@ def _windows(n: int, size: int) -> Plan:
     return Blocks(Sized((size,), centred=True), CHAIN, _windows(-(-n // size), size)) if n > size else CHAIN
 
 
+def _nested_fours(n: int) -> Tree:
+    """YNNPACK's. Each of 16 lanes adds its terms in fours, and those in fours wherever 256 terms fill a round."""
+    rounds = n // 256
+    # The first four rounds are set aside, and all that follows them is one chain.
+    of_rounds = Blocks(Sized((4, n)), CHAIN, CHAIN) if rounds >= 4 else CHAIN
+    lane = Blocks(Sized((4,)), CHAIN, Blocks(Sized((4,) * rounds + (1,)), CHAIN, of_rounds))
+    lanes = np.arange(n) % 16
+    by_lanes = Blocks(Sized(tuple(np.bincount(lanes).tolist())), lane, vector_loop(16, Fold.FAR_FIRST, Tail.MASKED))
+    parents = tree_of(by_lanes, n).parents.copy()
+    parents[np.argsort(lanes, kind="stable")] = parents[:n].copy()
+    return Tree(parents)
+
+
 def _usual_plans(n: int) -> Iterator[Plan]:
     yield CHAIN
     for lanes, fold, tail in product((16, 8, 4, 32, 2, 64), Fold, Tail):
@@ -157,9 +172,10 @@ def _rarer_plans(n: int) -> Iterator[Plan]:
 
 @lru_cache(maxsize=4)
 def usual_trees(n: int) -> tuple[Tree, ...]:
-    """The distinct trees of n terms that plain vector loops, a warp, NumPy, ATen and XLA give."""
+    """The distinct trees of n terms that plain vector loops, a warp, NumPy, ATen, XLA and YNNPACK give."""
     trees = [tree_of(plan, n) for plan in _usual_plans(n)]
     trees += [_cascade_of_pairs(n, lanes) for lanes in (8, 16) if n >= 2 * lanes]
+    trees += [_nested_fours(n)] if n < _COMPENSATED_FROM else []
     return tuple(dict.fromkeys(trees))
 
 

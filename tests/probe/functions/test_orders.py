@@ -29,6 +29,29 @@ def test_one_candidate_fits(add):
     assert sum(np.array_equal(added(tree, rows), add(rows)) for tree in candidate_trees(101)) == 1
 
 
+def nested_fours(rows):
+    def in_turn(parts):
+        return sum(parts, np.zeros((len(rows), 16), np.float32))
+
+    def by_fours(parts):
+        return [in_turn(parts[start : start + 4]) for start in range(0, len(parts), 4)]
+
+    rounds = rows.shape[1] // 256
+    padded = np.pad(rows, [(0, 0), (0, -rows.shape[1] % 16)])
+    fours = by_fours(np.split(padded, padded.shape[1] // 16, axis=1))
+    parts = by_fours(fours[: 4 * rounds]) + fours[4 * rounds :]
+    lanes = in_turn(parts[:4]) + in_turn(parts[4:]) if rounds >= 4 else in_turn(parts)
+    while lanes.shape[1] > 1:
+        lanes = np.add(*np.split(lanes, 2, axis=1))
+    return lanes[:, 0]
+
+
+@pytest.mark.parametrize("n", [5, 100, 256, 1000, 1024, 1300, 2047])
+def test_ynnpacks_sums_are_among_the_usual_trees(n):
+    rows = np.random.default_rng(n).standard_normal((64, n), np.float32)
+    assert sum(np.array_equal(added(tree, rows), nested_fours(rows)) for tree in usual_trees(n)) == 1
+
+
 @pytest.mark.parametrize("n", [1, 2, 5, 16, 17, 18, 45, 63, 1000, 2061])
 def test_pytorchs_sums_are_among_the_usual_trees(n):
     rows = np.random.default_rng(n).standard_normal((12, n), np.float32)

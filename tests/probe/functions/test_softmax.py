@@ -12,6 +12,8 @@ import torch
 from torch.nn import functional
 
 import fprev
+from fprev.model.functions.algorithms import known
+from fprev.model.functions.routine import ValueKind
 
 NARROW = ["bfloat16", "float16"]
 
@@ -106,6 +108,18 @@ def test_a_softmax_that_gives_zeros_for_a_row_that_is_all_masked(dtype):
     assert spec.exact and spec.replay(x).astype(float).sum(1).tolist() == [0, 1, 1]
 
 
+@pytest.mark.one_in(3)
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("function", [jax.nn.softmax, jax.nn.log_softmax, partial(jax.nn.logsumexp, axis=-1)])
+def test_a_formula_for_a_large_input_of_jax_is_right(function, dtype):
+    """From 4,096 elements on, XLA calls YNNPACK, whose kernels depend on the processor."""
+    target = jax.jit(function)
+    with suppress(fprev.UnexplainedError):
+        spec = fprev.reveal(target, inputs=[(64, 100)], dtype=dtype, backend="jax")
+        if spec.exact:
+            assert_replays(spec, on_arrays(target, "jax"), (64, 100), dtype)
+
+
 def butterfly(lanes):
     while lanes.shape[-1] > 1:
         lanes = np.add(*np.split(lanes, 2, axis=-1))
@@ -192,6 +206,22 @@ def test_an_exponential_that_is_seldom_an_ulp_off_is_not_exact(ending, dtype, on
             spec.evidence.status == "order-only"
             and spec.tree == fprev.reveal(lambda x: vector_sum(x[None])[0, 0], n=45).tree
         )
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_exponentials_that_seldom_differ_are_parted_by_a_sum_that_is_rounded_to_16_bits(seed):
+    """XLA's and SLEEF's differ on nine numbers of bfloat16, and only the sum takes them unrounded."""
+    (exp,) = (each for each in known("exp", ValueKind.FLOAT32) if each.name == "XLA's exp")
+
+    def stored(values):
+        return values.astype(ml_dtypes.bfloat16).astype(np.float32)
+
+    def planted(x):
+        terms = exp(stored(np.float32(x) - np.float32(x).max(-1, keepdims=True)))
+        return (stored(terms) / stored(vector_sum(terms))).astype(x.dtype)
+
+    spec = fprev.reveal(planted, inputs=[(8, 1000)], dtype="bfloat16", seed=seed)
+    assert spec.exact and any(exp in getattr(node, "routines", ()) for node in spec.formula.nodes)
 
 
 @pytest.mark.parametrize("ending", [np.divide, np.subtract])

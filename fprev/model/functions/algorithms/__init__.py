@@ -17,10 +17,11 @@ from fprev.model.functions.algorithms import (
     sleef,
     svml,
     xla,
+    ynnpack,
 )
 from fprev.model.functions.routine import Routine, ValueKind
 
-_MODULES = (arithmetic, sleef, glibc, fdlibm, numpy_simd, svml, aten, onednn, activations, xla, cuda)
+_MODULES = (arithmetic, sleef, glibc, fdlibm, numpy_simd, svml, aten, onednn, activations, xla, ynnpack, cuda)
 _ALGORITHMS = [each for module in _MODULES for each in module.ALGORITHMS]
 
 FUNCTIONS = tuple(dict.fromkeys(each.function for each in _ALGORITHMS))

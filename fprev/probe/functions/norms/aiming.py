@@ -26,18 +26,27 @@ def aimed_at_ties(
     row = np.arange(count)
     pairs = pairs_in(length, outline.own)
     x[row[:, None], places[:, length - 2 * pairs :]] = 0
-    distances = x - x.mean(axis=1, keepdims=True) * outline.is_centred
-    squares = distances**2
-    rounds_squares = random.random(count) < 0.2
-    squares[rounds_squares] = nearest(squares[rounds_squares], outline.own)
-    total = squares.sum(axis=1)
+    # A function that is written out in an array library stores its mean, its distances and their squares.
+    is_stored = random.random(count) < 0.2
+
+    def stored(values: Floats) -> Floats:
+        values[is_stored] = nearest(values[is_stored], outline.own)
+        return values
+
+    mean = stored(x.mean(axis=1) * outline.is_centred)
+    distances = stored(x - mean[:, None])
+    total = stored(distances**2).sum(axis=1)
     gap = _total_at_a_tie(outline, random, total, distances[row, places[:, 0]] * weight, bias) - total
     gap = np.where((gap > 0) & (gap < total), gap, 0)
+    # Those roundings must not carry a total past its tie.
+    margin = (is_stored & (mean != 0)) * 2.0 ** (1 - outline.own.precision)
     for pair in range(pairs):
-        size = Rounding(outline.own, Mode.TOWARD_ZERO).apply(np.sqrt(np.maximum(gap, 0) / 2))
+        wanted = np.maximum(gap - margin * (gap + 2 * mean**2), 0)
+        size = Rounding(outline.own, Mode.TOWARD_ZERO).apply(np.sqrt(wanted / 2))
         x[row, places[:, -1 - 2 * pair]] = size
         x[row, places[:, -2 - 2 * pair]] = -size
-        gap -= 2 * np.where(rounds_squares, nearest(size**2, outline.own), size**2)
+        growth = stored(stored(size - mean) ** 2) + stored(stored(size + mean) ** 2) - 2 * stored(mean**2)
+        gap -= np.where(is_stored, growth, 2 * size**2)
     return x
 
 

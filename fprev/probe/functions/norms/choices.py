@@ -139,6 +139,8 @@ def _sums_changes(outline: Outline, trees: Sequence[Tree], mean_trees: Sequence[
         changes += _each_of("method", mean_tree=[None, *mean_trees], mean_adder=stored, mean_total=stored)
         changes += _each_of("method", averaging=_averagings(outline), mean=stored, distances=stored)
         changes += _each_of("method", starts_at_zero=_EITHER)
+        if outline.is_norm and outline.own != outline.work:
+            changes += _each_of("method", second_total=[None, outline.own])
     return [partial(_only_sensible, each) for each in changes]
 
 

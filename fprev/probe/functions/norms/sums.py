@@ -34,6 +34,8 @@ class Sums(NamedTuple):
     mean_total: Format | None = None
     averaging: Averaging = Averaging()
     mean: Format | None = None
+    #: If the distances are taken from a mean of their own, as by NumPy's var, the format of its total.
+    second_total: Format | None = None
     distances: Format | None = None
 
     def write(self, builder: FormulaBuilder, x: Handle, axes: tuple[int, ...], flushes: bool) -> list[Handle]:
@@ -50,7 +52,11 @@ class Sums(NamedTuple):
             total = builder.sum("the sum of the elements", order, axes, x)
             means.append(apply("the mean", "an average", self._mean, total))
         if self.moments is Moments.TWO_PASSES:
-            terms = apply("the distances from the mean", "a difference", self._distance, x, means[0])
+            centre = means[0]
+            if self.second_total:
+                second = self._replace(mean_total=self.second_total)
+                centre = apply("the variance's own mean", "an average", second._mean, total)
+            terms = apply("the distances from the mean", "a difference", self._distance, x, centre)
         order = self._order(self.tree, self.adder, self.squares, flushes)
         return [builder.sum("the sum of the squares", order, axes, terms, terms), *means]
 

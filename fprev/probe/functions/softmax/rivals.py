@@ -66,7 +66,9 @@ class Rivals:
         answers = self._answers
         count = answers.count(*_COMPARED)
         if len(pairs := self._parting_pairs(recipe, rivals)):
-            yield None, answers.rows(partial(RowMaker.paired, pairs=pairs), min(8 * len(pairs), count), recipe)
+            # Where only the sum takes an exponential unrounded, an ulp of one copy is lost beside the greatest.
+            for is_copied in (False, True):
+                yield None, answers.rows(partial(RowMaker.paired, pairs=pairs, is_copied=is_copied), count, recipe)
         for make in (RowMaker.lone, RowMaker.copies, RowMaker.dense, RowMaker.dust, RowMaker.wide):
             yield None, answers.rows(make, count, recipe)
         yield None, answers.rows(RowMaker.tied, count)

@@ -154,11 +154,12 @@ class RowMaker:
         spared = others[:, : min(_SPARES, self.live.shape[-1] - 3)]
         return self._made(depths, np.hstack([triples[:, [2, 2]], spared]), 0.0)
 
-    def paired(self, pairs: Floats) -> Rows:
-        """Rows of just two elements, which are each of these pairs in turn, the greater first."""
+    def paired(self, pairs: Floats, is_copied: bool) -> Rows:
+        """Rows of each of these pairs in turn, the greater first. The other stands alone, or fills the row."""
         places = self._places()
-        x = np.full(self.live.shape, FAR_BELOW / self.scale)
-        np.put_along_axis(x, places[:, :2], np.resize(pairs, (len(x), 2)), axis=1)
+        own = np.resize(pairs, (len(places), 2))
+        x = np.full(self.live.shape, own[:, 1:] if is_copied else FAR_BELOW / self.scale)
+        np.put_along_axis(x, places[:, :2], own, axis=1)
         return Rows(storable(x, self.element), places)
 
     def special(self, kind: Cause) -> Rows:
