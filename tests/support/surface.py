@@ -65,7 +65,8 @@ DOCUMENTED = {
     "report": "same only_rounding complete note environment sources fixes",
     "report.sources[0]": "op module causes proof note diff observed",
     "report.fixes[0]": "fix sources same cost",
-    "recording": "save",
+    "recording": "save merged sufficient uncovered",
+    "audit_of_a_run": "call index module reason allows_tf32 __bool__",
     "rule": "lengths replay spec save evidence",
     "rule.evidence": "revealed checked reason",
     "fprev.diff(rule, rule)": "same least is_surely_least stretches at_least",
@@ -151,6 +152,7 @@ def documented_attributes():
         "draw": fprev.draw(spec),
         "report": fprev.explain(lambda: torch.ones(3) * 2, lambda: torch.ones(3) * 3, try_fixes=True, causes=False),
         "recording": fprev.record(lambda: torch.ones(3), specs=False),
+        "audit_of_a_run": fprev.audit(fprev.record(lambda: torch.ones(3)), lambda: torch.ones(3)),
         "rule": fprev.find_rule(CHAIN, up_to=3),
         "fprev": fprev,
         "HostOperands": fprev.targets.HostOperands(spec.domain),
@@ -269,6 +271,7 @@ SITUATIONS = {
         "hashes only": "released_kernels.py:run --megabytes 0 --no-causes -o hashes.fprev",
         "bad input": "released_kernels.py:by_batch -o none.fprev",
     },
+    "merge": {"done": "run.fprev run.fprev -o merged.fprev --json", "bad input": "run.fprev chain.json -o none.fprev"},
     "explain": {
         "same": "run.fprev released_kernels.py:run --json",
         "different": "released_kernels.py:run --vary factor=2,3 --json",
@@ -276,6 +279,13 @@ SITUATIONS = {
     },
     "list": {"done": "--json", "bad usage": "numpy"},
     "completion": {"done": "bash", "bad usage": "none"},
+}
+OF_RECORDINGS = {
+    "replay": {"done": "run.fprev released_kernels.py:run --json", "no specs": "hashes.fprev released_kernels.py:run"},
+    "audit": {
+        "reproduced": "run.fprev released_kernels.py:run --json",
+        "not reproduced": "run.fprev released_kernels.py:run --arg factor=3 --json",
+    },
 }
 SURVEY_DIFFS = {
     "same": "survey survey --json",
@@ -330,6 +340,9 @@ def statuses_and_keys():
     assert cli.commands.keys() <= SITUATIONS.keys(), "a new command needs its situations"
     for command, situations in SITUATIONS.items():
         yield from outcomes(command, situations, f"fprev {command}")
+
+    for command, situations in OF_RECORDINGS.items():
+        yield from outcomes(command, situations, f"fprev {command} of a recording")
 
     shutil.copytree("survey", "other-survey")
     planted = fprev.reveal(BACKWARDS, n=1000).to_json()

@@ -50,18 +50,18 @@ class KernelResult(Record, frozen=True):
             raise FprevError("a result's strides or tiles do not fit its shape")
 
 
-class Site(Record, frozen=True, array_like=True):
+class CallSite(Record, frozen=True, array_like=True):
     """Where a call was made. Equal calls may take other kernels where their inputs are aligned another way."""
 
     module: str
     offsets: Counts
 
     @staticmethod
-    def of(module: str, inputs: Iterable[Tensor]) -> "Site":
-        return Site(module, tuple(each.offset % _ALIGNMENT for each in inputs))
+    def of(module: str, inputs: Iterable[Tensor]) -> "CallSite":
+        return CallSite(module, tuple(each.offset % _ALIGNMENT for each in inputs))
 
 
-class Kernel(Record, frozen=True):
+class RecordedKernel(Record, frozen=True):
     """How a machine computes the calls that differ only in their values."""
 
     signature: str  #: a hash of the operator's family, its arguments, and its inputs' dtypes, shapes and strides
@@ -71,9 +71,9 @@ class Kernel(Record, frozen=True):
     #: Those that the run had set for itself, each with its value.
     switches: tuple[tuple[str, str], ...] = ()
     minds: Counts = ()  #: the places of the inputs whose alignment changes its bits
-    sites: tuple[Site, ...] = ()
+    sites: tuple[CallSite, ...] = ()
 
-    def at(self, sites: Iterable[Site]) -> "Kernel":
+    def at(self, sites: Iterable[CallSite]) -> "RecordedKernel":
         return msgspec.structs.replace(self, sites=tuple(sites))
 
 
@@ -110,14 +110,14 @@ class _StoredKernels(StoredParts, kw_only=True):
 
 @dataclass(frozen=True)
 class Kernels:
-    all: Sequence[Kernel] = field(default=(), repr=False)
+    all: Sequence[RecordedKernel] = field(default=(), repr=False)
     buffers: Sequence[LoadedBuffer] = ()
     uncovered: Sequence[Uncovered] = ()
     switches: Mapping[str, str] = field(default_factory=dict)  #: as its runs started
 
     @cached_property
-    def by_signature(self) -> dict[str, list[Kernel]]:
-        found: dict[str, list[Kernel]] = {}
+    def by_signature(self) -> dict[str, list[RecordedKernel]]:
+        found: dict[str, list[RecordedKernel]] = {}
         for each in self.all:
             found.setdefault(each.signature, []).append(each)
         return found
@@ -159,7 +159,7 @@ def kernels_from(document: object) -> Kernels:
     stored = read_as(_StoredKernels, document)
     parts = stored.parts("kernels")
     named = {Table: parts[Table], Routine: parts[Routine], LazySpec: list(map(LazySpec, stored.specs))}
-    kernels = stored.resolved(stored.kernels, tuple[Kernel, ...], named)
+    kernels = stored.resolved(stored.kernels, tuple[RecordedKernel, ...], named)
     for number, kernel in enumerate(kernels):
         with at(f"kernels.kernels[{number}]"):
             if kernel.results[0].name != "0":

@@ -47,7 +47,7 @@ class LazySpec:
         return hash(self.fingerprint)
 
 
-class Method(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True, tag_field="method"):
+class ResultMethod(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True, tag_field="method"):
     operands: Counts  #: their places among the call's tensors and numbers
 
 
@@ -59,7 +59,7 @@ class Cut(Struct, frozen=True, array_like=True):
     own_axis: Count
 
 
-class Tiled(Method, frozen=True, tag="tiled"):
+class Tiled(ResultMethod, frozen=True, tag="tiled"):
     """A spec for each tile of the result. A sum has just one tile; a norm has one for each few rows.
 
     The last tile overlaps the one before it. A tile that is larger than the result repeats its lines.
@@ -94,7 +94,7 @@ class Tiled(Method, frozen=True, tag="tiled"):
         return parts
 
 
-class Elementwise(Method, frozen=True, tag="elementwise"):
+class Elementwise(ResultMethod, frozen=True, tag="elementwise"):
     """A routine of each element of the operands, which are broadcast."""
 
     routines: Annotated[tuple[Routine, ...], Meta(min_length=1, max_length=127)]
@@ -107,7 +107,7 @@ class Elementwise(Method, frozen=True, tag="elementwise"):
         return convert(values, dtype_format(dtype)).reshape(shape)
 
 
-class OfOneTerm(Method, frozen=True, tag="one term"):
+class OfOneTerm(ResultMethod, frozen=True, tag="one term"):
     """A softmax of one score, which is a constant; or attention to one key, which passes that key's value on."""
 
     constant: Literal[0, 1] = 0

@@ -77,7 +77,7 @@ def strange(x: torch.Tensor) -> torch.Tensor:
 def with_their_kinds(monkeypatch):
     kinds = {"softmax": Kind.INNER, "norm": Kind.NORM, "attention": Kind.NORM}
     for name, kind in (kinds | dict.fromkeys(("quotient", "strange"), Kind.ELEMENTWISE)).items():
-        monkeypatch.setitem(operators._KIND_OF, f"planted.{name}", kind)
+        monkeypatch.setitem(operators.KIND_OF, f"planted.{name}", kind)
 
     def dependence(call, result):
         if call.op.removeprefix("planted.") not in kinds:

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Hashable, Mapping
 
-from fprev.model.runs.kernels import Kernel, Kernels, Site
+from fprev.model.runs.kernels import CallSite, Kernels, RecordedKernel
 from fprev.model.runs.trace import digest_of
 from fprev.studies.runs.reproducing.wording import call_text
 from fprev.targets.tracing import RunStep, Value
@@ -24,7 +24,7 @@ class KernelChooser:
         self._weights = weights
         self._is_recorded_weight: dict[Hashable, bool] = {}
 
-    def kernel(self, signature: str, step: RunStep) -> Kernel | str:
+    def kernel(self, signature: str, step: RunStep) -> RecordedKernel | str:
         """Returns the reason, if none fits or several do."""
         found = self._kernels.by_signature.get(signature, [])
         if not found:
@@ -32,7 +32,7 @@ class KernelChooser:
         state = step.state
         if not (found := [each for each in found if self._has_its_switches(each, state)]):
             return "It made this call only under other switches, such as threads, oneDNN or TF32"
-        offsets = Site.of("", (each.described for each in step.inputs)).offsets
+        offsets = CallSite.of("", (each.described for each in step.inputs)).offsets
         aligned = [each for each in found if any(_lies_as(site, offsets, each) for site in each.sites)]
         if not (found := aligned or [each for each in found if self._has_its_weights(each, step, offsets)]):
             return "Its bits depend on where in memory an input starts, and that was elsewhere. A copy starts aligned"
@@ -53,13 +53,13 @@ class KernelChooser:
         more = f", and {len(calls) - _LISTED:,} more" if len(calls) > _LISTED else ""
         return f"It has {'; '.join(calls[:_LISTED])}{more}"
 
-    def _has_its_switches(self, kernel: Kernel, state: Mapping[str, str]) -> bool:
+    def _has_its_switches(self, kernel: RecordedKernel, state: Mapping[str, str]) -> bool:
         """Whether it agrees on each switch that either run has set."""
         recorded = {**self._kernels.switches, **dict(kernel.switches)}
         names = [name for name, _ in (*kernel.switches, *moved_from(self._switches, state))]
         return all(recorded.get(name) == state.get(name) for name in names)
 
-    def _has_its_weights(self, kernel: Kernel, step: RunStep, offsets: tuple[int, ...]) -> bool:
+    def _has_its_weights(self, kernel: RecordedKernel, step: RunStep, offsets: tuple[int, ...]) -> bool:
         """Whether only the recorded run's own weights lie elsewhere. Those count as loaded as they were there."""
         ours = [place for place, value in enumerate(step.inputs) if place in kernel.minds and self._is_recorded(value)]
         return any(_lies_as(site, offsets, kernel, but=ours) for site in kernel.sites)
@@ -71,6 +71,6 @@ class KernelChooser:
         return self._is_recorded_weight[key]
 
 
-def _lies_as(site: Site, offsets: tuple[int, ...], kernel: Kernel, but: Collection[int] = ()) -> bool:
+def _lies_as(site: CallSite, offsets: tuple[int, ...], kernel: RecordedKernel, but: Collection[int] = ()) -> bool:
     pairs = enumerate(zip(site.offsets, offsets, strict=False))
     return all(theirs == ours for place, (theirs, ours) in pairs if place in kernel.minds and place not in but)

@@ -11,7 +11,7 @@ import numpy as np
 
 from fprev.model.errors import FprevError, UnexplainedError, one_line
 from fprev.model.numerics.formats import Array
-from fprev.model.runs.kernels import Kernel, KernelResult, Kernels
+from fprev.model.runs.kernels import KernelResult, Kernels, RecordedKernel
 from fprev.model.runs.recording import Recording
 from fprev.model.runs.trace import Kind, Operator, Tensor
 from fprev.studies.runs.reproducing.buffers import mended
@@ -92,7 +92,7 @@ class Reproducer:
             step.run()
         return results
 
-    def _check_shapes(self, kernel: Kernel, step: RunStep) -> None:
+    def _check_shapes(self, kernel: RecordedKernel, step: RunStep) -> None:
         if id(kernel) not in self._have_right_shapes:
             shapes = step.shapes()
             if shapes and any(shapes.get(each.name) != each.shape for each in kernel.results):

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from fprev.model.errors import FprevError, UnexplainedError, one_line
 from fprev.model.numerics.formats import Array
-from fprev.model.runs.kernels import Kernel, KernelResult, Kernels, LoadedBuffer, Site, Uncovered
+from fprev.model.runs.kernels import CallSite, KernelResult, Kernels, LoadedBuffer, RecordedKernel, Uncovered
 from fprev.model.runs.methods import AnyMethod, Tiled
 from fprev.model.runs.store import Store
 from fprev.model.runs.trace import UNSEEN, Baseline, Call, Kind, Tensor, Trace, digest_of
@@ -34,7 +34,7 @@ log = logging.getLogger(__name__)
 _THE_RUN = "the run"
 
 
-class Learner:
+class KernelLearner:
     def __init__(self, tracer: Tracer, store: Store, revealer: Revealer) -> None:
         self._tracer = tracer
         self._store = store
@@ -43,8 +43,8 @@ class Learner:
         self._sums = SumLearner(revealer)
         self._functions = FunctionLearner(revealer)
         #: By all that a call's kernel may depend on: that kernel, or the reason why it has none.
-        self._learned: dict[object, Kernel | str] = {}
-        self._sites: dict[Kernel, dict[Site, None]] = {}
+        self._learned: dict[object, RecordedKernel | str] = {}
+        self._sites: dict[RecordedKernel, dict[CallSite, None]] = {}
         self._switches: Mapping[str, str] = {}
         self._buffers: dict[LoadedBuffer, None] = {}
         self._uncovered: dict[Uncovered, None] = {}
@@ -57,7 +57,7 @@ class Learner:
         """Returns those that give a result; or None if it has no method."""
         form = self._form(call)
         kernel = form and self._learned.get(_circumstances(call, form))
-        results = kernel.results if isinstance(kernel, Kernel) else ()
+        results = kernel.results if isinstance(kernel, RecordedKernel) else ()
         method = next((each.method for each in results if each.name == result), None)
         if isinstance(method, Tiled):
             return [each.spec for each in method.specs]
@@ -116,16 +116,16 @@ class Learner:
         if isinstance(kernel, str):
             reason = f"{kernel}. {form.advice}" if form.advice else kernel
             return Uncovered(call_text(call.op, call.inputs), call.module, reason)
-        self._sites.setdefault(kernel, {})[Site.of(call.module, call.inputs)] = None
+        self._sites.setdefault(kernel, {})[CallSite.of(call.module, call.inputs)] = None
         return None
 
-    def _kernel(self, call: Call, form: CallForm) -> Kernel:
+    def _kernel(self, call: Call, form: CallForm) -> RecordedKernel:
         results = tuple(self._result(call, form, each) for each in _needed(call))
         if not results or results[0].name != "0":
             raise UnexplainedError("it returns no tensor, and only writes its arguments")
         switches = moved_from(self._switches, call.state)
         minds = inputs_that_mind(self._revealer, call)
-        return Kernel(form.signature, call.op, call_text(call.op, call.inputs), results, switches, minds)
+        return RecordedKernel(form.signature, call.op, call_text(call.op, call.inputs), results, switches, minds)
 
     def _result(self, call: Call, form: CallForm, result: Tensor) -> KernelResult:
         if call.kind is Kind.RANDOM:
@@ -167,7 +167,7 @@ class Learner:
 
 def _circumstances(call: Call, form: CallForm) -> object:
     # An elementwise loop takes no notice of alignment, and the run's replay would show if it did.
-    offsets = () if call.kind is Kind.ELEMENTWISE else Site.of("", call.inputs).offsets
+    offsets = () if call.kind is Kind.ELEMENTWISE else CallSite.of("", call.inputs).offsets
     return form.signature, offsets, tuple(call.state.items())
 
 

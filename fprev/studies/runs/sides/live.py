@@ -22,7 +22,7 @@ from fprev.studies.runs.matching.capturing import Captured, Capturer
 from fprev.studies.runs.matching.findings import Matching, Plan
 from fprev.studies.runs.matching.matcher import Matcher
 from fprev.studies.runs.reproducing.hook import Reproducer, Reproduction
-from fprev.studies.runs.reproducing.learning import Learner
+from fprev.studies.runs.reproducing.learning import KernelLearner
 from fprev.studies.runs.run import OneSample, Run
 from fprev.targets import registry
 from fprev.targets.environment import machine
@@ -45,7 +45,7 @@ class Library:
         self._files: FileCache = {}
         self.tracer = self._backend.tracer()
         self.weights: dict[Hashable, str] = {}
-        self.learner: Learner | None = None
+        self.learner: KernelLearner | None = None
 
     def settings(self, given: Mapping[str, object]) -> dict[str, SettingValue]:
         known = self._backend.settings
@@ -112,10 +112,10 @@ class LiveSide:
         return side
 
     @property
-    def learner(self) -> Learner:
+    def learner(self) -> KernelLearner:
         """It is shared, so that each run of a range lends its specs to the next."""
         library = self._library
-        library.learner = library.learner or Learner(self.tracer, self._store, self.profiler.revealer)
+        library.learner = library.learner or KernelLearner(self.tracer, self._store, self.profiler.revealer)
         return library.learner
 
     def learn(self, baseline: Baseline, keeps_all: bool) -> Trace:
