@@ -251,9 +251,9 @@ def test_an_unknown_exponential_is_named_as_the_cause():
     assert spec.evidence.status == "order-only" and "no known exponential" in spec.evidence.reason
 
 
-def test_a_softmax_that_gives_zeros_for_a_masked_row_is_partial():
+def test_a_softmax_that_gives_equal_weights_for_a_masked_row_is_partial():
     def safe(x):
-        return np.where(np.isneginf(x).all(-1, keepdims=True), np.float32(0), imitation(x))
+        return np.where(np.isneginf(x).all(-1, keepdims=True), np.float32(1 / 20), imitation(x))
 
     spec = fprev.reveal(safe, inputs=[(32, 20)])
     assert spec.evidence.status == "partial" and spec.evidence.excepted == ("infinities",)

@@ -33,7 +33,7 @@ def wide(x: torch.Tensor, w: torch.Tensor, odd: list[int]) -> torch.Tensor:
 def as_a_product(monkeypatch):
     for name in ("planted.wide", "planted.odd_block", "planted.crossed", "planted.by_width"):
         monkeypatch.setitem(operators._PRODUCTS, name, ("x", "w"))
-        monkeypatch.setitem(operators._KIND_OF, name, Kind.SUM)
+        monkeypatch.setitem(operators.KIND_OF, name, Kind.SUM)
 
 
 def spec_of(run):
@@ -189,7 +189,7 @@ def windows(x: torch.Tensor, w: torch.Tensor) -> torch.Tensor:
 def test_an_odd_channel_of_a_convolution_is_not_missed(monkeypatch, dtype):
     dependence = Dependence("convolution", ("x", "w"), {0: {"x": 0}, 1: {"w": 0}})
     monkeypatch.setattr(TorchTracer, "dependence", staticmethod(lambda call, result: dependence))
-    monkeypatch.setitem(operators._KIND_OF, "planted.windows", Kind.SUM)
+    monkeypatch.setitem(operators.KIND_OF, "planted.windows", Kind.SUM)
     x, w = randn(2, 2, 5).to(dtype), randn(300, 2, 3, seed=2).to(dtype)
     spec = spec_of(lambda: windows(x, w))
     assert spec.exact and spec.domain.result_shape == (2, 300, 5)
