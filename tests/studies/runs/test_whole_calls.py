@@ -10,7 +10,7 @@ from torch.nn import functional
 import fprev
 from fprev.model import limits
 from fprev.model.runs.trace import Kind
-from fprev.studies.runs.kernels import profiling
+from fprev.studies.runs.kernels import tiles
 from fprev.targets.tracing import Dependence
 from tests.support.models import in_turn, randn
 
@@ -38,7 +38,7 @@ def as_a_product(monkeypatch):
 
 def spec_of(run):
     recording = fprev.record(run)
-    (key,) = (each.spec for each in recording.profiles.values() if each.trees)
+    (key,) = (each.spec for each in recording.profiles.values() if each.spec)
     return recording.specs[key]
 
 
@@ -222,7 +222,7 @@ def by_width(x: torch.Tensor, w: torch.Tensor, least: int) -> torch.Tensor:
 
 @pytest.mark.parametrize("least", [1, 5000])
 def test_the_spec_of_a_smaller_call_is_believed_only_if_it_fits_the_real_one(monkeypatch, least):
-    monkeypatch.setattr(profiling, "_TERMS_OF_A_SLOW_CALL", 1)
+    monkeypatch.setattr(tiles, "_TERMS_OF_A_SLOW_CALL", 1)
     w = randn(8, 5000)
     (source,) = fprev.explain(lambda: by_width(X[:1], w, least), lambda: by_width(X, w, least)[:1]).sources
     assert source.proof == "replay" and source.diff.affected.all() and source.diff.a.domain.shape == (1, 8, 5000)

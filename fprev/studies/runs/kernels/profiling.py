@@ -139,7 +139,8 @@ class Profiler:
             signature = signature_of(call, dependence.operands, details)
             is_new = signature not in self._kernels
             if is_new and known is not None:
-                self._kernels[signature] = _Kernel(spec=self._key(known[0]) if call.kind is Kind.SUM else None)
+                is_a_sum = known and (call.kind is Kind.SUM or not dependence.may_have_a_formula)
+                self._kernels[signature] = _Kernel(spec=self._key(known[0]) if is_a_sum else None)
             elif is_new:
                 self._kernels[signature] = self._learn(call, scope, tiling, tile, block)
             kernel = self._kernels[signature]
