@@ -26,7 +26,7 @@ def record(path: Path, *options: str) -> None:
     command = [sys.executable, "-m", "fprev", "record", f"hf:{MODEL}", *options, "-o", str(path)]
     subprocess.run(command, check=True, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     seconds = time.perf_counter() - started
-    assert fprev.load(path).sufficient  # type: ignore[union-attr]
+    assert fprev.load(path).sufficient
     print_row([f"`fprev record {' '.join(options)}`", f"{seconds:.0f} s, {path.stat().st_size / 1e6:.1f} MB"])
 
 
