@@ -79,3 +79,7 @@ def test_a_root_that_is_off_in_part_of_one_binade_is_not_hidden_by_16_bits():
     kernels = [planted([(17, 37)], "float16", recipe, **change) for change in ({}, {"nudge": Nudge(4, -11)})]
     spec = fprev.reveal(kernels[0], inputs=kernels[0].shapes, dtype="float16")
     assert spec.exact and not fprev.verify(spec, kernels[1])
+
+
+def test_a_log_softmax_whose_exponential_is_seldom_off_in_one_binade():
+    assert_no_fault(hunt(1029, calls=200))

@@ -124,6 +124,13 @@ class RowMaker:
         places = self._places()
         return self._made(np.where(np.arange(length) == places[:, 1:2], depth, -FAR_BELOW), places)
 
+    def close(self) -> Rows:
+        """The greatest and one other score, whose distance is as likely in any binade that an exponential shows."""
+        count, length = self.live.shape
+        depth = np.exp2(self.random.uniform(-self.inside.precision, 2, (count, 1)))
+        places = self._places()
+        return self._made(np.where(np.arange(length) == places[:, 1:2], depth, -FAR_BELOW), places, 0.0)
+
     def copies(self) -> Rows:
         """The greatest, and one other score everywhere else. If one of those outputs is at a tie, so are all."""
         count, length = self.live.shape

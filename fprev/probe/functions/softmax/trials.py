@@ -58,6 +58,8 @@ def softmax_trials(function: Function, formula: Formula, random: np.random.Gener
             return maker.triples(next(triples).repeat(len(maker.live) // reading.slices.count, axis=0))
 
         yield from trials("masked triples", of_next_triples, 2 * min(reading.slices.length, _MOST_TRIPLES))
+    if function is not Function.SOFTMAX:  # a row of the others shows just one exponential, through its sum
+        yield from trials("one exponential, from each binade", RowMaker.close, 6 * _ROWS, aims=False)
 
 
 class _SoftmaxReading:
