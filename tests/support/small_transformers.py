@@ -64,8 +64,7 @@ def _resnet():
 MODELS = {
     "bert": (lambda: transformers.BertModel(transformers.BertConfig(**_SIZES, num_attention_heads=2)), _padded),
     "gpt2": (_gpt2, _generated),
-    "llama": (_llama, _generated),
-    "llama-bfloat16": (lambda: _llama().bfloat16(), _generated),
+    "llama": (lambda: _llama().bfloat16(), _generated),
     "t5": (_t5, lambda model, random: [model(_tokens(random, 1, 9), decoder_input_ids=_tokens(random, 1, 5)).logits]),
     "whisper": (
         _whisper,

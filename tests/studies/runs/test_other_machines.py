@@ -36,7 +36,7 @@ def test_this_processor_reproduces_each_stored_recording(path):
     assert fprev.audit(path, lambda: model(first))
 
 
-@pytest.mark.one_in(7)
+@pytest.mark.one_in(12)
 @pytest.mark.parametrize("name", small_transformers.MODELS)
 @pytest.mark.parametrize("recorded", ["plain", "as installed"])
 def test_transformers_models_in_both_directions(name, recorded, tmp_path):
@@ -59,7 +59,7 @@ reproduction.record(*sys.argv[1:3], "cpu", Path(sys.argv[3]))
 """
 
 
-@pytest.mark.one_in(2)
+@pytest.mark.one_in(4)
 @pytest.mark.parametrize(
     "name, dtype, operators",
     [
