@@ -81,5 +81,6 @@ def test_a_root_that_is_off_in_part_of_one_binade_is_not_hidden_by_16_bits():
     assert spec.exact and not fprev.verify(spec, kernels[1])
 
 
-def test_a_log_softmax_whose_exponential_is_seldom_off_in_one_binade():
-    assert_no_fault(hunt(1029, calls=200))
+@pytest.mark.parametrize("number", [1029, 1093], ids=["an ulp in one binade", "the nearest exp, with libm's in a tail"])
+def test_log_softmaxes_that_were_once_wrong(number):
+    assert_no_fault(hunt(number))

@@ -13,7 +13,7 @@ from fprev.model.functions.algorithms.algorithm import Algorithm, Writer
 from fprev.model.functions.algorithms.contraction import Compiler, compiled
 from fprev.model.functions.algorithms.steps import LN2, LOG2_E, as_integer, from_bits, horner, saturated
 from fprev.model.functions.expressions import Traced, fma
-from fprev.model.functions.routine import Table, ValueKind
+from fprev.model.functions.routine import Routine, Table, ValueKind
 
 #: The only two inputs on which the builds of expf differ, then one of 6 for sinf and one of 11 for cosf.
 PARTING_BUILDS = tuple(from_bits("4202422f c27c65d9 4255b0a9 418a3adb"))
@@ -187,6 +187,14 @@ def _with_fma(write: Writer) -> Writer:
 expf_with_fma = _with_fma(expf)
 sinf_with_fma = _with_fma(sinf)
 cosf_with_fma = _with_fma(cosf)
+
+
+@cache
+def widened_exp() -> Routine:
+    """What C's exp gives for a float, as in a scalar tail that does not call expf."""
+    name = "glibc's exp of float64, rounded"
+    return e.traced(name, lambda x: exp(x.to(ValueKind.FLOAT64)).to(ValueKind.FLOAT32), ValueKind.FLOAT32)
+
 
 ALGORITHMS = [
     Algorithm("exp", "glibc's expf, with FMA", expf_with_fma),

@@ -3,11 +3,9 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import cache
 from itertools import product
 
 from fprev.model.functions.algorithms import glibc, known
-from fprev.model.functions.expressions import traced
 from fprev.model.functions.routine import Routine, ValueKind
 from fprev.model.plans.building import tree_of
 from fprev.model.summation.inner import Normalising
@@ -29,13 +27,6 @@ _UNIT_FLOORS = (-108, -107)
 _LOG2_E = math.log2(math.e)
 
 
-@cache
-def _widened_exp() -> Routine:
-    """What C's exp gives for a float, as in a scalar tail that does not call expf."""
-    name = "glibc's exp of float64, rounded"
-    return traced(name, lambda x: glibc.exp(x.to(ValueKind.FLOAT64)).to(ValueKind.FLOAT32), ValueKind.FLOAT32)
-
-
 def vector_sizes(recipe: AttentionRecipe) -> list[int]:
     """Those that leave a tail, each another."""
     by_tails = {tuple(len(block) % size for block in recipe.blocks): size for size in _VECTORS[::-1]}
@@ -50,7 +41,7 @@ class Choices:
         self._trees = trees
         self.exponentials = {name: list(known(name, geometry.kind)) for name in ("exp", "exp2")}
         if geometry.kind is ValueKind.FLOAT32:
-            self.exponentials["exp"].append(_widened_exp())
+            self.exponentials["exp"].append(glibc.widened_exp())
         self.of_weights: list[Choice] = [
             self._scalings,
             self._endings,

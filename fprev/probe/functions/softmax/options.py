@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fprev.model.functions.algorithms import cuda, known
+from fprev.model.functions.algorithms import cuda, glibc, known
 from fprev.model.functions.routine import Routine, ValueKind
 from fprev.model.numerics.formats import FLOAT64, Array, Format
 from fprev.model.numerics.rounding import nearest
@@ -73,6 +73,8 @@ class SoftmaxOptions:
         self._subject = subject
         #: By their names. The library's own comes last, since it may take a table, which is slow to read.
         self.functions: dict[str, list[Elementwise]] = {name: list(known(name, kind)) for name in _FUNCTIONS}
+        self.functions["exp"] += [glibc.widened_exp()] if kind is ValueKind.FLOAT32 else []
+        self._known_exponentials = list(self.functions["exp"])
         element = found.domain.dtypes[0]
         if kind is ValueKind.FLOAT32:
             if exp2 := own_function(subject, "exp2"):
@@ -163,7 +165,7 @@ class SoftmaxOptions:
         """The exponential that fits best so far may be the body's or the tail's."""
         length = self._found.slices.length
         starts = dict.fromkeys(length - length % size for size in _VECTOR_SIZES)
-        for start, other in product(starts, known("exp", kind_of(self._found))):
+        for start, other in product(starts, self._known_exponentials):
             if 0 < start < length and other is not recipe.exp:
                 yield recipe._replace(tail=ScalarTail(start, other))
                 if not recipe.tail and isinstance(recipe.exp, Routine):
