@@ -65,17 +65,18 @@ def explain(
         pair = [sides.open(each) for each in given]
         profiled = list(pair)
         again = _remade(sides, given, pair, shared_outputs)
-        if isinstance(again, Remade):
+        if isinstance(again, str):
+            if try_fixes:
+                raise FprevError(f"fixes are tried by running both sides, and the recorded one cannot be run: {again}")
+            again = None
+        if again:
             pair[again.number] = again.side
             profiled[again.number] = again.recorded
-        elif again and try_fixes:
-            raise FprevError(f"fixes are tried by running both sides, and the recorded one cannot be run: {again}")
-        located = locate(
-            pair, sides.store, shared_outputs, forced=1 - again.number if isinstance(again, Remade) else None
-        )
-        if isinstance(again, Remade):
+            located = locate(pair, sides.store, shared_outputs, forced=1 - again.number)
             located = located.with_environment(again.number, again.recorded.baseline().environment)
-        reruns = Reruns(pair, sides.store, again if isinstance(again, Remade) else None)
+        else:
+            located = locate(pair, sides.store, shared_outputs)
+        reruns = Reruns(pair, sides.store, again)
         judge = Judge(reruns, profiled if causes else None, sides.store, located)
         report = _report(given, located, [judge.source(each) for each in located.matching.findings])
         if try_fixes and not report.same:

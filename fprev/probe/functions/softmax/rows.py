@@ -118,18 +118,19 @@ class RowMaker:
 
     def lone(self) -> Rows:
         """The greatest and one other score. No order matters to two terms, and a logarithm shows only a large one."""
-        count, length = self.live.shape
         deepest = min(self._deepest, -self.result.min_exponent * math.log(2))
-        depth = self._depths((count, 1), deepest if self.function is Function.SOFTMAX else 2.0)
-        places = self._places()
-        return self._made(np.where(np.arange(length) == places[:, 1:2], depth, -FAR_BELOW), places)
+        depth = self._depths((len(self.live), 1), deepest if self.function is Function.SOFTMAX else 2.0)
+        return self._with_one_other(depth)
 
     def close(self) -> Rows:
         """The greatest and one other score, whose distance is as likely in any binade that an exponential shows."""
-        count, length = self.live.shape
-        depth = np.exp2(self.random.uniform(-self.inside.precision, 2, (count, 1)))
+        depth = np.exp2(self.random.uniform(-self.inside.precision, 2, (len(self.live), 1)))
+        return self._with_one_other(depth, 0.0)
+
+    def _with_one_other(self, depth: Floats, shift: float | None = None) -> Rows:
         places = self._places()
-        return self._made(np.where(np.arange(length) == places[:, 1:2], depth, -FAR_BELOW), places, 0.0)
+        is_the_other = np.arange(self.live.shape[1]) == places[:, 1:2]
+        return self._made(np.where(is_the_other, depth, -FAR_BELOW), places, shift)
 
     def copies(self) -> Rows:
         """The greatest, and one other score everywhere else. If one of those outputs is at a tie, so are all."""

@@ -184,9 +184,10 @@ class Profiler:
         likeness = repr([call.op, call.arguments, call.state, sorted(call.float_dtypes), tile.options])
         may_guess = not scope.is_for_a_recording and block.whole.size >= 2 * tile.size
         like = (self._solved.get(likeness) or self._of_a_smaller_call(tile)) if may_guess else None
-        guess = partial(lifted_from_other_calls, [(like, tile)], reveal=None) if like and like.covered.all() else None
-        if like and guess and (spec := self._lifted(guess, tile, block)):
-            return _Kernel({"": self._key(replace(like, target=tile.label))}, spec)
+        if like and like.covered.all():
+            guess = partial(lifted_from_other_calls, [(like, tile)], reveal=None)
+            if spec := self._lifted(guess, tile, block):
+                return _Kernel({"": self._key(replace(like, target=tile.label))}, spec)
         if first := self._reveal(kernel, tile):
             kernel.trees = {"": self._key(first)}
             if first.formula:

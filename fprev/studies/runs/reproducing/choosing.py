@@ -36,6 +36,8 @@ class KernelChooser:
         aligned = [each for each in found if any(_lies_as(site, offsets, each) for site in each.sites)]
         if not (found := aligned or [each for each in found if self._has_its_weights(each, step, offsets)]):
             return "Its bits depend on where in memory an input starts, and that was elsewhere. A copy starts aligned"
+        if len(found) == 1:  # as nearly always, and then no method need be hashed
+            return found[0]
         if len({each.results for each in found}) > 1:
             module = step.module
             found = [each for each in found if module in (site.module for site in each.sites)]
