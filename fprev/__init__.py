@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from fprev.render.drawing import draw as draw
     from fprev.studies.rules.rule_finder import find_rule as find_rule
     from fprev.studies.runs.explaining import explain as explain
+    from fprev.studies.runs.portable import portable as portable
     from fprev.studies.runs.recorder import record as record
     from fprev.studies.runs.reproducing.running import reproduce as reproduce
     from fprev.studies.runs.run import Run as Run
@@ -44,6 +45,7 @@ _HOMES = {
     "export_code": "fprev.export",
     "find_rule": "fprev.studies.rules.rule_finder",
     "load": "fprev.model.loading",
+    "portable": "fprev.studies.runs.portable",
     "record": "fprev.studies.runs.recorder",
     "reproduce": "fprev.studies.runs.reproducing.running",
     "reveal": "fprev.probe.revealing",

@@ -9,6 +9,8 @@ _Ints = NDArray[np.int32]
 _Floats = NDArray[np.float64]
 _Lines = NDArray[np.int64]
 _Call = Callable[[_Ints, _Ints, _Ints, _Ints, int], _Ints]
+_View = NDArray[Any] | tuple[int, int, tuple[int, ...], tuple[int, ...]]
+_Workers = tuple[str, int, int]
 
 KERNELS: tuple[str, ...]
 STEERED_AT_ONCE: int
@@ -65,9 +67,15 @@ class Program:
 class Routine:
     def __init__(self, instructions: tuple[Any, ...], results: Sequence[int]) -> None: ...
     def run(
-        self, arguments: Sequence[NDArray[Any]], results: Sequence[NDArray[Any]], kernels: str, threads: int
+        self,
+        arguments: Sequence[_View | float],
+        results: Sequence[_View],
+        workers: _Workers,
+        totals: Sequence[_View] = (),
+        divisor: float = 1.0,
     ) -> None: ...
 
+def multiply(x: _View, y: _View, bias: _View | None, results: _View, lanes: int, workers: _Workers) -> None: ...
 def fold_rows(
     routines: Sequence[Routine],
     steps: NDArray[Any],

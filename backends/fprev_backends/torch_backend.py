@@ -158,5 +158,6 @@ BACKEND = Backend(
     takes_block_scales=True,
     takes_inputs=True,
     tracer=_tracer,
+    portable=torch_settings.portable,
     model_fixes=lambda device: [*_fixes(device), Fix({"deterministic": True})],
 )

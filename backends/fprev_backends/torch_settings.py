@@ -39,6 +39,12 @@ def held(
     return holding(settings, partial(switches, is_built_in=built_in is not None))
 
 
+def portable() -> AbstractContextManager[object]:
+    from fprev_backends.torch_portable import block
+
+    return block.portable()
+
+
 def switches(settings: Settings, is_built_in: bool = True) -> Iterator[Switch]:
     yield from threads.torch_pool(settings) if is_built_in else threads.all_pools(settings)
     for setting, name in _NAMES.items():

@@ -2,6 +2,8 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
 
+#include <chrono>
+
 #include "tasks.hpp"
 #include "tree/topology.hpp"
 
@@ -31,7 +33,11 @@ T field(nb::handle record, const char* name) {
 
 // For work done without the interpreter's lock, which Ctrl-C must still stop.
 inline Threads interruptible(int count) {
-  return {count, [] {
+  // Another thread may hold the lock for milliseconds, so it is seldom asked for.
+  return {count, [asked = std::chrono::steady_clock::now()]() mutable {
+            const auto now = std::chrono::steady_clock::now();
+            if (now - asked < std::chrono::milliseconds(50)) return;
+            asked = now;
             const nb::gil_scoped_acquire locked;
             if (PyErr_CheckSignals()) throw nb::python_error();
           }};
@@ -41,6 +47,7 @@ void bind_accuracy(nb::module_& module);
 void bind_tree(nb::module_& module);
 void bind_search(nb::module_& module);
 void bind_replay(nb::module_& module);
+void bind_products(nb::module_& module);
 void bind_routines(nb::module_& module);
 
 }  // namespace fprev

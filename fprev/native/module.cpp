@@ -8,5 +8,6 @@ NB_MODULE(_core, module) {
   fprev::bind_search(module);
   fprev::bind_replay(module);
   fprev::bind_accuracy(module);
+  fprev::bind_products(module);
   fprev::bind_routines(module);
 }

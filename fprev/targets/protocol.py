@@ -180,5 +180,7 @@ class Backend:
     takes_inputs: bool = False
     #: Makes what `fprev explain` follows a whole model with.
     tracer: Callable[[], Tracer] | None = None
+    #: Makes the context of `fprev.portable`.
+    portable: Callable[[], AbstractContextManager[object]] | None = None
     #: What `fprev explain --try-fixes` tries, given the device.
     model_fixes: Callable[[str], list[Fix]] = lambda device: []

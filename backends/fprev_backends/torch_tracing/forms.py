@@ -4,6 +4,7 @@ import json
 import math
 from collections.abc import Mapping, Sequence
 from functools import cache
+from typing import Any
 
 import numpy as np
 import torch
@@ -22,6 +23,8 @@ _EXACT = (
 #: These are exact unless an argument makes them add, or scale.
 _EXACT_WITHOUT = {"index_put": "accumulate", "_index_put_impl": "accumulate", "scatter": "reduce", "round": "decimals"}
 _EXACT_IF_REAL = ("abs", "sgn")
+#: Which of -0 and +0 these give may depend on the place in a vector.
+_CHOOSE_A_ZERO = ("maximum", "minimum", "max", "min", "amax", "amin", "aminmax")
 #: The generator of a CPU gives these in whole numbers, or in whole multiples of an ulp.
 _SAME_DRAWS = ("aten.randint", "aten.randint_like", "aten.randperm", "aten.rand", "aten.rand_like")
 #: With the arguments that are their operands.
@@ -43,6 +46,21 @@ def is_always_exact(op: str) -> bool:
     name = _short(op)
     kind = KIND_OF.get(f"aten.{name}")
     return name not in (*_EXACT_WITHOUT, *_EXACT_IF_REAL) and (name in _EXACT or bool(kind and kind.is_exact))
+
+
+def only_moves(op: str) -> bool:
+    """Whether it is exact down to the sign of a zero."""
+    return op.startswith("profiler.") or (is_always_exact(op) and _short(op) not in _CHOOSE_A_ZERO)
+
+
+def may_be_exact(op: str) -> bool:
+    return _short(op) in (*_EXACT_WITHOUT, *_EXACT_IF_REAL)
+
+
+def is_exact_call(op: str, arguments: Mapping[str, Any]) -> bool:
+    """For an operator that may be, given a call's own arguments."""
+    name = _short(op)
+    return not (arguments.get(_EXACT_WITHOUT[name]) if name in _EXACT_WITHOUT else arguments["self"].is_complex())
 
 
 def form_of(operator: Operator, arguments: Mapping[str, str], inputs: Sequence[Tensor]) -> CallForm | None:

@@ -116,6 +116,7 @@ _BATCH_NORMS = ("aten.native_batch_norm", "aten.cudnn_batch_norm", "aten.miopen_
 _ALIASES = ("aten._unsafe_view", "aten.unsafe_split", "aten.unsafe_split_with_sizes", "aten.set_", "aten.resize_")
 #: These overwrite their first argument without reading it.
 _FILLS = ("copy_", "fill_", "zero_", "bernoulli_", "normal_", "uniform_", "random_", "exponential_")
+_DEVICES = ("CPU", "CUDA", "MPS", "XPU")
 #: Bits that a float32 factor keeps, under each value of a switch.
 _FACTOR_BITS = {"tf32": 10, "bf16": 7}
 #: The switch that a float32 product obeys, by its device, and by whether it is a convolution.
@@ -143,6 +144,7 @@ class Overload:
         self.returns = [str(each.type) for each in op._schema.returns]
         self.returns_one_tensor = self.returns == ["Tensor"]
         self._has_parts = _has_kernel(op, "CompositeImplicitAutograd")
+        self.is_always_composite = self._has_parts and not any(_has_kernel(op, each) for each in _DEVICES)
         arguments = op._schema.arguments
         self._written = [each.name for each in arguments if each.alias_info and each.alias_info.is_write]
         self.unread = {each.name for each in arguments if each.is_out or each.name in _SCRATCH}

@@ -91,7 +91,7 @@ def _sine(x: Traced, half_turns: float = 0.0) -> Traced:
     return select(whole.to(ValueKind.INT32) & 1, -series, series)
 
 
-_FUNCTIONS: dict[str, Callable[[Traced], Traced]] = {
+WIDE_FUNCTIONS: dict[str, Callable[[Traced], Traced]] = {
     "exp": _exponential,
     "exp2": lambda x: _exponential(x * _LN2),
     "expm1": lambda x: _exponential(x, less=1),
@@ -111,13 +111,13 @@ _FUNCTIONS: dict[str, Callable[[Traced], Traced]] = {
     "rsqrt": lambda x: 1 / sqrt(x),
     "reciprocal": lambda x: 1 / x,
 }
-REFERENCES = tuple(_FUNCTIONS)
+REFERENCES = tuple(WIDE_FUNCTIONS)
 
 
 @cache
 def reference(function: str) -> Routine:
     """The routine for one of `REFERENCES`."""
-    wide = _FUNCTIONS[function]
+    wide = WIDE_FUNCTIONS[function]
     return traced(
         f"the nearest {function}", lambda x: wide(x.to(ValueKind.FLOAT64)).to(ValueKind.FLOAT32), ValueKind.FLOAT32
     )

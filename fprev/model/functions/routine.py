@@ -14,7 +14,7 @@ from fprev.model import limits
 from fprev.model.errors import FprevError, require_within
 from fprev.model.numerics.formats import FLOAT32, FLOAT64, Array, Format
 from fprev.model.numerics.rounding import NativeEnum
-from fprev.model.system.core import THREADS, core
+from fprev.model.system.core import Workers, core
 
 KERNELS = core.KERNELS[0]
 
@@ -182,8 +182,10 @@ class Routine:
     def all_results(self, *arguments: Array) -> list[Array]:
         """Its results on arrays of its input kinds, which are broadcast."""
         whole = np.broadcast_arrays(*(np.require(each, requirements="A") for each in arguments))
+        if [each.dtype for each in whole] != [kind.dtype for kind in self.input_kinds]:
+            raise ValueError("an array has the wrong dtype")
         results = [np.empty(whole[0].shape, kind.dtype) for kind in self.result_kinds]
-        self.native.run(whole, results, KERNELS, THREADS)
+        self.native.run(whole, results, Workers(KERNELS))
         return results
 
     def __call__(self, *arguments: Array) -> Array:

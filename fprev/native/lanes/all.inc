@@ -14,7 +14,19 @@ namespace {
 #include "lanes/coarse.inc"
 #include "lanes/steering.inc"
 
+#include "lanes/elements.inc"
+
 #include "lanes/routine.inc"
+
+#include "lanes/mapping.inc"
+
+#include "lanes/product_rows.inc"
+
+#include "lanes/packing.inc"
+#include "lanes/product_thin.inc"
+#include "lanes/product_tiles.inc"
+
+#include "lanes/product.inc"
 
 }  // namespace
 }  // namespace fprev

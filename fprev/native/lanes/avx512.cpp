@@ -18,5 +18,5 @@
 #pragma GCC pop_options
 #endif
 
-const fprev::Kernels fprev::kAvx512{"avx512", replay_list, replay_grid, steer, run_routine};
+const fprev::Kernels fprev::kAvx512{"avx512", replay_list, replay_grid, multiply, steer, run_routine, run_mapping};
 #endif

@@ -145,8 +145,7 @@ void run_grid(const Job& job, const Threads& threads, double* results, size_t wi
   const size_t packed = 1 + (size_t{1} << 13) / job.length, stripe = 1 + (size_t{1} << 17) / job.length;
   const size_t columns = tasks_of(job.batch.columns.size, GridSource<T>::kColumns),
                tasks = columns * tasks_of(rows.size(), stripe);
-  // Starting a thread takes as long as a small product.
-  const Threads some{rows.size() * columns * job.length < 1 << 14 ? 1 : threads.count, threads.poll};
+  const Threads some = threads.worth(20.0 * rows.size() * columns * job.length);
   const RowPacker<T> packer{job, rows, packed};
   run_tasks_with<RowPacker<T>>(tasks_of(rows.size(), packed), some, packer);
   run_tasks_with<GridWorker<T>>(tasks, some, job, rows, stripe, results, width);

@@ -5,9 +5,10 @@
 #include <string>
 
 #include "lanes/plan.hpp"
+#include "products/product.hpp"
 #include "replay/batch.hpp"
 #include "replay/steering.hpp"
-#include "routines/routine.hpp"
+#include "routines/mapping.hpp"
 
 namespace fprev {
 
@@ -17,8 +18,10 @@ struct Kernels {
   void (*replay_list)(const Program&, const LanePlan&, const Batch&, const Threads&, double* results);
   // results[row * width + column] for each output of a grid.
   void (*replay_grid)(const Program&, const LanePlan&, const Batch&, const Threads&, double* results, size_t width);
+  void (*multiply)(const PlainPlan&, const Product&, const Threads&);
   void (*steer)(const Program&, const Steering&, uint64_t seed, const Steered&);
   void (*run_routine)(const Routine&, Registers&, size_t count);
+  void (*run_mapping)(const Mapping&, const Threads&);
 };
 
 extern const Kernels kPortable, kAvx2, kAvx512;
@@ -39,7 +42,8 @@ inline std::vector<const Kernels*> usable_kernels() {
 
 // "scalar" names none.
 inline const Kernels* kernels_named(const std::string& name) {
-  for (const Kernels* kernels : usable_kernels())
+  static const std::vector<const Kernels*> usable = usable_kernels();
+  for (const Kernels* kernels : usable)
     if (name == kernels->name) return kernels;
   if (name != "scalar") throw std::invalid_argument("this processor cannot run " + name);
   return nullptr;

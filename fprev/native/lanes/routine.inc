@@ -6,20 +6,32 @@ FPREV_INLINE void for_each_element(size_t count, Result* __restrict result, Func
   for (size_t i = 0; i < count; ++i) result[i] = function(arguments[i]...);
 }
 
-// NaN, and whatever else an integer cannot hold, becomes the least integer.
-template <class To, class From>
-FPREV_INLINE To converted(From value) {
-  if constexpr (std::is_integral_v<To> && std::is_floating_point_v<From>) {
-    const From least = static_cast<From>(std::numeric_limits<To>::min());
-    return static_cast<To>((value > least) & (value < -least) ? value : least);
-  } else {
-    return static_cast<To>(value);
-  }
-}
-
 template <class To, class From>
 void convert(size_t count, To* __restrict result, const From* __restrict from) {
   for (size_t i = 0; i < count; ++i) result[i] = converted<To>(from[i]);
+}
+
+// A chain of FMAs by Horner's rule, whose values stay in registers. It may fill more of a block than `count`.
+template <class T>
+void run_polynomial(const RoutineStep& step, Registers& registers, size_t count) {
+  using L = Lanes<T>;
+  using Values = typename L::Values;
+  constexpr int kAtOnce = FPREV_VECTOR_BYTES == 64 ? 8 : 4;
+  T* result = registers.at<T>(step.result);
+  const T *a = registers.at<T>(step.a), *b = registers.at<T>(step.b), *c = registers.at<T>(step.c);
+  for (size_t first = 0; first < count; first += kAtOnce * L::kCount) {
+    Values totals[kAtOnce], bases[kAtOnce];
+    _Pragma("GCC unroll 8") for (int i = 0; i < kAtOnce; ++i) {
+      const size_t at = first + i * L::kCount;
+      bases[i] = loaded<Values>(b + at);
+      totals[i] = L::fma(loaded<Values>(a + at), bases[i], loaded<Values>(c + at));
+    }
+    for (Slot constant : step.coefficients) {
+      const Values coefficient = loaded<Values>(registers.at<T>(constant));
+      _Pragma("GCC unroll 8") for (int i = 0; i < kAtOnce; ++i) totals[i] = L::fma(totals[i], bases[i], coefficient);
+    }
+    _Pragma("GCC unroll 8") for (int i = 0; i < kAtOnce; ++i) store(result + first + i * L::kCount, totals[i]);
+  }
 }
 
 template <class T>
@@ -32,6 +44,7 @@ void run_on_floats(const RoutineStep& step, Registers& registers, size_t count) 
     case Primitive::kMultiply: return for_each_element(count, result, [](T x, T y) { return x * y; }, a, b);
     case Primitive::kDivide: return for_each_element(count, result, [](T x, T y) { return x / y; }, a, b);
     case Primitive::kFma:
+      if (!step.coefficients.empty()) return run_polynomial<T>(step, registers, count);
       return for_each_element(count, result, [](T x, T y, T z) { return std::fma(x, y, z); }, a, b, c);
     case Primitive::kSqrt: return for_each_element(count, result, [](T x) { return std::sqrt(x); }, a);
     case Primitive::kNegate: return for_each_element(count, result, [](T x) { return -x; }, a);

@@ -35,9 +35,9 @@ struct Matrices {
 };
 
 struct Lines {
-  const int64_t* indices;
+  const int64_t* indices;  // or none, for all the lines in order
   size_t size;
-  size_t operator[](size_t i) const { return static_cast<size_t>(indices[i]); }
+  size_t operator[](size_t i) const { return indices ? static_cast<size_t>(indices[i]) : i; }
 };
 
 // Output t is at rows[t] and columns[t]; or in a grid, the outputs are all the rows by all the columns.

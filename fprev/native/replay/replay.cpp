@@ -3,6 +3,24 @@
 #include "replay/evaluator.hpp"
 
 namespace fprev {
+namespace {
+
+Sheet sheet_of(const Matrix& matrix) {
+  const Element element = matrix.narrow ? Element::kFloat32 : Element::kFloat64;
+  const int64_t size = size_of(element);
+  return {static_cast<char*>(const_cast<void*>(matrix.data)), element, {matrix.row_stride * size, matrix.step * size}};
+}
+
+void finish_all(const Finish& finish, const Batch& batch, double* results, size_t width) {
+  const DefaultEnvironment environment;
+  for (size_t r = 0; r < batch.rows.size; ++r)
+    for (size_t c = 0; c < batch.columns.size; ++c) {
+      double& result = results[batch.rows[r] * width + batch.columns[c]];
+      result = finished(result, finish);
+    }
+}
+
+}  // namespace
 
 void Replayer::list(const Batch& batch, const Kernels* kernels, const Threads& threads, double* results) const {
   if (kernels && plan) return kernels->replay_list(program, *plan, batch, threads, results);
@@ -17,8 +35,14 @@ void Replayer::grid(const Batch& batch, const Kernels* kernels, const Threads& t
                     size_t width) const {
   // A tile copies its factors, which pays only if they are used several times.
   constexpr size_t kLeastSide = 3, kOutputsAtOnce = 1 << 18;
-  if (kernels && plan && std::min(batch.rows.size, batch.columns.size) >= kLeastSide &&
-      program.leaves <= kMostLeavesInAGrid)
+  const bool fits = kernels && program.leaves <= kMostLeavesInAGrid;
+  if (fits && plain && batch.rows.size * batch.columns.size >= kLeastSide) {
+    const Matrix totals{results, false, static_cast<int64_t>(width), 1};
+    const Sheets sheets{sheet_of(batch.x), sheet_of(batch.y), sheet_of(batch.bias), sheet_of(totals)};
+    kernels->multiply(*plain, {{sheets}, batch.rows, batch.columns}, threads);
+    return finish_all(program.arithmetic.finish, batch, results, width);
+  }
+  if (fits && plan && std::min(batch.rows.size, batch.columns.size) >= kLeastSide)
     return kernels->replay_grid(program, *plan, batch, threads, results, width);
   const size_t outputs = batch.rows.size * batch.columns.size;
   for (size_t first = 0; first < outputs; first += kOutputsAtOnce) {

@@ -7,7 +7,9 @@ namespace fprev {
 
 struct Replayer {
   Replayer(const Topology& tree, const Indices& step_of_node, Arithmetic arithmetic, const Indices* live)
-      : program(tree, step_of_node, std::move(arithmetic), live), plan(plan_lanes(program)) {}
+      : program(tree, step_of_node, std::move(arithmetic), live),
+        plan(plan_lanes(program)),
+        plain(plain_plan(program, plan)) {}
 
   // With no `kernels`, every output goes to the Evaluator.
   void list(const Batch& batch, const Kernels* kernels, const Threads& threads, double* results) const;
@@ -15,6 +17,7 @@ struct Replayer {
 
   const Program program;
   const std::optional<LanePlan> plan;
+  const std::optional<PlainPlan> plain;
 };
 
 }  // namespace fprev

@@ -1,21 +1,16 @@
 // Routines come from model/functions/routine.py, which has checked the kinds and the order of their values.
-#include "bindings.hpp"
+#include "memory/bindings.hpp"
 
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
-#include "lanes/kernels.hpp"
 #include "routines/folder.hpp"
-#include "routines/strided.hpp"
 
 namespace fprev {
 namespace {
 
 using AnyInput = nb::ndarray<nb::ro, nb::device::cpu>;
 using AnyOutput = nb::ndarray<nb::c_contig, nb::device::cpu>;
-
-// Starting a thread takes as long as a few dozen blocks.
-constexpr size_t kTaskElements = 256 * kBlock;
 
 struct Compiled {
   Routine routine;
@@ -37,6 +32,15 @@ std::vector<size_t> last_uses(nb::tuple instructions, const std::vector<size_t>&
       if (field<nb::tuple>(instructions[argument], "arguments").size()) last.at(argument) = place;
   for (size_t result : results) last.at(result) = last.size();
   return last;
+}
+
+// Whether this step takes the last one's result a degree further by Horner's rule.
+bool continues_a_polynomial(const Routine& routine, const RoutineStep& step) {
+  if (routine.body.empty()) return false;
+  const RoutineStep& last = routine.body.back();
+  const auto is_the_addend = [&](const RoutineStep& constant) { return constant.result == step.c; };
+  return step.primitive == Primitive::kFma && last.primitive == Primitive::kFma && step.a == last.result &&
+         step.b == last.b && std::any_of(routine.constants.begin(), routine.constants.end(), is_the_addend);
 }
 
 void compile(Compiled* self, nb::tuple instructions, const std::vector<size_t>& results) {
@@ -61,6 +65,7 @@ void compile(Compiled* self, nb::tuple instructions, const std::vector<size_t>& 
     }
     Slot* operands[] = {&step.a, &step.b, &step.c};
     for (size_t i = 0; i < 3 && !arguments.empty(); ++i) *operands[i] = slots.at(arguments[i % arguments.size()]);
+    const bool is_merged = continues_a_polynomial(routine, step) && last[arguments[0]] == slots.size();
     for (size_t argument : arguments)
       if (last[argument] == slots.size()) {
         free[static_cast<int>(slots[argument].kind)].push_back(slots[argument].number);
@@ -73,52 +78,28 @@ void compile(Compiled* self, nb::tuple instructions, const std::vector<size_t>& 
       step.table_size = static_cast<int32_t>(table.size());
     }
     slots.push_back(step.result);
-    if (step.primitive == Primitive::kInput) routine.inputs.push_back(step);
-    else if (step.primitive == Primitive::kConstant) routine.constants.push_back(step);
-    else routine.body.push_back(step);
+    if (step.primitive == Primitive::kInput) {
+      routine.inputs.push_back(step);
+    } else if (step.primitive == Primitive::kConstant) {
+      routine.constants.push_back(step);
+    } else if (is_merged) {
+      routine.body.back().coefficients.push_back(step.c);
+      routine.body.back().result = step.result;
+    } else {
+      routine.body.push_back(step);
+    }
   }
   for (size_t result : results) routine.results.push_back(slots.at(result));
   new (self) Compiled(std::move(made));
 }
 
-// Fills the results, which have as many elements as each argument.
-void run(const Compiled& self, const std::vector<AnyInput>& arguments, const std::vector<AnyOutput>& results,
-         const std::string& kernels_name, int threads) {
-  const Routine& routine = self.routine;
-  const Kernels* kernels = kernels_named(kernels_name);
-  const auto run_block = (kernels ? kernels : &kPortable)->run_routine;
-  const size_t size = results.at(0).size();
-  std::vector<Strided> sources;
-  for (const RoutineStep& input : routine.inputs) {
-    const AnyInput& argument = arguments.at(input.immediate);
-    require_kind(argument, input.result.kind);
-    if (argument.size() != size) throw std::invalid_argument("an argument has the wrong size");
-    sources.emplace_back(argument);
-  }
-  for (size_t i = 0; i < routine.results.size(); ++i) {
-    require_kind(results.at(i), routine.results[i].kind);
-    if (results[i].size() != size) throw std::invalid_argument("a result has the wrong size");
-  }
-
+void run(const Compiled& self, nb::handle arguments, nb::handle results, nb::tuple given_workers, nb::handle totals,
+         double divisor) {
+  Viewer viewer;
+  const Mapping mapping(self.routine, viewer.all(arguments), viewer.all(results), viewer.all(totals), divisor);
+  const Workers workers(given_workers);
   const nb::gil_scoped_release unlocked;
-  run_tasks((size + kTaskElements - 1) / kTaskElements, interruptible(threads), [&] {
-    return [&, registers = Registers(routine)](size_t task) mutable {
-      const size_t end = std::min(size, (task + 1) * kTaskElements);
-      for (size_t first = task * kTaskElements; first < end; first += kBlock) {
-        const size_t count = std::min(kBlock, end - first);
-        for (size_t i = 0; i < sources.size(); ++i) {
-          const Slot slot = routine.inputs[i].result;
-          with_type(slot.kind, [&](auto zero) { sources[i].read(first, count, registers.at<decltype(zero)>(slot)); });
-        }
-        run_block(routine, registers, count);
-        for (size_t i = 0; i < routine.results.size(); ++i)
-          with_type(routine.results[i].kind, [&](auto zero) {
-            using T = decltype(zero);
-            std::copy_n(registers.at<T>(routine.results[i]), count, static_cast<T*>(results[i].data()) + first);
-          });
-      }
-    };
-  });
+  workers.kernels->run_mapping(mapping, workers.threads);
 }
 
 // Fills `parts` with the first accumulator of each row. The node Folded, in model/functions/nodes.py, has checked all.
@@ -138,7 +119,7 @@ void fold_rows(const std::vector<const Compiled*>& compiled, nb::ndarray<const i
     using T = decltype(zero);
     const T* values = static_cast<const T*>(rows.data());
     const FoldedRows<T> folded{values, count, rows.shape(1), rows.stride(0), rows.stride(1)};
-    run_tasks((count + kBlock - 1) / kBlock, interruptible(rows.size() > kTaskElements ? threads : 1), [&] {
+    run_tasks((count + kBlock - 1) / kBlock, interruptible(threads).worth(4.0 * rows.size()), [&] {
       return [&, folder = Folder<T>(fold, folded)](size_t task) mutable {
         folder.run(task * kBlock, static_cast<T*>(parts.data()));
       };
@@ -152,7 +133,7 @@ void bind_routines(nb::module_& module) {
   using namespace nb::literals;
   nb::class_<Compiled>(module, "Routine")
       .def("__init__", compile)
-      .def("run", run, "arguments"_a, "results"_a.noconvert(), "kernels"_a, "threads"_a);
+      .def("run", run, "arguments"_a, "results"_a, "workers"_a, "totals"_a = nb::tuple(), "divisor"_a = 1.0);
   module.def("fold_rows", fold_rows, "routines"_a, "steps"_a, "rows"_a, "parts"_a.noconvert(), "kernels"_a,
              "threads"_a);
 }

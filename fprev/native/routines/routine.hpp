@@ -44,6 +44,8 @@ constexpr size_t kBlock = 256;
 struct Slot {
   Kind kind = Kind::kFloat32;
   size_t number = 0;
+
+  bool operator==(Slot other) const { return kind == other.kind && number == other.number; }
 };
 
 struct RoutineStep {
@@ -52,6 +54,8 @@ struct RoutineStep {
   int64_t immediate = 0;  // an input's number, or a constant's bits
   const void* table = nullptr;
   int32_t table_size = 0;
+  // After an FMA: constants, each of which is added to the result times b in one more.
+  std::vector<Slot> coefficients;
 };
 
 struct Routine {

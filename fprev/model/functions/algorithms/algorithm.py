@@ -1,7 +1,7 @@
 """An entry of the catalogue."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from fprev.model.functions.expressions import Traced, traced
@@ -20,5 +20,9 @@ class Algorithm(NamedTuple):
     kind: ValueKind = ValueKind.FLOAT32
 
     def routine(self) -> Routine:
-        inputs = [each for each in inspect.signature(self.write).parameters.values() if each.default is each.empty]
-        return traced(self.name, self.write, *[self.kind] * len(inputs))
+        return routine_of(self.name, self.write, self.kind)
+
+
+def routine_of(name: str, write: Callable[..., Traced | Sequence[Traced]], kind: ValueKind) -> Routine:
+    inputs = [each for each in inspect.signature(write).parameters.values() if each.default is each.empty]
+    return traced(name, write, *[kind] * len(inputs))

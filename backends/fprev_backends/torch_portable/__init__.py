@@ -1,0 +1,1 @@
+"""Portable mode: PyTorch's operators, computed by fprev's core in orders that hold at every shape."""

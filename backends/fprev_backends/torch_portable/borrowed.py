@@ -1,0 +1,35 @@
+"""The operators that need no kernel of ours."""
+
+#: PyTorch's kernel gives the same bits anywhere. It moves, counts or compares, or rounds each element once.
+EXACT = (
+    *("bucketize", "searchsorted", "count_nonzero", "isneginf", "isposinf", "signbit", "heaviside", "frac", "nextafter"),
+    *("logical_and", "logical_or", "logical_xor", "logical_not", "_unique", "_unique2", "unique_dim", "complex"),
+    *("unique_consecutive", "median", "nanmedian", "kthvalue", "mode", "argsort", "nonzero_static", "frexp", "_assert_async"),
+    *("random", "randperm", "nll_loss_backward", "nll_loss2d_backward", "max_unpool2d", "max_unpool3d", "_conj_physical"),
+    *("adaptive_max_pool3d", "hardshrink", "hardshrink_backward", "softshrink_backward", "conj_physical"),
+    *(f"_upsample_nearest_exact{rank}d" for rank in (1, 2, 3)),
+    *("_amp_update_scale", "_assert_tensor_metadata", "is_same_size", "_nested_tensor_from_mask_left_aligned"),
+)
+
+#: PyTorch's kernel only calls other operators, or moves elements.
+MADE_OF_CALLS = (
+    *("rand", "rand_like", "randn", "randn_like", "randint", "randint_like", "bernoulli", "multinomial"),
+    *("native_dropout", "_safe_softmax", "logsumexp", "_grouped_mm", "celu", "dist", "_trilinear", "_euclidean_dist"),
+    *("binary_cross_entropy_with_logits", "soft_margin_loss", "soft_margin_loss_backward", "block_diag", "allclose"),
+    *("_native_batch_norm_legit_no_training", "diagonal_backward", "diagonal_scatter", "as_strided_scatter", "rot90"),
+    *("masked_scatter_backward", "affine_grid_generator", "_unsafe_masked_index", "ldexp", "deg2rad", "rad2deg"),
+    *("hann_window", "hamming_window", "blackman_window", "bartlett_window", "uniform", "exponential"),
+    *("_copy_from", "_to_dense", "lift", "resize_as", "fill_diagonal", "tril_indices", "triu_indices"),
+)
+
+#: PyTorch has a formula for each, in simpler operators, which it keeps for its compilers.
+DECOMPOSED = (
+    *("nll_loss_forward", "nll_loss2d_forward", "mse_loss", "smooth_l1_loss", "huber_loss", "binary_cross_entropy"),
+    *(f"{each}_backward" for each in ("mse_loss", "smooth_l1_loss", "huber_loss", "binary_cross_entropy")),
+    *("multi_margin_loss", "multilabel_margin_loss_forward"),
+    *("glu", "hardswish", "hardsigmoid", "softshrink", "_prelu_kernel", "logit", "logaddexp", "logaddexp2"),
+    *(f"{each}_backward" for each in ("glu", "hardswish", "hardsigmoid", "_prelu_kernel", "logit", "elu")),
+    *("leaky_relu_backward", "native_dropout_backward", "trace", "renorm", "linalg_cross", "_weight_norm_interface"),
+    *("upsample_linear1d", "upsample_bilinear2d", "upsample_trilinear3d", "upsample_bicubic2d", "grid_sampler_2d"),
+    *("special_entr", "logspace", "cauchy", "log_normal", "geometric"),
+)

@@ -1,0 +1,126 @@
+"""The hook of a block of the user's own code: each call that could round goes to a function that takes its place.
+
+A dispatch mode would cost every view and copy some microseconds. So this borrows a key of PyTorch's dispatcher, which a
+thread turns on for itself. The key lies below autograd and below any mode. An operator gets its entry there when it is
+first called, and one that only moves or chooses elements is then skipped without a call of Python.
+"""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from functools import cache, partial
+from typing import Any
+
+import torch
+
+from fprev.targets import FprevError
+from fprev_backends.torch_tracing.forms import only_moves
+from fprev_backends.torch_tracing.operators import Overload, overload_of
+
+_KEY_NAME = "Fake"
+_KEY = torch._C._dispatch_key_parse(_KEY_NAME)
+_AS_A_SET = torch._C.DispatchKeySet(_KEY)
+_BELOW = torch._C._dispatch_keyset_full_after(_KEY)
+
+#: Takes the dispatcher's keys for a call, and then the call's arguments.
+Kernel = Callable[..., Any]
+
+
+class Interceptor:
+    """What a block does with its calls."""
+
+    def __init__(self, kernel_for: Callable[[Overload], Kernel]) -> None:
+        self.kernel_for = kernel_for
+
+
+class _Blocks(threading.local):
+    def __init__(self) -> None:
+        self.open: list[Interceptor] = []
+
+
+_own = _Blocks()
+_of_all_threads: list[Interceptor] = []
+_registering = threading.RLock()
+_registered: set[Overload] = set()
+
+
+def innermost() -> Interceptor | None:
+    """Returns the block that this thread is in."""
+    return _own.open[-1] if _own.open else None
+
+
+def natively() -> AbstractContextManager[object]:
+    """Within it, calls are PyTorch's own."""
+    return torch._C._ExcludeDispatchKeyGuard(_AS_A_SET)  # type: ignore[no-any-return, unused-ignore]
+
+
+def intercepted() -> AbstractContextManager[object]:
+    """Undoes `natively`."""
+    return torch._C._SetExcludeDispatchKeyGuard(_KEY, False)  # type: ignore[no-any-return, unused-ignore]
+
+
+def in_parts(op: Any, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Runs PyTorch's own kernel, but intercepts the calls that this makes."""
+    return op.redispatch(keys & _BELOW, *args, **kwargs)
+
+
+def _handed_on(overload: Overload, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
+    # Autograd's thread for a device has the key from its caller, but no block of its own.
+    block = (_own.open or _of_all_threads)[-1]
+    return block.kernel_for(overload)(keys, *args, **kwargs)
+
+
+def _first_call(keys: Any, op: Any, /, *args: Any, **kwargs: Any) -> Any:
+    overload = overload_of(op)
+    is_skipped = overload.is_view or overload.is_always_composite or only_moves(overload.name)
+    with _registering:
+        if overload not in _registered:
+            kernel = torch.library.fallthrough_kernel if is_skipped else partial(_handed_on, overload)
+            library(op.namespace).impl(op, kernel, _KEY_NAME, with_keyset=not is_skipped)
+            _registered.add(overload)
+    return in_parts(op, keys, *args, **kwargs) if is_skipped else _handed_on(overload, keys, *args, **kwargs)
+
+
+@cache
+def library(namespace: str) -> Any:
+    """Its entries last as long as the process, and do nothing unless a thread turns their key on."""
+    return torch.library.Library(namespace, "IMPL")
+
+
+@cache
+def _borrow_the_key() -> None:
+    if torch._C._dispatch_has_backend_fallback(_KEY) or _BELOW.has(torch._C.DispatchKey.Python):
+        raise FprevError(
+            f"fprev cannot take the place of operators in PyTorch {torch.__version__}, whose dispatch key {_KEY_NAME} "
+            "is in use or lies elsewhere. It has been tried with 2.13"
+        )
+    library("_").fallback(_first_call, _KEY_NAME, with_keyset=True)
+
+
+@contextmanager
+def intercepting(interceptor: Interceptor) -> Iterator[None]:
+    with _registering:
+        _borrow_the_key()
+    strays: list[FprevError] = []
+
+    def refuse_other_threads(module: Any, args: Any) -> None:
+        if not _own.open:
+            problem = f"{type(module).__name__} was called in another thread, which must enter the block for itself"
+            strays.append(FprevError(problem))
+            raise strays[-1]
+
+    _own.open.append(interceptor)
+    _of_all_threads.append(interceptor)
+    try:
+        with (
+            torch.nn.modules.module.register_module_forward_pre_hook(refuse_other_threads),
+            torch._C._IncludeDispatchKeyGuard(_KEY),
+            intercepted(),
+            torch.jit.optimized_execution(False),  # or TorchScript would fuse calls into code of its own
+        ):
+            yield
+    finally:
+        _own.open.pop()
+        _of_all_threads.remove(interceptor)
+    if strays:  # that thread's error may have reached nobody
+        raise strays[0]
