@@ -60,7 +60,12 @@ def rows() -> Iterator[tuple[str, str, Any, Work]]:
             yield f"{name}, {shape[0]}x{shape[1]}", name, torch.float32, partial(forward, tokens(random, *shape))
     for batch in (1, 8):
         yield f"ResNet-50, {batch}", "ResNet-50", torch.float32, partial(forward, values(random, batch, 3, 224, 224))
-    yield "distilgpt2, a step of AdamW, 4x128", "distilgpt2", torch.float32, partial(training_step, tokens(random, 4, 128))
+    yield (
+        "distilgpt2, a step of AdamW, 4x128",
+        "distilgpt2",
+        torch.float32,
+        partial(training_step, tokens(random, 4, 128)),
+    )
     for length in (1, 128):
         given = tokens(random, 1, length)
         yield f"SmolLM2-135M in bfloat16, 1x{length}", "SmolLM2-135M", torch.bfloat16, partial(forward, given)

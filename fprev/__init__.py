@@ -25,7 +25,8 @@ if TYPE_CHECKING:
     from fprev.render.drawing import draw as draw
     from fprev.studies.rules.rule_finder import find_rule as find_rule
     from fprev.studies.runs.explaining import explain as explain
-    from fprev.studies.runs.portable import portable as portable
+    from fprev.studies.runs.fixes.portable import portable as portable
+    from fprev.studies.runs.fixes.widening import widened as widened
     from fprev.studies.runs.recorder import record as record
     from fprev.studies.runs.reproducing.running import reproduce as reproduce
     from fprev.studies.runs.run import Run as Run
@@ -45,11 +46,12 @@ _HOMES = {
     "export_code": "fprev.export",
     "find_rule": "fprev.studies.rules.rule_finder",
     "load": "fprev.model.loading",
-    "portable": "fprev.studies.runs.portable",
+    "portable": "fprev.studies.runs.fixes.portable",
     "record": "fprev.studies.runs.recorder",
     "reproduce": "fprev.studies.runs.reproducing.running",
     "reveal": "fprev.probe.revealing",
     "verify": "fprev.probe.verifying",
+    "widened": "fprev.studies.runs.fixes.widening",
 }
 if not TYPE_CHECKING:  # a type checker cannot compute this list, and goes by the imports above
     __all__ = [*_HOMES, "testing"]

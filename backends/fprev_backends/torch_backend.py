@@ -11,7 +11,6 @@ from fprev.targets import (
     Cause,
     DeviceOperands,
     Domain,
-    Fix,
     FprevError,
     Op,
     Target,
@@ -19,11 +18,12 @@ from fprev.targets import (
     storage_size,
 )
 from fprev.targets.private import ALIGNMENT, Array, Format, Function, Layout, Tracer, blas_libraries, dtype_named
-from fprev_backends import reductions, threads, torch_cluster, torch_settings
+from fprev_backends import reductions, threads, torch_cluster, torch_fixes, torch_settings
 from fprev_backends.libraries import torch
 from fprev_backends.torch_arrays import TorchDevice, TorchFiles, as_bits, to_numpy, torch_dtype
 from fprev_backends.torch_environment import environment
 from fprev_backends.torch_operations import OPERATIONS, built_in
+from fprev_backends.torch_switches import portable
 
 #: Devices whose results NumPy reads where they lie, so that there is no download to spare.
 HOST_DEVICES = ("cpu",)
@@ -125,17 +125,6 @@ def _remedies(domain: Domain, cause: Cause) -> list[str]:
     return remedies
 
 
-def _fixes(device: str) -> list[Fix]:
-    if device.startswith("cuda"):
-        return [
-            Fix({"reduced_precision_reduction": False}),
-            Fix({"tf32": False}),
-            Fix(variables={"CUBLAS_WORKSPACE_CONFIG": ":16:8"}),
-        ]
-    variables = [{"MKL_CBWR": "AUTO,STRICT"}, {"MKL_CBWR": "COMPATIBLE"}, {"ATEN_CPU_CAPABILITY": "default"}]
-    return [Fix({"threads": 1}), Fix({"onednn": False}), *(Fix(variables=each) for each in variables)]
-
-
 def _tracer() -> Tracer:
     from fprev_backends.torch_tracing.tracer import TorchTracer
 
@@ -152,12 +141,12 @@ BACKEND = Backend(
     files=TorchFiles(),
     to_numpy=to_numpy,
     join_job=torch_cluster.StoreBoard,
-    fixes=lambda domain: _fixes(domain.device),
+    fixes=lambda domain: torch_fixes.for_a_call(domain.device),
     hints=_hints,
     remedies=_remedies,
     takes_block_scales=True,
     takes_inputs=True,
     tracer=_tracer,
-    portable=torch_settings.portable,
-    model_fixes=lambda device: [*_fixes(device), Fix({"deterministic": True})],
+    portable=portable,
+    model_fixes=torch_fixes.for_a_model,
 )

@@ -6,7 +6,7 @@ from typing import Any
 from fprev.targets.private import variables
 from fprev_backends.cuda_facts import cublas_facts
 from fprev_backends.libraries import torch
-from fprev_backends.torch_switches import MATMUL_FLAGS
+from fprev_backends.torch_switches import MATMUL_FLAGS, portable_state
 
 _CUDA_VARIABLES = (
     "CUBLASLT_WORKSPACE_SIZE",
@@ -39,7 +39,7 @@ def environment(device: Any) -> dict[str, str]:
         found["autocast"] = str(torch.get_autocast_dtype(device.type)).removeprefix("torch.")
     if device.type == "cuda":
         return found | _gpu(device) | cuda_choices()
-    return found | _cpu()
+    return found | _cpu() | portable_state()
 
 
 def _gpu(device: Any) -> dict[str, str]:

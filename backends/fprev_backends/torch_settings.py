@@ -1,7 +1,7 @@
 """PyTorch's settings: how each is applied and restored, and where it cannot act."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 
 from fprev.targets import Setting
@@ -9,11 +9,21 @@ from fprev_backends import threads, torch_cluster
 from fprev_backends.cuda_facts import why_no_tf32
 from fprev_backends.held_settings import Control, Settings, SettingsInForce, Switch, cannot_act, holding
 from fprev_backends.libraries import torch
-from fprev_backends.torch_switches import MATMUL_FLAGS, all_switches, kernel_switches, or_none, precision
+from fprev_backends.torch_switches import (
+    MATMUL_FLAGS,
+    PORTABLE,
+    all_switches,
+    kernel_switches,
+    or_none,
+    portable,
+    precision,
+)
 
 SETTINGS = {
+    PORTABLE: Setting(bool, "give the same bits at any batch, thread count and processor"),
     "threads": Setting(int, "CPU threads"),
     "onednn": Setting(bool, "let CPU convolutions and 16-bit products use oneDNN"),
+    "fastpath": Setting(bool, "let attention and Transformer layers take their fused path in inference"),
     "deterministic": Setting(bool, "use only kernels that repeat their results"),
     "tf32": Setting(bool, "let float32 products, convolutions and RNNs on CUDA use TF32"),
     "reduced_precision_reduction": Setting(bool, "let cuBLAS round partial sums to 16 bits"),
@@ -25,24 +35,23 @@ SETTINGS = {
 #: What PyTorch calls the switches of these settings.
 _NAMES = {"onednn": "torch.backends.mkldnn.enabled", "deterministic": "use_deterministic_algorithms"}
 _FOR_CUDA = ("tf32", "fast_accum", *MATMUL_FLAGS.values())
-_FOR_CPU = ("threads", "onednn")
+_FOR_CPU = (PORTABLE, "threads", "onednn")
 
 
+@contextmanager
 def held(
     settings: Settings, built_in: str | None = None, device: str = "cpu", is_all_reduce: bool = False
-) -> AbstractContextManager[SettingsInForce]:
+) -> Iterator[SettingsInForce]:
     """Holds the settings for a built-in target of this name, or else for a user's code."""
     reasons = out_of_reach(settings, built_in, device, is_all_reduce)
     for setting in settings:
         if setting in reasons:
             raise cannot_act(setting, reasons[setting])
-    return holding(settings, partial(switches, is_built_in=built_in is not None))
-
-
-def portable() -> AbstractContextManager[object]:
-    from fprev_backends.torch_portable import block
-
-    return block.portable()
+    with (
+        holding(settings, partial(switches, is_built_in=built_in is not None)) as in_force,
+        portable() if settings.get(PORTABLE) else nullcontext(),
+    ):
+        yield in_force
 
 
 def switches(settings: Settings, is_built_in: bool = True) -> Iterator[Switch]:
@@ -50,6 +59,8 @@ def switches(settings: Settings, is_built_in: bool = True) -> Iterator[Switch]:
     for setting, name in _NAMES.items():
         if setting in settings:
             yield Switch(setting, name, kernel_switches()[setting])
+    if "fastpath" in settings:
+        yield Switch("fastpath", "torch.backends.mha's fast path", all_switches()["mha.fastpath"])
     for flag, setting in MATMUL_FLAGS.items():
         if setting in settings:
             yield Switch(setting, flag, kernel_switches()[flag], moved=all_switches()[flag])
@@ -99,6 +110,8 @@ def out_of_reach(settings: Settings, built_in: str | None, device: str, is_all_r
         found |= dict.fromkeys(_FOR_CPU, "it acts only on a CPU")
     if not torch.backends.mkldnn.is_available():
         found["onednn"] = "this build of PyTorch has no oneDNN"
+    if built_in:
+        found["fastpath"] = "it acts only on attention and Transformer layers"
     if built_in != "scaled_mm":
         found["fast_accum"] = "it acts only on torch.scaled_mm"
     if not is_all_reduce:

@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache, partial
 from typing import Any
 
@@ -17,11 +17,26 @@ MATMUL_FLAGS = {
     "allow_bf16_reduced_precision_reduction": "reduced_precision_reduction",
     "allow_fp16_accumulation": "fp16_accumulation",
 }
+#: The name of a setting, of its block, and of its entry in a state.
+PORTABLE = "portable"
+
+
+def portable() -> AbstractContextManager[object]:
+    from fprev_backends.torch_portable import block
+
+    return block.portable()
+
+
+def portable_state() -> dict[str, str]:
+    """It has an entry only in portable mode, so that other runs' recordings and environments have none."""
+    from fprev_backends.torch_tracing.intercepting import is_inside
+
+    return {PORTABLE: "true"} if is_inside(PORTABLE) else {}
 
 
 def switch_state() -> dict[str, str]:
     """Returns the switches that choose a call's kernel, in the form that a recording stores."""
-    return {name: json.dumps(control.read()) for name, control in kernel_switches().items()}
+    return {name: json.dumps(control.read()) for name, control in kernel_switches().items()} | portable_state()
 
 
 @contextmanager
@@ -33,7 +48,8 @@ def switched(state: Mapping[str, str]) -> Iterator[None]:
         for name, control in kernel_switches().items():
             if name in state:
                 control.move_to(json.loads(state[name]))
-        yield
+        with portable() if PORTABLE in state else nullcontext():
+            yield
     finally:
         for name, control in switches.items():
             control.move_to(before[name])

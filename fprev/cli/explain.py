@@ -1,5 +1,6 @@
 """`fprev explain`."""
 
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -21,6 +22,7 @@ from fprev.model.errors import FprevError
 
 if TYPE_CHECKING:
     from fprev.model.runs.recording import Recording
+    from fprev.studies.runs.report import Report
     from fprev.studies.runs.run import Run
 
 
@@ -58,7 +60,7 @@ def _varied(sides: "list[Run | Recording]", text: str) -> "list[Run | Recording]
 )
 @run_options
 @side_options
-@click.option("--try-fixes", is_flag=True, help="Run both sides under each known switch, and with the batch padded.")
+@click.option("--try-fixes", is_flag=True, help="Try each known fix, and print the lines that apply the best.")
 @click.option("--no-causes", is_flag=True, help="Only list the sources, which takes seconds.")
 @click.option("--shared-outputs", is_flag=True, help="Judge only the leading elements that both runs return.")
 @click.option("--full", is_flag=True, help="Leave nothing out.")
@@ -91,7 +93,7 @@ def explain(
     """
     from fprev.model.system.files import check_suffix
     from fprev.render.drawing import RUN_SUFFIXES, draw
-    from fprev.render.run_report import run_json, run_text
+    from fprev.render.run_report import fix_lines, run_json, run_text
     from fprev.studies.runs import explaining
 
     texts = [a, b or a]
@@ -103,14 +105,27 @@ def explain(
         raise FprevError("both sides are recordings, so no option for a run can change them")
     for text in vary:
         sides = _varied(sides, text)
-    with probing("explain") as progress:
+    with ExitStack() as working:
+        progress = working.enter_context(probing("explain"))
+
+        def show_the_findings(findings: "Report") -> None:
+            nonlocal progress
+            working.close()  # or the text would go where the runs' own printing does
+            echo(run_text(findings, full))
+            progress = working.enter_context(probing("fixes"))
+
         report = explaining.explain(
-            *sides, try_fixes=try_fixes, causes=not no_causes, shared_outputs=shared_outputs, progress=progress
+            *sides,
+            try_fixes=try_fixes,
+            causes=not no_causes,
+            shared_outputs=shared_outputs,
+            progress=lambda *told: progress(*told),  # whichever it is by then
+            before_the_fixes=None if as_json else show_the_findings,
         )
     if as_json:
         echo_json(run_json(report))
     else:
-        echo(run_text(report, full))
+        echo("\n".join(fix_lines(report)) if report.fixes else run_text(report, full))
     for path in paths:
         draw(report).save(path)
     return VERDICT_EXITS[report.same]

@@ -4,7 +4,6 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import asdict
 from typing import Any
 
 from fprev.analysis.compare.differences import Difference
@@ -12,7 +11,7 @@ from fprev.analysis.describe.order import describe_order
 from fprev.analysis.describe.phrases import at_most, counted
 from fprev.render.diff_report import VERDICTS, diff_json, place, shown_classes
 from fprev.render.text import printable, table
-from fprev.studies.runs.report import Output, Proof, Report, Source, TriedFix
+from fprev.studies.runs.report import ONLY_CHANGES_ROUNDING, Output, Proof, Report, Source, TriedFix
 from fprev.studies.runs.tensors.gaps import Gap
 
 #: So that a report fits on one screen.
@@ -190,11 +189,26 @@ def lines_below_the_verdict(report: Report, full: bool = False) -> list[str]:
         causes = ", ".join(dict.fromkeys(cause for group in rest for cause in group[0].causes))
         lines.append(f"and {sum(map(len, rest)):,} more{causes and f' ({causes})'}; --full lists them")
     lines += _closing_lines(report)
-    if report.fixes:
-        ranked = sorted(report.fixes, key=lambda fix: (fix.sources is None, fix.sources, fix.cost))
+    return [*map(printable, lines), *fix_lines(report)]
+
+
+def fix_lines(report: Report) -> list[str]:
+    tried = [each for each in report.fixes if each.note != ONLY_CHANGES_ROUNDING]
+    lines = [f"{ONLY_CHANGES_ROUNDING}, so none was tried"] if len(tried) < len(report.fixes) else []
+    if tried:
         where = "the live side" if report.has_a_recording else "both sides"
-        lines += [f"fixes, each run on {where}:", *table(list(map(_fix_row, ranked)))]
+        lines += [f"fixes, each run on {where}:", *table(list(map(_fix_row, tried))), *_lines_to_paste(tried[0])]
     return list(map(printable, lines))
+
+
+def _lines_to_paste(best: TriedFix) -> list[str]:
+    if not best.same:
+        return ["none of these makes the outputs agree"]
+    limit = "" if best.holds_by_construction else " (it is known to hold for these two runs only)"
+    code = best.code.splitlines()
+    if code[-1].endswith(":"):
+        code.append("    ...  # run the model here")
+    return [f"to make them agree{limit}, paste:", *(f"  {line}" for line in code)]
 
 
 def _gap_json(gap: Gap | None) -> dict[str, Any] | None:
@@ -202,6 +216,11 @@ def _gap_json(gap: Gap | None) -> dict[str, Any] | None:
         return None
     largest = gap.largest if math.isfinite(gap.largest) else None  # JSON has no infinity
     return {"differing": gap.count, "values": gap.size, "largest": largest, "scale": gap.scale}
+
+
+def _fix_json(fix: TriedFix) -> dict[str, Any]:
+    names = "fix", "sources", "same", "cost", "note", "code", "holds_by_construction"
+    return {name: getattr(fix, name) for name in names} | {"gap": _gap_json(fix.gap)}
 
 
 def run_json(report: Report) -> dict[str, Any]:
@@ -236,5 +255,5 @@ def run_json(report: Report) -> dict[str, Any]:
             for each in report.sources
         ],
         "undecided": report.undecided,
-        "fixes": [asdict(each) | {"gap": _gap_json(each.gap)} for each in report.fixes],
+        "fixes": list(map(_fix_json, report.fixes)),
     }

@@ -120,6 +120,12 @@ class Fix:
 
     settings: Mapping[str, SettingValue] = field(default_factory=dict)
     variables: Mapping[str, str] = field(default_factory=dict)
+    #: Python that sets the settings in a user's own program.
+    code: str = ""
+    #: Whether it holds for every input and shape, and not only for those that were tried.
+    holds_by_construction: bool = False
+    #: Operators that compute something else than their replacements. It is then tried only where one is called.
+    avoids: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         flags = [f"--set {name}={str(value).lower()}" for name, value in self.settings.items()]

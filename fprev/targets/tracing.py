@@ -7,7 +7,7 @@ A run is one loop, with one kind of hook:
         if it gave results:             the run goes on with those, and no operator is run for them
         else:                           it goes on with the real ones
 
-Tracing, forcing, padding, reproducing and the float64 run are hooks.
+Tracing, forcing, padding, widening, reproducing and the float64 run are hooks.
 Of several, each one's ``step.run()`` asks the next.
 """
 
@@ -91,6 +91,9 @@ class RunStep(Protocol):
 
         The last results are those that count as the real ones.
         """
+
+    def in_float64(self) -> "Results | None":
+        """Makes the real call, and returns what it gives when it is made in float64 and rounded once."""
 
 
 class Laid(NamedTuple):
@@ -203,6 +206,7 @@ class WatchedRun(Generic[T]):
     givens: frozenset[Given] = frozenset()  #: only of a first run
     #: Whether float64 would have made some choice another way than the run did.
     has_close_choice: bool = False
+    operators: frozenset[str] = frozenset()  #: that it calls
 
 
 class Rerun(Protocol):
@@ -252,6 +256,9 @@ class Tracer(Protocol):
 
     def substituting(self, hook: Hook) -> AbstractContextManager[object]:
         """Within it, this thread's calls go through the hook, unless they only move or choose. Nothing is put back."""
+
+    def require_operator(self, name: str) -> None:
+        """Raises unless a step can have this operator."""
 
     def following(self, ops: Collection[str], mend: Mender) -> AbstractContextManager[object]:
         """Within it, the library prefers these operators of another device, and modules get mended buffers."""

@@ -16,7 +16,7 @@ from fprev_backends.torch_portable.softmax import largest
 _MOST_SCORES = 1 << 20
 _LEAST_QUERIES = 96
 
-_Piece = tuple[slice, slice, slice, slice]
+_Piece = tuple[slice, ...]
 
 
 def _grouped(tensor: Any, groups: int) -> Any:
@@ -32,8 +32,10 @@ def _pieces(shape: tuple[int, ...], splits_queries: bool) -> Iterator[_Piece]:
     room = max(1, _MOST_SCORES // (math.prod(steps[2:]) * shape[4]))
     steps[1] = min(steps[1], room)
     steps[0] = room // steps[1]
-    cuts = ([slice(start, start + step) for start in range(0, size, step)] for size, step in zip(shape, steps, strict=False))
-    return product(*cuts)  # type: ignore[return-value]
+    cuts = (
+        [slice(start, start + step) for start in range(0, size, step)] for size, step in zip(shape, steps, strict=False)
+    )
+    return product(*cuts)
 
 
 class _Attention:
@@ -47,7 +49,7 @@ class _Attention:
         self.scale = 1 / math.sqrt(query.shape[3] or 1) if scale is None else scale
 
     def scores(self, query: Any, key: Any, mask: Any, first_query: int) -> Any:
-        scores = multiply(query, key.mT, empty((*query.shape[:4], key.shape[3])), ATTENTION_LANES)
+        scores = multiply(query, key.mT, empty((*query.shape[:4], key.shape[3])), lanes=ATTENTION_LANES)
         if self._is_causal:
             mask = empty(scores.shape[3:]).fill_(-math.inf).triu_(first_query + 1)
         return filled(scores, rows.SCORE, scores, self.scale, 0.0 if mask is None else mask)
@@ -70,7 +72,9 @@ class _Attention:
         top = largest(weights, 4)
         total = torch.empty_like(top)
         run(rows.KEY_WEIGHT, [weights, top], [weights], [total])
-        values = multiply(weights, value, result if result.dtype is torch.float32 else empty(result.shape), ATTENTION_LANES)
+        values = multiply(
+            weights, value, result if result.dtype is torch.float32 else empty(result.shape), lanes=ATTENTION_LANES
+        )
         filled(result, rows.ATTENDED, values, total)
         filled(log_sums, rows.LOG_SUM, top, total)
 
@@ -81,13 +85,13 @@ class _Attention:
             query, key, value, mask = self.cut(piece)
             scores = self.scores(query, key, mask, 0)
             weights = filled(scores, rows.DECAYED, scores, log_sums[piece])
-            of_scores = multiply(gradient[piece], value.mT, empty(scores.shape), ATTENTION_LANES)
+            of_scores = multiply(gradient[piece], value.mT, empty(scores.shape), lanes=ATTENTION_LANES)
             filled(of_scores, rows.SCORE_GRADIENT, weights, of_scores, totals[piece], self.scale)
-            multiply(of_scores, key, found[0][piece], ATTENTION_LANES)
+            multiply(of_scores, key, found[0][piece], lanes=ATTENTION_LANES)
             # The heads that share a key are one long run of queries.
             for into, x, y in ((found[1], of_scores, query), (found[2], weights, gradient[piece])):
                 seen = into[piece[:2]][:, :, 0, : key.shape[3]]
-                multiply(x.flatten(2, 3).mT, y.flatten(2, 3), seen, ATTENTION_LANES)
+                multiply(x.flatten(2, 3).mT, y.flatten(2, 3), seen, lanes=ATTENTION_LANES)
         return [each.flatten(1, 2) for each in found]
 
 

@@ -2,12 +2,44 @@
 
 #: PyTorch's kernel gives the same bits anywhere. It moves, counts or compares, or rounds each element once.
 EXACT = (
-    *("bucketize", "searchsorted", "count_nonzero", "isneginf", "isposinf", "signbit", "heaviside", "frac", "nextafter"),
+    *(
+        "bucketize",
+        "searchsorted",
+        "count_nonzero",
+        "isneginf",
+        "isposinf",
+        "signbit",
+        "heaviside",
+        "frac",
+        "nextafter",
+    ),
     *("logical_and", "logical_or", "logical_xor", "logical_not", "_unique", "_unique2", "unique_dim", "complex"),
-    *("unique_consecutive", "median", "nanmedian", "kthvalue", "mode", "argsort", "nonzero_static", "frexp", "_assert_async"),
-    *("random", "randperm", "nll_loss_backward", "nll_loss2d_backward", "max_unpool2d", "max_unpool3d", "_conj_physical"),
+    *(
+        "unique_consecutive",
+        "median",
+        "nanmedian",
+        "kthvalue",
+        "mode",
+        "argsort",
+        "nonzero_static",
+        "frexp",
+        "_assert_async",
+    ),
+    *(
+        "random",
+        "randperm",
+        "nll_loss_backward",
+        "nll_loss2d_backward",
+        "max_unpool2d",
+        "max_unpool3d",
+        "_conj_physical",
+    ),
     *("adaptive_max_pool3d", "hardshrink", "hardshrink_backward", "softshrink_backward", "conj_physical"),
     *(f"_upsample_nearest_exact{rank}d" for rank in (1, 2, 3)),
+    *("_efficientzerotensor", "_cummax_helper", "_cummin_helper", "native_channel_shuffle", "_chunk_cat", "round"),
+    "histc",
+    *(f"{view}_copy" for view in ("alias", "diagonal", "expand", "narrow", "permute", "squeeze", "unsqueeze", "view")),
+    *(f"{view}_copy" for view in ("t", "transpose", "unbind", "split_with_sizes")),
     *("_amp_update_scale", "_assert_tensor_metadata", "is_same_size", "_nested_tensor_from_mask_left_aligned"),
 )
 
@@ -19,17 +51,22 @@ MADE_OF_CALLS = (
     *("_native_batch_norm_legit_no_training", "diagonal_backward", "diagonal_scatter", "as_strided_scatter", "rot90"),
     *("masked_scatter_backward", "affine_grid_generator", "_unsafe_masked_index", "ldexp", "deg2rad", "rad2deg"),
     *("hann_window", "hamming_window", "blackman_window", "bartlett_window", "uniform", "exponential"),
-    *("_copy_from", "_to_dense", "lift", "resize_as", "fill_diagonal", "tril_indices", "triu_indices"),
+    *("_embedding_bag_backward", "resize_as", "fill_diagonal", "tril_indices", "triu_indices"),
 )
+#: Likewise, by the start of their names.
+FAMILIES_MADE_OF_CALLS = ("_foreach_", "prims.", "torch_nn._linear_cross_entropy", "transformers.grouped_mm_fallback")
 
 #: PyTorch has a formula for each, in simpler operators, which it keeps for its compilers.
 DECOMPOSED = (
     *("nll_loss_forward", "nll_loss2d_forward", "mse_loss", "smooth_l1_loss", "huber_loss", "binary_cross_entropy"),
     *(f"{each}_backward" for each in ("mse_loss", "smooth_l1_loss", "huber_loss", "binary_cross_entropy")),
-    *("multi_margin_loss", "multilabel_margin_loss_forward"),
     *("glu", "hardswish", "hardsigmoid", "softshrink", "_prelu_kernel", "logit", "logaddexp", "logaddexp2"),
     *(f"{each}_backward" for each in ("glu", "hardswish", "hardsigmoid", "_prelu_kernel", "logit", "elu")),
     *("leaky_relu_backward", "native_dropout_backward", "trace", "renorm", "linalg_cross", "_weight_norm_interface"),
-    *("upsample_linear1d", "upsample_bilinear2d", "upsample_trilinear3d", "upsample_bicubic2d", "grid_sampler_2d"),
     *("special_entr", "logspace", "cauchy", "log_normal", "geometric"),
+)
+#: The same, but there is none for the gradient. So the formula is run where autograd can follow it.
+DECOMPOSED_FOR_AUTOGRAD = (
+    *("upsample_linear1d", "upsample_bilinear2d", "upsample_trilinear3d", "upsample_bicubic2d", "grid_sampler_2d"),
+    *("multi_margin_loss", "multilabel_margin_loss_forward"),
 )

@@ -43,7 +43,9 @@ def kernel_for(overload: Overload) -> Kernel:
             if place == "Meta":
                 return _native(op, *args, **kwargs)
             if place not in ("CPU", "Undefined"):
-                raise UnexplainedError(f"portable mode takes only dense tensors on the CPU; {overload.name} has {place}")
+                raise UnexplainedError(
+                    f"portable mode takes only dense tensors on the CPU; {overload.name} has {place}"
+                )
             _PLAIN_KEYS.add(keys.raw_repr())
         try:
             return own(keys, *args, **kwargs)
@@ -72,7 +74,7 @@ def _portable(overload: Overload) -> Kernel:
     plain_name = name.removesuffix("_")
     if plain_name in borrowed.EXACT:
         return lambda keys, /, *args, **kwargs: _native(op, *args, **kwargs)
-    is_made_of_calls = plain_name in borrowed.MADE_OF_CALLS or name.startswith(("_foreach_", "prims."))
+    is_made_of_calls = plain_name in borrowed.MADE_OF_CALLS or name.startswith(borrowed.FAMILIES_MADE_OF_CALLS)
     if name not in KERNELS and (is_made_of_calls or overload.is_composite([torch.empty(0, device="cpu")])):
         return partial(in_parts, op)
     function = _in_its_form(overload, name, plain_name)

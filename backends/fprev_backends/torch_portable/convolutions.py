@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 
-from fprev.model.portable import PRODUCT_LANES
 from fprev_backends.torch_portable.engine import Shape, empty, multiply
 from fprev_backends.torch_portable.registry import computes
 
@@ -79,7 +78,7 @@ class _Windows:
         matrices = self.matrices
         biases = None if bias is None else bias.reshape(self.groups, -1, 1)
         for windows, own in self._each_piece(x, result):
-            multiply(matrices, windows, own, PRODUCT_LANES, biases)
+            multiply(matrices, windows, own, biases)
         return result
 
     def spread(self, small: Any, sizes: Shape) -> Any:
@@ -93,7 +92,7 @@ class _Windows:
             into = windows[samples]
             shares = empty(into.shape, dtype)
             outputs = small.shape[2:].numel()
-            multiply(matrices, self._by_group(small[samples], outputs), self._by_group(shares, outputs), PRODUCT_LANES)
+            multiply(matrices, self._by_group(small[samples], outputs), self._by_group(shares, outputs))
             for tap in product(*map(range, self.taps)):
                 into[:, :, *tap].add_(shares[:, :, *tap])
         inside = [slice(pad, pad + size) for size, pad in zip(sizes, self._padding, strict=True)]
@@ -103,7 +102,7 @@ class _Windows:
         total = empty(self.matrices.shape, torch.promote_types(x.dtype, torch.float32)).zero_()
         for windows, own in self._each_piece(x, small):
             windows, own = (each.movedim(0, 2).flatten(2) for each in (windows, own))
-            total += multiply(own, windows.mT, torch.empty_like(total), PRODUCT_LANES)
+            total += multiply(own, windows.mT, torch.empty_like(total))
         return total.view(self.weight.shape).to(x.dtype)
 
 

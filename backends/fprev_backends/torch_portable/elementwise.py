@@ -14,7 +14,12 @@ from fprev_backends.torch_tracing.intercepting import natively
 
 _SIXTEEN_BITS = (torch.bfloat16, torch.float16)
 #: For whole numbers, PyTorch gives floats from the others.
-_KEEP_INTEGERS = (functions.POWER, functions.SCALED_SUM, functions.PLUS_PRODUCT, *map(functions.SIMPLE_POWERS.get, (1, 2, 3)))
+_KEEP_INTEGERS = (
+    functions.POWER,
+    functions.SCALED_SUM,
+    functions.PLUS_PRODUCT,
+    *map(functions.SIMPLE_POWERS.get, (1, 2, 3)),
+)
 _aten = torch.ops.aten
 
 

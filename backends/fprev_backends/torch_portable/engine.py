@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from fprev.model.portable import PRODUCT_LANES, gradient_lanes
 from fprev.model.portable.steps import PortableSteps
 from fprev.model.system.core import ELEMENTS, Memory, core
 
@@ -16,7 +17,7 @@ KERNELS = core.KERNELS[0]
 Shape = Sequence[int]
 
 _ELEMENT_OF = {getattr(torch, name): number for number, name in enumerate(ELEMENTS)}
-_START_A_TEAM = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
+_START_A_TEAM = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", 0)
 _TEAM = ctypes.cast(_START_A_TEAM, ctypes.c_void_p).value or 0
 _CPU = torch.device("cpu")
 
@@ -35,16 +36,25 @@ def _workers() -> tuple[str, int, int]:
     return KERNELS, torch.get_num_threads(), _TEAM
 
 
-def multiply(x: Any, y: Any, result: Any, lanes: int, bias: Any = None) -> Any:
+def _lanes_for(terms: int) -> int:
+    # A checkpoint's second forward pass also runs inside autograd's engine, but with gradients on.
+    is_a_gradient = torch._C._current_graph_task_id() >= 0 and not torch.is_grad_enabled()
+    return gradient_lanes(terms) if is_a_gradient else PRODUCT_LANES
+
+
+def multiply(x: Any, y: Any, result: Any, bias: Any = None, lanes: int | None = None) -> Any:
     """Fills the result with x @ y + bias. The sums are in float32, unless x is float64."""
-    if x.shape[-1] != y.shape[-2] or x.shape[-2] != result.shape[-2] or y.shape[-1] != result.shape[-1]:
-        raise ValueError("the shapes do not fit each other")
-    core.multiply(_memory(x), _memory(y), bias if bias is None else _memory(bias), _memory(result), lanes, _workers())
+    biases = None if bias is None else _memory(bias)
+    core.multiply(_memory(x), _memory(y), biases, _memory(result), lanes or _lanes_for(x.shape[-1]), _workers())
     return result
 
 
 def run(
-    steps: PortableSteps, arguments: Sequence[Any], results: Sequence[Any], totals: Sequence[Any] = (), divisor: float = 1
+    steps: PortableSteps,
+    arguments: Sequence[Any],
+    results: Sequence[Any],
+    totals: Sequence[Any] = (),
+    divisor: float = 1,
 ) -> None:
     """Fills the results, and the totals with sums along each axis where they have size 1. Arguments are broadcast."""
     routine = steps.for_float64 if getattr(arguments[0], "dtype", None) is torch.float64 else None

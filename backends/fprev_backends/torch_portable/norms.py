@@ -12,7 +12,7 @@ from fprev_backends.torch_portable.registry import computes
 
 
 def _count(x: Any, shape: Shape) -> float:
-    return x.numel() / max(1, math.prod(shape))
+    return int(x.numel()) / max(1, math.prod(shape))
 
 
 def _statistics(x: Any, shape: Shape, epsilon: float) -> list[Any]:
@@ -58,7 +58,9 @@ def _viewed(shape: Shape, *tensors: Any) -> list[Any]:
 def _as_given(gradients: list[Any], x: Any, weight: Any, shape: Shape) -> tuple[Any, ...]:
     of_x, *others = gradients
     dtype = x.dtype if weight is None else weight.dtype
-    return of_x if of_x is None else of_x.reshape(x.shape), *(it if it is None else it.to(dtype) for it in _viewed(shape, *others))
+    return of_x if of_x is None else of_x.reshape(x.shape), *(
+        it if it is None else it.to(dtype) for it in _viewed(shape, *others)
+    )
 
 
 @computes("native_layer_norm")
@@ -117,7 +119,7 @@ def _stored_statistics(shape: Shape, mean: Any, variance: Any, epsilon: float) -
     return [mean, filled(empty(shape), rows.RECIPROCAL_DEVIATION, variance, epsilon)]
 
 
-@computes("native_batch_norm", "_native_batch_norm_legit")
+@computes("native_batch_norm")
 def batch_norm(
     x: Any, weight: Any, bias: Any, means: Any, variances: Any, is_training: bool, momentum: float, epsilon: float
 ) -> tuple[Any, Any, Any]:
@@ -149,6 +151,8 @@ def batch_norm_backward(
     wanted: Sequence[bool],
 ) -> tuple[Any, ...]:
     shape = _of_channels(x)
-    statistics = _viewed(shape, mean, reciprocal) if is_training else _stored_statistics(shape, means, variances, epsilon)
+    statistics = (
+        _viewed(shape, mean, reciprocal) if is_training else _stored_statistics(shape, means, variances, epsilon)
+    )
     found = _gradients([gradient, x, *statistics], _viewed(shape, weight)[0], shape, wanted, is_training)
     return _as_given(found, x, weight, shape[:1])

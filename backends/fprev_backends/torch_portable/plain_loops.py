@@ -76,6 +76,10 @@ def embedding_backward(gradient: Any, indices: Any, count: int, padding: int, sc
     return result
 
 
+def _bags_of(indices: Any, offsets: Any) -> Any:
+    return torch.bucketize(torch.arange(len(indices), device="cpu"), offsets.long(), right=True) - 1
+
+
 def _weighted(terms: Any, weights: Any) -> Any:
     return terms if weights is None else terms * weights[:, None]
 
@@ -100,9 +104,8 @@ def embedding_bag(
     result, _, sizes, _ = own
     places = (indices != padding).nonzero()[:, 0]
     places = places[places < offsets[-1]] if has_last_offset else places
-    bags = torch.bucketize(places, offsets.long(), right=True) - 1
     terms = _weighted(table[indices[places]], None if weights is None else weights[places])
-    total = index_add(result.zero_(), 0, bags, terms)
+    total = index_add(result.zero_(), 0, _bags_of(indices, offsets)[places], terms)
     return (total / sizes.clamp_min(1)[: len(total), None] if mode else total), *own[1:]
 
 
@@ -127,3 +130,10 @@ def embedding_bag_backward(
         raise ValueError("no kernel takes these arguments")
     shares = gradient / sizes.clamp_min(1)[: len(gradient), None] if mode else gradient
     return embedding_backward(_weighted(shares[bags], weights), indices, count, padding, False)
+
+
+@computes("_embedding_bag_per_sample_weights_backward")
+def bag_weights_backward(
+    gradient: Any, table: Any, indices: Any, offsets: Any, bags: Any, mode: int, padding: int = -1
+) -> Any:
+    return (gradient[_bags_of(indices, offsets)] * table[indices]).sum(1).masked_fill_(indices == padding, 0)

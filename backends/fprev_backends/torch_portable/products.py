@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from fprev.model.portable import PRODUCT_LANES, functions
+from fprev.model.portable import functions
 from fprev_backends.torch_portable.engine import empty, filled, multiply
 from fprev_backends.torch_portable.registry import computes
 
@@ -14,8 +14,8 @@ def _product(x: Any, y: Any, rank: int, bias: Any = None, beta: float = 1, alpha
         raise ValueError("the factors do not fit each other")
     result = empty((*shape[:-1], y.shape[-1]), dtype)
     if alpha == 1 and beta == 1:
-        return multiply(x, y, result, PRODUCT_LANES, bias)
-    multiply(x, y, result, PRODUCT_LANES)
+        return multiply(x, y, result, bias)
+    multiply(x, y, result)
     return filled(result, functions.WEIGHTED_SUM, result, alpha, bias if beta else 0.0, beta)
 
 

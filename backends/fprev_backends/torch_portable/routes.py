@@ -5,7 +5,11 @@ from functools import cache, partial
 from typing import Any
 
 import torch
+from torch._decomp import decomposition_table
+from torch.utils._pytree import tree_map_only
 
+from fprev_backends.torch_portable import borrowed
+from fprev_backends.torch_portable.ctc import ctc_loss
 from fprev_backends.torch_tracing.intercepting import library
 
 #: Above autograd, where PyTorch takes those functions apart. Nothing else uses it.
@@ -27,6 +31,18 @@ def _without_onednn(op: Any, *args: Any, **kwargs: Any) -> Any:
         return _as_usual(op, *args, **kwargs)
     finally:
         torch._C._set_mkldnn_enabled(was_enabled)
+
+
+def _by_its_formula(op: Any, x: Any, *args: Any, **kwargs: Any) -> Any:
+    if not x.is_floating_point():
+        return _as_usual(op, x, *args, **kwargs)
+    wide = tree_map_only(torch.Tensor, _at_least_float32, [x, *args])
+    returned = decomposition_table[op](*wide, **kwargs)
+    return tree_map_only(torch.Tensor, lambda each: each.to(x.dtype), returned)
+
+
+def _at_least_float32(tensor: Any) -> Any:
+    return tensor.float() if tensor.dtype in (torch.bfloat16, torch.float16) else tensor
 
 
 def _attention(
@@ -81,7 +97,10 @@ def _fused(query: Any, key: Any, value: Any, mask: Any, is_causal: bool, scale: 
     """Gives the operator four axes, of which the first is not broadcast."""
     operator = partial(torch._scaled_dot_product_flash_attention_for_cpu, is_causal=is_causal, scale=scale)
     leading = query.shape[:-2]
-    if len(leading) == 2 and key.shape[:-2] == value.shape[:-2] == (leading[0], key.shape[-3] if shares else leading[1]):
+    if len(leading) == 2 and key.shape[:-2] == value.shape[:-2] == (
+        leading[0],
+        key.shape[-3] if shares else leading[1],
+    ):
         return operator(query, key, value, attn_mask=mask)[0]
     if shares:
         key, value = (each.repeat_interleave(leading[-1] // each.shape[-3], -3) for each in (key, value))
@@ -101,6 +120,10 @@ def _borrow_the_key() -> None:
     library("aten").impl("scaled_dot_product_attention", _attention, _KEY_NAME)
     for op in (_aten.lstm.input, _aten.lstm.data):
         library("aten").impl(op, partial(_without_onednn, op), _KEY_NAME)
+    for op in (getattr(_aten, name).default for name in borrowed.DECOMPOSED_FOR_AUTOGRAD):
+        library("aten").impl(op, partial(_by_its_formula, op), _KEY_NAME)
+    for op in (_aten._ctc_loss.default, _aten._ctc_loss.Tensor):
+        library("aten").impl(op, ctc_loss, _KEY_NAME)
 
 
 def taking_one_route() -> Any:

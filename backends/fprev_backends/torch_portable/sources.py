@@ -68,7 +68,9 @@ def normal(x: Any, mean: Any = 0, deviation: Any = 1, *, generator: Any = None) 
 
 
 @computes("normal")
-def new_normal(mean: Any, deviation: Any = 1, shape: Shape | None = None, *, generator: Any = None, **options: Any) -> Any:
+def new_normal(
+    mean: Any, deviation: Any = 1, shape: Shape | None = None, *, generator: Any = None, **options: Any
+) -> Any:
     result = torch.empty_like(mean + deviation) if shape is None else torch.empty(shape, **options)
     return normal(result, mean, deviation, generator=generator)
 

@@ -1,4 +1,4 @@
-"""Sums, means, variances and vector norms. Each adds its terms one by one, in float64, in the order of their indices."""
+"""Sums, means, variances and vector norms. Each adds its terms one by one, in float64, in order of index."""
 
 import math
 from collections.abc import Sequence

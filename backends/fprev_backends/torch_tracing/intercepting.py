@@ -7,9 +7,9 @@ first called, and one that only moves or chooses elements is then skipped withou
 
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -26,11 +26,13 @@ _BELOW = torch._C._dispatch_keyset_full_after(_KEY)
 Kernel = Callable[..., Any]
 
 
-class Interceptor:
+class Interceptor(NamedTuple):
     """What a block does with its calls."""
 
-    def __init__(self, kernel_for: Callable[[Overload], Kernel]) -> None:
-        self.kernel_for = kernel_for
+    name: str
+    kernel_for: Callable[[Overload], Kernel]
+    #: Holds those of its switches that PyTorch keeps for all threads.
+    switches: Callable[[], AbstractContextManager[object]]
 
 
 class _Blocks(threading.local):
@@ -40,13 +42,14 @@ class _Blocks(threading.local):
 
 _own = _Blocks()
 _of_all_threads: list[Interceptor] = []
+_process_switches = ExitStack()
 _registering = threading.RLock()
 _registered: set[Overload] = set()
 
 
-def innermost() -> Interceptor | None:
-    """Returns the block that this thread is in."""
-    return _own.open[-1] if _own.open else None
+def is_inside(name: str | None = None) -> bool:
+    """Whether this thread's innermost block has that name; or with no name, whether it is in any."""
+    return bool(_own.open) and name in (None, _own.open[-1].name)
 
 
 def natively() -> AbstractContextManager[object]:
@@ -57,6 +60,18 @@ def natively() -> AbstractContextManager[object]:
 def intercepted() -> AbstractContextManager[object]:
     """Undoes `natively`."""
     return torch._C._SetExcludeDispatchKeyGuard(_KEY, False)  # type: ignore[no-any-return, unused-ignore]
+
+
+@contextmanager
+def outside_this_block() -> Iterator[None]:
+    """Within it, calls go to the block around this one, if there is any."""
+    left = _own.open[-1:]
+    del _own.open[-1:]
+    try:
+        with intercepted() if _own.open else natively():
+            yield
+    finally:
+        _own.open += left
 
 
 def in_parts(op: Any, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -97,10 +112,29 @@ def _borrow_the_key() -> None:
     library("_").fallback(_first_call, _KEY_NAME, with_keyset=True)
 
 
+def _set_the_switches() -> None:
+    """Threads leave their blocks in any order, so all is put back and set anew."""
+    _process_switches.close()
+    for each in _of_all_threads:
+        _process_switches.enter_context(each.switches())
+
+
+@contextmanager
+def _counted(interceptor: Interceptor) -> Iterator[None]:
+    try:
+        with _registering:
+            _of_all_threads.append(interceptor)
+            _borrow_the_key()
+            _set_the_switches()
+        yield
+    finally:
+        with _registering:
+            _of_all_threads.remove(interceptor)
+            _set_the_switches()
+
+
 @contextmanager
 def intercepting(interceptor: Interceptor) -> Iterator[None]:
-    with _registering:
-        _borrow_the_key()
     strays: list[FprevError] = []
 
     def refuse_other_threads(module: Any, args: Any) -> None:
@@ -110,9 +144,9 @@ def intercepting(interceptor: Interceptor) -> Iterator[None]:
             raise strays[-1]
 
     _own.open.append(interceptor)
-    _of_all_threads.append(interceptor)
     try:
         with (
+            _counted(interceptor),
             torch.nn.modules.module.register_module_forward_pre_hook(refuse_other_threads),
             torch._C._IncludeDispatchKeyGuard(_KEY),
             intercepted(),
@@ -121,6 +155,5 @@ def intercepting(interceptor: Interceptor) -> Iterator[None]:
             yield
     finally:
         _own.open.pop()
-        _of_all_threads.remove(interceptor)
     if strays:  # that thread's error may have reached nobody
         raise strays[0]

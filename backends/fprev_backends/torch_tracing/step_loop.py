@@ -1,18 +1,18 @@
-"""The loop that every hook runs in: each operator that reaches the dispatcher is handed to `step`."""
+"""The loop of a watched run: each operator that reaches the dispatcher is handed to `step`."""
 
 from typing import Any
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from fprev.targets.private import Purpose
+from fprev_backends.torch_tracing.intercepting import intercepted, natively
 from fprev_backends.torch_tracing.operators import Overload, overload_of
-from fprev_backends.torch_tracing.steps import TorchValue
+from fprev_backends.torch_tracing.steps import StepMaker
 
 _VIEW_TRACKING = torch._C.DispatchKey.ADInplaceOrView
 
 
-class StepLoop(TorchDispatchMode):  # type: ignore[misc]
+class StepLoop(TorchDispatchMode, StepMaker):  # type: ignore[misc]
     supports_higher_order_operators = True
 
     def __init__(self) -> None:
@@ -29,7 +29,8 @@ class StepLoop(TorchDispatchMode):  # type: ignore[misc]
             with self, torch._C._SetExcludeDispatchKeyGuard(_VIEW_TRACKING, False):
                 return op._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
         try:
-            return self.unseen(op, args, kwargs) if is_higher_order else self.step(overload_of(op), args, kwargs)
+            with natively():  # in a run that is portable, a hook's own calls are not
+                return self.unseen(op, args, kwargs) if is_higher_order else self.step(overload_of(op), args, kwargs)
         except BaseException as error:
             if error is not self._operators_error:
                 self.fault = error
@@ -46,13 +47,8 @@ class StepLoop(TorchDispatchMode):  # type: ignore[misc]
     def call(self, op: Any, args: Any, kwargs: Any) -> Any:
         """Runs the real operator. An error of its own is the function's to catch."""
         try:
-            return op(*args, **kwargs)
+            with intercepted():
+                return op(*args, **kwargs)
         except BaseException as error:
             self._operators_error = error
             raise
-
-    def value(self, name: str, tensor: Any, purpose: Purpose = Purpose.ANY) -> TorchValue:
-        return TorchValue(name, tensor, purpose=purpose)
-
-    def result(self, name: str, tensor: Any, of_weights: bool) -> TorchValue:
-        return self.value(name, tensor)

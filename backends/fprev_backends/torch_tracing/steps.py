@@ -4,22 +4,20 @@ import copy
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch._subclasses import FakeTensorMode
 from torch.utils._pytree import tree_map_only
 
 from fprev.targets import FprevError
-from fprev.targets.private import ALIGNMENT, Array, Hook, Laid, Results, Tensor
+from fprev.targets.private import ALIGNMENT, Array, Hook, Laid, Purpose, Results, Tensor
 from fprev_backends.torch_arrays import from_numpy
 from fprev_backends.torch_switches import switch_state
 from fprev_backends.torch_tracing import values
+from fprev_backends.torch_tracing.float64 import in_float64
 from fprev_backends.torch_tracing.operators import Overload, purpose_of
 from fprev_backends.torch_tracing.shadows import Shadows
-
-if TYPE_CHECKING:
-    from fprev_backends.torch_tracing.step_loop import StepLoop
 
 
 class TorchValue:
@@ -87,12 +85,26 @@ def _copied(tensor: Any, shape: Sequence[int] | None) -> Any:
     return resized
 
 
+class StepMaker:
+    """What steps ask of the run or the block that they are in."""
+
+    def call(self, op: Any, args: Any, kwargs: Any) -> Any:
+        """Runs the real operator."""
+        raise NotImplementedError
+
+    def value(self, name: str, tensor: Any, purpose: Purpose = Purpose.ANY) -> TorchValue:
+        return TorchValue(name, tensor, purpose=purpose)
+
+    def result(self, name: str, tensor: Any, of_weights: bool) -> TorchValue:
+        return self.value(name, tensor)
+
+
 class TorchStep:
     """A call, as the first of ``hooks`` sees it."""
 
     def __init__(
         self,
-        loop: "StepLoop",
+        loop: StepMaker,
         overload: Overload,
         module: Callable[[], str],
         args: Any,
@@ -165,6 +177,24 @@ class TorchStep:
         self.returned = inner.returned
         self.is_widened = inner.is_widened
         return self.results
+
+    def in_float64(self) -> Results | None:
+        def widened(tensor: Any) -> Any:
+            is_written = any(tensor is each for each in self.written)
+            return tensor.to(values.wide_dtype(tensor.dtype), copy=is_written)
+
+        arguments = tree_map_only(torch.Tensor, widened, dict(self.named))
+        try:
+            wide = self.overload.results(arguments, in_float64(self.overload.op, arguments))
+        except RuntimeError as error:
+            raise FprevError(f"{self.operator.op} does not run in float64") from error
+        # The real call gives the results their dtypes and layouts.
+        results = {each.described.name: each.tensor for each in self.run()}
+        return {
+            name: TorchValue(name, torch.empty_like(own).copy_(wide[name]))
+            for name, own in results.items()
+            if name in wide and wide[name].shape == own.shape
+        } or None
 
     def _substitute(self, given: Results) -> list[TorchValue]:
         only = given.get("0")

@@ -56,7 +56,8 @@ class TorchTracer:
         if not watch.calls:
             raise FprevError("it calls no PyTorch operator, or only in a thread or a compiled region of its own")
         has_close_choice = bool(watch.wide and watch.wide.has_close_choice)
-        return WatchedRun(values, watch.calls, watch.device, watch.gradients, frozenset(watch.givens), has_close_choice)
+        learned = watch.gradients, frozenset(watch.givens), has_close_choice, frozenset(watch.operators)
+        return WatchedRun(values, watch.calls, watch.device, *learned)
 
     def run_plainly(self, function: Callable[[], Any]) -> list[TorchValue]:
         with self._undone(function):
@@ -95,6 +96,17 @@ class TorchTracer:
     form = staticmethod(form_of)
 
     substituting = staticmethod(substituting)
+
+    def require_operator(self, name: str) -> None:
+        try:
+            packet = operator.attrgetter(name)(torch.ops)
+            overloads = [operators.overload_of(getattr(packet, each)) for each in packet.overloads()]
+        except (AttributeError, TypeError):
+            raise FprevError(
+                f'PyTorch has no operator {name!r}; name one as a report does, such as "aten.addmm"'
+            ) from None
+        if all(each.is_always_composite for each in overloads if torch._C._dispatch_has_kernel(each.op.name())):
+            raise FprevError(f"PyTorch makes {name} out of other operators; name those, as a report does")
 
     def following(self, ops: Collection[str], mend: Mender) -> Following:
         return Following(ops, mend)

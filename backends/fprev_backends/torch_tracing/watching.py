@@ -48,6 +48,7 @@ class Watch(StepLoop):
         self.gradients: dict[Any, str] = {}
         self.device = "cpu"
         self.calls = 0
+        self.operators: set[str] = set()
 
     @classmethod
     def ignore_compile_internals(cls) -> bool:
@@ -64,6 +65,7 @@ class Watch(StepLoop):
 
     def step(self, overload: Overload, args: Any, kwargs: Any) -> Any:
         self.calls += 1
+        self.operators.add(overload.name)
         module = self._names.current()
         self._meet([tensor for _, tensor in tensors_in("", [*args, *kwargs.values()])])
         if overload.name == "aten.lift_fresh":

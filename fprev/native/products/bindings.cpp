@@ -22,6 +22,8 @@ void multiply_views(nb::handle given_x, nb::handle given_y, nb::handle given_bia
   const View bias = given_bias.is_none() ? View() : viewer(given_bias);
   const int64_t rows = results.from_the_end(1).size, columns = results.from_the_end(0).size;
   const int64_t length = x.from_the_end(0).size;
+  if (x.from_the_end(1).size != rows || y.from_the_end(1).size != length || y.from_the_end(0).size != columns)
+    throw std::invalid_argument("the shapes do not fit each other");
   Sheets sheets{sheet_of(x, rows, length), sheet_of(y, length, columns).transposed(), sheet_of(bias, rows, columns),
                 sheet_of(results, rows, columns)};
 

@@ -6,7 +6,7 @@ The steps, each with its module:
 2. Locate the differences (`locating.py`): run each side alone, and then force one along the other (`matching/`).
    The same runs in float64 tell rounding from a bug (`rounding.py`).
 3. Give each finding its causes (`causes/`), for which its call may be revealed (`kernels/`).
-4. Come to a verdict (here), and try fixes if asked to (`fixes.py`).
+4. Come to a verdict (here), and try fixes if asked to (`fixes/`).
 """
 
 import os
@@ -24,7 +24,7 @@ from fprev.probe.calling.caller import Progress
 from fprev.studies.runs.causes.faults import Reruns
 from fprev.studies.runs.causes.judging import Judge
 from fprev.studies.runs.causes.notes import because
-from fprev.studies.runs.fixes import FixTrials
+from fprev.studies.runs.fixes.trials import FixTrials
 from fprev.studies.runs.locating import Located, compare_outputs, locate
 from fprev.studies.runs.outputs import are_same
 from fprev.studies.runs.remaking import Remade, remade
@@ -46,15 +46,17 @@ def explain(
     causes: bool = True,
     shared_outputs: bool = False,
     progress: Progress | None = None,
+    before_the_fixes: Callable[[Report], object] | None = None,
 ) -> Report:
     """Finds whether two runs differ by more than rounding, every call that gives them different bits, and why.
 
     Each side is a function, text that the command takes, an :class:`fprev.Run`, or a recording. A function is called
     several times, and what it changes is put back after each.
 
-    :param try_fixes: also run both sides under each switch that may mend it, and with the batch padded.
+    :param try_fixes: also run both sides with each change that may mend it, such as portable mode.
     :param causes: if false, no call is revealed, and a source that would need that has no causes.
     :param shared_outputs: where the outputs have other shapes, judge only the leading elements that both have.
+    :param before_the_fixes: is given the report as it is before any is tried.
     :raises FprevError: if a run raises, calls no operator, or returns something that cannot be compared.
     """
     given = [as_side(a), as_side(b)]
@@ -80,7 +82,10 @@ def explain(
         judge = Judge(reruns, profiled if causes else None, sides.store, located)
         report = _report(given, located, [judge.source(each) for each in located.matching.findings])
         if try_fixes and not report.same:
-            report = replace(report, fixes=tuple(FixTrials(sides, given, pair, located).all(progress)))
+            if before_the_fixes:
+                before_the_fixes(report)
+            fixes = FixTrials(sides, given, pair, located, progress).ranked(is_a_bug=report.only_rounding is False)
+            report = replace(report, fixes=fixes)
     return report
 
 

@@ -1,6 +1,7 @@
 """What `fprev.explain` finds. docs/models.md explains each field."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 
 from fprev.analysis.compare.diff import Diff
@@ -8,6 +9,9 @@ from fprev.model.causes import Word
 from fprev.model.runs.trace import Baseline
 from fprev.model.spec.spec import ShownInNotebooks
 from fprev.studies.runs.tensors.gaps import Gap
+
+#: Why a fix was not run.
+ONLY_CHANGES_ROUNDING = "no change of rounding can mend this"
 
 
 class RunCause(Word):
@@ -71,14 +75,26 @@ class Output:
 @dataclass(frozen=True)
 class TriedFix:
     fix: str
+    #: What puts it in force: Python, or for a variable, the shell's lines.
+    code: str = field(repr=False)
+    _context: Callable[[], AbstractContextManager[object]] = field(repr=False, compare=False)
+    #: If false, it is known to hold only for the runs that it was tried on.
+    holds_by_construction: bool = field(default=False, repr=False)
     #: How many are left. None if it could not be run, and then ``note`` says why.
-    sources: int | None
+    sources: int | None = None
     same: bool | None = None
     #: The time of both runs with it, over that without.
     cost: float | None = None
     note: str | None = None
     #: Of the output that still differs most.
     gap: Gap | None = None
+
+    def applied(self) -> AbstractContextManager[object]:
+        """Returns a context in which the fix is in force.
+
+        :raises FprevError: if it is a variable, which has to be set before Python starts.
+        """
+        return self._context()
 
 
 @dataclass(frozen=True)
@@ -99,7 +115,7 @@ class Report(ShownInNotebooks):
     undecided: int = field(default=0, repr=False)
     why_not_complete: str | None = field(default=None, repr=False)
     why_unknown: str | None = field(default=None, repr=False)  #: whether it is only rounding
-    fixes: tuple[TriedFix, ...] = field(default=(), repr=False)
+    fixes: tuple[TriedFix, ...] = field(default=(), repr=False)  #: the best first
     has_a_recording: bool = field(default=False, repr=False)  #: for a side
 
     @property

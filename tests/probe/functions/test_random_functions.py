@@ -84,3 +84,8 @@ def test_a_root_that_is_off_in_part_of_one_binade_is_not_hidden_by_16_bits():
 @pytest.mark.parametrize("number", [1029, 1093], ids=["an ulp in one binade", "the nearest exp, with libm's in a tail"])
 def test_log_softmaxes_that_were_once_wrong(number):
     assert_no_fault(hunt(number))
+
+
+@pytest.mark.parametrize("number", [1138, 1214], ids=["a product that underflows", "a subnormal bias that is flushed"])
+def test_norms_that_were_once_wrong_where_several_inputs_are_tiny(number):
+    assert_no_fault(hunt(number, calls=300))

@@ -8,7 +8,7 @@ from fprev_backends.torch_tracing.tracer import TorchTracer
 from torch.nn import functional
 
 import fprev
-from fprev.studies.runs.fixes import _Padding, _PaddingHook
+from fprev.studies.runs.fixes.padding import CallPadding, PaddingHook
 from fprev.targets.tracing import Widening
 from tests.support.models import by_batch, randn
 
@@ -152,7 +152,7 @@ def test_forcing_is_a_hook(substituted):
 
 
 def test_padding_is_a_hook_and_makes_only_the_padded_call(substituted, capsys):
-    hook = _PaddingHook({("planted.loud", ((3, 4),)): _Padding({"x": 0}, axis=0, own=3, other=8)}, size=8)
+    hook = PaddingHook([CallPadding("planted.loud", {"x": (3, 4)}, {"x": 0}, axis=0, size=8)])
     shapes = []
     (result,) = watched(lambda: loud(X), hook, lambda step: shapes.append(step.inputs[0].described.shape))
     assert np.array_equal(result, X * 2) and shapes == [(8, 4)]

@@ -12,7 +12,7 @@ from torch.nn import functional
 
 import fprev
 from fprev.model import limits
-from fprev.studies.runs.fixes import _Padding, _PaddingHook
+from fprev.studies.runs.fixes.padding import CallPadding, PaddingHook
 from fprev.studies.runs.sides.opening import Sides
 from tests.support import ROOT, models
 from tests.support.models import WIDTH, Stack, by_batch, randn, steady
@@ -493,7 +493,7 @@ def test_a_side_in_another_process(cli):
 
 
 def test_calls_are_padded_in_another_process(cli):
-    hook = _PaddingHook({("planted.by_batch", ((1, WIDTH), (WIDTH, WIDTH))): _Padding({"x": 0}, 0, 1, 4)}, 2)
+    hook = PaddingHook([CallPadding("planted.by_batch", {"x": (1, WIDTH), "w": (WIDTH, WIDTH)}, {"x": 0}, 0, 2)])
     Path("runs.py").write_text(RUNS)
     alone, batched = (fprev.Run(f"runs.py:{name}", variables={"ELSEWHERE": "1"}) for name in ("alone", "batched"))
     with Sides([alone, batched]) as sides:

@@ -6,6 +6,7 @@ or another, and are aimed at ties.
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +24,8 @@ _WATCHED = 16
 #: The first windows of a batch of special values, which have them in each way.
 SPECIAL_ROWS = 4
 _FARTHEST_BINADE = 20  # from 1
+#: Shares of the way from 1 to an end of the range, in binades.
+_DEPTHS = (0, 0.45, 0.6, 1)
 
 
 class NormBatch(NamedTuple):
@@ -151,7 +154,7 @@ def watched_of(outline: Outline, batch: NormBatch, parameter: Parameter) -> Floa
 
 
 def special(outline: Outline, random: np.random.Generator) -> Iterator[tuple[Cause, NormBatch]]:
-    """Calls with one kind of special value in one input: in a few elements, in half of them, and in all."""
+    """Calls with one kind of special value in one input: in a few elements, in half, and in all. Then in all inputs."""
     windows = outline.windows
     calls = -(-SPECIAL_ROWS // windows.count)
     rows = calls * windows.count
@@ -169,6 +172,22 @@ def special(outline: Outline, random: np.random.Generator) -> Iterator[tuple[Cau
                 with np.errstate(over="ignore"):
                     planted = np.where(where, storable(value(own), format), own)
                 yield kind, NormBatch([*ordinary[:number], planted, *ordinary[number + 1 :]], watched)
+    if len(ordinary) > 1:
+        for kind, depth in product((Cause.SUBNORMALS, Cause.OVERFLOW), _DEPTHS):
+            yield kind, NormBatch(_all_extreme(outline, random, ordinary, kind, depth), watched)
+
+
+def _all_extreme(
+    outline: Outline, random: np.random.Generator, ordinary: list[Floats], kind: Cause, depth: float
+) -> list[Floats]:
+    """A product may underflow only if both its factors are small, and a tiny bias shows only beside a tiny product."""
+    arrays: list[Floats] = []
+    for own, format in zip(ordinary, outline.domain.dtypes, strict=True):
+        end = format.min_exponent - 2 if kind is Cause.SUBNORMALS else format.max_exponent - 2
+        sizes = [0, *(2.0 ** round(end * each) for each in _DEPTHS)]
+        factors = random.choice(sizes, own.shape) if arrays else 2.0 ** round(end * depth)
+        arrays.append(storable(np.clip(own, -3, 3) * factors, format))
+    return arrays
 
 
 def _special_values(format: Format, is_x: bool) -> dict[Cause, list[Callable[[Floats], Floats]]]:

@@ -4,7 +4,7 @@ import copy
 import inspect
 import time
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
@@ -147,7 +147,9 @@ class LiveSide:
     def watched(self, widening: Widening | None, is_first: bool = False) -> WatchedRun[Tensor]:
         """Runs it, and keeps what it returns but not its calls."""
         run = self._watch([], widening, is_first)
-        return WatchedRun(self._kept(run.returned), run.calls, run.device, {}, run.givens, run.has_close_choice)
+        return WatchedRun(
+            self._kept(run.returned), run.calls, run.device, {}, run.givens, run.has_close_choice, run.operators
+        )
 
     def first_run(self) -> WatchedRun[Tensor]:
         """Returns the first run, which is watched to learn what it reads and writes."""
@@ -201,24 +203,24 @@ class LiveSide:
         matcher = Matcher(first, self._store, plan, bool(widening), capturer, choices)
         return matcher.finish(capturer.trace(self._watch([capturer.hook(matcher.follow)], widening)))
 
-    def seconds(self, is_watched: bool) -> float:
-        """Returns the least time of a few runs. Hooks need a watched one, and so does what that is compared with."""
+    def seconds(self) -> float:
+        """Returns the least time of a few runs. A hook costs what it does in a user's own block."""
         times: list[float] = []
 
         def timed() -> Any:
-            self.tracer.wait()
-            start = time.perf_counter()
-            returned = self._function()
-            self.tracer.wait()
-            times.append(time.perf_counter() - start)
+            with ExitStack() as blocks:
+                for hook in self._hooks:
+                    blocks.enter_context(self.tracer.substituting(hook))
+                self.tracer.wait()
+                start = time.perf_counter()
+                returned = self._function()
+                self.tracer.wait()
+                times.append(time.perf_counter() - start)
             return returned
 
         for _ in range(_TRIES):
             with self._running():
-                if is_watched:
-                    self.tracer.watch(timed, self._hooks, None, is_first=False)
-                else:
-                    self.tracer.run_plainly(timed)
+                self.tracer.run_plainly(timed)
         return min(times)
 
 

@@ -1,0 +1,35 @@
+"""The switches that may make two of PyTorch's runs agree."""
+
+from fprev.targets import Fix
+
+_CPU_VARIABLES = ({"MKL_CBWR": "AUTO,STRICT"}, {"MKL_CBWR": "COMPATIBLE"}, {"ATEN_CPU_CAPABILITY": "default"})
+_CUBLAS = "torch.backends.cuda.matmul"
+_FULL_REDUCTIONS = "\n".join(f"{_CUBLAS}.allow_{it}_reduced_precision_reduction = False" for it in ("fp16", "bf16"))
+_FAST_PATH = (
+    "aten._transformer_encoder_layer_fwd",
+    "aten._native_multi_head_attention",
+    "aten._nested_tensor_from_mask",
+)
+
+
+def for_a_call(device: str) -> list[Fix]:
+    if device.startswith("cuda"):
+        return [
+            Fix({"reduced_precision_reduction": False}, code=_FULL_REDUCTIONS),
+            Fix({"tf32": False}, code=f"{_CUBLAS}.allow_tf32 = False\ntorch.backends.cudnn.allow_tf32 = False"),
+            Fix(variables={"CUBLAS_WORKSPACE_CONFIG": ":16:8"}),
+        ]
+    return [
+        Fix({"threads": 1}, code="torch.set_num_threads(1)"),
+        Fix({"onednn": False}, code="torch.backends.mkldnn.enabled = False"),
+        *(Fix(variables=each) for each in _CPU_VARIABLES),
+        Fix({"portable": True}, code="with fprev.portable():", holds_by_construction=True),
+    ]
+
+
+def for_a_model(device: str) -> list[Fix]:
+    return [
+        *for_a_call(device),
+        Fix({"deterministic": True}, code="torch.use_deterministic_algorithms(True)"),
+        Fix({"fastpath": False}, code="torch.backends.mha.set_fastpath_enabled(False)", avoids=_FAST_PATH),
+    ]

@@ -1,0 +1,1 @@
+"""Changes that make two runs agree: trying them, and applying them."""
