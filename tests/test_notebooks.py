@@ -27,4 +27,5 @@ def test_the_notebook_of_a_model_on_a_small_one(tmp_path):
     names = {}
     exec(code.replace("distilbert/distilgpt2", str(tiny_transformer(tmp_path, "llama"))), names)
     assert names["report"].complete and names["unmasked"].complete
+    assert list(names["differing"].values()) == [0, 0, 0]
     assert any("not rounding" in each.causes for each in names["unmasked"].sources)

@@ -64,7 +64,7 @@ DOCUMENTED = {
     "draw": "save",
     "report": "same only_rounding complete note environment sources fixes",
     "report.sources[0]": "op module causes proof note diff observed",
-    "report.fixes[0]": "fix sources same cost",
+    "report.fixes[0]": "fix sources same cost code applied",
     "recording": "save merged sufficient uncovered",
     "audit_of_a_run": "call index module reason allows_tf32 __bool__",
     "rule": "lengths replay spec save evidence",

@@ -10,24 +10,38 @@ from fprev.targets.private import UnexplainedError
 from fprev_backends.torch_portable.choosing import kernel_for
 from fprev_backends.torch_portable.rotary import with_portable_frequencies
 from fprev_backends.torch_portable.routes import taking_one_route
-from fprev_backends.torch_switches import PORTABLE
+from fprev_backends.torch_switches import PORTABLE, all_switches
 from fprev_backends.torch_tracing.intercepting import Interceptor, intercepting
+
+_COMPILED = "portable mode cannot see inside a compiled region; call the function without torch.compile"
 
 
 def _refuse_to_compile(*args: Any, **kwargs: Any) -> Any:
-    raise UnexplainedError("portable mode cannot see inside a compiled region; call the function without torch.compile")
+    raise UnexplainedError(_COMPILED)
+
+
+@contextmanager
+def _off(switch: str) -> Iterator[None]:
+    control = all_switches()[switch]
+    before = control.read()
+    control.move_to(False)
+    try:
+        yield
+    finally:
+        control.move_to(before)
 
 
 @contextmanager
 def _switches() -> Iterator[None]:
-    # The fast path is one operator, which is taken only without autograd, and gives zeros for padded rows.
-    had_the_fast_path = torch.backends.mha.get_fastpath_enabled()
+    # The stance sets aside all that was compiled before, and the callback stops anything new.
     with torch.compiler.set_stance(force_backend=_refuse_to_compile):
-        torch.backends.mha.set_fastpath_enabled(False)
+        torch._dynamo.callback_handler.register_start_callback(_refuse_to_compile)
         try:
-            yield
+            # The fast path is one operator, which is taken only without autograd, and gives zeros for padded rows.
+            with _off("mha.fastpath"):
+                yield
         finally:
-            torch.backends.mha.set_fastpath_enabled(had_the_fast_path)
+            torch._dynamo.callback_handler.remove_start_callback(_refuse_to_compile)
 
 
 @contextmanager
@@ -37,9 +51,10 @@ def portable() -> Iterator[None]:
             intercepting(Interceptor(PORTABLE, kernel_for, _switches)),
             taking_one_route(),
             with_portable_frequencies(),
+            _off("flush_denormal"),
         ):
             yield
-    except torch._dynamo.exc.BackendCompilerFailed as error:
-        if isinstance(error.inner_exception, UnexplainedError):
-            raise error.inner_exception from None
+    except torch._dynamo.exc.InternalTorchDynamoError as error:  # which is what the compiler makes of any error
+        if _COMPILED in str(error):
+            raise UnexplainedError(_COMPILED) from None
         raise

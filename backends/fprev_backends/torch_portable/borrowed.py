@@ -51,7 +51,7 @@ MADE_OF_CALLS = (
     *("_native_batch_norm_legit_no_training", "diagonal_backward", "diagonal_scatter", "as_strided_scatter", "rot90"),
     *("masked_scatter_backward", "affine_grid_generator", "_unsafe_masked_index", "ldexp", "deg2rad", "rad2deg"),
     *("hann_window", "hamming_window", "blackman_window", "bartlett_window", "uniform", "exponential"),
-    *("_embedding_bag_backward", "resize_as", "fill_diagonal", "tril_indices", "triu_indices"),
+    *("_embedding_bag_backward", "_pack_padded_sequence", "resize_as", "fill_diagonal", "tril_indices", "triu_indices"),
 )
 #: Likewise, by the start of their names.
 FAMILIES_MADE_OF_CALLS = ("_foreach_", "prims.", "torch_nn._linear_cross_entropy", "transformers.grouped_mm_fallback")

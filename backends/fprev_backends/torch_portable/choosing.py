@@ -24,8 +24,8 @@ for _module in (
     import_module(f"{__package__}.{_module}")
 
 _Key = torch._C.DispatchKey
-_OF_TENSORS = torch._C._dispatch_keyset_full_after(_Key.BackendSelect)
-#: The dispatcher's keys that have been seen to mean dense tensors on the CPU, and no `device` argument.
+_OF_TENSORS = torch._C._dispatch_keyset_full_after(_Key.BackendSelect).remove(_Key.PythonDispatcher)
+#: The dispatcher's keys that have been seen to mean dense tensors on the CPU.
 _PLAIN_KEYS: set[int] = set()
 #: What a kernel raises for arguments that it does not take.
 _UNFIT = (ValueError, IndexError, KeyError, TypeError)
@@ -46,7 +46,8 @@ def kernel_for(overload: Overload) -> Kernel:
                 raise UnexplainedError(
                     f"portable mode takes only dense tensors on the CPU; {overload.name} has {place}"
                 )
-            _PLAIN_KEYS.add(keys.raw_repr())
+            if not takes_a_device:
+                _PLAIN_KEYS.add(keys.raw_repr())
         try:
             return own(keys, *args, **kwargs)
         except _UNFIT as error:

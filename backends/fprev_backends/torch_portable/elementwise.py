@@ -112,6 +112,17 @@ def mul(x: Any, y: Any, *, out: Any = None) -> Any:
     return torch.complex(x.real * y.real - x.imag * y.imag, x.real * y.imag + x.imag * y.real)
 
 
+@computes("abs")
+def complex_size(x: Any) -> Any:
+    return torch.hypot(x.real, x.imag)
+
+
+@computes("sgn")
+def complex_direction(x: Any) -> Any:
+    size = x.abs()
+    return torch.complex(x.real / size, x.imag / size).masked_fill_(size == 0, 0)
+
+
 @computes("polar")
 def polar(size: Any, angle: Any) -> Any:
     return torch.complex(size * angle.cos(), size * angle.sin())

@@ -24,16 +24,15 @@ _GATHERS = (
 )
 
 
-def _in_float64(op: Any, first: Any, *others: Any, **named: Any) -> Any:
-    def widened(given: Any) -> Any:
-        is_float = isinstance(given, torch.Tensor) and given.is_floating_point()
-        return given.to(dtype).double().contiguous() if is_float else given
-
-    dtype = named.pop("dtype", None) or first.dtype
-    if not dtype.is_floating_point or any(it.dtype is not dtype for it in others if _is_float(it)):
+def _in_float64(op: Any, first: Any, *others: Any, dtype: Any = None, **named: Any) -> Any:
+    if any(each.dtype is not first.dtype for each in others if _is_float(each)) or first.is_complex():
         raise ValueError("no kernel takes these dtypes")
     with natively():
-        return op(widened(first.to(dtype)), *map(widened, others), **named).to(dtype)
+        if not (dtype or first.dtype).is_floating_point:
+            return op(first, *others, **named, **({"dtype": dtype} if dtype else {}))
+        first = first.to(dtype or first.dtype)
+        wide = (each.double().contiguous() if _is_float(each) else each for each in (first, *others))
+        return op(*wide, **named).to(first.dtype)
 
 
 def _is_float(given: Any) -> bool:

@@ -85,15 +85,23 @@ def _handed_on(overload: Overload, keys: Any, /, *args: Any, **kwargs: Any) -> A
     return block.kernel_for(overload)(keys, *args, **kwargs)
 
 
-def _first_call(keys: Any, op: Any, /, *args: Any, **kwargs: Any) -> Any:
-    overload = overload_of(op)
-    is_skipped = overload.is_view or overload.is_always_composite or only_moves(overload.name)
+def _is_skipped(overload: Overload) -> bool:
+    return overload.is_view or overload.is_always_composite or only_moves(overload.name)
+
+
+def _register(overload: Overload) -> None:
+    is_skipped = _is_skipped(overload)
+    kernel = torch.library.fallthrough_kernel if is_skipped else partial(_handed_on, overload)
     with _registering:
         if overload not in _registered:
-            kernel = torch.library.fallthrough_kernel if is_skipped else partial(_handed_on, overload)
-            library(op.namespace).impl(op, kernel, _KEY_NAME, with_keyset=not is_skipped)
+            library(overload.op.namespace).impl(overload.op, kernel, _KEY_NAME, with_keyset=not is_skipped)
             _registered.add(overload)
-    return in_parts(op, keys, *args, **kwargs) if is_skipped else _handed_on(overload, keys, *args, **kwargs)
+
+
+def _first_call(keys: Any, op: Any, /, *args: Any, **kwargs: Any) -> Any:
+    overload = overload_of(op)
+    _register(overload)
+    return in_parts(op, keys, *args, **kwargs) if _is_skipped(overload) else _handed_on(overload, keys, *args, **kwargs)
 
 
 @cache
@@ -110,6 +118,10 @@ def _borrow_the_key() -> None:
             "is in use or lies elsewhere. It has been tried with 2.13"
         )
     library("_").fallback(_first_call, _KEY_NAME, with_keyset=True)
+    # A subclass such as Parameter is made of these operators' results, which must never have been Python's objects.
+    aten = torch.ops.aten
+    for op in (aten.detach.default, aten.alias.default, aten.lift_fresh.default, aten.empty.memory_format):
+        _register(overload_of(op))
 
 
 def _set_the_switches() -> None:

@@ -144,6 +144,7 @@ class Overload:
         self.returns = [str(each.type) for each in op._schema.returns]
         self.returns_one_tensor = self.returns == ["Tensor"]
         self._has_parts = _has_kernel(op, "CompositeImplicitAutograd")
+        self.is_dispatched = bool(torch._C._dispatch_has_kernel(op.name()))
         self.is_always_composite = self._has_parts and not any(_has_kernel(op, each) for each in _DEVICES)
         arguments = op._schema.arguments
         self._written = [each.name for each in arguments if each.alias_info and each.alias_info.is_write]

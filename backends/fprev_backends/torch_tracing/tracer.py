@@ -105,7 +105,7 @@ class TorchTracer:
             raise FprevError(
                 f'PyTorch has no operator {name!r}; name one as a report does, such as "aten.addmm"'
             ) from None
-        if all(each.is_always_composite for each in overloads if torch._C._dispatch_has_kernel(each.op.name())):
+        if all(each.is_always_composite for each in overloads if each.is_dispatched and "out" not in each.unread):
             raise FprevError(f"PyTorch makes {name} out of other operators; name those, as a report does")
 
     def following(self, ops: Collection[str], mend: Mender) -> Following:

@@ -3,7 +3,7 @@
 import math
 
 from fprev.model.functions.algorithms.steps import LN2, LOG2_E, horner
-from fprev.model.functions.expressions import Traced, at_least, at_most, fma, select
+from fprev.model.functions.expressions import Operand, Traced, at_least, at_most, fma, select
 
 #: Adding this leaves a number's whole part in the last bits, with float32's bias.
 _SHIFTER = 1.5 * 2**23 + 127
@@ -16,6 +16,7 @@ _LOG_OF_THE_TAIL = (
     *(-0.0364891067, -0.318266749, -0.797889173, -0.693147123),
 )
 _END_OF_THE_TAIL = 14.0
+_LINEAR = math.sqrt(8 / math.pi)
 _CUBIC = 0.044715
 
 
@@ -54,20 +55,23 @@ def gelu_slope(x: Traced) -> Traced:
     return select(x < 0.0, below_zero, 1 - below_zero)
 
 
-def _tanh_gate(x: Traced) -> Traced:
-    return logistic(x * fma(x * x, _CUBIC * math.sqrt(8 / math.pi), math.sqrt(8 / math.pi)))
+def _gated_slope(x: Traced, logit: Traced, of_the_logit: Operand) -> Traced:
+    """That of x times the logistic function of ``logit``."""
+    small = decay(-abs(logit))
+    return fma(x * (small / ((1 + small) * (1 + small))), of_the_logit, logistic(logit))
+
+
+def _gelu_logit(x: Traced) -> Traced:
+    return x * fma(x * x, _CUBIC * _LINEAR, _LINEAR)
 
 
 def gelu_tanh(x: Traced) -> Traced:
-    return x * _tanh_gate(x)
+    return x * logistic(_gelu_logit(x))
 
 
 def gelu_tanh_slope(x: Traced) -> Traced:
-    gate = _tanh_gate(x)
-    inner_slope = fma(x * x, 3 * _CUBIC * math.sqrt(8 / math.pi), math.sqrt(8 / math.pi))
-    return fma(x * gate * (1 - gate), inner_slope, gate)
+    return _gated_slope(x, _gelu_logit(x), fma(x * x, 3 * _CUBIC * _LINEAR, _LINEAR))
 
 
 def silu_slope(x: Traced) -> Traced:
-    gate = logistic(x)
-    return gate * fma(x, 1 - gate, 1.0)
+    return _gated_slope(x, x, 1.0)

@@ -97,7 +97,7 @@ FUNCTIONS: dict[str, PortableSteps] = {
     "asin": in_float64(lambda x: _atan(x / sqrt((1 - x) * (1 + x)))),
     "acos": in_float64(lambda x: 2 * _atan(sqrt((1 - x) / (1 + x)))),
     "asinh": in_float64(_asinh),
-    "acosh": in_float64(lambda x: _log(x + sqrt((x - 1) * (x + 1)))),
+    "acosh": in_float64(lambda x: _log(x + sqrt(x - 1) * sqrt(x + 1))),
     "atanh": in_float64(lambda x: 0.5 * (_log1p(x) - _log1p(-x))),
     "erfc": in_float64(_erfc),
     "erfinv": in_float64(_erfinv),

@@ -81,7 +81,11 @@ def test_a_root_that_is_off_in_part_of_one_binade_is_not_hidden_by_16_bits():
     assert spec.exact and not fprev.verify(spec, kernels[1])
 
 
-@pytest.mark.parametrize("number", [1029, 1093], ids=["an ulp in one binade", "the nearest exp, with libm's in a tail"])
+@pytest.mark.parametrize(
+    "number",
+    [1029, 1093, 1821],
+    ids=["an ulp in one binade", "the nearest exp, with libm's in a tail", "one output's order"],
+)
 def test_log_softmaxes_that_were_once_wrong(number):
     assert_no_fault(hunt(number))
 

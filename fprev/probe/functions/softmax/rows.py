@@ -138,6 +138,11 @@ class RowMaker:
         depth = self.random.uniform(0, 2 + math.log(length), (count, 1))
         return self._made(depth.repeat(length, axis=1), self._places())
 
+    def plateau(self) -> Rows:
+        """Half of the scores are the greatest, so that all their outputs are at one tie. The others show the order."""
+        depths = np.abs(self.random.standard_normal(self.live.shape))
+        return self._made(depths * (self.random.random(self.live.shape) < 0.5), self._places())
+
     def tied(self, first: int = 0) -> Rows:
         """Each row has the greatest once more than the last. SciPy counts those, and takes that count's logarithm."""
         count, length = self.live.shape
@@ -261,8 +266,13 @@ class RowMaker:
                 if self.function is not Function.LOGSUMEXP:
                     watched = rows.places[lines, aims_second] if self.labels is None else self.labels
                     logs -= passed.scores[lines, watched]
-                growth = np.expm1(self._next_tie(logs - back * np.maximum(np.abs(logs), 1) / 2) - logs)
+                growth = np.expm1(self._edge_of(self._next_tie(logs - back * np.maximum(np.abs(logs), 1) / 2)) - logs)
             return np.where(aims_sum, self._next_tie(sums * (1 - back)) / sums - 1, growth)
+
+    def _edge_of(self, ties: Floats) -> Floats:
+        """Where the result changes. All that first rounds to a tie goes to the even side, and that is many sums."""
+        inside_ulps = np.ldexp(1.0, np.frexp(ties)[1] - self.inside.precision)
+        return np.asarray(ties + np.sign(ties - storable(ties, self.result)) * inside_ulps / 2)
 
     def _next_tie(self, values: Floats) -> Floats:
         exponents = np.maximum(np.frexp(values)[1], self.result.min_exponent + 1)

@@ -21,6 +21,7 @@ from fprev.probe.functions.subject import TrialInput
 #: Rows of each kind. A result of 16 bits shows a float32 ulp in about a third of those that are aimed.
 _ROWS = 1024
 _SPECIAL_ROWS = 64
+_PLATEAUS = 256  # for each window
 #: Of a longer sum, so many additions are tested: those near its ends and its root, and others at random.
 _MOST_TRIPLES = 1024
 #: Every window gets rows of its own, however many there are; and calls on few or on long windows stay within bounds.
@@ -47,6 +48,9 @@ def softmax_trials(function: Function, formula: Formula, random: np.random.Gener
     yield from trials("a single exponential", RowMaker.lone, _ROWS // 2)
     yield from trials("copies of one score", RowMaker.copies, _ROWS // 2)
     yield from trials("dense scores", RowMaker.dense, _ROWS)
+    if function is Function.LOG_SOFTMAX and maker.hides_steps:
+        # An output shows its sum best where its own score is the greatest, and each may have a sum of its own.
+        yield from trials("many greatest scores", RowMaker.plateau, _PLATEAUS * reading.slices.count)
     yield from trials("terms near half an ulp", RowMaker.dust, _ROWS // 4)
     windows = reading.slices.count
     for first in range(0, min(reading.slices.length, windows * reading.calls_for(reading.slices.length)), windows):
