@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from fprev.targets import Backend, Domain, Fix, FprevError, HostOperands, Setting, Target
-from fprev.targets.private import Function, blas_libraries, variables
+from fprev.targets.private import Function, Tracer, blas_libraries, variables
 from fprev_backends import reductions, threads
+from fprev_backends.guest_fixes import FIXES_OF_GUESTS
 from fprev_backends.held_settings import cannot_act, holding
 
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
@@ -95,6 +96,12 @@ def _open(function: Function, domain: Domain) -> AbstractContextManager[Target]:
     return with_threads_held(NumpyTarget(function, domain), domain, callable(function))
 
 
+def _tracer() -> Tracer:
+    from fprev_backends.array_tracing.tracer import ArrayTracer
+
+    return ArrayTracer()
+
+
 BACKEND = Backend(
     module="numpy",
     install="pip install numpy",
@@ -104,4 +111,6 @@ BACKEND = Backend(
     fixes=lambda domain: [Fix(settings={"threads": 1})],
     takes_block_scales=True,
     takes_inputs=True,
+    tracer=_tracer,
+    model_fixes=lambda device: FIXES_OF_GUESTS,
 )

@@ -15,7 +15,7 @@ _DTYPES = {"tensor(float)": "float32", "tensor(double)": "float64", "tensor(floa
 _PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
 
 
-def _session(path: str, domain: Domain | None = None) -> Any:
+def session_of(path: str, domain: Domain | None = None) -> Any:
     try:
         options = onnxruntime.SessionOptions()
     except ImportError:
@@ -42,11 +42,13 @@ def _session(path: str, domain: Domain | None = None) -> Any:
 
 def _shapes(path: str, n: int) -> list[tuple[int, ...]]:
     """Returns the shapes of the inputs. A dimension that the model leaves open is n."""
-    return [tuple(size if isinstance(size, int) else n for size in each.shape) for each in _session(path).get_inputs()]
+    return [
+        tuple(size if isinstance(size, int) else n for size in each.shape) for each in session_of(path).get_inputs()
+    ]
 
 
 def _dtypes(path: str) -> list[str]:
-    inputs = _session(path).get_inputs()
+    inputs = session_of(path).get_inputs()
     for each in inputs:
         if each.type not in _DTYPES:
             raise FprevError(f"the input {each.name!r} of {path} is {each.type}; fprev gives only {', '.join(_DTYPES)}")
@@ -63,7 +65,7 @@ def _resolve(text: str) -> tuple[Function, Operation] | None:
 
 class OnnxTarget:
     def __init__(self, path: str, domain: Domain) -> None:
-        self._session = _session(path, domain)
+        self._session = session_of(path, domain)
         self._names = [each.name for each in self._session.get_inputs()]
         if len(self._names) != len(domain.operands):
             raise FprevError(f"{path} has {len(self._names)} input(s), not {len(domain.operands)}")

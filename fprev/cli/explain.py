@@ -28,8 +28,8 @@ if TYPE_CHECKING:
 
 def _varied(sides: "list[Run | Recording]", text: str) -> "list[Run | Recording]":
     from fprev.studies.runs.run import Run
+    from fprev.studies.runs.sides.live import Library
     from fprev.studies.sweep import Knob
-    from fprev.targets import registry
 
     knob = Knob.parse(text)
     varied: list[Run | Recording] = []
@@ -42,7 +42,7 @@ def _varied(sides: "list[Run | Recording]", text: str) -> "list[Run | Recording]
             varied.append(side)
         elif knob.is_variable:
             varied.append(replace(side, variables={**side.variables, knob.name: value}))
-        elif knob.name in registry.load_backend(side.backend).settings:
+        elif knob.name in Library(side.backend, opens=True).known_settings:
             varied.append(replace(side, settings={**side.settings, knob.name: value}))
         else:
             varied.append(replace(side, arguments={**side.arguments, knob.name: argument_value(knob.name, value)}))

@@ -166,9 +166,15 @@ def _summary_lines(report: Report) -> list[str]:
     for name, label, baseline in zip("AB", report.labels, report.baselines, strict=True):
         origin = ", ".join(baseline.environment[key] for key in ("library", "hardware") if key in baseline.environment)
         lines.append(f"{name}  {label}  ({origin})")
+        if baseline.changes_in_pieces:
+            lines.append(
+                "   its compiled code was cut into pieces to see inside, and those give other bits than the whole"
+            )
         if baseline.warms_up:
             lines.append("   its first run gave other bits than the later ones, which are what is compared")
-    unlike = {name: values for name, values in report.environment.items() if name != "cpu"}  # as "hardware" says
+    unlike = {
+        name: values for name, values in report.environment.items() if name not in ("cpu", "library")
+    }  # said above
     settings = [f"{name} is {a or 'unset'} in A, and {b or 'unset'} in B" for name, (a, b) in unlike.items()]
     lines += at_most(settings, _MOST_SETTINGS)
     shown = [each for each in report.outputs if not each.same or each.has_two_shapes]
@@ -194,7 +200,11 @@ def lines_below_the_verdict(report: Report, full: bool = False) -> list[str]:
 
 def fix_lines(report: Report) -> list[str]:
     tried = [each for each in report.fixes if each.note != ONLY_CHANGES_ROUNDING]
-    lines = [f"{ONLY_CHANGES_ROUNDING}, so none was tried"] if len(tried) < len(report.fixes) else []
+    lines = (
+        ["this is more than rounding, so the fixes that only change rounding were not tried"]
+        if len(tried) < len(report.fixes)
+        else []
+    )
     if tried:
         where = "the live side" if report.has_a_recording else "both sides"
         lines += [f"fixes, each run on {where}:", *table(list(map(_fix_row, tried))), *_lines_to_paste(tried[0])]

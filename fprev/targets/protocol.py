@@ -124,8 +124,10 @@ class Fix:
     code: str = ""
     #: Whether it holds for every input and shape, and not only for those that were tried.
     holds_by_construction: bool = False
-    #: Operators that compute something else than their replacements. It is then tried only where one is called.
-    avoids: tuple[str, ...] = ()
+    #: If any are given, it is tried only on runs that call an operator whose name starts with one of these.
+    needs: tuple[str, ...] = ()
+    #: Whether it changes what is computed, and so may mend more than rounding.
+    mends_bugs: bool = False
 
     def __str__(self) -> str:
         flags = [f"--set {name}={str(value).lower()}" for name, value in self.settings.items()]

@@ -14,11 +14,14 @@ Of several, each one's ``step.run()`` asks the next.
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
-from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Protocol, TypeVar
 
 from fprev.model.numerics.formats import Array
 from fprev.model.problem.domain import SettingValue
-from fprev.model.runs.trace import Call, Operator, Tensor
+from fprev.model.runs.trace import Call, Operator, Tensor, raw_bytes
+
+if TYPE_CHECKING:
+    from fprev.targets.protocol import Setting
 
 #: Larger numbers stand for infinity, as in a mask.
 HUGE = 1e30
@@ -28,6 +31,14 @@ UNSEEN_ERROR = 2.0**-6
 #: For each axis of a tensor, some of its indices.
 Index = tuple[Sequence[int], ...]
 T = TypeVar("T")
+
+#: An entry in the state of a call that a compiler has fused with earlier ones. It says how to make it.
+WAY = "way"
+#: As it was compiled; or one part after the other. The argument `parts` has each one's operator and module.
+FUSED = "fused"
+PARTS = "parts"
+#: Its kernel could not be given the values that were forced on the run.
+LOST = "lost"
 
 
 class Value(Protocol):
@@ -127,6 +138,15 @@ class CallForm(NamedTuple):
     advice: str | None = None  #: as in `Dependence`
 
 
+class Rewrite(NamedTuple):
+    """What a compiler may have done to the parts of a fused call. It counts only if it gives the call's real bits."""
+
+    way: str  #: empty if the adapter has seen that it does
+    cause: str
+    words: str  #: that follow "B's compiled code"
+    part: int  #: that is at fault
+
+
 @dataclass(frozen=True)
 class Dependence:
     """How one result of a call depends on its inputs."""
@@ -153,6 +173,15 @@ class Dependence:
     advice: str | None = None
     #: Of attention: the input that is added to the scores.
     mask: str | None = None
+    #: Of a fused call; and the part to name if none of those holds.
+    rewrites: Sequence[Rewrite] = ()
+    likeliest_part: int = -1
+
+    @staticmethod
+    def of_matrices(x: str, y: str, rank: int) -> dict[int, dict[str, int]]:
+        """Returns the free axes of a product, or of a batch of them."""
+        batch = {axis: {x: axis, y: axis} for axis in range(rank - 2)}
+        return {**batch, rank - 2: {x: rank - 2}, rank - 1: {y: rank - 1}}
 
     def with_its_mask(self) -> "Dependence":
         """Returns it with the mask as an operand, so that a spec holds for any mask, and tells nothing of this one."""
@@ -175,6 +204,18 @@ class Given:
     samples: Mapping[str, str] = field(compare=False)
     #: Its own dtype, or a narrower one that it has been rounded to, as when a bfloat16 file is loaded in float32.
     rounded_to: str = field(compare=False)
+    #: It is equal for the same numbers in any order, as when another runtime keeps a weight transposed.
+    tally: tuple[int, int] = field(compare=False)
+
+    @staticmethod
+    def sampled(size: int) -> slice:
+        """Enough elements to tell one weight from another, and quick to round."""
+        return slice(None, None, max(1, size // 1024))
+
+    @staticmethod
+    def tally_of(array: Array) -> tuple[int, int]:
+        words = raw_bytes(array).view(f"u{min(array.itemsize, 8)}")
+        return array.size, int(words.sum(dtype="u8"))
 
 
 @dataclass(frozen=True)
@@ -207,6 +248,8 @@ class WatchedRun(Generic[T]):
     #: Whether float64 would have made some choice another way than the run did.
     has_close_choice: bool = False
     operators: frozenset[str] = frozenset()  #: that it calls
+    #: Whether compiled code was run in pieces, which may give other bits than the whole does.
+    is_in_pieces: bool = False
 
 
 class Rerun(Protocol):
@@ -225,10 +268,16 @@ class Rerun(Protocol):
 class Tracer(Protocol):
     """A runtime's side of all the runs that one comparison makes in one process."""
 
+    #: Those that reach a whole run, beside its backend's.
+    settings: Mapping[str, "Setting"]
+
     def watch(
-        self, function: Callable[[], Any], hooks: Sequence[Hook], widening: Widening | None, is_first: bool
+        self, function: Callable[[], Any], hooks: Sequence[Hook], widening: Widening | None, is_first: bool, opens: bool
     ) -> WatchedRun[Value]:
-        """Runs the function under the hooks. Afterwards, what it wrote outside itself is as it was, switches too."""
+        """Runs the function under the hooks. Afterwards, what it wrote outside itself is as it was, switches too.
+
+        If it ``opens`` them, compiled code and other runtimes' calls are steps too. Otherwise they run unseen.
+        """
 
     def run_plainly(self, function: Callable[[], Any]) -> Sequence[Value]:
         """Runs it as ``watch`` does, but with nothing between it and the library. Returns all that it returns."""
@@ -244,7 +293,7 @@ class Tracer(Protocol):
 
     def configured(self, settings: Mapping[str, SettingValue]) -> AbstractContextManager[object]: ...
 
-    def environment(self, device: str) -> Mapping[str, str]: ...
+    def environment(self, device: str, operators: frozenset[str]) -> Mapping[str, str]: ...
 
     def dependence(self, call: Call, result: str) -> Dependence: ...
 

@@ -3,6 +3,7 @@
 import json
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
+from types import MappingProxyType
 
 import numpy as np
 
@@ -139,7 +140,9 @@ class _Rerun:
 
 
 class NumpyTracer:
-    def watch(self, function, hooks, widening, is_first):
+    settings = MappingProxyType({})
+
+    def watch(self, function, hooks, widening, is_first, opens):
         _runs.append(_Run(hooks, bool(widening)))
         try:
             return WatchedRun(self.run_plainly(function), _runs[-1].calls)
@@ -155,7 +158,7 @@ class NumpyTracer:
     def configured(self, settings):
         return nullcontext()
 
-    def environment(self, device):
+    def environment(self, device, operators):
         return {"library": "a toy"}
 
     def dependence(self, made, result):

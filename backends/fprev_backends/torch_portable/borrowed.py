@@ -1,46 +1,35 @@
 """The operators that need no kernel of ours."""
 
-#: PyTorch's kernel gives the same bits anywhere. It moves, counts or compares, or rounds each element once.
+_VIEWS = (
+    "alias",
+    "diagonal",
+    "expand",
+    "narrow",
+    "permute",
+    "squeeze",
+    "unsqueeze",
+    "view",
+    "t",
+    "transpose",
+    "unbind",
+)
+
+#: PyTorch's kernel gives the same bits on any CPU. These are beside the operators that no block intercepts.
 EXACT = (
-    *(
-        "bucketize",
-        "searchsorted",
-        "count_nonzero",
-        "isneginf",
-        "isposinf",
-        "signbit",
-        "heaviside",
-        "frac",
-        "nextafter",
-    ),
-    *("logical_and", "logical_or", "logical_xor", "logical_not", "_unique", "_unique2", "unique_dim", "complex"),
-    *(
-        "unique_consecutive",
-        "median",
-        "nanmedian",
-        "kthvalue",
-        "mode",
-        "argsort",
-        "nonzero_static",
-        "frexp",
-        "_assert_async",
-    ),
-    *(
-        "random",
-        "randperm",
-        "nll_loss_backward",
-        "nll_loss2d_backward",
-        "max_unpool2d",
-        "max_unpool3d",
-        "_conj_physical",
-    ),
-    *("adaptive_max_pool3d", "hardshrink", "hardshrink_backward", "softshrink_backward", "conj_physical"),
-    *(f"_upsample_nearest_exact{rank}d" for rank in (1, 2, 3)),
-    *("_efficientzerotensor", "_cummax_helper", "_cummin_helper", "native_channel_shuffle", "_chunk_cat", "round"),
-    "histc",
-    *(f"{view}_copy" for view in ("alias", "diagonal", "expand", "narrow", "permute", "squeeze", "unsqueeze", "view")),
-    *(f"{view}_copy" for view in ("t", "transpose", "unbind", "split_with_sizes")),
-    *("_amp_update_scale", "_assert_tensor_metadata", "is_same_size", "_nested_tensor_from_mask_left_aligned"),
+    # They compare, count or choose.
+    *("bucketize", "searchsorted", "count_nonzero", "isneginf", "isposinf", "signbit", "heaviside", "argsort"),
+    *("logical_and", "logical_or", "logical_xor", "logical_not", "median", "nanmedian", "kthvalue", "mode"),
+    *("_unique", "_unique2", "unique_dim", "unique_consecutive", "nonzero_static", "_cummax_helper", "_cummin_helper"),
+    *("adaptive_max_pool3d", "hardshrink", "hardshrink_backward", "softshrink_backward"),
+    # They move elements, or parts of them.
+    *("complex", "_conj_physical", "conj_physical", "frac", "frexp", "nextafter", "max_unpool2d", "max_unpool3d"),
+    *("_efficientzerotensor", "native_channel_shuffle", "_chunk_cat", "split_with_sizes_copy"),
+    *(f"{view}_copy" for view in _VIEWS),
+    # They multiply or divide each element, and add nothing.
+    *("nll_loss_backward", "nll_loss2d_backward", "round"),
+    *("_amp_update_scale", "_amp_foreach_non_finite_check_and_unscale"),
+    # They draw whole numbers, or give no tensor.
+    *("random", "randperm", "_assert_async", "_assert_tensor_metadata", "is_same_size", "_has_same_storage_numel"),
 )
 
 #: PyTorch's kernel only calls other operators, or moves elements.
@@ -65,8 +54,16 @@ DECOMPOSED = (
     *("leaky_relu_backward", "native_dropout_backward", "trace", "renorm", "linalg_cross", "_weight_norm_interface"),
     *("special_entr", "logspace", "cauchy", "log_normal", "geometric"),
 )
-#: The same, but there is none for the gradient. So the formula is run where autograd can follow it.
+#: The same, but there is none for the gradient, so the formula is run where autograd can follow it.
 DECOMPOSED_FOR_AUTOGRAD = (
     *("upsample_linear1d", "upsample_bilinear2d", "upsample_trilinear3d", "upsample_bicubic2d", "grid_sampler_2d"),
+    *(f"_upsample_nearest_exact{rank}d" for rank in (1, 2, 3)),
     *("multi_margin_loss", "multilabel_margin_loss_forward"),
 )
+
+#: For an operator that is refused, by the start of its name.
+ADVICE = {
+    "_fused_": "Give the optimiser fused=False",
+    "_fft_": "Make a spectrogram before the block, as a model's processor does",
+    "linalg_": "If it only makes a first weight, do that before the block, and save the result",
+}

@@ -152,10 +152,9 @@ def _if_it_rounds_nothing(overload: Overload, args: Any, kwargs: Any, reason: st
     if not (floats := floats or _floats_in(returned)):
         return returned
     dtypes = " and ".join(dict.fromkeys(str(each.dtype).removeprefix("torch.") for each in floats))
-    raise UnexplainedError(
-        f"portable mode does not cover {overload.name} in {dtypes}, whose bits could differ: {reason}. "
-        "Work that is no part of the model belongs outside the block"
-    )
+    problem = f"portable mode does not cover {overload.name} in {dtypes}, whose bits could differ: {reason}"
+    advice = (text for start, text in borrowed.ADVICE.items() if overload.name.startswith(f"aten.{start}"))
+    raise UnexplainedError(f"{problem}. {next(advice, 'If that work need not agree, do it outside the block')}")
 
 
 def _floats_in(given: Any) -> list[Any]:

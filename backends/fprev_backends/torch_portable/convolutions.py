@@ -129,9 +129,10 @@ def convolution(
         raise ValueError("no kernel takes these arguments")
     windows = _Windows(weight, stride, padding, dilation, groups)
     sizes = windows.larger(x.shape[2:], extra) if is_transposed else windows.smaller(x.shape[2:])
-    channels = [weight.shape[1] * groups, len(weight)][:: -1 if is_transposed else 1]
-    has_its_bias = bias is None or (bias.dtype is x.dtype and bias.shape == (channels[1],))
-    if not (x.is_floating_point() and weight.dtype is x.dtype and x.shape[1] == channels[0] and has_its_bias):
+    of_the_larger, of_the_smaller = weight.shape[1] * groups, len(weight)
+    read, made = (of_the_smaller, of_the_larger) if is_transposed else (of_the_larger, of_the_smaller)
+    has_its_bias = bias is None or (bias.dtype is x.dtype and bias.shape == (made,))
+    if not (x.is_floating_point() and weight.dtype is x.dtype and x.shape[1] == read and has_its_bias):
         raise ValueError("the weights do not fit the input")
     if min(*sizes, *x.shape[2:]) < 1:
         raise ValueError("the input is too small")

@@ -112,6 +112,7 @@ def mul(x: Any, y: Any, *, out: Any = None) -> Any:
     return torch.complex(x.real * y.real - x.imag * y.imag, x.real * y.imag + x.imag * y.real)
 
 
+# Real tensors never come to these two: see `is_exact_call`.
 @computes("abs")
 def complex_size(x: Any) -> Any:
     return torch.hypot(x.real, x.imag)
@@ -130,6 +131,8 @@ def polar(size: Any, angle: Any) -> Any:
 
 @computes("div", takes_out=True)
 def div(x: Any, y: Any, *, rounding_mode: str | None = None, out: Any = None) -> Any:
+    if rounding_mode == "trunc" and torch.result_type(x, y).is_floating_point:
+        return div(x, y).trunc_()
     if rounding_mode:
         return _by_whole_quotients(partial(torch.div, rounding_mode=rounding_mode), x, y)
     if _is_complex(x) or _is_complex(y):
@@ -143,7 +146,7 @@ def _by_whole_quotients(function: Callable[..., Any], x: Any, y: Any) -> Any:
     with natively():
         if not dtype.is_floating_point:
             return function(x, y)
-        x, y = (torch.as_tensor(each, dtype=torch.float64, device="cpu") for each in (x, y))
+        x, y = (torch.as_tensor(each, dtype=dtype, device="cpu").double() for each in (x, y))
         return function(x, y).to(dtype)
 
 

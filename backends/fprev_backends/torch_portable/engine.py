@@ -4,6 +4,7 @@ What does not fit raises a ValueError, before anything is written.
 """
 
 import ctypes
+import traceback
 from collections.abc import Sequence
 from typing import Any
 
@@ -20,6 +21,8 @@ _ELEMENT_OF = {getattr(torch, name): number for number, name in enumerate(ELEMEN
 _START_A_TEAM = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", 0)
 _TEAM = ctypes.cast(_START_A_TEAM, ctypes.c_void_p).value or 0
 _CPU = torch.device("cpu")
+_ENGINE = "torch.autograd.graph"
+_CHECKPOINT = "torch.utils.checkpoint"
 
 
 def empty(shape: Shape, dtype: Any = torch.float32) -> Any:
@@ -36,10 +39,17 @@ def _workers() -> tuple[str, int, int]:
     return KERNELS, torch.get_num_threads(), _TEAM
 
 
+def _is_making_a_gradient() -> bool:
+    """A checkpoint's second forward pass runs inside autograd's engine too, and must give the first one's bits."""
+    if torch._C._current_graph_task_id() < 0:
+        return False
+    modules = (frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(None))
+    return next((each for each in modules if each in (_ENGINE, _CHECKPOINT)), _ENGINE) == _ENGINE
+
+
 def _lanes_for(terms: int) -> int:
-    # A checkpoint's second forward pass also runs inside autograd's engine, but with gradients on.
-    is_a_gradient = torch._C._current_graph_task_id() >= 0 and not torch.is_grad_enabled()
-    return gradient_lanes(terms) if is_a_gradient else PRODUCT_LANES
+    lanes = gradient_lanes(terms)
+    return lanes if lanes == PRODUCT_LANES or _is_making_a_gradient() else PRODUCT_LANES
 
 
 def multiply(x: Any, y: Any, result: Any, bias: Any = None, lanes: int | None = None) -> Any:

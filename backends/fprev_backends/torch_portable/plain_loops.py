@@ -16,11 +16,7 @@ _aten = torch.ops.aten
 _POOLS = ("avg_pool2d", "avg_pool3d", "_adaptive_avg_pool2d", "_adaptive_avg_pool3d", "adaptive_avg_pool3d")
 _GATHERS = (
     *("max_pool2d_with_indices", "max_pool3d_with_indices", "adaptive_max_pool2d", "adaptive_max_pool3d", "unfold"),
-    *(
-        f"{kind}{rank}d"
-        for kind in ("reflection_pad", "replication_pad", "upsample_nearest", "_upsample_nearest_exact")
-        for rank in (1, 2, 3)
-    ),
+    *(f"{kind}{rank}d" for kind in ("reflection_pad", "replication_pad", "upsample_nearest") for rank in (1, 2, 3)),
 )
 
 
@@ -40,7 +36,7 @@ def _is_float(given: Any) -> bool:
 
 
 for _name in (
-    *("cumsum", "cumprod", "col2im", "scatter_add", "scatter_reduce", "index_reduce", *_POOLS),
+    *("cumsum", "cumprod", "histc", "col2im", "scatter_add", "scatter_reduce", "index_reduce", *_POOLS),
     *(f"{each}_backward" for each in (*_POOLS, *_GATHERS)),
 ):
     computes(_name)(partial(_in_float64, getattr(_aten, _name)))

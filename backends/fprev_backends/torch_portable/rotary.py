@@ -3,9 +3,8 @@
 Within a block, such a module has the ones that it would have got there.
 """
 
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from functools import partial
+import threading
+from contextlib import ExitStack
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -30,33 +29,52 @@ def _remade(module: Any) -> dict[str, Any]:
     return _REMADE[module]
 
 
+class _Swaps:
+    """Threads that share a module share its swap, which lasts until the last of their blocks ends."""
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        self._blocks = 0
+        self._met: set[Any] = set()
+        self._restore = ExitStack()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._blocks:
+                self._restore.enter_context(torch.nn.modules.module.register_module_forward_pre_hook(self._meet))
+                self._restore.callback(self._met.clear)
+            self._blocks += 1
+
+    def __exit__(self, *error: object) -> None:
+        with self._lock:
+            self._blocks -= 1
+            if not self._blocks:
+                self._restore.close()
+
+    def _meet(self, module: Any, args: Any) -> None:
+        if not (module._non_persistent_buffers_set and hasattr(module, "rope_type") and hasattr(module, "config")):
+            return
+        with self._lock:
+            if module not in self._met and is_inside(PORTABLE):
+                self._met.add(module)
+                with _disable_current_modes():
+                    for name, wanted in _remade(module).items():
+                        self._swap(module, name, wanted)
+
+    def _swap(self, module: Any, name: str, wanted: Any) -> None:
+        own = module._buffers.get(name)
+        if own is None or own.shape != wanted.shape or not own.is_cpu:
+            return
+        with natively():
+            is_near = torch.allclose(own.float(), wanted.float(), max(_NEAR, torch.finfo(own.dtype).eps), 0)
+        if is_near:
+            module._buffers[name] = wanted.to(own.dtype)
+            self._restore.callback(_put_back, module, name, own, module._buffers[name])
+
+
 def _put_back(module: Any, name: str, own: Any, remade: Any) -> None:
     if module._buffers.get(name) is remade:
         module._buffers[name] = own
 
 
-def _meet(restore: ExitStack, met: set[Any], module: Any, args: Any) -> None:
-    if not (module._non_persistent_buffers_set and hasattr(module, "rope_type")) or module in met:
-        return
-    if not (is_inside(PORTABLE) and hasattr(module, "config")):
-        return
-    met.add(module)
-    with _disable_current_modes():
-        for name, wanted in _remade(module).items():
-            own = module._buffers.get(name)
-            if own is None or own.shape != wanted.shape or not own.is_cpu:
-                continue
-            with natively():
-                is_near = torch.allclose(own.float(), wanted.float(), max(_NEAR, torch.finfo(own.dtype).eps), 0)
-            if is_near:
-                module._buffers[name] = wanted.to(own.dtype)
-                restore.callback(_put_back, module, name, own, module._buffers[name])
-
-
-@contextmanager
-def with_portable_frequencies() -> Iterator[None]:
-    with (
-        ExitStack() as restore,
-        torch.nn.modules.module.register_module_forward_pre_hook(partial(_meet, restore, set())),
-    ):
-        yield
+PORTABLE_FREQUENCIES = _Swaps()

@@ -24,15 +24,6 @@ def _as_usual(op: Any, *args: Any, **kwargs: Any) -> Any:
         return op(*args, **kwargs)
 
 
-def _without_onednn(op: Any, *args: Any, **kwargs: Any) -> Any:
-    was_enabled = torch._C._get_mkldnn_enabled()
-    torch._C._set_mkldnn_enabled(False)
-    try:
-        return _as_usual(op, *args, **kwargs)
-    finally:
-        torch._C._set_mkldnn_enabled(was_enabled)
-
-
 def _by_its_formula(op: Any, x: Any, *args: Any, **kwargs: Any) -> Any:
     if not x.is_floating_point():
         return _as_usual(op, x, *args, **kwargs)
@@ -58,13 +49,19 @@ def _attention(
 ) -> Any:
     if torch.is_autocast_enabled("cpu"):
         query, key, value, mask = map(_autocast, (query, key, value, mask))
-    by_parts = partial(_by_parts, query, key, value, mask, dropout, is_causal, scale=scale, enable_gqa=enable_gqa)
-    if dropout or not _fits_the_kernel(query, key, value, mask, is_causal, enable_gqa):
+    if not _fits_the_kernel(query, key, value, mask, is_causal, enable_gqa):
+        op = _aten.scaled_dot_product_attention.default
+        return _as_usual(op, query, key, value, mask, dropout, is_causal, scale=scale, enable_gqa=enable_gqa)
+    if mask is not None and mask.dtype is torch.bool:
+        mask = torch.where(mask, 0.0, -math.inf)
+
+    def by_parts() -> Any:
+        given = query, key, value, mask, dropout, is_causal
+        return torch._scaled_dot_product_attention_math(*given, scale=scale, enable_gqa=enable_gqa)[0]
+
+    if dropout:
         return by_parts()
-    added = mask
-    if mask is not None:
-        added = torch.where(mask, 0.0, -math.inf) if mask.dtype is torch.bool else mask.detach()
-    result = _fused(query, key, value, added, is_causal, scale, enable_gqa)
+    result = _fused(query, key, value, mask if mask is None else mask.detach(), is_causal, scale, enable_gqa)
     if mask is not None and mask.requires_grad and torch.is_grad_enabled():
         # The fused operator has no gradient for a mask, so the gradients come from the parts, and the values from it.
         parts = by_parts()
@@ -75,11 +72,6 @@ def _attention(
 def _autocast(tensor: Any) -> Any:
     is_cast = tensor is not None and tensor.is_floating_point() and tensor.dtype is not torch.float64
     return tensor.to(torch.get_autocast_dtype("cpu")) if is_cast else tensor
-
-
-def _by_parts(*args: Any, **kwargs: Any) -> Any:
-    with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
-        return _as_usual(_aten.scaled_dot_product_attention.default, *args, **kwargs)
 
 
 def _fits_the_kernel(query: Any, key: Any, value: Any, mask: Any, is_causal: bool, shares_heads: bool) -> bool:
@@ -118,8 +110,6 @@ def _fused(query: Any, key: Any, value: Any, mask: Any, is_causal: bool, scale: 
 def _borrow_the_key() -> None:
     library("_").fallback(torch.library.fallthrough_kernel, _KEY_NAME)
     library("aten").impl("scaled_dot_product_attention", _attention, _KEY_NAME)
-    for op in (_aten.lstm.input, _aten.lstm.data):
-        library("aten").impl(op, partial(_without_onednn, op), _KEY_NAME)
     for op in (getattr(_aten, name).default for name in borrowed.DECOMPOSED_FOR_AUTOGRAD):
         library("aten").impl(op, partial(_by_its_formula, op), _KEY_NAME)
     for op in (_aten._ctc_loss.default, _aten._ctc_loss.Tensor):

@@ -35,7 +35,8 @@ def linspace(start: Any, end: Any, count: int, **options: Any) -> Any:
     start, end = float(start), float(end)
     line = empty([count], torch.float64)
     filled(line, functions.ALONG_A_LINE, _positions(count), (end - start) / max(1, count - 1), start)
-    line[1:][-1:] = end
+    if count > 1:
+        line[-1] = end
     return result.copy_(line)
 
 
@@ -47,7 +48,8 @@ def _draws(shape: Shape, generator: Any, dtype: Any = torch.float32) -> Any:
 @computes("uniform_")
 def uniform(x: Any, low: float = 0, high: float = 1, *, generator: Any = None) -> Any:
     _require(low <= high and x.is_floating_point())
-    return filled(x, functions.ALONG_A_LINE, _draws(x.shape, generator, x.dtype), high - low, low)
+    filled(x, functions.ALONG_A_LINE, _draws(x.shape, generator, x.dtype), high - low, low)
+    return x.masked_fill_(x == high, low)  # to which a draw may round
 
 
 def _require(is_right: Any) -> None:

@@ -1,8 +1,8 @@
 """The hook of a block of the user's own code: each call that could round goes to a function that takes its place.
 
 A dispatch mode would cost every view and copy some microseconds. So this borrows a key of PyTorch's dispatcher, which a
-thread turns on for itself. The key lies below autograd and below any mode. An operator gets its entry there when it is
-first called, and one that only moves or chooses elements is then skipped without a call of Python.
+thread turns on for itself. The key lies below autograd and below any mode. An operator that only moves or chooses
+elements is skipped there without a call of Python. Any other gets its entry when it is first called.
 """
 
 import threading
@@ -118,10 +118,14 @@ def _borrow_the_key() -> None:
             "is in use or lies elsewhere. It has been tried with 2.13"
         )
     library("_").fallback(_first_call, _KEY_NAME, with_keyset=True)
-    # A subclass such as Parameter is made of these operators' results, which must never have been Python's objects.
-    aten = torch.ops.aten
-    for op in (aten.detach.default, aten.alias.default, aten.lift_fresh.default, aten.empty.memory_format):
-        _register(overload_of(op))
+    # These must never pass through Python, even once. A number that PyTorch has wrapped as a tensor would not come
+    # back as one, and a Parameter cannot be made of a tensor that Python has seen.
+    for name in torch._C._dispatch_get_all_op_names():
+        namespace, _, qualified = name.partition("::")
+        packet, _, variant = qualified.partition(".")
+        op = namespace == "aten" and getattr(getattr(torch.ops.aten, packet, None), variant or "default", None)
+        if op and _is_skipped(overload_of(op)):
+            _register(overload_of(op))
 
 
 def _set_the_switches() -> None:
@@ -151,7 +155,8 @@ def intercepting(interceptor: Interceptor) -> Iterator[None]:
 
     def refuse_other_threads(module: Any, args: Any) -> None:
         if not _own.open:
-            problem = f"{type(module).__name__} was called in another thread, which must enter the block for itself"
+            advice = "a `with fprev...` block holds only for its own thread, so enter it there too"
+            problem = f"{type(module).__name__} was called in another thread; {advice}"
             strays.append(FprevError(problem))
             raise strays[-1]
 

@@ -41,7 +41,9 @@ class ModuleNames:
     def _name(self, modules: list[Any]) -> str:
         root = modules[-1]
         if id(root) not in self._names:
-            names = {id(each): name.replace("_orig_mod.", "") for name, each in root.named_modules()}
+            names = {
+                id(each): f"{name}.".replace("_orig_mod.", "").removesuffix(".") for name, each in root.named_modules()
+            }
             self._names[id(root)] = root, names
             self.buffers += root.buffers()
             self.buffers += (it for each in root.modules() for it in vars(each).values() if is_plain(it))

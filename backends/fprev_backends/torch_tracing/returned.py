@@ -1,125 +1,37 @@
-"""All that a run returns, as tensors with names. Text becomes its bytes, so that one comparison serves everything."""
+"""The parts of what a run returns, as PyTorch's tensors."""
 
-import enum
-import numbers
-from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
-from inspect import ismemberdescriptor
-from pathlib import PurePath
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import torch
 
-from fprev.targets import FprevError
+from fprev_backends.returned import refusal
 from fprev_backends.torch_arrays import from_numpy
-from fprev_backends.torch_tracing.values import PLAIN_CLASSES, is_plain
-
-_DEEPEST = 64
-_NUMBERS = (bool, int, float, complex, np.number, np.bool_)
-#: These are what they print as.
-_LITERALS = (type(None), enum.Enum, numbers.Number, range, slice, PurePath, np.dtype, torch.dtype, torch.layout)
-#: CPython sets this on a class that is written in Python, and on a few others.
-_HEAP_TYPE = 1 << 9
-_COMPILED = ("builtin_function_or_method", "wrapper_descriptor", "instancemethod", "nb_method")
+from fprev_backends.torch_tracing.values import is_plain
 
 
-def parts_of(returned: Any) -> list[tuple[str, Any]]:
-    """Returns its parts. Each is the run's own tensor where it has one, so that the call which made it is known."""
-    parts = list(_parts("", returned, ()))
-    if returned is None or not any(tensor.numel() for _, tensor in parts):
-        raise FprevError("it returns nothing to compare")
-    return parts
-
-
-def _parts(name: str, value: Any, path: tuple[int, ...]) -> Iterator[tuple[str, Any]]:
-    if isinstance(value, torch.device):  # as with a tensor's own, where the values lie is no part of them
-        return
-    if id(value) in path:
-        yield name, _text(f"the part {len(path) - path.index(id(value))} levels up")
-    elif (tensor := _as_tensor(name, value)) is not None:
-        yield name, tensor
-        for key, part in _own_attributes(name, value, ()):
-            yield from _parts(f"{name}.{key}".lstrip("."), part, (*path, id(value)))
-    elif len(path) == _DEEPEST:
-        raise _refusal(name, f"is more than {_DEEPEST} levels deep")
-    else:
-        for key, part in _entries(name, value):
-            yield from _parts(f"{name}.{key}".lstrip("."), part, (*path, id(value)))
-
-
-def _as_tensor(name: str, value: Any) -> Any | None:
-    """Returns None if it has parts of its own."""
-    if isinstance(value, torch.Tensor):
-        return _readable(name, value)
-    if isinstance(value, np.ndarray):
-        return _of_an_array(name, value)
-    if isinstance(value, str):
-        return from_numpy(np.frombuffer(value.encode(errors="surrogatepass"), np.uint8))
-    if isinstance(value, bytes | bytearray):
-        return from_numpy(np.frombuffer(value, np.int8))
-    if isinstance(value, _NUMBERS) or _is_numbers(value):
-        return _of_an_array(name, np.array(value))
-    if isinstance(value, type):
-        return _text(f"{value.__module__}.{value.__qualname__}")
-    if isinstance(value, Set) and all(isinstance(each, (str, bytes, *_LITERALS)) for each in value):
-        return _text(repr(sorted(map(repr, value))))
-    if isinstance(value, _LITERALS) or (isinstance(value, Mapping) and not value):
-        return _text(repr(value))
-    return None
-
-
-def _is_numbers(value: Any) -> bool:
-    """Whether it is a list that an array holds as it is."""
-    if not isinstance(value, list | tuple) or hasattr(value, "_fields"):
-        return False
-    kinds = set(map(type, value))
-    is_one_kind = len(kinds) <= 1 and all(issubclass(each, _NUMBERS) for each in kinds)
-    is_too_large = kinds == {int} and max(map(abs, value)) >= 2**63
-    return is_one_kind and not is_too_large
-
-
-def _text(text: str) -> Any:
-    """Returns the bytes for a value that is no text itself. No text starts with their first."""
-    return from_numpy(np.frombuffer(b"\xff" + text.encode(errors="surrogatepass"), np.uint8))
-
-
-def _own_attributes(name: str, value: Any, keys: Iterable[Any]) -> list[tuple[object, Any]]:
-    """Returns what a subclass of a container or a tensor holds beside its elements."""
-    if isinstance(value, np.ma.MaskedArray):
-        return [("mask", np.ma.getmaskarray(value))]
-    if not isinstance(value, torch.Tensor | np.ndarray | Mapping | list | tuple) or type(value) in PLAIN_CLASSES:
-        return []
-    attributes = getattr(value, "__dict__", {})
-    return _named(name, {key: it for key, it in attributes.items() if not key.startswith("_") and key not in keys})
+def as_a_tensor(name: str, part: Any) -> Any:
+    if isinstance(part, torch.Tensor):
+        return _readable(name, part)
+    if (tensor := tensor_under(part)) is not None:
+        return tensor
+    try:
+        return from_numpy(np.asarray(part))
+    except (TypeError, AttributeError):
+        raise refusal(name, f"is an array of {part.dtype}, which PyTorch lacks") from None
 
 
 def _readable(name: str, tensor: Any) -> Any:
     if tensor.layout is not torch.strided and not tensor.is_nested:
         tensor = tensor.to_dense()
     if not is_plain(tensor):
-        raise _refusal(name, f"is a {type(tensor).__name__} whose elements cannot be read; return a dense tensor")
+        raise refusal(name, f"is a {type(tensor).__name__} whose elements cannot be read; return a dense tensor")
     return tensor
 
 
-def _of_an_array(name: str, array: Any) -> Any:
-    if array.dtype.kind in "OSUMm" or array.dtype.names:
-        plain = array.tolist()
-        if array.dtype.kind == "O" and not all(isinstance(each, (str, bytes, *_LITERALS)) for each in array.flat):
-            raise _refusal(name, "is an array of objects")
-        return _text(repr(plain))
-    if (tensor := _tensor_under(array)) is not None:
-        return tensor
-    try:
-        return from_numpy(array.astype(array.dtype.newbyteorder("=")))
-    except (TypeError, AttributeError):
-        raise _refusal(name, f"is an array of {array.dtype}, which PyTorch lacks") from None
-
-
-def _tensor_under(array: Any) -> Any | None:
+def tensor_under(array: Any) -> Any | None:
     """Returns the same elements as a view of a tensor, if the array came from its ``numpy()``."""
-    base = array.base
+    base = array
     while isinstance(base, np.ndarray):
         base = base.base
     if not is_plain(base) or base.numpy().dtype != array.dtype:
@@ -129,37 +41,3 @@ def _tensor_under(array: Any) -> Any | None:
         return None
     *strides, offset = (each // array.itemsize for each in steps)
     return base.as_strided(array.shape, strides, offset)
-
-
-def _entries(name: str, value: Any) -> Iterable[tuple[object, Any]]:
-    if isinstance(value, Mapping):
-        return _named(name, value) + _own_attributes(name, value, value)
-    if isinstance(value, tuple) and hasattr(value, "_fields"):
-        return zip(value._fields, value, strict=True)
-    if isinstance(value, Sequence | deque):
-        return [*enumerate(value), *_own_attributes(name, value, ())]
-    # Any other object is its class and its attributes, unless compiled code holds some of its state.
-    kind = type(value)
-    is_all_python = all(each.__flags__ & _HEAP_TYPE and not _is_compiled(each) for each in kind.__mro__[:-1])
-    if not is_all_python and kind is not SimpleNamespace:
-        raise _refusal(name, f"is a {kind.__name__}, which cannot be compared; return its values, or leave it out")
-    slots = [each for owner in kind.__mro__ for each, it in vars(owner).items() if ismemberdescriptor(it)]
-    slots = [each for each in slots if each != "__dict__"]
-    attributes = getattr(value, "__dict__", {}) | {each: getattr(value, each, None) for each in slots}
-    return _named(name, {"__class__": kind.__qualname__, **attributes})
-
-
-def _is_compiled(kind: type) -> bool:
-    """Whether it makes its own instances, as a class from an extension does."""
-    return any(type(vars(kind).get(each)).__name__ in _COMPILED for each in ("__new__", "__init__"))
-
-
-def _named(name: str, entries: Mapping[Any, Any]) -> list[tuple[object, Any]]:
-    """Returns the entries, but for those that are None, which are as good as absent."""
-    if len(set(map(str, entries))) < len(entries):
-        raise _refusal(name, "has two keys that read the same")
-    return [(key, part) for key, part in entries.items() if part is not None]
-
-
-def _refusal(name: str, problem: str) -> FprevError:
-    return FprevError(f"{f'its output {name}' if name else 'what it returns'} {problem}")

@@ -120,6 +120,10 @@ class TorchStep:
         self.operator = overload.described(self.named)
         self.leaves_empty = overload.leaves_empty
         self.is_widened = False
+        #: Its place among the run's steps; and what a hook adds to its state and its arguments.
+        self.number = -1
+        self.more_state: dict[str, str] = {}
+        self.more_arguments: dict[str, str] = {}
         self.inputs = [self._input(name, tensor) for name, tensor in self._tensors(self.named)]
         self.written = [tensor for _, tensor in self._tensors(overload.written(self.named))]
         self.writes_inputs = bool(self.written)
@@ -141,11 +145,11 @@ class TorchStep:
 
     @property
     def arguments(self) -> Mapping[str, str]:
-        return {name: values.encoded(name, value) for name, value in self.named.items()}
+        return {name: values.encoded(name, value) for name, value in self.named.items()} | self.more_arguments
 
     @property
     def state(self) -> Mapping[str, str]:
-        return switch_state()
+        return switch_state() | self.more_state
 
     def shapes(self) -> dict[str, tuple[int, ...]] | None:
         if self.writes_inputs:  # asking would resize an `out` argument

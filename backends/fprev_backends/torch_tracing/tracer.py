@@ -2,23 +2,48 @@
 
 import operator
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 
-from fprev.targets import FprevError
-from fprev.targets.private import ALIGNMENT, Array, Call, Hook, Index, Mender, Tensor, Value, WatchedRun, Widening
+from fprev.targets import FprevError, Setting
+from fprev.targets.private import (
+    ALIGNMENT,
+    WAY,
+    Array,
+    Call,
+    Dependence,
+    Hook,
+    Index,
+    Mender,
+    Rerun,
+    SettingValue,
+    Tensor,
+    Value,
+    WatchedRun,
+    Widening,
+)
 from fprev_backends import torch_settings
+from fprev_backends.array_tracing.buffers import ArrayValue, Buffer
+from fprev_backends.array_tracing.guests import SETTINGS as GUESTS_SETTINGS
+from fprev_backends.array_tracing.guests import Guests
+from fprev_backends.returned import parts_of
 from fprev_backends.torch_arrays import from_numpy
 from fprev_backends.torch_environment import environment
+from fprev_backends.torch_fixes import INDUCTOR
 from fprev_backends.torch_switches import switch_state, switched
 from fprev_backends.torch_tracing import operators, transformers_runs
+from fprev_backends.torch_tracing.compiled import settings as compiler_settings
+from fprev_backends.torch_tracing.compiled.alone import COMPILED, invoke_compiled
+from fprev_backends.torch_tracing.compiled.imitating import dependence_of_a_fusion
+from fprev_backends.torch_tracing.compiled.opening import Opener
 from fprev_backends.torch_tracing.float64 import in_float64
 from fprev_backends.torch_tracing.following import Following
 from fprev_backends.torch_tracing.forms import form_of
-from fprev_backends.torch_tracing.returned import parts_of
+from fprev_backends.torch_tracing.returned import as_a_tensor
 from fprev_backends.torch_tracing.steps import TorchValue
 from fprev_backends.torch_tracing.substituting import substituting
 from fprev_backends.torch_tracing.undoing import Undo
@@ -27,10 +52,14 @@ from fprev_backends.torch_tracing.watching import Watch
 
 
 class TorchTracer:
+    settings: Mapping[str, Setting] = GUESTS_SETTINGS | compiler_settings.SETTINGS
+
     def __init__(self) -> None:
         self._undo = Undo()
         self._met: set[Any] = set()
         self._models: dict[Any, Any] = {}
+        self._guests = Guests()
+        self._opener = Opener(self._watch, self.random_state)
 
     @contextmanager
     def _undone(self, function: Callable[[], Any]) -> Iterator[None]:
@@ -42,26 +71,52 @@ class TorchTracer:
             self._undo.restore()
 
     def watch(
-        self, function: Callable[[], Any], hooks: Sequence[Hook], widening: Widening | None, is_first: bool
+        self, function: Callable[[], Any], hooks: Sequence[Hook], widening: Widening | None, is_first: bool, opens: bool
     ) -> WatchedRun[Value]:
-        watch = Watch(hooks, widening, self._undo, None if is_first else self._met)
+        if opens and is_first and (run := self._opener.first_run(function)):
+            return run
+        if opens and (imitation := self._opener.imitation_of(function)):
+            with torch.compiler.set_stance("force_eager"):
+                run = self._watch(function, hooks, widening, is_first, opens, imitation)
+            return replace(run, operators=run.operators | {INDUCTOR}, is_in_pieces=True)
+        return self._watch(function, hooks, widening, is_first, opens)
+
+    def _watch(
+        self,
+        function: Callable[[], Any],
+        hooks: Sequence[Hook],
+        widening: Widening | None,
+        is_first: bool,
+        opens: bool,
+        *last_hooks: Any,
+    ) -> WatchedRun[Value]:
+        watch = Watch([*hooks, *last_hooks], widening, self._undo, None if is_first else self._met)
+        guests = watch.guests = self._guests.run(hooks, widening, watch.for_a_guest)
         with self._undone(function):
             try:
-                returned = watch.run(function)
+                with self._guests.following(guests) if opens else nullcontext():
+                    returned = watch.run(function)
             finally:
                 self._met = {each for each in self._met | watch.met if not each.expired()}
                 if watch.fault:
                     raise watch.fault
-            values = _copies(returned, watch.value)
-        if not watch.calls:
+            values = _copies(returned, watch.value, guests.handed)
+        if not (watch.calls or opens):
             raise FprevError("it calls no PyTorch operator, or only in a thread or a compiled region of its own")
-        has_close_choice = bool(watch.wide and watch.wide.has_close_choice)
-        learned = watch.gradients, frozenset(watch.givens), has_close_choice, frozenset(watch.operators)
-        return WatchedRun(values, watch.calls, watch.device, *learned)
+        return WatchedRun(
+            values,
+            watch.calls + guests.calls,
+            watch.device,
+            watch.gradients,
+            frozenset(watch.givens) | (guests.givens if is_first else frozenset()),
+            bool(watch.wide and watch.wide.has_close_choice) or guests.has_close_choice,
+            frozenset(watch.operators | guests.operators),
+            guests.is_in_pieces,
+        )
 
-    def run_plainly(self, function: Callable[[], Any]) -> list[TorchValue]:
+    def run_plainly(self, function: Callable[[], Any]) -> list[Value]:
         with self._undone(function):
-            return _copies(function(), TorchValue)
+            return _copies(function(), TorchValue, lambda array: None)
 
     def one_sample_of(self, function: Callable[[], Any], sample: int, size: int) -> Callable[[], Any]:
         def run() -> dict[str, Any]:
@@ -84,12 +139,23 @@ class TorchTracer:
 
         return restore
 
-    configured = staticmethod(torch_settings.held)
+    @contextmanager
+    def configured(self, settings: Mapping[str, SettingValue]) -> Iterator[None]:
+        own = {name: value for name, value in settings.items() if name not in self.settings}
+        with torch_settings.held(own), self._guests.configured(settings), compiler_settings.held(settings):
+            yield
 
-    def environment(self, device: str) -> Mapping[str, str]:
-        return environment(torch.device(device))
+    def environment(self, device: str, operators: frozenset[str]) -> Mapping[str, str]:
+        of_guests = self._guests.environment(operators)
+        if not any(each.startswith("aten.") or each == INDUCTOR for each in operators):
+            return {"library": f"NumPy {np.__version__}"} | of_guests
+        own = environment(torch.device(device))
+        return own | of_guests | {"library": " and ".join(filter(None, (own["library"], of_guests.get("library"))))}
 
-    dependence = staticmethod(operators.dependence)
+    def dependence(self, call: Call, result: str) -> Dependence:
+        if self._guests.has_made(call):
+            return self._guests.dependence(call)
+        return dependence_of_a_fusion(call) if WAY in call.state else operators.dependence(call, result)
 
     switches = staticmethod(switch_state)
 
@@ -102,9 +168,7 @@ class TorchTracer:
             packet = operator.attrgetter(name)(torch.ops)
             overloads = [operators.overload_of(getattr(packet, each)) for each in packet.overloads()]
         except (AttributeError, TypeError):
-            raise FprevError(
-                f'PyTorch has no operator {name!r}; name one as a report does, such as "aten.addmm"'
-            ) from None
+            raise FprevError(f'{name!r} is no operator as a report names it, such as "aten.addmm"') from None
         if all(each.is_always_composite for each in overloads if each.is_dispatched and "out" not in each.unread):
             raise FprevError(f"PyTorch makes {name} out of other operators; name those, as a report does")
 
@@ -112,22 +176,32 @@ class TorchTracer:
         return Following(ops, mend)
 
     @contextmanager
-    def rerun(self, call: Call, widened: bool = False) -> Iterator["TorchRerun"]:
+    def rerun(self, call: Call, widened: bool = False) -> Iterator[Rerun]:
+        if self._guests.has_made(call):
+            yield self._guests.rerun(call, widened)
+            return
         with switched(call.state), torch.no_grad(), torch._C._DisableAutocast():
             yield TorchRerun(call, widened)
 
     def built_in_run(self, text: str, arguments: Mapping[str, Any]) -> Callable[[], Any] | None:
-        return transformers_runs.run_of(text, arguments, self._models)
+        return self._guests.built_in_run(text, arguments) or transformers_runs.run_of(text, arguments, self._models)
 
 
-def _copies(returned: Any, describe: Callable[[str, Any], TorchValue]) -> list[TorchValue]:
+def _copies(
+    returned: Any, describe: Callable[[str, Any], TorchValue], of_a_guest: Callable[[Any], Buffer | None]
+) -> list[Value]:
     """Copies what a run returns, since a gradient or buffer is about to be put back as it was."""
-    parts = parts_of(returned)
+    values: list[Value] = []
     with torch.inference_mode():  # in which the tensors may have been made
-        values = [describe(name, tensor) for name, tensor in parts]
-        for value in [*values, *(each.wide for each in values if each.wide)]:
-            value.tensor = value.tensor.detach().clone()
-            value.lasting = None
+        for name, part in parts_of(returned):
+            if buffer := of_a_guest(part):
+                values.append(ArrayValue(name, buffer))
+                continue
+            value = describe(name, as_a_tensor(name, part))
+            for each in filter(None, (value, value.wide)):
+                each.tensor = each.tensor.detach().clone()
+                each.lasting = None
+            values.append(value)
     return values
 
 
@@ -136,7 +210,7 @@ class TorchRerun:
 
     def __init__(self, call: Call, widened: bool) -> None:
         self._call = call
-        self._invoke = in_float64 if widened else invoke
+        self._invoke = in_float64 if widened else invoke_compiled if COMPILED in call.state else invoke
         self._overload = operators.overload_of(operator.attrgetter(f"{call.op}.{call.overload}")(torch.ops))
         self._inputs = {each.name: _zeros(each, widened) for each in call.inputs}
         self._numbers: dict[str, float] = {}

@@ -3,23 +3,27 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
+from torch.utils._python_dispatch import _disable_current_modes
 
 from fprev.targets.private import Given, Hook, Kind, Purpose, Widening, digest_of
+from fprev_backends.array_tracing.buffers import Buffer
+from fprev_backends.array_tracing.running import GuestRun
+from fprev_backends.torch_arrays import from_numpy
 from fprev_backends.torch_tracing import values
 from fprev_backends.torch_tracing.heap import Heap
 from fprev_backends.torch_tracing.module_names import ModuleNames
 from fprev_backends.torch_tracing.operators import Overload
+from fprev_backends.torch_tracing.returned import tensor_under
 from fprev_backends.torch_tracing.shadows import Shadows
 from fprev_backends.torch_tracing.step_loop import StepLoop
 from fprev_backends.torch_tracing.steps import TorchStep, TorchValue
 from fprev_backends.torch_tracing.undoing import Undo
-from fprev_backends.torch_tracing.values import place_of, tensors_in
+from fprev_backends.torch_tracing.values import is_plain, place_of, tensors_in
 from fprev_backends.torch_tracing.widening import WideHook
 
 _NARROWER = (torch.float32, torch.float16, torch.bfloat16, torch.float8_e4m3fn, torch.float8_e5m2)
-#: Of a given's elements: enough to tell one weight from another, and quick to round.
-_SAMPLED = 1024
 #: Fewer, such as ones and halves, fit a narrow dtype without ever having been rounded.
 _FEWEST_VALUES = 8
 
@@ -48,6 +52,10 @@ class Watch(StepLoop):
         self.gradients: dict[Any, str] = {}
         self.device = "cpu"
         self.calls = 0
+        self._steps = 0
+        #: What other runtimes do within it; and for memory that has one of their results, that result's place.
+        self.guests: GuestRun | None = None
+        self._of_guests: dict[Any, Any] = {}
         self.operators: set[str] = set()
 
     @classmethod
@@ -65,16 +73,41 @@ class Watch(StepLoop):
 
     def step(self, overload: Overload, args: Any, kwargs: Any) -> Any:
         self.calls += 1
-        self.operators.add(overload.name)
         module = self._names.current()
         self._meet([tensor for _, tensor in tensors_in("", [*args, *kwargs.values()])])
-        if overload.name == "aten.lift_fresh":
+        if overload.name == "aten.lift_fresh" and not self._is_of_a_guest(args[0]):
             self._from_data.add(place_of(args[0]))
             if args[0].untyped_storage().resizable():  # and so not an older NumPy array's
                 self._written.add(place_of(args[0]))
         if overload.is_view:
             return self.call(overload.op, args, kwargs)
-        return self._make(TorchStep(self, overload, lambda: module, args, kwargs, self._hooks))
+        step = TorchStep(self, overload, lambda: module, args, kwargs, self._hooks)
+        self.operators.add(overload.name)
+        step.number = self._steps
+        self._steps += 1
+        return self._make(step)
+
+    def _is_of_a_guest(self, tensor: Any) -> bool:
+        """If a new tensor holds what a guest has made, it is taken for that result."""
+        if not (self.guests and self.guests.calls and is_plain(tensor)):
+            return False
+        if not (buffer := self.guests.handed(values.elements_of(tensor))):
+            return False
+        self._of_guests[place_of(tensor)] = buffer.place
+        self._not_given.add(place_of(tensor))
+        self._written.add(place_of(tensor))
+        if self.wide and buffer.twin is not None and tensor.is_floating_point():
+            self.wide.shadows.write(tensor, from_numpy(buffer.twin))
+        return True
+
+    def for_a_guest(self, array: Any) -> Buffer | None:
+        """Returns the buffer for an array that views a tensor."""
+        with _disable_current_modes():
+            if (tensor := tensor_under(array)) is None:
+                return None
+            value = self.value("", tensor)
+            twin = np.array(value.wide.read()) if value.wide else None
+            return Buffer(np.array(array), twin, value.place, value.is_outside or value.place not in self._written)
 
     def _make(self, step: TorchStep) -> Any:
         for tensor in step.written:
@@ -116,6 +149,7 @@ class Watch(StepLoop):
         shadows = self.wide.shadows if self.wide else None
         value = TorchValue(name, tensor, shadows, is_weight=is_weight, parameter=parameter, purpose=purpose)
         value.is_outside = place in self._earlier or place in self._from_data
+        value.place = self._of_guests.get(place, place)
         if is_weight and place in self._earlier and place not in self._written and value.is_all_its_memory:
             value.lasting = place, tensor.shape, tensor.stride(), tensor.dtype
             value.tensor = tensor.detach()  # a cast gives the parameter itself other memory
@@ -136,11 +170,14 @@ class Watch(StepLoop):
 
 
 def _given(memory: Any, is_weight: bool) -> Given:
-    sample = memory[:: max(1, len(memory) // _SAMPLED)]
+    sample = memory[Given.sampled(len(memory))]
     dtypes = [memory.dtype, *(each for each in _NARROWER if each.itemsize < memory.itemsize)]
     roundings = [sample.to(each) for each in dtypes]
     samples = {values.dtype_name(each): digest_of(values.elements_of(each)) for each in roundings}
     holders = [each for each in roundings if each.itemsize > 1 and torch.equal(each.to(memory.dtype), sample)]
     is_varied = len(holders) > 1 and len(sample.unique()) >= min(_FEWEST_VALUES, max(2, len(sample)))
     rounded_to = values.dtype_name(holders[-1] if is_varied else memory)
-    return Given(digest_of(values.elements_of(memory)), values.dtype_name(memory), is_weight, samples, rounded_to)
+    elements = values.elements_of(memory)
+    return Given(
+        digest_of(elements), values.dtype_name(memory), is_weight, samples, rounded_to, Given.tally_of(elements)
+    )

@@ -2,10 +2,10 @@
 
 import math
 
+from fprev.model.functions.algorithms import portable as fast
 from fprev.model.functions.algorithms.steps import times_sign, with_ends_of_pow
 from fprev.model.functions.expressions import Traced, at_least, at_most, copysign, equal, fma, rint, select, sqrt
 from fprev.model.functions.references import WIDE_FUNCTIONS
-from fprev.model.portable import fast
 from fprev.model.portable.steps import PortableSteps, exact_in_float32, exact_in_float64, in_float32, in_float64
 
 _exp, _expm1, _log, _log1p, _tanh, _erf, _sigmoid, _cos = (
@@ -108,7 +108,7 @@ FUNCTIONS: dict[str, PortableSteps] = {
     "xlogy": in_float64(lambda x, y: _times_log(x, _log(y), y)),
     "special_xlog1py": in_float64(lambda x, y: _times_log(x, _log1p(y), y)),
     "mish": in_float64(lambda x: x * _tanh(_softplus(x))),
-    "silu": in_float32(lambda x: x * fast.logistic(x)),
+    "silu": in_float32(fast.silu),
     "lerp": exact_in_float32(_lerp),
     "silu_backward": in_float32(lambda gradient, x: gradient * fast.silu_slope(x)),
     "mish_backward": in_float64(lambda gradient, x: gradient * _mish_slope(x)),

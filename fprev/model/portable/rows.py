@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from fprev.model.functions.algorithms.portable import decay
 from fprev.model.functions.expressions import Traced, at_least, equal, fma, select, sqrt
 from fprev.model.functions.references import WIDE_FUNCTIONS
-from fprev.model.portable.fast import decay
 from fprev.model.portable.steps import exact_in_float32, exact_in_float64, in_float32, in_float64
 
 _LOWEST = float(np.finfo(np.float32).min)

@@ -183,6 +183,8 @@ class Baseline:
     can_be_traced: bool = True
     #: Where its calls ran: an accelerator, if any did on one.
     device: str = "cpu"
+    #: Its compiled code gives other bits in the pieces that fprev cuts it into than it does whole.
+    changes_in_pieces: bool = False
 
 
 @dataclass(frozen=True)

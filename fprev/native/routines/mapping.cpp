@@ -22,8 +22,11 @@ std::vector<Loop> loops_over(std::initializer_list<const std::vector<View>*> lis
 }
 
 void require_whole(const View& written, const std::vector<Loop>& loops) {
-  for (const Loop& loop : loops)
-    if (written.from_the_end(loop.place).size != loop.size) throw std::invalid_argument("a result has the wrong shape");
+  for (const Loop& loop : loops) {
+    const Axis own = written.from_the_end(loop.place);
+    const bool repeats = !own.stride && steps_in(loops);
+    if (own.size != loop.size || repeats) throw std::invalid_argument("a result has the wrong shape");
+  }
 }
 
 }  // namespace

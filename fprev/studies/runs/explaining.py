@@ -12,7 +12,7 @@ The steps, each with its module:
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 from fprev.analysis.compare.differences import Difference
 from fprev.model.errors import FprevError
@@ -30,6 +30,7 @@ from fprev.studies.runs.outputs import are_same
 from fprev.studies.runs.remaking import Remade, remade
 from fprev.studies.runs.report import Report, Source
 from fprev.studies.runs.run import Run
+from fprev.studies.runs.sides.live import LiveSide
 from fprev.studies.runs.sides.opening import RunSide, Sides
 
 RunLike = Callable[[], Any] | str | Run | Recording | PathLike
@@ -57,13 +58,13 @@ def explain(
     :param causes: if false, no call is revealed, and a source that would need that has no causes.
     :param shared_outputs: where the outputs have other shapes, judge only the leading elements that both have.
     :param before_the_fixes: is given the report as it is before any is tried.
-    :raises FprevError: if a run raises, calls no operator, or returns something that cannot be compared.
+    :raises FprevError: if a run raises, or returns something that cannot be compared.
     """
     given = [as_side(a), as_side(b)]
     runs = [each for each in given if isinstance(each, Run)]
     if try_fixes and not runs:
         raise FprevError("fixes are tried by running a side, so they cannot both be recordings")
-    with Sides(given, progress) as sides:
+    with Sides(given, progress, opens=len(runs) == len(given)) as sides:
         pair = [sides.open(each) for each in given]
         profiled = list(pair)
         again = _remade(sides, given, pair, shared_outputs)
@@ -79,7 +80,13 @@ def explain(
         else:
             located = locate(pair, sides.store, shared_outputs)
         reruns = Reruns(pair, sides.store, again)
-        judge = Judge(reruns, profiled if causes else None, sides.store, located)
+        judge = Judge(
+            reruns,
+            profiled if causes else None,
+            sides.store,
+            located,
+            cast(list[LiveSide], pair) if sides.opens else None,
+        )
         report = _report(given, located, [judge.source(each) for each in located.matching.findings])
         if try_fixes and not report.same:
             if before_the_fixes:
@@ -103,7 +110,7 @@ def _remade(
 def return_the_same(a: RunLike, b: RunLike) -> bool | None:
     """Returns what ``explain(a, b).same`` would, with nothing traced."""
     given = [as_side(a), as_side(b)]
-    with Sides(given) as sides:
+    with Sides(given, opens=all(isinstance(each, Run) for each in given)) as sides:
         pair = [sides.open(each) for each in given]
         return are_same(compare_outputs(pair, [each.baseline() for each in pair], sides.store, shared_outputs=False))
 
@@ -146,6 +153,8 @@ def _other_forms(located: Located, has_sources: bool) -> list[Source]:
 def _verdict(located: Located, sources: Sequence[Source]) -> tuple[bool | None, str | None]:
     """Returns whether all that parts the runs is rounding; and the reason, if that is unknown."""
     wide = located.wide
+    if not any(located.matching.calls) and any(each.gap and each.gap.count for each in located.outputs):
+        return None, "fprev cannot make these runs in float64"
     has_a_bug = any(each.only_rounding is False for each in sources)
     if not all(each.can_be_traced for each in located.baselines):
         return None, "the run that fprev can widen to float64 is not the real one"
@@ -201,4 +210,4 @@ def as_side(given: RunLike) -> Run | Recording:
 
 
 def names_a_recording(text: str) -> bool:
-    return text.lower().endswith(".fprev") or (os.path.isfile(text) and not text.endswith(".py"))  # noqa: PTH113
+    return text.lower().endswith(".fprev") or (os.path.isfile(text) and not text.lower().endswith((".py", ".onnx")))  # noqa: PTH113

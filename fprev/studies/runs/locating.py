@@ -3,7 +3,7 @@
 Each forced run is a *pass*. The first mostly suffices; a bug takes more.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from fprev.model.errors import FprevError
@@ -46,6 +46,8 @@ class Located:
                 return f"{name} gave other bits when it was traced than when left alone"
         values_differ = any(each.gap and each.gap.count for each in self.outputs)
         if values_differ and not (self.matching.findings or self.matching.doubt):
+            if any(each.changes_in_pieces for each in self.baselines):
+                return "the runs differ only when their compiled code is whole, and fprev sees inside it only in pieces"
             return "the runs differed when left alone, but not when traced, so one of them varies from run to run"
         return self.matching.doubt
 
@@ -75,6 +77,11 @@ def locate(
     return Located(baselines, found, shared_outputs, *_in_float64([a, b], forced, store, shared_outputs))
 
 
+def runtimes_of(operators: Iterable[str]) -> set[str]:
+    """A custom operator counts as PyTorch's."""
+    return {name if (name := each.partition(".")[0]) in ("jax", "onnx") else "aten" for each in operators}
+
+
 def compare_outputs(
     pair: Sequence[RunSide], baselines: Sequence[Baseline], store: Store, shared_outputs: bool
 ) -> tuple[Output, ...]:
@@ -86,7 +93,8 @@ def _in_float64(pair: Sequence[LiveSide], forced: int, store: Store, shared_outp
     givens = [side.first_run().givens for side in pair]
     ways = rounding.widenings(*givens)
     passes = _Passes(pair, forced, ways)
-    plan = Plan(shares_weights=rounding.shares_weights(*givens))
+    has_guests = bool(runtimes_of(op for side in pair for op in side.first_run().operators) - {"aten"})
+    plan = Plan(shares_weights=rounding.shares_weights(*givens), meets_by_value=has_guests)
 
     def shows_agreement(matching: Matching) -> bool:
         # A pass sets no wide value unless it takes a call for a bug, so its wide outputs are the run's own.

@@ -36,7 +36,8 @@ def widenings(ours: frozenset[Given], theirs: frozenset[Given]) -> tuple[Widenin
     twins += [(wide, narrow) for wide in theirs for narrow in _roundings(wide, ours - shared)]
     known = shared.union(*twins)
     rounded = {wide.digest: narrow.rounded_to for wide, narrow in twins}
-    exact = frozenset(each.digest for each in known)
+    tallies = {each.tally for each in ours} & {each.tally for each in theirs}
+    exact = frozenset(each.digest for each in (*known, *(it for it in ours | theirs if it.tally in tallies)))
 
     def widening(own: frozenset[Given], others: frozenset[Given]) -> Widening:
         # One sample is no twin of its batch. But if all that is left on one side is narrower, it counts as rounded.

@@ -1,5 +1,7 @@
 """What a portable block refuses, and what it leaves behind."""
 
+import subprocess
+import sys
 import threading
 
 import pytest
@@ -110,6 +112,7 @@ def test_a_compiled_region_is_refused(was_compiled):
         lambda: torch.ones(2, 3) @ torch.ones(3, 5).half(),
         lambda: torch.addmm(torch.ones(4), torch.ones(2, 3), torch.ones(3, 5)),
         lambda: torch.ones(3).sum(2),
+        lambda: torch.ones(1).expand(3).normal_(),
         lambda: torch.ones(3).lerp(torch.ones(4), 0.5),
         lambda: torch.ones(3).addcmul_(torch.ones(2, 3), torch.ones(3)),
         lambda: torch.ones(3, dtype=torch.int64).exp_(),
@@ -167,3 +170,26 @@ def test_flushing_subnormal_numbers_does_not_reach_the_kernels():
     finally:
         torch.set_flush_denormal(False)
     assert found == ([1024] * 4, 2048)
+
+
+IN_A_NEW_PROCESS = """
+import pytest, torch, fprev
+
+with fprev.portable():  # each is an operator's first call, with a number that PyTorch wraps as a tensor
+    x = torch.ones(4)
+    assert (x > 0).all() and torch.copysign(x, -1).sum() == -4 and "1." in str(x)
+    torch.nn.Parameter(x)
+    with torch.inference_mode():
+        torch.multiply(x, 2)
+
+torch.set_num_threads(5)
+torch.set_flush_denormal(True)
+torch.ones(10**6).mul(2)  # which starts threads that flush
+torch.set_flush_denormal(False)
+with pytest.raises(fprev.UnexplainedError, match="flush subnormal"), fprev.portable():
+    pass
+"""
+
+
+def test_first_calls_work_and_threads_that_flush_are_refused():
+    subprocess.run([sys.executable, "-c", IN_A_NEW_PROCESS], check=True)

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -84,6 +85,15 @@ def test_rotary_frequencies_from_another_processor_are_replaced_and_put_back():
     assert not torch.equal(logits(own), logits(own * 1.001))
 
 
+def test_a_thread_that_leaves_takes_no_frequencies_from_another():
+    model, tokens = model_of("llama"), torch.randint(3, 99, (1, 30))
+    rotary = model.model.rotary_emb
+    rotary.inv_freq = rotary.inv_freq.nextafter(torch.zeros(()))
+    with ThreadPoolExecutor(1) as other, fprev.portable():
+        theirs = other.submit(fprev.portable()(lambda: model(tokens).logits)).result()
+        assert torch.equal(model(tokens).logits, theirs)
+
+
 def test_a_packed_batch_of_sequences_gives_each_its_own_bits():
     lstm = torch.nn.LSTM(20, 30, 2, bidirectional=True)
     sequences = [torch.randn(length, 20) for length in (9, 4, 6)]
@@ -104,11 +114,20 @@ def test_a_transformer_is_the_same_with_and_without_autograd():
     assert report.same and report.complete and not report.sources
 
 
-def test_a_checkpoint_changes_no_gradient():
-    layers, x = torch.nn.Sequential(torch.nn.Linear(5000, 8), torch.nn.Tanh()), torch.randn(3, 5000)
+@pytest.mark.parametrize("options", [{}, {"create_graph": True}], ids=str)
+def test_neither_a_checkpoint_nor_a_graph_changes_a_gradient(options):
+    x, weight = torch.randn(3, 5000, requires_grad=True), torch.randn(5000, 5000) / 100
+
+    def layer(x):
+        with torch.no_grad():
+            gate = x @ weight
+        return (x @ weight * gate).tanh()
+
     with fprev.portable():
-        outputs = layers(x), torch.utils.checkpoint.checkpoint(layers, x, use_reentrant=False)
-        plain, again = (torch.autograd.grad(each.sum(), layers[0].weight)[0] for each in outputs)
+        (plain,) = torch.autograd.grad(layer(x).sum(), x)
+        (again,) = torch.autograd.grad(
+            torch.utils.checkpoint.checkpoint(layer, x, use_reentrant=False).sum(), x, **options
+        )
     assert torch.equal(plain, again)
 
 

@@ -1,4 +1,4 @@
-"""Each covered operator computes what PyTorch's does, with its gradients, and in bits that no layout or core changes."""
+"""Each covered operator computes what PyTorch's does, with gradients, in bits that no layout or core changes."""
 
 import pytest
 import torch
@@ -270,3 +270,29 @@ def test_optimisers_take_pytorchs_steps(kind, options):
     with fprev.portable():
         found = trained()
     assert torch.allclose(found, trained(), rtol=1e-3, atol=1e-6)
+
+
+def test_a_number_is_rounded_before_it_divides():
+    x = torch.tensor([0.7, 1.0])
+    with fprev.portable():
+        assert (x % 0.7)[0] == 0 and (x // 0.7)[0] == 1 and torch.div(x, 0.1, rounding_mode="trunc")[1] == 10
+
+
+def test_counts_and_indices_that_pytorch_rounds_by_processor():
+    eights = torch.full((32, 64), 127, dtype=torch.int8)
+    with fprev.portable():
+        assert torch.ones(4096).bfloat16().histc(2, 0, 1).tolist() == [0, 4096]
+        assert torch._int_mm(eights, eights.T)[0, 0] == 64 * 127**2
+        assert F.interpolate(torch.arange(2.0)[None, None], size=41, mode="nearest-exact")[0, 0, 20] == 0
+        assert torch.empty(9000).bfloat16().uniform_(1, 2).max() < 2
+
+
+def test_a_scaler_serves_float16_training():
+    layer, scaler = torch.nn.Linear(20, 3), torch.amp.GradScaler("cpu", 64.0)
+    optimiser, before = torch.optim.SGD(layer.parameters(), 0.5), layer.bias.detach().clone()
+    with fprev.portable():
+        with torch.autocast("cpu", torch.float16):
+            scaler.scale(layer(torch.ones(1, 20)).sum()).backward()
+        scaler.step(optimiser)
+        scaler.update()
+    assert torch.equal(layer.bias, before - 0.5)

@@ -93,3 +93,7 @@ def test_log_softmaxes_that_were_once_wrong(number):
 @pytest.mark.parametrize("number", [1138, 1214], ids=["a product that underflows", "a subnormal bias that is flushed"])
 def test_norms_that_were_once_wrong_where_several_inputs_are_tiny(number):
     assert_no_fault(hunt(number, calls=300))
+
+
+def test_attention_whose_last_features_have_another_total_was_once_wrong():
+    assert_no_fault(hunt(1523))

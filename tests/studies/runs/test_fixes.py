@@ -90,7 +90,7 @@ def test_widening_takes_only_the_named_operators_and_keeps_dtypes_and_gradients(
 
 @pytest.mark.parametrize(
     "operators, message",
-    [((), "name the operators"), (["addmm"], "no operator 'addmm'"), (["aten.linear"], "out of other operators")],
+    [((), "name the operators"), (["addmm"], "'addmm' is no operator"), (["aten.linear"], "out of other operators")],
 )
 def test_widening_refuses_a_name_that_would_do_nothing(operators, message):
     with pytest.raises(fprev.FprevError, match=message), fprev.widened(*operators):
@@ -107,7 +107,7 @@ def test_for_a_bug_only_the_fast_paths_switch_is_tried():
 
     report = fprev.explain(run, torch.no_grad()(run), try_fixes=True, causes=False)
     assert [each.fix for each in report.fixes if each.sources is not None] == ["--set fastpath=false"]
-    assert "no change of rounding can mend this" in str(report)
+    assert "fixes that only change rounding were not tried" in str(report)
     assert report.fixes[0].code == "torch.backends.mha.set_fastpath_enabled(False)"
 
 

@@ -29,7 +29,7 @@ def loud_in_place(x: torch.Tensor) -> None:
 
 
 def watched(function, *hooks, widening=None):
-    return [each.read() for each in TorchTracer().watch(function, hooks, widening, is_first=True).returned]
+    return [each.read() for each in TorchTracer().watch(function, hooks, widening, is_first=True, opens=False).returned]
 
 
 def giving(op, results):

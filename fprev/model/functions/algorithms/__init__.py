@@ -14,6 +14,7 @@ from fprev.model.functions.algorithms import (
     glibc,
     numpy_simd,
     onednn,
+    portable,
     sleef,
     svml,
     xla,
@@ -21,7 +22,7 @@ from fprev.model.functions.algorithms import (
 )
 from fprev.model.functions.routine import Routine, ValueKind
 
-_MODULES = (arithmetic, sleef, glibc, fdlibm, numpy_simd, svml, aten, onednn, activations, xla, ynnpack, cuda)
+_MODULES = (arithmetic, sleef, glibc, fdlibm, numpy_simd, svml, aten, onednn, activations, xla, ynnpack, cuda, portable)
 _ALGORITHMS = [each for module in _MODULES for each in module.ALGORITHMS]
 
 FUNCTIONS = tuple(dict.fromkeys(each.function for each in _ALGORITHMS))

@@ -143,11 +143,20 @@ def aimed(
     return [[each, keys, values, *mask] for each in (queries, beyond)]
 
 
-def aimed_weighing(geometry: Geometry, run: Run, random: np.random.Generator) -> list[list[Array]]:
-    """Such inputs for the weights. Where they are widely spread, few count, and so each exponential shows more."""
+def aimed_weighing(
+    geometry: Geometry, run: Run, random: np.random.Generator, in_all_features: bool = False
+) -> list[list[Array]]:
+    """Such inputs for the weights. Where they are widely spread, few count, and so each exponential shows more.
+
+    A row has just one output at its tie, unless the values are alike ``in_all_features``.
+    """
     stride = int(np.clip(geometry.counts.max(), TUNING_GROUPS + 1, _TUNING_STRIDE))
     seen = np.flatnonzero(geometry.visible.any(axis=(0, 1)))
     tuning = [seen[first::stride] for first in random.permutation(stride)[:TUNING_GROUPS]]
+    if in_all_features:
+        arrays = weighing(geometry, random, 1.0)
+        arrays[2][...] = (np.arange(geometry.keys) == np.setdiff1d(seen, np.concatenate(tuning))[0])[:, None] * 1.5
+        return aimed(geometry, run, arrays, tuning, random)
     if len(geometry.blocks) > 1 and random.random() < 2 / 3:
         firsts = [key for block in geometry.blocks for key in block[:_FIRST_KEYS]]
         return aimed(geometry, run, joining(geometry, random), [np.setdiff1d(each, firsts) for each in tuning], random)

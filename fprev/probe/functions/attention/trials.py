@@ -43,6 +43,9 @@ def attention_trials(formula: Formula, random: np.random.Generator) -> Iterator[
         full_rows = np.count_nonzero(8 * geometry.counts >= 7 * geometry.counts.max())
         for _ in range(np.clip(_TIES // full_rows, _FEWEST_ROUNDS, _MOST_AIMS)):
             yield from (TrialInput("totals at ties", each) for each in inputs.aimed_weighing(geometry, run, random))
+        for _ in range(np.clip(_TIES // 4 // full_rows, _FEWEST_ROUNDS, _MOST_AIMS)):
+            aimed = inputs.aimed_weighing(geometry, run, random, in_all_features=True)
+            yield from (TrialInput("totals at ties", each) for each in aimed)
     # A few weights of ordinary scores would leave the exponential's small binades untried.
     for exponent in [*range(-22, 0, 2)] * repeats:
         yield TrialInput("close scores", inputs.weighing(geometry, random, 2.0**exponent))

@@ -25,6 +25,11 @@ _WHY_OPAQUE = {
         "That is harmless if the model allows for it, but fprev cannot follow a bug through it"
     ),
 }
+_OF_OTHER_LIBRARIES = (
+    "neither run calls PyTorch, JAX or ONNX Runtime, so fprev sees only what they return. "
+    "Put the sum or product that you suspect in two functions of its arrays, and try: "
+    "fprev diff FILE.py:f FILE.py:g --input SHAPE"
+)
 
 
 class BetweenCalls:
@@ -33,6 +38,8 @@ class BetweenCalls:
         self._reruns = reruns
 
     def source(self, finding: Finding) -> Source:
+        if not self._faults.has_calls:
+            return self._opaque(finding, _OF_OTHER_LIBRARIES, is_fault=False)
         if finding.where in (Where.OUTSIDE, Where.ROUNDED):
             return self._of_a_given(finding)
         if finding.where is Where.STRETCH:
@@ -67,7 +74,11 @@ class BetweenCalls:
         if ours and theirs and ours.dtype != theirs.dtype and finding.gap:
             note = f"{what} is in {ours.dtype} in A, and in {theirs.dtype} in B, and neither is the other, rounded"
             return because(source, [Difference.PRECISION], note, only_rounding=None)
-        hint = "; if it was merged or folded before the run, do that inside the function" if is_weight else ""
+        hint = (
+            "; if it was merged, folded or drawn from a seed before the run, do that inside the function"
+            if is_weight
+            else ""
+        )
         return because(source, [RunCause.INPUTS], f"{what} differs{hint}", only_rounding=None)
 
     def _of_a_stretch(self, finding: Finding) -> Source:
@@ -82,7 +93,9 @@ class BetweenCalls:
         note = notes.calls_text(*finding.stretches)
         is_fault = finding.is_rounding is False and self._faults.is_shown(finding, [*ours, *theirs])
         if is_too_long or not (ours or theirs):
-            return self._opaque(finding, f"its calls could not be paired: {note}", is_fault)
+            return self._opaque(
+                finding, f"its calls could not be paired: {note}{_start_text(ours or theirs)}", is_fault
+            )
         named = _telling_call(finding.stretches, ours, theirs, is_rounding)
         source = source_at(named, finding)
         if named.kind is Kind.RANDOM and not finding.is_rounding:
@@ -106,6 +119,10 @@ class BetweenCalls:
             return notes.bug(source, note)
         is_rounding = finding.is_rounding or self._faults.outputs_agree or None
         return replace(notes.unknown(source, note), gap=finding.gap, only_rounding=is_rounding)
+
+
+def _start_text(calls: Sequence[Call]) -> str:
+    return f"; the first is in {calls[0].module}" if calls and calls[0].module else ""
 
 
 def _telling_call(both: stretches.Stretches, ours: Sequence[Call], theirs: Sequence[Call], is_rounding: bool) -> Call:

@@ -37,6 +37,7 @@ class Faults:
 
     def __init__(self, located: Located, store: Store) -> None:
         self._store = store
+        self.has_calls = any(located.matching.calls)
         wide = located.wide
         # If forcing the findings leaves no difference, then no choice that rounding tipped is behind it.
         are_proved = located.matching.outputs_meet

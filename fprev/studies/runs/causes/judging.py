@@ -14,18 +14,28 @@ from fprev.studies.runs.causes.between_calls import BetweenCalls
 from fprev.studies.runs.causes.by_specs import SpecComparison
 from fprev.studies.runs.causes.faults import Faults, Reruns
 from fprev.studies.runs.causes.notes import because, unknown
+from fprev.studies.runs.causes.of_compilers import CompilerCauses, fused_calls
 from fprev.studies.runs.locating import Located
 from fprev.studies.runs.matching.comparing import other_arguments, other_constants
 from fprev.studies.runs.matching.findings import Finding, Where
 from fprev.studies.runs.report import Proof, RunCause, Source
+from fprev.studies.runs.sides.live import LiveSide
 from fprev.studies.runs.sides.opening import RunSide
 
 
 class Judge:
     """Each of its steps takes a source with no causes, and returns it with its causes, or None if it does not hold."""
 
-    def __init__(self, reruns: Reruns, profiled: Sequence[RunSide] | None, store: Store, located: Located) -> None:
-        """``profiled`` are the sides that give the specs, if any are wanted."""
+    def __init__(
+        self,
+        reruns: Reruns,
+        profiled: Sequence[RunSide] | None,
+        store: Store,
+        located: Located,
+        opened: Sequence[LiveSide] | None,
+    ) -> None:
+        """``profiled`` are the sides that give the specs, if any are wanted; ``opened`` are both, if both are live."""
+        self._compilers = CompilerCauses(opened, has_specs=bool(profiled)) if opened else None
         self._located = located
         self._reruns = reruns
         self._faults = Faults(located, store)
@@ -34,8 +44,12 @@ class Judge:
 
     def source(self, finding: Finding) -> Source | None:
         """Returns None if the finding stays undecided."""
+        if self._compilers and finding.is_rounding and fused_calls(finding):
+            return self._compilers.of_a_fusion(finding)
         if finding.where not in (Where.CALL, Where.UNDECIDED):
             source = self._between_calls.source(finding)
+            if self._compilers and finding.is_rounding and source.causes == (RunCause.OPERATORS,):
+                source = self._compilers.across_runtimes(finding, source)
             return self._varies_by_itself(finding, source) or source
         dependence = self._reruns.dependence(finding.calls, finding.name)
         source = replace(notes.source_at(finding.a, finding), noun=dependence.noun)

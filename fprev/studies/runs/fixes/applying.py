@@ -19,7 +19,7 @@ def with_a_switch(backend: str, fix: Fix) -> AbstractContextManager[object]:
         raise FprevError(
             f"a library reads this variable as it loads, so set it before Python starts: {exports(fix.variables)}"
         )
-    return Library(backend).tracer.configured(fix.settings)
+    return Library(backend, opens=True).tracer.configured(fix.settings)
 
 
 def with_a_hook(backend: str, hook: Hook) -> AbstractContextManager[object]:

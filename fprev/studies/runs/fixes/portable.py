@@ -8,7 +8,7 @@ from fprev.targets import registry
 
 
 @contextmanager
-def portable(backend: str = "torch") -> Iterator[None]:
+def portable(*, backend: str = "torch") -> Iterator[None]:
     """Within it, this thread's PyTorch code on a CPU gives a sample the same bits, whatever its batch or the machine.
 
     :raises UnexplainedError: from an operator that is not covered and could differ, another device, or compiled code.

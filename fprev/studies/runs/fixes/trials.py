@@ -14,7 +14,7 @@ from fprev.probe.calling.caller import Progress
 from fprev.studies.runs.fixes.applying import exports, with_a_hook, with_a_switch
 from fprev.studies.runs.fixes.padding import PaddingHook, paddings_for
 from fprev.studies.runs.fixes.widening import WideningHook, operators_at_fault
-from fprev.studies.runs.locating import Located, locate
+from fprev.studies.runs.locating import Located, locate, runtimes_of
 from fprev.studies.runs.outputs import are_same
 from fprev.studies.runs.report import ONLY_CHANGES_ROUNDING, TriedFix
 from fprev.studies.runs.reproducing.hook import Reproduction
@@ -22,12 +22,11 @@ from fprev.studies.runs.reproducing.running import reproduce
 from fprev.studies.runs.run import Run
 from fprev.studies.runs.sides.live import LiveSide
 from fprev.studies.runs.sides.opening import RunSide, Sides
-from fprev.targets import registry
 from fprev.targets.protocol import Fix
 from fprev.targets.tracing import Hook
 
 _THROUGH_A_REPORT = """\
-fixes = fprev.explain(a, b, try_fixes=True, causes=False).fixes  # once, with these two runs
+fixes = fprev.explain(a, b, try_fixes=True, causes=False).fixes  # once; a and b are your two runs
 with next(fix for fix in fixes if fix.fix.startswith("pad")).applied():"""
 
 
@@ -47,24 +46,24 @@ class FixTrials:
         self._backend = self._runs[0].backend
         self._is_live = [isinstance(each, Run) for each in given]
         self._unfixed = list(compress(cast(Sequence[LiveSide], pair), self._is_live))
+        self._called = {op for side in self._unfixed for op in side.first_run().operators}
         self._located = located
         self._progress = progress
         self._recording = next((each for each in given if isinstance(each, Recording) and each.kernels), None)
 
     def ranked(self, is_a_bug: bool) -> tuple[TriedFix, ...]:
         """The best comes first. No change of rounding can mend a bug, so none is then tried."""
-        tried = [self._with_a_switch(fix, is_hopeless=is_a_bug and not fix.avoids) for fix in self._switches()]
+        tried = [self._with_a_switch(fix, is_hopeless=is_a_bug and not fix.mends_bugs) for fix in self._switches()]
         return tuple(sorted([*tried, *(() if is_a_bug else self._with_hooks())], key=_rank))
 
     def _switches(self) -> Iterator[Fix]:
         first, last = ({**run.settings, **run.variables} for run in (self._runs[0], self._runs[-1]))
         baselines = list(compress(self._located.baselines, self._is_live))
-        called = {op for side in self._unfixed for op in side.first_run().operators}
-        for fix in registry.load_backend(self._backend).model_fixes(baselines[0].device):
+        for fix in self._unfixed[0].fixes():
             makes_the_sides_one = any(first.get(name) != last.get(name) for name in (*fix.settings, *fix.variables))
             is_set = fix.variables and all(fix.variables.items() <= each.environment.items() for each in baselines)
-            has_nothing_to_avoid = fix.avoids and called.isdisjoint(fix.avoids)
-            if not (makes_the_sides_one or is_set or has_nothing_to_avoid):
+            is_beside_the_point = fix.needs and not any(op.startswith(fix.needs) for op in self._called)
+            if not (makes_the_sides_one or is_set or is_beside_the_point):
                 yield fix
 
     def _with_a_switch(self, fix: Fix, is_hopeless: bool) -> TriedFix:
@@ -77,7 +76,7 @@ class FixTrials:
             for run in self._runs
         ]
         # With a variable, the sides run in processes that end as soon as they have answered.
-        with Sides(fixed) if fix.variables else nullcontext(self._sides) as sides:
+        with Sides(fixed, opens=self._sides.opens) if fix.variables else nullcontext(self._sides) as sides:
             return self._tried(untried, sides, fixed)
 
     def _with_hooks(self) -> Iterator[TriedFix]:
@@ -86,6 +85,8 @@ class FixTrials:
             untried = TriedFix("with fprev.reproduce(the recording)", code, partial(reproduce, recording), True)
             yield self._tried(untried, self._sides, self._runs, reproduction=Reproduction.of(recording))
             return
+        if any(side.first_run().is_in_pieces for side in self._unfixed) or runtimes_of(self._called) - {"aten"}:
+            return  # a hook in a user's block reaches neither compiled code nor another runtime
         findings = self._located.matching.findings
         if paddings := paddings_for(findings, self._unfixed[0].profiler.dependence):
             yield self._best_padding(PaddingHook(paddings))

@@ -23,7 +23,7 @@ from fprev.studies.runs.kernels.lifting import lifted, lifted_from_other_calls
 from fprev.studies.runs.kernels.revealer import Revealer
 from fprev.studies.runs.kernels.tiles import Tile, Tiling, TilingByLines, constants_of, not_replayed, signature_of
 from fprev.studies.runs.tensors.placing import common_elements, shape_of, take, whole
-from fprev.targets.tracing import Index, Tracer
+from fprev.targets.tracing import WAY, Index, Tracer
 
 log = logging.getLogger(__name__)
 
@@ -253,6 +253,15 @@ class Profiler:
             log.info("cannot call %s again: %s", call.op, one_line(error))
             return None
         return self._store.put_like(call.result(result), wide) if wide.dtype == np.float64 else None
+
+    def made_another_way(self, call: Call, way: str) -> Tensor | None:
+        """Returns the first result of a fused call, made in that way from its real inputs, if that can be done."""
+        try:
+            with self.revealer.with_real_inputs(replace(call, state={**call.state, WAY: way})) as rerun:
+                return self._store.put_like(call.results[0], rerun.call()["0"].read())
+        except Exception as error:
+            log.info("cannot call %s another way: %s", call.op, one_line(error))
+            return None
 
     def bound(self, call: Call, result: str) -> Tensor | None:
         """Returns how far each result of a sum can lie from the exact one, in any order, in its dtype or a wider."""

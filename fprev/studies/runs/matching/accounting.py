@@ -76,6 +76,10 @@ class Accounts:
         for stray in strays:
             self._add_stray(stray, pair.compare, pair.a, pair.b)
 
+    def add_meeting(self, results: Compared, compare: Comparer, a: Call, b: Call) -> None:
+        """Enters the two stretches that end in these calls, whose results meet in other bits."""
+        self._add_stray(results, compare, a, b)
+
     def add_outputs(self, compare: Comparer, returned: Sequence[Compared]) -> str | None:
         """Enters the outputs that still differ. Returns why the findings may not be all."""
         if self._spoiled:

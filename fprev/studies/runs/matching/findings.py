@@ -92,6 +92,8 @@ class Plan:
     pins_choices: bool = False
     #: It is known that the runs read the same weights.
     shares_weights: bool = False
+    #: A call with no partner may meet any result of the first run, whatever operator made that.
+    meets_by_value: bool = False
 
     def without(self, suspect: Suspect) -> "Plan":
         return replace(self, accepted=tuple(each for each in self.accepted if each != suspect))

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from fprev.model.numerics.formats import Array
+from fprev.model.numerics.formats import Array, dtype_named
 from fprev.model.runs.store import Store
 from fprev.model.runs.trace import Call, Kind, Tensor, Trace, digest_of
 from fprev.studies.runs import outputs
@@ -17,6 +17,7 @@ from fprev.studies.runs.matching.accounting import Accounts
 from fprev.studies.runs.matching.capturing import Captured, Capturer
 from fprev.studies.runs.matching.comparing import Compared, Comparer, Pair, other_constants
 from fprev.studies.runs.matching.findings import Matching, Plan
+from fprev.studies.runs.matching.meetings import Meetings
 from fprev.studies.runs.matching.pairing import Pairing
 from fprev.studies.runs.matching.stretches import Lineage
 from fprev.studies.runs.matching.suspects import Suspects
@@ -58,12 +59,20 @@ class Matcher:
         #: For each call of the second run: its first real result that was settled.
         self._meetings: dict[int, Compared] = {}
         self._mended: set[int] = set()
+        self._by_value = Meetings(first, store) if plan.meets_by_value and is_wide else None
 
     def follow(self, captured: Captured) -> Results:
         """Returns the results that the run is to go on with, where those are not its own."""
         self._second.append(captured.call)
         pairs = []
-        if pair := self._partner(captured):
+        candidates = self._pairing.candidates(captured.call, self._comparer(captured))
+        pair = self._pairing.by_value(candidates)
+        if not pair and (met := self._met_by_value(captured)) is not None:
+            return met
+        if not pair and self._suspects.is_worth_seeking(captured.call):
+            pair = self._pairing.by_place(candidates)
+        if pair:
+            self._pairing.take(pair)
             captured, pair = self._with_mended_inputs(captured, pair)
             pairs = [pair, *self._further_pairs(pair)]
         call = captured.call
@@ -88,14 +97,29 @@ class Matcher:
     def _comparer(self, captured: Captured) -> Comparer:
         return Comparer(self._placer, self._store.get, captured.elements, self._is_wide, self._plan.is_thorough)
 
-    def _partner(self, captured: Captured) -> Pair | None:
-        candidates = self._pairing.candidates(captured.call, self._comparer(captured))
-        pair = self._pairing.by_value(candidates)
-        if not pair and self._suspects.is_worth_seeking(captured.call):
-            pair = self._pairing.by_place(candidates)
-        if pair:
-            self._pairing.take(pair)
-        return pair
+    def _met_by_value(self, captured: Captured) -> Results | None:
+        """Settles the results that the first run has too. Returns those to force, or None if there is none."""
+        call = captured.call
+        settled = self._lineages[0].settled
+        found = (
+            {each: self._by_value.find(each, captured.elements, settled) for each in call.results}
+            if self._by_value
+            else {}
+        )
+        if not (meetings := {own: meeting for own, meeting in found.items() if meeting}):
+            return None
+        captured.keep()
+        forced = {}
+        results = []
+        for own, meeting in meetings.items():
+            results.append(Compared(meeting.result, own, True, not meeting.gap.count, None, meeting.gap))
+            if meeting.gap.count:
+                self._accounts.add_meeting(results[-1], self._comparer(captured), meeting.call, call)
+                forced[own.name] = meeting.elements.astype(dtype_named(own.dtype))
+            settled.add(meeting.result.maker)
+            self._lineages[1].settled.add(own.maker)
+        self._suspects.pass_on(call, results)
+        return forced
 
     def _with_mended_inputs(self, captured: Captured, pair: Pair) -> tuple[Captured, Pair]:
         """Forces a source that lies before the call, by making the call again on the other run's inputs.

@@ -34,8 +34,8 @@ class _SideServer:
         self._sides: list[LiveSide] = []
         self._shared: tuple[Library, Store] | None = None
 
-    def open(self, run: Run, descriptor: int, hooks: list[Hook], reproduction: Reproduction | None) -> int:
-        self._shared = self._shared or (Library(run.backend), Store(os.fdopen(descriptor, "r+b"), budget=0))
+    def open(self, run: Run, descriptor: int, hooks: list[Hook], reproduction: Reproduction | None, opens: bool) -> int:
+        self._shared = self._shared or (Library(run.backend, opens), Store(os.fdopen(descriptor, "r+b"), budget=0))
         library, store = self._shared
         side = LiveSide(library, run, store, hooks)
         self._sides.append(side.reproducing(reproduction) if reproduction else side)

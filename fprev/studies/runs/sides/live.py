@@ -7,7 +7,8 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any
+from importlib.util import find_spec
+from typing import Any, cast
 
 from fprev.model.errors import FprevError, TargetError, one_line, unknown
 from fprev.model.problem.domain import SettingValue
@@ -26,29 +27,36 @@ from fprev.studies.runs.reproducing.learning import KernelLearner
 from fprev.studies.runs.run import OneSample, Run
 from fprev.targets import registry
 from fprev.targets.environment import machine
+from fprev.targets.protocol import Fix
 from fprev.targets.tracing import Hook, Value, WatchedRun, Widening
 from fprev.targets.user_code import FileCache, is_reference, load_user_code
 
 #: A race may give equal bits twice by chance, and one timing may meet a busy machine.
 _TRIES = 3
+_WITHOUT_PYTORCH = "numpy"
 
 
 class Library:
     """The library that runs a model, with all else that the sides in one process share."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, opens: bool = False) -> None:
+        """If it ``opens`` them, compiled code and other runtimes are followed too."""
+        if opens and name == Run.backend and not find_spec(registry.load_backend(name).module):
+            name = _WITHOUT_PYTORCH
         self.name = name
-        self._backend = registry.load_backend(name)
-        if not self._backend.tracer:
+        self.opens = opens
+        self.backend = registry.load_backend(name)
+        if not self.backend.tracer:
             raise FprevError(f"the backend {name} cannot trace a model")
-        registry.require_library(name, self._backend)
+        registry.require_library(name, self.backend)
         self._files: FileCache = {}
-        self.tracer = self._backend.tracer()
+        self.tracer = self.backend.tracer()
+        self.known_settings = {**self.backend.settings, **self.tracer.settings}
         self.weights: dict[Hashable, str] = {}
         self.learner: KernelLearner | None = None
 
     def settings(self, given: Mapping[str, object]) -> dict[str, SettingValue]:
-        known = self._backend.settings
+        known = self.known_settings
         if strange := next((name for name in given if name not in known), None):
             raise unknown(f"{self.name} setting", strange, known)
         return {name: known[name].parse(name, value) for name, value in given.items()}
@@ -97,6 +105,9 @@ class LiveSide:
         revealer = Revealer(self.tracer, library.name, store, self._environment, progress)
         self.profiler = Profiler(self.tracer, store, revealer)
 
+    def fixes(self) -> list[Fix]:
+        return self._library.backend.model_fixes(self.first_run().device)
+
     def around(self, surround: Callable[[Callable[[], Any]], Any]) -> "LiveSide":
         """Returns the same side, whose function is called by ``surround``."""
         side = copy.copy(self)
@@ -139,7 +150,7 @@ class LiveSide:
 
     def _watch(self, hooks: Sequence[Hook], widening: Widening | None, is_first: bool = False) -> WatchedRun[Value]:
         with self._running():
-            return self.tracer.watch(self._function, [*hooks, *self._hooks], widening, is_first)
+            return self.tracer.watch(self._function, [*hooks, *self._hooks], widening, is_first, self._library.opens)
 
     def _kept(self, values: Sequence[Value]) -> tuple[Tensor, ...]:
         return Capturer(self._store, {}).kept(values)
@@ -147,9 +158,7 @@ class LiveSide:
     def watched(self, widening: Widening | None, is_first: bool = False) -> WatchedRun[Tensor]:
         """Runs it, and keeps what it returns but not its calls."""
         run = self._watch([], widening, is_first)
-        return WatchedRun(
-            self._kept(run.returned), run.calls, run.device, {}, run.givens, run.has_close_choice, run.operators
-        )
+        return replace(cast(WatchedRun[Tensor], run), returned=self._kept(run.returned), gradients={})
 
     def first_run(self) -> WatchedRun[Tensor]:
         """Returns the first run, which is watched to learn what it reads and writes."""
@@ -163,8 +172,9 @@ class LiveSide:
             return self._kept(self.tracer.run_plainly(self._function))
 
     def _environment(self) -> dict[str, str]:
+        first = self.first_run()
         with self.tracer.configured(self._settings):
-            return machine() | dict(self.tracer.environment(self.first_run().device))
+            return machine() | dict(self.tracer.environment(first.device, first.operators))
 
     def baseline(self) -> Baseline:
         """Runs it as its user would. If that gives other bits than the first run did, finds out why."""
@@ -172,6 +182,8 @@ class LiveSide:
         baseline = Baseline(tuple(self._plainly()), self._environment(), device=first.device)
         if _hashes(first.returned) == _hashes(baseline.returned):
             return baseline
+        if first.is_in_pieces and _hashes(self._plainly()) == _hashes(baseline.returned):
+            return replace(baseline, changes_in_pieces=True)
         for _ in range(_TRIES):
             trace = self.trace()
             if findings := self.match(trace, Plan(accepts_all=True)).findings:

@@ -59,8 +59,10 @@ def spec_of(side: RunSide, key: str) -> Spec:
 class Sides(ExitStack):
     """Opens sides, and ends what they started. Runs with the same variables and interpreter share a process."""
 
-    def __init__(self, given: Sequence[Run | Recording], progress: Progress | None = None) -> None:
+    def __init__(self, given: Sequence[Run | Recording], progress: Progress | None = None, opens: bool = False) -> None:
+        """If it ``opens`` them, compiled code and other runtimes are followed too."""
         super().__init__()
+        self.opens = opens
         self._progress = progress
         self._has_workers = any(isinstance(each, Run) and each.needs_a_process for each in given)
         self._libraries: dict[str, Library] = {}
@@ -83,7 +85,7 @@ class Sides(ExitStack):
         if run.needs_a_process:
             return cast(LiveSide, self._elsewhere(run, hooks, reproduction))
         if run.backend not in self._libraries:
-            library = self._libraries[run.backend] = Library(run.backend)
+            library = self._libraries[run.backend] = Library(run.backend, self.opens)
             self.callback(library.tracer.random_state())
             self.callback(random.setstate, random.getstate())
             self.callback(np.random.set_state, np.random.get_state())
@@ -99,4 +101,6 @@ class Sides(ExitStack):
             worker = Worker(run.variables, run.python, Elsewhere.__module__, [descriptor])
             self._workers[key] = self.enter_context(worker)
         plain = replace(run, arguments=dict(run.arguments), settings=dict(run.settings), variables=dict(run.variables))
-        return Elsewhere(self._workers[key], self._workers[key].ask("open", plain, descriptor, hooks, reproduction))
+        return Elsewhere(
+            self._workers[key], self._workers[key].ask("open", plain, descriptor, hooks, reproduction, self.opens)
+        )

@@ -1,7 +1,8 @@
-"""The functions that a model spends its time in. They work in float32, to about one ulp."""
+"""Portable mode's own: the functions that a model spends its time in. They work in float32, to about one ulp."""
 
 import math
 
+from fprev.model.functions.algorithms.algorithm import Algorithm
 from fprev.model.functions.algorithms.steps import LN2, LOG2_E, horner
 from fprev.model.functions.expressions import Operand, Traced, at_least, at_most, fma, select
 
@@ -73,5 +74,17 @@ def gelu_tanh_slope(x: Traced) -> Traced:
     return _gated_slope(x, _gelu_logit(x), fma(x * x, 3 * _CUBIC * _LINEAR, _LINEAR))
 
 
+def silu(x: Traced) -> Traced:
+    return x * logistic(x)
+
+
 def silu_slope(x: Traced) -> Traced:
     return _gated_slope(x, x, 1.0)
+
+
+ALGORITHMS = [
+    Algorithm("exp", "portable mode's decay", decay),
+    Algorithm("gelu", "portable mode's GELU", gelu),
+    Algorithm("gelu_tanh", "portable mode's GELU by tanh", gelu_tanh),
+    Algorithm("silu", "portable mode's SiLU", silu),
+]

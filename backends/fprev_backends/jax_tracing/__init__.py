@@ -1,0 +1,1 @@
+"""Following a run in JAX: its primitives, and where XLA's fusions make them give other bits."""

@@ -1,0 +1,74 @@
+"""Where two runtimes meet. They share no operator, so a result is sought by its float64 values alone."""
+
+from collections import defaultdict
+from collections.abc import Container
+from dataclasses import dataclass
+
+import numpy as np
+
+from fprev.model.numerics.formats import Array
+from fprev.model.runs.arranging import arrangement_of
+from fprev.model.runs.store import Store
+from fprev.model.runs.trace import Call, Tensor, Trace
+from fprev.studies.runs.tensors.gaps import IN_FLOAT64, MASK, Elements, Gap, are_within, as_wide, typical_scale
+from fprev.targets.tracing import HUGE
+
+#: Fewer distinct values, as in a mask, may agree by chance.
+_FEWEST_VALUES = 3
+_SAMPLED = 4096
+
+
+@dataclass(frozen=True)
+class Meeting:
+    call: Call  #: of the first run
+    result: Tensor
+    #: That result, laid out as the second run's is.
+    elements: Array
+    gap: Gap
+
+
+class Meetings:
+    def __init__(self, first: Trace, store: Store) -> None:
+        self._store = store
+        self._by_size: defaultdict[int, list[tuple[Call, Tensor]]] = defaultdict(list)
+        for call in first.calls:
+            for result in (each for each in call.results if each.is_float and each.wide):
+                self._by_size[result.size].append((call, result))
+        self._weights: dict[str, float] = {}
+
+    def _weight(self, tensor: Tensor) -> float:
+        if tensor.digest not in self._weights:
+            self._weights[tensor.digest] = _weight_of(self._store.require(tensor))
+        return self._weights[tensor.digest]
+
+    def find(self, own: Tensor, elements: Elements, settled: Container[tuple[int, str]]) -> Meeting | None:
+        """Returns one with equal bits if there is any, or else the earliest in its dtype that has not met yet."""
+        narrow, wide = elements(own), elements(own.unrounded)
+        if not (own.is_float and own.wide and own.size) or narrow is None or wide is None:
+            return None
+        if own.size > 1 and len(np.unique(wide.reshape(-1)[:: own.size // _SAMPLED | 1])) < min(
+            _FEWEST_VALUES, own.size
+        ):
+            return None
+        tolerance = typical_scale(wide) * IN_FLOAT64
+        weight = _weight_of(wide)
+        found = []
+        for call, result in self._by_size[own.size]:
+            if abs(self._weight(result.unrounded) - weight) > own.size * tolerance + weight * IN_FLOAT64:
+                continue
+            theirs = self._store.require(result.unrounded)
+            if arrangement := arrangement_of(theirs, wide, lambda a, b: are_within(a, b, tolerance)):
+                arranged = arrangement.of(self._store.require(result), own.shape)
+                found.append(Meeting(call, result, arranged, Gap.between(arranged, narrow, but_masks=True)))
+
+        def rank(meeting: Meeting) -> tuple[bool, ...]:
+            return meeting.gap.count > 0, meeting.result.dtype != own.dtype, meeting.result.maker in settled
+
+        return min(found, key=rank, default=None)
+
+
+def _weight_of(array: Array) -> float:
+    """Returns a sum that no arrangement changes. It leaves out masks."""
+    wide = as_wide(array)
+    sizes = np.abs(wide)
+    return float(sizes.sum(where=(sizes < HUGE) & (wide.real > MASK)))

@@ -1,0 +1,91 @@
+"""One small transformer, written for JAX and for PyTorch with the same weights. Each takes the same planted bugs."""
+
+import io
+import warnings
+
+import numpy as np
+
+WIDTH, HEADS, TOKENS = 32, 4, 6
+
+
+def weights_of(blocks, seed=0):
+    random = np.random.default_rng(seed)
+    shapes = {
+        "qkv": (WIDTH, 3 * WIDTH),
+        "out": (WIDTH, WIDTH),
+        "up": (WIDTH, 50),
+        "down": (50, WIDTH),
+        "gain": (WIDTH,),
+    }
+
+    def drawn(shape):
+        return (random.standard_normal(shape) / (shape[0] ** 0.5 if shape[1:] else 1)).astype(np.float32)
+
+    return [{name: drawn(shape) for name, shape in shapes.items()} for _ in range(blocks)], drawn((4, TOKENS, WIDTH))
+
+
+def transformer_in_jax(blocks=1, seed=0, bug=None):
+    import jax
+    import jax.numpy as jnp
+
+    layers, inputs = jax.tree.map(jnp.asarray, weights_of(blocks, seed))
+
+    def norm(x, gain):
+        centred = x - x.mean(-1, keepdims=True)
+        return (
+            centred
+            * jax.lax.rsqrt((centred * centred).mean(-1, keepdims=True) + (1e-6 if bug == "epsilon" else 1e-5))
+            * gain
+        )
+
+    def model(x):
+        for layer in layers:
+            q, k, v = (norm(x, layer["gain"]) @ layer["qkv"]).reshape(TOKENS, 3, HEADS, -1).transpose(1, 2, 0, 3)
+            attended = jax.nn.softmax(q @ k.mT * (WIDTH // HEADS) ** -0.5) @ v
+            x = x + attended.transpose(1, 0, 2).reshape(TOKENS, -1) @ (
+                layer["out"].T if bug == "transposed" else layer["out"]
+            )
+            x = x + jax.nn.gelu(norm(x, layer["gain"]) @ layer["up"], approximate=bug == "gelu") @ layer["down"]
+        return x
+
+    return model, inputs
+
+
+def transformer_in_pytorch(blocks=1, seed=0, bug=None):
+    import torch
+    from torch import nn
+
+    layers, inputs = weights_of(blocks, seed)
+
+    class Block(nn.Module):
+        def __init__(self, weights):
+            super().__init__()
+            for name in ("qkv", "out", "up", "down"):
+                own = weights[name] if (name, bug) == ("out", "transposed") else weights[name].T
+                setattr(self, name, nn.Linear(*own.T.shape, bias=False))
+                getattr(self, name).weight.data = torch.tensor(own).contiguous()
+            self.norm = nn.LayerNorm(WIDTH, 1e-6 if bug == "epsilon" else 1e-5)
+            self.norm.weight.data = torch.tensor(weights["gain"])
+            self.act = nn.GELU("tanh" if bug == "gelu" else "none")
+
+        def forward(self, x):
+            q, k, v = self.qkv(self.norm(x)).view(TOKENS, 3, HEADS, -1).permute(1, 2, 0, 3)
+            attended = (q @ k.transpose(1, 2) * (WIDTH // HEADS) ** -0.5).softmax(-1) @ v
+            x = x + self.out(attended.transpose(0, 1).reshape(TOKENS, -1))
+            return x + self.down(self.act(self.up(self.norm(x))))
+
+    return nn.Sequential(*map(Block, layers)).eval().requires_grad_(False), torch.from_numpy(inputs)
+
+
+def exported(model, x):
+    import torch
+
+    with warnings.catch_warnings(action="ignore"):
+        torch.onnx.export(model, (x,), file := io.BytesIO(), dynamo=False, input_names=["x"], opset_version=20)
+    return file.getvalue()
+
+
+def session_of(model, x):
+    import onnxruntime
+
+    return onnxruntime.InferenceSession(exported(model, x))
