@@ -14,13 +14,14 @@ from benchmarks.timing import print_heading, print_row
 from fprev.render.run_report import run_text
 from tests.support.planted_models.cases import case_of
 from tests.support.planted_models.judging import faults_of, is_located
+from tests.support.planted_models.runtimes import RUNTIMES, case_in
 
 
-def main(seeds: Sequence[int], is_verbose: bool, megabytes: float | None) -> int:
+def main(seeds: Sequence[int], is_verbose: bool, megabytes: float | None, runtime: str | None) -> int:
     counts = {"A bug": Counter[str](), "No bug": Counter[str]()}
     started = time.perf_counter()
     for seed in seeds:
-        case = case_of(seed)
+        case = case_in(runtime, seed) if runtime else case_of(seed)
         a = case.a if megabytes is None else fprev.record(case.a, megabytes=megabytes, specs=False)
         report = fprev.explain(a, case.b, causes=False)
         faults = faults_of(case, report)
@@ -50,5 +51,6 @@ if __name__ == "__main__":
     parser.add_argument("--seeds", type=int, nargs=2, default=[0, 500], metavar=("FIRST", "END"))
     parser.add_argument("--show", type=int, nargs="+", metavar="SEED", help="print the reports of these instead")
     parser.add_argument("--recorded", type=float, metavar="MEGABYTES", help="make A a recording")
+    parser.add_argument("--runtime", choices=RUNTIMES, help="compile, export or port one side")
     given = parser.parse_args()
-    sys.exit(main(given.show or range(*given.seeds), bool(given.show), given.recorded))
+    sys.exit(main(given.show or range(*given.seeds), bool(given.show), given.recorded, given.runtime))

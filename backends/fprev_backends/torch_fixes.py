@@ -41,7 +41,7 @@ def for_a_call(device: str) -> list[Fix]:
 
 def for_a_model(device: str) -> list[Fix]:
     return [
-        *(replace(each, needs=("aten.",)) for each in (*for_a_call(device), _DETERMINISTIC)),
+        *(replace(each, needs=("aten",)) for each in (*for_a_call(device), _DETERMINISTIC)),
         Fix(
             {"fastpath": False},
             code="torch.backends.mha.set_fastpath_enabled(False)",

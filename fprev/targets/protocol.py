@@ -124,7 +124,7 @@ class Fix:
     code: str = ""
     #: Whether it holds for every input and shape, and not only for those that were tried.
     holds_by_construction: bool = False
-    #: If any are given, it is tried only on runs that call an operator whose name starts with one of these.
+    #: If any are given, it is tried only on runs that call one of these operators, or runtimes.
     needs: tuple[str, ...] = ()
     #: Whether it changes what is computed, and so may mend more than rounding.
     mends_bugs: bool = False

@@ -6,6 +6,7 @@ one by one. The equation after it is a *cut*, and the search goes on from there.
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
+from itertools import product
 from typing import Any
 
 import jax
@@ -13,10 +14,12 @@ import numpy as np
 
 from fprev_backends.array_tracing.buffers import is_float
 from fprev_backends.jax_tracing.primitives import kind_of
-from fprev_backends.jax_tracing.regions import Equation, Region, Stretch, is_a_key
+from fprev_backends.jax_tracing.regions import Equation, Region, Stretch, as_it_is, is_a_key, on_the_host
 
 #: Of the equations before a cut: how many levels are tried, before all of its stretch is.
 _DEPTHS = (0, 1, 2, 3, 5, 8)
+_MORE_TRIALS = 5
+_JITTER = 0.02
 
 
 class Compiler:
@@ -40,11 +43,16 @@ def rounds(equation: Equation, types: Sequence[Any]) -> bool:
 
 
 class Cutter:
-    """``values`` has every slot that a run of equations reads or makes, as its primitives give it."""
+    """``given`` has the real values of the slots that are known so far."""
 
-    def __init__(self, region: Region, values: dict[int, Any], compiler: Compiler) -> None:
+    def __init__(self, region: Region, given: dict[int, Any], compiler: Compiler) -> None:
         self._region = region
-        self._values = values
+        random = np.random.default_rng(0)
+        #: A small array may hide a cut by chance, so like values are tried beside the real ones.
+        self._trials = [dict(given)] + [
+            {slot: it if region.is_literal(slot) else _jittered(it, random) for slot, it in given.items()}
+            for _ in range(_MORE_TRIALS)
+        ]
         self._compiler = compiler
         self._places = {each: place for place, each in enumerate(region.equations)}
         self._last_reads = {slot: place for each, place in self._places.items() for slot in each.inputs}
@@ -57,6 +65,9 @@ class Cutter:
 
     def cuts(self, equations: Sequence[Equation]) -> Iterator[tuple[Equation, Stretch]]:
         """Yields each, with the fewest equations that give its compiled bits."""
+        for values, each in product(self._trials, equations):
+            made = as_it_is(each, [values[slot] for slot in each.inputs])
+            values |= dict(zip(each.outputs, map(on_the_host, made), strict=True))
         while (length := self._first_to_differ(equations)) is not None:
             if fused := self._fused(equations[:length]):
                 yield equations[length - 1], fused
@@ -67,7 +78,7 @@ class Cutter:
         lengths = [place + 1 for place, each in enumerate(equations) if rounds(each, self._region.types)]
 
         def differs(length: int) -> bool:
-            return not self._gives(self._with_its_live_results(equations[:length]), self._values)
+            return not self._gives(self._with_its_live_results(equations[:length]), self._eager)
 
         # Cuts are near each other, and a short stretch compiles sooner.
         low, step = 0, 2
@@ -92,19 +103,24 @@ class Cutter:
             pending += more
         return Stretch(self._region, sorted(found, key=self._places.__getitem__), outputs)
 
-    def _results(self, stretch: Stretch) -> dict[int, Any]:
-        arrays = self._compiler(stretch)([self._values[each] for each in stretch.inputs])
-        return dict(zip(stretch.outputs, map(np.asarray, arrays), strict=True))
+    def _eager(self, slot: int) -> Any:
+        """Returns its values in all the trials, as its primitive gives them."""
+        return np.stack([each[slot] for each in self._trials])
 
-    def _gives(self, stretch: Stretch, wanted: dict[int, Any]) -> bool:
-        return all(_has_the_bits(array, wanted[slot]) for slot, array in self._results(stretch).items())
+    def _results(self, stretch: Stretch) -> dict[int, Any]:
+        compiled = self._compiler(stretch)
+        made = [compiled([values[each] for each in stretch.inputs]) for values in self._trials]
+        return dict(zip(stretch.outputs, map(np.stack, zip(*made, strict=True)), strict=True))
+
+    def _gives(self, stretch: Stretch, wanted: Callable[[int], Any]) -> bool:
+        return all(_has_the_bits(array, wanted(slot)) for slot, array in self._results(stretch).items())
 
     def _fused(self, equations: Sequence[Equation]) -> Stretch | None:
         """Returns None if the last equation only made an earlier one's result change."""
         last = equations[-1]
         compiled = self._results(self._with_its_live_results(equations))
-        wanted = {slot: compiled.get(slot, self._values[slot]) for slot in last.outputs}
-        if all(_has_the_bits(array, self._values[slot]) for slot, array in wanted.items()):
+        wanted = {slot: compiled.get(slot, self._eager(slot)) for slot in last.outputs}
+        if all(_has_the_bits(array, self._eager(slot)) for slot, array in wanted.items()):
             return None
         makers = {slot: each for each in equations for slot in each.outputs}
         for depth in (*_DEPTHS, len(equations)):
@@ -112,9 +128,16 @@ class Cutter:
             for _ in range(depth):
                 behind |= {makers[slot] for each in behind for slot in each.inputs if slot in makers}
             stretch = self._stretch(list(behind), last.outputs)
-            if self._gives(stretch, wanted):
+            if self._gives(stretch, wanted.__getitem__):
                 break
-        return stretch
+        return None if any(is_a_key(self._region.types[each]) for each in stretch.inputs) else stretch
+
+
+def _jittered(array: Any, random: np.random.Generator) -> Any:
+    if is_a_key(array) or not is_float(array.dtype):
+        return array
+    with np.errstate(all="ignore"):
+        return np.asarray(array * random.uniform(1 - _JITTER, 1, array.shape)).astype(array.dtype)
 
 
 def _has_the_bits(a: Any, b: Any) -> bool:

@@ -19,7 +19,6 @@ from fprev_backends.jax_tracing.regions import (
     Equation,
     Region,
     Stretch,
-    as_it_is,
     bound,
     is_a_key,
     on_the_host,
@@ -76,14 +75,8 @@ class Walk:
 
     def _cuts(self, region: Region, equations: list[Equation], buffers: dict[int, Buffer]) -> dict[Equation, Stretch]:
         if equations[0] not in self._plans.cuts:
-            values = {slot: each.array for slot, each in buffers.items()}
-            for each in equations:
-                made = as_it_is(each, [values[slot] for slot in each.inputs])
-                values |= dict(zip(each.outputs, map(on_the_host, made), strict=True))
-            cuts = Cutter(region, values, self._plans.compiler).cuts(equations)
-            self._plans.cuts[equations[0]] = {
-                last: it for last, it in cuts if not any(is_a_key(values[s]) for s in it.inputs)
-            }
+            cutter = Cutter(region, {slot: each.array for slot, each in buffers.items()}, self._plans.compiler)
+            self._plans.cuts[equations[0]] = dict(cutter.cuts(equations))
         return self._plans.cuts[equations[0]]
 
     def _cond(self, params: Mapping[str, Any], inputs: list[Buffer], line: str) -> list[Buffer]:

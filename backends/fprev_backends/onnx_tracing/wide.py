@@ -47,7 +47,7 @@ def reads_of(node: Any) -> list[str]:
 
 class WideGraph:
     def __init__(self, model: Any, nodes: Sequence[Any]) -> None:
-        self._opsets = {each.domain: each.version for each in model.opset_import}
+        self._opsets = list(model.opset_import)
         self.makers = {name: node for node in nodes for name in node.output}
         self._evaluators: dict[str, Any] = {}
 
@@ -69,6 +69,15 @@ class WideGraph:
                 found |= self._results(self.makers[name], found, widen)
         return [found[each] for each in wanted]
 
+    def _evaluator(self, node: Any) -> Any:
+        """Only a whole model tells it the version of an operator."""
+        ends = (
+            [helper.make_empty_tensor_value_info(it) for it in names if it] for names in (reads_of(node), node.output)
+        )
+        return ReferenceEvaluator(
+            helper.make_model(helper.make_graph([node], "node", *ends), opset_imports=self._opsets)
+        )
+
     def _results(self, node: Any, found: Mapping[str, Array], widen: Callable[[Array], Array]) -> dict[str, Array]:
         if node.op_type in _FORMULAS and len(node.output) == 1:
             return {
@@ -77,9 +86,9 @@ class WideGraph:
         if node.op_type == "Cast" and attributes_of(node)["to"] in _NARROW:
             return {node.output[0]: found[node.input[0]].astype(np.float64)}
         if node.output[0] not in self._evaluators:
-            self._evaluators[node.output[0]] = ReferenceEvaluator(node, opsets=self._opsets)
+            self._evaluators[node.output[0]] = self._evaluator(node)
         made = self._evaluators[node.output[0]].run(None, {each: found[each] for each in reads_of(node)})
-        results = dict(zip(node.output, map(np.asarray, made), strict=False))
+        results = dict(zip(filter(None, node.output), map(np.asarray, made), strict=True))
         if node.op_type.startswith("Constant"):
             return {name: widen(each) for name, each in results.items()}
         if any(is_float(each.dtype) and each.dtype != wide_dtype(each.dtype) for each in results.values()):

@@ -106,7 +106,10 @@ class Watch(StepLoop):
             if (tensor := tensor_under(array)) is None:
                 return None
             value = self.value("", tensor)
-            twin = np.array(value.wide.read()) if value.wide else None
+            is_float = value.described.is_float
+            if self._is_first and is_float:
+                self._note_givens([value])
+            twin = np.array(values.elements_of(self.wide.shadows.read(tensor))) if self.wide and is_float else None
             return Buffer(np.array(array), twin, value.place, value.is_outside or value.place not in self._written)
 
     def _make(self, step: TorchStep) -> Any:

@@ -112,7 +112,6 @@ def test_a_compiled_region_is_refused(was_compiled):
         lambda: torch.ones(2, 3) @ torch.ones(3, 5).half(),
         lambda: torch.addmm(torch.ones(4), torch.ones(2, 3), torch.ones(3, 5)),
         lambda: torch.ones(3).sum(2),
-        lambda: torch.ones(1).expand(3).normal_(),
         lambda: torch.ones(3).lerp(torch.ones(4), 0.5),
         lambda: torch.ones(3).addcmul_(torch.ones(2, 3), torch.ones(3)),
         lambda: torch.ones(3, dtype=torch.int64).exp_(),
@@ -127,6 +126,11 @@ def test_a_wrong_call_gets_pytorchs_own_error(call):
     with fprev.portable(), pytest.raises(plain.type) as portable:
         call()
     assert str(portable.value) == str(plain.value)
+
+
+def test_draws_into_one_repeated_element_are_refused():
+    with fprev.portable(), pytest.raises(fprev.UnexplainedError, match="normal_"):
+        torch.ones(1).expand(3).normal_()
 
 
 def test_whole_numbers_and_shapes_need_no_kernel():

@@ -134,5 +134,5 @@ def test_neither_a_checkpoint_nor_a_graph_changes_a_gradient(options):
 def test_explain_names_what_the_mode_changes():
     x = torch.randn(30, 8)
     report = fprev.explain(fprev.Run(lambda: x.sum(0), settings={"portable": True}), lambda: x.sum(0))
-    assert report.environment == {"portable": ("true", None)} and report.only_rounding
+    assert report.environment["portable"] == ("true", None) and report.only_rounding
     assert all(source.proof == "replay" for source in report.sources)

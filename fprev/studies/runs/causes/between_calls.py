@@ -10,6 +10,7 @@ from fprev.model.runs.trace import Call, Kind
 from fprev.studies.runs.causes import notes
 from fprev.studies.runs.causes.faults import Faults, Reruns
 from fprev.studies.runs.causes.notes import because, source_at
+from fprev.studies.runs.locating import runtimes_of
 from fprev.studies.runs.matching import stretches
 from fprev.studies.runs.matching.findings import Finding, Where
 from fprev.studies.runs.report import RunCause, Source
@@ -94,9 +95,11 @@ class BetweenCalls:
         is_fault = finding.is_rounding is False and self._faults.is_shown(finding, [*ours, *theirs])
         if is_too_long or not (ours or theirs):
             return self._opaque(
-                finding, f"its calls could not be paired: {note}{_start_text(ours or theirs)}", is_fault
+                finding,
+                f"its calls could not be paired: {note}{_start_text(max(_in_the_users_terms(ours, theirs), key=bool))}",
+                is_fault,
             )
-        named = _telling_call(finding.stretches, ours, theirs, is_rounding)
+        named = _telling_call(finding.stretches, *_in_the_users_terms(ours, theirs), is_rounding)
         source = source_at(named, finding)
         if named.kind is Kind.RANDOM and not finding.is_rounding:
             return notes.of_a_draw(source, finding, note)
@@ -119,6 +122,12 @@ class BetweenCalls:
             return notes.bug(source, note)
         is_rounding = finding.is_rounding or self._faults.outputs_agree or None
         return replace(notes.unknown(source, note), gap=finding.gap, only_rounding=is_rounding)
+
+
+def _in_the_users_terms(ours: Sequence[Call], theirs: Sequence[Call]) -> tuple[Sequence[Call], Sequence[Call]]:
+    """Beside PyTorch's calls, another runtime's are left out. Its own have the modules that the user wrote."""
+    own = [[call for call in each if runtimes_of([call.op]) == {"aten"}] for each in (ours, theirs)]
+    return (own[0], own[1]) if any(own) else (ours, theirs)
 
 
 def _start_text(calls: Sequence[Call]) -> str:

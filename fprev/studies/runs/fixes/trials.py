@@ -62,7 +62,7 @@ class FixTrials:
         for fix in self._unfixed[0].fixes():
             makes_the_sides_one = any(first.get(name) != last.get(name) for name in (*fix.settings, *fix.variables))
             is_set = fix.variables and all(fix.variables.items() <= each.environment.items() for each in baselines)
-            is_beside_the_point = fix.needs and not any(op.startswith(fix.needs) for op in self._called)
+            is_beside_the_point = fix.needs and (self._called | runtimes_of(self._called)).isdisjoint(fix.needs)
             if not (makes_the_sides_one or is_set or is_beside_the_point):
                 yield fix
 

@@ -1,0 +1,260 @@
+"""Seeing inside torch.compile, ONNX Runtime and JAX. Whether two right runs differ depends on the processor."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import numpy as np
+import onnxruntime
+import pandas
+import pytest
+import torch
+
+import fprev
+from tests.support.models import randn
+from tests.support.runtimes import exported, session_of, transformer_in_jax, transformer_in_pytorch
+
+BUGS = ("epsilon", "transposed", "gelu")
+X = jax.numpy.asarray(randn(8, 100).numpy())
+
+
+def found(report):
+    return [(each.op, *each.causes) for each in report.sources]
+
+
+def assert_explained(report):
+    assert (report.only_rounding, report.complete) == (True, True), report
+    assert report.same or report.sources
+    assert all(each.causes and "unknown" not in each.causes for each in report.sources), report
+
+
+# JAX
+
+
+def test_a_product_that_xla_fuses_into_an_addition():
+    def function(x):
+        return jax.nn.softmax(x * 0.3 + 0.1)
+
+    report = fprev.explain(lambda: function(X), lambda: jax.jit(function)(X), try_fixes=True)
+    assert_explained(report)
+    line = function.__code__.co_firstlineno + 1
+    assert report.same or (found(report)[0], report.sources[0].module) == (
+        ("jax.add", "fma"),
+        f"{Path(__file__).name}:{line}",
+    )
+    for fix in report.fixes[:1]:
+        with fix.applied():
+            assert np.array_equal(function(X), jax.jit(function)(X))
+
+
+def test_a_division_that_xla_makes_a_product():
+    report = fprev.explain(lambda: X / 3, jax.jit(lambda x=X: jax.lax.optimization_barrier(x) / 3))
+    assert_explained(report)
+    assert report.same or found(report) == [("jax.div", "scaling")]
+
+
+def test_a_planted_order_in_jax_is_found_under_jit_and_vmap():
+    def forwards(row):
+        return jax.lax.scan(lambda total, term: (total + term, None), 0.0, row)[0]
+
+    report = fprev.explain(
+        lambda: forwards(X[2, :12]) + X[2], lambda: jax.jit(jax.vmap(forwards))(X[:, 11::-1])[2] + X[2]
+    )
+    assert report.only_rounding and (report.same or report.sources)
+
+
+@pytest.mark.parametrize("transform", ["jit", "vmap", "jit of vmap", "grad"])
+def test_a_transformer_in_jax(transform):
+    model, x = transformer_in_jax()
+    slope = jax.grad(lambda x: model(x).sum())
+    sides = {
+        "jit": (lambda: model(x[1]), lambda: jax.jit(model)(x[1])),
+        "vmap": (lambda: model(x[1]), lambda: jax.vmap(model)(x)[1]),
+        "jit of vmap": (lambda: jax.jit(model)(x[1]), lambda: np.asarray(jax.jit(jax.vmap(model))(x))[1]),
+        "grad": (lambda: slope(x[1]), lambda: jax.jit(slope)(x[1])),
+    }
+    assert_explained(fprev.explain(*sides[transform]))
+
+
+def test_loops_branches_and_keys_run_as_they_do_alone():
+    @jax.jit
+    def function(x):
+        noise = jax.random.normal(jax.random.key(0), x.shape)
+        looped = jax.lax.fori_loop(0, 3, lambda turn, it: it * 0.5 + turn, x + noise)
+        waited = jax.lax.while_loop(lambda it: it.max() < 50, lambda it: it * 2, looped)
+        rows = jax.lax.scan(lambda total, row: (total + row, total), x[0], waited, reverse=True)[1]
+        return jax.lax.cond(x[0, 0] > 0, jax.numpy.sin, jax.numpy.cos, rows), jax.numpy.asarray(2.0) * x.astype(
+            "bfloat16"
+        )
+
+    report = fprev.explain(lambda: function(X), lambda: function(X))
+    assert report.same and report.complete and not report.sources
+    assert not report.baselines[0].changes_in_pieces or report.only_rounding
+
+
+# ONNX Runtime
+
+
+def test_an_export_first_differs_in_its_layer_norm():
+    torch.manual_seed(0)
+    model, x = (
+        torch.nn.Sequential(torch.nn.LayerNorm(96), torch.nn.Linear(96, 100), torch.nn.ReLU()).eval(),
+        randn(8, 96),
+    )
+    session = session_of(model, x)
+    report = fprev.explain(torch.no_grad()(lambda: model(x)), lambda: session.run(None, {"x": x.numpy()})[0])
+    assert_explained(report)
+    assert {each.op for each in report.sources} <= {"aten.native_layer_norm", "aten.addmm"}
+    assert (report.sources[0].op, report.sources[0].module) == ("aten.native_layer_norm", "0")
+
+
+def test_pytorch_may_come_before_and_after_a_session():
+    model, x = transformer_in_pytorch()
+    session = session_of(model, x[0])
+
+    def around(inner):
+        return lambda: inner(x[0].tanh())[1:].mean(0)
+
+    assert_explained(
+        fprev.explain(around(model), around(lambda x: torch.from_numpy(session.run(None, {"x": x.numpy()})[0])))
+    )
+
+
+def test_two_levels_of_one_file_and_the_fix_between_runtimes(cli):
+    model, x = transformer_in_pytorch()
+    Path("model.onnx").write_bytes(exported(model, x[0]))
+    answer = cli("explain model.onnx --vary optimisation=none,all")
+    assert answer.status == 0 or "only rounding" in answer.out, answer
+    assert "NOT COMPLETE" not in answer.out and "ONNX Runtime" in answer.out
+    assert "takes no tokens" in cli("explain model.onnx --arg tokens=3").err
+
+
+def test_a_session_is_left_as_it_was():
+    model, x = transformer_in_pytorch()
+    session = session_of(model, x[0])
+    fprev.explain(*[lambda: session.run(None, {"x": x[0].numpy()})] * 2, causes=False)
+    assert "run" not in vars(onnxruntime.InferenceSession)
+    assert not session.get_session_options().optimized_model_filepath
+
+
+def test_a_file_is_revealed_with_its_weights_kept_constant(tmp_path):
+    layer, x = torch.nn.Linear(300, 8, bias=False), randn(1, 300)
+    (path := tmp_path / "layer.onnx").write_bytes(exported(layer, x))
+    spec = fprev.reveal(str(path))
+    real = onnxruntime.InferenceSession(path).run(None, {"x": x.numpy()})[0]
+    assert spec.exact and np.array_equal(spec.replay(x.numpy(), layer.weight.detach().numpy().T), real)
+
+
+# Ports
+
+
+def side_in(runtime, bug=None):
+    if runtime == "jax":
+        model, x = transformer_in_jax(bug=bug)
+        return lambda: jax.jit(model)(x[0])
+    model, x = transformer_in_pytorch(bug=bug)
+    if runtime == "onnx":
+        session = session_of(model, x[0])
+        return lambda: session.run(None, {"x": x[0].numpy()})[0]
+    return lambda: model(x[0])
+
+
+@pytest.mark.parametrize("runtime", ["onnx", "jax"])
+def test_a_right_port_only_rounds(runtime):
+    assert_explained(fprev.explain(side_in("torch"), side_in(runtime)))
+
+
+@pytest.mark.parametrize("bug", BUGS)
+@pytest.mark.parametrize("runtime", ["onnx", "jax"])
+def test_a_wrong_port_is_told_from_rounding(runtime, bug):
+    report = fprev.explain(side_in("torch"), side_in(runtime, bug), causes=False)
+    assert report.only_rounding is False, report
+    place = {"epsilon": "0.norm", "transposed": "0.out", "gelu": "0.act"}[bug]
+    assert place in f"{report.sources[0].module} {report.sources[0].note}", report
+
+
+# torch.compile
+
+
+def test_a_rounding_that_inductor_skips():
+    x, y = randn(8, 64).bfloat16(), randn(9, 64).bfloat16()[1:]
+
+    def gated(x):
+        low, high = (x * y).split(32, -1)
+        return low + high
+
+    compiled = torch.compile(gated)
+    report = fprev.explain(lambda: gated(x), lambda: compiled(x), try_fixes=True)
+    assert_explained(report)
+    assert found(report) == [("aten.mul", "precision")]
+    with next(each for each in report.fixes if "emulate_precision_casts" in each.fix and each.same).applied():
+        assert torch.equal(gated(x), compiled(x))
+    assert not torch.equal(gated(x), compiled(x))
+
+
+def test_a_kernel_is_named_by_the_operator_at_fault_forward_and_backward():
+    class Broken(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layer, self.weigh = torch.nn.Linear(100, 100), torch.nn.Softmax(-1)
+
+        def forward(self, x):
+            hidden = self.layer(x)
+            torch._dynamo.graph_break()
+            return self.weigh(hidden.relu() * 2).neg().abs() * x + 1
+
+    model, x = Broken(), randn(8, 100)
+
+    def run_of(model):
+        def run():
+            output = model(x)
+            return output, torch.autograd.grad(output, model.layer.weight, x)
+
+        return run
+
+    report = fprev.explain(run_of(model), run_of(torch.compile(model)), causes=False)
+    assert (report.only_rounding, report.complete) == (True, True), report
+    assert (report.sources[0].op, report.sources[0].module) == ("aten._softmax", "weigh")
+    assert not {"aten.abs", "aten.add", "aten.neg"} & {each.op for each in report.sources}
+
+
+def test_a_compiler_that_computes_something_else_is_not_called_rounding():
+    x = randn(8, 100)
+    dropped = torch.compile(lambda x: torch.nn.functional.dropout(x) + 1)
+    report = fprev.explain(lambda: torch.nn.functional.dropout(x) + 1, lambda: dropped(x), causes=False)
+    assert report.only_rounding is not True and not report.complete
+
+
+# Other libraries
+
+
+def test_a_function_of_none_of_them_gets_its_verdict_and_the_next_command():
+    terms = np.float32([2**24, 1, 1, -(2**24)])
+
+    def table(order):
+        return lambda: pandas.DataFrame({"total": [np.cumsum(terms[order])[-1]], "name": ["one"]})
+
+    report = fprev.explain(table([0, 1, 2, 3]), table([0, 3, 1, 2]))
+    assert (report.same, report.only_rounding, report.complete) == (False, None, False)
+    assert "differ, by up to 2" in str(report) and "fprev diff" in str(report)
+    assert fprev.explain(table([0, 1]), table([1, 0])).same
+
+
+def test_it_is_seen_to_differ_from_itself():
+    def fresh():
+        return np.random.default_rng().random(5)
+
+    assert found(fprev.explain(fresh, lambda: np.zeros(5))) == [("opaque", "nondeterministic")]
+
+
+def test_jax_needs_no_pytorch():
+    program = """
+import sys
+sys.modules["torch"] = None
+import fprev, jax
+x = jax.numpy.arange(100.0) / 7
+report = fprev.explain(lambda: x * 2, lambda: jax.jit(lambda x: x * 3)(x))
+assert report.only_rounding is False and report.sources[0].op == "jax.mul", report
+"""
+    subprocess.run([sys.executable, "-P", "-c", program], check=True)
