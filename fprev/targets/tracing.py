@@ -250,6 +250,8 @@ class WatchedRun(Generic[T]):
     operators: frozenset[str] = frozenset()  #: that it calls
     #: Whether compiled code was run in pieces, which may give other bits than the whole does.
     is_in_pieces: bool = False
+    #: Whether it has compiled code that could not be opened.
+    has_opaque_code: bool = False
 
 
 class Rerun(Protocol):

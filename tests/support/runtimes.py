@@ -2,6 +2,7 @@
 
 import io
 import warnings
+from pathlib import Path
 
 import numpy as np
 
@@ -30,25 +31,32 @@ def transformer_in_jax(blocks=1, seed=0, bug=None):
 
     layers, inputs = jax.tree.map(jnp.asarray, weights_of(blocks, seed))
 
+    epsilon = 1e-6 if bug == "epsilon" else 1e-5
+
     def norm(x, gain):
         centred = x - x.mean(-1, keepdims=True)
-        return (
-            centred
-            * jax.lax.rsqrt((centred * centred).mean(-1, keepdims=True) + (1e-6 if bug == "epsilon" else 1e-5))
-            * gain
-        )
+        variance = (centred * centred).mean(-1, keepdims=True)
+        return centred * jax.lax.rsqrt(variance + epsilon) * gain  # the place of: epsilon
 
     def model(x):
         for layer in layers:
             q, k, v = (norm(x, layer["gain"]) @ layer["qkv"]).reshape(TOKENS, 3, HEADS, -1).transpose(1, 2, 0, 3)
             attended = jax.nn.softmax(q @ k.mT * (WIDTH // HEADS) ** -0.5) @ v
-            x = x + attended.transpose(1, 0, 2).reshape(TOKENS, -1) @ (
-                layer["out"].T if bug == "transposed" else layer["out"]
-            )
-            x = x + jax.nn.gelu(norm(x, layer["gain"]) @ layer["up"], approximate=bug == "gelu") @ layer["down"]
+            merged = attended.transpose(1, 0, 2).reshape(TOKENS, -1)
+            x = x + merged @ (layer["out"].T if bug == "transposed" else layer["out"])  # the place of: transposed
+            hidden = norm(x, layer["gain"]) @ layer["up"]
+            hidden = jax.nn.gelu(hidden, approximate=bug == "gelu")  # the place of: gelu
+            x = x + hidden @ layer["down"]
         return x
 
     return model, inputs
+
+
+def line_of(bug):
+    """Where the bug is in the JAX model, as a report names it."""
+    lines = Path(__file__).read_text().splitlines()
+    (number,) = (number for number, line in enumerate(lines, 1) if line.endswith(f"# the place of: {bug}"))
+    return f"{Path(__file__).name}:{number}"
 
 
 def transformer_in_pytorch(blocks=1, seed=0, bug=None):

@@ -46,7 +46,9 @@ class Shown(NamedTuple):
         return Shown(order, tuple(shape[axis] for axis in order), merged)
 
     def of(self, array: Array) -> Array:
-        return array.transpose(self.order).reshape(self.shape)
+        """A result may have been reshaped since it was made."""
+        as_made = [self.sizes[place] for place in np.argsort(self.order)]
+        return array.reshape(as_made).transpose(self.order).reshape(self.shape)
 
     def back(self, shown: Array) -> Array:
         return shown.reshape(self.sizes).transpose(np.argsort(self.order))
@@ -84,7 +86,7 @@ class ArrayValue:
 
     def write(self, values: Array) -> None:
         own = getattr(self.buffer, self._side)
-        values = self._shown.back(values) if self._shown else values
+        values = self._shown.back(values).reshape(own.shape) if self._shown else values
         setattr(self.buffer, self._side, np.array(values, own.dtype, order="C"))
 
     def copy(self, shape: Sequence[int] | None = None) -> "ArrayValue":

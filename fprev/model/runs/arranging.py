@@ -19,6 +19,10 @@ class Arrangement(NamedTuple):
     is_of_the_source: bool
     order: tuple[int, ...]
 
+    @staticmethod
+    def as_it_is(source: Array) -> "Arrangement":
+        return Arrangement(True, tuple(range(source.squeeze().ndim)))
+
     def of(self, source: Array, shape: tuple[int, ...]) -> Array:
         """Returns the source's elements, laid out as in the other array."""
         if self.is_of_the_source:

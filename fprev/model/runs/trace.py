@@ -118,6 +118,15 @@ class Operator:
     #: The arguments that only say where and how its result is laid out.
     layout_arguments: tuple[str, ...] = ()
 
+    @property
+    def runtime(self) -> str:
+        return runtime_of(self.op)
+
+
+def runtime_of(op: str) -> str:
+    """A custom operator counts as PyTorch's."""
+    return name if (name := op.partition(".")[0]) in ("jax", "onnx") else "aten"
+
 
 @dataclass(frozen=True, kw_only=True)
 class Call(Operator):
@@ -185,6 +194,8 @@ class Baseline:
     device: str = "cpu"
     #: Its compiled code gives other bits in the pieces that fprev cuts it into than it does whole.
     changes_in_pieces: bool = False
+    #: It has compiled code that fprev cannot see into, which may have overwritten any call's result.
+    has_opaque_code: bool = False
 
 
 @dataclass(frozen=True)

@@ -3,12 +3,12 @@
 Each forced run is a *pass*. The first mostly suffices; a bug takes more.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from fprev.model.errors import FprevError
 from fprev.model.runs.store import Store
-from fprev.model.runs.trace import Baseline
+from fprev.model.runs.trace import Baseline, runtime_of
 from fprev.studies.runs import outputs, rounding, sketches
 from fprev.studies.runs.matching.findings import Matching, Plan, Where
 from fprev.studies.runs.matching.stretches import is_one_sided, is_unpaired_twin
@@ -77,11 +77,6 @@ def locate(
     return Located(baselines, found, shared_outputs, *_in_float64([a, b], forced, store, shared_outputs))
 
 
-def runtimes_of(operators: Iterable[str]) -> set[str]:
-    """A custom operator counts as PyTorch's."""
-    return {name if (name := each.partition(".")[0]) in ("jax", "onnx") else "aten" for each in operators}
-
-
 def compare_outputs(
     pair: Sequence[RunSide], baselines: Sequence[Baseline], store: Store, shared_outputs: bool
 ) -> tuple[Output, ...]:
@@ -93,8 +88,8 @@ def _in_float64(pair: Sequence[LiveSide], forced: int, store: Store, shared_outp
     givens = [side.first_run().givens for side in pair]
     ways = rounding.widenings(*givens)
     passes = _Passes(pair, forced, ways)
-    has_guests = bool(runtimes_of(op for side in pair for op in side.first_run().operators) - {"aten"})
-    plan = Plan(shares_weights=rounding.shares_weights(*givens), meets_by_value=has_guests)
+    runtimes = {runtime_of(op) for side in pair for op in side.first_run().operators}
+    plan = Plan(shares_weights=rounding.shares_weights(*givens), meets_by_value=bool(runtimes - {"aten"}))
 
     def shows_agreement(matching: Matching) -> bool:
         # A pass sets no wide value unless it takes a call for a bug, so its wide outputs are the run's own.
@@ -115,6 +110,9 @@ def _in_float64(pair: Sequence[LiveSide], forced: int, store: Store, shared_outp
         wide = WideRuns(agree=True) if shows_agreement(thorough) else wide
         return thorough if is_better else first, wide
 
+    if len(runtimes) > 1:
+        plan = replace(plan, bridges=True)
+        return passes.with_bridges(plan, passes.attempt(plan) or first), wide
     most = _MOST_PASSES if wide.are_far or wide.are_large else _MOST_PASSES_IN_DOUBT
     return passes.with_faults(plan, first, most), wide
 
@@ -154,6 +152,11 @@ class _Passes:
             return replace(matching, findings=findings, doubt="the runs differ in too many ways to list them")
         has_other_causes = len(plan.accepted) > 1 or any(each.where is Where.OUTSIDE for each in matching.findings[1:])
         return self._without_needless(plan, matching) if matching.outputs_meet and has_other_causes else matching
+
+    def with_bridges(self, plan: Plan, matching: Matching) -> Matching:
+        """A bridge between runtimes is a guess, so none is kept unless the outputs meet in the end."""
+        tried = self.with_faults(plan, matching, _MOST_PASSES)
+        return tried if tried.outputs_meet and not tried.refuted else matching
 
     def _without_needless(self, plan: Plan, matching: Matching) -> Matching:
         """Drops each suspect that leads to the outputs only in rows that nobody reads."""

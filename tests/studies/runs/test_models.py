@@ -425,8 +425,6 @@ def test_padding_mends_a_real_product():
         (lambda: X.nothing(), "raised AttributeError"),
         (lambda: X @ X, "raised RuntimeError"),
         (lambda: X.sum() and None, "returns nothing"),
-        (lambda: X, "calls no PyTorch operator"),
-        (lambda: np.ones(3), "calls no PyTorch operator"),
         (lambda x: x, "missing a required argument"),
         (lambda: (X + 1, X + 2), "A returns one tensor where B returns 0, 1"),
         (X, "a run is a function"),

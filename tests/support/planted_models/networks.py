@@ -118,7 +118,7 @@ class Attention(nn.Module):
         if self.is_fused:
             y = functional.scaled_dot_product_attention(q, k, v, is_seen, scale=self.scale)
         else:
-            scores = q @ k.mT * self.scale
+            scores = q @ k.transpose(-1, -2) * self.scale
             y = scores.masked_fill(~is_seen, torch.finfo(scores.dtype).min).softmax(-1).to(v.dtype) @ v
         return self.o(y.transpose(1, 2).flatten(2))
 

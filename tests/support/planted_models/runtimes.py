@@ -40,6 +40,9 @@ def _of_pytorch(draw, seed, runtime):
         return title, torch.no_grad()(lambda: ours(data)), torch.no_grad()(lambda: compiled(data)), bug, module
     if bug and "training" in bug:  # an export is made in inference mode
         bug, module = None, None
+    # The exporter would make an input of each argument that has a default.
+    forward = theirs.forward
+    theirs.forward = lambda x: forward(x)
     session = runtimes.session_of(theirs.eval(), data)
     return title, torch.no_grad()(lambda: ours(data)), lambda: session.run(None, {"x": data.numpy()})[0], bug, module
 
@@ -59,5 +62,5 @@ def _in_jax(draw, seed):
     first = draw.choice(["PyTorch", "eager", "jit"])
     second = draw.choice(["eager", "jit"] if first == "PyTorch" else ["jit", "vmap", "jit of vmap"])
     bug = draw.choice(list(_PLACES)) if draw.random() < 0.5 else None
-    module = _PLACES[bug] if bug and first == "PyTorch" else None
+    module = bug and (_PLACES[bug] if first == "PyTorch" else runtimes.line_of(bug))
     return f"{first} against {second}", side(first, None), side(second, bug), bug, module

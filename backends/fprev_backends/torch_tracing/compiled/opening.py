@@ -59,7 +59,7 @@ class Opener:
                 return None
         except FprevError as error:
             log.info("the compiled code cannot be followed: %s", error)
-        return replace(first, operators=first.operators | {INDUCTOR})
+        return replace(first, operators=first.operators | {INDUCTOR}, has_opaque_code=True)
 
 
 def _learned(run: Callable[..., WatchedRun[Value]]) -> Blame | None:

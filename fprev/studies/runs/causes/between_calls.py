@@ -10,7 +10,6 @@ from fprev.model.runs.trace import Call, Kind
 from fprev.studies.runs.causes import notes
 from fprev.studies.runs.causes.faults import Faults, Reruns
 from fprev.studies.runs.causes.notes import because, source_at
-from fprev.studies.runs.locating import runtimes_of
 from fprev.studies.runs.matching import stretches
 from fprev.studies.runs.matching.findings import Finding, Where
 from fprev.studies.runs.report import RunCause, Source
@@ -31,6 +30,10 @@ _OF_OTHER_LIBRARIES = (
     "Put the sum or product that you suspect in two functions of its arrays, and try: "
     "fprev diff FILE.py:f FILE.py:g --input SHAPE"
 )
+_OF_FOLDING = (
+    "one run has constants that were computed before it, as when an export folds a batch norm or a table of positions. "
+    "In float64 the results agree to 6 digits, which is all that such constants allow"
+)
 
 
 class BetweenCalls:
@@ -43,8 +46,12 @@ class BetweenCalls:
             return self._opaque(finding, _OF_OTHER_LIBRARIES, is_fault=False)
         if finding.where in (Where.OUTSIDE, Where.ROUNDED):
             return self._of_a_given(finding)
+        if finding.where is Where.STRETCH and self._faults.has_opaque_code and not finding.is_rounding:
+            finding = replace(finding, where=Where.UNSEEN)
         if finding.where is Where.STRETCH:
             return self._of_a_stretch(finding)
+        if finding.where is Where.FOLDED:
+            return _of_folded_constants(finding)
         why = _WHY_OPAQUE[finding.where]
         if finding.where is Where.VIEWS and finding.is_rounding:
             why = "was rounded another way, in some rows that earlier calls left unpaired"
@@ -61,6 +68,8 @@ class BetweenCalls:
     def _of_a_given(self, finding: Finding) -> Source:
         source = source_at(finding.a, finding)
         ours, theirs = (call.input(finding.name) if call else None for call in (finding.a, finding.b))
+        if finding.a and finding.b and finding.a.runtime != finding.b.runtime:  # each has its own names for inputs
+            ours, theirs = ours or theirs, theirs or ours
         is_weight = bool(ours and ours.is_weight)
         parameter = next((each.parameter for each in (ours, theirs) if each and each.parameter), "")
         what = _what(finding)
@@ -99,6 +108,8 @@ class BetweenCalls:
                 f"its calls could not be paired: {note}{_start_text(max(_in_the_users_terms(ours, theirs), key=bool))}",
                 is_fault,
             )
+        if finding.is_rounding is False and _spans_modules(ours, theirs):
+            return self._opaque(finding, f"{note}, and the runs share no value in between", is_fault)
         named = _telling_call(finding.stretches, *_in_the_users_terms(ours, theirs), is_rounding)
         source = source_at(named, finding)
         if named.kind is Kind.RANDOM and not finding.is_rounding:
@@ -114,7 +125,8 @@ class BetweenCalls:
 
     def _opaque(self, finding: Finding, note: str, is_fault: bool) -> Source:
         """Returns a source that names no call. Its module is the smallest that holds all its calls."""
-        calls = [*finding.stretches[0], *finding.stretches[1]] or [call for call in (finding.a, finding.b) if call]
+        ours, theirs = _in_the_users_terms(*finding.stretches)
+        calls = [*ours, *theirs] or [call for call in (finding.a, finding.b) if call]
         levels = zip(*(call.module.split(".") for call in calls), strict=False)
         module = ".".join(names[0] for names in takewhile(lambda names: len(set(names)) == 1, levels))
         source = notes.opaque(replace(source_at(None, finding), module=module))
@@ -126,8 +138,21 @@ class BetweenCalls:
 
 def _in_the_users_terms(ours: Sequence[Call], theirs: Sequence[Call]) -> tuple[Sequence[Call], Sequence[Call]]:
     """Beside PyTorch's calls, another runtime's are left out. Its own have the modules that the user wrote."""
-    own = [[call for call in each if runtimes_of([call.op]) == {"aten"}] for each in (ours, theirs)]
+    own = [[call for call in each if call.runtime == "aten"] for each in (ours, theirs)]
     return (own[0], own[1]) if any(own) else (ours, theirs)
+
+
+def _spans_modules(ours: Sequence[Call], theirs: Sequence[Call]) -> bool:
+    """Whether two runtimes part somewhere in several modules. Their operators cannot tell in which."""
+    if len({call.runtime for call in (*ours, *theirs)}) < 2:
+        return False
+    return len({call.module for each in _in_the_users_terms(ours, theirs) for call in each}) > 1
+
+
+def _of_folded_constants(finding: Finding) -> Source:
+    calls = max(_in_the_users_terms(*map(stretches.rounding_calls, finding.stretches)), key=len)
+    named = next((call for call in calls if call.kind is Kind.SUM), calls[-1])
+    return because(source_at(named, finding), [Difference.PRECISION, RunCause.OPERATORS], _OF_FOLDING, None)
 
 
 def _start_text(calls: Sequence[Call]) -> str:

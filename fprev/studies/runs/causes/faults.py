@@ -38,6 +38,7 @@ class Faults:
     def __init__(self, located: Located, store: Store) -> None:
         self._store = store
         self.has_calls = any(located.matching.calls)
+        self.has_opaque_code = any(each.has_opaque_code for each in located.baselines)
         wide = located.wide
         # If forcing the findings leaves no difference, then no choice that rounding tipped is behind it.
         are_proved = located.matching.outputs_meet

@@ -7,7 +7,6 @@ from fprev.analysis.compare.differences import Difference
 from fprev.model.runs.trace import Call, Kind
 from fprev.studies.runs.causes import notes
 from fprev.studies.runs.causes.by_specs import SpecComparison
-from fprev.studies.runs.locating import runtimes_of
 from fprev.studies.runs.matching.findings import Finding, Where
 from fprev.studies.runs.matching.stretches import rounding_calls
 from fprev.studies.runs.report import Proof, RunCause, Source
@@ -75,7 +74,7 @@ class CompilerCauses:
         if not (self._across and len(ours) == len(theirs) == 1):
             return source
         (a,), (b,) = ours, theirs
-        if runtimes_of([a.op, b.op]) == {"aten"}:
+        if a.runtime == b.runtime == "aten":
             return source
         if a.kind is not b.kind or a.kind is Kind.OTHER or a.results[0].shape != b.results[0].shape:
             return source

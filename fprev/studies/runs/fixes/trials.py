@@ -10,11 +10,12 @@ from typing import cast
 
 from fprev.model.errors import FprevError
 from fprev.model.runs.recording import Recording
+from fprev.model.runs.trace import runtime_of
 from fprev.probe.calling.caller import Progress
 from fprev.studies.runs.fixes.applying import exports, with_a_hook, with_a_switch
 from fprev.studies.runs.fixes.padding import PaddingHook, paddings_for
 from fprev.studies.runs.fixes.widening import WideningHook, operators_at_fault
-from fprev.studies.runs.locating import Located, locate, runtimes_of
+from fprev.studies.runs.locating import Located, locate
 from fprev.studies.runs.outputs import are_same
 from fprev.studies.runs.report import ONLY_CHANGES_ROUNDING, TriedFix
 from fprev.studies.runs.reproducing.hook import Reproduction
@@ -47,6 +48,7 @@ class FixTrials:
         self._is_live = [isinstance(each, Run) for each in given]
         self._unfixed = list(compress(cast(Sequence[LiveSide], pair), self._is_live))
         self._called = {op for side in self._unfixed for op in side.first_run().operators}
+        self._runtimes = set(map(runtime_of, self._called))
         self._located = located
         self._progress = progress
         self._recording = next((each for each in given if isinstance(each, Recording) and each.kernels), None)
@@ -62,7 +64,7 @@ class FixTrials:
         for fix in self._unfixed[0].fixes():
             makes_the_sides_one = any(first.get(name) != last.get(name) for name in (*fix.settings, *fix.variables))
             is_set = fix.variables and all(fix.variables.items() <= each.environment.items() for each in baselines)
-            is_beside_the_point = fix.needs and (self._called | runtimes_of(self._called)).isdisjoint(fix.needs)
+            is_beside_the_point = fix.needs and (self._called | self._runtimes).isdisjoint(fix.needs)
             if not (makes_the_sides_one or is_set or is_beside_the_point):
                 yield fix
 
@@ -85,7 +87,7 @@ class FixTrials:
             untried = TriedFix("with fprev.reproduce(the recording)", code, partial(reproduce, recording), True)
             yield self._tried(untried, self._sides, self._runs, reproduction=Reproduction.of(recording))
             return
-        if any(side.first_run().is_in_pieces for side in self._unfixed) or runtimes_of(self._called) - {"aten"}:
+        if any(side.first_run().is_in_pieces for side in self._unfixed) or self._runtimes - {"aten"}:
             return  # a hook in a user's block reaches neither compiled code nor another runtime
         findings = self._located.matching.findings
         if paddings := paddings_for(findings, self._unfixed[0].profiler.dependence):

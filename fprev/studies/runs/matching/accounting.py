@@ -13,15 +13,17 @@ from fprev.model.runs.store import Store
 from fprev.model.runs.trace import UNSEEN, Call, Kind, Tensor
 from fprev.studies.runs.matching.comparing import Compared, Comparer, Pair, other_constants
 from fprev.studies.runs.matching.findings import Finding, Plan, Where
-from fprev.studies.runs.matching.ledger import Ledger
+from fprev.studies.runs.matching.ledger import Ledger, read_other_weights
 from fprev.studies.runs.matching.stretches import Lineage, Stretches, computing_calls, rounding_calls
-from fprev.studies.runs.tensors.gaps import as_wide, both_masked, differing, precision_of
+from fprev.studies.runs.tensors.gaps import Gap, as_wide, both_masked, differing, precision_of
 from fprev.studies.runs.tensors.placing import Placer
 
 #: Some tensors of each run.
 _Ends = tuple[Sequence[Tensor], Sequence[Tensor]]
 #: Of calls, one from each stretch, that are compared in search of a meeting.
 _MOST_PAIRS = 1024
+#: Of the largest result: what a few roundings of each constant to float32 can do.
+_OF_FOLDING = 2.0**-20
 
 
 class Accounts:
@@ -76,9 +78,20 @@ class Accounts:
         for stray in strays:
             self._add_stray(stray, pair.compare, pair.a, pair.b)
 
-    def add_meeting(self, results: Compared, compare: Comparer, a: Call, b: Call) -> None:
-        """Enters the two stretches that end in these calls, whose results meet in other bits."""
-        self._add_stray(results, compare, a, b)
+    def add_meeting(self, results: Compared, compare: Comparer, a: Call, b: Call, wide_gap: Gap | None = None) -> None:
+        """Enters the two stretches that end in these calls, whose results differ."""
+        self._add_stray(results, compare, a, b, wide_gap)
+
+    def is_folded(self, results: Compared, wide_gap: Gap) -> bool:
+        """Whether they are as near as rounded constants would leave them, and the runs do read other constants."""
+        stretches = self._stretches(_ends([results]), of_rounding=True)
+        return wide_gap.relative < _OF_FOLDING and read_other_weights(stretches, self._store)
+
+    def add_folded(self, results: Compared, a: Call, b: Call) -> None:
+        stretches = self._stretches(_ends([results]), of_rounding=True)
+        self.ledger.add_stretch(
+            Finding(Where.FOLDED, a, b, results.b.name, results.gap, True, stretches=stretches), True
+        )
 
     def add_outputs(self, compare: Comparer, returned: Sequence[Compared]) -> str | None:
         """Enters the outputs that still differ. Returns why the findings may not be all."""
@@ -134,11 +147,12 @@ class Accounts:
         # No input can be forced closer than its dtype allows.
         self.add_strays(pair, [each for each in _strays(pair) if not self._agree_once_rounded(each)])
 
-    def _add_stray(self, stray: Compared, compare: Comparer, a: Call | None, b: Call | None) -> Where | None:
+    def _add_stray(
+        self, stray: Compared, compare: Comparer, a: Call | None, b: Call | None, wide_gap: Gap | None = None
+    ) -> Where | None:
         """Enters a tensor that differs, which the calls ``a`` and ``b`` read. Returns where that arose."""
         ends = _ends([stray])
         stretches = self._stretches(ends, of_rounding=stray.a.is_float and stray.meets is not False)
-        wide_gap = None
         if compare.is_wide and stray.meets is False:
             meetings = self._meetings_within(ends)
             for meeting in (each for each in meetings if not each.is_equal):
@@ -146,7 +160,7 @@ class Accounts:
             guilty = self._stretches(ends, of_rounding=False, but=_ends(meetings))
             self.ledger.excuse(stretches, guilty)
             stretches = guilty
-            wide_gap = compare.wide_gap(stray)
+            wide_gap = wide_gap or compare.wide_gap(stray)
         is_rounding = stray.meets if compare.is_wide else None
         finding = Finding(Where.STRETCH, a, b, stray.b.name, stray.gap, is_rounding, wide_gap, stretches=stretches)
         return self._add_at_its_origin(stray, finding, ends)

@@ -19,6 +19,7 @@ class Where(Enum):
     STRETCH = auto()  #: in calls that have no partners
     #: In an input that holds the other run's values in other places. Padding on the other side does, and is harmless.
     REARRANGED = auto()
+    FOLDED = auto()  #: in a stretch for which one run has constants that were computed before it, and rounded
     UNSEEN = auto()
     LOST = auto()  #: after calls that could not be forced rightly
     VIEWS = auto()  #: between paired calls: the runs take other elements, or change them unseen
@@ -94,6 +95,8 @@ class Plan:
     shares_weights: bool = False
     #: A call with no partner may meet any result of the first run, whatever operator made that.
     meets_by_value: bool = False
+    #: One that meets none may stand for the nearest: as rounded by folded constants, or else as a suspect.
+    bridges: bool = False
 
     def without(self, suspect: Suspect) -> "Plan":
         return replace(self, accepted=tuple(each for each in self.accepted if each != suspect))

@@ -150,6 +150,12 @@ def _gradient_names(trace: Trace) -> dict[tuple[int, str], str]:
     return names
 
 
+def read_other_weights(stretches: Stretches, store: Store) -> bool:
+    """Single numbers do not count, since one runtime has as a weight what another has as an argument."""
+    ours, theirs = ({key for key in _weights(each, store) if key[0] > 1} for each in stretches)
+    return ours != theirs
+
+
 def _unequal_weights(finding: Finding, first: Trace, second: Trace, store: Store) -> list[Finding]:
     """Finds each weight that the other run lacks, though its stretch has one of that size which this run lacks."""
     ours, theirs = (_weights(each, store) for each in finding.stretches)

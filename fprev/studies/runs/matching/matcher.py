@@ -71,6 +71,8 @@ class Matcher:
             return met
         if not pair and self._suspects.is_worth_seeking(captured.call):
             pair = self._pairing.by_place(candidates)
+        if not pair and self._plan.bridges and (bridged := self._bridged(captured)) is not None:
+            return bridged
         if pair:
             self._pairing.take(pair)
             captured, pair = self._with_mended_inputs(captured, pair)
@@ -118,8 +120,32 @@ class Matcher:
                 forced[own.name] = meeting.elements.astype(dtype_named(own.dtype))
             settled.add(meeting.result.maker)
             self._lineages[1].settled.add(own.maker)
-        self._suspects.pass_on(call, results)
+        # A call that only moves what was forced meets of itself, and so proves nothing.
+        self._suspects.pass_on(call, [] if call.kind.is_exact else results)
         return forced
+
+    def _bridged(self, captured: Captured) -> Results | None:
+        """Forces its first result to one of another runtime's that has other values, if that is to be done."""
+        call = captured.call
+        own = call.results[0]
+        if not (self._by_value and self._suspects.is_worth_seeking(call)) or call.kind is Kind.MOVE:
+            return None
+        if not (bridge := self._by_value.bridge(call, own, captured.elements, self._lineages[0].settled)):
+            return None
+        captured.keep()
+        results = Compared(bridge.result, own, False, not bridge.gap.count, None, bridge.gap)
+        if self._accounts.is_folded(results, bridge.wide_gap):
+            self._accounts.add_folded(results, bridge.call, call)
+        elif self._suspects.accepts_bridge(call, bridge):
+            self._accounts.add_meeting(results, self._comparer(captured), bridge.call, call, bridge.wide_gap)
+        else:
+            return None
+        self._lineages[0].settled.add(bridge.result.maker)
+        self._lineages[1].settled.add(own.maker)
+        self._suspects.pass_on(call, [results])
+        if wide := captured.values[own.name].wide:
+            wide.write(bridge.wide_elements)
+        return {own.name: bridge.elements.astype(dtype_named(own.dtype))}
 
     def _with_mended_inputs(self, captured: Captured, pair: Pair) -> tuple[Captured, Pair]:
         """Forces a source that lies before the call, by making the call again on the other run's inputs.

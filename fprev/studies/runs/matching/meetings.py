@@ -1,13 +1,13 @@
 """Where two runtimes meet. They share no operator, so a result is sought by its float64 values alone."""
 
 from collections import defaultdict
-from collections.abc import Container
+from collections.abc import Collection, Container
 from dataclasses import dataclass
 
 import numpy as np
 
 from fprev.model.numerics.formats import Array
-from fprev.model.runs.arranging import arrangement_of
+from fprev.model.runs.arranging import Arrangement, arrangement_of
 from fprev.model.runs.store import Store
 from fprev.model.runs.trace import Call, Tensor, Trace
 from fprev.studies.runs.tensors.gaps import IN_FLOAT64, MASK, Elements, Gap, are_within, as_wide, typical_scale
@@ -16,6 +16,10 @@ from fprev.targets.tracing import HUGE
 #: Fewer distinct values, as in a mask, may agree by chance.
 _FEWEST_VALUES = 3
 _SAMPLED = 4096
+#: In calls, past the last that has met. A result that lies further on is not taken for another's counterpart.
+_FARTHEST = 48
+#: Of `_distance`. Unrelated arrays have about 0.7.
+_RELATED = 0.35
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,15 @@ class Meeting:
     #: That result, laid out as the second run's is.
     elements: Array
     gap: Gap
+
+
+@dataclass(frozen=True)
+class Bridge(Meeting):
+    """Two results that seem to stand for each other, though their float64 values differ."""
+
+    wide_elements: Array
+    wide_gap: Gap
+    distance: float
 
 
 class Meetings:
@@ -65,6 +78,37 @@ class Meetings:
             return meeting.gap.count > 0, meeting.result.dtype != own.dtype, meeting.result.maker in settled
 
         return min(found, key=rank, default=None)
+
+    def bridge(
+        self, call: Call, own: Tensor, elements: Elements, settled: Collection[tuple[int, str]]
+    ) -> Bridge | None:
+        """Returns the nearest result of another runtime that has not met; or if none is near, the next of its shape."""
+        narrow, wide = elements(own), elements(own.unrounded)
+        if not (own.is_float and own.wide and own.size) or narrow is None or wide is None:
+            return None
+        last = max(settled, default=(-1, ""))[0]
+        found = []
+        for partner, result in self._by_size[own.size]:
+            if result.maker in settled or abs(partner.index - last) > _FARTHEST or partner.runtime == call.runtime:
+                continue
+            theirs = self._store.require(result.unrounded)
+            if arrangement := arrangement_of(theirs, wide, lambda a, b: _distance(a, b) < _RELATED):
+                found.append((_distance(arrangement.of(theirs, own.shape), wide), partner, result, arrangement))
+            elif partner.index > last and result.shape[-1:] == own.shape[-1:]:
+                found.append((_RELATED, partner, result, Arrangement.as_it_is(theirs)))
+        if not found:
+            return None
+        distance, partner, result, arrangement = min(found, key=lambda each: each[0])
+        theirs, wide_theirs = (arrangement.of(self._store.require(it), own.shape) for it in (result, result.unrounded))
+        gap, wide_gap = Gap.between(theirs, narrow, but_masks=True), Gap.between(wide_theirs, wide, but_masks=True)
+        return Bridge(partner, result, theirs, gap, wide_theirs, wide_gap, distance)
+
+
+def _distance(a: Array, b: Array) -> float:
+    """Returns it as a share of their lengths, from 0 to 1. Masks are left out."""
+    ours, theirs = (np.where((np.abs(each) < HUGE) & (each.real > MASK), each, 0) for each in map(as_wide, (a, b)))
+    length = float(np.linalg.norm(ours) + np.linalg.norm(theirs))
+    return float(np.linalg.norm(ours - theirs)) / length if length else 1.0
 
 
 def _weight_of(array: Array) -> float:

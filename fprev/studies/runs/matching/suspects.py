@@ -5,17 +5,21 @@ after a harmless one the runs meet again, of themselves. So a suspect is forced 
 seen to lead to an output that differs, through no tensor at which the runs meet.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 
 from fprev.model.runs.trace import Call, Tensor
 from fprev.studies.runs.matching.comparing import Compared, Pair
 from fprev.studies.runs.matching.findings import Plan, Suspect
+from fprev.studies.runs.matching.meetings import Bridge
 from fprev.studies.runs.matching.pairing import without_numbers
 from fprev.studies.runs.matching.stretches import Lineage
 
 #: Only the earliest suspect counts, so none is sought behind so many others.
 _DEEPEST = 8
+#: Over the distance at a bridge in the first layer: the most that it may be in a later one.
+_AS_NEAR = 8
 
 
 class Suspects:
@@ -37,6 +41,9 @@ class Suspects:
         self._proved: set[Suspect] = set()
         #: Those that lead to a stray in this run, though their partners come after it in the other.
         self._misplaced: set[Suspect] = set()
+        #: For each call of the first run: the nearest of the bridges to it, with its distance.
+        self._nearest: dict[int, tuple[Suspect, float]] = {}
+        self._distances: dict[Suspect, float] = {}
 
     def is_worth_seeking(self, call: Call) -> bool:
         return self._depth(call) < _DEEPEST
@@ -69,6 +76,33 @@ class Suspects:
             self._last_waiting = suspect.index
             if pair.may_be_a_part and not suspect.has_strays:
                 self._possible_parts[pair.a.index].append(suspect.index)
+
+    def accepts_bridge(self, call: Call, bridge: Bridge) -> bool:
+        """Whether its first result is to be forced to another runtime's. If it is not, it is noted."""
+        partner = bridge.call
+        # With these as its strays, an earlier bridge is refuted unless the runs have met since.
+        strays = frozenset([(partner.family, without_numbers(partner.module))])
+        suspect = Suspect(call.index, partner.index, (call.family, without_numbers(call.module), strays))
+        if self._is_cleared(suspect):
+            return False
+        for accepted in self._plan.accepted:
+            if accepted.signature == suspect.signature and self._is_as_near(accepted, suspect, bridge):
+                self._forced_now = accepted
+                self._misplaced.update(*(self._unproved.get(each.origin, ()) for each in call.inputs))
+                return True
+        rival, distance = self._nearest.get(partner.index, (None, math.inf))
+        if bridge.distance < distance:
+            self._waiting = {each: results for each, results in self._waiting.items() if each != rival}
+            self._waiting[suspect] = {call.results[0].maker}
+            self._nearest[partner.index] = suspect, bridge.distance
+            self._last_waiting = suspect.index
+        return False
+
+    def _is_as_near(self, accepted: Suspect, suspect: Suspect, bridge: Bridge) -> bool:
+        """One line of code may call an operator several times, and only one of those calls is the bridge."""
+        if accepted == suspect:
+            self._distances[accepted] = bridge.distance
+        return accepted in self._distances and bridge.distance <= _AS_NEAR * self._distances[accepted]
 
     def pass_on(self, call: Call, settled: Sequence[Compared]) -> None:
         """Hands on to each call what is known of those that it depends on."""

@@ -179,7 +179,8 @@ class LiveSide:
     def baseline(self) -> Baseline:
         """Runs it as its user would. If that gives other bits than the first run did, finds out why."""
         first = self.first_run()
-        baseline = Baseline(tuple(self._plainly()), self._environment(), device=first.device)
+        returned = tuple(self._plainly())
+        baseline = Baseline(returned, self._environment(), device=first.device, has_opaque_code=first.has_opaque_code)
         if _hashes(first.returned) == _hashes(baseline.returned):
             return baseline
         if first.is_in_pieces and _hashes(self._plainly()) == _hashes(baseline.returned):
