@@ -48,7 +48,8 @@ def optimiser_of(model: Any) -> Any:
 def training_step(given: Any, model: Any) -> Any:
     """With dropout off, so that the gradients can be compared. A rate of 0 leaves the weights for the next step."""
     optimiser_of(model).zero_grad()
-    model(given, labels=given).loss.backward()
+    # The model's own loss would round a float64 run's logits to float32.
+    torch.nn.functional.cross_entropy(model(given).logits[:, :-1].flatten(0, 1), given[:, 1:].flatten()).backward()
     optimiser_of(model).step()
     return torch.cat([each.grad.flatten()[:: max(1, each.numel() // 10_000)] for each in model.parameters()])
 

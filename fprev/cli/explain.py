@@ -81,7 +81,8 @@ def explain(
 ) -> Exit:
     """Find each call that gives runs A and B different bits from equal inputs, and its cause.
 
-    A run is file.py:function; hf:NAME or the folder of a Transformers model; or a recording.
+    A run is file.py:function; hf:NAME or the folder of a Transformers model; an .onnx file; or a recording. A function
+    may call PyTorch, torch.compile, ONNX Runtime or JAX.
     Without B, both are A. To give one its own value, use --vary, or put a- or b- before arg, set, env, device, dtype or
     python. Exit status: 0 the outputs agree; 1 they differ; 3 unknown.
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from fprev_backends.array_tracing.buffers import is_float
 from fprev_backends.jax_tracing.primitives import kind_of
-from fprev_backends.jax_tracing.regions import Equation, Region, Stretch, as_it_is, is_a_key, on_the_host
+from fprev_backends.jax_tracing.regions import Equation, EquationStretch, Region, as_it_is, is_a_key, on_the_host
 
 #: Of the equations before a cut: how many levels are tried, before all of its stretch is.
 _DEPTHS = (0, 1, 2, 3, 5, 8)
@@ -22,13 +22,13 @@ _MORE_TRIALS = 5
 _JITTER = 0.02
 
 
-class Compiler:
+class StretchCompiler:
     """Compiles each distinct stretch once."""
 
     def __init__(self) -> None:
         self._compiled: dict[str, Callable[..., list[Any]]] = {}
 
-    def __call__(self, stretch: Stretch) -> Callable[[Sequence[Any]], list[Any]]:
+    def __call__(self, stretch: EquationStretch) -> Callable[[Sequence[Any]], list[Any]]:
         key = stretch.key
         if key not in self._compiled:
             self._compiled[key] = jax.jit(lambda arrays: stretch.evaluated(arrays))
@@ -45,7 +45,7 @@ def rounds(equation: Equation, types: Sequence[Any]) -> bool:
 class Cutter:
     """``given`` has the real values of the slots that are known so far."""
 
-    def __init__(self, region: Region, given: dict[int, Any], compiler: Compiler) -> None:
+    def __init__(self, region: Region, given: dict[int, Any], compiler: StretchCompiler) -> None:
         self._region = region
         random = np.random.default_rng(0)
         #: A small array may hide a cut by chance, so like values are tried beside the real ones.
@@ -63,7 +63,7 @@ class Cutter:
             if all(region.is_literal(slot) or slot in self._of_literals for slot in each.inputs):
                 self._of_literals |= dict.fromkeys(each.outputs, each)
 
-    def cuts(self, equations: Sequence[Equation]) -> Iterator[tuple[Equation, Stretch]]:
+    def cuts(self, equations: Sequence[Equation]) -> Iterator[tuple[Equation, EquationStretch]]:
         """Yields each, with the fewest equations that give its compiled bits."""
         for values, each in product(self._trials, equations):
             made = as_it_is(each, [values[slot] for slot in each.inputs])
@@ -89,33 +89,33 @@ class Cutter:
             low, step = high + 1, 2 * step
         return None
 
-    def _with_its_live_results(self, equations: Sequence[Equation]) -> Stretch:
+    def _with_its_live_results(self, equations: Sequence[Equation]) -> EquationStretch:
         end = self._places[equations[-1]]
         live = [slot for each in equations for slot in each.outputs if self._last_reads.get(slot, -1) > end]
         return self._stretch(equations, [slot for slot in live if not is_a_key(self._region.types[slot])])
 
-    def _stretch(self, equations: Sequence[Equation], outputs: Sequence[int]) -> Stretch:
+    def _stretch(self, equations: Sequence[Equation], outputs: Sequence[int]) -> EquationStretch:
         found = set(equations)
         pending = list(equations)
         for each in pending:
             more = {self._of_literals[slot] for slot in each.inputs if slot in self._of_literals} - found
             found |= more
             pending += more
-        return Stretch(self._region, sorted(found, key=self._places.__getitem__), outputs)
+        return EquationStretch(self._region, sorted(found, key=self._places.__getitem__), outputs)
 
     def _eager(self, slot: int) -> Any:
         """Returns its values in all the trials, as its primitive gives them."""
         return np.stack([each[slot] for each in self._trials])
 
-    def _results(self, stretch: Stretch) -> dict[int, Any]:
+    def _results(self, stretch: EquationStretch) -> dict[int, Any]:
         compiled = self._compiler(stretch)
         made = [compiled([values[each] for each in stretch.inputs]) for values in self._trials]
         return dict(zip(stretch.outputs, map(np.stack, zip(*made, strict=True)), strict=True))
 
-    def _gives(self, stretch: Stretch, wanted: Callable[[int], Any]) -> bool:
+    def _gives(self, stretch: EquationStretch, wanted: Callable[[int], Any]) -> bool:
         return all(_has_the_bits(array, wanted(slot)) for slot, array in self._results(stretch).items())
 
-    def _fused(self, equations: Sequence[Equation]) -> Stretch | None:
+    def _fused(self, equations: Sequence[Equation]) -> EquationStretch | None:
         """Returns None if the last equation only made an earlier one's result change."""
         last = equations[-1]
         compiled = self._results(self._with_its_live_results(equations))

@@ -14,7 +14,7 @@ from fprev_backends.array_tracing.widening import as_written
 from fprev_backends.array_tracing.works import Compute, Work
 from fprev_backends.jax_tracing.cutting import rounds
 from fprev_backends.jax_tracing.primitives import at_least, kind_of, operator_of, shown_for
-from fprev_backends.jax_tracing.regions import Equation, Evaluate, Stretch, as_it_is
+from fprev_backends.jax_tracing.regions import Equation, EquationStretch, Evaluate, as_it_is
 
 _ADDITIONS = ("add", "add_any", "sub")
 _PRODUCTS = ("mul", "square", "integer_pow")
@@ -24,7 +24,7 @@ def _in(dtype: Any, equation: Equation, arrays: list[Any]) -> list[Any]:
     return at_least(dtype, equation.primitive, equation.params, arrays)
 
 
-def _with_unrounded(product: Equation, stretch: Stretch, equation: Equation, arrays: list[Any]) -> list[Any]:
+def _with_unrounded(product: Equation, stretch: EquationStretch, equation: Equation, arrays: list[Any]) -> list[Any]:
     """Float64 holds the product exactly, so the addition that takes it rounds as an FMA does."""
     if equation is product:
         return _in(np.float64, equation, arrays)
@@ -41,7 +41,7 @@ def _by_reciprocals(equation: Equation, arrays: list[Any]) -> list[Any]:
     return [np.asarray(arrays[0]) * np.reciprocal(np.asarray(arrays[1]))]
 
 
-def _rewrites(stretch: Stretch, parts: Sequence[Equation]) -> Iterator[tuple[str, str, Equation, Evaluate]]:
+def _rewrites(stretch: EquationStretch, parts: Sequence[Equation]) -> Iterator[tuple[str, str, Equation, Evaluate]]:
     """Yields each one's cause, its words, the equation at fault, and how it computes."""
     last = parts[-1]
     if narrow := [each for each in parts[:-1] if stretch.types[each.outputs[0]].dtype.itemsize < 4]:
@@ -63,13 +63,13 @@ def _rewrites(stretch: Stretch, parts: Sequence[Equation]) -> Iterator[tuple[str
         yield "scaling", "multiplies by a reciprocal in place of dividing", divisions[0], _by_reciprocals
 
 
-def _computed(stretch: Stretch, evaluate: Evaluate, arrays: Sequence[Array]) -> list[Array]:
+def _computed(stretch: EquationStretch, evaluate: Evaluate, arrays: Sequence[Array]) -> list[Array]:
     with np.errstate(all="ignore"):
         results = zip(stretch.evaluated(arrays, evaluate), stretch.outputs, strict=True)
         return [np.asarray(array).astype(stretch.types[slot].dtype) for array, slot in results]
 
 
-def _in_float64(stretch: Stretch, arrays: Sequence[Array]) -> list[Array]:
+def _in_float64(stretch: EquationStretch, arrays: Sequence[Array]) -> list[Array]:
     def evaluate(equation: Equation, given: list[Any]) -> list[Any]:
         is_rounded = [
             slot in stretch.literals and it.dtype == np.float32 for it, slot in zip(given, equation.inputs, strict=True)
@@ -80,7 +80,7 @@ def _in_float64(stretch: Stretch, arrays: Sequence[Array]) -> list[Array]:
     return stretch.evaluated(arrays, evaluate)
 
 
-def fused_work(stretch: Stretch, compiled: Compute, line_of: Callable[[Equation], str]) -> Work:
+def fused_work(stretch: EquationStretch, compiled: Compute, line_of: Callable[[Equation], str]) -> Work:
     """It has the operator of its last equation, and so pairs with that primitive in a run that is not compiled."""
     last = stretch.equations[-1]
     parts = [each for each in stretch.equations if rounds(each, stretch.types)]

@@ -110,7 +110,7 @@ def as_it_is(equation: Equation, arrays: list[Any]) -> list[Any]:
     return bound(equation.primitive, equation.params, arrays)
 
 
-class Stretch:
+class EquationStretch:
     """Some equations of a region, as a function."""
 
     def __init__(self, region: Region, equations: Sequence[Equation], outputs: Collection[int]) -> None:

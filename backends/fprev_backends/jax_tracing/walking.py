@@ -10,15 +10,15 @@ import numpy as np
 
 from fprev_backends.array_tracing.buffers import Buffer
 from fprev_backends.array_tracing.running import GuestRun
-from fprev_backends.jax_tracing.cutting import Compiler, Cutter
+from fprev_backends.jax_tracing.cutting import Cutter, StretchCompiler
 from fprev_backends.jax_tracing.fusions import fused_work
 from fprev_backends.jax_tracing.primitives import work_of
 from fprev_backends.jax_tracing.regions import (
     CALLS,
     LOOPS_AND_BRANCHES,
     Equation,
+    EquationStretch,
     Region,
-    Stretch,
     bound,
     is_a_key,
     on_the_host,
@@ -29,10 +29,10 @@ from fprev_backends.jax_tracing.regions import (
 class Plans:
     """What has been learned of each jaxpr. Each is kept, so that its id stays its own."""
 
-    compiler: Compiler = field(default_factory=Compiler)
+    compiler: StretchCompiler = field(default_factory=StretchCompiler)
     regions: dict[int, tuple[Any, Region, dict[int, Buffer]]] = field(default_factory=dict)
     #: By the first of a run of equations.
-    cuts: dict[Equation, dict[Equation, Stretch]] = field(default_factory=dict)
+    cuts: dict[Equation, dict[Equation, EquationStretch]] = field(default_factory=dict)
 
 
 class Walk:
@@ -73,7 +73,9 @@ class Walk:
         self._run.is_in_pieces |= len(region.equations) > 1
         return [buffers[each] for each in region.outputs]
 
-    def _cuts(self, region: Region, equations: list[Equation], buffers: dict[int, Buffer]) -> dict[Equation, Stretch]:
+    def _cuts(
+        self, region: Region, equations: list[Equation], buffers: dict[int, Buffer]
+    ) -> dict[Equation, EquationStretch]:
         if equations[0] not in self._plans.cuts:
             cutter = Cutter(region, {slot: each.array for slot, each in buffers.items()}, self._plans.compiler)
             self._plans.cuts[equations[0]] = dict(cutter.cuts(equations))

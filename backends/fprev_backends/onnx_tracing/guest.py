@@ -60,11 +60,11 @@ class OnnxGuest:
             if not all(isinstance(each, np.ndarray) for each in input_feed.values()):
                 return before(session, output_names, input_feed, run_options)
             session = self._at_its_level(session)
-            from fprev_backends.onnx_tracing.programs import Program
+            from fprev_backends.onnx_tracing.programs import SteppedModel
 
             session._validate_input(list(input_feed))
             if session not in self._programs:
-                self._programs[session] = Program(session)
+                self._programs[session] = SteppedModel(session)
             program = self._programs[session]
             made = program.run(run, {name: run.taken(array) for name, array in input_feed.items()})
             return [run.hand_out(made[name].array.copy(), made[name]) for name in output_names or program.outputs]

@@ -16,7 +16,7 @@ from fprev.targets.private import Array
 from fprev_backends.array_tracing.buffers import Buffer, wide_dtype
 from fprev_backends.array_tracing.running import GuestRun
 from fprev_backends.onnx_tracing.nodes import module_of, work_of
-from fprev_backends.onnx_tracing.sessions import Part, model_of, optimised_model_of
+from fprev_backends.onnx_tracing.sessions import PartSession, model_of, optimised_model_of
 from fprev_backends.onnx_tracing.wide import WideGraph, attributes_of, reads_of
 
 
@@ -27,7 +27,7 @@ def _weights(model: Any) -> dict[str, Buffer]:
     }
 
 
-class Program:
+class SteppedModel:
     def __init__(self, session: Any) -> None:
         written = model_of(session)
         self._model = optimised_model_of(session)
@@ -40,7 +40,7 @@ class Program:
         for nodes, outputs in self._grouped(list(self._with_activations_apart())):
             made = {name for node in nodes for name in node.output}
             inputs = list(dict.fromkeys(name for node in nodes for name in reads_of(node) if name not in made))
-            part = Part(session, self._model, nodes, inputs, [each in self._weights for each in inputs], outputs)
+            part = PartSession(session, self._model, nodes, inputs, [each in self._weights for each in inputs], outputs)
             self._steps.append((nodes, inputs, outputs, part))
 
     def _with_activations_apart(self) -> Iterator[Any]:

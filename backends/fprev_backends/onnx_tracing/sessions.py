@@ -53,7 +53,7 @@ def optimised_model_of(session: Any) -> Any:
         return onnx.load(path)
 
 
-class Part:
+class PartSession:
     """Some nodes of an optimised model. Its constant inputs stay constant, since those choose other kernels."""
 
     def __init__(

@@ -13,15 +13,15 @@ _MOST_AXES = 5
 _SAMPLED = 16
 
 
-class Arrangement(NamedTuple):
+class AxisOrder(NamedTuple):
     """One of the two arrays, with its axes in ``order``, has the other's elements in C order."""
 
     is_of_the_source: bool
     order: tuple[int, ...]
 
     @staticmethod
-    def as_it_is(source: Array) -> "Arrangement":
-        return Arrangement(True, tuple(range(source.squeeze().ndim)))
+    def as_it_is(source: Array) -> "AxisOrder":
+        return AxisOrder(True, tuple(range(source.squeeze().ndim)))
 
     def of(self, source: Array, shape: tuple[int, ...]) -> Array:
         """Returns the source's elements, laid out as in the other array."""
@@ -31,14 +31,14 @@ class Arrangement(NamedTuple):
         return source.reshape([sizes[axis] for axis in self.order]).transpose(np.argsort(self.order)).reshape(shape)
 
 
-def _candidates(source: Array, target: Array) -> Iterator[tuple[Arrangement, Array, Array]]:
+def _candidates(source: Array, target: Array) -> Iterator[tuple[AxisOrder, Array, Array]]:
     for is_of_the_source, turned, other in ((True, source, target), (False, target, source)):
         own = turned.squeeze()
         for order in permutations(range(own.ndim)) if own.ndim <= _MOST_AXES else [tuple(range(own.ndim))]:
-            yield Arrangement(is_of_the_source, order), own.transpose(order), other
+            yield AxisOrder(is_of_the_source, order), own.transpose(order), other
 
 
-def arrangement_of(source: Array, target: Array, are_alike: Callable[[Array, Array], bool]) -> Arrangement | None:
+def arrangement_of(source: Array, target: Array, are_alike: Callable[[Array, Array], bool]) -> AxisOrder | None:
     """Returns the first in which two arrays of one size are alike."""
     places = np.random.default_rng(0).integers(source.size, size=_SAMPLED)
     for arrangement, turned, other in _candidates(source, target):

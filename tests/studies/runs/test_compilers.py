@@ -171,10 +171,55 @@ def test_a_wrong_port_is_told_from_rounding(runtime, bug):
     report = fprev.explain(side_in("torch"), side_in(runtime, bug), causes=False)
     assert report.only_rounding is False, report
     place = {"epsilon": "0.norm", "transposed": "0.out", "gelu": "0.act"}[bug]
-    assert place in f"{report.sources[0].module} {report.sources[0].note}", report
+    assert report.complete, report
+    assert {each.module for each in report.sources if each.only_rounding is not True} == {place}, report
+
+
+def against_its_export(ours, theirs, x):
+    session = session_of(theirs.eval(), x)
+    ours = ours.eval().requires_grad_(False)
+    return fprev.explain(lambda: ours(x), lambda: session.run(None, {"x": x.numpy()})[0], causes=False)
+
+
+def convolutional(activation):
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        norm = torch.nn.BatchNorm2d(8)
+        norm.running_var.uniform_(0.5, 2)
+        return torch.nn.Sequential(
+            torch.nn.Conv2d(3, 8, 3), norm, activation, torch.nn.Flatten(), torch.nn.Linear(288, 5)
+        )
+
+
+def test_an_export_is_followed_past_a_batch_norm_that_it_folded():
+    model = convolutional(torch.nn.Tanh())
+    report = against_its_export(model, model, randn(2, 3, 8, 8))
+    assert (report.only_rounding, report.complete) == (None, True), report
+    assert (found(report)[0], report.sources[0].module) == (("aten.convolution", "precision", "operators"), "0")
+
+
+def test_a_bug_between_folded_modules_is_laid_on_none_of_them():
+    report = against_its_export(convolutional(torch.nn.Tanh()), convolutional(torch.nn.ReLU()), randn(2, 3, 8, 8))
+    assert (report.only_rounding, found(report)[0]) == (False, ("opaque", "not rounding")), report
+
+
+def test_a_product_whose_result_the_export_reshapes():
+    model = torch.nn.Sequential(torch.nn.Linear(16, 24), torch.nn.Unflatten(2, (4, 6)), torch.nn.Softmax(-1))
+    report = against_its_export(model, model, randn(2, 5, 16))
+    assert (report.only_rounding, report.complete) == (True, True), report
 
 
 # torch.compile
+
+
+def test_a_region_that_cannot_be_followed_blames_no_call():
+    """Inductor draws its own random numbers, and reuses the memory of the products that fprev sees."""
+    layers = (torch.nn.Linear(16, 16), torch.nn.Dropout(), torch.nn.LayerNorm(16), torch.nn.Linear(16, 16))
+    model, x = torch.nn.Sequential(*layers).requires_grad_(False), randn(8, 16)
+    compiled = torch.compile(model)
+    report = fprev.explain(lambda: model(x), lambda: compiled(x), causes=False)
+    assert not report.complete and report.only_rounding is not True
+    assert {each.op for each in report.sources} == {"opaque"}, report
 
 
 def test_a_rounding_that_inductor_skips():

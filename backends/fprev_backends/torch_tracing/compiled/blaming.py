@@ -24,7 +24,7 @@ _NOT_COMPILED = ("add", "sub", "mul", "mm", "bmm", "addmm", "baddbmm", "convolut
 
 
 @dataclass(frozen=True)
-class Fusion:
+class FusedCalls:
     """Calls that one kernel makes together."""
 
     numbers: list[int]
@@ -39,7 +39,7 @@ class Blame:
     #: The calls that give the kernels' bits when each is compiled alone.
     alone: set[int] = field(default_factory=set)
     #: By their last call.
-    fusions: dict[int, Fusion] = field(default_factory=dict)
+    fusions: dict[int, FusedCalls] = field(default_factory=dict)
 
 
 def have_one_value(a: Any, b: Any) -> bool:
@@ -97,5 +97,5 @@ def blame_of(tape: Tape, deviations: Iterable[Deviation]) -> Blame:
         if not is_unrounded and is_given_by(partial(_compiling, changed)):
             blame.alone |= changed
         else:
-            blame.fusions.setdefault(deviation.key[0], Fusion(numbers, deviation, is_unrounded))
+            blame.fusions.setdefault(deviation.key[0], FusedCalls(numbers, deviation, is_unrounded))
     return blame

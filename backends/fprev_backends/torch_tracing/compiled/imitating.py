@@ -9,8 +9,8 @@ from torch.utils._pytree import tree_leaves
 from fprev.targets.private import FUSED, LOST, PARTS, WAY, Call, Dependence, Kind, Results, Rewrite
 from fprev_backends.torch_arrays import as_bits
 from fprev_backends.torch_tracing.compiled.alone import COMPILED, invoke_compiled
-from fprev_backends.torch_tracing.compiled.blaming import Blame, Fusion, have_one_value, unrounded
-from fprev_backends.torch_tracing.compiled.taping import Key, Reference
+from fprev_backends.torch_tracing.compiled.blaming import Blame, FusedCalls, have_one_value, unrounded
+from fprev_backends.torch_tracing.compiled.taping import Key, TapedTensor
 from fprev_backends.torch_tracing.steps import TorchStep
 from fprev_backends.torch_tracing.values import elements_of, whole_memory
 
@@ -34,7 +34,7 @@ class Imitation:
             return None
         if step.number in self._fused:
             for reference, tensor in zip(tree_leaves(dict(taped.arguments)), tree_leaves(step.named), strict=False):
-                if isinstance(reference, Reference):
+                if isinstance(reference, TapedTensor):
                     self._read[reference.key] = whole_memory(tensor).clone()
         if fusion := self._blame.fusions.get(step.number):
             return self._of_a_fusion(step, fusion)
@@ -48,7 +48,7 @@ class Imitation:
         step.more_state[COMPILED] = "true"
         return {name: elements_of(tensor) for name, tensor in made.items()}
 
-    def _of_a_fusion(self, step: TorchStep, fusion: Fusion) -> Results:
+    def _of_a_fusion(self, step: TorchStep, fusion: FusedCalls) -> Results:
         tape, key = self._tape, fusion.deviation.key
         calls = [tape.calls[each] for each in fusion.numbers]
         made = {each.key for call in calls for each in call.results.values()}

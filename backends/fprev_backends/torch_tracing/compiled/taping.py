@@ -17,7 +17,7 @@ Key = tuple[int, str]
 
 
 @dataclass(frozen=True)
-class Reference:
+class TapedTensor:
     """A tensor, as a view of some memory."""
 
     key: Key
@@ -26,8 +26,8 @@ class Reference:
     offset: int
 
     @staticmethod
-    def to(key: Key, tensor: Any) -> "Reference":
-        return Reference(key, tuple(tensor.shape), tuple(tensor.stride()), tensor.storage_offset())
+    def to(key: Key, tensor: Any) -> "TapedTensor":
+        return TapedTensor(key, tuple(tensor.shape), tuple(tensor.stride()), tensor.storage_offset())
 
     def within(self, memory: Any) -> Any:
         return memory.as_strided(self.shape, self.strides, self.offset)
@@ -38,11 +38,11 @@ class TapedCall(NamedTuple):
     operator: Operator
     module: str
     arguments: Mapping[str, Any]
-    results: Mapping[str, Reference]
+    results: Mapping[str, TapedTensor]
 
     @property
-    def inputs(self) -> list[Reference]:
-        return [each for each in tree_leaves(dict(self.arguments)) if isinstance(each, Reference)]
+    def inputs(self) -> list[TapedTensor]:
+        return [each for each in tree_leaves(dict(self.arguments)) if isinstance(each, TapedTensor)]
 
 
 #: Makes a call on these arguments, and returns what its operator does.
@@ -63,16 +63,16 @@ class Tape:
         for value in step.run():
             key = self._keys[value.place] = step.number, value.described.name
             self.memory[key] = whole_memory(value.tensor).clone()
-            results[value.described.name] = Reference.to(key, value.tensor)
+            results[value.described.name] = TapedTensor.to(key, value.tensor)
         self.calls[step.number] = TapedCall(step.overload, step.operator, step.module, arguments, results)
 
-    def _reference(self, tensor: Any) -> Reference:
+    def _reference(self, tensor: Any) -> TapedTensor:
         if (place := place_of(tensor)) not in self._keys:
             self._keys[place] = -1, str(len(self._keys))
             self.memory[self._keys[place]] = whole_memory(tensor)
-        return Reference.to(self._keys[place], tensor)
+        return TapedTensor.to(self._keys[place], tensor)
 
-    def result(self, key: Key) -> Reference:
+    def result(self, key: Key) -> TapedTensor:
         return self.calls[key[0]].results[key[1]]
 
     def leading_to(self, key: Key, stops: Iterable[Key]) -> list[int]:
@@ -95,18 +95,18 @@ class Tape:
             written = call.overload.written(arguments)
             for name, given in arguments.items():
 
-                def tensor(reference: Reference, is_written: bool = name in written) -> Any:
+                def tensor(reference: TapedTensor, is_written: bool = name in written) -> Any:
                     whole = own.get(reference.key, self.memory[reference.key])
                     return reference.within(whole.clone() if is_written else whole)
 
-                arguments[name] = tree_map_only(Reference, tensor, given)
+                arguments[name] = tree_map_only(TapedTensor, tensor, given)
             for name, result in call.overload.results(arguments, make(call, arguments)).items():
                 reference = call.results[name]
                 own[reference.key] = whole_memory(result) if written else self._laid_out(reference, result)
                 made[reference.key] = result
         return made
 
-    def _laid_out(self, reference: Reference, result: Any) -> Any:
+    def _laid_out(self, reference: TapedTensor, result: Any) -> Any:
         memory = torch.empty_like(self.memory[reference.key], dtype=result.dtype)
         reference.within(memory).copy_(result)
         return memory

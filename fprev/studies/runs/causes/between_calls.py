@@ -146,7 +146,9 @@ def _spans_modules(ours: Sequence[Call], theirs: Sequence[Call]) -> bool:
     """Whether two runtimes part somewhere in several modules. Their operators cannot tell in which."""
     if len({call.runtime for call in (*ours, *theirs)}) < 2:
         return False
-    return len({call.module for each in _in_the_users_terms(ours, theirs) for call in each}) > 1
+    # A runtime may fuse a residual connection into the product before it.
+    calls = [call for each in _in_the_users_terms(ours, theirs) for call in each if not call.is_addition]
+    return len({call.module for call in calls}) > 1
 
 
 def _of_folded_constants(finding: Finding) -> Source:

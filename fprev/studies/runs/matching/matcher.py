@@ -130,7 +130,8 @@ class Matcher:
         own = call.results[0]
         if not (self._by_value and self._suspects.is_worth_seeking(call)) or call.kind is Kind.MOVE:
             return None
-        if not (bridge := self._by_value.bridge(call, own, captured.elements, self._lineages[0].settled)):
+        cleared = self._suspects.cleared_partners(call)
+        if not (bridge := self._by_value.bridge(call, own, captured.elements, self._lineages[0].settled, cleared)):
             return None
         captured.keep()
         results = Compared(bridge.result, own, False, not bridge.gap.count, None, bridge.gap)

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from fprev.model.numerics.formats import Array
-from fprev.model.runs.arranging import Arrangement, arrangement_of
+from fprev.model.runs.arranging import AxisOrder, arrangement_of
 from fprev.model.runs.store import Store
-from fprev.model.runs.trace import Call, Tensor, Trace
+from fprev.model.runs.trace import Call, Kind, Tensor, Trace
 from fprev.studies.runs.tensors.gaps import IN_FLOAT64, MASK, Elements, Gap, are_within, as_wide, typical_scale
 from fprev.targets.tracing import HUGE
 
@@ -38,6 +38,10 @@ class Bridge(Meeting):
     wide_elements: Array
     wide_gap: Gap
     distance: float
+
+    @property
+    def is_near(self) -> bool:
+        return self.distance < _RELATED
 
 
 class Meetings:
@@ -80,7 +84,7 @@ class Meetings:
         return min(found, key=rank, default=None)
 
     def bridge(
-        self, call: Call, own: Tensor, elements: Elements, settled: Collection[tuple[int, str]]
+        self, call: Call, own: Tensor, elements: Elements, settled: Collection[tuple[int, str]], but: Container[int]
     ) -> Bridge | None:
         """Returns the nearest result of another runtime that has not met; or if none is near, the next of its shape."""
         narrow, wide = elements(own), elements(own.unrounded)
@@ -89,13 +93,14 @@ class Meetings:
         last = max(settled, default=(-1, ""))[0]
         found = []
         for partner, result in self._by_size[own.size]:
-            if result.maker in settled or abs(partner.index - last) > _FARTHEST or partner.runtime == call.runtime:
+            is_free = result.maker not in settled and partner.index not in but
+            if not is_free or abs(partner.index - last) > _FARTHEST or partner.runtime == call.runtime:
                 continue
             theirs = self._store.require(result.unrounded)
             if arrangement := arrangement_of(theirs, wide, lambda a, b: _distance(a, b) < _RELATED):
                 found.append((_distance(arrangement.of(theirs, own.shape), wide), partner, result, arrangement))
-            elif partner.index > last and result.shape[-1:] == own.shape[-1:]:
-                found.append((_RELATED, partner, result, Arrangement.as_it_is(theirs)))
+            elif partner.index > last and partner.kind is not Kind.MOVE and result.shape[-1:] == own.shape[-1:]:
+                found.append((_RELATED, partner, result, AxisOrder.as_it_is(theirs)))
         if not found:
             return None
         distance, partner, result, arrangement = min(found, key=lambda each: each[0])

@@ -5,7 +5,6 @@ after a harmless one the runs meet again, of themselves. So a suspect is forced 
 seen to lead to an output that differs, through no tensor at which the runs meet.
 """
 
-import math
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -20,6 +19,8 @@ from fprev.studies.runs.matching.stretches import Lineage
 _DEEPEST = 8
 #: Over the distance at a bridge in the first layer: the most that it may be in a later one.
 _AS_NEAR = 8
+#: Over the distance at the nearest bridge. A residual connection makes later ones nearer, but by less.
+_FAR = 256
 
 
 class Suspects:
@@ -41,8 +42,7 @@ class Suspects:
         self._proved: set[Suspect] = set()
         #: Those that lead to a stray in this run, though their partners come after it in the other.
         self._misplaced: set[Suspect] = set()
-        #: For each call of the first run: the nearest of the bridges to it, with its distance.
-        self._nearest: dict[int, tuple[Suspect, float]] = {}
+        #: Of those that are bridges.
         self._distances: dict[Suspect, float] = {}
 
     def is_worth_seeking(self, call: Call) -> bool:
@@ -77,32 +77,27 @@ class Suspects:
             if pair.may_be_a_part and not suspect.has_strays:
                 self._possible_parts[pair.a.index].append(suspect.index)
 
+    def cleared_partners(self, call: Call) -> set[int]:
+        return {partner for index, partner in self._plan.cleared if index == call.index}
+
     def accepts_bridge(self, call: Call, bridge: Bridge) -> bool:
         """Whether its first result is to be forced to another runtime's. If it is not, it is noted."""
         partner = bridge.call
         # With these as its strays, an earlier bridge is refuted unless the runs have met since.
         strays = frozenset([(partner.family, without_numbers(partner.module))])
         suspect = Suspect(call.index, partner.index, (call.family, without_numbers(call.module), strays))
-        if self._is_cleared(suspect):
-            return False
+        self._distances[suspect] = bridge.distance
         for accepted in self._plan.accepted:
-            if accepted.signature == suspect.signature and self._is_as_near(accepted, suspect, bridge):
+            # One line of code may call an operator several times, and only one of those calls is the bridge.
+            is_as_near = bridge.distance <= _AS_NEAR * self._distances.get(accepted, -1)
+            if accepted.signature == suspect.signature and is_as_near:
                 self._forced_now = accepted
                 self._misplaced.update(*(self._unproved.get(each.origin, ()) for each in call.inputs))
                 return True
-        rival, distance = self._nearest.get(partner.index, (None, math.inf))
-        if bridge.distance < distance:
-            self._waiting = {each: results for each, results in self._waiting.items() if each != rival}
-            self._waiting[suspect] = {call.results[0].maker}
-            self._nearest[partner.index] = suspect, bridge.distance
+        self._waiting[suspect] = {call.results[0].maker}
+        if bridge.is_near:
             self._last_waiting = suspect.index
         return False
-
-    def _is_as_near(self, accepted: Suspect, suspect: Suspect, bridge: Bridge) -> bool:
-        """One line of code may call an operator several times, and only one of those calls is the bridge."""
-        if accepted == suspect:
-            self._distances[accepted] = bridge.distance
-        return accepted in self._distances and bridge.distance <= _AS_NEAR * self._distances[accepted]
 
     def pass_on(self, call: Call, settled: Sequence[Compared]) -> None:
         """Hands on to each call what is known of those that it depends on."""
@@ -123,7 +118,14 @@ class Suspects:
             ends = [each.b for each in returned]  # whole numbers and text may agree in spite of a bug
         leading = self._lineage.open_results(self._with_origins(ends))
         parts = self._parts_of_sums()
-        return next((it for it, results in self._waiting.items() if results & leading and it.index not in parts), None)
+        found = [it for it, results in self._waiting.items() if results & leading and it.index not in parts]
+        return next((each for each in found if not self._has_a_nearer_rival(each, found)), None)
+
+    def _has_a_nearer_rival(self, suspect: Suspect, others: Sequence[Suspect]) -> bool:
+        """Whether it is a bridge, and another is far nearer, or nearer to the same call."""
+        distance = self._distances.get(suspect, 0)
+        rivals = (each for each in others if each in self._distances)
+        return any(self._distances[it] * (1 if it.partner == suspect.partner else _FAR) < distance for it in rivals)
 
     def refuted(self, returned: Sequence[Compared], earliest: Suspect | None) -> Suspect | None:
         """Returns an accepted one after which the runs part again, without having met."""
