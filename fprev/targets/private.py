@@ -17,6 +17,7 @@ from fprev.targets.protocol import ArrayTarget, Function
 from fprev.targets.tracing import (
     FUSED,
     HUGE,
+    LOPSIDED,
     LOST,
     PARTS,
     UNSEEN_ERROR,

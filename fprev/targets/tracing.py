@@ -39,6 +39,8 @@ FUSED = "fused"
 PARTS = "parts"
 #: Its kernel could not be given the values that were forced on the run.
 LOST = "lost"
+#: An argument of a fused call, if its kernel has far more error than its parts have.
+LOPSIDED = "lopsided"
 
 
 class Value(Protocol):

@@ -85,11 +85,13 @@ def transformer_in_pytorch(blocks=1, seed=0, bug=None):
     return nn.Sequential(*map(Block, layers)).eval().requires_grad_(False), torch.from_numpy(inputs)
 
 
-def exported(model, x):
+def exported(model, x, **options):
     import torch
 
     with warnings.catch_warnings(action="ignore"):
-        torch.onnx.export(model, (x,), file := io.BytesIO(), dynamo=False, input_names=["x"], opset_version=20)
+        torch.onnx.export(
+            model, (x,), file := io.BytesIO(), dynamo=False, input_names=["x"], opset_version=20, **options
+        )
     return file.getvalue()
 
 

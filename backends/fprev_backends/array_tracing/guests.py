@@ -28,8 +28,8 @@ class Guest(Protocol):
     def following(self, run: GuestRun) -> AbstractContextManager[object]:
         """Within it, this thread's calls of the library are the run's steps."""
 
-    def holding(self, value: SettingValue) -> AbstractContextManager[object]:
-        """Holds its one setting."""
+    def holding(self, settings: Mapping[str, SettingValue]) -> AbstractContextManager[object]:
+        """Holds those that are its own."""
 
     def environment(self) -> dict[str, str]: ...
 
@@ -38,6 +38,7 @@ class Guests:
     def __init__(self) -> None:
         self._guests: dict[str, Guest] = {}
         self._works: dict[str, Work] = {}
+        self._has_threads = False
 
     def _present(self) -> dict[str, Guest]:
         for library, (ours, _, _) in _ADAPTERS.items():
@@ -54,17 +55,22 @@ class Guests:
             for guest in self._present().values():
                 stack.enter_context(guest.following(run))
             yield
+        if self._has_threads and any(each.startswith("jax.") for each in run.operators):
+            raise cannot_act("threads", "JAX sizes its own pool")
 
     @contextmanager
     def configured(self, settings: Mapping[str, SettingValue]) -> Iterator[None]:
+        for library, (_, _, setting) in _ADAPTERS.items():
+            if setting in settings:
+                try:
+                    import_module(library)
+                except ImportError:
+                    raise cannot_act(setting, f"{library} is not installed") from None
         with ExitStack() as stack:
-            for library, (_, _, setting) in _ADAPTERS.items():
-                if setting in settings:
-                    try:
-                        import_module(library)
-                    except ImportError:
-                        raise cannot_act(setting, f"{library} is not installed") from None
-                    stack.enter_context(self._present()[library].holding(settings[setting]))
+            for guest in self._present().values():
+                stack.enter_context(guest.holding(settings))
+            stack.callback(setattr, self, "_has_threads", self._has_threads)
+            self._has_threads = "threads" in settings
             yield
 
     def environment(self, operators: frozenset[str]) -> dict[str, str]:

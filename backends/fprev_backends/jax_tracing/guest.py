@@ -1,6 +1,7 @@
 """Taking JAX's calls as they are made, through a trace of our own. That rests on JAX's private modules."""
 
-from contextlib import AbstractContextManager
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import jax
@@ -12,7 +13,7 @@ from fprev.targets import FprevError
 from fprev.targets.private import SettingValue, variables
 from fprev_backends.array_tracing.buffers import Buffer
 from fprev_backends.array_tracing.running import GuestRun
-from fprev_backends.jax_tracing.regions import is_a_key, line_of
+from fprev_backends.jax_tracing.regions import is_a_key, line_of, refuse_refs
 from fprev_backends.jax_tracing.walking import Plans, Walk
 
 TRIED_WITH = "0.10"
@@ -47,6 +48,7 @@ class _Following(core.EvalTrace):  # type: ignore[misc]
     def process_primitive(self, primitive: Any, args: Any, params: Any, /) -> Any:
         if not jax.__version__.startswith(f"{TRIED_WITH}."):
             raise FprevError(f"fprev can see inside JAX {TRIED_WITH}, and this is {jax.__version__}")
+        refuse_refs(primitive)
         with core.set_current_trace(core.eval_trace):
             inputs = list(map(self._taken, args))
             if primitive.name in _PASSED_ON or params.get("length") == 0:
@@ -85,8 +87,8 @@ class JaxGuest:
         trace = _Following(run, Walk(run, self._plans), self._givens)
         return core.set_current_trace(trace)  # type: ignore[no-any-return, unused-ignore]
 
-    def holding(self, value: SettingValue) -> AbstractContextManager[object]:
-        return jax.disable_jit(not value)  # type: ignore[no-any-return, unused-ignore]
+    def holding(self, settings: Mapping[str, SettingValue]) -> AbstractContextManager[object]:
+        return jax.disable_jit(not settings["jit"]) if "jit" in settings else nullcontext()
 
     def environment(self) -> dict[str, str]:
         return {"library": f"JAX {jax.__version__}", **variables("XLA_FLAGS")}

@@ -48,6 +48,8 @@ def at_least(dtype: Any, primitive: Any, params: Mapping[str, Any], arrays: Sequ
     def widened(own: Any) -> Any:
         return np.promote_types(np.float32 if own.itemsize < 4 else own, dtype) if is_float(own) else own
 
+    if primitive.name == "custom_linear_solve":
+        raise TypeError("it holds jaxprs of its own dtype")
     dtypes = {name: widened(np.dtype(params[name])) for name in _DTYPE_PARAMETERS if params.get(name) is not None}
     with jax.enable_x64(True):
         given = [np.asarray(each).astype(widened(each.dtype)) for each in arrays]

@@ -10,12 +10,15 @@ import numpy as np
 from jax._src import source_info_util
 from jax.extend.core import Literal
 
+from fprev.targets import FprevError
+
 #: The primitives that only call a jaxpr, each with the parameter that holds it.
 CALLS = {
     **dict.fromkeys(("jit", "pjit", "checkpoint", "remat2"), "jaxpr"),
     **dict.fromkeys(("closed_call", "custom_jvp_call", "custom_vjp_call"), "call_jaxpr"),
 }
 LOOPS_AND_BRANCHES = ("scan", "while", "cond")
+_OF_REFS = ("ref", "new_ref", "empty_ref", "get", "swap", "addupdate")
 _OF_JAX = str(Path(jax.__file__).parent)
 
 
@@ -36,6 +39,11 @@ class Equation:
 def bound(primitive: Any, params: Mapping[str, Any], arrays: Iterable[Any]) -> list[Any]:
     results = primitive.bind(*arrays, **primitive.get_bind_params(dict(params)))
     return list(results) if primitive.multiple_results else [results]
+
+
+def refuse_refs(primitive: Any) -> None:
+    if primitive.name in _OF_REFS:
+        raise FprevError("fprev cannot follow JAX's refs, since it takes arrays never to change")
 
 
 def is_a_key(array: Any) -> bool:
@@ -87,6 +95,7 @@ class Region:
             return self._slot(atom, atom.val) if isinstance(atom, Literal) else slots[atom]
 
         for each in jaxpr.eqns:
+            refuse_refs(each.primitive)
             line = (is_the_users and line_of(each.source_info.traceback)) or callers_line
             given = tuple(map(read, each.invars))
             if each.primitive.name in CALLS:

@@ -46,7 +46,9 @@ class Walk:
         if primitive.name in LOOPS_AND_BRANCHES:
             return getattr(self, f"_{primitive.name}")(params, list(inputs), line)  # type: ignore[no-any-return]
         arrays = [each.array for each in inputs]
-        if any(map(is_a_key, arrays)) or primitive.name.startswith("random_"):
+        # A jaxpr has its constants converted already, so an eager run's count as given too.
+        is_a_constant = primitive.name == "convert_element_type" and inputs[0].is_outside and not arrays[0].shape
+        if is_a_constant or any(map(is_a_key, arrays)) or primitive.name.startswith("random_"):
             return [Buffer(on_the_host(each), is_outside=True) for each in bound(primitive, params, arrays)]
         return self._run.make(work_of(primitive, params, arrays), line, inputs)
 
@@ -88,9 +90,17 @@ class Walk:
     def _while(self, params: Mapping[str, Any], inputs: list[Buffer], line: str) -> list[Buffer]:
         first, second = params["cond_nconsts"], params["cond_nconsts"] + params["body_nconsts"]
         carried = inputs[second:]
-        while self._region(params["cond_jaxpr"], [*inputs[:first], *carried], line)[0].array.any():
-            carried = self._region(params["body_jaxpr"], [*inputs[first:second], *carried], line)
+        while (going := self._region(params["cond_jaxpr"], [*inputs[:first], *carried], line)[0].array).any():
+            made = self._region(params["body_jaxpr"], [*inputs[first:second], *carried], line)
+            pairs = zip(carried, made, strict=True)
+            carried = made if going.all() else [self._only_where(going, *each, line) for each in pairs]
         return carried
+
+    def _only_where(self, going: Any, old: Buffer, new: Buffer, line: str) -> Buffer:
+        """Under `vmap`, the rows whose loop has ended keep their values."""
+        rows = going.reshape(going.shape + (1,) * (new.array.ndim - going.ndim))
+        chosen = Buffer(np.broadcast_to(rows, new.array.shape).copy())
+        return self.primitive(jax.lax.select_n_p, {}, [chosen, old, new], line)[0]
 
     def _scan(self, params: Mapping[str, Any], inputs: list[Buffer], line: str) -> list[Buffer]:
         first, count = params["num_consts"], params["num_carry"]

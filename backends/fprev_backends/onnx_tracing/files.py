@@ -1,7 +1,7 @@
 """An .onnx file as one side of a comparison."""
 
-from collections.abc import Callable, Mapping
-from pathlib import Path
+import zipfile
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,27 +19,43 @@ def run_of(path: str, arguments: Mapping[str, Any]) -> Callable[[], Any]:
         raise FprevError(f"an ONNX file takes no {strange[0]}, only: batch, size, inputs")
     session = session_of(path)
     if "inputs" in arguments:
-        if not Path(str(arguments["inputs"])).is_file():
-            raise FprevError(f"there is no file {arguments['inputs']}")
-        feeds = dict(np.load(arguments["inputs"]))
+        if len(arguments) > 1:
+            raise FprevError("with inputs, an ONNX file takes no batch or size")
+        feeds, batch = _loaded(str(arguments["inputs"])), None
     else:
-        sizes = _DEFAULTS | dict(arguments)
-        if not all(type(each) is int and each > 0 for each in sizes.values()):
-            raise FprevError("batch and size take whole numbers from 1 up")
+        sizes = _sizes(session, arguments)
         feeds = {each.name: _seeded(each, place, **sizes) for place, each in enumerate(session.get_inputs())}
-    is_batched = "inputs" not in arguments and any(
-        not isinstance(it, int) for each in session.get_inputs() for it in each.shape[:1]
-    )
+        batch = sizes["batch"]
 
     def run() -> Any:
-        outputs = [each[:1] if is_batched and each.ndim else each for each in session.run(None, feeds)]
-        return (
-            outputs[0]
-            if len(outputs) == 1
-            else dict(zip((it.name for it in session.get_outputs()), outputs, strict=True))
-        )
+        outputs = {
+            described.name: array[:1] if _is_open(described.shape[:1]) and array.shape[:1] == (batch,) else array
+            for described, array in zip(session.get_outputs(), session.run(None, feeds), strict=True)
+        }
+        return outputs if len(outputs) > 1 else outputs.popitem()[1]
 
     return run
+
+
+def _is_open(axes: Sequence[Any]) -> bool:
+    return not all(isinstance(each, int) for each in axes)
+
+
+def _sizes(session: Any, arguments: Mapping[str, Any]) -> dict[str, int]:
+    for name, axes, words in (("batch", slice(1), "first axis"), ("size", slice(1, None), "axis after its first")):
+        if name in arguments and not any(_is_open(each.shape[axes]) for each in session.get_inputs()):
+            raise FprevError(f"{name} changes nothing, since no input of this file has an open {words}")
+    sizes = _DEFAULTS | dict(arguments)
+    if not all(type(each) is int and each > 0 for each in sizes.values()):
+        raise FprevError("batch and size take whole numbers from 1 up")
+    return sizes
+
+
+def _loaded(path: str) -> dict[str, Any]:
+    if not zipfile.is_zipfile(path):
+        raise FprevError(f"inputs takes an .npz file with an array for each input, and {path} is none")
+    with np.load(path) as arrays:
+        return dict(arrays)
 
 
 def _seeded(described: Any, seed: int, batch: int, size: int) -> Any:

@@ -1,8 +1,8 @@
 """Taking the calls of ONNX Runtime's sessions. Two private attributes say where each one's model came from."""
 
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from importlib.util import find_spec
 from typing import Any
 from unittest import mock
@@ -14,19 +14,23 @@ import onnxruntime
 from fprev.targets import FprevError
 from fprev.targets.private import SettingValue
 from fprev_backends.array_tracing.running import GuestRun
+from fprev_backends.held_settings import cannot_act
 
 _Session = onnxruntime.InferenceSession
 
 
-def _in_place_of_run(own: Callable[..., Any]) -> AbstractContextManager[object]:
+_OTHER_WAYS_TO_RUN = ("run_with_iobinding", "run_with_ort_values", "run_async")
+
+
+def _in_place_of(method: str, own: Callable[..., Any]) -> AbstractContextManager[object]:
     """Other threads' calls, and any that `own` makes, stay as they were."""
-    thread, before = threading.current_thread(), _Session.run
+    thread, before = threading.current_thread(), getattr(_Session, method)
 
     def run(session: Any, *args: Any, **kwargs: Any) -> Any:
         is_ours = threading.current_thread() is thread
         return own(before, session, *args, **kwargs) if is_ours else before(session, *args, **kwargs)
 
-    return mock.patch.object(_Session, "run", run)
+    return mock.patch.object(_Session, method, run)
 
 
 def _require_insight(session: Any) -> None:
@@ -41,25 +45,25 @@ def _require_insight(session: Any) -> None:
 class OnnxGuest:
     def __init__(self) -> None:
         self._programs = WeakKeyDictionary[Any, Any]()
-        self._at_levels = WeakKeyDictionary[Any, dict[str, Any]]()
-        self._level: str | None = None
+        self._remade = WeakKeyDictionary[Any, dict[str, Any]]()
+        self._settings: dict[str, SettingValue] = {}
 
-    def _at_its_level(self, session: Any) -> Any:
+    def _with_the_settings(self, session: Any) -> Any:
         _require_insight(session)
-        if not self._level:
+        if not self._settings:
             return session
-        from fprev_backends.onnx_tracing.sessions import level_named, remade
+        from fprev_backends.onnx_tracing.sessions import options_for, remade
 
-        known = self._at_levels.setdefault(session, {})
-        if self._level not in known:
-            known[self._level] = remade(session, graph_optimization_level=level_named(self._level))
-        return known[self._level]
+        known = self._remade.setdefault(session, {})
+        if (key := repr(self._settings)) not in known:
+            known[key] = remade(session, **options_for(self._settings))
+        return known[key]
 
     def following(self, run: GuestRun) -> AbstractContextManager[object]:
         def step_by_step(before: Any, session: Any, output_names: Any, input_feed: Any, run_options: Any = None) -> Any:
             if not all(isinstance(each, np.ndarray) for each in input_feed.values()):
                 return before(session, output_names, input_feed, run_options)
-            session = self._at_its_level(session)
+            session = self._with_the_settings(session)
             from fprev_backends.onnx_tracing.programs import SteppedModel
 
             session._validate_input(list(input_feed))
@@ -69,19 +73,24 @@ class OnnxGuest:
             made = program.run(run, {name: run.taken(array) for name, array in input_feed.items()})
             return [run.hand_out(made[name].array.copy(), made[name]) for name in output_names or program.outputs]
 
-        return _in_place_of_run(step_by_step)
+        return _in_place_of("run", step_by_step)
 
     @contextmanager
-    def holding(self, value: SettingValue) -> Iterator[None]:
-        def at_the_level(before: Any, session: Any, *args: Any, **kwargs: Any) -> Any:
-            return before(self._at_its_level(session), *args, **kwargs)
+    def holding(self, settings: Mapping[str, SettingValue]) -> Iterator[None]:
+        def with_them(before: Any, session: Any, *args: Any, **kwargs: Any) -> Any:
+            return before(self._with_the_settings(session), *args, **kwargs)
 
-        outer, self._level = self._level, str(value)
-        try:
-            with _in_place_of_run(at_the_level):
-                yield
-        finally:
-            self._level = outer
+        def refuse(*args: Any, **kwargs: Any) -> None:
+            raise cannot_act(next(iter(own)), "it reaches only a session's run()")
+
+        own = {name: settings[name] for name in ("optimisation", "threads") if name in settings}
+        with ExitStack() as stack:
+            if own:
+                stack.enter_context(mock.patch.object(self, "_settings", own))
+                stack.enter_context(_in_place_of("run", with_them))
+                for name in _OTHER_WAYS_TO_RUN:
+                    stack.enter_context(_in_place_of(name, refuse))
+            yield
 
     def environment(self) -> dict[str, str]:
         return {"library": f"ONNX Runtime {onnxruntime.__version__}"}

@@ -9,7 +9,8 @@ import onnx
 import onnxruntime
 from onnx import helper, numpy_helper
 
-from fprev.targets.private import Array
+from fprev.targets import FprevError
+from fprev.targets.private import Array, SettingValue
 
 LEVELS = {"none": "DISABLE_ALL", "basic": "ENABLE_BASIC", "extended": "ENABLE_EXTENDED", "all": "ENABLE_ALL"}
 #: The one that is not followed.
@@ -20,11 +21,20 @@ def level_named(name: str) -> Any:
     return getattr(onnxruntime.GraphOptimizationLevel, f"ORT_{LEVELS[name]}")
 
 
+def options_for(settings: Mapping[str, SettingValue]) -> dict[str, Any]:
+    options: dict[str, Any] = {"intra_op_num_threads": settings["threads"]} if "threads" in settings else {}
+    if "optimisation" in settings:
+        options["graph_optimization_level"] = level_named(str(settings["optimisation"]))
+    return options
+
+
 def _source(session: Any) -> Any:
     return session._model_path or session._model_bytes
 
 
 def model_of(session: Any) -> Any:
+    if session._model_path and not Path(session._model_path).is_file():
+        raise FprevError(f"fprev reads a session's file again, and {session._model_path} is gone")
     return onnx.load(session._model_path) if session._model_path else onnx.load_from_string(session._model_bytes)
 
 

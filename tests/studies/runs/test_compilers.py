@@ -77,6 +77,35 @@ def test_a_transformer_in_jax(transform):
     assert_explained(fprev.explain(*sides[transform]))
 
 
+def test_constants_in_16_bits_are_not_taken_for_a_bug():
+    def function(x):
+        return (x * 0.3).astype("float32") * 1.7
+
+    x = X.astype("bfloat16")
+    assert_explained(fprev.explain(lambda: function(x), lambda: jax.jit(function)(x)))
+
+
+def test_constants_that_python_folded_are_not_taken_for_a_bug():
+    first, second = 48**-0.5, 1.4426950408889634
+    assert fprev.explain(lambda: X * first * second, lambda: X * (first * second)).only_rounding is not False
+
+
+def test_a_loop_under_vmap_ends_row_by_row():
+    def grown(x):
+        return jax.lax.while_loop(lambda own: own < 100, lambda own: own * 2, x)
+
+    starts = jax.numpy.array([1.5, 40.0, 7.0])
+    report = fprev.explain(lambda: jax.numpy.stack(list(map(grown, starts))), lambda: jax.vmap(grown)(starts))
+    assert (report.same, report.only_rounding, report.sources) == (True, True, ()), report
+
+
+def test_what_cannot_be_done_in_jax_is_refused():
+    with pytest.raises(fprev.FprevError, match="cannot follow JAX's refs"):
+        fprev.explain(lambda: jax.new_ref(X)[...], lambda: X + 0)
+    with pytest.raises(fprev.FprevError, match="threads cannot act"):
+        fprev.explain(fprev.Run(lambda: X + 0, settings={"threads": 1}), lambda: X + 0)
+
+
 def test_loops_branches_and_keys_run_as_they_do_alone():
     @jax.jit
     def function(x):
@@ -128,6 +157,58 @@ def test_two_levels_of_one_file_and_the_fix_between_runtimes(cli):
     assert answer.status == 0 or "only rounding" in answer.out, answer
     assert "NOT COMPLETE" not in answer.out and "ONNX Runtime" in answer.out
     assert "takes no tokens" in cli("explain model.onnx --arg tokens=3").err
+
+
+def test_an_optimiser_that_approximates_is_not_called_rounding():
+    x = randn(4, 32)
+    file = exported(torch.nn.GELU(), x)
+    options = onnxruntime.SessionOptions()
+    options.add_session_config_entry("optimization.enable_gelu_approximation", "1")
+    a, b = (onnxruntime.InferenceSession(file, each) for each in (None, options))
+    feeds = {"x": x.numpy()}
+    report = fprev.explain(lambda: a.run(None, feeds), lambda: b.run(None, feeds))
+    assert (report.same, report.only_rounding) == (False, None), report
+
+
+def test_a_setting_reaches_a_session_or_is_refused(monkeypatch):
+    x = randn(4, 8)
+    session = session_of(torch.nn.Linear(8, 3), x)
+    seen = set()
+    real = onnxruntime.InferenceSession.__init__
+
+    def noting(self, source, options=None, *args, **kwargs):
+        seen.add(options.intra_op_num_threads)
+        real(self, source, options, *args, **kwargs)
+
+    def with_a_binding():
+        binding = session.io_binding()
+        binding.bind_cpu_input("x", x.numpy())
+        binding.bind_output(session.get_outputs()[0].name)
+        session.run_with_iobinding(binding)
+        return binding.copy_outputs_to_cpu()
+
+    monkeypatch.setattr(onnxruntime.InferenceSession, "__init__", noting)
+    run = fprev.Run(lambda: session.run(None, {"x": x.numpy()}), settings={"threads": 1})
+    assert fprev.explain(run, run).same and seen == {1}
+    with pytest.raises(fprev.FprevError, match="optimisation cannot act"):
+        fprev.explain(fprev.Run(with_a_binding, settings={"optimisation": "none"}), with_a_binding)
+
+
+def test_only_the_batch_of_a_file_is_cut_to_its_first_sample(cli):
+    class Totals(torch.nn.Module):
+        def __init__(self, last):
+            super().__init__()
+            self.scales = torch.tensor([1, 2, last])
+
+        def forward(self, x):
+            return x.sum(0) * self.scales
+
+    for name, last in (("a", 3.0), ("b", 4.0)):
+        Path(f"{name}.onnx").write_bytes(exported(Totals(last), randn(2, 3), dynamic_axes={"x": {0: "batch"}}))
+    assert fprev.explain("a.onnx", "b.onnx").same is False
+    for arguments, message in (({"size": 4}, "size changes nothing"), ({"inputs": "b.onnx"}, "takes an .npz file")):
+        with pytest.raises(fprev.FprevError, match=message):
+            fprev.explain(fprev.Run("a.onnx", arguments), "a.onnx")
 
 
 def test_a_session_is_left_as_it_was():
@@ -272,6 +353,14 @@ def test_a_compiler_that_computes_something_else_is_not_called_rounding():
 
 
 # Other libraries
+
+
+def test_code_that_changes_a_little_when_compiled_is_not_called_rounding():
+    def function(x):
+        return torch.nn.functional.layer_norm(x, (16,), eps=1e-6 if torch.compiler.is_compiling() else 1e-5)
+
+    x, compiled = randn(4, 16), torch.compile(function)
+    assert fprev.explain(lambda: function(x), lambda: compiled(x)).only_rounding is not True
 
 
 def test_a_function_of_none_of_them_gets_its_verdict_and_the_next_command():

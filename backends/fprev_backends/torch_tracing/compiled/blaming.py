@@ -1,7 +1,7 @@
 """Which eager calls are behind a kernel's other bits. A guess counts only if it gives those very bits."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_map
 
-from fprev.targets.private import Kind
+from fprev.targets.private import HUGE, Kind
 from fprev_backends.torch_arrays import as_bits
 from fprev_backends.torch_tracing.compiled.alone import compile_alone, invoke_compiled
 from fprev_backends.torch_tracing.compiled.forcing import Deviation
@@ -19,6 +19,8 @@ from fprev_backends.torch_tracing.values import invoke, is_plain
 log = logging.getLogger(__name__)
 
 _NARROW = (torch.bfloat16, torch.float16)
+#: Over the eager calls' error.
+_LOPSIDED = 4
 #: Inductor has one way to make each of these, which is the eager one. It leaves the products to their library.
 _NOT_COMPILED = ("add", "sub", "mul", "mm", "bmm", "addmm", "baddbmm", "convolution", "convolution_backward")
 
@@ -31,6 +33,8 @@ class FusedCalls:
     deviation: Deviation
     #: Whether they give its bits if none rounds to 16 bits before the last. If not, nothing is known to.
     is_unrounded: bool
+    #: Whether it is further from their float64 result than rounding explains. Code may ask if it is being compiled.
+    is_lopsided: bool
 
 
 @dataclass
@@ -52,14 +56,29 @@ def _is_compiled(call: TapedCall) -> bool:
     return not (is_left or call.operator.label in _NOT_COMPILED or call.overload.written(call.arguments))
 
 
-def unrounded(call: TapedCall, arguments: dict[str, Any]) -> Any:
+def unrounded(call: TapedCall, arguments: dict[str, Any], wide: Any = torch.float32) -> Any:
+    narrower = {*_NARROW, torch.float32} - {wide}
+
     def widened(each: Any) -> Any:
         if is_plain(each):
-            return each.float() if each.dtype in _NARROW else each
-        return torch.float32 if isinstance(each, torch.dtype) and each in _NARROW else each
+            return each.to(wide) if each.dtype in narrower else each
+        return wide if isinstance(each, torch.dtype) and each in narrower else each
 
     arguments.update(tree_map(widened, arguments))
     return invoke(call.overload.op, arguments)
+
+
+def _is_lopsided(tape: Tape, numbers: Sequence[int], deviation: Deviation) -> bool:
+    try:
+        truth = tape.remade(numbers, {}, partial(unrounded, wide=torch.float64))[deviation.key]
+    except Exception as error:
+        log.info("the calls of a kernel cannot be made in float64: %s", error)
+        return True
+    is_real = truth.abs() < HUGE
+    eager = tape.result(deviation.key).within(tape.memory[deviation.key])
+    own, compiled = (float((each - truth)[is_real].norm()) for each in (eager, deviation.compiled))
+    one_rounding = float(truth[is_real].norm()) * torch.finfo(eager.dtype).eps / 4
+    return compiled > _LOPSIDED * max(own, one_rounding)
 
 
 def _compiling(changed: set[int], call: TapedCall, arguments: dict[str, Any]) -> Any:
@@ -97,5 +116,6 @@ def blame_of(tape: Tape, deviations: Iterable[Deviation]) -> Blame:
         if not is_unrounded and is_given_by(partial(_compiling, changed)):
             blame.alone |= changed
         else:
-            blame.fusions.setdefault(deviation.key[0], FusedCalls(numbers, deviation, is_unrounded))
+            is_lopsided = not is_unrounded and _is_lopsided(tape, numbers, deviation)
+            blame.fusions.setdefault(deviation.key[0], FusedCalls(numbers, deviation, is_unrounded, is_lopsided))
     return blame

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves
 
-from fprev.targets.private import FUSED, LOST, PARTS, WAY, Call, Dependence, Kind, Results, Rewrite
+from fprev.targets.private import FUSED, LOPSIDED, LOST, PARTS, WAY, Call, Dependence, Kind, Results, Rewrite
 from fprev_backends.torch_arrays import as_bits
 from fprev_backends.torch_tracing.compiled.alone import COMPILED, invoke_compiled
 from fprev_backends.torch_tracing.compiled.blaming import Blame, FusedCalls, have_one_value, unrounded
@@ -61,6 +61,8 @@ class Imitation:
         step.more_arguments[PARTS] = json.dumps([[each.operator.op, each.module] for each in parts])
         ranks = [(*_BY_ROUNDING, each.operator.kind).index(each.operator.kind) for each in parts]
         step.more_arguments[_LIKELIEST] = str(ranks.index(min(ranks)))
+        if fusion.is_lopsided:
+            step.more_arguments[LOPSIDED] = "true"
         if fusion.is_unrounded:
             dtypes = [tape.memory[next(iter(each.results.values())).key].dtype for each in parts]
             place = next((place for place, dtype in enumerate(dtypes) if dtype.itemsize == 2), 0)

@@ -50,8 +50,8 @@ class BetweenCalls:
             finding = replace(finding, where=Where.UNSEEN)
         if finding.where is Where.STRETCH:
             return self._of_a_stretch(finding)
-        if finding.where is Where.FOLDED:
-            return _of_folded_constants(finding)
+        if finding.where in (Where.FOLDED, Where.APPROXIMATED):
+            return _in_doubt(finding)
         why = _WHY_OPAQUE[finding.where]
         if finding.where is Where.VIEWS and finding.is_rounding:
             why = "was rounded another way, in some rows that earlier calls left unpaired"
@@ -151,10 +151,13 @@ def _spans_modules(ours: Sequence[Call], theirs: Sequence[Call]) -> bool:
     return len({call.module for call in calls}) > 1
 
 
-def _of_folded_constants(finding: Finding) -> Source:
+def _in_doubt(finding: Finding) -> Source:
     calls = max(_in_the_users_terms(*map(stretches.rounding_calls, finding.stretches)), key=len)
     named = next((call for call in calls if call.kind is Kind.SUM), calls[-1])
-    return because(source_at(named, finding), [Difference.PRECISION, RunCause.OPERATORS], _OF_FOLDING, None)
+    source = source_at(named, finding)
+    if finding.where is Where.FOLDED:
+        return because(source, [Difference.PRECISION, RunCause.OPERATORS], _OF_FOLDING, None)
+    return because(source, [RunCause.OPERATORS], f"{notes.calls_text(*finding.stretches)}; {notes.LOPSIDED}", None)
 
 
 def _start_text(calls: Sequence[Call]) -> str:

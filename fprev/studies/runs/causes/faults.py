@@ -6,6 +6,7 @@ two differences can undo each other but for rounding, as when a batch norm is fo
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 
@@ -46,7 +47,10 @@ class Faults:
         self.outputs_agree = bool(wide and wide.agree)
         sites = len(_sites(located.matching.findings))
         are_near = all(each.same or not each.gap or each.gap.is_small for each in located.outputs)
-        do_not_cancel = (wide.are_large or sites == 1) if wide else (not are_near or sites <= 1)
+        # Another runtime's constants are only guessed in float64, so one site may be all that is left of two.
+        calls = (call for each in located.matching.findings for call in (each.a, each.b, *chain(*each.stretches)))
+        is_alone = sites == 1 and all(call.runtime == "aten" for call in calls if call)
+        do_not_cancel = (wide.are_large or is_alone) if wide else (not are_near or sites <= 1)
         #: Otherwise a finding may be of calls that were wrongly paired, or that do not matter.
         self.can_be_shown = self._outputs_are_far or (are_proved and do_not_cancel and not self.outputs_agree)
 

@@ -48,7 +48,12 @@ class Judge:
             return self._compilers.of_a_fusion(finding)
         if finding.where not in (Where.CALL, Where.UNDECIDED):
             source = self._between_calls.source(finding)
-            if self._compilers and finding.is_rounding and source.causes == (RunCause.OPERATORS,):
+            if (
+                self._compilers
+                and source.only_rounding
+                and finding.is_rounding
+                and source.causes == (RunCause.OPERATORS,)
+            ):
                 source = self._compilers.across_runtimes(finding, source)
             return self._varies_by_itself(finding, source) or source
         dependence = self._reruns.dependence(finding.calls, finding.name)

@@ -12,6 +12,7 @@ from fprev.studies.runs.matching.findings import Finding
 from fprev.studies.runs.report import Proof, RunCause, Source
 
 FAR = "it is far larger than rounding usually is"
+LOPSIDED = "one has far more error than the other, as an approximation or another formula would"
 #: These causes say nothing of a kernel.
 VAGUE = {Difference.SHAPE, Difference.DTYPE, Difference.UNKNOWN}
 _MOST_NAMED = 4

@@ -12,7 +12,7 @@ from fprev.studies.runs.matching.stretches import rounding_calls
 from fprev.studies.runs.report import Proof, RunCause, Source
 from fprev.studies.runs.sides.live import LiveSide
 from fprev.studies.runs.tensors.placing import Placement
-from fprev.targets.tracing import FUSED, LOST, PARTS, WAY
+from fprev.targets.tracing import FUSED, LOPSIDED, LOST, PARTS, WAY
 
 
 def fused_calls(finding: Finding) -> list[tuple[int, Call]]:
@@ -53,6 +53,9 @@ class CompilerCauses:
                 return notes.because(named, [Difference(rewrite.cause)], f"{letter}'s compiled code {rewrite.words}")
         op, module = parts[dependence.likeliest_part]
         source = replace(source, op=op, module=module)
+        if any(each.argument(LOPSIDED) for _, each in fused):
+            note = f"{letter}'s compiled code does {listed} in one kernel; {notes.LOPSIDED}"
+            return notes.because(source, [RunCause.OPERATORS], note, None)
         if len(fused) == 1 and dependence.operands and (found := self._against_its_parts(side, call, finding, source)):
             return found
         note = f"{letter}'s compiled code does {listed} in one kernel, which rounds another way"

@@ -17,6 +17,7 @@ from fprev.studies.runs.matching.ledger import Ledger, read_other_weights
 from fprev.studies.runs.matching.stretches import Lineage, Stretches, computing_calls, rounding_calls
 from fprev.studies.runs.tensors.gaps import Gap, as_wide, both_masked, differing, precision_of
 from fprev.studies.runs.tensors.placing import Placer
+from fprev.targets.tracing import WAY
 
 #: Some tensors of each run.
 _Ends = tuple[Sequence[Tensor], Sequence[Tensor]]
@@ -87,11 +88,15 @@ class Accounts:
         stretches = self._stretches(_ends([results]), of_rounding=True)
         return wide_gap.relative < _OF_FOLDING and read_other_weights(stretches, self._store)
 
-    def add_folded(self, results: Compared, a: Call, b: Call) -> None:
+    def has_sums(self, results: Compared) -> bool:
+        """One order of addition may have far more error than another."""
         stretches = self._stretches(_ends([results]), of_rounding=True)
-        self.ledger.add_stretch(
-            Finding(Where.FOLDED, a, b, results.b.name, results.gap, True, stretches=stretches), True
-        )
+        return any(call.kind in (Kind.SUM, Kind.ATTENTION) for each in stretches for call in each)
+
+    def add_in_doubt(self, where: Where, results: Compared, a: Call, b: Call) -> None:
+        """Enters two stretches of which it cannot be shown that they only round."""
+        stretches = self._stretches(_ends([results]), of_rounding=True)
+        self.ledger.add_stretch(Finding(where, a, b, results.b.name, results.gap, True, stretches=stretches), True)
 
     def add_outputs(self, compare: Comparer, returned: Sequence[Compared]) -> str | None:
         """Enters the outputs that still differ. Returns why the findings may not be all."""
@@ -133,7 +138,8 @@ class Accounts:
             self._add_undecided(pair, own)
         elif not pair.has_one_precision:
             self._add_unrounded_strays(pair)
-            if pair.b.kind is not Kind.ELEMENTWISE or pair.a.results[0].dtype != pair.b.results[0].dtype:
+            is_plain = pair.b.kind is Kind.ELEMENTWISE and WAY not in {*pair.a.state, *pair.b.state}
+            if not is_plain or pair.a.results[0].dtype != pair.b.results[0].dtype:
                 self.ledger.add_call(own)
         elif strays:
             # It could not be made again on equal inputs, as when it works in place.

@@ -20,6 +20,7 @@ class Where(Enum):
     #: In an input that holds the other run's values in other places. Padding on the other side does, and is harmless.
     REARRANGED = auto()
     FOLDED = auto()  #: in a stretch for which one run has constants that were computed before it, and rounded
+    APPROXIMATED = auto()  #: in a stretch that one run computes with far more error than the other
     UNSEEN = auto()
     LOST = auto()  #: after calls that could not be forced rightly
     VIEWS = auto()  #: between paired calls: the runs take other elements, or change them unseen

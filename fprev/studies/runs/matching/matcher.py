@@ -16,8 +16,8 @@ from fprev.studies.runs import outputs
 from fprev.studies.runs.matching.accounting import Accounts
 from fprev.studies.runs.matching.capturing import Captured, Capturer
 from fprev.studies.runs.matching.comparing import Compared, Comparer, Pair, other_constants
-from fprev.studies.runs.matching.findings import Matching, Plan
-from fprev.studies.runs.matching.meetings import Meetings
+from fprev.studies.runs.matching.findings import Matching, Plan, Where
+from fprev.studies.runs.matching.meetings import Meeting, Meetings
 from fprev.studies.runs.matching.pairing import Pairing
 from fprev.studies.runs.matching.stretches import Lineage
 from fprev.studies.runs.matching.suspects import Suspects
@@ -116,13 +116,21 @@ class Matcher:
         for own, meeting in meetings.items():
             results.append(Compared(meeting.result, own, True, not meeting.gap.count, None, meeting.gap))
             if meeting.gap.count:
-                self._accounts.add_meeting(results[-1], self._comparer(captured), meeting.call, call)
+                self._add_meeting(captured, meeting, results[-1])
                 forced[own.name] = meeting.elements.astype(dtype_named(own.dtype))
             settled.add(meeting.result.maker)
             self._lineages[1].settled.add(own.maker)
         # A call that only moves what was forced meets of itself, and so proves nothing.
         self._suspects.pass_on(call, [] if call.kind.is_exact else results)
         return forced
+
+    def _add_meeting(self, captured: Captured, meeting: Meeting, results: Compared) -> None:
+        """An optimiser may have put an approximation in, which the float64 values know nothing of."""
+        narrow, wide = (self._store.require(each) for each in (results.b, results.b.unrounded))
+        if meeting.is_lopsided(narrow, wide) and not self._accounts.has_sums(results):
+            self._accounts.add_in_doubt(Where.APPROXIMATED, results, meeting.call, captured.call)
+        else:
+            self._accounts.add_meeting(results, self._comparer(captured), meeting.call, captured.call)
 
     def _bridged(self, captured: Captured) -> Results | None:
         """Forces its first result to one of another runtime's that has other values, if that is to be done."""
@@ -136,7 +144,7 @@ class Matcher:
         captured.keep()
         results = Compared(bridge.result, own, False, not bridge.gap.count, None, bridge.gap)
         if self._accounts.is_folded(results, bridge.wide_gap):
-            self._accounts.add_folded(results, bridge.call, call)
+            self._accounts.add_in_doubt(Where.FOLDED, results, bridge.call, call)
         elif self._suspects.accepts_bridge(call, bridge):
             self._accounts.add_meeting(results, self._comparer(captured), bridge.call, call, bridge.wide_gap)
         else:

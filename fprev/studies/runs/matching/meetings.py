@@ -10,7 +10,16 @@ from fprev.model.numerics.formats import Array
 from fprev.model.runs.arranging import AxisOrder, arrangement_of
 from fprev.model.runs.store import Store
 from fprev.model.runs.trace import Call, Kind, Tensor, Trace
-from fprev.studies.runs.tensors.gaps import IN_FLOAT64, MASK, Elements, Gap, are_within, as_wide, typical_scale
+from fprev.studies.runs.tensors.gaps import (
+    IN_FLOAT64,
+    MASK,
+    Elements,
+    Gap,
+    are_within,
+    as_wide,
+    precision_of,
+    typical_scale,
+)
 from fprev.targets.tracing import HUGE
 
 #: Fewer distinct values, as in a mask, may agree by chance.
@@ -20,6 +29,7 @@ _SAMPLED = 4096
 _FARTHEST = 48
 #: Of `_distance`. Unrelated arrays have about 0.7.
 _RELATED = 0.35
+_LOPSIDED = 16
 
 
 @dataclass(frozen=True)
@@ -29,6 +39,12 @@ class Meeting:
     #: That result, laid out as the second run's is.
     elements: Array
     gap: Gap
+
+    def is_lopsided(self, narrow: Array, wide: Array) -> bool:
+        """Whether one run's result is many times further from the float64 values than the other's."""
+        precision = min(precision_of(each.dtype) for each in (narrow, self.elements))
+        errors = [max(_distance(each, wide), 2.0**-precision) for each in (narrow, self.elements)]
+        return max(errors) > _LOPSIDED * min(errors)
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from fprev.model.runs.profile import Profile
 from fprev.model.runs.store import Store
 from fprev.model.runs.trace import Baseline, Call, Tensor, Trace
 from fprev.probe.calling.caller import Progress
+from fprev.studies.runs import outputs
 from fprev.studies.runs.kernels.profiling import Profiler
 from fprev.studies.runs.kernels.recorded_profiles import profiles_of
 from fprev.studies.runs.kernels.revealer import Revealer
@@ -25,6 +26,7 @@ from fprev.studies.runs.matching.matcher import Matcher
 from fprev.studies.runs.reproducing.hook import Reproducer, Reproduction
 from fprev.studies.runs.reproducing.learning import KernelLearner
 from fprev.studies.runs.run import OneSample, Run
+from fprev.studies.runs.tensors.gaps import Gap
 from fprev.targets import registry
 from fprev.targets.environment import machine
 from fprev.targets.protocol import Fix
@@ -184,7 +186,7 @@ class LiveSide:
         if _hashes(first.returned) == _hashes(baseline.returned):
             return baseline
         if first.is_in_pieces and _hashes(self._plainly()) == _hashes(baseline.returned):
-            return replace(baseline, changes_in_pieces=True)
+            return replace(baseline, changes_in_pieces=True, can_be_traced=self._are_near(first.returned, baseline))
         for _ in range(_TRIES):
             trace = self.trace()
             if findings := self.match(trace, Plan(accepts_all=True)).findings:
@@ -194,6 +196,12 @@ class LiveSide:
         if _hashes(trace.returned) == _hashes(baseline.returned):
             return replace(baseline, warms_up=True)
         return replace(baseline, can_be_traced=False)
+
+    def _are_near(self, in_pieces: Sequence[Tensor], baseline: Baseline) -> bool:
+        """If they are not, the pieces compute something else, and what they show is not of the real run."""
+        pairs = outputs.shared_parts(in_pieces, baseline.returned)
+        arrays = [(self._store.require(a), self._store.require(b)) for a, b in pairs if a.is_float]
+        return all(a.shape == b.shape and Gap.between(a, b).is_small for a, b in arrays)
 
     def trace(self, widening: Widening | None = None, follow: Callable[[Captured], None] = Captured.keep) -> Trace:
         capturer = self._new_capturer()
