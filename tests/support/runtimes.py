@@ -85,12 +85,12 @@ def transformer_in_pytorch(blocks=1, seed=0, bug=None):
     return nn.Sequential(*map(Block, layers)).eval().requires_grad_(False), torch.from_numpy(inputs)
 
 
-def exported(model, x, **options):
+def exported(model, x, opset_version=20, **options):
     import torch
 
     with warnings.catch_warnings(action="ignore"):
         torch.onnx.export(
-            model, (x,), file := io.BytesIO(), dynamo=False, input_names=["x"], opset_version=20, **options
+            model, (x,), file := io.BytesIO(), dynamo=False, input_names=["x"], opset_version=opset_version, **options
         )
     return file.getvalue()
 

@@ -161,7 +161,8 @@ def test_two_levels_of_one_file_and_the_fix_between_runtimes(cli):
 
 def test_an_optimiser_that_approximates_is_not_called_rounding():
     x = randn(4, 32)
-    file = exported(torch.nn.GELU(), x)
+    # That version writes a GELU out, for the optimiser to fuse.
+    file = exported(torch.nn.Sequential(torch.nn.Linear(32, 32), torch.nn.GELU()), x, opset_version=17)
     options = onnxruntime.SessionOptions()
     options.add_session_config_entry("optimization.enable_gelu_approximation", "1")
     a, b = (onnxruntime.InferenceSession(file, each) for each in (None, options))
