@@ -13,6 +13,8 @@ import torch
 
 import fprev
 from tests.support.models import randn
+from tests.support.planted_models.judging import faults_of
+from tests.support.planted_models.runtimes import case_in
 from tests.support.runtimes import exported, session_of, transformer_in_jax, transformer_in_pytorch
 
 BUGS = ("epsilon", "transposed", "gelu")
@@ -255,6 +257,13 @@ def test_a_wrong_port_is_told_from_rounding(runtime, bug):
     place = {"epsilon": "0.norm", "transposed": "0.out", "gelu": "0.act"}[bug]
     assert report.complete, report
     assert {each.module for each in report.sources if each.only_rounding is not True} == {place}, report
+
+
+@pytest.mark.parametrize("runtime, seed", [("onnx", 8), ("onnx", 25), ("onnx", 112), ("jax", 2), ("jax", 3)])
+def test_no_innocent_call_is_blamed_for_a_planted_bug(runtime, seed):
+    case = case_in(runtime, seed)
+    report = fprev.explain(case.a, case.b, causes=False)
+    assert report.only_rounding is False and not faults_of(case, report), f"{case.title}\n{report}"
 
 
 def against_its_export(ours, theirs, x):

@@ -108,9 +108,12 @@ class BetweenCalls:
                 f"its calls could not be paired: {note}{_start_text(max(_in_the_users_terms(ours, theirs), key=bool))}",
                 is_fault,
             )
-        if finding.is_rounding is False and _spans_modules(ours, theirs):
-            return self._opaque(finding, f"{note}, and the runs share no value in between", is_fault)
-        named = _telling_call(finding.stretches, *_in_the_users_terms(ours, theirs), is_rounding)
+        own = _in_the_users_terms(ours, theirs)
+        if finding.is_rounding is False and len({call.runtime for call in (*ours, *theirs)}) > 1:
+            own = _without_additions(*own)
+            if len({call.module for each in own for call in each}) > 1:  # other operators cannot tell in which
+                return self._opaque(finding, f"{note}, and the runs share no value in between", is_fault)
+        named = _telling_call(finding.stretches, *own, is_rounding)
         source = source_at(named, finding)
         if named.kind is Kind.RANDOM and not finding.is_rounding:
             return notes.of_a_draw(source, finding, note)
@@ -142,13 +145,10 @@ def _in_the_users_terms(ours: Sequence[Call], theirs: Sequence[Call]) -> tuple[S
     return (own[0], own[1]) if any(own) else (ours, theirs)
 
 
-def _spans_modules(ours: Sequence[Call], theirs: Sequence[Call]) -> bool:
-    """Whether two runtimes part somewhere in several modules. Their operators cannot tell in which."""
-    if len({call.runtime for call in (*ours, *theirs)}) < 2:
-        return False
-    # A runtime may fuse a residual connection into the product before it.
-    calls = [call for each in _in_the_users_terms(ours, theirs) for call in each if not call.is_addition]
-    return len({call.module for call in calls}) > 1
+def _without_additions(ours: Sequence[Call], theirs: Sequence[Call]) -> tuple[Sequence[Call], Sequence[Call]]:
+    """A runtime may fuse a residual connection into the product before it, or the norm after it."""
+    others = [[call for call in each if not call.is_addition] for each in (ours, theirs)]
+    return (others[0], others[1]) if any(others) else (ours, theirs)
 
 
 def _in_doubt(finding: Finding) -> Source:
