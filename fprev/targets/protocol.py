@@ -92,9 +92,9 @@ class Operation:
 
 @dataclass(frozen=True)
 class Setting:
-    """A switch that users may set. It takes a flag, a positive whole number, or one of some words."""
+    """A switch that users may set. It takes a flag, a positive whole number, one of some words, or any text."""
 
-    kind: type[bool] | type[int] | tuple[str, ...]
+    kind: type[bool] | type[int] | type[str] | tuple[str, ...]
     help: str
 
     def parse(self, name: str, value: object) -> SettingValue:
@@ -103,6 +103,8 @@ class Setting:
             return text in ("true", "on", "yes", "1")
         if self.kind is int and text.isdecimal() and len(text) < 10 and int(text) > 0:
             return int(text)
+        if self.kind is str and text:
+            return str(value).strip()
         if isinstance(self.kind, tuple) and text in self.kind:
             return text
         raise FprevError(f"the setting {name} takes {self.values}, not {value!r}")
@@ -111,7 +113,7 @@ class Setting:
     def values(self) -> str:
         if isinstance(self.kind, tuple):
             return ", ".join(self.kind)
-        return "true or false" if self.kind is bool else "a positive whole number"
+        return {bool: "true or false", int: "a positive whole number", str: "text"}[self.kind]
 
 
 @dataclass(frozen=True)
@@ -130,7 +132,9 @@ class Fix:
     mends_bugs: bool = False
 
     def __str__(self) -> str:
-        flags = [f"--set {name}={str(value).lower()}" for name, value in self.settings.items()]
+        flags = [
+            f"--set {name}={str(it).lower() if isinstance(it, bool) else it}" for name, it in self.settings.items()
+        ]
         return " ".join(flags + [f"{name}={value}" for name, value in self.variables.items()])
 
 

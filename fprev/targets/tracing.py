@@ -21,7 +21,7 @@ from fprev.model.problem.domain import SettingValue
 from fprev.model.runs.trace import Call, Operator, Tensor, raw_bytes
 
 if TYPE_CHECKING:
-    from fprev.targets.protocol import Setting
+    from fprev.targets.protocol import Fix, Setting
 
 #: Larger numbers stand for infinity, as in a mask.
 HUGE = 1e30
@@ -318,6 +318,9 @@ class Tracer(Protocol):
 
     def rerun(self, call: Call, widened: bool = False) -> AbstractContextManager[Rerun]:
         """Sets the call up, in float64 if ``widened``. That, or calling it, may raise any exception."""
+
+    def fixes_at(self, calls: Sequence[Call]) -> list["Fix"]:
+        """Returns those that act only where these calls, of a run that it has watched, are made."""
 
     def built_in_run(self, text: str, arguments: Mapping[str, Any]) -> Callable[[], Any] | None:
         """Returns the function for text of its own, such as "hf:NAME", and otherwise None."""

@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from fprev.targets import FprevError, Setting
+from fprev.targets import Fix, FprevError, Setting
 from fprev.targets.private import Call, Dependence, Hook, Rerun, SettingValue, Value, WatchedRun, Widening
 from fprev_backends.array_tracing.buffers import ArrayValue, Buffer
 from fprev_backends.array_tracing.guests import SETTINGS, Guests
@@ -63,6 +63,9 @@ class ArrayTracer:
 
     def form(self, *call: Any) -> None:
         return None
+
+    def fixes_at(self, calls: Sequence[Call]) -> list[Fix]:
+        return []
 
     def built_in_run(self, text: str, arguments: Mapping[str, Any]) -> Callable[[], Any] | None:
         return self._guests.built_in_run(text, arguments)

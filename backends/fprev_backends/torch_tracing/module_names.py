@@ -18,6 +18,7 @@ class ModuleNames:
         self._of_node: dict[int, str] = {}
         self.buffers: list[Any] = []  #: of the modules met so far, with tensors that are plain attributes
         self.weights: dict[Any, str] = {}  #: their names, by their memory
+        self.classes: dict[str, type] = {}  #: of the modules, by their names
 
     def current(self) -> str:
         if node := torch._C._current_autograd_node():
@@ -45,6 +46,7 @@ class ModuleNames:
                 id(each): f"{name}.".replace("_orig_mod.", "").removesuffix(".") for name, each in root.named_modules()
             }
             self._names[id(root)] = root, names
+            self.classes |= {names[id(each)]: type(each) for each in root.modules() if names[id(each)]}
             self.buffers += root.buffers()
             self.buffers += (it for each in root.modules() for it in vars(each).values() if is_plain(it))
             named = (*root.named_parameters(), *root.named_buffers())

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from fprev.targets import FprevError, Setting
+from fprev.targets import Fix, FprevError, Setting
 from fprev.targets.private import (
     ALIGNMENT,
     WAY,
@@ -37,6 +37,7 @@ from fprev_backends.torch_fixes import INDUCTOR
 from fprev_backends.torch_switches import switch_state, switched
 from fprev_backends.torch_tracing import operators, transformers_runs
 from fprev_backends.torch_tracing.compiled import settings as compiler_settings
+from fprev_backends.torch_tracing.compiled import staying_eager
 from fprev_backends.torch_tracing.compiled.alone import COMPILED, invoke_compiled
 from fprev_backends.torch_tracing.compiled.imitating import dependence_of_a_fusion
 from fprev_backends.torch_tracing.compiled.opening import Opener
@@ -58,6 +59,7 @@ class TorchTracer:
         self._undo = Undo()
         self._met: set[Any] = set()
         self._models: dict[Any, Any] = {}
+        self._classes: dict[str, type] = {}
         self._guests = Guests()
         self._opener = Opener(self._watch, self.random_state)
 
@@ -98,6 +100,7 @@ class TorchTracer:
                     returned = watch.run(function)
             finally:
                 self._met = {each for each in self._met | watch.met if not each.expired()}
+                self._classes |= watch.classes
                 if watch.fault:
                     raise watch.fault
             values = _copies(returned, watch.value, guests.handed)
@@ -182,6 +185,9 @@ class TorchTracer:
             return
         with switched(call.state), torch.no_grad(), torch._C._DisableAutocast():
             yield TorchRerun(call, widened)
+
+    def fixes_at(self, calls: Sequence[Call]) -> list[Fix]:
+        return staying_eager.fixes_at(calls, self._classes)
 
     def built_in_run(self, text: str, arguments: Mapping[str, Any]) -> Callable[[], Any] | None:
         return self._guests.built_in_run(text, arguments) or transformers_runs.run_of(text, arguments, self._models)

@@ -42,6 +42,7 @@ class Watch(StepLoop):
         self._is_first = earlier is None
         self._earlier = earlier or set()
         self._names = ModuleNames(Watch.run.__code__)
+        self.classes = self._names.classes
         self._heap = Heap()
         self._not_given: set[Any] = set()  # computed, or noted already
         self._written: set[Any] = set()

@@ -329,6 +329,24 @@ def test_a_rounding_that_inductor_skips():
     assert not torch.equal(gated(x), compiled(x))
 
 
+def test_the_module_at_fault_is_kept_eager():
+    class Gated(torch.nn.Module):
+        def forward(self, x):
+            low, high = (x * x.flip(0)).split(32, -1)
+            return low + high
+
+    model, x = torch.nn.Sequential(Gated(), torch.nn.ReLU()), randn(4, 64).bfloat16()
+    compiled = torch.compile(model)
+    report = fprev.explain(lambda: model(x), lambda: compiled(x), try_fixes=True, causes=False)
+    fix = next(each for each in report.fixes if each.fix == "--set eager=Gated")
+    assert fix.same and fix.code == "Gated.forward = torch.compiler.disable(Gated.forward)"
+    with fix.applied():
+        assert torch.equal(model(x), compiled(x))
+    assert not torch.equal(model(x), compiled(x))
+    with pytest.raises(fprev.FprevError, match="no class of module is named Gate"):
+        fprev.explain(lambda: model(x), fprev.Run(lambda: compiled(x), settings={"eager": "Gate"}))
+
+
 def test_a_kernel_is_named_by_the_operator_at_fault_forward_and_backward():
     class Broken(torch.nn.Module):
         def __init__(self):

@@ -61,12 +61,18 @@ class FixTrials:
     def _switches(self) -> Iterator[Fix]:
         first, last = ({**run.settings, **run.variables} for run in (self._runs[0], self._runs[-1]))
         baselines = list(compress(self._located.baselines, self._is_live))
-        for fix in self._unfixed[0].fixes():
+        for fix in (*self._unfixed[0].fixes(), *self._at_the_sources()):
             makes_the_sides_one = any(first.get(name) != last.get(name) for name in (*fix.settings, *fix.variables))
             is_set = fix.variables and all(fix.variables.items() <= each.environment.items() for each in baselines)
             is_beside_the_point = fix.needs and (self._called | self._runtimes).isdisjoint(fix.needs)
             if not (makes_the_sides_one or is_set or is_beside_the_point):
                 yield fix
+
+    def _at_the_sources(self) -> Iterator[Fix]:
+        findings = self._located.matching.findings
+        calls = [each.a for each in findings], [each.b for each in findings]
+        for side, own in zip(self._unfixed, compress(calls, self._is_live), strict=True):
+            yield from side.fixes_at(list(filter(None, own)))
 
     def _with_a_switch(self, fix: Fix, is_hopeless: bool) -> TriedFix:
         code = exports(fix.variables) or fix.code

@@ -110,6 +110,9 @@ class LiveSide:
     def fixes(self) -> list[Fix]:
         return self._library.backend.model_fixes(self.first_run().device)
 
+    def fixes_at(self, calls: Sequence[Call]) -> list[Fix]:
+        return self.tracer.fixes_at(calls)
+
     def around(self, surround: Callable[[Callable[[], Any]], Any]) -> "LiveSide":
         """Returns the same side, whose function is called by ``surround``."""
         side = copy.copy(self)
