@@ -138,11 +138,11 @@ def test_tf32_loosens_only_the_bounds_that_it_reaches():
 def test_a_timing_waits_for_the_device(monkeypatch, capsys):
     monkeypatch.setattr(tracer.TorchTracer, "wait", lambda self: print("waits"))
 
-    def run(factor):
+    def run(dtype):
         print("runs")
-        return Q * factor
+        return (Q.to(dtype) * 0.1).float()
 
-    fprev.explain(lambda: run(2), lambda: run(3), try_fixes=True, causes=False)
+    fprev.explain(lambda: run(torch.float32), lambda: run(torch.float64), try_fixes=True, causes=False)
     assert "waits\nruns\nwaits\n" in capsys.readouterr().out
 
 

@@ -112,6 +112,8 @@ QUIRKS = {
     "PyTorch's exp_u20, which is oneDNN's exp": {"nan": np.inf},
     "PyTorch's fexp_u20": {"nan": 0},
     "oneDNN's GELU for AVX-512": {"inf": np.nan},
+    "portable mode's decay": {"inf": np.nan},  # it is only given numbers that are not positive
+    "portable mode's GELU": {"-inf": 0},  # which is its limit
 }
 
 

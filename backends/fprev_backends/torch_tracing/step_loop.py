@@ -12,6 +12,12 @@ from fprev_backends.torch_tracing.steps import StepMaker
 _VIEW_TRACKING = torch._C.DispatchKey.ADInplaceOrView
 
 
+def taken_apart(mode: Any, op: Any, args: Any, kwargs: Any) -> Any:
+    # Its parts choose their kernels by whether a view of a weight requires a gradient.
+    with mode, torch._C._SetExcludeDispatchKeyGuard(_VIEW_TRACKING, False):
+        return op._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
+
+
 class StepLoop(TorchDispatchMode, StepMaker):  # type: ignore[misc]
     supports_higher_order_operators = True
 
@@ -25,9 +31,7 @@ class StepLoop(TorchDispatchMode, StepMaker):  # type: ignore[misc]
         kwargs = kwargs or {}
         is_higher_order = isinstance(op, torch._ops.HigherOrderOperator)
         if not is_higher_order and overload_of(op).is_composite([*args, *kwargs.values()]):
-            # Its parts choose their kernels by whether a view of a weight requires a gradient.
-            with self, torch._C._SetExcludeDispatchKeyGuard(_VIEW_TRACKING, False):
-                return op._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
+            return taken_apart(self, op, args, kwargs)
         try:
             with natively():  # in a run that is portable, a hook's own calls are not
                 return self.unseen(op, args, kwargs) if is_higher_order else self.step(overload_of(op), args, kwargs)

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from fprev.targets.private import Hook, UnexplainedError
@@ -19,7 +20,8 @@ from fprev_backends.torch_tracing.intercepting import (
     outside_this_block,
 )
 from fprev_backends.torch_tracing.module_names import ModuleNames
-from fprev_backends.torch_tracing.operators import Overload
+from fprev_backends.torch_tracing.operators import Overload, overload_of
+from fprev_backends.torch_tracing.step_loop import taken_apart
 from fprev_backends.torch_tracing.steps import StepMaker, TorchStep
 from fprev_backends.torch_tracing.values import is_plain
 
@@ -65,11 +67,21 @@ class _Substitution(StepMaker):
             raise
 
 
+class _AsIfWatched(TorchDispatchMode):  # type: ignore[misc]
+    """Under any mode, some of PyTorch's composites add out of place. A hook must meet the calls of a watched run."""
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        is_composite = overload_of(op).is_composite([*args, *kwargs.values()])
+        return taken_apart(self, op, args, kwargs) if is_composite else op(*args, **kwargs)
+
+
 @contextmanager
 def substituting(hook: Hook) -> Iterator[None]:
     """Nothing is compiled within it, so a compiled function's calls come to the hook one by one."""
     block = _Substitution(hook)
-    with intercepting(Interceptor("substitution", block.kernel_for, partial(torch.compiler.set_stance, "force_eager"))):
+    interceptor = Interceptor("substitution", block.kernel_for, partial(torch.compiler.set_stance, "force_eager"))
+    with intercepting(interceptor), _AsIfWatched():
         yield
     if block.fault:  # the code has caught it, and may have gone on another way
         raise block.fault

@@ -153,7 +153,9 @@ class TorchTracer:
         if not any(each.startswith("aten.") or each == INDUCTOR for each in operators):
             return {"library": f"NumPy {np.__version__}"} | of_guests
         own = environment(torch.device(device))
-        return own | of_guests | {"library": " and ".join(filter(None, (own["library"], of_guests.get("library"))))}
+        if not of_guests:
+            return own
+        return own | of_guests | {"library": f"{own['library']} and {of_guests['library']}"}
 
     def dependence(self, call: Call, result: str) -> Dependence:
         if self._guests.has_made(call):

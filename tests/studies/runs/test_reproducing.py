@@ -38,6 +38,15 @@ def server(tmp_path_factory):
     return path
 
 
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_a_composite_that_adds_in_place_when_it_is_not_watched(mode):
+    layer, x = nn.Linear(8, 4), randn(3, 2, 8).transpose(0, 1)
+    run = mode()(lambda: layer(x))
+    with fprev.reproduce(fprev.record(run)):
+        reproduced = run()
+    assert same(reproduced, run())
+
+
 def test_new_inputs_and_weights_get_the_recorded_machines_bits(server):
     assert fprev.load(server).sufficient and not fprev.load(server).uncovered
     other = Stack(steady, by_onednn, steady, by_onednn).requires_grad_(False)
