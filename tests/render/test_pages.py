@@ -17,6 +17,8 @@ from tests.support import ROOT, specs
 
 webdriver = pytest.importorskip("selenium.webdriver")
 By = pytest.importorskip("selenium.webdriver.common.by").By
+WebDriverWait = pytest.importorskip("selenium.webdriver.support.wait").WebDriverWait
+WebDriverException = pytest.importorskip("selenium.common").WebDriverException
 
 TREES = ROOT / "trees" / "intel-xeon-6-106"
 THREE_CLASSES = TREES / "numpy.matmul-float64-shape-11-100-11.json"
@@ -195,7 +197,11 @@ def test_picking_a_class_changes_its_tree_outline_and_picture_and_survives_back(
     assert shown_class(browser) == third
     (tmp_path / "other.html").write_text('<!doctype html><link rel="icon" href="data:,">')
     browser.get((tmp_path / "other.html").as_uri())
-    browser.back()
+    # On a busy machine the driver's own back() can lose a page that comes from the cache.
+    browser.execute_script("setTimeout(() => history.back())")
+    WebDriverWait(browser, 60, ignored_exceptions=[WebDriverException]).until(
+        lambda it: it.find_elements(By.TAG_NAME, "select")
+    )
     assert shown_class(browser) == third and find(browser, "99") == ["x[99]*y[99]"]
     browser.refresh()
     assert shown_class(browser) == third
