@@ -2,7 +2,8 @@
 
 from fprev.targets import Fix
 
-_LEVELS = {"none": "DISABLE_ALL", "basic": "ENABLE_BASIC", "extended": "ENABLE_EXTENDED"}
+#: ONNX Runtime's levels of optimisation, by the words of that setting.
+LEVELS = {"none": "DISABLE_ALL", "basic": "ENABLE_BASIC", "extended": "ENABLE_EXTENDED", "all": "ENABLE_ALL"}
 _XLA_FLAGS = ("--xla_disable_hlo_passes=fusion,algsimp", "--xla_allow_excess_precision=false", "--xla_cpu_max_isa=AVX")
 FIXES_OF_GUESTS = [
     Fix({"jit": False}, code="with jax.disable_jit():", needs=("jax",)),
@@ -13,6 +14,7 @@ FIXES_OF_GUESTS = [
             code=f"options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_{level}",
             needs=("onnx",),
         )
-        for name, level in _LEVELS.items()
+        for name, level in LEVELS.items()
+        if name != "all"  # which is the default
     ),
 ]

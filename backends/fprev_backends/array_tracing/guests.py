@@ -11,6 +11,7 @@ from fprev.targets.private import Call, Dependence, Hook, SettingValue, Widening
 from fprev_backends.array_tracing.buffers import Buffer
 from fprev_backends.array_tracing.running import GuestRun
 from fprev_backends.array_tracing.works import Work, WorkRerun
+from fprev_backends.guest_fixes import LEVELS
 from fprev_backends.held_settings import cannot_act
 
 #: By the library's own module: ours, the prefix of its operators, and its setting.
@@ -20,7 +21,7 @@ _ADAPTERS = {
 }
 SETTINGS = {
     "jit": Setting(bool, "let jax.jit act"),
-    "optimisation": Setting(("none", "basic", "extended", "all"), "ONNX Runtime's level, for every session"),
+    "optimisation": Setting(tuple(LEVELS), "ONNX Runtime's level, for every session"),
 }
 
 

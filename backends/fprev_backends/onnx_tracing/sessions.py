@@ -11,8 +11,8 @@ from onnx import helper, numpy_helper
 
 from fprev.targets import FprevError
 from fprev.targets.private import Array, SettingValue
+from fprev_backends.guest_fixes import LEVELS
 
-LEVELS = {"none": "DISABLE_ALL", "basic": "ENABLE_BASIC", "extended": "ENABLE_EXTENDED", "all": "ENABLE_ALL"}
 #: The one that is not followed.
 run_unseen = onnxruntime.capi.onnxruntime_inference_collection.Session.run
 
