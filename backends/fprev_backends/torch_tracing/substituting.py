@@ -70,7 +70,17 @@ class _Substitution(StepMaker):
 class _AsIfWatched(TorchDispatchMode):  # type: ignore[misc]
     """Under any mode, some of PyTorch's composites add out of place. A hook must meet the calls of a watched run."""
 
+    supports_higher_order_operators = True
+
+    def __init__(self, block: _Substitution) -> None:
+        super().__init__()
+        self._block = block
+
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if isinstance(op, torch._ops.HigherOrderOperator):
+            problem = f"fprev cannot see inside {op}, and so cannot give it another machine's bits"
+            self._block.fault = UnexplainedError(problem)
+            raise self._block.fault
         kwargs = kwargs or {}
         is_composite = overload_of(op).is_composite([*args, *kwargs.values()])
         return taken_apart(self, op, args, kwargs) if is_composite else op(*args, **kwargs)
@@ -81,7 +91,7 @@ def substituting(hook: Hook) -> Iterator[None]:
     """Nothing is compiled within it, so a compiled function's calls come to the hook one by one."""
     block = _Substitution(hook)
     interceptor = Interceptor("substitution", block.kernel_for, partial(torch.compiler.set_stance, "force_eager"))
-    with intercepting(interceptor), _AsIfWatched():
+    with intercepting(interceptor), _AsIfWatched(block):
         yield
     if block.fault:  # the code has caught it, and may have gone on another way
         raise block.fault

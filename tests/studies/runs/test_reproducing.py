@@ -47,6 +47,12 @@ def test_a_composite_that_adds_in_place_when_it_is_not_watched(mode):
     assert same(reproduced, run())
 
 
+def test_an_operator_with_an_unseen_inside_is_refused_by_name(server):
+    is_taken = X.sum() > 0
+    with pytest.raises(fprev.UnexplainedError, match="cannot see inside cond"), fprev.reproduce(server):
+        torch.cond(is_taken, torch.neg, torch.abs, (X,))
+
+
 def test_new_inputs_and_weights_get_the_recorded_machines_bits(server):
     assert fprev.load(server).sufficient and not fprev.load(server).uncovered
     other = Stack(steady, by_onednn, steady, by_onednn).requires_grad_(False)
