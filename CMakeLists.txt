@@ -8,6 +8,13 @@ find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(nanobind CONFIG REQUIRED)
 find_package(Threads REQUIRED)
 
+# A user who installs from source waits for the compiler. Most files are small and parse the same headers, so they are
+# compiled as one. Each set of kernels sets its own target, and stays apart.
+set(CMAKE_UNITY_BUILD ON)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
+file(GLOB kernels fprev/native/lanes/avx*.cpp fprev/native/lanes/portable.cpp)
+set_source_files_properties(${kernels} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS fprev/native/*.cpp)
 # NOMINSIZE: the search and the replay are hot loops, not glue.
 nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS ${sources})
@@ -17,6 +24,9 @@ target_link_libraries(_core PRIVATE Threads::Threads)
 # Replay must round exactly where its source says so. It reads neither exception flags nor errno, and saying so lets
 # loops become vectors.
 target_compile_options(_core PRIVATE -ffp-contract=off -fno-fast-math -fno-trapping-math -fno-math-errno -Wall -Wextra -Wshadow)
+# The kernels say where to unroll. With -O3 they are no faster, and take half as long again to compile.
+set(cost_model $<$<CXX_COMPILER_ID:GNU>:-fvect-cost-model=dynamic>)
+target_compile_options(_core PRIVATE "$<$<CONFIG:Release>:-O2;-ftree-vectorize;${cost_model}>")
 if(FPREV_WERROR)
   target_compile_options(_core PRIVATE -Werror)
 endif()

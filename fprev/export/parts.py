@@ -8,7 +8,8 @@ from fprev.export.step_writer import Leaf, StepWriter
 from fprev.model.numerics.formats import FLOAT64, Format
 from fprev.model.numerics.rounding import Rounding
 from fprev.model.summation.arithmetic import Arithmetic, Carry, Step
-from fprev.model.summation.folding import BIAS_STEP, Item, Part, Placed, additions, fold_with_bias, shifted
+from fprev.model.summation.folding import BIAS_STEP, fold_with_bias
+from fprev.model.summation.parts import Item, Part, Placed, additions, shifted
 from fprev.model.summation.tree import Tree
 
 MOST_PARTS = 200_000  # a compiler takes too long over more functions

@@ -48,6 +48,7 @@ void bind_tree(nb::module_& module);
 void bind_search(nb::module_& module);
 void bind_replay(nb::module_& module);
 void bind_products(nb::module_& module);
+void bind_sums(nb::module_& module);
 void bind_routines(nb::module_& module);
 
 }  // namespace fprev

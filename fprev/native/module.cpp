@@ -9,5 +9,6 @@ NB_MODULE(_core, module) {
   fprev::bind_replay(module);
   fprev::bind_accuracy(module);
   fprev::bind_products(module);
+  fprev::bind_sums(module);
   fprev::bind_routines(module);
 }

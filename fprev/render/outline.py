@@ -15,7 +15,8 @@ from fprev.analysis.describe.arithmetic import node_words
 from fprev.model.problem.graph import Mapped
 from fprev.model.spec.spec import Spec, alone
 from fprev.model.summation.arithmetic import Multiplier, Scale, Step
-from fprev.model.summation.folding import BIAS_STEP, Item, Placed, additions, fold_with_bias, shifted
+from fprev.model.summation.folding import BIAS_STEP, fold_with_bias
+from fprev.model.summation.parts import Item, Part, Placed, additions, shifted
 
 _COUNTERS = "jklmpqrstuvw"
 _MOST_LINES = 30  # so that a report fits a screen
@@ -34,10 +35,15 @@ class Notation:
         self.domain, self.shown = alone(spec, (row, column))
         self._term = _term_template(spec)
         self._kinds = len(self.shown.arithmetic.steps) if self.shown.arithmetic else 1
-        labels = self.shown.step_of_node.copy()
-        if (negated := spec.domain.wiring.negated_of(np.array([row]))) is not None:
-            labels[: self.domain.length] += self._kinds * negated[0, spec.domain.wiring.present(row)]
-        self.parts = fold_with_bias(self.shown.tree, labels, self.domain.bias is not None)
+        negated = spec.domain.wiring.negated_of(np.array([row]))
+        self.parts: Sequence[Part]
+        if negated is None and not self.domain.bias:
+            self.parts = self.shown.parts
+        else:
+            labels = self.shown.step_of_node.copy()
+            if negated is not None:
+                labels[: self.domain.length] += self._kinds * negated[0, spec.domain.wiring.present(row)]
+            self.parts = fold_with_bias(self.shown.tree, labels, self.domain.bias is not None)
         inner = [index for index, part in enumerate(self.parts) if part.items]
         self.names = {index: f"S{number}" for number, index in enumerate(inner, 1)} | {len(self.parts) - 1: "sum"}
         #: Of each addition as written.

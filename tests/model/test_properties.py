@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import fprev
-from fprev.model.summation.folding import fold, unfold
+from fprev.model.summation.folding import fold
 from fprev.model.summation.tree import Tree
 from tests.support import rational, specs, trees
 from tests.support.hidden import bits
@@ -95,7 +95,7 @@ def step_by_leaves(parents, steps):
 @given(labelled_trees())
 def test_unfolding_gives_back_the_tree_and_its_steps(labelled):
     tree, steps = Tree.with_labels(*labelled)
-    unfolded, unfolded_steps = unfold(fold(tree, steps), tree.n)
+    unfolded, unfolded_steps = Tree.unfolded(fold(tree, steps), tree.n)
     assert unfolded == tree
     assert step_by_leaves(unfolded.parents, unfolded_steps) == step_by_leaves(*labelled)
 

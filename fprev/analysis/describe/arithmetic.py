@@ -8,7 +8,6 @@ from itertools import groupby
 import numpy as np
 
 from fprev.model.causes import Cause
-from fprev.model.numerics.formats import Ints
 from fprev.model.numerics.rounding import Flush, Mode, Rounding
 from fprev.model.problem.domain import Domain
 from fprev.model.replay.program import Program
@@ -145,10 +144,10 @@ def ending_details(shown: OutputClass) -> list[str]:
     return step_details(Step((*finish.roundings, *of_maps), plus_zero=finish.plus_zero))
 
 
-def tally(words: Sequence[str], step_of_node: Ints) -> Counter[str]:
-    """Counts some nodes by their words, of which each step has some."""
+def tally(words: Sequence[str], counts: Sequence[int]) -> Counter[str]:
+    """Counts some nodes by their words, given the words and the count of each step."""
     totals = Counter[str]()
-    for text, count in zip(words, np.bincount(step_of_node).tolist(), strict=False):
+    for text, count in zip(words, counts, strict=True):
         totals[text] += count
     return +totals
 
@@ -170,12 +169,12 @@ def describe_arithmetic(domain: Domain, tree: Tree, arithmetic: Arithmetic, exce
     unsaid = unsaid_kinds(domain, excepted)
     domain = domain.plain
     steps = arithmetic.steps
-    terms = tally([leaf_words(step, domain) for step in steps], arithmetic.step_of_node[: domain.length])
+    terms = tally([leaf_words(step, domain) for step in steps], arithmetic.counts(slice(domain.length)))
     lines = _tally_lines("products" if domain.has_products else "terms", terms)
     if domain.bias:
         words = leaf_words(arithmetic.step(domain.length), domain, is_bias=True)
         lines.append(f"bias: leaf {domain.length}" + (f", {words}" if words else ""))
-    lines += _tally_lines("additions", tally(list(map(node_words, steps)), arithmetic.step_of_node[tree.n :]))
+    lines += _tally_lines("additions", tally(list(map(node_words, steps)), arithmetic.counts(slice(tree.n, None))))
     lines += dict.fromkeys(f"fused unit: {unit_words(step.unit, step.roundings[0])}" for step in steps if step.unit)
     finish = arithmetic.finish
     noun = "total" if finish.maps or finish.scaling is not Scaling.NONE else "result"
@@ -197,13 +196,13 @@ def _keeps_minus_zero(domain: Domain, tree: Tree, arithmetic: Arithmetic) -> boo
 
 
 def _flush_words(tree: Tree, arithmetic: Arithmetic) -> str:
+    if not (_flushes(arithmetic.roundings()) or any(_flushes(step.factors) for step in arithmetic.steps)):
+        return "subnormals are kept"
     terms = arithmetic.nodes_where(lambda step: _flushes(step.factors))[: tree.n]
     additions = arithmetic.nodes_where(lambda step: _flushes(step.roundings))[tree.n :]
     flushed = {"inputs": terms} if terms.any() else {}
     if _flushes(arithmetic.roundings()):
         flushed["results"] = additions
-    if not flushed:
-        return "subnormals are kept"
     if all(nodes.all() for nodes in flushed.values()):
         return f"subnormal {' and '.join(flushed)} are flushed"
     places = [f"the inputs of {terms.sum():,} of {len(terms):,} terms"] if terms.any() else []

@@ -8,8 +8,9 @@ from itertools import pairwise, zip_longest
 from fprev.analysis.describe.clauses import IRREGULAR, Clause, Topic, clauses_of
 from fprev.analysis.describe.phrases import counted
 from fprev.analysis.plans.example import Example
-from fprev.analysis.plans.reading import plan_of
+from fprev.analysis.plans.reading import plan_of, plan_of_class
 from fprev.model.plans.plan import Plan
+from fprev.model.summation.record import OutputClass
 from fprev.model.summation.tree import Tree
 
 #: What two orders are told apart by, the weightiest first, with the sentence for each.
@@ -52,9 +53,8 @@ class Order:
 @lru_cache(maxsize=4)  # one report asks about a tree several times
 def order_of(tree: Tree, has_bias: bool = False) -> Order:
     has_bias = has_bias and tree.n > 1
-    example = Example(tree).without_its_last_term() if has_bias else Example(tree)
-    plan = plan_of(example)
-    clauses = clauses_of(plan, example.n) if plan else [IRREGULAR]
+    plan = plan_of(Example(tree).without_its_last_term()) if has_bias else plan_of_class(OutputClass(tree, None))
+    clauses = clauses_of(plan, tree.n - has_bias) if plan else [IRREGULAR]
     if clauses == [IRREGULAR]:
         text = f"an irregular tree of height {tree.topology.height():,}"
         if (widest := int(tree.arities.max(initial=2))) > 2:
@@ -62,7 +62,7 @@ def order_of(tree: Tree, has_bias: bool = False) -> Order:
         clauses = [IRREGULAR._replace(text=text)]
     if has_bias:
         clauses.append(Clause(Topic.BIAS, f"the bias {_place_of_the_bias(tree)}"))
-    mark = None if all(each.is_full for each in clauses) else hashlib.sha256(tree.parents.tobytes()).hexdigest()[:6]
+    mark = None if all(each.is_full for each in clauses) else hashlib.sha256(tree.parents.data).hexdigest()[:6]
     return Order(plan, tuple(clauses), mark)
 
 

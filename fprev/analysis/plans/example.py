@@ -8,7 +8,7 @@ import numpy as np
 
 from fprev.model.numerics.formats import Array, Ints
 from fprev.model.numerics.rounding import Rounding
-from fprev.model.plans.building import tree_of
+from fprev.model.plans.building import gives_tree
 from fprev.model.plans.plan import Plan
 from fprev.model.summation.record import OutputClass
 from fprev.model.summation.tree import Tree
@@ -46,7 +46,7 @@ class Example:
 
     def is_built_by(self, plan: Plan) -> bool:
         if plan not in self._built_by:
-            self._built_by[plan] = tree_of(plan, self.n) == self.tree
+            self._built_by[plan] = gives_tree(plan, self.tree)
         return self._built_by[plan]
 
     @cached_property

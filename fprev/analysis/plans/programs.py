@@ -1,14 +1,15 @@
 """From a plan to a program: the arithmetic around it, read from a spec."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 from fprev.analysis.compare.diff import diff
 from fprev.analysis.plans.example import Example
 from fprev.analysis.plans.loops import spelled_out
-from fprev.analysis.plans.reading import plan_of
+from fprev.analysis.plans.reading import plan_of, plan_of_class
 from fprev.model.numerics.formats import Format
 from fprev.model.numerics.rounding import Rounding
-from fprev.model.plans.building import class_of
+from fprev.model.plans.building import class_of, gives_class
 from fprev.model.plans.plan import BiasPlace, Fused, Plan, PlanProgram, Reordered, parts_of, takes_a_start
 from fprev.model.problem.domain import Domain
 from fprev.model.rules.rule import lone_spec
@@ -45,29 +46,39 @@ def program_of(own: OutputClass, domain: Domain) -> PlanProgram | None:
     """A program that gives the bits of a class of outputs, if there is one."""
     if not own.arithmetic or beyond_plans(own.arithmetic):
         return None
-    example = Example.of(own)
     biases: list[tuple[BiasPlace, Rounding] | None] = [None]
     if domain.bias:
-        adder = example.rounding(int(example.parents[example.n - 1]))
+        adder = Example.of(own).rounding(int(own.tree.parents[own.tree.n - 1]))
         biases = [(place, adder) for place in BiasPlace if adder]
-        example = example.without_its_last_term()
-    # The simplest plan comes first. Only if that will not do, as when a bias cannot start it, one loop is tried.
-    for plan in (read(example) for read in (plan_of, spelled_out)):
+    for plan in _plans_of(own, bool(domain.bias)):
         if not plan or any(isinstance(each, Fused | Reordered) for each in parts_of(plan)):
             continue
         for bias in biases:
             if bias and bias[0] is BiasPlace.START and not takes_a_start(plan):
                 continue
             program = replace(around(plan, own.arithmetic, domain.length), bias=bias)
+            if gives_class(program, own, domain.factors):
+                return program
             if _stands_for(class_of(program, domain.length, domain.factors), own, domain.one_output(domain.length)):
                 return program
     return None
 
 
+def _plans_of(own: OutputClass, has_bias: bool) -> Iterator[Plan | None]:
+    """The simplest plan comes first. Only if that will not do, as when a bias cannot start it, one loop is tried."""
+    if not has_bias:
+        yield plan_of_class(own)
+    example = Example.of(own)
+    if has_bias:
+        example = example.without_its_last_term()
+        yield plan_of(example)
+    yield spelled_out(example)
+
+
 def _stands_for(built: OutputClass, own: OutputClass, lone: Domain) -> bool:
     """Whether two classes give the same bits. They may differ in where a +0 is added, if no input shows that."""
-    if built == own or built.tree != own.tree:
-        return built == own
+    if built.tree != own.tree:
+        return False
     assert built.arithmetic and own.arithmetic
     # A lone product is rounded once, whether by its leaf or by the finish.
     if own.tree.n > 1 and _essentials(built.arithmetic, lone) != _essentials(own.arithmetic, lone):

@@ -9,8 +9,13 @@ import numpy as np
 from fprev.analysis.plans.cuts import cuts_of_one, halvings, pieces_under
 from fprev.analysis.plans.example import Example
 from fprev.analysis.plans.loops import loop_of, spelled_out
+from fprev.analysis.plans.shortening import shortened
+from fprev.model.errors import FprevError
+from fprev.model.plans.building import gives_tree
 from fprev.model.plans.join_runs import folded
 from fprev.model.plans.plan import Blocks, Cases, Fused, Halves, Loop, Plan, Reordered, Sized, Take, parts_of
+from fprev.model.summation.record import OutputClass
+from fprev.model.summation.tree import LONG
 
 # Past these, a plan takes more words than it saves.
 _DEEPEST = 4
@@ -25,6 +30,26 @@ _SPELLING = 2.5
 
 def plan_of(example: Example) -> Plan | None:
     return _PlanReader().plan(example, 0)
+
+
+def plan_of_class(own: OutputClass) -> Plan | None:
+    """The same, where a long tree is first read from a short one like it."""
+    return (own.tree.n > LONG and _plan_of_a_short_one(own)) or plan_of(Example.of(own))
+
+
+def _plan_of_a_short_one(own: OutputClass) -> Plan | None:
+    steps, finish = (own.arithmetic.steps, own.arithmetic.finish) if own.arithmetic else ((), None)
+    if not (short := shortened((not finish and own.tree.parts) or own.parts)):
+        return None
+    try:
+        sample = OutputClass.unfolded(short.parts, short.leaves, steps, finish)
+    except FprevError:  # the guess at what to leave out was wrong
+        return None
+    plan = plan_of_class(sample)
+    if not plan or any(isinstance(each, Fused) for each in parts_of(plan)):
+        return None
+    plan = short.stretched(plan)
+    return plan if gives_tree(plan, own.tree) else None
 
 
 def size_of(plan: Plan) -> float:

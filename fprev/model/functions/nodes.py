@@ -20,7 +20,6 @@ from fprev.model import limits
 from fprev.model.errors import FprevError, require_within
 from fprev.model.functions.routine import KERNELS, Routine, Table, ValueKind
 from fprev.model.numerics.formats import Array, convert
-from fprev.model.problem.operands import Operands
 from fprev.model.replay.claim import Claim
 from fprev.model.system.core import THREADS, core
 
@@ -136,7 +135,7 @@ class OrderedSum(ArrayNode, frozen=True, tag="sum"):
     def value(self, *arguments: Array) -> Array:
         domain = self.claim.domain
         arrays = [each.reshape(shape) for each, (shape, _, _) in zip(arguments, domain.operands, strict=True)]
-        totals = domain.wiring.result.array(self.claim.results(Operands.of(domain, arrays)))
+        totals = domain.wiring.result.array(self.claim.results_of(arrays))
         return convert(totals, ValueKind.holding(domain.result).as_format).reshape(self.shape)
 
 

@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -39,7 +39,7 @@ class Format:
         """Of the least subnormal number."""
         return self.min_exponent - self.precision + 1
 
-    @property
+    @cached_property
     def dtype(self) -> np.dtype[Any]:
         return dtype_named(self.name)
 
@@ -114,14 +114,14 @@ def dtype_format(dtype: object) -> Format:
 
 def convert(values: Any, format: Format, order: Literal["C", "K"] = "C") -> Array:
     """Values that ``format`` can hold, as an array of it, whatever the processor's flush setting."""
-    return core.call_in_default_environment(lambda: _astype(np.asarray(values), format.dtype, order))
-
-
-def _astype(values: Array, dtype: np.dtype[Any], order: Literal["C", "K"]) -> Array:
-    if values.dtype == dtype:
+    if isinstance(values, np.ndarray) and values.dtype == format.dtype:
         return np.asarray(values, order=order)
-    with np.errstate(all="ignore"):  # a signalling NaN counts as invalid
-        return values.astype(dtype, order=order)
+    return core.call_in_default_environment(lambda: _astype(values, format.dtype, order))
+
+
+@np.errstate(all="ignore")  # a signalling NaN counts as invalid
+def _astype(values: Any, dtype: np.dtype[Any], order: Literal["C", "K"]) -> Array:
+    return np.asarray(values).astype(dtype, order=order, copy=False)
 
 
 def widen(values: Any) -> Floats:

@@ -194,7 +194,7 @@ class Domain:
     def result(self) -> Format:
         return self.out_dtype or (self.dtypes[0] if self.dtypes[0].name in RESULT_DTYPES else FLOAT32)
 
-    @property
+    @cached_property
     def scale_shapes(self) -> tuple[tuple[int, ...], ...]:
         return tuple(port.shape for port in self.wiring.scales)
 
@@ -218,7 +218,7 @@ class Domain:
         scales = [(shape, Layout(), self.scale_format) for shape in self.scale_shapes]
         return [*zip(self.operand_shapes, self.layouts, self.dtypes, strict=True), *scales]
 
-    @property
+    @cached_property
     def operand_names(self) -> list[str]:
         return [port.name for port in self.wiring.operands]
 

@@ -16,7 +16,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from fprev.model.numerics.formats import Array
+from fprev.model.numerics.formats import Array, Ints
 from fprev.model.problem.operands import Operands
 from fprev.model.problem.reductions import Reduction
 from fprev.model.problem.scale_tiles import ScaleTiles
@@ -75,6 +75,11 @@ class EinsumWiring(Wiring):
 
     def x_of(self, rows: Array) -> Array:
         return self._elements(self.factors[0], rows, np.zeros_like(rows))
+
+    def stencil(self, rows: Array) -> tuple[Ints, Array]:
+        x = self.factors[0]
+        starts = np.ravel_multi_index(np.broadcast_arrays(rows, *x.index(rows, 0, 0))[1:], x.shape)
+        return self.x_of(np.zeros(1, int)).astype(np.int32), np.asarray(starts, np.int64)
 
     def y_of(self, rows: Array, columns: Array) -> Array:
         return self._elements(self.factors[1], rows, columns)

@@ -51,10 +51,10 @@ class Operands:
     def of(domain: Domain, arrays: Sequence[Array]) -> Operands:
         """From arrays as a target takes them, or that broadcast to those."""
         carrier = carrier_of(domain)
-        whole = [
-            np.broadcast_to(_in_whole_steps(convert(array, carrier, order="K")), operand.shape)
-            for operand, array in zip(domain.wiring.operands, arrays, strict=True)
-        ]
+        whole = []
+        for operand, array in zip(domain.wiring.operands, arrays, strict=True):
+            carried = _in_whole_steps(convert(array, carrier, order="K"))
+            whole.append(carried if carried.shape == operand.shape else np.broadcast_to(carried, operand.shape))
         return domain.wiring.gather(whole).mapped(domain)
 
     def mapped(self, domain: Domain) -> Operands:

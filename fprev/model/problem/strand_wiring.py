@@ -13,7 +13,7 @@ import numpy as np
 
 from fprev.model import limits
 from fprev.model.errors import FprevError, require_within
-from fprev.model.numerics.formats import Array, Bools
+from fprev.model.numerics.formats import Array, Bools, Ints
 from fprev.model.problem.operands import Operands
 from fprev.model.problem.strands import ABSENT, Gaps, Strand, Wired
 from fprev.model.problem.wiring import Coordinate, Direction, IndexTerm, Wiring
@@ -53,9 +53,10 @@ class _ListedResult:
         return np.asarray(array.reshape(-1).take(self.flat))
 
     def array(self, matrix: Array) -> Array:
+        whole = matrix if matrix.shape == self.matrix_shape else np.broadcast_to(matrix, self.matrix_shape)
         if self._is_in_order:
-            return np.broadcast_to(matrix, self.matrix_shape).copy().reshape(self.shape)
-        return np.asarray(np.broadcast_to(matrix, self.matrix_shape).reshape(-1).take(self._cells))
+            return whole.copy().reshape(self.shape)
+        return np.asarray(whole.reshape(-1).take(self._cells))
 
     def index(self, row: Any, column: Any) -> tuple[Any, ...]:
         index = np.unravel_index(self._rows[row] + self._columns[column], self.shape) if self.shape else ()
@@ -120,6 +121,10 @@ class StrandWiring(Wiring):
 
     def x_of(self, rows: Array) -> Array:
         return combined([it.x[lines] for it, lines in zip(self.strands, self._lines_of(rows), strict=True)])
+
+    def stencil(self, rows: Array) -> tuple[Ints, Array]:
+        self.require_gatherable()
+        return self.x_table[rows], np.zeros(1, np.int64)
 
     def x_at(self, rows: Array, leaf: int) -> Array:
         entries = np.unravel_index(leaf, [each.x.shape[1] for each in self.strands])

@@ -73,7 +73,7 @@ def as_array(name: str, value: Any) -> Array:
 
 def checked_array(name: str, value: Any, shape: tuple[int, ...], format: Format) -> Array:
     array = as_array(name, value)
-    if array.dtype.name != format.name:
+    if array.dtype.type is not format.dtype.type:
         raise FprevError(f"{name} is {array.dtype.name}, but the spec is for {format}; fprev never casts operands")
     if array.shape != shape:
         raise FprevError(f"{name} has shape {array.shape}, but the spec is for {shape}")

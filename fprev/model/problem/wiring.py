@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from fprev.model.numerics.formats import Array, Bools
+from fprev.model.numerics.formats import Array, Bools, Ints
 from fprev.model.problem.operands import Operands
 from fprev.model.problem.strands import Gaps, Roles
 
@@ -162,6 +162,10 @@ class Wiring(ABC):
 
         An entry of ``ABSENT`` means no element. Those of "negated" add up to the times that a term's sign is turned.
         """
+
+    @abstractmethod
+    def stencil(self, rows: Array) -> tuple[Ints, Array]:
+        """``x_of`` in short: a table, and starts. Each start plus each of the table's lines gives a row, in turn."""
 
     def x_at(self, rows: Array, leaf: int) -> Array:
         """One column of ``x_of``."""

@@ -10,6 +10,7 @@ from fprev.model.numerics.formats import Array, Bools, Floats
 from fprev.model.problem.domain import Domain
 from fprev.model.problem.operands import Cells, Operands
 from fprev.model.replay.exact import Exact
+from fprev.model.replay.placed import PlacedReplay
 from fprev.model.replay.program import Program
 from fprev.model.replay.special_cases import Rule, is_met, measured, rules_for
 from fprev.model.replay.weights import Weights
@@ -66,6 +67,16 @@ class Claim:
             for rows, columns in self._blocks[number]:
                 program.fill(results, operands, rows, columns)
         return results
+
+    def results_of(self, arrays: Sequence[Array]) -> Floats:
+        """The same, from arrays that have the operands' shapes."""
+        if arrays[0].flags.c_contiguous and self._placed:
+            return self._placed.results(arrays[0])
+        return self.results(Operands.of(self.domain, arrays))
+
+    @cached_property
+    def _placed(self) -> PlacedReplay | None:
+        return PlacedReplay.of(self.domain, self.programs, self.outputs) if self.covers_all else None
 
     def results_at(self, operands: Operands, cells: Cells) -> Floats:
         return self._measured(Program.outputs, operands, cells)

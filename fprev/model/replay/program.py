@@ -30,11 +30,19 @@ class Program:
     """Computes outputs of one class. With ``live`` leaves given, all other terms count as zero."""
 
     def __init__(self, domain: Domain, tree: Tree, arithmetic: Arithmetic, live: Any = None) -> None:
-        domain = domain.plain
-        self.domain, self.tree, self.arithmetic, self._is_restricted = domain, tree, arithmetic, live is not None
+        self.domain = domain.plain
+        self.tree = tree
+        self.arithmetic = arithmetic
+        self._live = None if live is None else np.array(live, np.int32)
+        self._is_restricted = live is not None
         self._steered: Array | None = None
-        self.native = core.Program(
-            tree.topology,
+
+    @cached_property
+    def native(self) -> core.Program:
+        domain = self.domain
+        arithmetic = self.arithmetic
+        return core.Program(
+            self.tree.topology,
             arithmetic.step_of_node,
             arithmetic.steps,
             arithmetic.finish,
@@ -43,7 +51,7 @@ class Program:
             domain.block.size if domain.block else 0,
             domain.block.scale.min_exponent if domain.block else 0,
             domain.wiring.scale_spans[Direction.LEAF] if domain.scales else 0,
-            None if live is None else np.asarray(live, np.int32),
+            self._live,
         )
 
     def restricted_to(self, live: Any) -> "Program":

@@ -43,8 +43,7 @@ def _at_least(quantity: str, limit: float = 1.0) -> Condition:
 def rules_for(domain: Domain, classes: Sequence[tuple[Tree, Arithmetic]], covers_all: bool) -> dict[Cause, Rule]:
     inner, last, narrowed = {carrier_of(domain)}, {domain.result}, set[Format]()
     for tree, arithmetic in classes:
-        for number in np.flatnonzero(np.bincount(arithmetic.step_of_node[: tree.root], minlength=1)):
-            inner.update(each.format for each in arithmetic.steps[number].roundings)
+        inner.update(each.format for step in arithmetic.steps_of(slice(tree.root)) for each in step.roundings)
         last.update(each.format for each in arithmetic.step(tree.root).roundings + arithmetic.finish.roundings)
         narrowed.update(each.format for step in arithmetic.steps for each in step.factors)
     narrowed -= set(domain.dtypes)

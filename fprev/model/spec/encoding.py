@@ -19,9 +19,9 @@ from fprev.model.replay.claim import Claim
 from fprev.model.spec.spec_record import SpecRecord
 from fprev.model.summation.arithmetic import Carry, Finish, Multiplier, Scale, Scaling, Step, Unit
 from fprev.model.summation.evidence import Evidence, Status
-from fprev.model.summation.folding import Item, Part, fold
 from fprev.model.summation.inner import InnerSum
 from fprev.model.summation.outputs import NO_CLASS, OutputMap, as_ranges
+from fprev.model.summation.parts import Item, Part
 from fprev.model.summation.record import OutputClass
 
 FORMAT = "fprev-spec"
@@ -77,7 +77,9 @@ def behaviour_version(spec: SpecRecord) -> int:
     for each in spec.classes:
         if each.arithmetic is None:
             continue
-        has_lone_product = each.arithmetic.nodes_where(lambda step: step.unit)[: each.tree.n].any()
+        has_lone_product = each.arithmetic.unit_step and any(
+            it.unit for it in each.arithmetic.steps_of(slice(each.tree.n))
+        )
         if (
             has_lone_product
             or each.arithmetic.scales
@@ -212,7 +214,7 @@ def _encode_kinds(kinds: Ints) -> list[list[list[int]]]:
 
 
 def _encode_class(each: OutputClass) -> Json:
-    parts = [encode_part(part) for part in fold(each.tree, each.step_of_node)]
+    parts = [encode_part(part) for part in each.parts]
     if each.arithmetic is None:
         return {"parts": parts}
     steps = [encode_step(step) for step in each.arithmetic.steps]

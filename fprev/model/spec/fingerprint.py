@@ -3,6 +3,8 @@
 import hashlib
 import json
 
+import numpy as np
+
 from fprev.model.problem.reductions import Op
 from fprev.model.problem.strands import Wired
 from fprev.model.spec.encoding import behaviour_version, encode_finish, encode_inner, encode_step
@@ -41,5 +43,5 @@ def fingerprint(spec: SpecRecord) -> str:
     for each in spec.classes:
         arrays += [each.tree.parents, *([each.arithmetic.step_of_node] if each.arithmetic else [])]
     for array in arrays:
-        digest.update(array.astype("<i4", copy=False).tobytes())
+        digest.update(np.ascontiguousarray(array, "<i4").data)
     return f"v{behaviour_version(spec)}:{digest.hexdigest()[:32]}"

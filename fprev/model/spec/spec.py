@@ -106,8 +106,8 @@ class Spec(SpecRecord, ShownInNotebooks):
             index = () if at is None else domain.output(*domain.cell(whole_numbers("at", at)))
             return cast(Array, formula_result(self, arrays, "replay")[index])
         claim = self._claim_to_replay
-        given = Operands.of(domain, arrays)
         if at is not None:
+            given = Operands.of(domain, arrays)
             row, column = domain.cell(whole_numbers("at", at))
             cells = np.array([row]), np.array([column])
             _require_covered(self, claim, cells)
@@ -115,8 +115,9 @@ class Spec(SpecRecord, ShownInNotebooks):
             return convert(claim.results_at(given, cells), domain.result).reshape(())[()]
         if not claim.covers_all:
             _require_covered(self, claim, domain.cells())
-        results = claim.results(given)
-        require_unexcepted(self, claim.exception(given, results), "replay")
+        results = claim.results_of(arrays)
+        if claim.excepted:
+            require_unexcepted(self, claim.exception(Operands.of(domain, arrays), results), "replay")
         result = convert(domain.wiring.result.array(results), domain.result)
         return (as_complex(result) if domain.wiring.complex_result else result)[()]
 

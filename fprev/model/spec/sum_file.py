@@ -1,7 +1,8 @@
 """One sum in a file: its domain, its classes of outputs, and their trees and steps."""
 
+from dataclasses import replace
 from functools import cached_property
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
 from msgspec import Meta
@@ -29,10 +30,10 @@ from fprev.model.spec.records import (
 )
 from fprev.model.spec.step_file import StoredFinish, StoredStep
 from fprev.model.spec.wiring_file import StoredWiring
-from fprev.model.summation.arithmetic import Arithmetic, Carry, Step
+from fprev.model.summation.arithmetic import Arithmetic, Carry
 from fprev.model.summation.evidence import Status
-from fprev.model.summation.folding import Item, Part, Placed, unfold
 from fprev.model.summation.outputs import NO_CLASS, OutputMap
+from fprev.model.summation.parts import Item, Part, Placed, additions
 from fprev.model.summation.record import OutputClass
 from fprev.model.summation.tree import Tree
 
@@ -149,26 +150,29 @@ class StoredClass(Closed):
     finish: StoredFinish | None = None
 
     def decoded(self, domain: Domain, status: Status) -> OutputClass:
-        tree, step_of_node = unfold([each.value for each in self.parts], domain.leaves)
+        parts = [each.value for each in self.parts]
+        written = [item for part in parts for item, _ in additions(part.items)]
+        last_step = max([part.step for part in parts] + [item.step for item in written])
         is_covered = status is Status.EXACT or (status is Status.PARTIAL and bool(self.steps or self.finish))
         if not is_covered:
-            if step_of_node.any():
+            if last_step:
                 raise FprevError("it has no arithmetic, so each of its steps should be 0")
-            return OutputClass(tree, None)
+            return OutputClass.stored(parts, domain.leaves, (), None)
         if not (self.steps and self.finish):
             raise FprevError("it needs both `steps` and `finish`")
-        if step_of_node.max() >= len(self.steps):
+        if last_step >= len(self.steps):
             raise FprevError("it names a step that does not exist")
         steps = [each.value for each in self.steps]
-        arithmetic = Arithmetic.canonical(steps, step_of_node, self.finish.within(domain))
-        _check_steps_fit(domain.plain, tree, arithmetic)
-        return OutputClass(tree, arithmetic)
+        if any(len(item.terms) > 1 and not steps[item.step].unit for item in written):
+            raise FprevError("a plain addition has two operands")
+        found = OutputClass.stored(parts, domain.leaves, steps, self.finish.within(domain))
+        assert found.arithmetic
+        _check_steps_fit(domain.plain, found.tree, found.arithmetic)
+        return found
 
 
 def _check_steps_fit(domain: Domain, tree: Tree, arithmetic: Arithmetic) -> None:
-    def used(nodes: Any) -> list[Step]:
-        return [arithmetic.steps[i] for i in np.flatnonzero(np.bincount(arithmetic.step_of_node[nodes]))]
-
+    used = arithmetic.steps_of
     if any(not step.roundings or step.factors for step in used(slice(tree.n, None))):
         raise FprevError("it has an addition with no rounding, or with factors")
     if any(step.carry is not Carry.NONE for step in used(slice(tree.n))):
@@ -181,7 +185,10 @@ def _check_steps_fit(domain: Domain, tree: Tree, arithmetic: Arithmetic) -> None
             raise FprevError(f"it has a leaf that does not round each of its {factors} factor(s)")
     if problem := scaling_problem(domain, tree, arithmetic):
         raise FprevError(f"it {problem}")
-    Program(domain, tree, arithmetic).validate()
+    # What is left concerns the steps alone, so the core need not be given a long tree.
+    nodes = [0, tree.n - 1, tree.root] if tree.n > 1 else [0]
+    stand_in = replace(arithmetic, step_of_node=arithmetic.step_of_node[nodes])
+    Program(domain, Tree([2, 2, -1] if tree.n > 1 else [-1]), stand_in).validate()
 
 
 Classes = Annotated[tuple[StoredClass, ...], Meta(max_length=limits.MOST_CLASSES)]

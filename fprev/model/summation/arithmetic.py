@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from fprev.model.numerics.formats import Bools, Ints
 from fprev.model.numerics.rounding import Mode, NativeEnum, Rounding
 from fprev.model.problem.graph import Mapped
 from fprev.model.problem.maps import MAPS
+from fprev.model.system.core import core
 
 
 class Scaling(NativeEnum):
@@ -139,14 +141,23 @@ class Arithmetic:
     @staticmethod
     def canonical(steps: Sequence[Step], step_of_node: Ints, finish: Finish) -> "Arithmetic":
         """With each distinct step once, in order of first use, so that equal arithmetic has equal fields."""
-        first_use = np.full(len(steps), len(step_of_node))
-        starts = np.flatnonzero(np.diff(step_of_node, prepend=-1))
-        np.minimum.at(first_use, step_of_node[starts], starts)
+        step_of_node = np.ascontiguousarray(step_of_node, np.int32)
+        _, first_use = core.tally(step_of_node, len(steps))
         numbers: dict[Step, int] = {}
-        renumber = np.zeros(len(steps), np.int32)
+        renumber = np.arange(len(steps), dtype=np.int32)
         for old in np.argsort(first_use)[: np.count_nonzero(first_use < len(step_of_node))]:
             renumber[old] = numbers.setdefault(steps[old], len(numbers))
-        return Arithmetic(tuple(numbers), renumber[step_of_node], finish)
+        is_canonical = np.array_equal(renumber, np.arange(len(steps)))
+        return Arithmetic(tuple(numbers), step_of_node if is_canonical else renumber[step_of_node], finish)
+
+    def counts(self, nodes: Any = slice(None)) -> list[int]:
+        """For each step, how many of ``nodes`` have it. That is any NumPy index."""
+        counts, _ = core.tally(np.ascontiguousarray(self.step_of_node[nodes], np.int32), len(self.steps))
+        return list(map(int, counts))
+
+    def steps_of(self, nodes: Any) -> list[Step]:
+        """Each once."""
+        return list(compress(self.steps, self.counts(nodes)))
 
     def step(self, node: int) -> Step:
         return self.steps[int(self.step_of_node[node])]
@@ -171,7 +182,7 @@ class Arithmetic:
     def changed(self, nodes: Any, change: Callable[[Step], Step]) -> "Arithmetic":
         """With ``change`` applied to the steps of ``nodes``, which is any NumPy index."""
         step_of_node = self.step_of_node.copy()
-        used = np.bincount(np.atleast_1d(step_of_node[nodes]), minlength=len(self.steps))
+        used = self.counts(nodes)
         changed = [change(step) if count else step for step, count in zip(self.steps, used, strict=True)]
         step_of_node[nodes] += len(self.steps)
         return Arithmetic.canonical([*self.steps, *changed], step_of_node, self.finish)

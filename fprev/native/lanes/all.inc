@@ -28,5 +28,7 @@ namespace {
 
 #include "lanes/product.inc"
 
+#include "lanes/network.inc"
+
 }  // namespace
 }  // namespace fprev

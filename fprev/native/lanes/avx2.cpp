@@ -17,5 +17,6 @@
 #pragma GCC pop_options
 #endif
 
-const fprev::Kernels fprev::kAvx2{"avx2", replay_list, replay_grid, multiply, steer, run_routine, run_mapping};
+const fprev::Kernels fprev::kAvx2{"avx2",      replay_list, replay_grid, multiply,
+                                  run_network, steer,       run_routine, run_mapping};
 #endif

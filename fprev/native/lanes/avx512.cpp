@@ -18,5 +18,6 @@
 #pragma GCC pop_options
 #endif
 
-const fprev::Kernels fprev::kAvx512{"avx512", replay_list, replay_grid, multiply, steer, run_routine, run_mapping};
+const fprev::Kernels fprev::kAvx512{"avx512",    replay_list, replay_grid, multiply,
+                                    run_network, steer,       run_routine, run_mapping};
 #endif

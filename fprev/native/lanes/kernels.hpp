@@ -9,6 +9,7 @@
 #include "replay/batch.hpp"
 #include "replay/steering.hpp"
 #include "routines/mapping.hpp"
+#include "sums/network.hpp"
 
 namespace fprev {
 
@@ -19,6 +20,8 @@ struct Kernels {
   // results[row * width + column] for each output of a grid.
   void (*replay_grid)(const Program&, const LanePlan&, const Batch&, const Threads&, double* results, size_t width);
   void (*multiply)(const PlainPlan&, const Product&, const Threads&);
+  // A result for each of the network's outputs, for each output of a list. Doubles need a wide network.
+  void (*run_network)(const Network&, const Finish&, const Batch&, const Threads&, double* results);
   void (*steer)(const Program&, const Steering&, uint64_t seed, const Steered&);
   void (*run_routine)(const Routine&, Registers&, size_t count);
   void (*run_mapping)(const Mapping&, const Threads&);

@@ -31,7 +31,6 @@ class Planner {
     }
     require(!has_fused_scale(program_.result) && !(scales_factors_ && plan_.checks_range()));
     if (!possible_) return {};
-    interleave_strided_chains();
     auto rounds_factors = [](const Step& step) { return !step.factors.empty(); };
     if (plan_.has_units || scales_factors_ ||
         std::any_of(arithmetic_.steps.begin(), arithmetic_.steps.end(), rounds_factors)) {
@@ -189,30 +188,6 @@ class Planner {
     plan_.ops.push_back(op);
   }
 
-  void interleave_strided_chains() {
-    constexpr int32_t kSpan = 2048, kLeastCount = 8;
-    // A slot of a grid is a whole tile, and a grid's factors stay in the cache as it is.
-    if (program_.leaves <= kMostLeavesInAGrid) return;
-    std::vector<LaneOp> kept;
-    for (const LaneOp& op : plan_.ops) {
-      const bool is_strided = op.kind == LaneOp::kChain && op.count >= kLeastCount && op.stride >= 16;
-      if (!is_strided || kept.back().kind != LaneOp::kStart || kept.back().first > op.first) {
-        kept.push_back(op);
-        continue;
-      }
-      const auto slot = static_cast<int32_t>(plan_.slots++);
-      plan_.stretches.push_back({slot, kept.back()});
-      kept.back() = {LaneOp::kLoad, 0, 0, slot, 0, 0};
-      for (int32_t done = 0, most = std::max(8, kSpan / op.stride); done < op.count; done += most)
-        plan_.stretches.push_back({slot,
-                                   {op.kind, op.step, op.leaf_step, op.first + done * op.stride, op.stride,
-                                    std::min(most, op.count - done)}});
-    }
-    plan_.ops = std::move(kept);
-    std::stable_sort(plan_.stretches.begin(), plan_.stretches.end(),
-                     [](const Stretch& a, const Stretch& b) { return a.op.first < b.op.first; });
-  }
-
   const Program& program_;
   const Arithmetic& arithmetic_;
   const int precision_, max_exponent_;
@@ -226,6 +201,30 @@ class Planner {
 std::optional<LanePlan> plan_lanes(const Program& program) {
   std::optional<LanePlan> plan = Planner(program, false).run();
   return plan ? std::move(plan) : Planner(program, true).run();
+}
+
+void interleave_strided_chains(const Program& program, LanePlan& plan) {
+  constexpr int32_t kSpan = 2048, kLeastCount = 8;
+  // A slot of a grid is a whole tile, and a grid's factors stay in the cache as it is.
+  if (program.leaves <= kMostLeavesInAGrid) return;
+  std::vector<LaneOp> kept;
+  for (const LaneOp& op : plan.ops) {
+    const bool is_strided = op.kind == LaneOp::kChain && op.count >= kLeastCount && op.stride >= 16;
+    if (!is_strided || kept.back().kind != LaneOp::kStart || kept.back().first > op.first) {
+      kept.push_back(op);
+      continue;
+    }
+    const auto slot = static_cast<int32_t>(plan.slots++);
+    plan.stretches.push_back({slot, kept.back()});
+    kept.back() = {LaneOp::kLoad, 0, 0, slot, 0, 0};
+    for (int32_t done = 0, most = std::max(8, kSpan / op.stride); done < op.count; done += most)
+      plan.stretches.push_back(
+          {slot,
+           {op.kind, op.step, op.leaf_step, op.first + done * op.stride, op.stride, std::min(most, op.count - done)}});
+  }
+  plan.ops = std::move(kept);
+  std::stable_sort(plan.stretches.begin(), plan.stretches.end(),
+                   [](const Stretch& a, const Stretch& b) { return a.op.first < b.op.first; });
 }
 
 }  // namespace fprev

@@ -59,6 +59,9 @@ struct LanePlan {
 // Nothing, if lanes cannot run the program.
 std::optional<LanePlan> plan_lanes(const Program& program);
 
+// Gives a long sum its stretches.
+void interleave_strided_chains(const Program& program, LanePlan& plan);
+
 // Whether the host's own operations round in this way.
 inline bool is_native(const Rounding& to, bool wide) {
   return to.mode == Mode::kNearestEven && to.precision == (wide ? 53 : 24) && to.max_exponent == (wide ? 1023 : 127) &&

@@ -3,4 +3,5 @@
 #define FPREV_VECTOR_BYTES 16
 #include "lanes/all.inc"
 
-const fprev::Kernels fprev::kPortable{"portable", replay_list, replay_grid, multiply, steer, run_routine, run_mapping};
+const fprev::Kernels fprev::kPortable{"portable",  replay_list, replay_grid, multiply,
+                                      run_network, steer,       run_routine, run_mapping};

@@ -4,7 +4,8 @@ namespace fprev {
 namespace {
 
 bool is_plain(const Step& step, bool wide) {
-  const bool rounds_plainly = step.roundings.empty() || (step.roundings.size() == 1 && is_native(step.roundings[0], wide));
+  const bool rounds_plainly =
+      step.roundings.empty() || (step.roundings.size() == 1 && is_native(step.roundings[0], wide));
   return rounds_plainly && !step.has_scales();
 }
 
@@ -25,8 +26,8 @@ void push_lanes(PlainPlan& plan, int first, int apart) {
 
 std::optional<PlainPlan> plain_plan(const Program& program, const std::optional<LanePlan>& plan) {
   const Arithmetic& arithmetic = program.arithmetic;
-  if (!plan || arithmetic.factor_formats.size() != 2 || plan->checks_range() || !plan->leaf_steps.empty() ||
-      plan->slots || (plan->loses_zero_sign && !arithmetic.finish.plus_zero))
+  if (!plan || plan->checks_range() || !plan->leaf_steps.empty() ||
+      (plan->loses_zero_sign && !arithmetic.finish.plus_zero))
     return {};
   for (const Step& step : arithmetic.steps)
     if (!is_plain(step, plan->wide)) return {};

@@ -43,6 +43,11 @@ struct Lines {
 // Output t is at rows[t] and columns[t]; or in a grid, the outputs are all the rows by all the columns.
 struct Batch : Matrices {
   Lines rows, columns;
+
+  // Whether output t of a list is as far from the one before as that is from its own.
+  bool is_evenly_spaced_at(size_t t) const {
+    return rows[t] + rows[t - 2] == 2 * rows[t - 1] && (!y || columns[t] + columns[t - 2] == 2 * columns[t - 1]);
+  }
 };
 
 // Gives one output's inputs as doubles in a row, which last until it is next used. Needs a DefaultEnvironment.

@@ -111,8 +111,8 @@ Output<double> run(const Replayer& self, nb::handle operands, Input<int64_t> row
 // x and y have a row for each input, and a column for each of the `leaves` that are live in the program.
 Output<double> run_sparse(const Replayer& self, Input<int32_t> leaves, Input<double, 2> x, Input<double, 2> y) {
   const Program& program = self.program;
-  if (program.arithmetic.block || program.arithmetic.scale_span || x.shape(1) != leaves.size() || y.shape(1) != leaves.size() ||
-      x.shape(0) != y.shape(0))
+  if (program.arithmetic.block || program.arithmetic.scale_span || x.shape(1) != leaves.size() ||
+      y.shape(1) != leaves.size() || x.shape(0) != y.shape(0))
     throw std::invalid_argument("the factors do not fit the program");
   for (size_t i = 0; i < leaves.size(); ++i)
     if (leaves(i) < 0 || leaves(i) >= program.leaves) throw std::out_of_range("no such leaf");
@@ -195,6 +195,7 @@ void bind_replay(nb::module_& module) {
       .def("fill", fill, "operands"_a, "rows"_a, "columns"_a, "kernels"_a, "threads"_a, "results"_a.noconvert())
       .def("validate", [](const Replayer& self) { Evaluator{self.program}; })
       .def_prop_ro("runs_in_lanes", [](const Replayer& self) { return self.plan.has_value(); })
+      .def_prop_ro("can_be_a_network", &Replayer::can_be_a_network)
       .def("steer", steer, "steering"_a, "seed"_a, "kernels"_a, "factors"_a.noconvert());
   nb::class_<EnvironmentPutAside>(module, "EnvironmentPutAside")
       .def(nb::init<>())

@@ -9,8 +9,6 @@
 namespace fprev {
 namespace {
 
-constexpr Rounding kDouble{53, -1022, 1023, Mode::kNearestEven, Flush::kNever};
-
 Real as_real(double value) { return to_real(value); }
 Real as_real(const Real& value) { return value; }
 double as_double(double value) { return value; }
@@ -147,8 +145,8 @@ inline double Evaluator::add_plain(const Instruction& instruction, const double*
     }
     if (wide_first != wide_second && is_nearest_double(to)) {
       const Operand product = operands[wide_second];
-      const double sum = std::fma(factor(arithmetic_, product, 0, terms), factor(arithmetic_, product, 1, terms),
-                                  value(wide_first));
+      const double sum =
+          std::fma(factor(arithmetic_, product, 0, terms), factor(arithmetic_, product, 1, terms), value(wide_first));
       if (well_inside(sum, to)) return round_further(sum, step);
     }
   }

@@ -9,9 +9,21 @@ namespace fprev {
 // From the root's value to the result.
 double finished(const Real& root, const Finish& finish);
 
+// Whether scaling in doubles first changes nothing. Doubles hold a product of floats, and enough of a quotient.
+inline bool can_scale_in_doubles(double root, const Finish& finish) {
+  if (finish.roundings.empty()) return false;
+  const Rounding& to = finish.roundings[0];
+  return to.precision <= 24 && to.mode == Mode::kNearestEven && to.flush == Flush::kNever &&
+         static_cast<float>(root) == root && static_cast<float>(finish.constant) == finish.constant;
+}
+
 inline double finished(double root, const Finish& finish) {
-  if (finish.scaling != Scaling::kNone || finish.roundings.size() != 1) return finished(to_real(root), finish);
-  return round_double(finish.plus_zero ? root + 0.0 : root, finish.roundings[0]);
+  if (finish.scaling != Scaling::kNone && !can_scale_in_doubles(root, finish)) return finished(to_real(root), finish);
+  if (finish.plus_zero) root += 0.0;
+  if (finish.scaling == Scaling::kDivide) root /= finish.constant;
+  if (finish.scaling == Scaling::kMultiply) root *= finish.constant;
+  for (const Rounding& to : finish.roundings) root = round_double(root, to);
+  return root;
 }
 
 // Holds scratch space, so each thread needs its own, and a DefaultEnvironment.

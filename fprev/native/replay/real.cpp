@@ -7,7 +7,6 @@ namespace fprev {
 namespace {
 
 constexpr int kTopBit = 125;  // leaves room for a carry
-constexpr Rounding kDouble{53, -1022, 1023, Mode::kNearestEven, Flush::kNever};
 
 int bit_length(Wide value) {
   const uint64_t high = static_cast<uint64_t>(value >> 64);

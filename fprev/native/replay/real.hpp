@@ -16,6 +16,8 @@ struct Rounding {
   bool padded = false, plus_zero = false;
 };
 
+constexpr Rounding kDouble{53, -1022, 1023, Mode::kNearestEven, Flush::kNever};
+
 constexpr int kWidestPrecision = 113;
 
 __extension__ typedef unsigned __int128 Wide;

@@ -93,8 +93,8 @@ void compile(Compiled* self, nb::tuple instructions, const std::vector<size_t>& 
   new (self) Compiled(std::move(made));
 }
 
-void run(const Compiled& self, nb::handle arguments, nb::handle results, nb::tuple given_workers, nb::handle totals,
-         double divisor) {
+void run_compiled(const Compiled& self, nb::handle arguments, nb::handle results, nb::tuple given_workers,
+                  nb::handle totals, double divisor) {
   Viewer viewer;
   const Mapping mapping(self.routine, viewer.all(arguments), viewer.all(results), viewer.all(totals), divisor);
   const Workers workers(given_workers);
@@ -133,7 +133,7 @@ void bind_routines(nb::module_& module) {
   using namespace nb::literals;
   nb::class_<Compiled>(module, "Routine")
       .def("__init__", compile)
-      .def("run", run, "arguments"_a, "results"_a, "workers"_a, "totals"_a = nb::tuple(), "divisor"_a = 1.0);
+      .def("run", run_compiled, "arguments"_a, "results"_a, "workers"_a, "totals"_a = nb::tuple(), "divisor"_a = 1.0);
   module.def("fold_rows", fold_rows, "routines"_a, "steps"_a, "rows"_a, "parts"_a.noconvert(), "kernels"_a,
              "threads"_a);
 }

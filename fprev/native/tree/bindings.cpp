@@ -1,5 +1,7 @@
 #include "bindings.hpp"
 
+#include <nanobind/stl/optional.h>
+
 #include "tree/fold.hpp"
 
 namespace fprev {
@@ -32,6 +34,32 @@ std::vector<Item> items_from(nb::handle sequence) {
     items.push_back(std::move(item));
   }
   return items;
+}
+
+std::vector<Part> parts_from(nb::sequence given) {
+  std::vector<Part> parts;
+  for (nb::handle part : given)
+    parts.push_back({nb::cast<int32_t>(part[0]), placed_from(part[1]), items_from(part[2])});
+  return parts;
+}
+
+int32_t* writable(nb::handle array, size_t size) {
+  const auto view = nb::cast<nb::ndarray<int32_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>>(array, false);
+  if (view.size() != size) throw std::invalid_argument("the array has another size");
+  return view.data();
+}
+
+// For each of so many steps: the nodes that have it, and the first of them, or else the number of nodes.
+nb::tuple tally(Input<int32_t> step_of_node, size_t steps) {
+  const int32_t *all = step_of_node.data(), *end = all + step_of_node.size();
+  std::vector<int64_t> counts(steps), firsts(steps, end - all);
+  for (const int32_t* run = all; run != end;) {
+    const int32_t step = *run, *next = std::find_if(run, end, [step](int32_t other) { return other != step; });
+    if (!counts.at(step)) firsts[step] = run - all;
+    counts[step] += next - run;
+    run = next;
+  }
+  return nb::make_tuple(to_array(std::move(counts)), to_array(std::move(firsts)));
 }
 
 template <Indices Topology::* Member>
@@ -84,13 +112,24 @@ void bind_tree(nb::module_& module) {
     return parts;
   });
 
-  module.def("unfold", [](nb::sequence given, int32_t leaves) {
-    std::vector<Part> parts;
-    for (nb::handle part : given)
-      parts.push_back({nb::cast<int32_t>(part[0]), placed_from(part[1]), items_from(part[2])});
-    Unfolded tree = unfold(parts, leaves);
-    return nb::make_tuple(to_array(std::move(tree.parents)), to_array(std::move(tree.steps)));
+  module.def("unfold", [](nb::sequence parts, int32_t leaves, nb::callable make_array) {
+    nb::object parents, steps;
+    unfold(parts_from(parts), leaves, [&](int32_t nodes) {
+      parents = make_array(nodes);
+      steps = make_array(nodes);
+      return NodeArrays{writable(parents, nodes), writable(steps, nodes)};
+    });
+    return nb::make_tuple(parents, steps);
   });
+  module.def(
+      "unfolds_to",
+      [](nb::sequence parts, int32_t leaves, Input<int32_t> parents, std::optional<Input<int32_t>> steps) {
+        if (steps && steps->size() != parents.size()) throw std::invalid_argument("each node needs a step");
+        const auto nodes = static_cast<int32_t>(parents.size());
+        return unfolds_to(parts_from(parts), leaves, nodes, parents.data(), steps ? steps->data() : nullptr);
+      },
+      nb::arg("parts"), nb::arg("leaves"), nb::arg("parents"), nb::arg("steps").none());
+  module.def("tally", tally);
 }
 
 }  // namespace fprev

@@ -1,5 +1,6 @@
 // A tree as a short program: subtrees that are shifted copies are stated once, and runs become loops.
 #pragma once
+#include <functional>
 #include <vector>
 
 #include "tree/topology.hpp"
@@ -31,11 +32,15 @@ Indices find_originals(const Topology& tree, const Indices& steps);
 // `steps` labels each node. The last part is the whole tree.
 std::vector<Part> fold(const Topology& tree, const Indices& steps);
 
-struct Unfolded {
-  Indices parents, steps;
+struct NodeArrays {
+  int32_t *parents, *steps;
 };
 
+// Fills arrays that `allocate` makes for so many nodes, which it numbers as Topology::canonical_numbers does.
 // Throws std::invalid_argument unless the parts use each of `leaves` leaves exactly once.
-Unfolded unfold(const std::vector<Part>& parts, int32_t leaves);
+void unfold(std::vector<Part> parts, int32_t leaves, const std::function<NodeArrays(int32_t)>& allocate);
+
+// Whether it would give these parents, and any steps. That takes no memory.
+bool unfolds_to(std::vector<Part> parts, int32_t leaves, int32_t nodes, const int32_t* parents, const int32_t* steps);
 
 }  // namespace fprev

@@ -29,7 +29,7 @@ class Glyphs:
         self._steps = arithmetic.steps if arithmetic else (Step(),)
         # A unit has a symbol of its own, so the words leave it out.
         self._words = [node_words(replace(step, unit=None)) for step in self._steps]
-        counts = tally(self._words, self.step_of_node[self.tree.n :])
+        counts = tally(self._words, np.bincount(self.step_of_node[self.tree.n :], minlength=len(self._words)).tolist())
         self._usual = max(counts, key=counts.__getitem__, default="")
         #: For each node, whether it is a product that is not rounded.
         self.is_fused = np.zeros(len(self.step_of_node), bool)
