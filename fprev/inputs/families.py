@@ -202,13 +202,14 @@ def _signed_zeros(domain: Domain, random: np.random.Generator, kind: int) -> Dot
     """Zero sums with either factor the zero or the negative one. Further kinds have one positive term."""
     x, y = _zero_terms(domain, random, kind)
     if domain.has_products:
-        swaps, flips = random.integers(2, size=(2, domain.leaves), dtype=bool)
-        swaps[domain.length :] = flips[domain.length :] = False
+        swaps, flips = random.integers(2, size=(2, _period(domain).leaves), dtype=bool)
+        signs = np.left_shift(flips, 63, dtype=np.int64)
         # On the bits, since a choice between floats by a random mask is several times slower.
-        first, second = x.view(np.int64), y.view(np.int64)
-        change = (first ^ second) * swaps ^ np.left_shift(flips, 63, dtype=np.int64)
-        first ^= change
-        second ^= change
+        for start in range(0, domain.length, _PERIOD):
+            first, second = (each.view(np.int64)[: domain.length][start : start + _PERIOD] for each in (x, y))
+            change = (first ^ second) * swaps[: len(first)] ^ signs[: len(first)]
+            first ^= change
+            second ^= change
     x[random.integers(domain.leaves)] *= 1 if kind < ZERO_SUM_KINDS[2] else -1
     return representable(domain, x, y)
 

@@ -43,11 +43,14 @@ def term_of(element: float, map: Map | None) -> float:
 
 def defining_triples(tree: Tree) -> list[Triple]:
     """A triple for each addition below the root. No other binary tree has them all."""
-    triples = []
-    for node in range(tree.n, tree.root):
-        first, *others = map(tree.first_leaf, tree.children(node))
-        triples += [(first, other, tree.leaf_beside(node)) for other in others]
-    return triples
+    topology = tree.topology
+    children = topology.child_list[: topology.child_start[-2]] if tree.n > 1 else topology.child_list
+    nodes = tree.parents[children]
+    is_later = topology.first_leaf[children] != topology.first_leaf[nodes]
+    children, nodes = children[is_later], nodes[is_later]
+    starts = topology.child_start[tree.parents[nodes] - tree.n]
+    siblings = topology.child_list[starts + (topology.child_list[starts] == nodes)]
+    return list(zip(*topology.first_leaf[[nodes, children, siblings]].tolist(), strict=True))
 
 
 def mapped_factors(domain: Domain, xs: Array) -> tuple[Array, Array]:

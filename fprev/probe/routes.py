@@ -137,7 +137,11 @@ class Route(Drafter):
         if not form.term:
             return draft_windows(caller, found, self.draft, self.random)
         _require_few_terms(found.domain)
-        return draft_windows(caller, found, partial(draft_mapped, root=form.root, random=self.random), self.random)
+        from fprev.probe.functions.lending import Lender
+
+        guesses = Lender(caller, Drafter(self.method, self.random.spawn(1)[0]))
+        draft_view = partial(draft_mapped, root=form.root, guesses=guesses, random=self.random)
+        return draft_windows(caller, found, draft_view, self.random)
 
 
 def _require_few_terms(domain: Domain) -> None:

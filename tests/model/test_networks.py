@@ -1,6 +1,7 @@
 """Sums that are replayed where their terms lie must give what adding them one by one does."""
 
 from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 import pytest
@@ -83,14 +84,15 @@ def test_an_array_that_is_too_short_is_refused():
 
 
 def lanes_tree(n, width):
-    nested = [list(range(lane, n, width)) for lane in range(min(width, n))]
-    total = None
-    for lane in nested:
-        running = lane[0]
-        for leaf in lane[1:]:
-            running = (running, leaf)
-        total = running if total is None else (total, running)
-    return trees.from_nested(total, n)
+    parents = [-1] * n
+
+    def added(first, second):
+        parents[first] = parents[second] = len(parents)
+        parents.append(-1)
+        return len(parents) - 1
+
+    reduce(added, [reduce(added, range(lane, n, width)) for lane in range(min(width, n))])
+    return parents
 
 
 @pytest.mark.parametrize("seed", range(4))

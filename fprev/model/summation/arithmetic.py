@@ -177,7 +177,8 @@ class Arithmetic:
 
     def nodes_where(self, test: Callable[[Step], object]) -> Bools:
         """For each node, whether its step passes the test."""
-        return np.array([bool(test(step)) for step in self.steps])[self.step_of_node]
+        passes = np.array([bool(test(step)) for step in self.steps])
+        return passes[self.step_of_node] if passes.any() else np.zeros(len(self.step_of_node), bool)
 
     def changed(self, nodes: Any, change: Callable[[Step], Step]) -> "Arithmetic":
         """With ``change`` applied to the steps of ``nodes``, which is any NumPy index."""

@@ -118,6 +118,15 @@ class Planner {
     return precision;
   }
 
+  bool has_the_range_of_any_product(const Step& leaf) const {
+    int least = 0, most = 0;
+    for (const Rounding& format : arithmetic_.factor_formats) {
+      least += format.min_exponent - format.precision;
+      most += format.max_exponent + 1;
+    }
+    return leaf.factors.empty() && !leaf.has_scales() && least > -max_exponent_ && most < max_exponent_;
+  }
+
   // A product that no native operation rounds must be exact in a lane.
   void admit(Operand leaf, const Rounding* first_rounding) {
     require(leaf.source == program_.bias_leaf || arithmetic_.steps[leaf.step].scales.empty());
@@ -125,6 +134,7 @@ class Planner {
     if (!own.empty()) first_rounding = &own[0];
     if (!is_product(leaf) || (first_rounding && is_native(*first_rounding, plan_.wide))) return;
     require(product_precision(leaf) <= precision_);
+    if (has_the_range_of_any_product(arithmetic_.steps[leaf.step])) return;
     plan_.least_grain = std::max(plan_.least_grain, 1 - max_exponent_);
     plan_.most_top = max_exponent_;
   }

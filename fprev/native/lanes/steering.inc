@@ -45,6 +45,7 @@ class Steerer {
     Row* end = stack.data();
     const Coarse* coarse = coarse_.data();
     for (const Instruction& instruction : program_.instructions) {
+      fetch_ahead(instruction);
       end -= instruction.inner;
       Value sum[kParts];
       FPREV_PARTS sum[part] = {Values{}, Values{}};
@@ -120,6 +121,20 @@ class Steerer {
   // in the square of rows and leaves that holds it, and the squares are transposed at the end.
   bool in_squares() const { return into_.count == kSteeredAtOnce && !program_.is_partial; }
 
+  FPREV_INLINE Element* place_in_a_square(void* rows, int32_t leaf) const {
+    const uint32_t row = static_cast<uint32_t>(leaf) % kSteeredAtOnce;
+    return static_cast<Element*>(rows) + row * into_.row_stride + (leaf - row);
+  }
+
+  // The leaves of a lane lie far apart, and a long sum's rows are in no cache.
+  FPREV_INLINE void fetch_ahead(const Instruction& instruction) const {
+    constexpr size_t kAhead = 49;
+    const size_t later = instruction.first_operand + kAhead;
+    if (later >= program_.operands.size() || !program_.operands[later].is_leaf() || !in_squares()) return;
+    for (void* rows : {into_.x, into_.y})
+      if (rows) __builtin_prefetch(place_in_a_square(rows, program_.operands[later].source), 1);
+  }
+
   FPREV_INLINE void store(void* rows, int32_t leaf, const Values* values) const {
     Element* first = static_cast<Element*>(rows);
     if (!in_squares()) {
@@ -130,9 +145,8 @@ class Steerer {
       }
       return;
     }
-    const uint32_t row = static_cast<uint32_t>(leaf) % kSteeredAtOnce;
     using Elements = std::conditional_t<std::is_same_v<Element, T>, Values, typename L::Floats>;
-    Element* place = first + row * into_.row_stride + (leaf - row);
+    Element* place = place_in_a_square(rows, leaf);
     FPREV_PARTS {
       const Elements elements = __builtin_convertvector(values[part], Elements);
       std::memcpy(place + part * L::kCount, &elements, sizeof elements);

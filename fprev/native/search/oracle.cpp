@@ -35,7 +35,17 @@ void write_difference(const Probe& before, const Probe& after, int32_t slot, Wri
     if (*mask >= 0 && std::find(masks, mask, *mask) == mask) write(*mask, code_at(after, *mask));
   if (before.live != after.live || before.unit_size != after.unit_size) {
     const Indices &old_leaves = before.live->leaves, &new_leaves = after.live->leaves;
+    const bool are_weighed_alike =
+        before.unit_size == after.unit_size && !before.live->binary_weights && !after.live->binary_weights;
     for (size_t i = 0, j = 0; i < old_leaves.size() || j < new_leaves.size();) {
+      // Most leaves mostly stay as they were.
+      if (are_weighed_alike && i < old_leaves.size() && j < new_leaves.size() && old_leaves[i] == new_leaves[j]) {
+        const auto unlike =
+            std::mismatch(&old_leaves[i], &old_leaves.back() + 1, &new_leaves[j], &new_leaves.back() + 1);
+        i = unlike.first - old_leaves.data();
+        j = unlike.second - new_leaves.data();
+        continue;
+      }
       const int32_t old_leaf = i < old_leaves.size() ? old_leaves[i] : INT32_MAX;
       const int32_t new_leaf = j < new_leaves.size() ? new_leaves[j] : INT32_MAX;
       const int32_t leaf = std::min(old_leaf, new_leaf);

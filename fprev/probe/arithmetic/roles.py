@@ -7,6 +7,8 @@ a hypothesis: the checks judge it, and nodes at which it fails are measured and 
 
 from collections.abc import Callable, Iterable
 from functools import cached_property
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -163,9 +165,23 @@ class Generaliser:
         return min(orderings, key=cost)
 
 
+class _Typical(NamedTuple):
+    length: int
+    step_of_node: Ints
+    nodes: list[int]
+
+
+#: One fit asks several times, and the roles of a long tree are slow to find.
+_TYPICAL: WeakKeyDictionary[Tree, _Typical] = WeakKeyDictionary()
+
+
 def typical_nodes(domain: Domain, tree: Tree, arithmetic: Arithmetic) -> list[int]:
     """A few nodes of each role and step."""
-    return sorted(set(Generaliser(domain, tree, lambda nodes: [], arithmetic).typical_nodes()))
+    known = _TYPICAL.get(tree)
+    if not (known and known.length == domain.length and np.array_equal(known.step_of_node, arithmetic.step_of_node)):
+        nodes = sorted(set(Generaliser(domain, tree, lambda nodes: [], arithmetic).typical_nodes()))
+        known = _TYPICAL[tree] = _Typical(domain.length, arithmetic.step_of_node, nodes)
+    return list(known.nodes)
 
 
 def borrowed(tree: Tree, length: int, known: Tree, arithmetic: Arithmetic) -> Arithmetic | None:

@@ -24,7 +24,7 @@ _MOST_CHANGES = 2**21
 _MOST_ELEMENTS_KEPT = 2**22  # of whole inputs
 _MOST_TERMS_REPLAYED = 2**24
 #: Probes are replayed in batches, which bound the memory.
-_TERMS_AT_ONCE = 2**22
+_TERMS_AT_ONCE = 2**20
 _SPARSE_AT_ONCE = 512
 
 
@@ -59,7 +59,7 @@ class _Series:
 
 
 class _Probes(NamedTuple):
-    """Probes that are replayed together. Each has a row of x and of y, an output, and its result."""
+    """Probes that are replayed together. Each has a row of x, an output, and its result. All may share one y."""
 
     x: Array
     y: Array
@@ -154,7 +154,7 @@ def _first_contradicted(claim: Claim, probes: _Probes) -> Contradicted | None:
     classes = claim.outputs.classes_at(probes.rows, probes.columns)
     expected = probes.results.copy()
     for number in claim.programs.keys() & set(classes.tolist()):
-        own = classes == number
+        own = slice(None) if (classes == number).all() else classes == number
         program = claim.programs[number]
         if leaves is None:
             expected[own] = program.dots(x[own], y[own])
@@ -187,28 +187,36 @@ def _masked_probes(domain: Domain, series: _Series, stride: int) -> Iterator[_Pr
         return
     width = len(series.rows)
     used = min(width, max(len(results) for _, results in series.answered))
-    x = np.zeros((used, domain.leaves), carrier_of(domain).dtype)
     sets_y = series.answered[0][0].y is not None
-    y = np.full(x.shape, series.y, x.dtype) if sets_y else np.broadcast_to(x.dtype.type(series.y), x.shape)
-    taken: list[tuple[Array, Array, int, int, float]] = []
+    # These have x, and then y if it changes.
+    state = np.zeros((1 + sets_y, used, domain.leaves), carrier_of(domain).dtype)
+    state[1:] = series.y
+    factors = np.empty((len(state), 1 + _TERMS_AT_ONCE // domain.leaves, domain.leaves), state.dtype)
+    taken: list[tuple[int, int, float]] = []
+
+    def batch() -> _Probes:
+        x, *y = factors[:, : len(taken)]
+        lone_y = np.full((1, domain.leaves), series.y, x.dtype)
+        return _Probes(x, y[0] if y else lone_y, *map(np.array, zip(*taken, strict=True)))
+
     seen = 0
     for changes, all_results in series.answered:
         stored = convert(changes.x, carrier_of(domain))
         for call, (start, end) in enumerate(pairwise([0, *changes.ends.tolist()])):
             places = changes.slots[start:end], changes.leaves[start:end]
-            x[places] = stored[start:end]
+            state[0][places] = stored[start:end]
             if changes.y is not None:
-                y[places] = changes.y[start:end]
+                state[1][places] = changes.y[start:end]
             results = all_results[call * width : (call + 1) * width]
             for slot in range(-seen % stride, len(results), stride):
-                own_y = y[slot].copy() if sets_y else y[slot]
-                taken.append((x[slot].copy(), own_y, series.rows[slot], series.columns[slot], results[slot]))
+                factors[:, len(taken)] = state[:, slot]
+                taken.append((series.rows[slot], series.columns[slot], results[slot]))
+                if len(taken) == factors.shape[1]:
+                    yield batch()
+                    taken.clear()
             seen += len(results)
-            if len(taken) * domain.leaves >= _TERMS_AT_ONCE:
-                yield _Probes(*map(np.array, zip(*taken, strict=True)))
-                taken = []
     if taken:
-        yield _Probes(*map(np.array, zip(*taken, strict=True)))
+        yield batch()
 
 
 def _as_stored(domain: Domain, probes: _Probes) -> tuple[Array, Array]:
@@ -221,4 +229,4 @@ def _as_stored(domain: Domain, probes: _Probes) -> tuple[Array, Array]:
     x = stored(probes.x, domain.dtypes[0])
     if domain.bias and (probes.leaves is None or probes.leaves[-1] == domain.length):
         x[:, -1] = stored(probes.x[:, -1], domain.dtypes[-1])
-    return x, stored(probes.y, domain.factor_dtypes[-1])
+    return x, np.broadcast_to(stored(probes.y, domain.factor_dtypes[-1]), x.shape)

@@ -1,6 +1,5 @@
 """The order of the sum inside a softmax, a variance, a norm or attention."""
 
-from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -16,11 +15,8 @@ from fprev.probe.calling.colours import Colouring
 from fprev.probe.draft import ClassDraft, Draft
 from fprev.probe.positive.recognising import Recognised
 from fprev.probe.positive.traits import InnerReader, measured, online_block
-from fprev.probe.positive.triples import TripleProbe, chain_of, tree_by_triples, working_probe
+from fprev.probe.positive.triples import Guesses, TripleProbe, chain_of, tree_by_triples, working_probe
 from fprev.probe.symptoms import Refusal, Symptom, Why
-
-#: Gives trees of so many terms that are worth testing before a search, which takes ten times the calls.
-Guesses = Callable[[int], Iterable[Tree]]
 
 _MOST_SEARCHES = 16  # a causal mask has a kind of row for each length, and each search takes thousands of calls
 

@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import combinations, product
+from itertools import combinations, pairwise, product
 
 import numpy as np
 
@@ -20,20 +20,22 @@ from fprev.model.summation.record import OutputClass
 from fprev.probe.calling.views import View
 from fprev.probe.draft import ClassDraft, Draft
 from fprev.probe.positive.mapped_order import MappedOrder, SparseRows, mapped_order
+from fprev.probe.positive.triples import Guesses
 from fprev.probe.symptoms import Symptom, Unmodelled
 
 _TOTALS = 96  # a division and a product with the reciprocal differ on about one in four
 #: A library's root is often the nearest number, but not always. One that is off once in a hundred shows among these.
 _ROOTS = 2048
 _PAIRS_TRIED = 512  # by replay alone, for the few on which the ways to round a product differ
+_TRIPLES_TRIED = 4096  # likewise
 
 
-def draft_mapped(view: View, root: Map | None, random: np.random.Generator) -> Draft:
+def draft_mapped(view: View, root: Map | None, guesses: Guesses, random: np.random.Generator) -> Draft:
     """Drafts the first output of some windows. The others are held to its arithmetic later, like any window."""
     real = view.real.domain
     assert real.graph.term
     rows = SparseRows(view, real.graph.term)
-    order = mapped_order(rows, random)
+    order = mapped_order(rows, guesses, random)
     first = np.arange(view.domain.grid[0])[:, None] == 0
     try:
         with view.phase("arithmetic"):
@@ -114,23 +116,49 @@ class _MappedFit:
                 yield Finish(onward, scaling, constant)
 
     def _with_products(self, found: Arithmetic) -> Arithmetic:
-        """Each term's product is rounded, or fused into its addition. One call for each leaf tells which."""
+        """Each term's product is rounded, or fused into its addition.
+
+        One call tells which for a leaf; or confirms that two in a running sum are like the leaf before them.
+        """
         tree = self._tree
         formats = dict.fromkeys(it for it in (self._format, FLOAT32) if it.holds(self._format))
         options = [*(Step((Rounding(format),)) for format in formats), Step()]
         telling: dict[int, list[tuple[Floats, Floats]]] = {}
-        chosen = np.zeros(tree.n, int)
-        for leaf in range(tree.n):
+        confirming: dict[tuple[int, ...], tuple[Floats, float] | None] = {}
+        chosen = np.full(tree.n, -1)
+
+        def kind_of(leaf: int) -> int:
+            return int(found.step_of_node[tree.parents[leaf]])
+
+        def measure(leaf: int) -> int:
             leaves = [leaf, tree.leaf_beside(leaf)] if tree.n > 1 else [leaf]
-            kind = int(found.step_of_node[tree.parents[leaf]])
-            if kind not in telling:
-                telling[kind] = self._telling_pairs(found, leaves, options)
+            if kind_of(leaf) not in telling:
+                telling[kind_of(leaf)] = self._telling_pairs(found, leaves, options)
             fits = np.ones(len(options), bool)
-            for values, expected in telling[kind]:
+            for values, expected in telling[kind_of(leaf)]:
                 fits &= expected == self._run(leaves, values[None])[0]
             if not fits.any():
                 raise Unmodelled(Symptom.NO_PRODUCT_FORMAT)
-            chosen[leaf] = fits.argmax()
+            return int(fits.argmax())
+
+        def both_have(option: int, leaf: int, following: int) -> bool:
+            if tree.parents[tree.parents[leaf]] != tree.parents[following]:
+                return False
+            leaves = [leaf, following, tree.leaf_beside(leaf)]
+            if (key := (option, kind_of(leaf), kind_of(following))) not in confirming:
+                confirming[key] = self._confirming_triple(found, leaves, options, option)
+            test = confirming[key]
+            return test is not None and self._run(leaves, test[0][None])[0] == test[1]
+
+        usual = None
+        in_turn: list[int] = np.argsort(tree.parents[: tree.n], kind="stable").tolist()
+        for leaf, following in pairwise([*in_turn, in_turn[-1]]):
+            if chosen[leaf] >= 0:
+                continue
+            if usual is not None and both_have(usual, leaf, following):
+                chosen[[leaf, following]] = usual
+            else:
+                chosen[leaf] = usual = measure(leaf)
         step_of_node = np.append(chosen + len(found.steps), found.step_of_node[tree.n :]).astype(np.int32)
         return Arithmetic.canonical([*found.steps, *options], step_of_node, found.finish)
 
@@ -141,6 +169,20 @@ class _MappedFit:
         results = np.array([self._replay(found.with_step(leaves[0], each), leaves, values) for each in options])
         parting = [np.flatnonzero(first != second)[:1] for first, second in combinations(results, 2)]
         return [(values[each], results[:, each]) for each in np.unique(np.concatenate(parting))]
+
+    def _confirming_triple(
+        self, found: Arithmetic, leaves: list[int], options: list[Step], option: int
+    ) -> tuple[Floats, float] | None:
+        """Elements for two leaves and a neighbour, and a result that they give only if both have this option."""
+        values = self._short_values(_TRIPLES_TRIED, len(leaves))[:, ::-1].copy()
+        values[:, :2] = storable(self._random.uniform(0.5, 1, (_TRIPLES_TRIED, 2)), self._format)
+        results = {}
+        for first, second in product(range(len(options)), repeat=2):
+            arithmetic = found.with_step(leaves[0], options[first]).with_step(leaves[1], options[second])
+            results[first, second] = self._replay(arithmetic, leaves, values)
+        expected = results.pop((option, option))
+        telling = np.flatnonzero(np.all([expected != each for each in results.values()], axis=0))
+        return (values[telling[0]], float(expected[telling[0]])) if len(telling) else None
 
     def _with_flushing(self, found: Arithmetic) -> Arithmetic:
         """Subnormals are flushed everywhere or nowhere. The checks except them if it is neither."""

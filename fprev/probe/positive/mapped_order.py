@@ -7,7 +7,7 @@ result's format, which terms far smaller can break.
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice, product
+from itertools import islice, product, takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -18,11 +18,14 @@ from fprev.model.numerics.rounding import storable
 from fprev.model.problem.maps import Map
 from fprev.model.summation.tree import Tree
 from fprev.probe.calling.caller import Caller
-from fprev.probe.positive.triples import chain_of, tree_by_triples, working_probe
+from fprev.probe.positive.triples import Guesses, chain_of, tree_by_triples, working_probe
 from fprev.probe.symptoms import Refusal, Symptom
 
 _FEW_WIDE_TERMS = 3  # a probe on a tie takes four
 _TIES_TRIED = 4
+_LONGEST_TAIL = 64
+#: A search of fewer leaves takes no more calls than revealing a dot product does.
+_WORTH_GUESSING = 128
 _PAIRS_FOR_A_LEAF = 24  # of which each shows a narrow leaf with odds of a half or more
 
 
@@ -62,6 +65,16 @@ class _SizedProbe:
         elements = dict(zip(triple, (self._small, self._small, self.large), strict=True))
         if self.tie:
             elements[min({0, 1, 2, 3} - set(triple))] = self.tie
+        return self._moves(elements)
+
+    @property
+    def takes_many(self) -> bool:
+        return not self.tie
+
+    def do_any_meet(self, small: Sequence[int], large: int) -> Bools:
+        return self._moves(dict.fromkeys(small, self._small) | {large: self.large})
+
+    def _moves(self, elements: Mapping[int, float]) -> Bools:
         return np.asarray(self.rows({self.leaves[leaf]: value for leaf, value in elements.items()}) != self.unmoved)
 
 
@@ -81,36 +94,56 @@ class MappedOrder(NamedTuple):
     is_assumed: bool = False  #: for so few wide terms that no tie can show their order
 
 
-def mapped_order(rows: SparseRows, random: np.random.Generator) -> MappedOrder:
-    everything = range(rows.domain.length)
-    if found := _order_of(rows, everything, _plain_probes(rows, everything), random):
+def mapped_order(rows: SparseRows, guesses: Guesses, random: np.random.Generator) -> MappedOrder:
+    finder = _OrderFinder(rows, guesses, random)
+    if found := next(filter(None, finder.attempts()), None):
         return found
-    ties = list(islice(_telling_ties(rows, random), _TIES_TRIED))
-    if found := _order_of(rows, everything, _tie_probes(rows, everything, ties), random):
-        return found
-    wide = _wide_leaves(rows, ties[0], random) if ties else []
-    narrow = sorted(set(everything) - set(wide))
-    items = sorted([*narrow[:1], *wide])
-    top = _order_of(rows, items, _tie_probes(rows, items, ties), random) if wide and narrow else None
-    if top and (body := _order_of(rows, narrow, _plain_probes(rows, narrow), random)):
-        return _joined(body, narrow, top, items)
     raise Refusal(Symptom.MAGNITUDES_HIDE_ORDER)
 
 
-def _order_of(
-    rows: SparseRows, leaves: Sequence[int], probes: Iterator[_SizedProbe], random: np.random.Generator
-) -> MappedOrder | None:
-    count = len(leaves)
-    one_format = np.zeros(count - 1, int)
-    if (first := next(probes, None)) is None:
+class _OrderFinder:
+    def __init__(self, rows: SparseRows, guesses: Guesses, random: np.random.Generator) -> None:
+        self._rows = rows
+        self._guesses = guesses
+        self._random = random
+        self._leaves = range(rows.domain.length)
+
+    @cached_property
+    def _ties(self) -> list[_Tie]:
+        return list(islice(_telling_ties(self._rows, self._random), _TIES_TRIED))
+
+    def attempts(self) -> Iterator[MappedOrder | None]:
+        rows = self._rows
+        # A search of all the leaves would fail only at its end, so a long sum is first asked about its last few.
+        if len(self._leaves) >= _WORTH_GUESSING and self._ties:
+            yield self._with_wide(_wide_tail(rows, self._ties[0], self._random))
+        yield self._order_of(self._leaves, _plain_probes(rows, self._leaves))
+        yield self._order_of(self._leaves, _tie_probes(rows, self._leaves, self._ties))
+        if self._ties:
+            yield self._with_wide(_wide_leaves(rows, self._ties[0], self._random))
+
+    def _with_wide(self, wide: Sequence[int]) -> MappedOrder | None:
+        """The order, if these leaves are added widely to the sum of the others."""
+        narrow = sorted(set(self._leaves) - set(wide))
+        items = sorted([*narrow[:1], *wide])
+        top = self._order_of(items, _tie_probes(self._rows, items, self._ties)) if wide and narrow else None
+        if top and (body := self._order_of(narrow, _plain_probes(self._rows, narrow))):
+            return _joined(body, narrow, top, items)
         return None
-    if first.tie and count <= _FEW_WIDE_TERMS:
-        return MappedOrder(chain_of(count), [first.format], one_format, np.ones(1, bool), is_assumed=count == 3)
-    probe = working_probe([first], count, random) or working_probe(probes, count, random)
-    if probe and (found := tree_by_triples(rows.caller, probe, count, random)):
-        tree, members = found
-        return MappedOrder(tree, [probe.format], one_format, members)
-    return None
+
+    def _order_of(self, leaves: Sequence[int], probes: Iterator[_SizedProbe]) -> MappedOrder | None:
+        count = len(leaves)
+        one_format = np.zeros(count - 1, int)
+        if (first := next(probes, None)) is None:
+            return None
+        if first.tie and count <= _FEW_WIDE_TERMS:
+            return MappedOrder(chain_of(count), [first.format], one_format, np.ones(1, bool), is_assumed=count == 3)
+        probe = working_probe([first], count, self._random) or working_probe(probes, count, self._random)
+        guesses = self._guesses(count) if count >= _WORTH_GUESSING else ()
+        if probe and (found := tree_by_triples(self._rows.caller, probe, count, self._random, guesses)):
+            tree, members = found
+            return MappedOrder(tree, [probe.format], one_format, members)
+        return None
 
 
 def _formats(rows: SparseRows) -> list[Format]:
@@ -163,6 +196,13 @@ def _wide_leaves(rows: SparseRows, tie: _Tie, random: np.random.Generator) -> li
     if all(_is_wide(rows, leaf, tie, random) for leaf in {0, length // 3, length // 2, length - 1}):
         return []
     return [leaf for leaf in range(length) if _is_wide(rows, leaf, tie, random)]
+
+
+def _wide_tail(rows: SparseRows, tie: _Tie, random: np.random.Generator) -> list[int]:
+    """The last leaves, as far back as they are added widely; or none, if that is further than any loop's tail."""
+    last = range(rows.domain.length)[-_LONGEST_TAIL:]
+    tail = list(takewhile(lambda leaf: _is_wide(rows, leaf, tie, random), reversed(last)))
+    return tail if len(tail) < len(last) else []
 
 
 def _joined(body: MappedOrder, narrow: Sequence[int], top: MappedOrder, items: Sequence[int]) -> MappedOrder:

@@ -1,7 +1,8 @@
 """A tree from one kind of question alone: do these two terms meet before that one joins them?"""
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import TypeVar
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Protocol, TypeVar, runtime_checkable
 
 import numpy as np
 
@@ -15,7 +16,20 @@ from fprev.probe.order.search import random_triples
 
 #: Asks that of several outputs in one call, and gives the answer of each.
 TripleProbe = Callable[[Triple], Bools]
+#: Gives trees of so many terms that are worth testing before a search, which takes ten times the calls.
+Guesses = Callable[[int], Iterable[Tree]]
 P = TypeVar("P", bound=TripleProbe)
+
+
+@runtime_checkable
+class ProbeOfMany(Protocol):
+    """A probe whose result can only grow with each small term. A no for many of those is then a no for every pair."""
+
+    @property
+    def takes_many(self) -> bool: ...
+
+    def do_any_meet(self, small: Sequence[int], large: int) -> Bools: ...
+
 
 _TRIALS = 6  # triples, which a probe must answer sensibly before it is used
 _RANDOM_TRIPLES = 32
@@ -80,16 +94,32 @@ def _searched(probe: TripleProbe, leaves: int, may_guess: bool, random: np.rando
 
 
 def _agreeing(probe: TripleProbe, tree: Tree, random: np.random.Generator) -> Bools:
-    """The outputs that have this tree, unless the first has not. One wider addition says yes however it is asked."""
+    """The outputs that have this tree, unless the first has not."""
     members = np.ones(1, bool)
-    questions: list[tuple[Triple, bool]] = []
-    for leaves in random_triples(tree, random, _RANDOM_TRIPLES):
-        joins = [tree.lca(i, j) for i, j, _ in _rotations(leaves)]
-        questions += [(each, join < max(joins)) for each, join in zip(_rotations(leaves), joins, strict=True)]
-    for i, j, k in reversed(defining_triples(tree)):  # near misses mostly differ by the root
-        questions += [((i, j, k), True), ((i, k, j), False)]
-    for triple, expected in questions:
-        members = members & (probe(triple) == expected)
+    for agrees in _answers(probe, tree, random):
+        members = members & agrees
         if not members[0]:
             break
     return members
+
+
+def _answers(probe: TripleProbe, tree: Tree, random: np.random.Generator) -> Iterator[Bools]:
+    """One wider addition says yes however it is asked, so each triple is also asked in a way that must get a no."""
+    for leaves in random_triples(tree, random, _RANDOM_TRIPLES):
+        joins = [tree.lca(i, j) for i, j, _ in _rotations(leaves)]
+        for triple, join in zip(_rotations(leaves), joins, strict=True):
+            yield probe(triple) == (join < max(joins))
+    # Near misses mostly differ by the root, or at the ends of their lanes.
+    triples = defining_triples(tree)
+    triples = [triples[each] for each in np.argsort(-tree.sizes[tree.n : tree.root], kind="stable")]
+    if not (isinstance(probe, ProbeOfMany) and probe.takes_many):
+        for i, j, k in triples:
+            yield probe((i, j, k))
+            yield ~probe((i, k, j))
+        return
+    small_beside = defaultdict(list)
+    for i, j, k in triples:
+        small_beside[i] += j, k
+    for large, small in small_beside.items():
+        yield ~probe.do_any_meet(small, large)
+    yield from map(probe, triples)
