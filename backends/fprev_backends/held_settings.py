@@ -1,13 +1,17 @@
 """Keeps a target's settings in force while it is open, and refuses one that cannot act."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from fprev.targets import FprevError
-from fprev.targets.private import SettingValue
 
-Settings = Mapping[str, SettingValue]
+if TYPE_CHECKING:
+    from fprev.targets.private import SettingValue
+
+Settings = Mapping[str, "SettingValue"]
 
 
 class Control(NamedTuple):

@@ -1,17 +1,22 @@
 """NumPy, and users' callables that take NumPy arrays."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from fprev.targets import Backend, Domain, Fix, FprevError, HostOperands, Setting, Target
-from fprev.targets.private import Function, Tracer, blas_libraries, variables
+from fprev.targets.environment import blas_libraries, variables
 from fprev_backends import reductions, threads
 from fprev_backends.guest_fixes import FIXES_OF_GUESTS
 from fprev_backends.held_settings import cannot_act, holding
+
+if TYPE_CHECKING:  # the tracer's protocol would be a twentieth of a small reveal's time
+    from fprev.targets.private import Function, Tracer
 
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "sum": np.sum,

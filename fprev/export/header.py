@@ -7,8 +7,9 @@ from fprev.analysis.describe.arithmetic import describe_arithmetic
 from fprev.analysis.describe.coverage import describe_alignment, describe_coverage
 from fprev.analysis.describe.order import describe_order
 from fprev.analysis.describe.wiring import describe_borders, describe_terms
-from fprev.model.rules.rule import BY_RULE, Rule
+from fprev.model.rules.rule import Rule
 from fprev.model.spec.spec import Spec, claim_of
+from fprev.model.summation.evidence import BY_RULE
 
 RUN_IT = "Run it to test it against results recorded from the target."
 

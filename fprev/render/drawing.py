@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any
 from fprev.analysis.describe.arithmetic import leaf_words, node_words
 from fprev.model.arguments import whole_numbers
 from fprev.model.errors import FprevError
-from fprev.model.rules.rule import Rule
 from fprev.model.spec.spec import Spec, alone, showing
 from fprev.model.system.files import PathLike, check_suffix, write_atomically
 from fprev.render.report import headline, report
@@ -20,6 +19,7 @@ from fprev.render.report import headline, report
 if TYPE_CHECKING:
     from fprev.analysis.compare.diff import Diff
     from fprev.analysis.compare.rules import RuleDiff
+    from fprev.model.rules.rule import Rule
     from fprev.studies.runs.report import Report
 
 IMAGE_SUFFIXES = (".svg", ".png", ".pdf")
@@ -99,6 +99,7 @@ def draw(
         return Drawing(drawn, SPEC_SUFFIXES, partial(report, spec), _node(drawn, subtree))
     from fprev.analysis.compare.diff import Diff
     from fprev.analysis.compare.rules import RuleDiff
+    from fprev.model.rules.rule import Rule
     from fprev.render import diff_report, rule_report, run_report
     from fprev.studies.runs.report import Report
 

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -17,19 +17,21 @@ from fprev.analysis.describe.wiring import describe_borders, describe_loops, des
 from fprev.model.problem.domain import Domain
 from fprev.model.problem.layout import Layout
 from fprev.model.problem.reductions import Reduction
-from fprev.model.rules.rule import BY_RULE, Rule
 from fprev.model.spec.encoding import encode_domain, encode_evidence
 from fprev.model.spec.spec import Spec, alone, fullest_cell
-from fprev.model.summation.evidence import Status
+from fprev.model.summation.evidence import BY_RULE, Status
 from fprev.model.summation.outputs import NO_CLASS
 from fprev.model.summation.record import OutputClass
 from fprev.render.outline import Notation, outline
 from fprev.render.text import printable
 
+if TYPE_CHECKING:
+    from fprev.model.rules.rule import Rule
+
 _MOST_CLASSES = 12  # so that a report fits a screen
 
 
-def headline(spec: Spec | Rule, shape: str = "") -> str:
+def headline(spec: "Spec | Rule", shape: str = "") -> str:
     domain = spec.domain
     words = [spec.target, domain.dtype_text, shape or domain.shape_text]
     if isinstance(domain.op, Reduction):

@@ -20,12 +20,14 @@ from fprev.model.errors import FprevError, UnexplainedError, unknown
 from fprev.model.functions.nodes import Folded
 from fprev.model.numerics.formats import Array, Floats, same_bits
 from fprev.model.plans.building import tree_of
+from fprev.model.plans.plan import Loop, Take
 from fprev.model.problem.einsum_wiring import EinsumWiring
 from fprev.model.rules.rule import Rule
 from fprev.model.spec.spec import Spec
 from fprev.model.summation.evidence import Status
 from fprev.model.summation.outputs import NO_CLASS
 from fprev.model.summation.record import OutputClass
+from fprev.model.summation.tree import Tree
 from fprev.probe.calling.caller import Progress, within
 from fprev.probe.revealing import reveal_request
 from fprev.studies.fixed_inputs import results_of
@@ -42,6 +44,7 @@ _MOST_VALUES = 4096
 _MOST_DIGITS = 100
 #: A rule is found up to this length at least, so that loops repeat often enough to show.
 _LEAST_RULE = 300
+_LEAST_CHAIN = 4
 #: Rounding moves a result by less than this share of the largest, even in bfloat16. More terms move it by more.
 _MOST_ROUNDING = 1 / 32
 _OPTIONS = ("dtype", "layout", "device")
@@ -222,9 +225,27 @@ def _by_plan(
         if trial.refusal:
             raise trial.refusal
     specs = [trial.spec for trial in trials if trial.spec]
-    rule = _rule_over(specs, request_at, progress) if can_have_a_rule(trials[0].request) else None
+    wants_a_rule = can_have_a_rule(trials[0].request) and _may_be_grouped_wrongly(specs)
+    rule = _rule_over(specs, request_at, progress) if wants_a_rule else None
     plans = [_stage(rule, spec.domain.length) if rule else _outlines(spec) for spec in specs]
     return Sweep(knob, _groups(trials, plans, eq), by_plan=True, by_rule=bool(rule))
+
+
+def _may_be_grouped_wrongly(specs: list[Spec]) -> bool:
+    """Whether their outlines alone could part trees that differ only in their tails, or join other arithmetics.
+
+    A rule settles that, but takes a hundred reveals. A chain has no tail, once it is long enough to tell from lanes.
+    """
+    if any(spec.formula or not spec.arithmetic for spec in specs):
+        return False
+    kinds = {(_outlines(spec), frozenset(spec.arithmetic.steps)) for spec in specs if spec.arithmetic}
+    outlines = {outline for outline, _ in kinds}
+    chains = {_outlines(spec) for spec in specs if spec.tree.n >= _LEAST_CHAIN and spec.tree == _chain(spec.tree.n)}
+    return len(kinds) > len(outlines) or len(outlines - chains) > 1
+
+
+def _chain(n: int) -> Tree:
+    return tree_of(Loop((Take((0,)),)), n)
 
 
 def _rule_over(specs: list[Spec], request_at: Callable[[int], Request], progress: Progress | None) -> Rule | None:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, BinaryIO, Protocol
+from typing import TYPE_CHECKING, Any, BinaryIO, Protocol
 
 from fprev.model.causes import Cause
 from fprev.model.errors import FprevError
@@ -12,7 +12,9 @@ from fprev.model.numerics.formats import Array
 from fprev.model.problem.domain import Domain, SettingValue
 from fprev.model.problem.reductions import AnyOp, parse_op
 from fprev.model.problem.wiring import Bias
-from fprev.targets.tracing import Tracer
+
+if TYPE_CHECKING:
+    from fprev.targets.tracing import Tracer
 
 #: The name of one of a backend's operations, or a user's callable that takes that library's arrays.
 Function = str | Callable[..., Any]
@@ -191,7 +193,7 @@ class Backend:
     #: Whether its targets work from ``Domain.operands`` alone, and so can be given any `inputs`.
     takes_inputs: bool = False
     #: Makes what `fprev explain` follows a whole model with.
-    tracer: Callable[[], Tracer] | None = None
+    tracer: "Callable[[], Tracer] | None" = None
     #: Makes the context of `fprev.portable`.
     portable: Callable[[], AbstractContextManager[object]] | None = None
     #: What `fprev explain --try-fixes` tries, given the device.

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
 from typing import Any, NoReturn
 
 import numpy as np
@@ -28,8 +29,14 @@ _SECONDS_TO_EXIT = 2
 
 
 def pack(array: Array) -> Packed:
-    native = array.astype(array.dtype.newbyteorder("="), copy=False)  # a dtype's name does not tell its byte order
-    return array.dtype.name, array.shape, native.tobytes()
+    name, native = _name_and_native_form(array.dtype)
+    return name, array.shape, array.astype(native, copy=False).tobytes()
+
+
+@cache  # NumPy takes longer over a name than a small call does
+def _name_and_native_form(dtype: np.dtype[Any]) -> tuple[str, np.dtype[Any]]:
+    """A dtype's name does not tell its byte order."""
+    return dtype.name, dtype.newbyteorder("=")
 
 
 def unpack(packed: Packed) -> Array:

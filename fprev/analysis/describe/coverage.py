@@ -1,11 +1,15 @@
 """Where a spec or a rule does not hold, in words."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from fprev.analysis.describe.places import class_text
-from fprev.model.rules.rule import Rule
 from fprev.model.spec.spec import Spec
 from fprev.model.summation.outputs import OutputMap
+
+if TYPE_CHECKING:
+    from fprev.model.rules.rule import Rule
 
 
 def describe_coverage(spec: Spec) -> list[str]:
@@ -18,7 +22,7 @@ def describe_coverage(spec: Spec) -> list[str]:
     return lines
 
 
-def describe_alignment(rule: Rule) -> list[str]:
+def describe_alignment(rule: "Rule") -> list[str]:
     """Returns a warning, if the rule was seen to fail at another alignment."""
     alignment = rule.evidence.alignment
     if alignment is None or alignment <= min(each.dtype.itemsize for each in rule.domain.dtypes):

@@ -15,7 +15,7 @@ from fprev.model.plans.plan import PlanProgram, Regime, program_at
 from fprev.model.problem.domain import Domain
 from fprev.model.spec.encoding import Json, to_text
 from fprev.model.spec.spec import ShownInNotebooks, Spec
-from fprev.model.summation.evidence import Evidence, SampledResult, Status, sample_operands
+from fprev.model.summation.evidence import BY_RULE, Evidence, SampledResult, Status, sample_operands
 from fprev.model.summation.inner import InnerSum
 from fprev.model.summation.outputs import NO_CLASS, OutputMap
 from fprev.model.summation.record import OutputClass
@@ -26,7 +26,6 @@ if TYPE_CHECKING:  # a plain sum need not wait for these to load
     from fprev.model.rules.function_rule import FunctionRule
 
 #: The method of a spec that a rule gave. Its recordings are the rule's results, and not the target's.
-BY_RULE = "rule"
 _RECORDINGS = 4  # as many as a reveal makes
 _NO_EVIDENCE = Evidence(Status.EXACT, None, BY_RULE, 0, 0, {}, 0.0, {}, (), ())
 

@@ -13,6 +13,10 @@ from fprev.model.problem.domain import Domain
 _IN_CACHE = 2**14
 
 
+#: The method of a spec that a rule gave.
+BY_RULE = "rule"
+
+
 class Status(StrEnum):
     EXACT = "exact"
     PARTIAL = "partial"  #: exact, but for some outputs or some kinds of input
