@@ -1,4 +1,5 @@
 import math
+import os
 import random
 import sys
 from collections import defaultdict
@@ -29,6 +30,11 @@ def pytest_collection_modifyitems(config, items):
         left_out.update(random.Random(name).sample(cases, len(cases) - kept))
     config.hook.pytest_deselected(items=list(left_out))
     items[:] = [item for item in items if item not in left_out]
+
+
+def pytest_configure():
+    """Tests plant other kernels under one name, and count the calls that finding them takes."""
+    os.environ["FPREV_CACHE"] = "off"
 
 
 @pytest.fixture(scope="session")

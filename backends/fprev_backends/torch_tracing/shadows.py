@@ -12,7 +12,14 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from fprev.targets.private import HUGE, UNSEEN_ERROR, Widening, digest_of
 from fprev_backends.torch_arrays import as_bits
-from fprev_backends.torch_tracing.values import elements_of, laid_out_as, whole_memory, wide_dtype, without_repeats
+from fprev_backends.torch_tracing.values import (
+    copied,
+    elements_of,
+    laid_out_as,
+    whole_memory,
+    wide_dtype,
+    without_repeats,
+)
 
 #: Of a narrow dtype's spacing, and so eight times what one rounding can do.
 _SPACINGS = 4
@@ -88,7 +95,9 @@ class Shadows:
             return wide
         if self.noise:
             return self.for_writing(tensor)  # so that every read meets the same errors
-        return tensor.detach().to(self.rounding_of(tensor)).to(wide_dtype(tensor.dtype))
+        rounded = tensor.detach().to(self.rounding_of(tensor))
+        wanted = wide_dtype(tensor.dtype)
+        return rounded if rounded.dtype == wanted else copied(rounded, wanted)
 
     def for_writing(self, tensor: Any) -> Any:
         if not self._shadow(tensor):

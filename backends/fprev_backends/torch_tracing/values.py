@@ -4,13 +4,15 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import numpy as np
 import torch
 from torch.multiprocessing.reductions import StorageWeakRef
 
-from fprev.targets.private import Array
+from fprev.targets.private import ALIGNMENT, Array
 from fprev_backends.torch_arrays import to_numpy
 
 PLAIN_CLASSES = (torch.Tensor, torch.nn.Parameter)
+_LEAST_BYTES_FOR_HUGE_PAGES = 2**22
 _UNREADABLE_DTYPES = ("complex32", "float4", "bits", "qint", "quint")
 
 
@@ -84,7 +86,20 @@ def place_of(tensor: Any) -> Any:
 def elements_of(tensor: Any) -> Array:
     """Returns an array that may share its memory, by another handle: PyTorch never resizes what NumPy has seen."""
     # PyTorch transposes several times faster than NumPy does.
-    return strided_elements_of(tensor.detach().contiguous())
+    tensor = tensor.detach()
+    return strided_elements_of(
+        tensor if tensor.is_contiguous() else copied(tensor, tensor.dtype, torch.contiguous_format)
+    )
+
+
+def copied(tensor: Any, dtype: Any, order: Any = torch.preserve_format) -> Any:
+    """Returns a copy. A large one is in NumPy's memory, whose huge pages take a fifth of the time to touch."""
+    if tensor.nbytes < _LEAST_BYTES_FOR_HUGE_PAGES or not tensor.is_cpu or type(tensor) not in PLAIN_CLASSES:
+        return tensor.to(dtype, copy=True, memory_format=order)
+    strides = torch.empty_like(tensor, device="meta", memory_format=order).stride()
+    memory = torch.from_numpy(np.empty(tensor.numel() * dtype.itemsize + ALIGNMENT, np.uint8))
+    aligned = memory.untyped_storage()[-memory.data_ptr() % ALIGNMENT :]
+    return torch.empty(0, dtype=dtype, device="cpu").set_(aligned, 0, tensor.shape, strides).copy_(tensor)
 
 
 def strided_elements_of(tensor: Any) -> Array:

@@ -50,13 +50,14 @@ class FormulaFinder:
     def real_operands(self, tile: Tile) -> dict[str, Array]:
         return {each.name: self._store.require(each) for each in tile.of_call.inputs if each.name in tile.operands}
 
-    def spec_of(self, tile: Tile, first: Tile) -> Spec | None:
+    def spec_of(self, tile: Tile, first: Tile, may_be_cached: bool = False) -> Spec | None:
         """Returns a spec that gives a tile's real outputs. ``first`` has the same lines of the call's first result."""
         call = tile.of_call
         real = self.real_operands(tile)
         if call.result(first.name).size > _MOST_OUTPUTS or not real:
             return None
-        function = self._functions[signature_of(call, tuple(tile.operands), tile.name, tile.options)]
+        signature = signature_of(call, tuple(tile.operands), tile.name, tile.options)
+        function = self._functions[signature]
         shapes = list(map(shape_of, tile.operands.values()))
         for spec in (*function.specs, *(each for each in self.known if list(each.domain.operand_shapes) == shapes)):
             if self._gives_the_real_outputs(spec, tile, real):
@@ -65,13 +66,22 @@ class FormulaFinder:
         if function.is_refused or attempt in function.tried:
             return None
         function.tried.add(attempt)
+        cache = self._revealer.cache
+        cached = cache.get(signature + attempt).get("formula") if may_be_cached else None
+        if cached and self._gives_the_real_outputs(cached, tile, real):
+            function.specs.append(replace(cached, target=_label(tile, first)))
+            return function.specs[-1]
         try:
             found = self._revealed(tile) if tile.name == first.name else self._statistic(tile, first, real)
         except FprevError as error:
             log.info("%s has no formula: %s", tile.label, error)
             return None
         function.specs += filter(None, [found])
-        return found if found and self._gives_the_real_outputs(found, tile, real) else None
+        if not (found and self._gives_the_real_outputs(found, tile, real)):
+            return None
+        if may_be_cached:
+            cache.put(signature + attempt, {"formula": found})
+        return found
 
     def _revealed(self, tile: Tile) -> Spec | None:
         spec = self._revealer.reveal(tile, seeks_formulas=True)
@@ -83,7 +93,7 @@ class FormulaFinder:
             return None
         with self._revealer.as_a_function(tile) as call:
             found = statistic_of(spec, tile.of(real), self._real_outputs(tile), call)
-        return found and replace(found, target=f"{spec.target}, result {tile.name}")
+        return found and replace(found, target=_label(tile, first))
 
     def share_replayed(self, spec: Spec, tiling: TilingByLines, known: Tile, result: str) -> float:
         """Returns the share of the lines whose real ``result`` the spec gives, as it does in the ``known`` tile."""
@@ -101,3 +111,7 @@ class FormulaFinder:
 
     def _gives_the_real_outputs(self, spec: Spec, tile: Tile, real: Mapping[str, Array]) -> bool:
         return not not_replayed(spec, tile.of(real), self._real_outputs(tile)).any()
+
+
+def _label(tile: Tile, first: Tile) -> str:
+    return tile.label if tile.name == first.name else f"{first.label}, result {tile.name}"

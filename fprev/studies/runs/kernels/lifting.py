@@ -20,7 +20,7 @@ from fprev.model.spec.spec import Spec, claim_of
 from fprev.model.summation.evidence import Evidence, SampledResult, sample_values
 from fprev.model.summation.outputs import NO_CLASS, OutputMap
 from fprev.model.summation.record import OutputClass
-from fprev.studies.runs.kernels.line_inputs import line_inputs
+from fprev.studies.runs.kernels.line_inputs import STEERED_SHARE, line_inputs
 from fprev.studies.runs.kernels.samples import fixed_values
 from fprev.studies.runs.kernels.tiles import Tile, Tiling, not_replayed
 from fprev.studies.runs.tensors.gaps import differing
@@ -37,16 +37,20 @@ def lifted(first: Spec, tile: Tile, tiling: Tiling, rerun: Rerun, reveal: Callab
         return None
     if tile.result == tiling.whole.result and _shapes(tile)[:-1] == list(first.domain.operand_shapes):
         return first
-    lifting = _Lifting(first, tile, tiling, rerun)
+    lifting = _Lifting(first, tile, tiling, rerun, STEERED_SHARE)
     lifting.add_revealed(first, tile)
     return _completed(lifting, tiling, reveal, _MOST_REVEALED - 1)
 
 
 def lifted_from_other_calls(
-    guesses: Sequence[tuple[Spec, Tile]], tiling: Tiling, rerun: Rerun, reveal: Callable[[Tile], Spec | None] | None
+    guesses: Sequence[tuple[Spec, Tile]],
+    tiling: Tiling,
+    rerun: Rerun,
+    reveal: Callable[[Tile], Spec | None] | None,
+    share: float = STEERED_SHARE,
 ) -> Spec | None:
     """Returns the same, from tiles of other calls whose lines have these shapes. What they leave may be revealed."""
-    lifting = _Lifting(*guesses[0], tiling, rerun)
+    lifting = _Lifting(*guesses[0], tiling, rerun, share)
     for spec, tile in guesses:
         lifting.add_guess(spec, tile)
     return _completed(lifting, tiling, reveal, _MOST_REVEALED) if reveal else lifting.spec()
@@ -66,7 +70,8 @@ def _completed(lifting: "_Lifting", tiling: Tiling, reveal: Callable[[Tile], Spe
 class _Lifting:
     """The classes that are known so far, and the outputs that have them."""
 
-    def __init__(self, first: Spec, tile: Tile, tiling: Tiling, rerun: Rerun) -> None:
+    def __init__(self, first: Spec, tile: Tile, tiling: Tiling, rerun: Rerun, share: float) -> None:
+        self._share = share
         self._tiling = tiling
         self._rerun = rerun
         self._free_axes = sorted(tiling.dependence.free_axes)
@@ -123,7 +128,7 @@ class _Lifting:
         line = self._spec_of(self._line_domain, numbers)
         within_a_line = tuple(axis for axis in range(numbers.ndim) if axis not in self._free_axes)
         fits: Bools = np.asarray((self._numbers == NO_CLASS).all(within_a_line, keepdims=True))
-        for operands, claimed in line_inputs(claim_of(line, "check")):
+        for operands, claimed in line_inputs(claim_of(line, "check"), self._share):
             result = self._call_with_equal_lines(operands)
             expected = np.broadcast_to(claimed.reshape(numbers.shape), result.shape)
             fits &= ~differing(result, expected).any(within_a_line, keepdims=True)

@@ -19,12 +19,15 @@ from fprev.model.summation.evidence import sample_operands
 
 #: Of the steered inputs that `reveal` would give one class. A swap of two terms then escapes about once in 1,000
 #: times. Each costs a whole call, with a weight that is too large for the cache.
-_STEERED_SHARE = 2 / 3
+STEERED_SHARE = 2 / 3
+#: The same for a slow call between live runs, whose real outputs are the proof. Another order of lanes or blocks still
+#: escapes less than once in a million times, but a swap of two terms about once in six.
+QUICK_SHARE = 1 / 6
 #: Of each family of special values: its first few kinds.
 _SPECIAL_KINDS = 2
 
 
-def line_inputs(claim: Claim) -> Iterator[tuple[list[Array], Array]]:
+def line_inputs(claim: Claim, share: float) -> Iterator[tuple[list[Array], Array]]:
     """Yields operands in which one output has a telling dot product, each with the result that is claimed for them."""
     domain = claim.domain
     random = np.random.default_rng(0)
@@ -32,7 +35,7 @@ def line_inputs(claim: Claim) -> Iterator[tuple[list[Array], Array]]:
     for number, program in claim.programs.items():
         rows, columns = claim.outputs.blocks(number)[0]
         cell = int(rows[domain.wiring.term_counts[rows].argmax()]), int(columns[0])
-        steered = _steered(program, _STEERED_SHARE / len(claim.programs), random)
+        steered = _steered(program, share / len(claim.programs), random)
         # No exception excuses a steered input. In float16 they may all meet one, and nothing would then be checked.
         for dots, may_be_excepted in ((steered, False), (_special(domain.plain, random), True)):
             for dot in dots:

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from fprev.model.summation.inner import Stage
 from fprev.studies.runs.kernels import samples
 from fprev.studies.runs.kernels.formulas import FormulaFinder
 from fprev.studies.runs.kernels.lifting import lifted, lifted_from_other_calls
+from fprev.studies.runs.kernels.line_inputs import QUICK_SHARE, STEERED_SHARE
 from fprev.studies.runs.kernels.revealer import Revealer
 from fprev.studies.runs.kernels.tiles import Tile, Tiling, TilingByLines, constants_of, not_replayed, signature_of
 from fprev.studies.runs.tensors.placing import common_elements, shape_of, take, whole
@@ -113,7 +114,7 @@ class Profiler:
         tiling = TilingByLines(call, first, dependence, shared.get(first))
         lines = tiling.tile_at(None) if focus is None else tiling.tile_around(_place_in(own, focus, len(tiling.shape)))
         tile = lines if result == first else tiling.of_a_statistic(lines, result)
-        if not (spec := self._formulas.spec_of(tile, lines)):
+        if not (spec := self._formulas.spec_of(tile, lines, may_be_cached=not takes_its_mask)):
             return None
         share = self._formulas.share_replayed(spec, tiling, lines, result)
         operands = tile.of(self._formulas.real_operands(tile))
@@ -129,9 +130,23 @@ class Profiler:
         real = {each.name: self._store.require(each) for each in call.inputs if each.name in dependence.operands}
         outputs = self._store.require(call.result(scope.result))
 
-        def reproduces(key: str | None, part: Tile) -> bool:
+        @cache
+        def reproduces(key: str | None, is_of_the_tile: bool = False) -> bool:
+            part = tile if is_of_the_tile else block.whole
             expected = take(outputs, part.result)
             return key is not None and not not_replayed(self._specs[int(key)], part.of(real), expected).any()
+
+        def learn(signature: str) -> _Kernel:
+            if scope.is_for_a_recording:
+                return self._learn(call, scope, tiling, tile, block)
+            cached = self._cached(signature, tile, block.whole)
+            if reproduces(cached.spec) and reproduces(cached.trees.get(""), True):
+                return cached
+            kernel = self._learn(call, scope, tiling, tile, block)
+            if kernel.spec and reproduces(kernel.spec):
+                specs = {"whole": self._specs[int(kernel.spec)], "tile": self._specs[int(kernel.trees[""])]}
+                self.revealer.cache.put(signature, specs)
+            return kernel
 
         # Alignment seldom matters, so it sets a call apart only once the spec of its like has failed on it.
         for offsets in ([], [each.offset for each in call.inputs]):
@@ -142,9 +157,9 @@ class Profiler:
                 is_a_sum = known and (call.kind is Kind.SUM or not dependence.may_have_a_formula)
                 self._kernels[signature] = _Kernel(spec=self._key(known[0]) if is_a_sum else None)
             elif is_new:
-                self._kernels[signature] = self._learn(call, scope, tiling, tile, block)
+                self._kernels[signature] = learn(signature)
             kernel = self._kernels[signature]
-            has_spec = reproduces(kernel.spec, block.whole)
+            has_spec = reproduces(kernel.spec)
             if has_spec or is_new or not kernel.spec:
                 break
         found = Profile(
@@ -152,7 +167,7 @@ class Profiler:
             tiling.shape,
             kernel.spec if has_spec else None,
             kernel.trees,
-            tile.size if reproduces(kernel.trees.get(""), tile) else 0,
+            tile.size if reproduces(kernel.trees.get(""), True) else 0,
             operands="".join(map(digest_of, tile.of(real))),
             numbers="".join(sorted(map(_unordered_digest, tile.of(real)))),
             constants=constants_of(call, dependence.operands),
@@ -165,6 +180,13 @@ class Profiler:
             self._sample(kernel, call, tiling)
         repeat = self._repeat(call) if known is None else Repeat.SAME
         return replace(found, repeat=repeat, samples=kernel.samples or {}, exponentials=kernel.exponentials)
+
+    def _cached(self, signature: str, tile: Tile, whole: Tile) -> _Kernel:
+        specs = self.revealer.cache.get(signature)
+        if specs.keys() != {"whole", "tile"}:
+            return _Kernel()
+        of_the_tile = self._key(replace(specs["tile"], target=tile.label))
+        return _Kernel({"": of_the_tile}, self._key(replace(specs["whole"], target=whole.label)))
 
     def _learn(self, call: Call, scope: Scope, tiling: Tiling, tile: Tile, block: Tiling) -> _Kernel:
         """Reveals one tile of the call, and lifts that spec to all of ``block``."""
@@ -185,7 +207,8 @@ class Profiler:
         may_guess = not scope.is_for_a_recording and block.whole.size >= 2 * tile.size
         like = (self._solved.get(likeness) or self._of_a_smaller_call(tile)) if may_guess else None
         if like and like.covered.all():
-            guess = partial(lifted_from_other_calls, [(like, tile)], reveal=None)
+            share = QUICK_SHARE if tile.is_of_a_slow_product else STEERED_SHARE
+            guess = partial(lifted_from_other_calls, [(like, tile)], reveal=None, share=share)
             if spec := self._lifted(guess, tile, block):
                 return _Kernel({"": self._key(replace(like, target=tile.label))}, spec)
         if first := self._reveal(kernel, tile):
@@ -198,11 +221,8 @@ class Profiler:
         return kernel
 
     def _of_a_smaller_call(self, tile: Tile) -> Spec | None:
-        """Returns a guess at a tile of a large product: the one class of the same tile in a smaller call."""
-        if not tile.is_of_a_slow_product:
-            return None
-        spec = self._reveal(_Kernel(), tile.in_a_smaller_call())
-        return spec if spec and len(spec.classes) == 1 else None
+        """Returns a guess at a tile of a large product: the same tile in a smaller call."""
+        return self._reveal(_Kernel(), tile.in_a_smaller_call()) if tile.is_of_a_slow_product else None
 
     def _lifted(self, lift: Callable[..., Spec | None], tile: Tile, block: Tiling) -> str | None:
         try:

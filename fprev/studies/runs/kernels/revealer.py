@@ -17,6 +17,7 @@ from fprev.model.runs.trace import Call, Kind
 from fprev.model.spec.spec import Spec
 from fprev.probe.calling.caller import Progress, within
 from fprev.probe.revealing import reveal_request
+from fprev.studies.runs.kernels.cache import SpecCache
 from fprev.studies.runs.kernels.tiles import Tile, signature_of
 from fprev.studies.runs.tensors.placing import whole
 from fprev.targets.options import Options
@@ -39,6 +40,7 @@ class Revealer:
         self._backend = backend
         self._store = store
         self._environment = cache(environment)
+        self.cache = SpecCache(self._environment)
         self._progress = progress
         #: They may take long, and a recording asks about a tile for its kernel, and again for its profile.
         self._refusals: dict[str, UnexplainedError] = {}

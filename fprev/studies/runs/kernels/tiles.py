@@ -30,6 +30,8 @@ _MOST_LINES = 256
 _TILES_OF_A_SMALLER_CALL = 16
 #: Such a call takes over ten milliseconds, and revealing one tile makes it hundreds of times.
 _TERMS_OF_A_SLOW_CALL = 2**28
+#: An element that comes from memory takes as long as so many products.
+_TERMS_FOR_A_FETCH = 16
 #: In a tile of a function. Its checks want many rows, and with more, each replay would only take longer.
 _OUTPUTS_OF_A_FUNCTION = 2**14
 
@@ -78,8 +80,11 @@ class Tile:
 
     @property
     def is_of_a_slow_product(self) -> bool:
-        terms = len(next(iter(self.operands.values()))[-1]) if self.is_product else 0
-        return self.of_call.result(self.name).size * terms >= _TERMS_OF_A_SLOW_CALL
+        if not self.is_product:
+            return False
+        terms = len(next(iter(self.operands.values()))[-1])
+        fetched = sum(each.size for each in self.of_call.inputs)
+        return max(self.of_call.result(self.name).size * terms, _TERMS_FOR_A_FETCH * fetched) >= _TERMS_OF_A_SLOW_CALL
 
     def without_other_heads(self) -> "Tile":
         """Returns this tile of attention, in a call that has all queries, but only the tile's samples and heads."""
@@ -98,17 +103,23 @@ class Tile:
         return replace(self, of_call=call, result=first.pop(self.name), operands=first)
 
     def in_a_smaller_call(self) -> "Tile":
-        """Returns the first such tile of a product with the same strides, and only a few tiles along each axis."""
+        """Returns the last such tile of a product with the same strides, and only a few tiles along each axis.
+
+        What is left over from whole tiles stays, since a kernel computes that in another way.
+        """
         shapes = {name: shape_of(index) for name, index in {**self.operands, self.name: self.result}.items()}
+        indices = {}
 
         def cut(tensor: Tensor) -> Tensor:
-            sizes = zip(tensor.shape, shapes.get(tensor.name, tensor.shape), strict=True)
-            return replace(tensor, shape=tuple(min(real, _TILES_OF_A_SMALLER_CALL * own) for real, own in sizes))
+            sizes = list(zip(tensor.shape, shapes.get(tensor.name, tensor.shape), strict=True))
+            shape = tuple(min(real, _TILES_OF_A_SMALLER_CALL * own + real % own) for real, own in sizes)
+            indices[tensor.name] = tuple(range(size - own, size) for size, (_, own) in zip(shape, sizes, strict=True))
+            return replace(tensor, shape=shape)
 
         real = self.of_call
         call = replace(real, inputs=tuple(map(cut, real.inputs)), results=tuple(map(cut, real.results)))
-        operands = {name: whole(shapes[name]) for name in self.operands}
-        return replace(self, of_call=call, result=whole(shapes[self.name]), operands=operands)
+        operands = {name: indices[name] for name in self.operands}
+        return replace(self, of_call=call, result=indices[self.name], operands=operands)
 
     def laid_out_as(self, array: Array) -> "Tile":
         """Returns all of an elementwise call whose tensors each have this array's shape and strides."""
