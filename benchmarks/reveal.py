@@ -1,20 +1,16 @@
-"""Calls, time and memory of revealing, against their goals. Run as `python -m benchmarks.reveal`."""
+"""The calls that revealing takes. Run as `python -m benchmarks.reveal`."""
 
-import shutil
-import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import fprev
-from benchmarks.timing import best_of, in_new_process, peak_megabytes, print_heading, print_row
+from benchmarks.timing import peak_megabytes, print_heading, print_row
 from fprev.probe.revealing import reveal_request
 from fprev.render.report import verdict
 from fprev.targets import Target, registry
@@ -24,7 +20,6 @@ from fprev.targets.request import resolve
 from tests.support import trees
 from tests.support.hidden import Hidden
 
-MILLIONS = [(name, n) for name in ("numpy.sum", "torch.sum", "numpy.dot") for n in (1_000_000, 1_000_003)]
 BY_CALLS = [
     ("numpy.sum", "float32", (65_536,), "2,000"),
     *(("torch.sum", dtype, (100_000,), "20,000") for dtype in ("bfloat16", "float16")),
@@ -87,14 +82,6 @@ def by_calls() -> None:
         )
 
 
-def millions() -> None:
-    print_heading("Target", "n", "Calls", "Peak MB", "Seconds", "Inside the target", "Goal, seconds")
-    for target, n in MILLIONS:
-        found = in_new_process("benchmarks.reveal", "measure", target, "float32", (n,))
-        times = [f"{each:.1f}" for each in (found["seconds"], found["inside"], 4 * found["inside"] + 1)]
-        print_row([f"`{target}`", f"{n:,}", f"{found['calls']:,}", f"{found['megabytes']:.0f}", *times])
-
-
 def against_the_plain_search() -> None:
     irregular = Hidden(trees.irregular(2000, np.random.default_rng(0))).sum
     print_heading("Target", "Calls for the order", "Plain search", "Seconds", "Plain search")
@@ -115,16 +102,6 @@ def against_the_plain_search() -> None:
         )
 
 
-def start_up() -> None:
-    run = partial(subprocess.run, check=True, stdout=subprocess.DEVNULL)
-    program = shutil.which("fprev", path=Path(sys.executable).parent)
-    numpy = best_of(20, partial(run, [sys.executable, "-c", "import numpy"]))
-    print_heading("Command", "Milliseconds", f"Over `import numpy`, {numpy * 1e3:.0f} ms", "Goal")
-    for line, goal in (("--help", "1x"), ("reveal numpy.sum -n 32", "2.5x")):
-        seconds = best_of(20, partial(run, [program, *line.split()]))
-        print_row([f"`fprev {line}`", f"{seconds * 1e3:.0f}", f"{seconds / numpy:.2f}x", goal])
-
-
 def on_a_gpu() -> None:
     if "cuda" not in registry.availability("torch").devices:
         print("\nThere is no GPU here.")
@@ -133,9 +110,7 @@ def on_a_gpu() -> None:
     print(f"\n{spec.environment['gpu']}: {verdict(spec)}")
 
 
-PARTS: dict[str, Callable[[], None]] = {
-    each.__name__: each for each in (by_calls, millions, against_the_plain_search, start_up, on_a_gpu)
-}
+PARTS: dict[str, Callable[[], None]] = {each.__name__: each for each in (by_calls, against_the_plain_search, on_a_gpu)}
 
 if __name__ == "__main__":
     for name in sys.argv[1:] or PARTS:

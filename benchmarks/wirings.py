@@ -6,12 +6,11 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 from torch.nn import functional
 
 import fprev
-from benchmarks.timing import best_of, print_heading, print_row
+from benchmarks.timing import print_heading, print_row
 
 PADDED = partial(functional.conv2d, padding=1)
 CASES: list[tuple[str, Callable[..., Any], Sequence[tuple[int, ...]]]] = [
@@ -27,21 +26,16 @@ CASES: list[tuple[str, Callable[..., Any], Sequence[tuple[int, ...]]]] = [
 
 
 def main() -> None:
-    print_heading("PyTorch, float32", "Status", "Calls for the wiring", "All calls", "Time", "Replay, over PyTorch")
+    print_heading("PyTorch, float32", "Status", "Calls for the wiring", "All calls", "Time")
     for name, function, shapes in CASES:
         phases: Counter[str] = Counter()
         start = time.perf_counter()
         spec = fprev.reveal(
             function, inputs=shapes, backend="torch", progress=lambda phase, _, phases=phases: phases.update([phase])
         )
-        seconds, replay = time.perf_counter() - start, ""
-        if spec.exact:
-            arrays = [np.random.default_rng(0).standard_normal(shape, np.float32) for shape in shapes]
-            theirs = best_of(30, partial(function, *map(torch.from_numpy, arrays)))
-            ours = best_of(10, partial(spec.replay, *arrays))
-            replay = f"{ours * 1e3:.1f} ms, {ours / theirs:,.0f}x"
+        seconds = time.perf_counter() - start
         calls = [f"{each:,}" for each in (phases["wiring"], spec.evidence.calls)]
-        print_row([name, spec.evidence.status, *calls, f"{seconds:.1f} s", replay])
+        print_row([name, spec.evidence.status, *calls, f"{seconds:.1f} s"])
 
 
 if __name__ == "__main__":

@@ -27,6 +27,7 @@ from fprev.cli.survey import survey
 from fprev.cli.sweep import sweep
 from fprev.cli.trials import check, verify
 from fprev.model.errors import FprevError, UnexplainedError, one_line
+from fprev.model.system.processes import RARE_COLLECTIONS
 
 
 @contextmanager
@@ -110,8 +111,7 @@ def main(arguments: list[str] | None = None) -> NoReturn:
 
 
 def _whole_process() -> int:
-    # Looking for cycles among modules that stay for good takes a tenth of a short run.
-    gc.set_threshold(100_000)
+    gc.set_threshold(RARE_COLLECTIONS)
     try:
         return _status_of(None)
     except Exception:  # a fault of fprev's own, for which Python's status would mean "different"

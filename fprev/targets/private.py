@@ -8,7 +8,7 @@ from fprev.model.numerics.formats import Array, Format, dtype_named
 from fprev.model.problem.domain import SettingValue
 from fprev.model.problem.layout import Layout
 from fprev.model.runs.arranging import arrangement_of
-from fprev.model.runs.trace import Call, Kind, Operator, Purpose, Tensor, digest_of
+from fprev.model.runs.trace import Call, Kind, Operator, Purpose, Tensor, digest_of, runtime_of
 from fprev.targets.array_files import packed_fp4
 from fprev.targets.device import padded
 from fprev.targets.environment import blas_libraries, variables

@@ -3,6 +3,7 @@
 Messages are pickles of built-in types alone, on the process's own pipes, so the two ends may have different NumPys.
 """
 
+import gc
 import os
 import pickle
 from collections.abc import Callable
@@ -15,7 +16,7 @@ import numpy as np
 import fprev
 from fprev.model.causes import Cause
 from fprev.model.errors import FprevError, UnexplainedError, one_line
-from fprev.model.system.processes import STDERR, STDIN, STDOUT, discard
+from fprev.model.system.processes import RARE_COLLECTIONS, STDERR, STDIN, STDOUT, discard
 from fprev.targets import registry
 from fprev.targets.environment import environment_of
 from fprev.targets.forking import can_fork, run_in_copy
@@ -136,6 +137,7 @@ def _serve(messages: BinaryIO, replies: BinaryIO, new_server: Callable[[], objec
 
 
 def serve(new_server: Callable[[], object]) -> None:
+    gc.set_threshold(RARE_COLLECTIONS)
     # A target must not read the messages, nor print among the replies.
     messages, replies = os.dup(STDIN), os.dup(STDOUT)
     discard(STDIN)
@@ -147,6 +149,7 @@ def serve(new_server: Callable[[], object]) -> None:
         os.fdopen(replies, "wb") as writer,
     ):
         _serve(reader, writer, new_server)
+    gc.freeze()  # or its owner would wait a second while PyTorch's modules are taken apart
 
 
 if __name__ == "__main__":

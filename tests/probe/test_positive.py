@@ -321,3 +321,45 @@ def built_in_names():
 def test_each_built_in_name_is_explained(name):
     spec = fprev.reveal(name, n=6 if "conv" in name else 24)
     assert spec.inner or (spec.covered.all() and fprev.verify(spec, name)), spec.evidence.reason
+
+
+@pytest.mark.parametrize("n", [10_000, 10_013])
+def test_a_long_norm_takes_about_two_calls_a_term(n):
+    spec = fprev.reveal(lambda x: np.sqrt(x @ x), inputs=[(n,)])
+    x = np.random.default_rng(0).standard_normal(n, np.float32)
+    assert spec.evidence.calls < 2.3 * n
+    assert spec.replay(x) == np.sqrt(x @ x)
+
+
+@pytest.mark.parametrize("plant", ["a swap", "a fused square", "two fused squares", "a wide addition"])
+def test_a_guess_at_a_norm_does_not_hide_one_odd_term(plant):
+    n, odd = 160, 77
+
+    def squares(x):
+        order = np.arange(n)
+        if plant == "a swap":
+            order[[odd, odd + 1]] = odd + 1, odd
+        terms = (x * x)[order]
+        total = terms[:odd].cumsum()[-1]
+        for k in (odd, odd + 1):
+            is_fused = plant == "two fused squares" or (plant == "a fused square" and k == odd)
+            term = np.float64(x[k]) ** 2 if is_fused else terms[k]
+            total = np.float64(total) + term if plant == "a wide addition" else np.float32(total + term)
+        return np.append(np.float32(total), terms[odd + 2 :]).cumsum()[-1]
+
+    try:
+        spec = fprev.reveal(squares, inputs=[(n,)])
+    except fprev.UnexplainedError:
+        assert plant == "a wide addition"
+        return
+    random = np.random.default_rng(0)
+    for _ in range(200 if spec.evidence.status != "order-only" else 0):
+        x = np.zeros(n, np.float32)
+        x[odd - 1 : odd + 3] = random.uniform(0.5, 1, 4)
+        assert spec.replay(x) == squares(x)
+    assert spec.evidence.status != "order-only" or plant == "a wide addition"
+
+
+def test_a_very_wide_layer_norm_is_recognised():
+    spec = fprev.reveal(lambda x: torch.layer_norm(x, (16_384,)), inputs=[(2, 16_384)], backend="torch")
+    assert spec.inner.function == "layer norm"

@@ -185,7 +185,8 @@ class TorchStep:
     def in_float64(self) -> Results | None:
         def widened(tensor: Any) -> Any:
             is_written = any(tensor is each for each in self.written)
-            return tensor.to(values.wide_dtype(tensor.dtype), copy=is_written)
+            wanted = values.wide_dtype(tensor.dtype)
+            return values.copied(tensor, wanted) if is_written or tensor.dtype != wanted else tensor
 
         arguments = tree_map_only(torch.Tensor, widened, dict(self.named))
         try:

@@ -25,6 +25,7 @@ from fprev.targets.private import (
     Value,
     WatchedRun,
     Widening,
+    runtime_of,
 )
 from fprev_backends import torch_settings
 from fprev_backends.array_tracing.buffers import ArrayValue, Buffer
@@ -75,7 +76,7 @@ class TorchTracer:
     def watch(
         self, function: Callable[[], Any], hooks: Sequence[Hook], widening: Widening | None, is_first: bool, opens: bool
     ) -> WatchedRun[Value]:
-        if opens and is_first and (run := self._opener.first_run(function)):
+        if opens and is_first and not hooks and (run := self._opener.first_run(function)):
             return run
         if opens and (imitation := self._opener.imitation_of(function)):
             with torch.compiler.set_stance("force_eager"):
@@ -150,7 +151,7 @@ class TorchTracer:
 
     def environment(self, device: str, operators: frozenset[str]) -> Mapping[str, str]:
         of_guests = self._guests.environment(operators)
-        if not any(each.startswith("aten.") or each == INDUCTOR for each in operators):
+        if "aten" not in map(runtime_of, operators):
             return {"library": f"NumPy {np.__version__}"} | of_guests
         own = environment(torch.device(device))
         if not of_guests:

@@ -94,7 +94,8 @@ def elements_of(tensor: Any) -> Array:
 
 def copied(tensor: Any, dtype: Any, order: Any = torch.preserve_format) -> Any:
     """Returns a copy. A large one is in NumPy's memory, whose huge pages take a fifth of the time to touch."""
-    if tensor.nbytes < _LEAST_BYTES_FOR_HUGE_PAGES or not tensor.is_cpu or type(tensor) not in PLAIN_CLASSES:
+    is_bare = type(tensor) in PLAIN_CLASSES and is_plain(tensor) and tensor.is_cpu
+    if not is_bare or tensor.nbytes < _LEAST_BYTES_FOR_HUGE_PAGES:
         return tensor.to(dtype, copy=True, memory_format=order)
     strides = torch.empty_like(tensor, device="meta", memory_format=order).stride()
     memory = torch.from_numpy(np.empty(tensor.numel() * dtype.itemsize + ALIGNMENT, np.uint8))

@@ -35,7 +35,8 @@ def periodic_run(example: Example, start: int) -> tuple[int, int]:
         second_round = gaps[width : 2 * width]
         if np.array_equal(second_round[1:] == 1, gaps[1:width] == 1) and second_round.max() <= width:
             kinds = example.kinds[start + width :]
-            count = width + _first((gaps[width:] != np.resize(second_round, len(gaps) - width)) | (kinds != kinds[0]))
+            repeats = np.append(np.ones(width, bool), gaps[2 * width :] == gaps[width:-width])
+            count = width + _first(~repeats | (kinds != kinds[0]))
             if count >= max(2 * width, best[1]):
                 best = width, count
     return best

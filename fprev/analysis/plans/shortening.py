@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from fprev.model.plans.plan import Blocks, Cases, Loop, Plan, Sized, Take
-from fprev.model.summation.parts import Item, Part, Placed, additions
+from fprev.model.summation.parts import Item, Part, Placed, additions, shifted
 from fprev.model.summation.tree import LONG
 
 #: A repeat keeps at least so many rounds, and rounds that span so many leaves.
@@ -99,9 +99,20 @@ def _with_fewer_rounds(parts: Sequence[Part]) -> Shortened | None:
 def _last_piece(parts: Sequence[Part]) -> Shortened | None:
     """Follows the halves that have the last term, since the plan for halves is the same at every length."""
     sizes = _sizes(parts)
-    number = len(parts) - 1
-    while sizes[number] > LONG:
-        part = parts[number]
-        halves = [part.start, *(term for item, _ in additions(part.items) for term in item.terms)]
-        number = max(halves, key=lambda each: each.offset).part
-    return Shortened(parts[: number + 1]) if 16 * sizes[number] > LONG else None
+    start, items = parts[-1].start, list(parts[-1].items)
+    size = sizes[-1]
+    while size > LONG:
+        if not items:
+            start, items = parts[start.part].start, list(parts[start.part].items)
+        if len((last := items.pop()).terms) != 1:
+            return None
+        (term,) = last.terms
+        size -= sizes[term.part]
+        if term.offset > start.offset:
+            start, items, size = term, [], sizes[term.part]
+    if 16 * size < LONG:
+        return None
+    if not items:
+        return Shortened(parts[: start.part + 1])
+    lowest = min(start.offset, *(term.offset for item, _ in additions(items) for term in item.terms))
+    return Shortened([*parts, Part(0, Placed(start.part, start.offset - lowest), shifted(items, -lowest))])

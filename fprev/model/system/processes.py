@@ -6,6 +6,9 @@ import signal
 import sys
 from typing import NoReturn
 
+#: The collector's threshold in a process of fprev's own. Looking for cycles among modules that stay for good takes a
+#: tenth of a short run.
+RARE_COLLECTIONS = 100_000
 STDIN, STDOUT, STDERR = 0, 1, 2
 
 

@@ -25,6 +25,8 @@ from fprev.probe.discovery.form import Form
 _INPUTS, _OUTPUTS_HELD = 8, 16
 #: So far that every output that an element feeds changes. One of 16 bits may stay by chance, so it takes them all.
 _NUDGES = (16.0, 64.0, 128.0, 256.0)
+#: In a longer norm, one element moves the mean and the scale so little that the two may cancel in some output.
+_LONGEST_FOR_ONE_NUDGE = 2048
 _FEWEST_TERMS = 3  # any formula fits fewer, given a constant factor and an offset
 _MOST_LISTED = 1024  # calls that a function of another kind may waste on one axis
 _ORDINARY = "ordinary values"
@@ -96,7 +98,9 @@ def _of_one_input(ask: Asker) -> Recognised | None:
     results = [run(each) for each in inputs]
     if not np.isfinite(results).all() or differ(run(inputs[0]), results[0]).any():
         return None
-    nudges = _NUDGES if ask.domain.result.precision < FLOAT32.precision else _NUDGES[:1]
+    nudges = _NUDGES[: 1 if max(ask.shapes[0], default=1) <= _LONGEST_FOR_ONE_NUDGE else 2]
+    if ask.domain.result.precision < FLOAT32.precision:
+        nudges = _NUDGES
     nudged = [ask.stored(0, inputs[0] + drawn(each, each / 8)) for each in nudges]
 
     def fed(axis: int, index: int) -> Bools:

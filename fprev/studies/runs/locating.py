@@ -56,25 +56,32 @@ def locate(
     pair: Sequence[RunSide],
     store: Store,
     shared_outputs: bool,
-    trusts_equal_bits: bool = False,
+    before_a_fix: Located | None = None,
     forced: int | None = None,
 ) -> Located:
     """Finds the differences. Even runs that agree in every bit may hide a bug, but looking for that takes longer.
 
+    That is left out if they are known as they were ``before_a_fix``; and so is all else, if the fix changes no bit.
     ``forced`` chooses which of two live sides is forced along the other.
     """
     a, b = pair
     baselines = a.baseline(), b.baseline()
     found = compare_outputs(pair, baselines, store, shared_outputs)
+    if before_a_fix and list(map(_returned, baselines)) == list(map(_returned, before_a_fix.baselines)):
+        return before_a_fix
     if isinstance(a, RecordedSide) or isinstance(b, RecordedSide):
         passes = _Passes(pair, forced=int(isinstance(a, RecordedSide)))
         matching = passes.with_faults(Plan(), passes.make(Plan()), _MOST_PASSES)
         return Located(baselines, found, shared_outputs, matching, sketches.compared(pair, store))
     if forced is None:  # the side with more calls, since it may call a model several times
         forced = int(b.first_run().calls >= a.first_run().calls)
-    if trusts_equal_bits and outputs.are_same(found):
+    if before_a_fix and outputs.are_same(found):
         return Located(baselines, found, shared_outputs, _Passes(pair, forced).make(Plan()), None)
     return Located(baselines, found, shared_outputs, *_in_float64([a, b], forced, store, shared_outputs))
+
+
+def _returned(baseline: Baseline) -> tuple[object, ...]:
+    return baseline.can_be_traced, baseline.unsteady, [(it.name, it.shape, it.digest) for it in baseline.returned]
 
 
 def compare_outputs(

@@ -26,6 +26,8 @@ from fprev.studies.runs.sides.opening import RunSide, Sides
 from fprev.targets.protocol import Fix
 from fprev.targets.tracing import Hook
 
+#: Of each run. One may meet a busy machine.
+_TIMINGS = 2
 _THROUGH_A_REPORT = """\
 fixes = fprev.explain(a, b, try_fixes=True, causes=False).fixes  # once; a and b are your two runs
 with next(fix for fix in fixes if fix.fix.startswith("pad")).applied():"""
@@ -51,6 +53,7 @@ class FixTrials:
         self._runtimes = set(map(runtime_of, self._called))
         self._located = located
         self._progress = progress
+        self._unfixed_seconds = [sum(side.seconds(1) for side in self._unfixed)]
         self._recording = next((each for each in given if isinstance(each, Recording) and each.kernels), None)
 
     def ranked(self, is_a_bug: bool) -> tuple[TriedFix, ...]:
@@ -134,9 +137,8 @@ class FixTrials:
                 as_recorded = replace(Reproduction.of(self._recording), runs_the_operators=True)
                 recorded = sides.live(runs[0], reproduction=as_recorded)
                 pair = [live[0] if is_live else recorded for is_live in self._is_live]
-            found = locate(pair, sides.store, self._located.shared_outputs, trusts_equal_bits=True)
-            # One timing follows the other, so that both meet the same load and the same warm caches.
-            fixed, unfixed = (sum(side.seconds() for side in each) for each in (live, self._unfixed))
+            found = locate(pair, sides.store, self._located.shared_outputs, before_a_fix=self._located)
+            cost = self._cost(live)
         except FprevError as error:
             return replace(fix, note=str(error))
         gaps = [each.gap for each in found.outputs if each.gap and each.gap.count]
@@ -144,10 +146,16 @@ class FixTrials:
             fix,
             sources=len(found.matching.findings),
             same=are_same(found.outputs),
-            cost=fixed / unfixed,
+            cost=cost,
             note=found.doubt,
             gap=max(gaps, key=lambda gap: gap.relative, default=None),
         )
+
+    def _cost(self, fixed: Sequence[LiveSide]) -> float:
+        """One timing follows the other, so that both meet the same load and the same warm caches."""
+        seconds = sum(side.seconds(_TIMINGS) for side in fixed)
+        self._unfixed_seconds.append(sum(side.seconds(1) for side in self._unfixed))
+        return seconds / min(self._unfixed_seconds[-_TIMINGS:])
 
 
 def _rank(fix: TriedFix) -> tuple[object, ...]:

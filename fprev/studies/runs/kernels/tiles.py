@@ -152,6 +152,9 @@ class Tile:
 
 def not_replayed(spec: Spec, operands: Sequence[Array], expected: Array) -> Bools:
     """Returns which outputs a spec does not give. Its own shapes may lack some axes of size 1."""
+    sizes = [math.prod(shape) for shape in (*spec.domain.operand_shapes, spec.domain.result_shape)]
+    if sizes != [each.size for each in (*operands, expected)]:
+        return np.ones(expected.shape, bool)
     try:
         return differing(expected, np.asarray(spec.replay(*map(np.reshape, operands, spec.domain.operand_shapes))))
     except FprevError:

@@ -33,7 +33,7 @@ from fprev.targets.protocol import Fix
 from fprev.targets.tracing import Hook, Value, WatchedRun, Widening
 from fprev.targets.user_code import FileCache, is_reference, load_user_code
 
-#: A race may give equal bits twice by chance, and one timing may meet a busy machine.
+#: A race may give equal bits twice by chance.
 _TRIES = 3
 _WITHOUT_PYTORCH = "numpy"
 
@@ -227,7 +227,7 @@ class LiveSide:
         matcher = Matcher(first, self._store, plan, bool(widening), capturer, choices)
         return matcher.finish(capturer.trace(self._watch([capturer.hook(matcher.follow)], widening)))
 
-    def seconds(self) -> float:
+    def seconds(self, tries: int) -> float:
         """Returns the least time of a few runs. A hook costs what it does in a user's own block."""
         times: list[float] = []
 
@@ -242,7 +242,7 @@ class LiveSide:
                 times.append(time.perf_counter() - start)
             return returned
 
-        for _ in range(_TRIES):
+        for _ in range(tries):
             with self._running():
                 self.tracer.run_plainly(timed)
         return min(times)
