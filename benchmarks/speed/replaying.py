@@ -20,16 +20,16 @@ def replays() -> Iterator[Row]:
 
     pooling = partial(functional.avg_pool2d, kernel_size=3, stride=2, padding=1)
     for work, function, shapes, goal in (
-        ("`matmul`, 2×1,024×4,096", torch.matmul, [(2, 1024), (1024, 4096)], 2),
-        ("`matmul`, 700×900×500", torch.matmul, [(700, 900), (900, 500)], None),
-        ("`bmm`, 8 of 64×256×64", torch.bmm, [(8, 64, 256), (8, 256, 64)], None),
+        ("`matmul`, 2x1,024x4,096", torch.matmul, [(2, 1024), (1024, 4096)], 2),
+        ("`matmul`, 700x900x500", torch.matmul, [(700, 900), (900, 500)], None),
+        ("`bmm`, 8 of 64x256x64", torch.bmm, [(8, 64, 256), (8, 256, 64)], None),
         ("`dot`, 100,000", torch.dot, [(100_000,), (100_000,)], None),
         ("`cumsum`, 1,000", partial(torch.cumsum, dim=0), [(1000,)], 5),
         ("`cumsum`, 50 rows of 400", partial(torch.cumsum, dim=1), [(50, 400)], 5),
-        ("`sum((0, 2))`, 64×32×500", partial(torch.sum, dim=(0, 2)), [(64, 32, 500)], 5),
-        ("`sum(1)`, 30×900×300", partial(torch.sum, dim=1), [(30, 900, 300)], 5),
-        ("`avg_pool2d`, 16 of 56×56", pooling, [(1, 16, 56, 56)], 5),
-        ("`conv2d`, 16 to 16 on 28×28", partial(functional.conv2d, padding=1), [(1, 16, 28, 28), (16, 16, 3, 3)], None),
+        ("`sum((0, 2))`, 64x32x500", partial(torch.sum, dim=(0, 2)), [(64, 32, 500)], 5),
+        ("`sum(1)`, 30x900x300", partial(torch.sum, dim=1), [(30, 900, 300)], 5),
+        ("`avg_pool2d`, 16 of 56x56", pooling, [(1, 16, 56, 56)], 5),
+        ("`conv2d`, 16 to 16 on 28x28", partial(functional.conv2d, padding=1), [(1, 16, 28, 28), (16, 16, 3, 3)], None),
         ("`softmax`, 64 rows of 1,000", partial(torch.softmax, dim=1), [(64, 1000)], None),
     ):
         spec = fprev.reveal(function, inputs=shapes, backend="torch")

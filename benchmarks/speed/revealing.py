@@ -26,7 +26,7 @@ def reveals() -> Iterator[Row]:
         yield Row(work, PYTHON, found["seconds"], "4 times its calls, and 1 s", allowed, 1, "", found["megabytes"])
     for target, shape, goal in (("numpy.matmul", (768, 768, 768), 256), ("torch.linear", (1, 768, 50_257), 400)):
         calls = measure(target, "float32", shape)["calls"]
-        yield Row(f"`{target}`, {'×'.join(map(str, shape))}", PYTHON, calls, "the goal", goal, 1, "calls")
+        yield Row(f"`{target}`, {'x'.join(map(str, shape))}", PYTHON, calls, "the goal", goal, 1, "calls")
     for target, n in (("torch.softmax", 1500), ("torch.softmax", 15_000), ("numpy.norm", 20_000)):
         calls = fprev.reveal(target, n=n).evidence.calls
         yield Row(f"`{target}`, {n:,}", PYTHON, calls, "one for each term", n, 2, "calls")
@@ -54,7 +54,7 @@ def studies() -> Iterator[Row]:
     product = best_of(20, lambda: a @ b)
     started = time.perf_counter()
     calls = fprev.verify(spec, "numpy.matmul").calls
-    yield Row("`verify`, 90×700×130", PYTHON, time.perf_counter() - started, "its calls", calls * product)
+    yield Row("`verify`, 90x700x130", PYTHON, time.perf_counter() - started, "its calls", calls * product)
     yield Row("`audit`, the same", PYTHON, best_of(3, partial(fprev.audit, spec, a, b, output=a @ b)), "NumPy", product)
 
 

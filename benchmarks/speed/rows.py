@@ -1,14 +1,19 @@
 """A row of the table, and the ways to time one."""
 
-import os
 import subprocess
 import sys
-import time
 from functools import cache
 from typing import NamedTuple
 
 COMMAND = "the command"
 PYTHON = "Python"
+#: A process's peak memory starts as its parent's, so a small one stands between.
+_LAUNCHER = """
+import resource, subprocess, sys, time
+started = time.perf_counter()
+status = subprocess.call(sys.argv[1:], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+print(status, time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 
 
 class Row(NamedTuple):
@@ -27,8 +32,8 @@ class Row(NamedTuple):
         if self.megabytes:
             ours += f", {self.megabytes:,.0f} MB"
         ratio = self.ours / self.theirs
-        verdict = f"{self.goal:g}×, {'met' if ratio <= self.goal else 'MISSED'}" if self.goal else ""
-        return [self.work, self.door, ours, f"{self.against}: {theirs}", f"{ratio:.{ratio < 20:d}f}×", verdict]
+        verdict = f"{self.goal:g}x, {'met' if ratio <= self.goal else 'MISSED'}" if self.goal else ""
+        return [self.work, self.door, ours, f"{self.against}: {theirs}", f"{ratio:.{ratio < 20:d}f}x", verdict]
 
 
 def _duration(seconds: float) -> str:
@@ -45,12 +50,10 @@ def python(*arguments: str, times: int = 1) -> Process:
     """The quickest of some runs of a new interpreter. Status 1 is a finding, such as "different"."""
     runs = []
     for _ in range(times):
-        started = time.perf_counter()
-        process = subprocess.Popen([sys.executable, *arguments], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-        _, status, usage = os.wait4(process.pid, 0)
-        process.returncode = os.waitstatus_to_exitcode(status)
-        assert process.returncode in ((0, 1) if "fprev" in arguments else (0,)), arguments
-        runs.append(Process(time.perf_counter() - started, usage.ru_maxrss * 1024 / 1e6))
+        output = subprocess.check_output([sys.executable, "-c", _LAUNCHER, sys.executable, *arguments])
+        status, seconds, kibibytes = map(float, output.split())
+        assert status in ((0, 1) if "fprev" in arguments else (0,)), arguments
+        runs.append(Process(seconds, kibibytes * 1024 / 1e6))
     return min(runs)
 
 

@@ -208,10 +208,10 @@ std::vector<size_t> bands_of(const Batch& batch, size_t widest) {
 
 void run_network(const Network& network, const Finish& finish, const Batch& batch, const Threads& threads,
                  double* results) {
-  // A band's slots stay in the first cache; or in the second, where long vectors across the rows are worth more.
+  // A band's slots stay in the second cache. Its rows share the work of setting up each bundle.
   const bool may_lie_across = batch.rows.size > 1 && (batch.rows[1] - batch.rows[0]) * batch.x.row_stride == 1;
   const size_t wanted =
-      may_lie_across ? (size_t{1} << 17) / network.slots / 64 * 64 : (size_t{1} << 12) / network.slots;
+      may_lie_across ? (size_t{1} << 17) / network.slots / 64 * 64 : (size_t{1} << 15) / network.slots;
   const size_t widest = std::clamp<size_t>(wanted, may_lie_across ? 16 : 1, 1024);
   const std::vector<size_t> bands = bands_of(batch, widest);
   const size_t tasks = bands.size() - 1, needed = std::min(widest, batch.rows.size);

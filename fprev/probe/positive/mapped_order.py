@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fprev.inputs.positive import LARGE_VALUES, Triple, element_for, small_term, term_of
-from fprev.model.numerics.formats import ARITHMETIC_FORMATS, TF32, Array, Bools, Floats, Format
+from fprev.model.numerics.formats import ARITHMETIC_FORMATS, TF32, Array, Bools, Floats, Format, widen
 from fprev.model.numerics.rounding import storable
 from fprev.model.problem.maps import Map
 from fprev.model.summation.tree import Tree
@@ -36,11 +36,18 @@ class SparseRows:
         self.caller = caller
         self.domain = caller.domain
         self.term = term
+        self._written: list[int] = []
 
     def __call__(self, elements: Mapping[int, float]) -> Floats:
-        row = np.zeros(self.domain.length)
-        row[list(elements)] = list(elements.values())
-        return self.caller.run([row], "a few positive terms")[:, 0]
+        caller = self.caller
+        if not caller.is_owned_by(self):
+            caller.clear(self)
+            self._written = []
+        changes = {**dict.fromkeys(self._written, 0.0), **elements}
+        self._written = list(elements)
+        rows, places = np.divmod(np.arange(self.domain.grid[0] * len(changes)), len(changes))
+        caller.scatter_x(rows, rows, np.array(list(changes))[places], np.array(list(changes.values()))[places])
+        return widen(caller.launch(lambda: "a few positive terms").whole())[:, 0]
 
     def element(self, term: float) -> float:
         return element_for(term, self.term, self.domain.dtypes[0])
