@@ -1,5 +1,4 @@
-# Sourced by the other scripts: makes .venv if need be, and installs this checkout into it with the given extras
-# and any further options for pip.
+# Sourced by the other scripts: makes .venv if need be, and installs this checkout into it with the given extras.
 set -euo pipefail
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 venv=${FPREV_VENV:-$root/.venv}
@@ -10,13 +9,13 @@ install_with() {
   # The install is editable, so only a change to the build's own inputs calls for another.
   if [ ! -e "$marker" ] || [ -n "$(find "$root"/{pyproject.toml,CMakeLists.txt,fprev/native} -newer "$marker" -print -quit)" ]; then
     echo "Installing fprev into $venv" >&2
-    "$venv/bin/python" -m pip install --quiet "${@:2}" --editable "$root${1:+[$1]}" >&2
+    # Only a small part of the libraries is ever imported, and compiling all of them to bytecode is slow.
+    "$venv/bin/python" -m pip install --quiet --no-compile --editable "$root${1:+[$1]}" >&2
     touch "$marker"
   fi
 }
 
-# The tests import a small part of these libraries, and compiling all of them takes minutes.
-install_with_tests() { install_with test --no-compile; }
+install_with_tests() { install_with test; }
 
 # Python itself is not built for the sanitizer, so the runtime must load first. Python also keeps objects at exit.
 sanitized() {
