@@ -102,3 +102,11 @@ def test_parts_in_any_order_unfold_to_the_one_numbering():
 def test_parts_that_are_no_tree_are_refused(items, problem):
     with pytest.raises(FprevError, match=problem):
         Tree.unfolded([Part(), Part(0, Placed(0, 0), items)], 3)
+
+
+def test_a_part_that_a_file_does_not_use_is_not_kept():
+    n = 70_000
+    own = class_of(PlanProgram(CHAIN, Finish((SINGLE,))), n, 1)
+    leaf, chain = own.parts
+    parts = [leaf, Part(items=[Item(1, [Placed(0, 0)])]), chain]
+    assert OutputClass.stored(parts, n, own.arithmetic.steps, own.arithmetic.finish).parts == own.parts

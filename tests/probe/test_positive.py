@@ -10,6 +10,10 @@ import torch
 from torch.nn import functional
 
 import fprev
+from fprev.model.plans.building import tree_of
+from fprev.model.plans.plan import Fused
+from fprev.probe.functions import lending
+from fprev.render.report import report
 from fprev.studies.live import diff_of
 from fprev.targets.options import Options
 from fprev.targets.request import resolve
@@ -363,3 +367,19 @@ def test_a_guess_at_a_norm_does_not_hide_one_odd_term(plant):
 def test_a_very_wide_layer_norm_is_recognised():
     spec = fprev.reveal(lambda x: torch.layer_norm(x, (16_384,)), inputs=[(2, 16_384)], backend="torch")
     assert spec.inner.function == "layer norm"
+
+
+@pytest.mark.parametrize("n", [128, 129, 130, 131, 137, 141])
+def test_the_end_of_a_chain_is_not_taken_for_a_wider_tail(n):
+    spec = fprev.reveal(lambda x: np.cumsum(x * x)[-1], inputs=[(n,)])
+    assert spec.evidence.status == "exact"
+    assert "float64" not in report(spec)
+
+
+def test_a_multiway_guess_does_not_pass_for_a_chain(monkeypatch):
+    fused = tree_of(Fused((4,) * 512), 2048)
+    monkeypatch.setattr(lending.Lender, "_plain_orders", property(lambda _: [fused]))
+    monkeypatch.setattr(lending, "usual_trees", lambda _: [])
+    spec = fprev.reveal(lambda x: np.cumsum(x * x)[-1], inputs=[(2048,)])
+    x = np.random.default_rng(0).standard_normal(2048).astype(np.float32)
+    assert spec.replay(x) == np.cumsum(x * x)[-1]

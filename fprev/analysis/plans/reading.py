@@ -1,6 +1,7 @@
 """The simplest plan that gives one tree. Each is rebuilt and compared before it is believed."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 
@@ -49,7 +50,9 @@ def _plan_of_a_short_one(own: OutputClass) -> Plan | None:
     if not plan or any(isinstance(each, Fused) for each in parts_of(plan)):
         return None
     plan = short.stretched(plan)
-    return plan if gives_tree(plan, own.tree) else None
+    with suppress(ValueError):  # stretched, it leaves terms out
+        return plan if gives_tree(plan, own.tree) else None
+    return None
 
 
 def size_of(plan: Plan) -> float:

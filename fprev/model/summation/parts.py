@@ -46,6 +46,13 @@ def relabelled(parts: Sequence[Part], numbers: Sequence[int]) -> list[Part]:
     return [Part(numbers[part.step], part.start, items_of(part.items)) for part in parts]
 
 
+def are_all_used(parts: Sequence[Part]) -> bool:
+    """Whether each but the last is in some other."""
+    used = {part.start.part for part in parts if part.items}
+    used.update(term.part for part in parts for item, _ in additions(part.items) for term in item.terms)
+    return used.issuperset(range(len(parts) - 1))
+
+
 def additions(items: Sequence[Item], times: int = 1) -> Iterator[tuple[Item, int]]:
     """Each addition as written, with how many times it runs."""
     for item in items:

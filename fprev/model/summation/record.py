@@ -9,7 +9,7 @@ import numpy as np
 from fprev.model.numerics.formats import Ints
 from fprev.model.summation.arithmetic import Arithmetic, Finish, Step
 from fprev.model.summation.folding import fold
-from fprev.model.summation.parts import Part
+from fprev.model.summation.parts import Part, are_all_used
 from fprev.model.summation.tree import LONG, Tree
 
 
@@ -30,7 +30,7 @@ class OutputClass:
     def stored(parts: Sequence[Part], leaves: int, steps: Sequence[Step], finish: Finish | None) -> "OutputClass":
         """The same, from parts that were made by folding. A long tree keeps them, since folding it again is slow."""
         found = OutputClass.unfolded(parts, leaves, steps, finish)
-        if leaves > LONG and (not found.arithmetic or found.arithmetic.steps == tuple(steps)):
+        if leaves > LONG and are_all_used(parts) and (not found.arithmetic or found.arithmetic.steps == tuple(steps)):
             vars(found)["parts"] = parts
         return found
 

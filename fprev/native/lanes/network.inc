@@ -74,7 +74,7 @@ class NetworkWorker {
     const bool is_a_cast = finish_.scaling == Scaling::kNone && to.size() == 1 && is_native(to[0], false) &&
                            to[0].flush == Flush::kNever && !to[0].plus_zero;
     const double zero = finish_.plus_zero ? 0.0 : -0.0;
-    for (; is_a_cast && first != end; ++first) *first = static_cast<float>(*first + zero);
+    for (; is_a_cast && first != end; ++first) *first = *first == *first ? static_cast<float>(*first + zero) : std::numeric_limits<double>::quiet_NaN();
     for (; first != end; ++first) *first = finished(*first, finish_);
   }
 

@@ -206,10 +206,13 @@ def _wide_leaves(rows: SparseRows, tie: _Tie, random: np.random.Generator) -> li
 
 
 def _wide_tail(rows: SparseRows, tie: _Tie, random: np.random.Generator) -> list[int]:
-    """The last leaves, as far back as they are added widely; or none, if that is further than any loop's tail."""
+    """The last leaves, as far back as they are added widely; or none, if that is further than any loop's tail.
+
+    The last leaf or two of any chain look wide, since the others meet before them. Only a tie can tell, among more.
+    """
     last = range(rows.domain.length)[-_LONGEST_TAIL:]
     tail = list(takewhile(lambda leaf: _is_wide(rows, leaf, tie, random), reversed(last)))
-    return tail if len(tail) < len(last) else []
+    return tail if _FEW_WIDE_TERMS <= len(tail) < len(last) else []
 
 
 def _joined(body: MappedOrder, narrow: Sequence[int], top: MappedOrder, items: Sequence[int]) -> MappedOrder:

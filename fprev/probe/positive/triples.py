@@ -65,7 +65,7 @@ def tree_by_triples(
         with caller.phase("order"):
             tree = _searched(probe, leaves, may_guess, random)
         with caller.phase("checks"):
-            if tree and tree.arities.max(initial=2) == 2 and (members := _agreeing(probe, tree, random))[0]:
+            if tree and (members := _agreeing(probe, tree, random))[0]:
                 return tree, members
     return None
 
@@ -94,7 +94,9 @@ def _searched(probe: TripleProbe, leaves: int, may_guess: bool, random: np.rando
 
 
 def _agreeing(probe: TripleProbe, tree: Tree, random: np.random.Generator) -> Bools:
-    """The outputs that have this tree, unless the first has not."""
+    """The outputs that have this tree, unless the first has not. Triples cannot show that a node is multiway."""
+    if tree.arities.max(initial=2) > 2:
+        return np.zeros(1, bool)
     members = np.ones(1, bool)
     for agrees in _answers(probe, tree, random):
         members = members & agrees

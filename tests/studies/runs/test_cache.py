@@ -68,6 +68,27 @@ def test_a_kernel_that_has_changed_is_revealed_again(monkeypatch):
     assert explained() == (after, True)
 
 
+def test_a_stale_order_that_gives_the_one_real_output_is_not_believed(monkeypatch):
+    old, new = KERNEL["alone"], [each ^ 1 for each in range(24)]
+
+    def is_telling(x, w):
+        before, after, plain = (in_turn(x[:1], w, order) for order in (old, new, range(24)))
+        return before == after != plain
+
+    x, w = next(
+        it for seed in range(100) if is_telling(*(it := (randn(3, 24, seed=seed), randn(24, 1, seed=seed + 500))))
+    )
+
+    def text():
+        return run_text(fprev.explain(lambda: changing(x[:1], w), lambda: changing(x, w)[:1]))
+
+    before = text()
+    monkeypatch.setitem(KERNEL, "alone", new)
+    after = text()
+    monkeypatch.setenv(cache.VARIABLE, "off")
+    assert before != after == text()
+
+
 def test_another_environment_has_entries_of_its_own(monkeypatch):
     explained()
     monkeypatch.setenv("MKL_CBWR", "AUTO")

@@ -1,7 +1,7 @@
 """Specs that earlier runs found, in the user's cache folder.
 
-An entry is only a guess: whoever reads one must see it give a call's real outputs. So nothing that goes wrong here is
-an error. A damaged entry is a miss, and a folder that cannot be written is left as it is.
+An entry is only a guess: whoever reads one tests it on the call's real inputs and on fresh ones. So nothing that goes
+wrong here is an error. A damaged entry is a miss, and a folder that cannot be written is left as it is.
 """
 
 import hashlib

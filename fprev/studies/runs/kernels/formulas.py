@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 _MOST_OUTPUTS = 2**22
 #: Of one call, that are replayed.
 _MOST_TILES = 256
+_FRESH_CALLS = 16
 
 
 @dataclass
@@ -68,7 +69,7 @@ class FormulaFinder:
         function.tried.add(attempt)
         cache = self._revealer.cache
         cached = cache.get(signature + attempt).get("formula") if may_be_cached else None
-        if cached and self._gives_the_real_outputs(cached, tile, real):
+        if cached and self._gives_the_real_outputs(cached, tile, real) and self._holds_today(cached, tile, real):
             function.specs.append(replace(cached, target=_label(tile, first)))
             return function.specs[-1]
         try:
@@ -82,6 +83,16 @@ class FormulaFinder:
         if may_be_cached:
             cache.put(signature + attempt, {"formula": found})
         return found
+
+    def _holds_today(self, spec: Spec, tile: Tile, real: Mapping[str, Array]) -> bool:
+        """Whether a spec from the cache gives fresh outputs too. The real ones may be too few to tell."""
+        random = np.random.default_rng(0)
+        with self._revealer.as_a_function(tile) as call:
+            for _ in range(_FRESH_CALLS):
+                operands = [random.permutation(each.ravel()).reshape(each.shape) for each in tile.of(real)]
+                if not_replayed(spec, operands, call(*operands)).any():
+                    return False
+        return True
 
     def _revealed(self, tile: Tile) -> Spec | None:
         spec = self._revealer.reveal(tile, seeks_formulas=True)

@@ -139,11 +139,11 @@ class Profiler:
         def learn(signature: str) -> _Kernel:
             if scope.is_for_a_recording:
                 return self._learn(call, scope, tiling, tile, block)
-            cached = self._cached(signature, tile, block.whole)
+            cached = self._cached(signature, tile, block)
             if reproduces(cached.spec) and reproduces(cached.trees.get(""), True):
                 return cached
             kernel = self._learn(call, scope, tiling, tile, block)
-            if kernel.spec and reproduces(kernel.spec):
+            if kernel.spec and reproduces(kernel.spec) and not self._specs[int(kernel.spec)].formula:
                 specs = {"whole": self._specs[int(kernel.spec)], "tile": self._specs[int(kernel.trees[""])]}
                 self.revealer.cache.put(signature, specs)
             return kernel
@@ -181,12 +181,15 @@ class Profiler:
         repeat = self._repeat(call) if known is None else Repeat.SAME
         return replace(found, repeat=repeat, samples=kernel.samples or {}, exponentials=kernel.exponentials)
 
-    def _cached(self, signature: str, tile: Tile, whole: Tile) -> _Kernel:
+    def _cached(self, signature: str, tile: Tile, block: Tiling) -> _Kernel:
+        """An entry is tested like any guess: where a call has few outputs, another order often gives them too."""
         specs = self.revealer.cache.get(signature)
-        if specs.keys() != {"whole", "tile"}:
+        if specs.keys() != {"whole", "tile"} or not block.whole.has_the_sizes_of(specs["whole"]):
+            return _Kernel()
+        if not self._guessed(specs["whole"], block.whole, tile, block):
             return _Kernel()
         of_the_tile = self._key(replace(specs["tile"], target=tile.label))
-        return _Kernel({"": of_the_tile}, self._key(replace(specs["whole"], target=whole.label)))
+        return _Kernel({"": of_the_tile}, self._key(replace(specs["whole"], target=block.whole.label)))
 
     def _learn(self, call: Call, scope: Scope, tiling: Tiling, tile: Tile, block: Tiling) -> _Kernel:
         """Reveals one tile of the call, and lifts that spec to all of ``block``."""
@@ -206,11 +209,8 @@ class Profiler:
         likeness = repr([call.op, call.arguments, call.state, sorted(call.float_dtypes), tile.options])
         may_guess = not scope.is_for_a_recording and block.whole.size >= 2 * tile.size
         like = (self._solved.get(likeness) or self._of_a_smaller_call(tile)) if may_guess else None
-        if like and like.covered.all():
-            share = QUICK_SHARE if tile.is_of_a_slow_product else STEERED_SHARE
-            guess = partial(lifted_from_other_calls, [(like, tile)], reveal=None, share=share)
-            if spec := self._lifted(guess, tile, block):
-                return _Kernel({"": self._key(replace(like, target=tile.label))}, spec)
+        if like and (spec := self._guessed(like, tile, tile, block)):
+            return _Kernel({"": self._key(replace(like, target=tile.label))}, spec)
         if first := self._reveal(kernel, tile):
             kernel.trees = {"": self._key(first)}
             if first.formula:
@@ -219,6 +219,13 @@ class Profiler:
             if len(first.classes) == 1:
                 self._solved[likeness] = first
         return kernel
+
+    def _guessed(self, guess: Spec, of: Tile, tile: Tile, block: Tiling) -> str | None:
+        """Returns the spec of all of ``block``, if steered inputs bear out the ways in which ``guess`` computes."""
+        if guess.formula or not guess.covered.all():
+            return None
+        share = QUICK_SHARE if tile.is_of_a_slow_product else STEERED_SHARE
+        return self._lifted(partial(lifted_from_other_calls, [(guess, of)], reveal=None, share=share), tile, block)
 
     def _of_a_smaller_call(self, tile: Tile) -> Spec | None:
         """Returns a guess at a tile of a large product: the same tile in a smaller call."""

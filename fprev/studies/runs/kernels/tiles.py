@@ -112,7 +112,7 @@ class Tile:
 
         def cut(tensor: Tensor) -> Tensor:
             sizes = list(zip(tensor.shape, shapes.get(tensor.name, tensor.shape), strict=True))
-            shape = tuple(min(real, _TILES_OF_A_SMALLER_CALL * own + real % own) for real, own in sizes)
+            shape = tuple(min(real, _TILES_OF_A_SMALLER_CALL * own + real % max(own, 1)) for real, own in sizes)
             indices[tensor.name] = tuple(range(size - own, size) for size, (_, own) in zip(shape, sizes, strict=True))
             return replace(tensor, shape=shape)
 
@@ -131,6 +131,10 @@ class Tile:
         index = whole(array.shape)
         call = replace(self.of_call, inputs=inputs, results=results)
         return replace(self, of_call=call, result=index, operands=dict.fromkeys(self.operands, index))
+
+    def has_the_sizes_of(self, spec: Spec) -> bool:
+        own = [math.prod(shape_of(index)) for index in (*self.operands.values(), self.result)]
+        return own == [math.prod(shape) for shape in (*spec.domain.operand_shapes, spec.domain.result_shape)]
 
     def of(self, arrays: Mapping[str, Array]) -> list[Array]:
         """Returns its part of the call's operands."""
