@@ -56,12 +56,12 @@ def _varied(sides: "list[Run | Recording]", text: str) -> "list[Run | Recording]
     "--vary",
     metavar="NAME=A,B",
     multiple=True,
-    help="Such as batch=1,8, padding=0,20, decode=false,true, threads=1,2 or MKL_CBWR=,AVX2.",
+    help="An argument, setting or variable for each run: batch=1,8 or compile=false,true or MKL_CBWR=,AVX2.",
 )
 @run_options
 @side_options
 @click.option("--try-fixes", is_flag=True, help="Try each known fix, and print the lines that apply the best.")
-@click.option("--no-causes", is_flag=True, help="Only list the sources, which takes seconds.")
+@click.option("--no-causes", is_flag=True, help="Only list the calls that differ, which is quicker.")
 @click.option("--shared-outputs", is_flag=True, help="Judge only the leading elements that both runs return.")
 @click.option("--full", is_flag=True, help="Leave nothing out.")
 @output_option("Write the report as .html or .txt. May be repeated.", "paths", multiple=True)
@@ -86,9 +86,13 @@ def explain(
     Without B, both are A. To give one its own value, use --vary, or put a- or b- before arg, set, env, device, dtype or
     python. Exit status: 0 the outputs agree; 1 they differ; 3 unknown.
 
+    An hf: model takes batch, tokens, prompt, padding, padding_side, decode, generate, one_pass, pool, train, accumulate
+    and attention, each with --arg or --vary.
+
     \b
     Examples:
       fprev explain hf:distilbert/distilgpt2 --vary batch=1,8 --try-fixes
+      fprev explain hf:distilbert/distilgpt2 --arg generate=4 --vary one_pass=false,true
       fprev explain runs.py:alone runs.py:batched
       fprev explain laptop.fprev server.fprev
     """
@@ -112,7 +116,7 @@ def explain(
         def show_the_findings(findings: "Report") -> None:
             nonlocal progress
             working.close()  # or the text would go where the runs' own printing does
-            echo(run_text(findings, full))
+            echo(run_text(findings, full, fixes_follow=True))
             progress = working.enter_context(probing("fixes"))
 
         report = explaining.explain(

@@ -33,6 +33,10 @@ def duration(seconds: float) -> str:
     return f"{seconds / 60:.0f} min" if seconds < 2 * 3600 else f"{seconds / 3600:.1f} h"
 
 
+def _doing(label: str, phase: str, calls: int) -> str:
+    return f"{label}: {phase}, {calls:,} calls" if calls else f"{label}: {phase}"
+
+
 class ProgressLines:
     """A progress callback. Time counts from the end of the first call, since imports and compiling come only once."""
 
@@ -63,7 +67,7 @@ class ProgressLines:
             self._has_said_cost = True
             self._say(f"{self._label}: {self._cost((now - since) / (calls - calls_then), calls)}")
         if not self._only_cost:
-            self._say(f"{self._label}: {phase}, {calls:,} calls, {duration(elapsed)}")
+            self._say(f"{_doing(self._label, phase, calls)}, {duration(elapsed)}")
         self._next_line = elapsed + min(max(_LEAST_GAP_SECONDS, elapsed * _GAP_SHARE), _MOST_GAP_SECONDS)
 
     def _cost(self, seconds_a_call: float, calls: int) -> str:
@@ -95,7 +99,7 @@ def status_line(label: str) -> Iterator[Callable[[str, int], None]]:
         from rich.text import Text
 
         status = status or stack.enter_context(Console(stderr=True).status(""))
-        status.update(Text(f"{label}: {phase}, {calls:,} calls"))
+        status.update(Text(_doing(label, phase, calls)))
         next_update = time.monotonic() + _SECONDS_BETWEEN_REDRAWS
 
     with ExitStack() as stack:

@@ -200,7 +200,10 @@ class Symptom(Enum):
     NO_FORMAT = Cause.ARITHMETIC, "a step behaves like no floating-point format"
     NO_PRODUCT_FORMAT = Cause.ARITHMETIC, "a product is rounded to an unknown format"
     NO_STEPS_FIT = Cause.ARITHMETIC, "no choice of precisions, roundings and fused products reproduces its results"
-    FAILS_A_CHECK = Cause.ARITHMETIC, "replay matches on steered inputs, but fails the check on {check}"
+    FAILS_A_CHECK = (
+        Cause.ARITHMETIC,
+        "the arithmetic that fprev found holds on its first tests, but fails the check on {check}",
+    )
     CONTRADICTS_A_PROBE = Cause.ARITHMETIC, "replay passes the checks, but contradicts a probe that was made on the way"
     NO_SCALING_FITS = (
         Cause.SCALING,

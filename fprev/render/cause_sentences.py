@@ -9,7 +9,7 @@ from fprev.analysis.describe.order import contrast, order_of
 from fprev.model.causes import Cause
 
 #: For where the specs say no more, as when a side has none.
-_MEANINGS = {
+MEANINGS = {
     Difference.ORDER: "they add the terms in different orders",
     Difference.FMA: "a product that one fuses into its addition is rounded first by the other",
     Difference.PRECISION: "one rounds to a narrower format than the other, at some step",
@@ -40,7 +40,7 @@ def cause_clauses(found: Diff, cause: Difference) -> list[str]:
         clauses = [contrast(*(order_of(each.tree, bool(sums[0].domain.bias)) for each in classes))]
     elif len(classes) == 2 and all(each.arithmetic for each in classes):
         clauses += contrasts(cause, [each.domain for each in sums], classes)
-    clauses = clauses or [_from_the_sides(found, cause) or _MEANINGS[cause]]
+    clauses = clauses or [_from_the_sides(found, cause) or MEANINGS[cause]]
     if len(classes) == 2 and any(side.spec and len(side.spec.classes) > 1 for side in (found.a, found.b)):
         clauses[0] = f"in output {sums[0].output}, {clauses[0]}"
     return clauses

@@ -43,12 +43,14 @@ def side_title(side: Side) -> str:
     return headline(side.spec) if side.spec else f"{side.label}  {side.domain.dtypes[0]}  {side.domain.shape_text}"
 
 
-def _first_meeting(tree: Tree, leaves: tuple[int, ...]) -> str:
+def _first_meeting(tree: Tree, leaves: tuple[int, ...], bias: int | None) -> str:
+    names = {leaf: "the bias c" if leaf == bias else str(leaf) for leaf in sorted(leaves)}
     joins = {(i, j): tree.lca(i, j) for i in leaves for j in leaves if i < j}
     i, j = min(joins, key=joins.__getitem__)
     if len(set(joins.values())) == 1:
-        return f"adds terms {', '.join(map(str, sorted(leaves)))} in one step"
-    return f"adds terms {i} and {j} before {sum(leaves) - i - j} joins them"
+        return f"adds terms {', '.join(names.values())} in one step"
+    pair = f"term {i} and the bias c" if j == bias else f"terms {i} and {j}"
+    return f"adds {pair} before {names[sum(leaves) - i - j]} joins them"
 
 
 def place(found: Diff) -> list[str]:
@@ -65,11 +67,12 @@ def _at_the_site(output: OutputSum, site: Site, node: int) -> str:
     if site.is_ending:
         return f"after the last addition, {', then '.join(ending_words(domain, shown)) or NO_ENDING}"
     if site.cause is Difference.ORDER:
-        return _first_meeting(shown.tree, site.leaves)
+        return _first_meeting(shown.tree, site.leaves, domain.length if domain.bias else None)
     assert shown.arithmetic
     step = shown.arithmetic.step(node)
     if node < shown.tree.n:
-        return f"term {node}: {leaf_words(step, domain, node == domain.length) or 'as given'}"
+        is_bias = node == domain.length
+        return f"{'the bias c' if is_bias else f'term {node}'}: {leaf_words(step, domain, is_bias) or 'as given'}"
     return f"the sum of {shown.tree.sizes[node]:,} terms from {shown.tree.first_leaf(node)}: {node_words(step)}"
 
 

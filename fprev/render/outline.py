@@ -30,12 +30,15 @@ class Notation:
     for a term with a minus sign. So no loop or shared part hides those.
     """
 
-    def __init__(self, spec: Spec) -> None:
+    def __init__(self, spec: Spec, for_its_class: bool = False) -> None:
+        """``for_its_class``, it also has the terms that this output lacks, and none of its minus signs."""
         row, column = spec.domain.cell(spec.at)
         self.domain, self.shown = alone(spec, (row, column))
+        if for_its_class:
+            self.domain, self.shown = spec.domain.plain, spec.class_at(*spec.at)
         self._term = _term_template(spec)
         self._kinds = len(self.shown.arithmetic.steps) if self.shown.arithmetic else 1
-        negated = spec.domain.wiring.negated_of(np.array([row]))
+        negated = None if for_its_class else spec.domain.wiring.negated_of(np.array([row]))
         self.parts: Sequence[Part]
         if negated is None and not self.domain.bias:
             self.parts = self.shown.parts

@@ -10,6 +10,7 @@ from fprev.analysis.compare.differences import Difference
 from fprev.analysis.describe.order import describe_order
 from fprev.analysis.describe.phrases import at_most, counted
 from fprev.render.diff_report import VERDICTS, diff_json, place, shown_classes
+from fprev.render.run_lead import lead_lines, meaning, module_name
 from fprev.render.text import printable, table
 from fprev.studies.runs.report import ONLY_CHANGES_ROUNDING, Output, Proof, Report, Source, TriedFix
 from fprev.studies.runs.tensors.gaps import Gap
@@ -17,27 +18,12 @@ from fprev.studies.runs.tensors.gaps import Gap
 #: So that a report fits on one screen.
 _MOST_GROUPS = _MOST_SETTINGS = 6
 _MOST_MODULES = _MOST_OUTPUTS = 3
-_ROUNDING = {
-    True: "only rounding (in float64 the runs agree)",
-    False: "NOT ROUNDING (the runs compute other things)",
-    None: "unknown whether that is only rounding",
-}
 _PROOFS = {
-    Proof.REPLAY: "the specs reproduce these calls' real outputs on both sides",
-    Proof.SPECS: "the specs differ so, but were not seen to reproduce the real outputs",
+    Proof.REPLAY: "confirmed: computed in these two ways, the real inputs give each run's real bits",
+    Proof.SPECS: "seen on test inputs, but not confirmed on the real ones, so there may be other causes too",
 }
-
-
-def verdict_line(report: Report) -> str:
-    count = counted(len(report.sources), "source")
-    is_cut = any(each.has_two_shapes for each in report.outputs)
-    same = f"same: the outputs {'have other shapes, but what they share agrees' if is_cut else 'agree'} in bits"
-    if report.same and not report.sources:
-        return f"{same}, and so do {'all' if report.complete else 'the'} paired calls"
-    if report.same:
-        beyond = ", and that is NOT ROUNDING" if report.only_rounding is False else ""
-        return f"{same}, though {count} made a difference on the way{beyond}"
-    return f"{VERDICTS[report.same]}: {count}; {_ROUNDING[report.only_rounding]}"
+#: For the keys of an environment that do not explain themselves.
+_SETTING_NAMES = {"kernels": "PyTorch's instruction set", "portable": "portable mode", "threads": "the thread count"}
 
 
 def groups(sources: Sequence[Source]) -> list[list[Source]]:
@@ -58,16 +44,16 @@ def _group_title(group: Sequence[Source]) -> str:
     first = group[0]
     shapes = len({each.shapes for each in group})
     if first.is_opaque:
-        return f"{len(group):,} opaque {'stretch' if len(group) == 1 else 'stretches'}: {', '.join(first.causes)}"
+        return f"{counted(len(group), 'place')} where fprev cannot follow the calls: {', '.join(first.causes)}"
     title = f"{counted(len(group), first.noun)} ({first.op})" + (f", {shapes} shapes" if shapes > 1 else "")
     return f"{title}: {', '.join(first.causes)}" if first.causes else title
 
 
-def _modules(group: Sequence[Source]) -> str:
+def modules_text(group: Sequence[Source]) -> str:
     """Lists its modules. Layers that differ only in their numbers are named once."""
     alike: defaultdict[str, set[str]] = defaultdict(set)
     for source in group:
-        name = f"module {source.module}" if source.module.partition(" ")[0].isdigit() else source.module
+        name = module_name(source)
         alike[re.sub(r"(?<=\.)\d+(?![^. ])", "*", name)].add(name)
     return ", ".join(at_most([it if len(own) > 1 else min(own) for it, own in alike.items() if it], _MOST_MODULES))
 
@@ -92,14 +78,14 @@ def _kernel_lines(group: Sequence[Source]) -> list[str]:
 
 def _group_lines(group: Sequence[Source]) -> list[str]:
     first = group[0]
-    modules = _modules(group)
+    modules = modules_text(group)
     details = (first.note or "").split("; ") if _has_formulas(first) else [first.note, *_kernel_lines(group)]
     lines = [modules and f"in {modules}", *details, _PROOFS.get(first.proof)]
     gaps = [each.gap for each in group if each.gap and (not each.only_rounding or not each.gap.is_small)]
     if gaps:
         lines.append(f"it differs by up to {size_text(max(gaps, key=lambda gap: gap.relative))}")
     if not first.observed:
-        lines.append("their inputs differed too, so this is known from their specs, or from fixed inputs")
+        lines.append("the real inputs differed too, so this is known only from test inputs")
     return [_group_title(group), *(f"  {line}" for line in lines if line)]
 
 
@@ -130,29 +116,28 @@ def _output_line(output: Output) -> str:
 
 
 def _closing_lines(report: Report) -> list[str]:
-    lines = []
+    causes = dict.fromkeys(cause for source in report.sources for cause in source.causes)
+    lines = [f'"{cause}" means that {meaning(cause)}' for cause in causes]
     if any(report.unpaired):
         shares = (
             f"{alone:,} of {name}'s {total:,}"
             for name, alone, total in zip("AB", report.unpaired, report.calls, strict=True)
             if alone
         )
-        lines.append(f"{' and '.join(shares)} calls have no partner")
+        lines.append(f"{' and '.join(shares)} calls have no counterpart in the other run")
     if report.undecided:
-        lines.append(f"{counted(report.undecided, 'more call')} had inputs that differed, and may be sources too")
-    if report.why_unknown and not report.same:
-        lines.append(f"ROUNDING OR NOT is unknown: {report.why_unknown}")
+        lines.append(f"{counted(report.undecided, 'more call')} had inputs that differed, and may add differences too")
     if not report.complete:
-        lines.append(f"NOT COMPLETE: {report.why_not_complete}")
+        lines.append(f"THE LIST MAY LACK SOME: {report.why_not_complete}")
     elif report.sources:
-        lines.append("complete: with these forced to agree, no difference is left")
+        lines.append("no other call makes a difference: with these forced to agree, the outputs do too")
     return lines
 
 
 def _fix_row(fix: TriedFix) -> list[str]:
     if fix.sources is None or fix.cost is None:
         return [f"  {fix.fix}", f"not run: {fix.note}"]
-    left = f"leaves {counted(fix.sources, 'source')}" + (" or more" if fix.note else "")
+    left = f"leaves {'at least ' if fix.note else ''}{counted(fix.sources, 'call')} differing"
     if fix.same:
         left = f"the outputs agree, though it {left}" if fix.sources else "MENDS IT"
     elif fix.gap:
@@ -172,30 +157,40 @@ def _summary_lines(report: Report) -> list[str]:
             )
         if baseline.warms_up:
             lines.append("   its first run gave other bits than the later ones, which are what is compared")
-    unlike = {
-        name: values for name, values in report.environment.items() if name not in ("cpu", "library")
-    }  # said above
-    settings = [f"{name} is {a or 'unset'} in A, and {b or 'unset'} in B" for name, (a, b) in unlike.items()]
-    lines += at_most(settings, _MOST_SETTINGS)
+    lines += at_most(_environment_lines(report), _MOST_SETTINGS)
     shown = [each for each in report.outputs if not each.same or each.has_two_shapes]
     return lines + at_most(list(map(_output_line, shown)), _MOST_OUTPUTS)
 
 
-def run_text(report: Report, full: bool = False) -> str:
-    return "\n".join([verdict_line(report), *lines_below_the_verdict(report, full)])
+def _environment_lines(report: Report) -> list[str]:
+    """The library and the processor are in the lines above. Variables come first: a user chose them."""
+    libraries = {each.environment.get("library", "").partition(" ")[0] for each in report.baselines}
+    lines = []
+    for name, (a, b) in sorted(report.environment.items(), key=lambda entry: not entry[0].isupper()):
+        is_of_one_library = len(libraries) > 1 and not (a and b) and not name.isupper()
+        if name not in ("cpu", "hardware", "library") and not is_of_one_library:
+            lines.append(f"{_SETTING_NAMES.get(name, name)} is {a or 'unset'} in A, and {b or 'unset'} in B")
+    return lines
 
 
-def lines_below_the_verdict(report: Report, full: bool = False) -> list[str]:
+def run_text(report: Report, full: bool = False, fixes_follow: bool = False) -> str:
+    lead = map(printable, lead_lines(report, fixes_follow))
+    return "\n".join([*lead, "", *finding_lines(report, full), *fix_lines(report)])
+
+
+def finding_lines(report: Report, full: bool = False) -> list[str]:
     lines = _summary_lines(report)
     found = groups(report.sources)
     shown = len(found) if full else _MOST_GROUPS
+    if found:
+        lines += ["", f"{counted(len(report.sources), 'place')} where the runs part, with the causes:"]
     for group in found[:shown]:
         lines += _group_lines(group)
     if rest := found[shown:]:
         causes = ", ".join(dict.fromkeys(cause for group in rest for cause in group[0].causes))
         lines.append(f"and {sum(map(len, rest)):,} more{causes and f' ({causes})'}; --full lists them")
     lines += _closing_lines(report)
-    return [*map(printable, lines), *fix_lines(report)]
+    return list(map(printable, lines))
 
 
 def fix_lines(report: Report) -> list[str]:
@@ -208,7 +203,7 @@ def fix_lines(report: Report) -> list[str]:
     if tried:
         where = "the live side" if report.has_a_recording else "both sides"
         lines += [f"fixes, each run on {where}:", *table(list(map(_fix_row, tried))), *_lines_to_paste(tried[0])]
-    return list(map(printable, lines))
+    return list(map(printable, ["", *lines] if lines else []))
 
 
 def _lines_to_paste(best: TriedFix) -> list[str]:

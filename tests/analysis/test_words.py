@@ -114,7 +114,7 @@ def test_two_folds_of_one_length_read_differently():
 def test_a_contrast_does_not_take_a_block_for_the_whole():
     blocks = built(96, lambda b: b.pairwise([b.chain(range(i, i + 8)) for i in range(0, 96, 8)]))
     words = contrast(order_of(Tree(blocks)), order_of(Tree(built(96, lambda b: b.pairwise(range(96))))))
-    assert words == "they cut the sum differently: A has 12 blocks of 8, combined pairwise, B has none"
+    assert words == "A splits the sum into 12 blocks of 8, combined pairwise, and B does not split it"
 
 
 def test_a_contrast_is_one_short_clause():
@@ -128,3 +128,13 @@ def test_a_contrast_is_one_short_clause():
     assert against(
         lambda b: lanes(b, range(128), 4), lambda b: b.chain([b.chain(range(i, 128, 4)) for i in range(4)])
     ) == ("A has lanes combined pairwise, B has lanes combined left to right")
+
+
+def test_many_blocks_that_are_halved_as_in_pytorchs_cuda_sum():
+    def plan(builder):
+        sums = [builder.chain(range(start, start + 8)) for start in range(0, 4096, 8)]
+        while half := len(sums) // 2:
+            sums = [builder.join([sums[at], sums[at + half]]) for at in range(half)]
+
+    words = describe_order(Tree(built(4096, plan)))
+    assert words == "512 blocks of 8, combined pairwise, the farthest first; in each block: left to right"

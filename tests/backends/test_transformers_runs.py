@@ -6,6 +6,7 @@ import json
 import pytest
 import torch
 import transformers
+from fprev_backends.torch_tracing.compiled.settings import held
 from fprev_backends.torch_tracing.transformers_runs import run_of
 from transformers.integrations import hub_kernels
 
@@ -32,6 +33,8 @@ SIZES = {
     "Llama": TEXT,
     "Mamba": {"vocab_size": WORDS, "hidden_size": 16, "num_hidden_layers": 1, "state_size": 4},
     "T5": {"vocab_size": WORDS, "d_model": 16, "d_kv": 8, "d_ff": 8, "num_layers": 1, "decoder_start_token_id": 0},
+    "Wav2Vec2": {**TEXT, "conv_dim": (4, 4), "conv_kernel": (40, 8), "conv_stride": (40, 8)},
+    "Whisper": {**BART, "max_source_positions": 50, "pad_token_id": 0, "decoder_start_token_id": 1},
     "XLNet": {"vocab_size": WORDS, "d_model": 16, "n_layer": 1, "n_head": 2, "d_inner": 24},
 }
 
@@ -98,6 +101,70 @@ def test_decoding_gives_what_one_pass_does(saved, name):
     torch.testing.assert_close(outputs(saved(name), decode=True, batch=2), outputs(saved(name)), rtol=1e-4, atol=1e-5)
 
 
+@pytest.mark.parametrize("name", ["GPT2LMHeadModel", "LlamaForCausalLM"])
+def test_left_padding_changes_only_rounding(saved, name):
+    padded = outputs(saved(name), padding=4, padding_side="left", batch=2)
+    torch.testing.assert_close(padded, outputs(saved(name)), rtol=1e-5, atol=1e-7)
+
+
+def test_left_padding_is_on_the_left(saved):
+    """BERT numbers its places from the first, so there it is a real mistake."""
+    (left,), (right,) = (outputs(saved("BertModel"), padding=4, padding_side=it).values() for it in ("left", "right"))
+    assert (left - right).abs().max() > 1e-3
+
+
+@pytest.mark.parametrize("name", ["GPT2LMHeadModel", "T5ForConditionalGeneration"])
+def test_generating_gives_what_one_pass_does(saved, name):
+    plain = outputs(saved(name), generate=3)
+    assert plain["logits"].shape == (1, 3, WORDS)
+    for more in ({"one_pass": True}, {"padding": 2, "batch": 2}, {"one_pass": True, "padding": 2}):
+        torch.testing.assert_close(outputs(saved(name), generate=3, **more), plain)
+
+
+@pytest.mark.parametrize(
+    "pool, expected", [("mean", lambda it: it.mean(1)), ("cls", lambda it: it[:, 0]), ("last", lambda it: it[:, -1])]
+)
+def test_a_pooled_embedding_leaves_the_padding_out(saved, pool, expected):
+    states = outputs(saved("BertModel"))["last_hidden_state"]
+    torch.testing.assert_close(
+        outputs(saved("BertModel"), pool=pool, padding=3, batch=2)["embedding"], expected(states)
+    )
+
+
+def test_a_training_step_has_the_same_gradients_in_parts(saved):
+    whole = outputs(saved("GPT2LMHeadModel"), train=True, batch=4)
+    assert whole["loss"] > 1 and all(each.any() for each in whole["gradients"].values())
+    torch.testing.assert_close(outputs(saved("GPT2LMHeadModel"), train=True, batch=4, accumulate=2, padding=1), whole)
+
+
+@pytest.mark.parametrize(
+    "name, extractor",
+    [
+        ("Wav2Vec2ForCTC", transformers.Wav2Vec2FeatureExtractor),
+        ("WhisperForConditionalGeneration", functools.partial(transformers.WhisperFeatureExtractor, chunk_length=1)),
+    ],
+)
+def test_a_model_of_sound(saved, name, extractor):
+    extractor().save_pretrained(saved(name))
+    alone, in_a_batch = (run_of(saved(name), {"dtype": "float64", "batch": it}, {})() for it in (1, 3))
+    assert alone["logits"].shape[::2] == (1, WORDS)
+    torch.testing.assert_close(in_a_batch, alone)
+
+
+def test_compiled_against_eager(saved, cli):
+    answer = json.loads(cli(f"explain {saved('GPT2LMHeadModel')} --vary compile=false,true --no-causes --json").out)
+    assert answer["complete"] and answer["only_rounding"] is True
+
+
+def test_only_the_setting_compiles_a_model(saved, monkeypatch):
+    compiled = []
+    monkeypatch.setattr(torch, "compile", lambda forward: compiled.append(forward) or forward)
+    for settings in ({}, {"compile": False}, {"compile": True}):
+        with held(settings):
+            outputs(saved("BertModel"))
+    assert len(compiled) == 1
+
+
 def test_a_model_that_was_saved_to_return_tuples(saved):
     assert outputs(saved("BertModel", return_dict=False)).keys() == {"last_hidden_state"}
 
@@ -109,6 +176,11 @@ def test_a_model_that_was_saved_to_return_tuples(saved):
         ("BertLMHeadModel", {"decode": True}, "decode needs a causal language model with a cache"),
         ("CLIPModel", {"padding": 80}, "at most 77 tokens"),
         ("FunnelBaseModel", {"padding": 10}, "cannot tell the tokens from their padding"),
+        ("BertModel", {"one_pass": True}, "needs their number"),
+        ("BertModel", {"pool": "max"}, "pool takes one of"),
+        ("BertModel", {"pool": "mean", "train": True}, "give only one"),
+        ("BertModel", {"train": True, "batch": 3, "accumulate": 2}, "a batch that it divides"),
+        ("GPT2LMHeadModel", {"generate": 2, "padding": 2, "padding_side": "right"}, "padding on the left"),
         ("BertModel", {"attention": 2}, "attention takes a name"),
     ],
 )
@@ -122,6 +194,10 @@ def test_refusals(saved, name, arguments, message):
     [
         ("XLNetForSequenceClassification", "padding=0,5"),
         ("CLIPModel", "batch=1,3"),
+        ("GPT2LMHeadModel", "padding=0,5 --arg padding_side=left"),
+        ("GPT2LMHeadModel", "one_pass=false,true --arg generate=3"),
+        ("GPT2LMHeadModel", "accumulate=1,2 --arg train=true --arg batch=4"),
+        ("BertModel", "padding=0,5 --arg pool=mean"),
         ("GPT2ForSequenceClassification", "batch=1,3"),
         ("BertForQuestionAnswering", "padding=0,5"),
     ],

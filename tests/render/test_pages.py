@@ -211,7 +211,7 @@ def test_a_class_with_no_picture_never_shows_anothers(page, monkeypatch):
     monkeypatch.setattr(html, "_MOST_PICTURES", 1)
     browser = page(fprev.load(THREE_CLASSES))
     pick(browser, 2)
-    assert pictures(browser) == [] and "--at 8,8" in texts(browser, ".view")[0]
+    assert pictures(browser) == [] and "its tree is below" in texts(browser, ".view")[0]
 
 
 def test_picking_a_class_on_one_side_of_a_diff(page):
@@ -314,3 +314,69 @@ def test_from_a_surveys_table_to_a_diff(page, cli):
     browser.back()
     assert len(all_of(browser, "table")) == 1
     assert_fits(page(Path("surveys.html"), 390))
+
+
+def test_a_convolutions_page_shows_any_output_with_its_elements(page):
+    spec = fprev.reveal("torch.nn.functional.conv2d(x, y, z, padding=1)", inputs=[(1, 2, 5, 6), (3, 2, 3, 3), (3,)])
+    browser = page(spec)
+    for o, i, j in [(0, 0, 0), (2, 4, 5), (1, 2, 3), (2, 0, 2)]:
+        answers(browser, ".output", [f"0, {o}, {i}, {j}"], ".answer")
+        find(browser, " ".join(map(str, range(19))))
+        window = [(c, a, b, i + a - 1, j + b - 1) for c, a, b in np.ndindex(2, 3, 3)]
+        inside = [it for it in window if 0 <= it[3] < 5 and 0 <= it[4] < 6]
+        expected = {f"x[0, {c}, {row}, {column}]*y[{o}, {c}, {a}, {b}]" for c, a, b, row, column in inside}
+        assert {each.strip("()") for each in texts(browser, ".term:not(.absent)")} == expected | {"c"}
+        assert len(all_of(browser, ".absent")) == 18 - len(inside)
+    assert [each.strip("()") for each in find(browser, "x[0, 1, 1, 3]")] == ["x[0, 1, 1, 3]*y[2, 1, 2, 2]"]
+    assert find(browser, "x[0, 1, 4, 4]") == [] and "is in no term" in texts(browser, ".arithmetic")[0]
+    assert find(browser, "z[2]") == ["c"] and texts(browser, ".arithmetic")[0].startswith("c, the bias z[2]")
+
+
+def test_a_difference_has_its_minus_sign(page):
+    browser = page(fprev.reveal("x[1:] - x[:-1]", inputs=[(6,)]))
+    answers(browser, ".output", ["3"], ".answer")
+    assert sorted(find(browser, "0 1")) == ["-x[3]", "x[4]"]
+
+
+def test_what_was_typed_outlasts_finding_an_output_and_a_reload(page):
+    spec = fprev.load(THREE_CLASSES)
+    browser = page(fprev.diff(spec, spec))
+    found = find(browser, "5 and 9")
+    all_of(browser, ".output input")[0].send_keys("10, 9\n")
+    assert texts(browser, ".found") == found and len(found) == 4
+    said = texts(browser, ".answer")
+    browser.refresh()
+    assert (texts(browser, ".found"), texts(browser, ".answer")) == (found, said)
+    assert [each.get_attribute("value") for each in all_of(browser, "input")] == ["10, 9", "5 and 9"]
+
+
+def test_an_ending_that_rounds_nothing_names_no_rounding(page):
+    browser = page(fprev.reveal("sim.matmul", dtype="float16", out_dtype="float32", shape=(2, 32, 2)))
+    all_of(browser, ".ending")[0].click()
+    assert "rounds to" not in texts(browser, ".arithmetic")[0]
+
+
+def test_a_page_with_a_picker_gives_no_option_and_has_buttons_for_fingers(page):
+    browser = page(fprev.load(THREE_CLASSES), 390)
+    assert "--at" not in texts(browser, "body")[0]
+    assert min(each.rect["height"] for each in all_of(browser, "button, summary")) >= 36
+
+
+def test_a_models_page(page):
+    from tests.support.models import WIDTH, Stack, by_batch, randn, steady
+
+    model, x = Stack(steady, by_batch, steady, by_batch), randn(4, WIDTH)
+
+    def alone():
+        return model(x[:1])
+
+    report = fprev.explain(alone, lambda: model(x)[:1], try_fixes=True)
+    browser = page(report)
+    assert "alone" in browser.title and texts(browser, ".lead")[0].startswith("different, but only rounding")
+    assert texts(browser, "#row-0 mark")[0] == "starts here" and "this works" in texts(browser, "mark")
+    all_of(browser, "#row-1 a")[0].click()
+    assert texts(browser, "h2")[0].startswith("layers.*: planted.by_batch")
+    all_of(browser, ".back")[0].click()
+    assert texts(browser, "tr:target")[0].startswith("layers.3") and is_in_view(browser, "tr:target")
+    assert browser.execute_script("return getComputedStyle(document.querySelector('.name')).overflowWrap") == "normal"
+    assert_fits(page(report, 390))

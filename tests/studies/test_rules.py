@@ -218,3 +218,17 @@ def test_a_sweep_invents_no_boundary_where_a_tail_grows(cli, planted):
 def test_a_stored_rule_of_format_1_still_gives_its_targets_results():
     rule = fprev.load(SUPPORT / "stored" / "rule-1.json")
     assert all(rule.spec(n).evidence.recordings[seed].value == value for n, seed, value in rule.evidence.results)
+
+
+def test_halves_that_are_cut_at_a_multiple_of_six(tmp_path):
+    body = "size_t h = n / 2 / 6 * 6; return n <= 40 ? chain(x, y, n) : whole(x, y, h) + whole(x + h, y, n - h);"
+    rule = fprev.find_rule(kernel(tmp_path, "six", body), up_to=3000)
+    assert rule.evidence.reason is None and len(rule.regimes) == 1
+
+    def total(x):
+        half = len(x) // 2 // 6 * 6
+        return np.cumsum(x)[-1] if len(x) <= 40 else total(x[:half]) + total(x[half:])
+
+    for n in (41, 777, 2999):
+        x = np.random.default_rng(n).standard_normal(n, np.float32)
+        assert rule.replay(x) == total(x)

@@ -1,7 +1,8 @@
-"""Runs of a Transformers model, given as hf:NAME or as its folder, on seeded tokens or pixels."""
+"""Runs of a Transformers model, given as hf:NAME or as its folder, on seeded tokens, pixels or sound."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, fields
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,47 +10,16 @@ import torch
 
 from fprev.targets import FprevError
 from fprev_backends.torch_tracing import transformers_samples as samples
+from fprev_backends.torch_tracing.compiled.settings import asks_to_compile
+from fprev_backends.torch_tracing.transformers_arguments import FOR_TEXT, Arguments
 from fprev_backends.torch_tracing.transformers_loading import load, without_hub_kernels
 from fprev_backends.torch_tracing.transformers_samples import Batch
 
 _Run = Callable[[], dict[str, Any]]
 
-_DTYPES = ("auto", "float64", "float32", "float16", "bfloat16")
 #: What models and versions call the state that they carry from token to token.
 _CACHES = ("cache", "past_key_values", "cache_params", "state")
-_MOST_TOKENS = 2**20
-
-
-@dataclass(frozen=True)
-class _Arguments:
-    batch: int = 1
-    tokens: int = 3
-    padding: int = 0
-    decode: bool = False
-    generate: int = 0
-    prompt: str | None = None
-    dtype: str = "auto"
-    device: str = "cpu"
-    attention: str | None = None
-
-    @staticmethod
-    def of(arguments: Mapping[str, Any]) -> "_Arguments":
-        known = [each.name for each in fields(_Arguments)]
-        if strange := sorted(arguments.keys() - set(known)):
-            raise FprevError(f"a Transformers model takes no {strange[0]}, only: {', '.join(known)}")
-        asked = _Arguments(**arguments)
-        for name, least in (("batch", 1), ("tokens", 1), ("padding", 0), ("generate", 0)):
-            if type(value := getattr(asked, name)) is not int or value < least:
-                raise FprevError(f"{name} takes a whole number from {least} up, not {value!r}")
-        if asked.batch * (asked.tokens + asked.padding + asked.generate) > _MOST_TOKENS:
-            raise FprevError(f"a batch is limited to {_MOST_TOKENS:,} tokens in all")
-        if type(asked.decode) is not bool:
-            raise FprevError(f"decode takes true or false, not {asked.decode!r}")
-        if not isinstance(asked.attention, str | None):
-            raise FprevError(f"attention takes a name, such as eager, not {asked.attention!r}")
-        if asked.dtype not in _DTYPES:
-            raise FprevError(f"dtype takes one of {', '.join(_DTYPES)}, not {asked.dtype!r}")
-        return asked
+_OF_SOUND = ("input_values", "input_features")
 
 
 def run_of(text: str, arguments: Mapping[str, Any], loaded: dict[Any, Any]) -> Callable[[], Any] | None:
@@ -59,29 +29,48 @@ def run_of(text: str, arguments: Mapping[str, Any], loaded: dict[Any, Any]) -> C
         return None
     if Path(name).is_dir() and not Path(name, "config.json").is_file():
         raise FprevError(f"the folder {name} has no config.json, so it holds no Transformers model")
-    asked = _Arguments.of(arguments)
+    asked = Arguments.of(arguments)
     key = name, asked.dtype, asked.device, asked.attention
     if key not in loaded:
         loaded[key] = load(*key)
     model = loaded[key]
     if model.main_input_name == "input_ids" or samples.pairs_text_with_images(model):
         run = _on_text(name, model, asked)
-    elif model.main_input_name == "pixel_values":
-        if for_text := sorted(arguments.keys() & {"tokens", "padding", "decode", "generate", "prompt"}):
-            raise FprevError(f"{name} takes images, so it has no {for_text[0]}")
-        run = _one_pass(model, {"pixel_values": samples.images(model, asked.batch)}, Batch(asked.batch))
     else:
-        raise FprevError(f"{name} takes {model.main_input_name}, not text or images; write a function that runs it")
+        run = _forward(model, _other_inputs(name, model, asked, set(arguments)), Batch(asked.batch), asked)
 
     def guarded() -> dict[str, Any]:
-        with torch.no_grad(), without_hub_kernels():
+        with torch.set_grad_enabled(asked.train), without_hub_kernels(), _compiled_if_asked(model):
             return run()
 
     return guarded
 
 
-def _one_pass(model: Any, given: dict[str, Any], batch: Batch) -> _Run:
-    return lambda: batch.first_sample(model(**given))
+@contextmanager
+def _compiled_if_asked(model: Any) -> Iterator[None]:
+    if not asks_to_compile.get():
+        yield
+        return
+    model.forward = torch.compile(model.forward)
+    try:
+        yield
+    finally:
+        del model.forward
+
+
+def _other_inputs(name: str, model: Any, asked: Arguments, given: set[str]) -> dict[str, Any]:
+    kind = model.main_input_name
+    if kind != "pixel_values" and kind not in _OF_SOUND:
+        raise FprevError(f"{name} takes {kind}, not text, images or sound; write a function that runs it")
+    has_a_decoder = model.config.is_encoder_decoder and kind in _OF_SOUND and samples.takes(model, "decoder_input_ids")
+    if for_text := sorted(given & (FOR_TEXT - {"tokens"} if has_a_decoder else FOR_TEXT)):
+        raise FprevError(f"{name} takes {'sound' if kind in _OF_SOUND else 'images'}, so it has no {for_text[0]}")
+    inputs = {
+        kind: samples.sounds(name, model, asked.batch) if kind in _OF_SOUND else samples.images(model, asked.batch)
+    }
+    if has_a_decoder:
+        inputs["decoder_input_ids"] = samples.tokens(model, asked.batch, asked.tokens, None)
+    return inputs
 
 
 def _prompt(name: str, text: str) -> list[int]:
@@ -93,36 +82,109 @@ def _prompt(name: str, text: str) -> list[int]:
     return list(prompt)
 
 
-def _on_text(name: str, model: Any, asked: _Arguments) -> _Run:
+def _on_text(name: str, model: Any, asked: Arguments) -> _Run:
     prompt = None if asked.prompt is None else _prompt(name, str(asked.prompt))
     length = len(prompt) if prompt else asked.tokens
     most = getattr(model.config.get_text_config(), "max_position_embeddings", None) or 0
     if 0 < most < length + asked.padding + asked.generate:  # a model with no limit may give -1
         raise FprevError(f"{name} takes at most {most:,} tokens, padding included")
     tokens = samples.tokens(model, asked.batch, length, prompt)
-    if asked.generate:
-        return _generating(name, model, tokens, asked)
     if asked.decode:
         return _decoding(name, model, tokens, asked)
     batch = Batch.of_text(model, asked.batch, length, asked.padding)
-    return _one_pass(model, samples.text_inputs(model, tokens, batch), batch)
+    if asked.padding_side != "auto":
+        batch = replace(batch, pads_left=asked.padding_side == "left")
+    if asked.generate:
+        return _generating(name, model, tokens, batch, asked)
+    return _forward(model, samples.text_inputs(model, tokens, batch), batch, asked)
 
 
-def _generating(name: str, model: Any, tokens: Any, asked: _Arguments) -> _Run:
-    """Returns a run that adds so many tokens, each the likeliest, and gives them with their logits."""
-    if not model.can_generate() or asked.padding or asked.decode:
-        raise FprevError(f"generate needs a model that generates, as {name} must be, and no padding or decode")
-    options = {"min_new_tokens": asked.generate, "max_new_tokens": asked.generate, "do_sample": False, "num_beams": 1}
-    options |= {"attention_mask": torch.ones_like(tokens), "output_logits": True, "return_dict_in_generate": True}
+def _forward(model: Any, given: dict[str, Any], batch: Batch, asked: Arguments) -> _Run:
+    if asked.train:
+        return _training(model, given, batch, asked.accumulate)
+    if asked.pool != "none":
+        return _pooling(model, given, batch, asked.pool)
+    return lambda: batch.first_samples(model(**given))
+
+
+def _pooling(model: Any, given: dict[str, Any], batch: Batch, how: str) -> _Run:
+    """Returns a run that makes one embedding of the last hidden states, as a sentence encoder does."""
+    if model.config.is_encoder_decoder or samples.pairs_text_with_images(model):
+        raise FprevError("pool needs a model that is one encoder or one decoder, of text alone")
+    first = batch.padding if batch.pads_left else 0
 
     def run() -> dict[str, Any]:
-        made = model.generate(tokens, pad_token_id=0, **options)
-        return {"tokens": made.sequences[:1], "logits": torch.stack(made.logits, 1)[:1]}
+        states = model(**given, output_hidden_states=True).hidden_states[-1]
+        if how == "mean":
+            mask = given["attention_mask"][..., None].to(states.dtype)
+            return {"embedding": ((states * mask).sum(1) / mask.sum(1))[:1]}
+        return {"embedding": states[:1, first if how == "cls" else first + batch.length - 1]}
 
     return run
 
 
-def _decoding(name: str, model: Any, tokens: Any, asked: _Arguments) -> _Run:
+def _training(model: Any, given: dict[str, Any], batch: Batch, parts: int) -> _Run:
+    """Returns a run that gives the whole batch's loss and gradients. Dropout stays off, so only rounding can differ."""
+    part = replace(batch, batch=batch.batch // parts)
+
+    def scores(number: int) -> Any:
+        own = {name: each.chunk(parts)[number] for name, each in given.items()}
+        return next(iter(part.first_samples(model(**own), part.batch).values()))
+
+    with torch.no_grad(), without_hub_kernels():
+        *places, classes = scores(0).shape
+    random = torch.Generator().manual_seed(0)
+    labels = torch.randint(classes, (batch.batch, *places[1:]), generator=random).to(model.device)
+
+    def run() -> dict[str, Any]:
+        model.zero_grad()
+        losses = []
+        for number, own in enumerate(labels.chunk(parts)):
+            loss = torch.nn.functional.cross_entropy(scores(number).flatten(0, -2), own.flatten()) / parts
+            loss.backward()
+            losses.append(loss.detach())
+        gradients = {name: each.grad for name, each in model.named_parameters() if each.grad is not None}
+        return {"loss": sum(losses[1:], losses[0]), "gradients": gradients}
+
+    return run
+
+
+def _generating(name: str, model: Any, tokens: Any, batch: Batch, asked: Arguments) -> _Run:
+    """Returns a run that adds so many tokens, each the likeliest, and gives them with their logits."""
+    if not model.can_generate():
+        raise FprevError(f"generate needs a model that generates, and {name} does not")
+    has_an_encoder = model.config.is_encoder_decoder
+    if not has_an_encoder:
+        if asked.padding and asked.padding_side == "right":
+            raise FprevError("new tokens follow the last one, so generate needs its padding on the left")
+        batch = replace(batch, pads_left=True)
+    given = samples.padded_text(model, tokens, batch)
+    options = {"min_new_tokens": asked.generate, "max_new_tokens": asked.generate, "do_sample": False, "num_beams": 1}
+    options |= {"pad_token_id": 0, "output_logits": True, "return_dict_in_generate": True}
+
+    def returned(sequences: Any, logits: Any) -> dict[str, Any]:
+        return {
+            "tokens": sequences[:1, 0 if has_an_encoder else batch.padding :],
+            "logits": logits[:1, -asked.generate :],
+        }
+
+    def run() -> dict[str, Any]:
+        made = model.generate(**given, **options)
+        return returned(made.sequences, torch.stack(made.logits, 1))
+
+    if not asked.one_pass:
+        return run
+    # A trainer scores, in one pass, the tokens that were generated before.
+    with without_hub_kernels():
+        sequences = model.generate(**given, **options).sequences
+    if has_an_encoder:
+        whole = {**given, "decoder_input_ids": sequences[:, :-1]}
+    else:
+        whole = samples.text_inputs(model, sequences[:, batch.padding : -1], batch)
+    return lambda: returned(sequences, model(**whole).logits.float())  # generate() gives float32 too
+
+
+def _decoding(name: str, model: Any, tokens: Any, asked: Arguments) -> _Run:
     """Returns a run in which the last token goes by itself, with the cache of those before it."""
     cache = next((each for each in _CACHES if samples.takes(model, each)), None)
     if not (model.can_generate() and cache) or model.config.is_encoder_decoder:

@@ -26,6 +26,18 @@ def images(model: Any, batch: int) -> Any:
     return torch.stack([torch.randn(shape, generator=random) for _ in range(batch)]).to(model.device, model.dtype)
 
 
+def sounds(name: str, model: Any, batch: int) -> Any:
+    """Returns a second of noise for each sample, as the model's own feature extractor prepares it."""
+    import transformers
+
+    extractor = transformers.AutoFeatureExtractor.from_pretrained(name, trust_remote_code=False)
+    rate = extractor.sampling_rate
+    random = torch.Generator().manual_seed(0)
+    noises = [torch.randn(rate, generator=random).numpy() / 10 for _ in range(batch)]
+    prepared = [extractor(each, sampling_rate=rate, return_tensors="pt")[model.main_input_name] for each in noises]
+    return torch.cat(prepared).to(model.device, model.dtype)
+
+
 def _special_token(config: Any, name: str) -> int | None:
     token = getattr(config, name, None)
     return token if isinstance(token, int) and 0 <= token < config.vocab_size else None
@@ -75,33 +87,40 @@ class Batch:
     def padded(self, rows: Any, value: int) -> Any:
         return torch.nn.functional.pad(rows, (self.padding, 0) if self.pads_left else (0, self.padding), value=value)
 
-    def first_sample(self, outputs: Any) -> dict[str, Any]:
-        """Returns its outputs, whose shapes depend on neither the batch nor the padding."""
+    def first_samples(self, outputs: Any, count: int = 1) -> dict[str, Any]:
+        """Returns their outputs, whose shapes depend on neither the batch nor the padding."""
         tensors = [name for name, each in outputs.items() if torch.is_tensor(each)]
         if not tensors:
             raise FprevError(f"it returns only {', '.join(outputs)}, and no tensor; write a function that runs it")
         names = next((each for each in _RESULTS if set(each) <= set(tensors)), tensors[:1])
-        return {name: self._part(name, outputs[name]) for name in names}
+        return {name: self._part(name, outputs[name], count) for name in names}
 
-    def _part(self, name: str, output: Any) -> Any:
+    def _part(self, name: str, output: Any, count: int) -> Any:
         unclear = f"its {name} has the shape {tuple(output.shape)}, in which fprev cannot tell"
         if output.shape[:1] != (self.batch,):
             raise FprevError(f"{unclear} the first sample from the others; write a function that runs it")
         if name == "logits_per_image":
-            return output[:1, :1]
+            return output[:count, :count]
         has_tokens = output.ndim > 2 or name in self.scores
         # A decoder beside a padded encoder has no padding of its own.
         if not (self.padding and has_tokens) or output.shape[1] == self.length:
-            return output[:1]
+            return output[:count]
         if output.shape[1] != self.length + self.padding:
             raise FprevError(f"{unclear} the tokens from their padding; write a function that runs it")
-        return output[:1].narrow(1, self.padding if self.pads_left else 0, self.length)
+        return output[:count].narrow(1, self.padding if self.pads_left else 0, self.length)
+
+
+def padded_text(model: Any, rows: Any, batch: Batch) -> dict[str, Any]:
+    mask = batch.padded(torch.ones_like(rows), 0)
+    return {"input_ids": batch.padded(rows, _padding_token(model)), "attention_mask": mask}
 
 
 def text_inputs(model: Any, rows: Any, batch: Batch) -> dict[str, Any]:
     kind = type(model).__name__
-    mask = batch.padded(torch.ones_like(rows), 0)
-    given = {"input_ids": batch.padded(rows, _padding_token(model)), "attention_mask": mask}
+    given = padded_text(model, rows, batch)
+    mask = given["attention_mask"]
+    if batch.pads_left and model.can_generate() and takes(model, "position_ids"):  # as generate() numbers them
+        given["position_ids"] = (mask.cumsum(1) - 1).clamp(min=0)
     if kind.endswith("ForMultipleChoice"):
         return {name: each[:, None] for name, each in given.items()}
     # A classifier makes its decoder's tokens itself, and needs them to line up with the encoder's.

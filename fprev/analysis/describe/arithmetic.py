@@ -136,12 +136,14 @@ def ending_words(domain: Domain, shown: OutputClass) -> list[str]:
     return _total_words(domain, shown.tree, shown.arithmetic) + maps
 
 
-def ending_details(shown: OutputClass) -> list[str]:
+def ending_details(domain: Domain, shown: OutputClass) -> list[str]:
     if shown.arithmetic is None:
         return []
     finish = shown.arithmetic.finish
     of_maps = [each for node in finish.maps for each in node.roundings]
-    return step_details(Step((*finish.roundings, *of_maps), plus_zero=finish.plus_zero))
+    may_round = _total_words(domain, shown.tree, shown.arithmetic)
+    of_the_total = [each for each in finish.roundings if may_round or each.flush is not Flush.NEVER]
+    return step_details(Step((*of_the_total, *of_maps), plus_zero=finish.plus_zero))
 
 
 def tally(words: Sequence[str], counts: Sequence[int]) -> Counter[str]:
@@ -173,7 +175,7 @@ def describe_arithmetic(domain: Domain, tree: Tree, arithmetic: Arithmetic, exce
     lines = _tally_lines("products" if domain.has_products else "terms", terms)
     if domain.bias:
         words = leaf_words(arithmetic.step(domain.length), domain, is_bias=True)
-        lines.append(f"bias: leaf {domain.length}" + (f", {words}" if words else ""))
+        lines.append("bias: c, one more term" + (f", {words}" if words else ""))
     lines += _tally_lines("additions", tally(list(map(node_words, steps)), arithmetic.counts(slice(tree.n, None))))
     lines += dict.fromkeys(f"fused unit: {unit_words(step.unit, step.roundings[0])}" for step in steps if step.unit)
     finish = arithmetic.finish

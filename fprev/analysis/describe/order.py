@@ -47,7 +47,7 @@ class Order:
                 text += f", {clause.text if before.has_aside else clause.predicate}"  # as in "8 lanes, added"
             else:
                 text += f"; {clause.text}"
-        return f"{text} [tree {self.mark}]" if self.mark else text
+        return f"{text} (in outline; the whole tree's hash is {self.mark})" if self.mark else text
 
 
 @lru_cache(maxsize=4)  # one report asks about a tree several times
@@ -91,8 +91,17 @@ def contrast(a: Order, b: Order) -> str:
         for ours, theirs in zip_longest(a.about(*topics), b.about(*topics)):
             # Words that leave something unsaid may lack a clause that holds.
             if (ours or not a.mark) and (theirs or not b.mark) and _said(ours) != _said(theirs):
+                if not (ours and theirs) and Topic.LANES not in topics and Topic.BIAS not in topics:
+                    return _one_sided(topics, ours, theirs)
                 return sentence.format(a=_said(ours), b=_said(theirs), a_does=_does(ours), b_does=_does(theirs))
     return "they add the terms in different orders"
+
+
+def _one_sided(topics: tuple[Topic, ...], ours: Clause | None, theirs: Clause | None) -> str:
+    owner, other = "AB" if ours else "BA"
+    if Topic.CUT in topics:
+        return f"{owner} splits the sum into {_said(ours or theirs)}, and {other} does not split it"
+    return f"only {owner} has this: {_said(ours or theirs)}"
 
 
 def _said(clause: Clause | None) -> str:

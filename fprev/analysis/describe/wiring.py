@@ -11,7 +11,7 @@ from fprev.model.problem.strands import ABSENT, INPUT_LETTERS, Gaps
 from fprev.model.summation.outputs import as_ranges
 from fprev.model.summation.tree import Tree
 
-_GAPS = {
+GAP_WORDS = {
     Gaps.SKIPPED: "are left out",
     Gaps.ZERO: "count as +0",
     Gaps.PADDED: "count as +0 times their second factor",
@@ -90,7 +90,7 @@ def describe_borders(domain: Domain, has_replay: bool) -> list[str]:
         return []
     sizes = domain.wiring.term_counts
     short = int(np.count_nonzero(sizes < sizes.max())) * domain.grid[1]
-    missing = f"; the missing ones {_GAPS[domain.wiring.gaps]}" if has_replay else ""
+    missing = f"; the missing ones {GAP_WORDS[domain.wiring.gaps]}" if has_replay else ""
     return [f"{counted(short, 'output')} have fewer terms, down to {sizes.min():,}{missing}"] if short else []
 
 

@@ -13,6 +13,7 @@ from fprev.model.plans.plan import Half, Halves, Loop, Shared, Sized
 
 _GRANULES = (1, 2, 4, 8, 16, 32, 64, 128, 256)  # kernels cut at multiples of a vector's width, or of a few
 _MOST_SIZES = 8  # more would be a list of blocks, and no pattern
+_CUTS_COMPARED = 2
 _MOST_PIECES = 4096  # walking a tree in Python is slow
 _MOST_PARTS = 256  # equal parts are for threads
 
@@ -23,8 +24,8 @@ def _first_sizes(example: Example) -> list[int]:
     sizes = example.sizes[path]
     steps = np.diff(sizes)
     ends = np.flatnonzero(steps[1:] > steps[:-1]) + 1
-    ends = np.append(ends, len(steps) - 1)[-_MOST_SIZES:] if len(steps) > 1 else ends
-    return sorted({int(size) for size in sizes[ends[example.has_stride(path[ends], 1)]]}, reverse=True)
+    ends = np.append(ends, len(steps) - 1) if len(steps) > 1 else ends
+    return sorted({int(size) for size in sizes[ends[example.has_stride(path[ends], 1)][-_MOST_SIZES:]]}, reverse=True)
 
 
 def _smallest_blocks(example: Example) -> list[int]:
@@ -86,12 +87,22 @@ def halvings(examples: Sequence[Example]) -> Iterator[tuple[Halves, list[Example
     if not (halves := largest.halves_of(largest.tree.root)):
         return
     found = []
-    for granule in (*_GRANULES, *_first_sizes(largest)):
+    for granule in dict.fromkeys((*_GRANULES, *_first_sizes(largest), *_common_factors(largest))):
         for half in Half:
             plan = Halves(0, half, granule, Loop(()), largest.rounding(largest.tree.root))
             if plan.cut(largest.n) == largest.sizes[halves[0]] and (fitted := _down_to_blocks(plan, examples)):
                 found.append(fitted)
     yield from sorted(dict(found).items(), key=lambda each: each[0].above)
+
+
+def _common_factors(example: Example) -> list[int]:
+    """What the first cuts are all multiples of. A kernel that unrolls by 6 cuts at a multiple of that."""
+    sizes: list[int] = []
+    node = example.tree.root
+    while len(sizes) < _CUTS_COMPARED and (halves := example.halves_of(node)) and min(halves) >= example.n:
+        sizes.append(int(example.sizes[node := halves[0]]))
+    common = math.gcd(*sizes)
+    return [each for each in range(3, min(common, _GRANULES[-1]) + 1) if common % each == 0]
 
 
 def _down_to_blocks(plan: Halves, examples: Sequence[Example]) -> tuple[Halves, list[Example]] | None:

@@ -4,7 +4,8 @@ const MOST_MEETINGS = 3;
 const LEAST_SCALE = 2 / 3;
 const HINT = "Click an addition or a term to see its arithmetic.";
 
-const listed = (numbers) => new Intl.ListFormat("en-GB").format(numbers.map(grouped));
+const listed = (words) => new Intl.ListFormat("en-GB").format(words);
+const remember = (key, value) => history.replaceState({ ...history.state, [key]: value }, "");
 const tuple = (index) => `(${index.join(", ")}${index.length === 1 ? "," : ""})`;
 
 // A case of a survey has no size until it is opened, and so cannot be scrolled before.
@@ -40,26 +41,29 @@ class Side {
     onceVisible(this.box, () => this.scrollToChosen());
   }
 
-  pick(number) {
-    history.replaceState({ ...history.state, [this.key]: number }, "");
-    this.show(number);
+  pick(number, output) {
+    remember(this.key, number);
+    this.show(number, output);
   }
 
-  show(number) {
+  show(number, output = this.classes[number].at) {
     const data = this.classes[number].tree;
     this.picker.selectedIndex = number;
     this.views.forEach((view, i) => (view.hidden = i !== number));
     this.answer.textContent = this.name && number !== this.shown ? `The text at the top is about class ${this.shown + 1}.` : "";
-    this.heading.textContent = [this.name, this.classes.length > 1 && `class ${number + 1}`].filter(Boolean).join(", ");
+    const terms = this.wiring && data ? new Terms(this.wiring, this.outputs.shape, output) : null;
+    const ofTheOutput = terms && output.length && `output ${tuple(output)}`;
+    this.heading.textContent = [this.name, this.classes.length > 1 && `class ${number + 1}`, ofTheOutput].filter(Boolean).join(", ");
     this.outline.replaceChildren(...(data?.outline ?? []).map((line) => element("span", {}, line)));
-    this.tree = data && new Tree(data, (button) => this.choose(button));
+    this.tree = data && new Tree(data, (button) => this.choose(button), terms);
     this.box.replaceChildren();
     this.note.textContent = data ? HINT : "These outputs have no terms.";
     if (!data) return;
     this.box.append(this.tree.row("", this.tree.partView(this.tree.whole, 0)), ...(data.ending ? [this.tree.endingView()] : []));
     this.box.querySelector("details")?.unfold();
-    if (number === this.shown && this.terms.length) this.find(this.terms);
-    if (number === this.shown && this.atEnding) this.choose(this.box.querySelector(".ending"));
+    if (this.typed) this.findTyped(this.typed);
+    else if (this.terms.length) this.find(this.terms);
+    else if (number === this.shown && this.atEnding) this.choose(this.box.querySelector(".ending"));
     this.scrollToChosen();
   }
 
@@ -79,7 +83,13 @@ class Side {
   }
 
   findTyped(text) {
+    this.typed = text;
     if (!this.tree) return;
+    try {
+      text = this.tree.output?.withTermsForElements(text) ?? text;
+    } catch (error) {
+      return this.refuse(error.message);
+    }
     const terms = parseTerms(text, this.tree.size, this.tree.bias);
     if (terms) this.find(terms);
     else this.refuse("Enter one term or several by their indices, such as 5 and 9, or x[5].");
@@ -94,7 +104,7 @@ class Side {
     views.forEach((view) => view.classList.add("found"));
     rows.forEach((row) => row.adder.classList.add("meeting"));
     if (!rows.length) return this.choose(views[0]);
-    const [first, ...later] = rows.slice(0, MOST_MEETINGS).map((row) => listed(views.filter((view) => isUnder(row, view)).map((view) => view.index)));
+    const [first, ...later] = rows.slice(0, MOST_MEETINGS).map((row) => listed(views.filter((view) => isUnder(row, view)).map((view) => this.tree.numberOf(view.index))));
     const others = later.map((names, i) => `Terms ${names} meet in a sum of ${counted(rows[i + 1].adder.size, "term")}.`);
     this.choose(rows[0].adder, [`Terms ${first} meet in the highlighted addition.`, ...rows[0].adder.lines, ...others]);
   }
@@ -114,39 +124,57 @@ class Side {
       answer = `There is no output ${tuple(index)} in a result of shape ${tuple(shape)}.`;
     } else if (index) {
       const number = classOf(this.outputs, index), at = this.classes[number]?.at;
-      if (number >= 0) this.pick(number);
+      if (number >= 0) this.pick(number, index);
       answer = number < 0 ? `Output ${tuple(index)} has no tree.` : `Output ${tuple(index)} is in class ${number + 1}.`;
-      if (at && tuple(at) !== tuple(index)) answer += ` It is shown by output ${tuple(at)}, whose terms may be other ones, or more.`;
+      const terms = number >= 0 && this.tree?.output, count = terms && terms.leaves.length;
+      if (terms && count < terms.length) answer += ` It has ${grouped(count)} of the ${counted(terms.length, "term")} in the tree below; the others ${terms.gaps}.`;
+      if (!this.wiring && at && tuple(at) !== tuple(index)) answer += ` It is shown by output ${tuple(at)}, whose terms may be other ones, or more.`;
     }
     this.answer.textContent = answer;
   }
 }
 
-function fieldForm(className, label, button, properties, submit) {
+// What was asked last is kept in the browser's history under `key`, and asked again on Back.
+function fieldForm(className, key, label, button, properties, submit) {
   const field = element("input", { autocomplete: "off", required: true, ...properties });
   const form = element("form", { className }, element("label", {}, `${label} `, field), element("button", {}, button));
   form.addEventListener("submit", (event) => {
     event.preventDefault();
+    remember(key, field.value);
     submit(field.value);
   });
+  const asked = history.state?.[key];
+  if (asked) submit((field.value = asked));
   return form;
 }
 
 document.querySelectorAll(".explorer").forEach((explorer, number) => {
   const above = explorer.querySelectorAll(".side");
   const sides = JSON.parse(explorer.firstChild.textContent).map((data, i) => new Side(data, above[i], `class-${number}-${i}`));
-  const varied = sides.find(({ outputs }) => new Set(outputs.table.flat()).size > 1);
+  const varied = sides.find(({ outputs, wiring }) => new Set(outputs.table.flat()).size > 1 || (wiring && outputs.shape.length));
+  const forms = [];
   if (varied) {
-    const placeholder = `such as ${varied.outputs.shape.map((size) => size - 1).join(", ")}`;
-    explorer.prepend(fieldForm("output", "Output", "Find its class", { placeholder }, (text) => sides.forEach((side) => side.findOutput(text))));
+    const key = `output-${number}`, placeholder = `such as ${varied.outputs.shape.map((size) => size - 1).join(", ")}`;
+    const form = fieldForm("output", key, "Output", "Show it", { placeholder }, (text) => sides.forEach((side) => side.findOutput(text)));
+    for (const { picker } of sides)
+      picker.addEventListener("change", () => {
+        form.reset();
+        remember(key, "");
+      });
+    // With one class, an output changes nothing but the tree, so its field stands beside that.
+    if (sides.some(({ classes }) => classes.length > 1)) explorer.prepend(form);
+    else forms.push(form, ...sides.map((side) => side.answer));
   }
-  const properties = { value: sides[0].terms.join(", "), placeholder: "such as 5 and 9" };
-  const terms = fieldForm("terms", "Terms", "Find", properties, (text) => {
-    sides.forEach((side) => side.findTyped(text));
-    sides[0].panel.scrollIntoView({ block: "nearest" });
-  });
-  explorer.append(element("h2", {}, "Explore"), terms, element("div", { className: "sides" }, ...sides.map((side) => side.element)));
+  const [{ terms: opening, tree }] = sides;
+  const properties = { value: opening.map((term) => (term === tree?.bias ? "c" : term)).join(", "), placeholder: "such as 5 and 9" };
+  const terms = fieldForm("terms", `terms-${number}`, "Terms", "Find", properties, (text) => sides.forEach((side) => side.findTyped(text)));
+  terms.addEventListener("submit", () => sides[0].panel.scrollIntoView({ block: "nearest" }));
+  explorer.append(element("h2", {}, "Explore"), ...forms, terms, element("div", { className: "sides" }, ...sides.map((side) => side.element)));
 });
+
+// Several rows may lead to one case, whose link must lead back to the one that was left.
+for (const link of document.querySelectorAll('.records a[href^="#case-"]'))
+  link.addEventListener("click", () => (document.querySelector(`${link.hash} .back`).hash = link.closest("tr").id));
 
 // A picture shrinks only while its text can be read. Then it scrolls in its frame, from the middle.
 for (const frame of document.querySelectorAll(".picture")) {

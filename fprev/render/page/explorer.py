@@ -24,6 +24,7 @@ from fprev.model.summation.folding import BIAS_STEP
 from fprev.model.summation.outputs import OutputMap, as_ranges
 from fprev.render.outline import Notation, outline
 from fprev.render.page.markup import paragraphs, text
+from fprev.render.page.wiring import wiring_data
 from fprev.render.picture.painter import paint_sample, paint_tree
 from fprev.render.picture.scene import ClassMap, Pane, legend
 from fprev.render.picture.spec_scene import HALF_WIDTH, WHOLE_WIDTH, Room, spec_scene
@@ -75,8 +76,7 @@ def _side(column: Column, room: Room, most_pictures: int) -> str:
         elif number == shown or number < most_pictures:
             view = class_view(example, room=room)
         else:
-            advice = f"fprev show SPEC --at {','.join(map(str, example.at))} -o FILE.svg"
-            view = paragraphs([*caption(example), f"this class has no picture here; `{advice}` draws it"])
+            view = paragraphs([*caption(example), "this class has no picture here, but its tree is below"])
         html += f'<div class="view"{"" if number == shown else " hidden"}>{view}</div>'
     return f'<div class="side">{html}</div>'
 
@@ -119,26 +119,32 @@ def _side_data(column: Column) -> dict[str, Any]:
     """Returns what `Side` in explorer.js reads."""
     spec = column.spec
     shown, examples = _examples(spec)
+    wiring = wiring_data(spec)
     classes = [
         {
             "where": class_text(spec.domain, spec.outputs, number),
-            "at": example.at if example and terms_vary(spec.domain) else None,
-            "tree": example and _tree_data(Notation(example)),
+            "at": example.at if example and (wiring or terms_vary(spec.domain)) else None,
+            "tree": example and _tree_data(Notation(example, for_its_class=bool(wiring))),
         }
         for number, example in enumerate(examples)
     ]
-    opening = {"shown": shown, "terms": column.terms, "atEnding": column.at_ending}
-    return {"name": column.name, **opening, "outputs": _outputs_data(spec), "classes": classes}
+    terms = column.terms
+    if wiring:  # its trees have all the leaves, where the text counts only those of this output
+        leaves = [*spec.domain.wiring.present(spec.domain.cell(spec.at)[0]).tolist(), spec.domain.length]
+        terms = tuple(leaves[each] for each in terms)
+    opening = {"shown": shown, "terms": terms, "atEnding": column.at_ending}
+    return {"name": column.name, **opening, "wiring": wiring, "outputs": _outputs_data(spec), "classes": classes}
 
 
 def _tree_data(notation: Notation) -> dict[str, Any]:
     """Returns what tree.js reads. Its parts unfold on demand, so a million terms take no more room than their spec."""
     ending = ", then ".join(ending_words(notation.domain, notation.shown)) or NO_ENDING
+    details = ending_details(notation.domain, notation.shown)
     return {
         "parts": list(map(encode_part, notation.parts)),
         "terms": {part.step: _term_data(notation, part.step) for part in notation.parts if not part.items},
         "additions": {label: _addition_data(notation, label) for label in set(notation.labels)},
-        "ending": notation.shown.arithmetic and {"words": ending, "details": ending_details(notation.shown)},
+        "ending": notation.shown.arithmetic and {"words": ending, "details": details},
         "bias": notation.domain.length if notation.domain.bias else None,
         "outline": outline(notation),
     }

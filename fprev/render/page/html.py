@@ -1,5 +1,7 @@
 """The pages of a spec, a diff, a survey diff and a model."""
 
+from collections import defaultdict
+
 from fprev.analysis.compare.diff import Diff
 from fprev.analysis.compare.differences import Difference
 from fprev.analysis.compare.surveys import SurveyDiff
@@ -9,13 +11,14 @@ from fprev.model.summation.tree import Tree
 from fprev.render import run_report
 from fprev.render.diff_report import diff_text, side_title, verdict_line
 from fprev.render.page.explorer import Column, class_view, explorer, figure
-from fprev.render.page.markup import listing, page, paragraphs, table, text
+from fprev.render.page.markup import dotted, listing, page, paragraphs, table, text
 from fprev.render.picture.diff_scene import can_draw, diff_scene, drawn_specs, shows_steps
 from fprev.render.picture.formula_scene import steps_pane
 from fprev.render.report import class_lines, headline, verdict
 from fprev.render.report import report as spec_report
+from fprev.render.run_lead import lead_lines
 from fprev.render.survey_report import case_size, case_verdict, survey_summary
-from fprev.studies.runs.report import Report
+from fprev.studies.runs.report import Report, Source
 
 #: Of one side's classes: on a page of its own, and among the many cases of a survey or a model.
 _MOST_PICTURES = 24
@@ -74,28 +77,54 @@ def survey_page(found: SurveyDiff, title: str) -> str:
 
 
 def _run_page(report: Report) -> str:
-    numbers: dict[int, int] = {}  # sources that share their kernels share a diff
+    sharing: defaultdict[int, list[int]] = defaultdict(list)  # sources that share their kernels share a diff
+    marks = _marks(report)
     rows = []
-    sections: list[str] = []
-    for source in report.sources:
-        shapes = run_report.shapes_text(source)
+    for row, source in enumerate(report.sources):
         causes = text(", ".join(source.causes))
         if source.diff:
-            number = numbers.setdefault(id(source.diff), len(numbers))
-            if number == len(sections):
-                sections.append(_case(number, f"{source.op} on {shapes}", source.diff))
-            causes = f'<a href="#case-{number}">{causes}</a>'
+            sharing[id(source.diff)].append(row)
+            causes = f'<a href="#case-{sharing[id(source.diff)][0]}">{causes}</a>'
+        module = " ".join([dotted(source.module), *(f"<mark>{each}</mark>" for each in marks[row])])
         size = run_report.size_text(source.gap) if source.gap else ""
-        rows.append([text(source.module), text(source.op), causes, text(shapes), text(size), text(source.note or "")])
+        rows.append(
+            [module, dotted(source.op), causes, *map(text, [run_report.shapes_text(source), size, source.note or ""])]
+        )
     headings = ["Module", "Operator", "Causes", "Inputs", "Differs by", "Note"]
-    sources = f"<h2>Sources</h2>{table(headings, rows)}" if rows else ""
-    summary = listing(run_report.lines_below_the_verdict(report))
-    return page(run_report.verdict_line(report), [f'<section id="cases">{summary}{sources}</section>', *sections])
+    body = [f'<div class="lead">{paragraphs(lead_lines(report))}</div>', listing(run_report.finding_lines(report))]
+    if fixes := run_report.fix_lines(report):
+        body.append("<h2>Fixes</h2>" + _marked_fixes(report, fixes[1:]))
+    if rows:
+        body.append(f"<h2>Every place where the runs part</h2>{table(headings, rows)}")
+    sections = [_case_of_sources(own[0], [report.sources[row] for row in own]) for own in sharing.values()]
+    return page(" against ".join(report.labels), [f'<section id="cases">{"".join(body)}</section>', *sections])
 
 
-def _case(number: int, title: str, found: Diff) -> str:
-    heading = f'<h2>{text(title)}</h2><p><a href="#cases">Back to the table</a></p>'
-    return f'<section class="case" id="case-{number}">{heading}{_diff_body(found, _MOST_PICTURES_IN_A_CASE)}</section>'
+def _marks(report: Report) -> defaultdict[int, list[str]]:
+    """Returns words for the rows that matter most."""
+    marks = defaultdict(list, {0: ["starts here" if report.only_rounding and report.complete else "look here first"]})
+    gaps = {row: source.gap.relative for row, source in enumerate(report.sources) if source.gap}
+    if len(gaps) > 1:
+        marks[max(gaps, key=gaps.__getitem__)].append("largest")
+    return marks
+
+
+def _marked_fixes(report: Report, lines: list[str]) -> str:
+    best = report.fixes[0]
+    return (f"<p><mark>this works</mark> {text(best.fix)}</p>" if best.same else "") + listing(lines)
+
+
+def _case_of_sources(row: int, sources: list[Source]) -> str:
+    first = sources[0]
+    assert first.diff
+    modules = run_report.modules_text(sources)
+    title = f"{first.op} on {run_report.shapes_text(first)}"
+    return _case(row, f"{modules}: {title}" if modules else title, first.diff)
+
+
+def _case(row: int, title: str, found: Diff) -> str:
+    heading = f'<h2>{text(title)}</h2><p><a class="back" href="#row-{row}">Back to the table</a></p>'
+    return f'<section class="case" id="case-{row}">{heading}{_diff_body(found, _MOST_PICTURES_IN_A_CASE)}</section>'
 
 
 def _diff_body(found: Diff, most_pictures: int) -> str:

@@ -8,11 +8,16 @@ from importlib.resources import files
 
 from fprev.render.text import printable
 
-_SCRIPTS = ("queries.js", "tree.js", "explorer.js")
+_SCRIPTS = ("wiring.js", "queries.js", "tree.js", "explorer.js")
 
 
 def text(given: str) -> str:
     return escape(printable(given))
+
+
+def dotted(name: str) -> str:
+    """Returns a name that a narrow cell breaks after its dots, and nowhere else."""
+    return f'<span class="name">{text(name).replace(".", ".<wbr>")}</span>'
 
 
 def paragraphs(lines: Iterable[str]) -> str:
@@ -28,9 +33,9 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     """Returns a table of cells of HTML. Each has its heading, since a narrow screen shows them one below another."""
     head = "".join(f'<th scope="col">{text(each)}</th>' for each in headings)
     body = ""
-    for row in rows:
+    for number, row in enumerate(rows):
         cells = (f'<td data-heading="{text(name)}">{cell}</td>' for name, cell in zip(headings, row, strict=True))
-        body += f"<tr>{''.join(cells)}</tr>"
+        body += f'<tr id="row-{number}">{"".join(cells)}</tr>'
     return f'<table class="records"><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>'
 
 

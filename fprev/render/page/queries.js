@@ -36,7 +36,7 @@ function parseOutput(text, axes) {
 
 // The number of an output's class, which is negative if it has no tree. The map is from explorer.py.
 function classOf({ shape, columns, kinds, table }, index) {
-  const flat = index.reduce((sum, each, axis) => sum * shape[axis] + each, 0);
+  const flat = flatIndex(index, shape);
   const [row, column] = [Math.floor(flat / columns), flat % columns].map((line, direction) => {
     const holds = ([start, stop, step]) => start <= line && line < stop && (line - start) % step === 0;
     return kinds[direction].findIndex((ranges) => ranges.some(holds));

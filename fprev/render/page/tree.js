@@ -19,9 +19,9 @@ function joined(spans) {
 const shifted = (span, by) => ({ size: span.size, low: span.low + by, high: span.high + by });
 
 class Tree {
-  // `data` is from explorer.py, and `choose` is called with a button that is clicked.
-  constructor(data, choose) {
-    Object.assign(this, data, { choose });
+  // `data` is from explorer.py, and `choose` is called with a button that is clicked. `output` is its Terms, if known.
+  constructor(data, choose, output) {
+    Object.assign(this, data, { choose, output });
     for (const part of this.parts)
       part.span = part.then ? joined([this.placed(part.start), this.measure(part.then)]) : { size: 1, low: 0, high: 0 };
     this.whole = [this.parts.length - 1, 0];
@@ -92,17 +92,31 @@ class Tree {
   // A term by its name, and a sum by its size.
   nameOf([index, offset], base) {
     const part = this.parts[index];
-    return part.then ? `a sum of ${counted(part.span.size, "term")}` : this.terms[part.leaf].name.replaceAll("#", base + offset);
+    if (part.then) return `a sum of ${counted(part.span.size, "term")}`;
+    const { name } = this.terms[part.leaf];
+    return this.output ? this.output.name(name, base + offset) : name.replaceAll("#", base + offset);
+  }
+
+  // What a term is called in a sentence.
+  numberOf(term) {
+    return term === this.bias ? "c" : grouped(term);
+  }
+
+  noteOn(term, words) {
+    if (term === this.bias) return `c, the bias${this.output ? ` ${this.output.bias}` : ""}: ${words}`;
+    return `term ${grouped(term)}: ${this.output?.has(term) === false ? `this output lacks it; such terms ${this.output.gaps}` : words}`;
   }
 
   partView([index, offset], base) {
     const part = this.parts[index], at = base + offset;
     if (!part.then) {
       const { words, fused } = this.terms[part.leaf];
-      const view = this.button(this.nameOf([index, offset], base), fused ? "term fused" : "term", [`term ${grouped(at)}: ${words}`]);
+      const view = this.button(this.nameOf([index, offset], base), fused ? "term fused" : "term", [this.noteOn(at, words)]);
+      view.classList.toggle("absent", this.output?.has(at) === false);
       return Object.assign(view, { index: at, holds: (term) => term === at, reveal: () => view });
     }
-    const label = `sum of ${counted(part.span.size, "term")}, ${at} to ${at + part.span.high}`;
+    const last = at + part.span.high;
+    const label = `sum of ${counted(part.span.size, "term")}, ${last === this.bias ? `from ${at}, and with the bias c` : `${at} to ${last}`}`;
     const first = () => this.row(element("span", { className: "first" }, "start"), this.partView(part.start, at));
     const running = { size: this.parts[part.start[0]].span.size, start: part.start, base: at };
     const view = this.foldable(label, () => [first(), ...this.itemViews(part.then, at, running)], (term) => this.holds([index, at], term));

@@ -82,9 +82,9 @@ def _at_the_site(found: Diff, classes: list[OutputClass]) -> list[str]:
     if words := place(found):
         return words
     details = []
-    for shown, node in zip(classes, site.nodes, strict=True):
+    for shown, output, node in zip(classes, found.shown, site.nodes, strict=True):
         at_node = step_details(shown.arithmetic.step(node)) if shown.arithmetic else []
-        details.append(ending_details(shown) if site.is_ending else at_node)
+        details.append(ending_details(output.domain, shown) if site.is_ending else at_node)
     return ["; ".join(each for each in own if each not in other) for own, other in (details, details[::-1])]
 
 

@@ -64,7 +64,7 @@ def _class_map(spec: Spec) -> ClassMap:
     drawn = outputs.class_at(*spec.domain.cell(spec.at)) + 1
     note = f"class {drawn} is drawn"
     if len(spec.classes) > 1:
-        note = f"{len(spec.classes)} classes of outputs; {note}, and --at picks another"
+        note = f"{len(spec.classes)} classes of outputs; {note}"
     if NO_CLASS in table:
         note += "; 0 marks outputs with no tree"
     if table.shape != whole.shape:

@@ -17,7 +17,7 @@ from typing import Any, cast
 from fprev.analysis.compare.differences import Difference
 from fprev.model.errors import FprevError
 from fprev.model.runs.recording import Recording, load_recording
-from fprev.model.runs.trace import Baseline
+from fprev.model.runs.trace import Baseline, runtime_of
 from fprev.model.spec.spec import Spec
 from fprev.model.system.files import PathLike
 from fprev.probe.calling.caller import Progress
@@ -26,9 +26,9 @@ from fprev.studies.runs.causes.judging import Judge
 from fprev.studies.runs.causes.notes import because
 from fprev.studies.runs.fixes.trials import FixTrials
 from fprev.studies.runs.locating import Located, compare_outputs, locate
-from fprev.studies.runs.outputs import are_same
+from fprev.studies.runs.outputs import are_same, are_scores
 from fprev.studies.runs.remaking import Remade, remade
-from fprev.studies.runs.report import Report, Source
+from fprev.studies.runs.report import Output, Report, Source
 from fprev.studies.runs.run import Run
 from fprev.studies.runs.sides.live import LiveSide
 from fprev.studies.runs.sides.opening import RunSide, Sides
@@ -88,6 +88,7 @@ def explain(
             cast(list[LiveSide], pair) if sides.opens else None,
         )
         report = _report(given, located, [judge.source(each) for each in located.matching.findings])
+        report = replace(report, may_be_portable=_may_be_portable(given, pair, located.baselines))
         if try_fixes and not report.same:
             if before_the_fixes:
                 before_the_fixes(report)
@@ -126,7 +127,7 @@ def _report(given: Sequence[Run | Recording], located: Located, judged: Sequence
         complete=doubt is None,
         environment=_unlike_environment(given, located.baselines),
         sources=tuple(sources),
-        outputs=located.outputs,
+        outputs=_outputs(located),
         labels=tuple(each.label for each in given),
         baselines=located.baselines,
         calls=located.matching.calls,
@@ -135,7 +136,29 @@ def _report(given: Sequence[Run | Recording], located: Located, judged: Sequence
         why_not_complete=doubt,
         why_unknown=why_unknown,
         has_a_recording=any(isinstance(each, Recording) for each in given),
+        may_be_reproduced=any(isinstance(each, Recording) and each.sufficient for each in given),
     )
+
+
+def _may_be_portable(given: Sequence[Run | Recording], pair: Sequence[RunSide], baselines: Sequence[Baseline]) -> bool:
+    runtimes: set[str] = set()
+    for each, side in zip(given, pair, strict=True):
+        if isinstance(each, Recording):
+            runtimes.update(call.runtime for call in each.trace.calls)
+        elif (run := cast(LiveSide, side).first_run()).is_in_pieces:  # it is compiled
+            return False
+        else:
+            runtimes.update(map(runtime_of, run.operators))
+    is_already = all("portable" in each.environment for each in baselines)
+    is_plain = all(each.device == "cpu" and not each.has_opaque_code for each in baselines)
+    return runtimes == {"aten"} and is_plain and not is_already
+
+
+def _outputs(located: Located) -> tuple[Output, ...]:
+    """Where gradients differ, an output with no name may be one, and its argmax means nothing."""
+    if any(each.parameter for each in located.matching.findings):
+        return tuple(each if are_scores(each.name) else replace(each, argmax=None) for each in located.outputs)
+    return located.outputs
 
 
 def _other_forms(located: Located, has_sources: bool) -> list[Source]:
@@ -157,7 +180,10 @@ def _verdict(located: Located, sources: Sequence[Source]) -> tuple[bool | None, 
         return None, "fprev cannot make these runs in float64"
     has_a_bug = any(each.only_rounding is False for each in sources)
     if not all(each.can_be_traced for each in located.baselines):
-        return None, "the run that fprev can widen to float64 is not the real one"
+        return (
+            None,
+            "a run gives other bits while fprev watches it, so what was computed in float64 is not the real run",
+        )
     # The shapes may differ only by rounding, as when that makes one run stop generating early.
     if any(each.has_two_shapes for each in located.outputs) and not located.shared_outputs:
         if has_a_bug and not (wide and wide.agree):
@@ -177,12 +203,12 @@ def _verdict(located: Located, sources: Sequence[Source]) -> tuple[bool | None, 
     if wide.are_far:
         tipped = "rounding tips a choice, such as an argmax, and that may be why"
         return None, f"the runs differ in float64 too, but {tipped}"
-    return None, "some values never were in float64, as when they are computed before the run, or out of sight"
+    return None, "some values could not be computed in float64, as when they are made before the run, or in NumPy"
 
 
 def _doubt(sources: Sequence[Source], undecided: int) -> str | None:
     if any(each.is_opaque for each in sources):
-        return "an opaque stretch may hold any number of sources"
+        return "any number of calls may differ where fprev cannot follow them"
     return "some calls differ whose inputs could not be compared" if undecided else None
 
 

@@ -64,6 +64,11 @@ def _require_one_structure(ours: Sequence[Tensor], theirs: Sequence[Tensor]) -> 
         raise FprevError(f"A returns {listed(only_ours)} where B returns {listed(only_theirs)}; return the same parts")
 
 
+def are_scores(name: str) -> bool:
+    """Whether an output's name says that its largest element is an answer."""
+    return bool(re.search("logit|score|prob", name.lower()))
+
+
 def _output(a: Tensor, b: Tensor, store: Store, shared_outputs: bool) -> Output:
     shapes = a.shape, b.shape
     dtypes = a.dtype, b.dtype
@@ -79,7 +84,9 @@ def _output(a: Tensor, b: Tensor, store: Store, shared_outputs: bool) -> Output:
     ours, theirs = Placement.leading(a.shape, b.shape).parts(ours, theirs)
     gap = Gap.between(ours, theirs)
     argmax = None
-    if a.is_float and ours.dtype.kind != "c" and ours.ndim and ours.shape[-1] > 1:
+    has_a_name = any(map(str.isalpha, a.name))
+    may_be_scores = are_scores(a.name) or not (has_a_name or a.is_weight)
+    if may_be_scores and a.is_float and ours.dtype.kind != "c" and ours.ndim and ours.shape[-1] > 1:
         changed = np.asarray(as_wide(ours).argmax(-1) != as_wide(theirs).argmax(-1))
         argmax = int(changed.sum()), changed.size
     return Output(a.name, may_be_same and not gap.count, shapes, dtypes, gap, argmax)

@@ -117,6 +117,9 @@ class Report(ShownInNotebooks):
     why_unknown: str | None = field(default=None, repr=False)  #: whether it is only rounding
     fixes: tuple[TriedFix, ...] = field(default=(), repr=False)  #: the best first
     has_a_recording: bool = field(default=False, repr=False)  #: for a side
+    #: Both runs are plain PyTorch on a CPU, and not yet both in portable mode.
+    may_be_portable: bool = field(default=False, repr=False)
+    may_be_reproduced: bool = field(default=False, repr=False)  #: a side is a sufficient recording
 
     @property
     def note(self) -> str | None:

@@ -122,6 +122,6 @@ def test_the_command_prints_its_findings_before_any_fix_is_tried(cli, monkeypatc
     monkeypatch.setattr(FixTrials, "_switches", without_variables)
     Path("runs.py").write_text(RUNS)
     rest = cli("explain runs.py:alone runs.py:batched --try-fixes --no-causes").out
-    assert printed[0].startswith("different: 1 source") and rest.startswith("fixes, each run on both sides")
+    assert "fixes below" in printed[0] and rest.startswith("\nfixes, each run on both sides")
     answer = json.loads(cli("explain runs.py:alone runs.py:batched --try-fixes --no-causes --json").out)
     assert answer["fixes"][0]["same"] and answer["fixes"][0]["code"].splitlines()[-1] in rest

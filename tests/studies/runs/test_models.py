@@ -37,7 +37,7 @@ def test_planted_orders_are_listed_and_replayed():
     assert found(report) == [("planted.by_batch", f"layers.{each}", "order") for each in (1, 3)]
     assert {each.proof for each in report.sources} == {"replay"}
     assert report.sources[0].diff is report.sources[1].diff and report.sources[0].diff.same is False
-    assert str(report).splitlines()[4:8] == [
+    assert str(report).splitlines()[9:13] == [
         "2 calls (planted.by_batch): order",
         "  in layers.*",
         "  A  right to left",
@@ -331,7 +331,7 @@ def test_what_forcing_did_not_prove_is_not_complete():
     for other in (lambda: model(X)[1:2], lambda: model(X)[:1].neg()):
         report = fprev.explain(lambda: model(X)[:1], other)
         assert (report.same, report.complete, len(report.sources)) == (False, False, 1)
-        assert "NOT COMPLETE" in str(report)
+        assert "THE LIST MAY LACK SOME" in str(report)
 
 
 def test_a_region_that_cannot_be_seen():
@@ -343,7 +343,7 @@ def test_a_region_that_cannot_be_seen():
     w = randn(WIDTH, WIDTH)
     report = fprev.explain(*(lambda it=it: steady(hidden(steady(X, w), it), w) for it in (1, 1 + 2**-20)))
     assert (report.complete, report.only_rounding, found(report)) == (False, None, [("opaque", "", "unknown")])
-    assert "out of sight" in report.sources[0].note
+    assert "where fprev cannot see" in report.sources[0].note
     assert not fprev.explain(*(lambda it=it: hidden(steady(X, w), it) for it in (1, 1 + 2**-20))).complete
 
 
@@ -477,7 +477,7 @@ def test_the_command_shares_one_file_and_writes_a_page(cli, monkeypatch):
     assert (done.status, answer["complete"]) == (1, True)
     assert [(each["module"], each["causes"]) for each in answer["sources"]] == [("layers.1", ["order"])]
     assert '<a href="#case-0">order</a>' in Path("page.html").read_text()
-    assert Path("report.txt").read_text().startswith("different: 1 source; only rounding")
+    assert Path("report.txt").read_text().startswith("different, but only rounding")
     assert cli("explain runs.py:batched --vary batch=2,3").status == 0
 
 

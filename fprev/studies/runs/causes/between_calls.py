@@ -18,8 +18,11 @@ from fprev.studies.runs.report import RunCause, Source
 _BY_ROUNDING = (Kind.RANDOM, Kind.ATTENTION, Kind.NORM, Kind.SUM, Kind.INNER, Kind.OTHER, Kind.CAST, Kind.ELEMENTWISE)
 _WHY_OPAQUE = {
     Where.UNSEEN: "was written where fprev cannot see, as in a compiled region, an extension or NumPy",
-    Where.VIEWS: "differs, though no call that leads to it was seen to; it may have been changed out of sight",
-    Where.LOST: "still differs after an earlier source, which could not be forced to agree",
+    Where.VIEWS: (
+        "differs, though no call before it does. The runs may take different slices of an earlier result, "
+        "or change it where fprev cannot see, as through NumPy"
+    ),
+    Where.LOST: "inherits an earlier difference, which fprev could not take out",
     Where.REARRANGED: (
         "holds the same values in other places, as when the padding is on the other side. "
         "That is harmless if the model allows for it, but fprev cannot follow a bug through it"
@@ -54,7 +57,7 @@ class BetweenCalls:
             return _in_doubt(finding)
         why = _WHY_OPAQUE[finding.where]
         if finding.where is Where.VIEWS and finding.is_rounding:
-            why = "was rounded another way, in some rows that earlier calls left unpaired"
+            why = "was rounded another way, in rows that fprev could not match with the other run's"
         elif finding.where is Where.VIEWS and finding.is_far and self._faults.can_be_shown:
             note = f"{_what(finding)} holds other elements in each run: they slice, transpose or order it another way"
             return notes.bug(source_at(finding.a, finding), note, RunCause.INPUTS)
@@ -74,7 +77,7 @@ class BetweenCalls:
         parameter = next((each.parameter for each in (ours, theirs) if each and each.parameter), "")
         what = _what(finding)
         if is_weight and parameter:
-            what = f"the weight {parameter}" if "." in parameter else f"its {parameter}"
+            what = f"the weight {parameter}" if "." in parameter or "::" in parameter else f"its {parameter}"
         elif is_weight:
             what = f"the weight that is {what}"
         if finding.where is Where.ROUNDED or finding.is_rounding:
@@ -103,11 +106,8 @@ class BetweenCalls:
         note = notes.calls_text(*finding.stretches)
         is_fault = finding.is_rounding is False and self._faults.is_shown(finding, [*ours, *theirs])
         if is_too_long or not (ours or theirs):
-            return self._opaque(
-                finding,
-                f"its calls could not be paired: {note}{_start_text(max(_in_the_users_terms(ours, theirs), key=bool))}",
-                is_fault,
-            )
+            start = _start_text(max(_in_the_users_terms(ours, theirs), key=bool))
+            return self._opaque(finding, f"the runs' calls could not be matched: {note}{start}", is_fault)
         own = _in_the_users_terms(ours, theirs)
         if finding.is_rounding is False and len({call.runtime for call in (*ours, *theirs)}) > 1:
             own = _without_additions(*own)
@@ -213,6 +213,5 @@ def _of_rounding(source: Source, ours: Sequence[Call], theirs: Sequence[Call], n
 def _what(finding: Finding) -> str:
     if not finding.a:
         return f"the output {finding.name}".rstrip()
-    if finding.where is Where.OUTSIDE:
-        return f"its input {finding.name}"
-    return f"the input {finding.name} of {finding.a.op}"
+    name = notes.input_text(finding.a, finding.name)
+    return f"its {name}" if finding.where is Where.OUTSIDE else f"the {name} of {finding.a.op}"

@@ -23,6 +23,11 @@ from fprev.studies.runs.tensors.placing import Placement
 
 #: Statistics that are narrower than float32 may agree only because they were rounded.
 _TELLING_PRECISION = 24
+_SUMS: dict[str, str] = {
+    Stage.SCORES: "query times key",
+    Stage.WEIGHTS: "the softmax's sum",
+    Stage.VALUES: "softmax times value",
+}
 
 
 class SpecComparison:
@@ -39,7 +44,7 @@ class SpecComparison:
         if found := self._formulas.source(finding, source):
             return found
         if not (profiles := self._profiles(finding)):
-            return _unexplained(source, "the recording has no specs")
+            return _unexplained(source, "the recording was made without causes")
         for name, profile in zip("AB", profiles, strict=True):
             if profile.repeat is Repeat.VARIES or profile.refusal is Cause.NONDETERMINISTIC:
                 note = f"on the same inputs, {name}'s call gives other bits each time"
@@ -49,7 +54,7 @@ class SpecComparison:
             return _unexplained(source, note)
         if found := self._by_specs(finding, profiles, source) or _by_kind(call, finding.results, profiles, source):
             return _with_hidden_stages(found, profiles) if call.kind is Kind.ATTENTION else found
-        return _unexplained(source, profiles[0].reason or profiles[1].reason or "its specs show no difference")
+        return _unexplained(source, profiles[0].reason or profiles[1].reason or "on test inputs the two calls agree")
 
     def if_they_differ(self, finding: Finding, source: Source) -> Source | None:
         """Returns the source of calls whose inputs differed too, if their specs or fixed inputs show one."""
@@ -125,7 +130,11 @@ def _from_diffs(diffs: Iterable[tuple[str, Diff]], source: Source) -> Source | N
     if not (telling := [(stage, found) for stage, found in diffs if set(found.causes) - VAGUE]):
         return None
     causes = in_order({cause for _, found in telling for cause in found.causes} - VAGUE)
-    stages = [f"in the {stage}: {', '.join(in_order(set(it.causes) - VAGUE))}" for stage, it in telling if stage]
+    stages = [
+        f"in {_SUMS.get(stage, f'the {stage}')}: {', '.join(in_order(set(it.causes) - VAGUE))}"
+        for stage, it in telling
+        if stage
+    ]
     best = max((found for _, found in telling), key=lambda found: Difference.ORDER in found.causes)
     return replace(source, causes=causes, diff=best, note="; ".join(stages) or None, proof=Proof.SPECS)
 
@@ -133,7 +142,8 @@ def _from_diffs(diffs: Iterable[tuple[str, Diff]], source: Source) -> Source | N
 def _with_hidden_stages(source: Source, profiles: Sequence[Profile]) -> Source:
     if not (hidden := [stage for stage in Stage if any(stage not in each.trees for each in profiles)]):
         return source
-    return replace(source, note=f"{source.note}; the order of its {' and '.join(hidden)} is hidden, and may differ too")
+    sums = " or ".join(_SUMS[stage] for stage in hidden)
+    return replace(source, note=f"{source.note}; fprev could not find the order of {sums}, which may differ too")
 
 
 def _by_kind(call: Call, results: Sequence[str], profiles: Sequence[Profile], source: Source) -> Source | None:
@@ -143,7 +153,7 @@ def _by_kind(call: Call, results: Sequence[str], profiles: Sequence[Profile], so
     if call.kind is not Kind.NORM or not (statistics := call.results[1:]):
         return None
     if any(each.name in results for each in statistics):
-        note = "its mean or variance differs. Welford's method has no tree, so order and FMA cannot be told apart"
+        note = "its mean or variance differs. In Welford's running update, fprev cannot tell order from FMA"
         is_welford = any(each.refusal is Cause.WELFORD for each in profiles)
         return because(source, [Difference.METHOD], note) if is_welford else None
     if any(precision_of(each.dtype) < _TELLING_PRECISION for each in statistics):

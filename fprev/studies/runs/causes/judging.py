@@ -115,7 +115,7 @@ class Judge:
         if differs is False:
             return None
         if differs and not _has_another_constant(finding) and not (takes_more and self._is_surely_placed(finding)):
-            return notes.opaque(unknown(source, "the results differ in float64, but the calls may be wrongly paired"))
+            return notes.opaque(unknown(source, "the results differ in float64, but the calls may be wrongly matched"))
         return _of_another_function(finding, source, takes_more, bool(differs) and self._faults.can_be_shown)
 
     def _is_surely_placed(self, finding: Finding) -> bool:

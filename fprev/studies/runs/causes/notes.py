@@ -16,6 +16,8 @@ LOPSIDED = "one has far more error than the other, as an approximation or anothe
 #: These causes say nothing of a kernel.
 VAGUE = {Difference.SHAPE, Difference.DTYPE, Difference.UNKNOWN}
 _MOST_NAMED = 4
+_UNTELLING_NAMES = {"self", "other", "mat", "mat1", "mat2", "vec", "batch1", "batch2", "tensor", "tensor1", "tensor2"}
+_ORDINALS = ("first", "second", "third")
 
 
 def source_at(call: Call | None, finding: Finding) -> Source:
@@ -59,7 +61,7 @@ def replay_text(found: Diff, share: float) -> str | None:
     causes = [each for each in found.causes if each not in VAGUE] if found.a.formula and found.b.formula else []
     parts = [reason for cause in causes for reason in found.reasons(cause)]
     if share < 1:
-        parts.append(f"about {share * 100:.2g}% of its outputs were replayed")
+        parts.append(f"about {share * 100:.2g}% of its outputs were checked")
     return "; ".join(parts) or None
 
 
@@ -75,6 +77,14 @@ def _shown(call: Call, argument: str) -> str:
     if is_hidden(call.arguments[argument]):
         return "another value"
     return "a tensor" if call.input(argument) else call.arguments[argument].replace("null", "None")
+
+
+def input_text(call: Call, name: str) -> str:
+    """An operator's own names for its tensors, such as self and mat2, are not what users write."""
+    names = [each.name for each in call.inputs]
+    if name not in _UNTELLING_NAMES or name not in names[: len(_ORDINALS)]:
+        return "input" if name == "input" else f"input {name}"
+    return f"{_ORDINALS[names.index(name)]} input" if len(names) > 1 else "input"
 
 
 def dtypes_text(ours: Sequence[Call], theirs: Sequence[Call]) -> str:

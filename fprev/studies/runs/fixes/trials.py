@@ -115,7 +115,7 @@ class FixTrials:
         most = max(each.size for each in hook.paddings)
         tried = []
         for size in (*(2**power for power in range(most.bit_length()) if least < 2**power < most), most):
-            name = f"pad the calls that differ with zeros, to {size} rows"
+            name = f"pad small inputs with rows of zeros, so that both runs' kernels see {size} rows"
             tried.append(self._with_a_hook(name, _THROUGH_A_REPORT, hook.to_at_most(size)))
             if tried[-1].sources == 0:
                 break

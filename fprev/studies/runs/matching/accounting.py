@@ -101,14 +101,14 @@ class Accounts:
     def add_outputs(self, compare: Comparer, returned: Sequence[Compared]) -> str | None:
         """Enters the outputs that still differ. Returns why the findings may not be all."""
         if self._spoiled:
-            return "some sources could not be forced to agree, which takes a live run and the other's tensors"
+            return "later differences hide behind the first; to see them, give a live run against a recording"
         doubt = None
         for stray in (each for each in returned if not each.agrees):
             where = self._add_stray(stray, compare, None, None)
             # The last calls of a stretch are as good as forced, if they only round another way.
             only_rounds = stray.meets and (compare.is_wide or (stray.gap and stray.gap.is_tiny))
             if not (where in (None, Where.ROUNDED) or (where is Where.STRETCH and only_rounds)):
-                doubt = "with every source forced to agree, the outputs still differ"
+                doubt = "with all of these forced to agree, the outputs still differ"
         return doubt
 
     def _add_undecided(self, pair: Pair, own: Finding) -> None:
