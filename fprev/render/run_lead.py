@@ -13,7 +13,7 @@ _MEANINGS: dict[str, str] = {
     Difference.SHAPE: "the runs have different shapes",
     Difference.DTYPE: "the runs have different dtypes",
     RunCause.NOT_ROUNDING: "the runs compute different things",
-    RunCause.INPUTS: "the runs are given different weights or inputs",
+    RunCause.INPUTS: "the runs are given different weights, inputs or arguments",
     RunCause.RANDOM: "the runs draw different random numbers",
     RunCause.OPERATORS: "the runs call different operators",
 }
@@ -24,7 +24,7 @@ _VERDICTS = {
 }
 _FOR_A_FAULT: dict[str, str] = {
     RunCause.RANDOM: "call model.eval(), or give both runs the same seed",
-    RunCause.INPUTS: "give both runs the same weights and inputs there",
+    RunCause.INPUTS: "give both runs the same weights, inputs and arguments there",
 }
 
 
@@ -59,6 +59,7 @@ def _start(report: Report) -> str | None:
         return f"it shows in code that fprev cannot follow{first.module and f', inside {first.module}'}{rest}"
     verb = "starts" if report.complete and len({each.only_rounding for each in report.sources}) == 1 else "shows"
     causes = [each for each in first.causes if each != Difference.UNKNOWN]
+    causes.sort(key=lambda each: each == RunCause.NOT_ROUNDING)  # the verdict has said that
     why = f", where {meaning(causes[0])}" if causes else ""
     return f"it {verb} in {_place(first)}{why}{rest}"
 

@@ -436,6 +436,10 @@ def test_random_kernels_behind_random_wirings_are_never_wrongly_exact(number):
     assert found.verdicts == [found.expected], found
 
 
+def test_a_short_window_whose_first_product_overflows_alone_has_its_own_class():
+    assert hunt(3036, seeds=[0], wired=True).verdicts == ["exact"]
+
+
 def test_padding_that_joins_before_an_underflow_is_not_taken_to_join_after_it():
     assert hunt(180, seeds=[0], wired=True).verdicts == ["partial"]
 

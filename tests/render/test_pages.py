@@ -202,9 +202,9 @@ def test_picking_a_class_changes_its_tree_outline_and_picture_and_survives_back(
     WebDriverWait(browser, 60, ignored_exceptions=[WebDriverException]).until(
         lambda it: it.find_elements(By.TAG_NAME, "select")
     )
-    assert shown_class(browser) == third and find(browser, "99") == ["x[99]*y[99]"]
-    browser.refresh()
     assert shown_class(browser) == third
+    browser.refresh()
+    assert shown_class(browser) == third and find(browser, "99") == ["x[99]*y[99]"]
 
 
 def test_a_class_with_no_picture_never_shows_anothers(page, monkeypatch):
@@ -317,7 +317,9 @@ def test_from_a_surveys_table_to_a_diff(page, cli):
 
 
 def test_a_convolutions_page_shows_any_output_with_its_elements(page):
-    spec = fprev.reveal("torch.nn.functional.conv2d(x, y, z, padding=1)", inputs=[(1, 2, 5, 6), (3, 2, 3, 3), (3,)])
+    spec = fprev.reveal(
+        "torch.nn.functional.conv2d(x, y, z, padding=1)", inputs=[(1, 2, 5, 6), (3, 2, 3, 3), (3,)], backend="torch"
+    )
     browser = page(spec)
     for o, i, j in [(0, 0, 0), (2, 4, 5), (1, 2, 3), (2, 0, 2)]:
         answers(browser, ".output", [f"0, {o}, {i}, {j}"], ".answer")
@@ -341,9 +343,10 @@ def test_a_difference_has_its_minus_sign(page):
 def test_what_was_typed_outlasts_finding_an_output_and_a_reload(page):
     spec = fprev.load(THREE_CLASSES)
     browser = page(fprev.diff(spec, spec))
-    found = find(browser, "5 and 9")
+    find(browser, "5 and 9")
     all_of(browser, ".output input")[0].send_keys("10, 9\n")
-    assert texts(browser, ".found") == found and len(found) == 4
+    found = texts(browser, ".found")
+    assert sorted(each.strip("()") for each in found) == ["x[5]*y[5]"] * 2 + ["x[9]*y[9]"] * 2
     said = texts(browser, ".answer")
     browser.refresh()
     assert (texts(browser, ".found"), texts(browser, ".answer")) == (found, said)

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from fprev.inputs.positive import mapped_dots, positive_batches
+from fprev.inputs.sparse import placed
 from fprev.inputs.steering import main_schedule
 from fprev.model import limits
 from fprev.model.numerics.formats import Array, Bools, Floats, differ
@@ -14,7 +15,7 @@ from fprev.model.summation.tree import Tree
 from fprev.probe.calling.caller import Caller
 from fprev.probe.calling.colours import Colouring
 from fprev.probe.checks.checker import Mismatch
-from fprev.probe.checks.steered import STEERED, STEERED_TERMS
+from fprev.probe.checks.steered import EXTREME_INPUTS, STEERED, STEERED_TERMS
 
 #: A border has also had all the inputs that were steered for the whole window, less the terms that it lacks.
 _SHARE_FOR_A_BORDER = 4
@@ -72,6 +73,17 @@ class ColourChecks:
             for steering, count in main_schedule(lone, program.arithmetic):
                 count = max(1, count // _SHARE_FOR_A_BORDER) if turn else count
                 yield own.steer(steering, int(self._random.integers(2**63)), count)[:2]
+        if not self._domain.graph.term:
+            yield from self._extremes(program)
+
+    def _extremes(self, program: Program) -> Iterator[_Batch]:
+        """What steering does not reach. In a short window, two classes may part only where one product overflows."""
+        lone = program.domain
+        for inputs in EXTREME_INPUTS.values():
+            for case in inputs(lone, program.tree, program.arithmetic, self._random):
+                xs, ys = (np.tile(each, (len(case.x), 1)) for each in placed(lone, [], []))
+                xs[:, case.leaves], ys[:, case.leaves] = case.x, case.y
+                yield xs, ys
 
     def _failures(
         self, program: Program, rows: Array, members: Bools, batches: Iterable[_Batch]

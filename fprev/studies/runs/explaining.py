@@ -28,7 +28,7 @@ from fprev.studies.runs.fixes.trials import FixTrials
 from fprev.studies.runs.locating import Located, compare_outputs, locate
 from fprev.studies.runs.outputs import are_same, are_scores
 from fprev.studies.runs.remaking import Remade, remade
-from fprev.studies.runs.report import Output, Report, Source
+from fprev.studies.runs.report import Report, Source
 from fprev.studies.runs.run import Run
 from fprev.studies.runs.sides.live import LiveSide
 from fprev.studies.runs.sides.opening import RunSide, Sides
@@ -88,7 +88,7 @@ def explain(
             cast(list[LiveSide], pair) if sides.opens else None,
         )
         report = _report(given, located, [judge.source(each) for each in located.matching.findings])
-        report = replace(report, may_be_portable=_may_be_portable(given, pair, located.baselines))
+        report = _with_what_the_runs_call(report, given, pair)
         if try_fixes and not report.same:
             if before_the_fixes:
                 before_the_fixes(report)
@@ -127,7 +127,7 @@ def _report(given: Sequence[Run | Recording], located: Located, judged: Sequence
         complete=doubt is None,
         environment=_unlike_environment(given, located.baselines),
         sources=tuple(sources),
-        outputs=_outputs(located),
+        outputs=located.outputs,
         labels=tuple(each.label for each in given),
         baselines=located.baselines,
         calls=located.matching.calls,
@@ -140,25 +140,22 @@ def _report(given: Sequence[Run | Recording], located: Located, judged: Sequence
     )
 
 
-def _may_be_portable(given: Sequence[Run | Recording], pair: Sequence[RunSide], baselines: Sequence[Baseline]) -> bool:
+def _with_what_the_runs_call(report: Report, given: Sequence[Run | Recording], pair: Sequence[RunSide]) -> Report:
+    """Adds whether portable mode can act. In training an output with no name may be a weight, which has no argmax."""
     runtimes: set[str] = set()
+    trains = False
     for each, side in zip(given, pair, strict=True):
         if isinstance(each, Recording):
             runtimes.update(call.runtime for call in each.trace.calls)
-        elif (run := cast(LiveSide, side).first_run()).is_in_pieces:  # it is compiled
-            return False
+            trains |= bool(each.trace.gradients)
         else:
-            runtimes.update(map(runtime_of, run.operators))
-    is_already = all("portable" in each.environment for each in baselines)
-    is_plain = all(each.device == "cpu" and not each.has_opaque_code for each in baselines)
-    return runtimes == {"aten"} and is_plain and not is_already
-
-
-def _outputs(located: Located) -> tuple[Output, ...]:
-    """Where gradients differ, an output with no name may be one, and its argmax means nothing."""
-    if any(each.parameter for each in located.matching.findings):
-        return tuple(each if are_scores(each.name) else replace(each, argmax=None) for each in located.outputs)
-    return located.outputs
+            run = cast(LiveSide, side).first_run()
+            runtimes.update(["compiled"] if run.is_in_pieces else map(runtime_of, run.operators))
+            trains |= bool(run.gradients)
+    is_already = all("portable" in each.environment for each in report.baselines)
+    is_plain = all(each.device == "cpu" and not each.has_opaque_code for each in report.baselines)
+    outputs = tuple(replace(it, argmax=None) if trains and not are_scores(it.name) else it for it in report.outputs)
+    return replace(report, outputs=outputs, may_be_portable=runtimes == {"aten"} and is_plain and not is_already)
 
 
 def _other_forms(located: Located, has_sources: bool) -> list[Source]:

@@ -85,7 +85,7 @@ def _output(a: Tensor, b: Tensor, store: Store, shared_outputs: bool) -> Output:
     gap = Gap.between(ours, theirs)
     argmax = None
     has_a_name = any(map(str.isalpha, a.name))
-    may_be_scores = are_scores(a.name) or not (has_a_name or a.is_weight)
+    may_be_scores = are_scores(a.name) or not has_a_name
     if may_be_scores and a.is_float and ours.dtype.kind != "c" and ours.ndim and ours.shape[-1] > 1:
         changed = np.asarray(as_wide(ours).argmax(-1) != as_wide(theirs).argmax(-1))
         argmax = int(changed.sum()), changed.size
