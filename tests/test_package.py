@@ -14,7 +14,9 @@ import click
 from fprev.cli.main import cli as group
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+MANUAL = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+NOTES = sorted(page for top in ("fprev", "backends", "benchmarks", "scripts") for page in (ROOT / top).rglob("*.md"))
+PAGES = MANUAL + NOTES
 
 
 def test_imports_run_one_way():
@@ -82,6 +84,10 @@ def test_transcripts_in_the_docs_are_what_the_commands_print(cli):
         ] == []
 
 
+def test_the_manual_stays_short():
+    assert sum(len(page.read_text().split()) for page in MANUAL) < 26_000
+
+
 def test_links_in_the_docs_lead_somewhere():
     for page in PAGES:
         for file, _, anchor in (link.partition("#") for link in re.findall(r"\]\((?!http)(.*?)\)", page.read_text())):
@@ -100,7 +106,7 @@ def test_the_files_that_the_architecture_page_names_exist():
     paths += [str(path) for top in folders for path in (ROOT / top).rglob("*.py")]
     missing = []
     count = 0
-    for block in (ROOT / "docs/architecture.md").read_text().split("\n\n"):
+    for block in (ROOT / "fprev/README.md").read_text().split("\n\n"):
         heading = re.match(r"\| In `(.*?)`", block)
         inside = [path for path in paths if not heading or f"/{heading[1]}" in path]
         for name in re.findall(r"`([\w/]+(?:\.py|/))`", block):

@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
-#: By command: a piece of its work, and the fewest and the most calls that this usually takes, from docs/performance.md.
+#: By command: a piece of its work, and the fewest and the most calls that this usually takes.
 _USUAL = {
     "reveal": ("A reveal", 300, 5000),
     "verify": ("A round of checks", 200, 600),

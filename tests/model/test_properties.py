@@ -1,6 +1,6 @@
 """Properties of folding, the spec file and replay, on cases that Hypothesis draws and shrinks.
 
-Specs are drawn as the JSON of docs/spec-format.md, with a part for each node. So fprev has no hand in making them.
+Specs are drawn as the JSON of fprev/model/README.md, with a part for each node. So fprev has no hand in making them.
 """
 
 import json

@@ -1,4 +1,4 @@
-"""How large a difference is on ordinary data. docs/comparing.md states the method."""
+"""How large a difference is on ordinary data. README.md beside it states the method."""
 
 import math
 from dataclasses import dataclass

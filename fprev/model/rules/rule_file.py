@@ -1,4 +1,4 @@
-"""A rule as JSON. `RuleFile` declares it, and docs/rules.md explains it."""
+"""A rule as JSON. `RuleFile` declares it, and fprev/model/README.md explains it."""
 
 import hashlib
 import json

@@ -1,4 +1,4 @@
-"""A spec as JSON values. spec_file.py declares them, and docs/spec-format.md explains them.
+"""A spec as JSON values. spec_file.py declares them, and fprev/model/README.md explains them.
 
 Every reveal hashes some of these values for its fingerprint, so they must not change, nor wait for msgspec to load.
 """

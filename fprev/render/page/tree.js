@@ -1,4 +1,4 @@
-// Unfolds the parts of a spec (docs/spec-format.md) on demand. Nothing from a spec is ever set as HTML.
+// Unfolds the parts of a spec (fprev/model/README.md) on demand. Nothing from a spec is ever set as HTML.
 
 const MOST_ROWS = 16;
 

@@ -1,4 +1,4 @@
-// The terms of one output, from the strands of a wiring (docs/spec-format.md). The data is from wiring.py.
+// The terms of one output, from the strands of a wiring (fprev/model/README.md). The data is from wiring.py.
 
 const ABSENT = -1;
 
