@@ -43,7 +43,6 @@ def _as_refusals() -> Iterator[None]:
         raise FprevError(f"the target raised {one_line(error)}") from error
 
 
-#: As docs/start.md has them.
 _SECTIONS = {
     "Find out why results differ": [explain, record, merge, diff, sweep, survey],
     "See how a library adds": [reveal, rule, show],

@@ -90,7 +90,8 @@ def _group_lines(group: Sequence[Source]) -> list[str]:
 
 
 def size_text(gap: Gap) -> str:
-    return f"{gap.largest:.2g}, where values reach {gap.scale:.2g}"
+    scale = f"{gap.scale:,.0f}" if 10 <= gap.scale < 1e6 else f"{gap.scale:.2g}"
+    return f"{gap.largest:.2g}, where values reach {scale}"
 
 
 def _output_line(output: Output) -> str:

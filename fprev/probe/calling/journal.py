@@ -17,7 +17,7 @@ from fprev.model.replay.claim import Claim
 
 log = logging.getLogger(__name__)
 
-# These keep the journal's memory, and its replay, a small part of a reveal. fprev/probe/README.md says what that leaves out.
+# These keep the journal's memory, and its replay, a small part of a reveal. ../README.md says what that leaves out.
 _MOST_SPARSE = 2**15
 _MOST_CHANGES_IN_A_SERIES = 2**19
 _MOST_CHANGES = 2**21

@@ -125,7 +125,7 @@ class Side {
     } else if (index) {
       const number = classOf(this.outputs, index), at = this.classes[number]?.at;
       if (number >= 0) this.pick(number, index);
-      answer = number < 0 ? `Output ${tuple(index)} has no tree.` : `Output ${tuple(index)} is in class ${number + 1}.`;
+      answer = number < 0 ? `Output ${tuple(index)} has no tree.` : `Output ${tuple(index)} is ${this.classes.length > 1 ? `in class ${number + 1}` : "shown below"}.`;
       const terms = number >= 0 && this.tree?.output, count = terms && terms.leaves.length;
       if (terms && count < terms.length) answer += ` It has ${grouped(count)} of the ${counted(terms.length, "term")} in the tree below; the others ${terms.gaps}.`;
       if (!this.wiring && at && tuple(at) !== tuple(index)) answer += ` It is shown by output ${tuple(at)}, whose terms may be other ones, or more.`;

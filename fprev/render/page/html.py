@@ -105,7 +105,7 @@ def _marks(report: Report) -> defaultdict[int, list[str]]:
     marks = defaultdict(list, {0: ["starts here" if report.only_rounding and report.complete else "look here first"]})
     gaps = {row: source.gap.relative for row, source in enumerate(report.sources) if source.gap}
     if len(gaps) > 1:
-        marks[max(gaps, key=gaps.__getitem__)].append("largest")
+        marks[max(gaps, key=gaps.__getitem__)].append("largest for its values")
     return marks
 
 

@@ -8,6 +8,7 @@ from importlib.resources import files
 
 from fprev.render.text import printable
 
+_SHORT_NAME = 16
 _SCRIPTS = ("wiring.js", "queries.js", "tree.js", "explorer.js")
 
 
@@ -17,7 +18,7 @@ def text(given: str) -> str:
 
 def dotted(name: str) -> str:
     """Returns a name that a narrow cell breaks after its dots, and nowhere else."""
-    return f'<span class="name">{text(name).replace(".", ".<wbr>")}</span>'
+    return f'<span class="name">{text(name).replace(".", ".<wbr>" if len(name) > _SHORT_NAME else ".")}</span>'
 
 
 def paragraphs(lines: Iterable[str]) -> str:
