@@ -193,7 +193,7 @@ def _of_a_loop(loop: Loop, n: int) -> list[Clause]:
             return _before_a_tail(tree_of(loop, n))
     heading = _lanes(main, len(lanes), count)
     if head:
-        text = f"the lanes start only after {counted(sum(head), 'term')}"
+        text = f"{counted(sum(head), 'term')} added before that begins"
         return [IRREGULAR] if 2 * count < n else [heading, Clause(Topic.TAIL, text, is_full=False)]
     before, after = _tails(loop, counts, len(lanes))
     if len(lanes) > 1:

@@ -13,8 +13,6 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-import platformdirs
-
 from fprev.model.errors import FprevError
 from fprev.model.spec.documents import read_document
 from fprev.model.spec.spec import Spec, spec_from
@@ -41,6 +39,8 @@ class SpecCache:
         chosen = os.environ.get(VARIABLE)
         if chosen == _OFF:
             return None
+        import platformdirs
+
         key = json.dumps([signature, self._environment()], sort_keys=True)
         folder = Path(chosen) if chosen else platformdirs.user_cache_path("fprev")
         return folder / (hashlib.sha256(key.encode()).hexdigest() + _SUFFIX)
