@@ -6,7 +6,7 @@ The public names load on first use, so that ``fprev --help`` does not wait for N
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 if TYPE_CHECKING:
     from fprev import testing as testing

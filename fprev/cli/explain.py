@@ -86,13 +86,13 @@ def explain(
     Without B, both are A. To give one its own value, use --vary, or put a- or b- before arg, set, env, device, dtype or
     python. Exit status: 0 the outputs agree; 1 they differ; 3 unknown.
 
-    An hf: model takes batch, tokens, prompt, padding, padding_side, decode, generate, one_pass, pool, train, accumulate
+    An hf: model takes batch, tokens, prompt, padding, padding_side, decode, generate, completion, one_pass, pool, train
     and attention, each with --arg or --vary.
 
     \b
     Examples:
       fprev explain hf:distilbert/distilgpt2 --vary batch=1,8 --try-fixes
-      fprev explain hf:distilbert/distilgpt2 --arg generate=4 --vary one_pass=false,true
+      fprev explain hf:distilbert/distilgpt2 --arg completion=4 --vary one_pass=false,true
       fprev explain runs.py:alone runs.py:batched
       fprev explain laptop.fprev server.fprev
     """

@@ -25,6 +25,7 @@ def export(path: str, language: str | None, output: str | None) -> Exit:
     from fprev.cli.outputs import DATA_SUFFIXES, PICTURE_SUFFIXES, check_name_fits, check_outputs
     from fprev.export import export_code
     from fprev.model.loading import load_spec_or_rule
+    from fprev.model.rules.rule import Rule
     from fprev.model.system.files import check_writable, write_atomically
 
     language = language or _BY_SUFFIX.get(Path(output or "").suffix)
@@ -36,9 +37,13 @@ def export(path: str, language: str | None, output: str | None) -> Exit:
         own = _SUFFIXES[language]
         others = (*PICTURE_SUFFIXES, *DATA_SUFFIXES, *(suffix for suffix in _BY_SUFFIX if suffix not in own))
         check_name_fits(output, f"a {language} program", others, ", ".join(own))
-    code = export_code(load_spec_or_rule(path), language)
+    subject = load_spec_or_rule(path)
+    code = export_code(subject, language)
     if output:
         write_atomically(output, code.encode())
+        if isinstance(subject, Rule):
+            lengths = f"{subject.lengths[0]:,} to {subject.lengths[-1]:,}"
+            click.echo(f"it takes {lengths} terms; for other lengths C returns NaN, and the others raise", err=True)
     else:
         echo(code, newline=False)
     return Exit.DONE

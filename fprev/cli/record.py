@@ -20,6 +20,7 @@ from fprev.cli.shared import (
 from fprev.model.errors import FprevError
 
 if TYPE_CHECKING:
+    from fprev.model.numerics.formats import Array
     from fprev.model.runs.recording import Recording
     from fprev.studies.runs.run import Run
 
@@ -36,7 +37,7 @@ _MOST_UNCOVERED = 10
 @click.option(
     "--megabytes", type=click.FloatRange(min=0), default=0, help="Of tensors to keep too. They hold your data."
 )
-@click.option("--no-causes", is_flag=True, help="Reveal nothing, which takes seconds, and keeps only hashes.")
+@click.option("--no-causes", is_flag=True, help="Keep only hashes. It is quick, but cannot be reproduced or audited.")
 @json_option
 @verbose_option
 def record(
@@ -114,7 +115,9 @@ def _coverage_lines(recording: "Recording") -> list[str]:
         return []
     if recording.sufficient:
         distinct = counted(len(recording.kernels.all), "distinct call")
-        lines = [f"sufficient: it has specs for {distinct}, from which each run was made again with every hash"]
+        lines = [
+            f"sufficient to reproduce or audit: it has specs for {distinct}, which gave every bit of the run again"
+        ]
     else:
         calls = {(each.call, each.reason): each for each in reversed(recording.uncovered)}.values()
         texts = [f"{it.call}{place_text(it.module)}: {it.reason}" for it in reversed(calls)]
@@ -186,23 +189,43 @@ def replay_recording(
     if as_json:
         parts = [{"name": name, "shape": list(it.shape), "dtype": it.dtype.name} for name, it in arrays.items()]
         echo_json({"outputs": parts, "file": output})
-    elif not output:
+    elif output:
+        echo(printable(f"wrote {', '.join(arrays)} to {output}: your run, in the recorded machine's arithmetic"))
+    else:
         for name, array in arrays.items():
             echo(f"{printable(name)}:\n{np.array2string(array, floatmode='unique')}")
     return Exit.DONE
 
 
+def _claimed_outputs(path: str) -> "dict[str, Array]":
+    from pathlib import Path
+
+    from fprev.targets.array_files import open_arrays
+
+    if (contents := open_arrays(Path(path))) is None:
+        raise click.UsageError("a run's outputs are read from a .npy, .npz, .safetensors or .pt file")
+    return {name: read() for name, read in contents.items()}
+
+
 def audit_recording(
-    path: str, texts: tuple[str, ...], trusted: str | None, as_json: bool, options: dict[str, Any]
+    path: str, texts: tuple[str, ...], trusted: str | None, claimed: str | None, as_json: bool, options: dict[str, Any]
 ) -> Exit:
     from fprev.model.runs.recording import load_recording
     from fprev.render.text import printable
     from fprev.studies.runs.reproducing.running import audit_run
 
+    outputs = _claimed_outputs(claimed) if claimed else None
     with probing("audit"):
-        found = audit_run(load_recording(path), _the_run(texts, options), load_recording(trusted) if trusted else None)
+        specs = load_recording(trusted) if trusted else None
+        found = audit_run(load_recording(path), _the_run(texts, options), specs, outputs)
     if as_json:
         echo_json({"reproduced": bool(found), **asdict(found)})
     else:
         echo(printable(str(found)))
+        if found:
+            echo(
+                f"so has {printable(claimed)}"
+                if claimed
+                else "to check the outputs that you were sent too, give --output FILE"
+            )
     return Exit.DONE if found else Exit.MISMATCH

@@ -110,7 +110,9 @@ def count_or_share(text: str) -> float:
 )
 @shared.seed_option(0, "Of the sample.")
 @click.option("--full", is_flag=True, help="List every wrong output, however many.")
-@shared.file_option("--specs", "trusted", help="For a recording: take the specs from this one, which you trust.")
+@shared.file_option(
+    "--specs", "trusted", help="For a recording: demand the exact arithmetic of this one, which you made."
+)
 @options_of_a_run_here
 @shared.json_option
 @shared.verbose_option
@@ -131,7 +133,8 @@ def audit(
     3 if a partial spec left some out.
 
     With a recording and a run, the run is made from the recording's specs, and must give each of its hashes.
-    It exits with 1 at the first that it does not, and with 3 at a call that has no spec.
+    It exits with 1 at the first that it does not, and with 3 at a call that has no spec. The specs are the
+    claimant's, so each result is also held near its true value. --output checks the outputs that you were sent.
 
     \b
     Examples:
@@ -144,8 +147,8 @@ def audit(
     from fprev.render.audit_report import audit_json, audit_text
     from fprev.targets.data_files import ClaimedResult, read_operands
 
-    if _is_of_a_run(path, {"--output": claimed, "--sample": sample, "--full": full or None}, options, trusted):
-        return audit_recording(path, operands, trusted, as_json, options)
+    if _is_of_a_run(path, {"--sample": sample, "--full": full or None}, options, trusted):
+        return audit_recording(path, operands, trusted, claimed, as_json, options)
     if not claimed:
         raise click.UsageError("Missing option '--output'.")
     spec = load(path)

@@ -35,7 +35,7 @@ class Notation:
         row, column = spec.domain.cell(spec.at)
         self.domain, self.shown = alone(spec, (row, column))
         if for_its_class:
-            self.domain, self.shown = spec.domain.plain, spec.class_at(*spec.at)
+            self.domain, self.shown = spec.domain.plain, spec.classes[spec.outputs.class_at(row, column)]
         self._term = _term_template(spec)
         self._kinds = len(self.shown.arithmetic.steps) if self.shown.arithmetic else 1
         negated = None if for_its_class else spec.domain.wiring.negated_of(np.array([row]))

@@ -125,11 +125,13 @@ def _closing_lines(report: Report) -> list[str]:
             for name, alone, total in zip("AB", report.unpaired, report.calls, strict=True)
             if alone
         )
-        lines.append(f"{' and '.join(shares)} calls have no counterpart in the other run")
+        lines.append(f"{' and '.join(shares)} calls have no counterpart in the other run, which is harmless by itself")
     if report.undecided:
         lines.append(f"{counted(report.undecided, 'more call')} had inputs that differed, and may add differences too")
+    if report.why_unknown and not report.same and not lead_lines(report)[-1].endswith(report.why_unknown):
+        lines.append(f"whether it is only rounding is unknown: {report.why_unknown}")
     if not report.complete:
-        lines.append(f"THE LIST MAY LACK SOME: {report.why_not_complete}")
+        lines.append(f"THERE MAY BE MORE DIFFERENCES: {report.why_not_complete}")
     elif report.sources:
         lines.append("no other call makes a difference: with these forced to agree, the outputs do too")
     return lines
@@ -140,18 +142,19 @@ def _fix_row(fix: TriedFix) -> list[str]:
         return [f"  {fix.fix}", f"not run: {fix.note}"]
     left = f"leaves {'at least ' if fix.note else ''}{counted(fix.sources, 'call')} differing"
     if fix.same:
-        left = f"the outputs agree, though it {left}" if fix.sources else "MENDS IT"
+        left = f"the outputs agree, though it {left}" if fix.sources else "FIXES IT"
     elif fix.gap:
         left += f"; the outputs still differ by {fix.gap.largest:.2g}"
     cost = f"{fix.cost:.2g}" if fix.cost < 1 else f"{fix.cost:.1f}"
-    return [f"  {fix.fix}", f"{left}, at {cost} times the time"]
+    return [f"  {fix.fix}", f"{left}; it takes {cost} times as long"]
 
 
 def _summary_lines(report: Report) -> list[str]:
     lines = []
-    for name, label, baseline in zip("AB", report.labels, report.baselines, strict=True):
+    sides = zip("AB", report.labels, report.baselines, report.are_recordings, strict=True)
+    for name, label, baseline, is_recorded in sides:
         origin = ", ".join(baseline.environment[key] for key in ("library", "hardware") if key in baseline.environment)
-        lines.append(f"{name}  {label}  ({origin})")
+        lines.append(f"{name}  {label}  ({'recorded with ' * is_recorded}{origin})")
         if baseline.changes_in_pieces:
             lines.append(
                 "   its compiled code was cut into pieces to see inside, and those give other bits than the whole"

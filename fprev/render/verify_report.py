@@ -16,14 +16,17 @@ def verification_text(spec: Spec, outcome: Verification, saved: str | None) -> s
         if outcome.lengths:
             line += f", at {len(outcome.lengths):,} lengths"
         return "\n".join([line, *(f"the spec is partial, and {gap}" for gap in describe_coverage(spec))])
-    check = f"the {mismatch.check} check" + (f" of round {outcome.rounds:,}" if outcome.rounds > 1 else "")
+    check = (
+        "the check with inputs that expose the order" if mismatch.check == "steered" else f"the {mismatch.check} check"
+    )
+    check += f" of round {outcome.rounds:,}" if outcome.rounds > 1 else ""
     where = f"{mismatch.outputs:,} output(s) differ; at {mismatch.output}, " if mismatch.output else ""
     where += f"at n = {outcome.lengths[-1]:,}, " if outcome.lengths else ""
     lines = [f"MISMATCH in {check}: {where}the target gives {mismatch.got!r} and the spec {mismatch.expected!r}"]
     if outcome.intermittent:
         lines.append(f"intermittent: given that input {RETRIES} more times, it was wrong {outcome.recurrences} times")
     else:
-        lines.append(f"persistent: given that input {RETRIES} more times, it gave the same")
+        lines.append(f"persistent: {RETRIES} more calls with that input gave the same result")
     return "\n".join([*lines, f"the input is saved in {saved}"] if saved else lines)
 
 

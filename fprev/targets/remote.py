@@ -27,6 +27,8 @@ Change = tuple[int, tuple[Packed, ...] | None, Packed]
 #: For a library's exit handlers, before its process is killed.
 _SECONDS_TO_EXIT = 2
 
+_OF_A_C_FUNCTION = "; a plain C function is called as f(x, n), and only with --op dot as f(x, y, n)"
+
 
 def pack(array: Array) -> Packed:
     name, native = _name_and_native_form(array.dtype)
@@ -146,7 +148,8 @@ class Worker:
             self._process.stdin.flush()
             outcome, value = pickle.load(self._process.stdout)
         except (EOFError, OSError, pickle.UnpicklingError):
-            raise FprevError(f"the process of {self._subject} ended with {describe_ending(self.stop())}") from None
+            ending = f"the process of {self._subject} ended with {describe_ending(self.stop())}"
+            raise FprevError(ending + _OF_A_C_FUNCTION * (".so:" in self._subject)) from None
         except BaseException:
             self.stop(patience=0)  # its reply would otherwise answer the next question
             raise

@@ -101,7 +101,7 @@ def test_decoding_gives_what_one_pass_does(saved, name):
     torch.testing.assert_close(outputs(saved(name), decode=True, batch=2), outputs(saved(name)), rtol=1e-4, atol=1e-5)
 
 
-@pytest.mark.parametrize("name", ["GPT2LMHeadModel", "LlamaForCausalLM"])
+@pytest.mark.parametrize("name", ["GPT2LMHeadModel", "GPT2Model", "LlamaForCausalLM"])
 def test_left_padding_changes_only_rounding(saved, name):
     padded = outputs(saved(name), padding=4, padding_side="left", batch=2)
     torch.testing.assert_close(padded, outputs(saved(name)), rtol=1e-5, atol=1e-7)
@@ -115,10 +115,11 @@ def test_left_padding_is_on_the_left(saved):
 
 @pytest.mark.parametrize("name", ["GPT2LMHeadModel", "T5ForConditionalGeneration"])
 def test_generating_gives_what_one_pass_does(saved, name):
-    plain = outputs(saved(name), generate=3)
+    torch.testing.assert_close(outputs(saved(name), generate=3, padding=2), outputs(saved(name), generate=3))
+    plain = outputs(saved(name), completion=3)
     assert plain["logits"].shape == (1, 3, WORDS)
     for more in ({"one_pass": True}, {"padding": 2, "batch": 2}, {"one_pass": True, "padding": 2}):
-        torch.testing.assert_close(outputs(saved(name), generate=3, **more), plain)
+        torch.testing.assert_close(outputs(saved(name), completion=3, **more), plain)
 
 
 @pytest.mark.parametrize(
@@ -134,7 +135,7 @@ def test_a_pooled_embedding_leaves_the_padding_out(saved, pool, expected):
 def test_a_training_step_has_the_same_gradients_in_parts(saved):
     whole = outputs(saved("GPT2LMHeadModel"), train=True, batch=4)
     assert whole["loss"] > 1 and all(each.any() for each in whole["gradients"].values())
-    torch.testing.assert_close(outputs(saved("GPT2LMHeadModel"), train=True, batch=4, accumulate=2, padding=1), whole)
+    torch.testing.assert_close(outputs(saved("GPT2LMHeadModel"), train=True, batch=2, padding=1), whole)
 
 
 @pytest.mark.parametrize(
@@ -149,6 +150,10 @@ def test_a_model_of_sound(saved, name, extractor):
     alone, in_a_batch = (run_of(saved(name), {"dtype": "float64", "batch": it}, {})() for it in (1, 3))
     assert alone["logits"].shape[::2] == (1, WORDS)
     torch.testing.assert_close(in_a_batch, alone)
+
+
+def test_a_lone_score_has_a_loss(saved):
+    assert outputs(saved("BertForSequenceClassification", num_labels=1), train=True, batch=8)["loss"] > 0.1
 
 
 def test_compiled_against_eager(saved, cli):
@@ -176,10 +181,10 @@ def test_a_model_that_was_saved_to_return_tuples(saved):
         ("BertLMHeadModel", {"decode": True}, "decode needs a causal language model with a cache"),
         ("CLIPModel", {"padding": 80}, "at most 77 tokens"),
         ("FunnelBaseModel", {"padding": 10}, "cannot tell the tokens from their padding"),
-        ("BertModel", {"one_pass": True}, "needs their number"),
+        ("BertModel", {"one_pass": True}, "needs --arg completion"),
         ("BertModel", {"pool": "max"}, "pool takes one of"),
         ("BertModel", {"pool": "mean", "train": True}, "give only one"),
-        ("BertModel", {"train": True, "batch": 3, "accumulate": 2}, "a batch that it divides"),
+        ("BertModel", {"train": True, "batch": 3}, "must divide"),
         ("GPT2LMHeadModel", {"generate": 2, "padding": 2, "padding_side": "right"}, "padding on the left"),
         ("BertModel", {"attention": 2}, "attention takes a name"),
     ],
@@ -195,8 +200,8 @@ def test_refusals(saved, name, arguments, message):
         ("XLNetForSequenceClassification", "padding=0,5"),
         ("CLIPModel", "batch=1,3"),
         ("GPT2LMHeadModel", "padding=0,5 --arg padding_side=left"),
-        ("GPT2LMHeadModel", "one_pass=false,true --arg generate=3"),
-        ("GPT2LMHeadModel", "accumulate=1,2 --arg train=true --arg batch=4"),
+        ("GPT2LMHeadModel", "one_pass=false,true --arg completion=3"),
+        ("GPT2LMHeadModel", "batch=4,8 --arg train=true"),
         ("BertModel", "padding=0,5 --arg pool=mean"),
         ("GPT2ForSequenceClassification", "batch=1,3"),
         ("BertForQuestionAnswering", "padding=0,5"),

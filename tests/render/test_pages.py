@@ -316,11 +316,12 @@ def test_from_a_surveys_table_to_a_diff(page, cli):
     assert_fits(page(Path("surveys.html"), 390))
 
 
-def test_a_convolutions_page_shows_any_output_with_its_elements(page):
+@pytest.mark.parametrize("at", [None, (0, 1, 0, 0)])
+def test_a_convolutions_page_shows_any_output_with_its_elements(page, at):
     spec = fprev.reveal(
         "torch.nn.functional.conv2d(x, y, z, padding=1)", inputs=[(1, 2, 5, 6), (3, 2, 3, 3), (3,)], backend="torch"
     )
-    browser = page(spec)
+    browser = page(spec, at=at)
     for o, i, j in [(0, 0, 0), (2, 4, 5), (1, 2, 3), (2, 0, 2)]:
         answers(browser, ".output", [f"0, {o}, {i}, {j}"], ".answer")
         find(browser, " ".join(map(str, range(19))))
@@ -330,6 +331,7 @@ def test_a_convolutions_page_shows_any_output_with_its_elements(page):
         assert {each.strip("()") for each in texts(browser, ".term:not(.absent)")} == expected | {"c"}
         assert len(all_of(browser, ".absent")) == 18 - len(inside)
     assert [each.strip("()") for each in find(browser, "x[0, 1, 1, 3]")] == ["x[0, 1, 1, 3]*y[2, 1, 2, 2]"]
+    assert find(browser, "x[4]*y[4]") == find(browser, "4") != []
     assert find(browser, "x[0, 1, 4, 4]") == [] and "is in no term" in texts(browser, ".arithmetic")[0]
     assert find(browser, "z[2]") == ["c"] and texts(browser, ".arithmetic")[0].startswith("c, the bias z[2]")
 

@@ -85,3 +85,36 @@ def test_two_recordings_say_which_variable_parts_them(cli):
     assert cli("record runs.py:run --no-causes -o a.fprev").status in (0, 3)
     assert cli("record runs.py:run --no-causes -o b.fprev --env ATEN_CPU_CAPABILITY=default").status in (0, 3)
     assert "ATEN_CPU_CAPABILITY is unset in A, and default in B" in cli("explain a.fprev b.fprev").out
+
+
+@pytest.mark.parametrize(
+    "a, b",
+    [
+        (lambda: X / 3, lambda: X * (1 / 3)),
+        (lambda: X.exp(), lambda: X.bfloat16().exp().float()),
+        (lambda: X.sum(1), lambda: X[:, :7].sum(1) + X[:, 7:].sum(1)),
+    ],
+)
+def test_portable_mode_is_not_advised_where_the_runs_ask_for_other_arithmetic(a, b):
+    assert "portable" not in str(fprev.explain(a, b))
+
+
+def test_a_call_that_only_rounds_is_not_blamed_for_a_fault_that_was_not_found():
+    model = Stack(by_batch)
+    a, b = (fprev.record(it) for it in (lambda: model(X[:1]).tanh(), lambda: model(X).sigmoid()[:1]))
+    verdict, *others = lead(fprev.explain(a, b))
+    assert "only rounding" not in verdict and "look for a bug there" not in " ".join(others)
+
+
+def test_recordings_of_other_shapes_are_not_taken_for_a_bug():
+    a, b = (fprev.record(it, specs=False) for it in (lambda: X.exp()[:1], X.exp))
+    assert fprev.explain(a, b, shared_outputs=True).only_rounding is not False
+
+
+def test_a_weight_that_differs_is_named_in_the_lead():
+    a, b = (nn.Sequential(nn.Linear(WIDTH, 3, bias=False)) for _ in range(2))
+    assert "0.weight differs" in lead(fprev.explain(lambda: a(X), lambda: b(X)))[1]
+
+
+def test_calls_with_no_counterpart_are_not_said_to_agree():
+    assert "every call" not in lead(fprev.explain(lambda: X * 2, lambda: X + X))[0]

@@ -7,14 +7,15 @@ from typing import Any
 from fprev.targets import FprevError
 
 _MOST_TOKENS = 2**20
-_LEAST = {"batch": 1, "tokens": 1, "padding": 0, "generate": 0, "accumulate": 1}
+_SAMPLES_IN_A_STEP = 8
+_LEAST = {"batch": 1, "tokens": 1, "padding": 0, "generate": 0, "completion": 0}
 _SWITCHES = ("decode", "one_pass", "train")
 _CHOICES = {
     "dtype": ("auto", "float64", "float32", "float16", "bfloat16"),
     "padding_side": ("auto", "left", "right"),
     "pool": ("none", "mean", "cls", "last"),
 }
-FOR_TEXT = {"tokens", "padding", "padding_side", "decode", "generate", "one_pass", "prompt", "pool"}
+FOR_TEXT = {"tokens", "padding", "padding_side", "decode", "generate", "completion", "one_pass", "prompt", "pool"}
 
 
 @dataclass(frozen=True)
@@ -26,10 +27,10 @@ class Arguments:
     padding_side: str = "auto"
     decode: bool = False
     generate: int = 0
+    completion: int = 0
     one_pass: bool = False
     pool: str = "none"
     train: bool = False
-    accumulate: int = 1
     dtype: str = "auto"
     device: str = "cpu"
     attention: str | None = None
@@ -58,12 +59,22 @@ class Arguments:
             raise FprevError(f"attention takes a name, such as eager, not {self.attention!r}")
 
     def _check_together(self) -> None:
-        if self.batch * (self.tokens + self.padding + self.generate) > _MOST_TOKENS:
+        if self.batch * (self.tokens + self.padding + self.new_tokens) > _MOST_TOKENS:
             raise FprevError(f"a batch is limited to {_MOST_TOKENS:,} tokens in all")
-        jobs = {"generate": self.generate, "decode": self.decode, "pool": self.pool != "none", "train": self.train}
+        jobs = {"generate": self.generate, "completion": self.completion, "decode": self.decode}
+        jobs |= {"pool": self.pool != "none", "train": self.train}
         if len(chosen := [name for name, value in jobs.items() if value]) > 1:
             raise FprevError(f"{chosen[0]} and {chosen[1]} are different runs, so give only one")
-        if self.one_pass and not self.generate:
-            raise FprevError("one_pass scores generated tokens, so it needs their number, as in --arg generate=8")
-        if self.accumulate > 1 and (not self.train or self.batch % self.accumulate):
-            raise FprevError("accumulate needs train=true, and a batch that it divides, as in --arg batch=8")
+        if self.one_pass and not self.completion:
+            raise FprevError("one_pass scores the tokens that follow a prompt, so it needs --arg completion=8 or so")
+        if self.train and _SAMPLES_IN_A_STEP % self.batch:
+            raise FprevError(f"a training step has {_SAMPLES_IN_A_STEP} samples, so its batch must divide that")
+
+    @property
+    def new_tokens(self) -> int:
+        return self.generate or self.completion
+
+    @property
+    def samples(self) -> int:
+        """A training step has the same samples at any batch, and accumulates their gradients."""
+        return _SAMPLES_IN_A_STEP if self.train else self.batch

@@ -37,7 +37,7 @@ def run_of(text: str, arguments: Mapping[str, Any], loaded: dict[Any, Any]) -> C
     if model.main_input_name == "input_ids" or samples.pairs_text_with_images(model):
         run = _on_text(name, model, asked)
     else:
-        run = _forward(model, _other_inputs(name, model, asked, set(arguments)), Batch(asked.batch), asked)
+        run = _forward(model, _other_inputs(name, model, asked, set(arguments)), Batch(asked.samples), asked)
 
     def guarded() -> dict[str, Any]:
         with torch.set_grad_enabled(asked.train), without_hub_kernels(), _compiled_if_asked(model):
@@ -66,10 +66,10 @@ def _other_inputs(name: str, model: Any, asked: Arguments, given: set[str]) -> d
     if for_text := sorted(given & (FOR_TEXT - {"tokens"} if has_a_decoder else FOR_TEXT)):
         raise FprevError(f"{name} takes {'sound' if kind in _OF_SOUND else 'images'}, so it has no {for_text[0]}")
     inputs = {
-        kind: samples.sounds(name, model, asked.batch) if kind in _OF_SOUND else samples.images(model, asked.batch)
+        kind: samples.sounds(name, model, asked.samples) if kind in _OF_SOUND else samples.images(model, asked.samples)
     }
     if has_a_decoder:
-        inputs["decoder_input_ids"] = samples.tokens(model, asked.batch, asked.tokens, None)
+        inputs["decoder_input_ids"] = samples.tokens(model, asked.samples, asked.tokens, None)
     return inputs
 
 
@@ -86,22 +86,22 @@ def _on_text(name: str, model: Any, asked: Arguments) -> _Run:
     prompt = None if asked.prompt is None else _prompt(name, str(asked.prompt))
     length = len(prompt) if prompt else asked.tokens
     most = getattr(model.config.get_text_config(), "max_position_embeddings", None) or 0
-    if 0 < most < length + asked.padding + asked.generate:  # a model with no limit may give -1
+    if 0 < most < length + asked.padding + asked.new_tokens:  # a model with no limit may give -1
         raise FprevError(f"{name} takes at most {most:,} tokens, padding included")
-    tokens = samples.tokens(model, asked.batch, length, prompt)
+    tokens = samples.tokens(model, asked.samples, length, prompt)
     if asked.decode:
         return _decoding(name, model, tokens, asked)
-    batch = Batch.of_text(model, asked.batch, length, asked.padding)
+    batch = Batch.of_text(model, asked.samples, length, asked.padding)
     if asked.padding_side != "auto":
         batch = replace(batch, pads_left=asked.padding_side == "left")
-    if asked.generate:
+    if asked.new_tokens:
         return _generating(name, model, tokens, batch, asked)
     return _forward(model, samples.text_inputs(model, tokens, batch), batch, asked)
 
 
 def _forward(model: Any, given: dict[str, Any], batch: Batch, asked: Arguments) -> _Run:
     if asked.train:
-        return _training(model, given, batch, asked.accumulate)
+        return _training(model, given, batch, asked.samples // asked.batch)
     if asked.pool != "none":
         return _pooling(model, given, batch, asked.pool)
     return lambda: batch.first_samples(model(**given))
@@ -140,7 +140,12 @@ def _training(model: Any, given: dict[str, Any], batch: Batch, parts: int) -> _R
         model.zero_grad()
         losses = []
         for number, own in enumerate(labels.chunk(parts)):
-            loss = torch.nn.functional.cross_entropy(scores(number).flatten(0, -2), own.flatten()) / parts
+            found = scores(number).flatten(0, -2)
+            # A lone score, as a reward model gives, has no cross-entropy.
+            loss = (
+                torch.nn.functional.cross_entropy(found, own.flatten()) if classes > 1 else (found - 1).square().mean()
+            )
+            loss = loss / parts
             loss.backward()
             losses.append(loss.detach())
         gradients = {name: each.grad for name, each in model.named_parameters() if each.grad is not None}
@@ -150,7 +155,7 @@ def _training(model: Any, given: dict[str, Any], batch: Batch, parts: int) -> _R
 
 
 def _generating(name: str, model: Any, tokens: Any, batch: Batch, asked: Arguments) -> _Run:
-    """Returns a run that adds so many tokens, each the likeliest, and gives them with their logits."""
+    """Returns a run that adds so many tokens, and gives them with their logits."""
     if not model.can_generate():
         raise FprevError(f"generate needs a model that generates, and {name} does not")
     has_an_encoder = model.config.is_encoder_decoder
@@ -159,29 +164,40 @@ def _generating(name: str, model: Any, tokens: Any, batch: Batch, asked: Argumen
             raise FprevError("new tokens follow the last one, so generate needs its padding on the left")
         batch = replace(batch, pads_left=True)
     given = samples.padded_text(model, tokens, batch)
-    options = {"min_new_tokens": asked.generate, "max_new_tokens": asked.generate, "do_sample": False, "num_beams": 1}
+    count = asked.new_tokens
+    options: dict[str, Any] = {"min_new_tokens": count, "max_new_tokens": count, "do_sample": False, "num_beams": 1}
     options |= {"pad_token_id": 0, "output_logits": True, "return_dict_in_generate": True}
-
-    def returned(sequences: Any, logits: Any) -> dict[str, Any]:
-        return {
-            "tokens": sequences[:1, 0 if has_an_encoder else batch.padding :],
-            "logits": logits[:1, -asked.generate :],
-        }
+    if asked.completion:
+        # Seeded, so that both sides score the same tokens even where rounding would tip the likeliest.
+        following = samples.tokens(model, 1, count, None)
+        if asked.one_pass:
+            return _scoring(model, tokens, following.expand(len(tokens), -1), batch)
+        start = 1 if has_an_encoder else batch.padding + batch.length
+        forced = following[0].tolist()
+        options["prefix_allowed_tokens_fn"] = lambda _, so_far: [forced[len(so_far) - start]]
+        options |= dict.fromkeys(("forced_bos_token_id", "forced_eos_token_id", "no_repeat_ngram_size"))
 
     def run() -> dict[str, Any]:
         made = model.generate(**given, **options)
-        return returned(made.sequences, torch.stack(made.logits, 1))
+        logits = {"logits": torch.stack(made.logits, 1)[:1]}
+        return (
+            logits
+            if asked.completion
+            else {"tokens": made.sequences[:1, 0 if has_an_encoder else batch.padding :], **logits}
+        )
 
-    if not asked.one_pass:
-        return run
-    # A trainer scores, in one pass, the tokens that were generated before.
-    with without_hub_kernels():
-        sequences = model.generate(**given, **options).sequences
-    if has_an_encoder:
-        whole = {**given, "decoder_input_ids": sequences[:, :-1]}
+    return run
+
+
+def _scoring(model: Any, prompt: Any, following: Any, batch: Batch) -> _Run:
+    """Returns a run that gives the logits before each following token in one pass, as a trainer's does."""
+    if model.config.is_encoder_decoder:
+        start = torch.full_like(following[:, :1], model.generation_config.decoder_start_token_id)
+        given = samples.padded_text(model, prompt, batch)
+        given["decoder_input_ids"] = torch.cat([start, following[:, :-1]], 1)
     else:
-        whole = samples.text_inputs(model, sequences[:, batch.padding : -1], batch)
-    return lambda: returned(sequences, model(**whole).logits.float())  # generate() gives float32 too
+        given = samples.text_inputs(model, torch.cat([prompt, following[:, :-1]], 1), batch)
+    return lambda: {"logits": model(**given).logits[:1, -following.shape[1] :].float()}  # as generate() gives them
 
 
 def _decoding(name: str, model: Any, tokens: Any, asked: Arguments) -> _Run:

@@ -119,7 +119,8 @@ def text_inputs(model: Any, rows: Any, batch: Batch) -> dict[str, Any]:
     kind = type(model).__name__
     given = padded_text(model, rows, batch)
     mask = given["attention_mask"]
-    if batch.pads_left and model.can_generate() and takes(model, "position_ids"):  # as generate() numbers them
+    is_causal = model.can_generate() or any(getattr(each, "is_causal", False) for each in model.modules())
+    if batch.pads_left and is_causal and takes(model, "position_ids"):  # as generate() numbers them
         given["position_ids"] = (mask.cumsum(1) - 1).clamp(min=0)
     if kind.endswith("ForMultipleChoice"):
         return {name: each[:, None] for name, each in given.items()}

@@ -102,7 +102,11 @@ def _run_page(report: Report) -> str:
 
 def _marks(report: Report) -> defaultdict[int, list[str]]:
     """Returns words for the rows that matter most."""
-    marks = defaultdict(list, {0: ["starts here" if report.only_rounding and report.complete else "look here first"]})
+    marks = defaultdict(list)
+    if report.only_rounding and report.complete:
+        marks[0].append("starts here")
+    elif report.sources and not report.sources[0].only_rounding:
+        marks[0].append("look here first")
     gaps = {row: source.gap.relative for row, source in enumerate(report.sources) if source.gap}
     if len(gaps) > 1:
         marks[max(gaps, key=gaps.__getitem__)].append("largest for its values")

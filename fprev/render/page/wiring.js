@@ -67,7 +67,9 @@ class Terms {
   // Text in which each element, such as x[0, 2, 1], is replaced by the terms that take it. Throws if none does.
   withTermsForElements(text) {
     return text.replace(/\b([a-z])\[([\d,\s]+)\]\s*\*?/g, (typed, name, digits) => {
-      const wanted = `${name}[${digits.match(/\d+/g).join(", ")}]`;
+      const index = digits.match(/\d+/g) ?? [], wanted = `${name}[${index.join(", ")}]`;
+      // Otherwise it is a term by its number, as the outline writes it.
+      if (!Object.values(this.inputs).some((each) => each.name === name && each.shape.length === index.length)) return typed;
       if (this.inputs.bias && wanted === this.bias) return " c ";
       const roles = ["x", "y"].filter((role) => this.inputs[role]?.name === name);
       const found = this.leaves.filter((leaf) => roles.some((role) => this.element(role, this.entries(role, leaf)) === wanted));

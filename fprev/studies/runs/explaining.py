@@ -135,7 +135,7 @@ def _report(given: Sequence[Run | Recording], located: Located, judged: Sequence
         undecided=judged.count(None),
         why_not_complete=doubt,
         why_unknown=why_unknown,
-        has_a_recording=any(isinstance(each, Recording) for each in given),
+        are_recordings=tuple(isinstance(each, Recording) for each in given),
         may_be_reproduced=any(isinstance(each, Recording) and each.sufficient for each in given),
     )
 
@@ -187,7 +187,7 @@ def _verdict(located: Located, sources: Sequence[Source]) -> tuple[bool | None, 
             return False, None
         if not (wide and wide.agree and wide.have_one_shape):
             advice = "give --shared-outputs to judge only the elements that both have"
-            return None, f"the outputs have other shapes; {advice}"
+            return None, f"the outputs have different shapes; {advice}"
     if has_a_bug or (wide and wide.are_far and not wide.has_close_choice):
         return False, None
     if not wide:

@@ -116,10 +116,14 @@ class Report(ShownInNotebooks):
     why_not_complete: str | None = field(default=None, repr=False)
     why_unknown: str | None = field(default=None, repr=False)  #: whether it is only rounding
     fixes: tuple[TriedFix, ...] = field(default=(), repr=False)  #: the best first
-    has_a_recording: bool = field(default=False, repr=False)  #: for a side
+    are_recordings: tuple[bool, ...] = field(default=(False, False), repr=False)
     #: Both runs are plain PyTorch on a CPU, and not yet both in portable mode.
     may_be_portable: bool = field(default=False, repr=False)
     may_be_reproduced: bool = field(default=False, repr=False)  #: a side is a sufficient recording
+
+    @property
+    def has_a_recording(self) -> bool:
+        return any(self.are_recordings)
 
     @property
     def note(self) -> str | None:

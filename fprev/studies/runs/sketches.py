@@ -12,7 +12,7 @@ from fprev.model.runs.recording import Sketch
 from fprev.model.runs.store import Store
 from fprev.model.runs.trace import Tensor
 from fprev.studies.runs.kernels.samples import fixed_values
-from fprev.studies.runs.outputs import rounding_error
+from fprev.studies.runs.outputs import have_one_shape, rounding_error
 from fprev.studies.runs.rounding import WideRuns, noise_floors
 from fprev.studies.runs.sides.live import LiveSide
 from fprev.studies.runs.sides.opening import RecordedSide, RunSide
@@ -68,6 +68,8 @@ def _cells(output: Tensor, store: Store) -> tuple[str, ...]:
 def compared(pair: Sequence[RunSide], store: Store) -> WideRuns | None:
     """Returns None if the sketches cannot tell."""
     if any(isinstance(each, RecordedSide) and not each.recording.sketch for each in pair):
+        return None
+    if not have_one_shape(*(each.baseline().returned for each in pair)):  # a sketch is of a whole output
         return None
     ours, theirs = (it.recording.sketch if isinstance(it, RecordedSide) else sketch_of(it, store) for it in pair)
     if not (ours and theirs) or ours.cells.keys() != theirs.cells.keys():

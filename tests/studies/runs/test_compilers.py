@@ -157,7 +157,7 @@ def test_two_levels_of_one_file_and_the_fix_between_runtimes(cli):
     Path("model.onnx").write_bytes(exported(model, x[0]))
     answer = cli("explain model.onnx --vary optimisation=none,all")
     assert answer.status == 0 or "only rounding" in answer.out, answer
-    assert "MAY LACK SOME" not in answer.out and "ONNX Runtime" in answer.out
+    assert "MAY BE MORE" not in answer.out and "ONNX Runtime" in answer.out
     assert "takes no tokens" in cli("explain model.onnx --arg tokens=3").err
 
 

@@ -331,7 +331,7 @@ def test_what_forcing_did_not_prove_is_not_complete():
     for other in (lambda: model(X)[1:2], lambda: model(X)[:1].neg()):
         report = fprev.explain(lambda: model(X)[:1], other)
         assert (report.same, report.complete, len(report.sources)) == (False, False, 1)
-        assert "THE LIST MAY LACK SOME" in str(report)
+        assert "THERE MAY BE MORE" in str(report)
 
 
 def test_a_region_that_cannot_be_seen():

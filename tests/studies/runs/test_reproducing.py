@@ -4,6 +4,7 @@ import json
 import threading
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file
@@ -404,7 +405,7 @@ def uncovered():
 def test_the_commands(cli):
     Path("runs.py").write_text(RUNS)
     done = cli("record runs.py:run --set onednn=false --vary rows=2..3 -o few.fprev")
-    assert done.status == 0 and "sufficient: it has specs" in done.out
+    assert done.status == 0 and "sufficient to reproduce" in done.out
     assert json.loads(cli("record runs.py:run --set onednn=false --arg rows=9 -o nine.fprev --json").out)["sufficient"]
     missing = cli("replay few.fprev runs.py:run --arg rows=9")
     assert missing.status == 3 and "9x8" in missing.err
@@ -414,6 +415,11 @@ def test_the_commands(cli):
     (logits,) = load_file("logits.safetensors").values()
     assert same(logits, as_there(model, randn(9, WIDTH)))
     assert cli("audit all.fprev runs.py:run").status == 0
+    assert cli("replay all.fprev runs.py:run -o sent.npy").status == 0
+    assert cli("audit all.fprev runs.py:run --output sent.npy").status == 0
+    np.save("forged.npy", np.nextafter(np.load("sent.npy"), np.float32(9)))
+    forged = cli("audit all.fprev runs.py:run --output forged.npy")
+    assert forged.status == 1 and "are not the run's" in forged.out
     assert cli("audit all.fprev runs.py:run --arg rows=3").status == 2
     assert "NOT SUFFICIENT" in cli("record runs.py:uncovered -o other.fprev").out
     assert "cannot vary" in cli("record runs.py:run --vary threads=1,2 -o other.fprev").err

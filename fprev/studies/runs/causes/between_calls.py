@@ -88,7 +88,7 @@ class BetweenCalls:
             note = f"{what} is in {ours.dtype} in A, and in {theirs.dtype} in B, and neither is the other, rounded"
             return because(source, [Difference.PRECISION], note, only_rounding=None)
         hint = (
-            "; if it was merged, folded or drawn from a seed before the run, do that inside the function"
+            "; if it is computed before the run, as by merging an adapter, compute it inside the function"
             if is_weight
             else ""
         )

@@ -172,7 +172,7 @@ def _of_another_function(finding: Finding, source: Source, takes_more: bool, is_
         usual = "padding is not masked, or a mean is taken over each part of a batch"
         if any(call.is_training for call in finding.calls):
             usual = "a batch norm is in training mode"
-        why = f"one run gives it more elements, and those reach the results that both have, as when {usual}"
+        why = f"one run gives it more elements, and those change the results that both have, as when {usual}"
     else:
         why = arguments or "it gives other values from the same inputs"
     if is_shown:

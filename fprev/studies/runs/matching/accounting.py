@@ -101,7 +101,7 @@ class Accounts:
     def add_outputs(self, compare: Comparer, returned: Sequence[Compared]) -> str | None:
         """Enters the outputs that still differ. Returns why the findings may not be all."""
         if self._spoiled:
-            return "later differences hide behind the first; to see them, give a live run against a recording"
+            return "later ones may hide behind these, since a recording's run could not be made again here"
         doubt = None
         for stray in (each for each in returned if not each.agrees):
             where = self._add_stray(stray, compare, None, None)

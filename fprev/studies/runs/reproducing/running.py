@@ -2,7 +2,7 @@
 
 import inspect
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -21,6 +21,7 @@ from fprev.studies.runs.reproducing.wording import call_text, place_text
 from fprev.studies.runs.run import Run
 from fprev.studies.runs.sides.live import Library, LiveSide
 from fprev.studies.runs.sides.opening import Sides
+from fprev.studies.runs.tensors.gaps import differing
 
 RecordingLike = Recording | PathLike
 
@@ -106,7 +107,9 @@ class _Unfaithful(FprevError):
     """A spec does not compute its operator."""
 
 
-def audit_run(recording: Recording, run: Run, trusted: Recording | None = None) -> RunAudit:
+def audit_run(
+    recording: Recording, run: Run, trusted: Recording | None = None, claimed: Mapping[str, Array] | None = None
+) -> RunAudit:
     """Makes the run from the ``trusted`` specs; or from the recording's own, each held to its operator."""
     calls: list[Call] = []
     for name, value in recording.varied.items():
@@ -127,7 +130,26 @@ def audit_run(recording: Recording, run: Run, trusted: Recording | None = None) 
         except (_Unfaithful, UnexplainedError) as error:
             return _stopped(recording, calls, error)
     verdict = _verdict(recording.trace, again, first_mismatch(recording.trace, again))
+    if verdict and claimed is not None and (fault := _fault_in(claimed, replay_run(trusted or recording, run))):
+        verdict = replace(verdict, call="the outputs that you were sent", reason=fault)
     return replace(verdict, allows_tf32=check.has_allowed_tf32)
+
+
+def _fault_in(claimed: Mapping[str, Array], returned: Mapping[str, Array]) -> str | None:
+    """Each claimed array must be a part of what the run returns. A lone one may have any name."""
+    if len(claimed) == len(returned) == 1:
+        returned = dict(zip(claimed, returned.values(), strict=True))
+    if not claimed or claimed.keys() - returned.keys():
+        raise FprevError(f"name the claimed outputs as the run does: {', '.join(returned)}")
+    for name, ours in claimed.items():
+        true = returned[name]
+        if (ours.shape, ours.dtype) != (true.shape, true.dtype):
+            return (
+                f"{name or 'it'} is {ours.dtype} of shape {ours.shape}, and the run gives {true.dtype} of {true.shape}"
+            )
+        if wrong := int(differing(ours, true).sum()):
+            return f"{wrong:,} of the {true.size:,} values in {name or 'it'} are not the run's"
+    return None
 
 
 def _stopped(recording: Recording, calls: list[Call], error: FprevError) -> RunAudit:
