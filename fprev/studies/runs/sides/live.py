@@ -163,7 +163,8 @@ class LiveSide:
     def watched(self, widening: Widening | None, is_first: bool = False) -> WatchedRun[Tensor]:
         """Runs it, and keeps what it returns but not its calls."""
         run = self._watch([], widening, is_first)
-        return replace(cast(WatchedRun[Tensor], run), returned=self._kept(run.returned), gradients={})
+        gradients: dict[Hashable, str] = {name: name for name in run.gradients.values()}  # no place outlasts it
+        return replace(cast(WatchedRun[Tensor], run), returned=self._kept(run.returned), gradients=gradients)
 
     def first_run(self) -> WatchedRun[Tensor]:
         """Returns the first run, which is watched to learn what it reads and writes."""
