@@ -97,7 +97,7 @@ def only_source(a, b):
 def test_a_softmax_is_revealed_on_some_rows_and_replayed_on_all(monkeypatch):
     monkeypatch.setattr(tiles, "_OUTPUTS_OF_A_FUNCTION", 200)
     source = only_source(*both_ways(softmax, randn(50, 12)))
-    assert (source.causes, source.proof) == (("order",), "replay") and "replayed" not in source.note
+    assert (source.causes, source.proof) == (("order",), "replay") and "were checked" not in source.note
     assert source.diff.a.spec.exact and source.diff.a.domain.result_shape == (16, 12)
 
 

@@ -124,7 +124,7 @@ def test_a_missing_mask_is_not_rounding_and_comes_first(is_fused):
     )
     assert (report.complete, report.only_rounding) == (True, False)
     assert [each.op for each in report.sources][: len(faults) + 1] == [*faults, "planted.by_batch"]
-    assert str(report).splitlines()[4].endswith(": not rounding")
+    assert str(report).splitlines()[9].endswith(": not rounding")
     assert not any(each.causes for each in fprev.explain(run(5, None), run(9, mask), causes=False).sources)
 
 

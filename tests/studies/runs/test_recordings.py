@@ -32,7 +32,7 @@ def test_two_files_give_the_first_source_and_those_that_specs_prove(files):
     report = fprev.explain(*map(fprev.load, files))
     assert (report.same, report.complete) == (False, False)
     assert found(report) == [("layers.1", "order", True), ("layers.3", "order", False)]
-    assert report.undecided and "could not be forced" in str(report)
+    assert report.undecided and "could not be made again" in str(report)
     same = fprev.explain(files[0], files[0])
     assert (same.same, same.complete, same.sources) == (True, True, ())
 

@@ -89,7 +89,7 @@ def test_a_sample_in_the_middle_of_a_batch_is_compared_with_its_own_row():
 def test_past_the_limits_of_a_spec_one_tile_is_the_proof(monkeypatch):
     monkeypatch.setattr(limits, "MOST_OUTPUTS", 500)
     (source,) = fprev.explain(lambda: wide(X[:1], W, [*range(990, 1000)]), lambda: wide(X, W, [])[:1]).sources
-    assert (source.proof, source.note) == ("replay", "about 26% of its outputs were replayed")
+    assert (source.proof, source.note) == ("replay", "about 26% of its outputs were checked")
     assert source.diff.a.label == "planted.wide(1x8, 8x1000)[0:1, 744:1000]"
 
 
