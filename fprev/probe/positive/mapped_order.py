@@ -211,8 +211,10 @@ def _wide_tail(rows: SparseRows, tie: _Tie, random: np.random.Generator) -> list
     The last leaf or two of any chain look wide, since the others meet before them. Only a tie can tell, among more.
     """
     last = range(rows.domain.length)[-_LONGEST_TAIL:]
+    if _is_wide(rows, last[0], tie, random):
+        return []
     tail = list(takewhile(lambda leaf: _is_wide(rows, leaf, tie, random), reversed(last)))
-    return tail if _FEW_WIDE_TERMS <= len(tail) < len(last) else []
+    return tail if len(tail) >= _FEW_WIDE_TERMS else []
 
 
 def _joined(body: MappedOrder, narrow: Sequence[int], top: MappedOrder, items: Sequence[int]) -> MappedOrder:
